@@ -1,0 +1,1 @@
+//! Runs one fabric: its clients, clean-up and event log.

@@ -1,0 +1,1 @@
+//! An adapter: verbs objects and the RC, UC and UD transports.

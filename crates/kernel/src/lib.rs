@@ -1,0 +1,1 @@
+//! What Linux shows a process: sysfs and the uverbs device.

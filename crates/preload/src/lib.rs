@@ -1,0 +1,1 @@
+//! The libc hooks and verbs entry points that run inside users' programs.

@@ -1,0 +1,1 @@
+//! Routing engines, and a checker that shares no logic with them.

@@ -1,0 +1,85 @@
+//! The identifiers by which a subnet names its ports and partitions.
+
+use std::fmt;
+
+/// A local identifier: a port's address within its subnet. Prints in decimal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Lid(pub u16);
+
+impl Lid {
+    pub const MAX_UNICAST: Lid = Lid(0xbfff);
+    pub const PERMISSIVE: Lid = Lid(0xffff);
+
+    pub fn is_unicast(self) -> bool {
+        (1..=Self::MAX_UNICAST.0).contains(&self.0)
+    }
+
+    pub fn is_multicast(self) -> bool {
+        self > Self::MAX_UNICAST && self != Self::PERMISSIVE
+    }
+}
+
+impl fmt::Display for Lid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A globally unique identifier of a node, a port or a system image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Guid(pub u64);
+
+impl fmt::Display for Guid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#018x}", self.0)
+    }
+}
+
+/// A global identifier: a subnet prefix and a port's GUID.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Gid {
+    pub prefix: u64,
+    pub guid: Guid,
+}
+
+impl Gid {
+    pub const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
+
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        let value = u128::from_be_bytes(bytes);
+        Self { prefix: (value >> 64) as u64, guid: Guid(value as u64) }
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.prefix) << 64 | u128::from(self.guid.0)).to_be_bytes()
+    }
+}
+
+impl fmt::Display for Gid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        std::net::Ipv6Addr::from(self.to_bytes()).fmt(f)
+    }
+}
+
+/// A partition key. The top bit says whether its holder is a full member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pkey(pub u16);
+
+impl Pkey {
+    pub const DEFAULT: Pkey = Pkey(0xffff);
+    const FULL_MEMBER: u16 = 0x8000;
+
+    /// Two keys match if they name one valid partition and at least one is a full member (IBA 10.9.3).
+    pub fn admits(self, other: Pkey) -> bool {
+        let partition = self.0 & !Self::FULL_MEMBER;
+        partition != 0
+            && partition == other.0 & !Self::FULL_MEMBER
+            && (self.0 | other.0) & Self::FULL_MEMBER != 0
+    }
+}
+
+impl fmt::Display for Pkey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#06x}", self.0)
+    }
+}

@@ -1,0 +1,8 @@
+//! The vocabulary of the InfiniBand architecture. Nothing here does I/O.
+
+mod address;
+mod link;
+pub mod transport;
+
+pub use address::{Gid, Guid, Lid, Pkey};
+pub use link::{Mtu, PhysicalState, PortState, Rate, Speed, Width};
