@@ -1,0 +1,172 @@
+//! Fabrics that belong to one test.
+
+use std::ffi::OsStr;
+use std::fs::Permissions;
+use std::ops::Deref;
+use std::os::unix::fs::PermissionsExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
+
+use rustix::process::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Output, Process, SOFTIB, command, run};
+
+/// A fabric's name and a runtime folder of its own, with no fabric started yet.
+/// Whatever runs under that name is brought down on drop.
+pub struct Sandbox {
+    name: String,
+    runtime_dir: TempDir,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let name = format!("test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let private = Permissions::from_mode(0o700);
+        let runtime_dir = tempfile::Builder::new().prefix("softib-").permissions(private).tempdir().unwrap();
+        Self { name, runtime_dir }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn runtime_dir(&self) -> &Path {
+        self.runtime_dir.path()
+    }
+
+    /// Any program, with the variables that select this sandbox's fabric.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = command(program);
+        command.env("SOFTIB_RUNTIME_DIR", self.runtime_dir()).env("SOFTIB_FABRIC", &self.name);
+        command
+    }
+
+    /// `softib ARGS...`, ready to run.
+    pub fn softib(&self, args: &[&str]) -> Command {
+        let mut command = self.command(SOFTIB);
+        command.args(args);
+        command
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // A second panic would abort every test, and `down` may fail when nothing is up.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            if thread::panicking() {
+                let log = run(&mut self.softib(&["log"])).stdout;
+                let lines: Vec<_> = log.lines().collect();
+                eprintln!("--- end of softib log\n{}", lines[lines.len().saturating_sub(60)..].join("\n"));
+            }
+            run(&mut self.softib(&["down"]));
+        }));
+    }
+}
+
+/// A running fabric. If the test fails, the end of its log is shown.
+pub struct Fabric(Sandbox);
+
+impl Deref for Fabric {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.0
+    }
+}
+
+impl Fabric {
+    /// `softib up ARGS...`. With no arguments: 16 hosts, four to a leaf.
+    #[track_caller]
+    pub fn up(args: &[&str]) -> Self {
+        let sandbox = Sandbox::new();
+        run(sandbox.softib(&["up"]).args(args)).success();
+        Self(sandbox)
+    }
+
+    /// `softib exec HOST -- WORDS...`, ready for more arguments.
+    pub fn on(&self, host: &str, words: &[&str]) -> Command {
+        let mut command = self.softib(&["exec", host, "--"]);
+        command.args(words);
+        command
+    }
+
+    /// Runs a command on a host to its end, whatever its status.
+    #[track_caller]
+    pub fn run(&self, host: &str, words: &[&str]) -> Output {
+        run(&mut self.on(host, words))
+    }
+
+    #[track_caller]
+    pub fn spawn(&self, host: &str, words: &[&str]) -> Process {
+        Process::spawn(&mut self.on(host, words))
+    }
+
+    #[track_caller]
+    pub fn log(&self) -> String {
+        run(&mut self.softib(&["log"])).success().stdout
+    }
+
+    /// `softib status --json`.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        run(&mut self.softib(&["status", "--json"])).json()
+    }
+
+    #[track_caller]
+    pub fn daemon_pid(&self) -> Pid {
+        let pid = self.status()["pid"].as_i64().expect("status gives the daemon's pid");
+        Pid::from_raw(pid.try_into().unwrap()).unwrap()
+    }
+
+    /// Every port that has counted anything.
+    #[track_caller]
+    pub fn counters(&self) -> Vec<PortCounters> {
+        let report = run(&mut self.softib(&["counters", "--json"])).success().json();
+        report["ports"].as_array().expect("counters lists ports").iter().map(PortCounters::parse).collect()
+    }
+
+    /// One port's counters, such as those of `("node1 hca0", 1)`; all zero if it has counted nothing.
+    #[track_caller]
+    pub fn port(&self, node: &str, port: u64) -> PortCounters {
+        self.counters().into_iter().find(|found| found.node == node && found.port == port).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PortCounters {
+    pub node: String,
+    pub guid: String,
+    pub is_switch: bool,
+    pub port: u64,
+    pub xmit_bytes: u64,
+    pub rcv_bytes: u64,
+    pub xmit_packets: u64,
+    pub rcv_packets: u64,
+    pub xmit_discards: u64,
+    pub rcv_switch_relay_errors: u64,
+}
+
+impl PortCounters {
+    fn parse(port: &Value) -> Self {
+        let text = |key: &str| port[key].as_str().unwrap_or_else(|| panic!("no {key} in {port}")).to_owned();
+        let number = |key: &str| port[key].as_u64().unwrap_or_else(|| panic!("no {key} in {port}"));
+        Self {
+            node: text("node"),
+            guid: text("guid"),
+            is_switch: text("kind") == "switch",
+            port: number("port"),
+            xmit_bytes: number("xmit_bytes"),
+            rcv_bytes: number("rcv_bytes"),
+            xmit_packets: number("xmit_packets"),
+            rcv_packets: number("rcv_packets"),
+            xmit_discards: number("xmit_discards"),
+            rcv_switch_relay_errors: number("rcv_switch_relay_errors"),
+        }
+    }
+}
