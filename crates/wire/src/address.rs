@@ -9,6 +9,8 @@ pub struct Lid(pub u16);
 impl Lid {
     pub const MAX_UNICAST: Lid = Lid(0xbfff);
     pub const PERMISSIVE: Lid = Lid(0xffff);
+    /// A port answers to two to the power of its LMC consecutive LIDs.
+    pub const MAX_LMC: u8 = 7;
 
     pub fn is_unicast(self) -> bool {
         (1..=Self::MAX_UNICAST.0).contains(&self.0)

@@ -1,7 +1,10 @@
 //! The vocabulary of the InfiniBand architecture. Nothing here does I/O.
 
 mod address;
+mod layout;
 mod link;
+pub mod mad;
+pub mod smp;
 pub mod transport;
 
 pub use address::{Gid, Guid, Lid, Pkey};

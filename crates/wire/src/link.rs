@@ -121,3 +121,17 @@ pub enum PhysicalState {
     Disabled = 3,
     LinkUp = 5,
 }
+
+impl PortState {
+    pub fn from_code(code: u8) -> Option<PortState> {
+        use PortState::*;
+        [Down, Init, Armed, Active].into_iter().find(|state| *state as u8 == code)
+    }
+}
+
+impl PhysicalState {
+    pub fn from_code(code: u8) -> Option<PhysicalState> {
+        use PhysicalState::*;
+        [Polling, Disabled, LinkUp].into_iter().find(|state| *state as u8 == code)
+    }
+}

@@ -1,0 +1,128 @@
+//! Wire layouts as tables: one line gives a field's name, type, bit offset and width.
+//!
+//! Offsets count from the most significant bit of the first byte, as in the specification's tables.
+
+use crate::{Guid, Lid, Pkey};
+
+/// A value that can sit in a field.
+pub(crate) trait Field: Sized {
+    fn read(bytes: &[u8], offset: usize, width: usize) -> Self;
+    fn write(&self, bytes: &mut [u8], offset: usize, width: usize);
+}
+
+/// The bytes that a field touches, as one number, and how many of its low bits follow the field.
+#[inline(always)]
+fn surroundings(bytes: &[u8], offset: usize, width: usize) -> (u128, usize) {
+    let end = (offset + width).div_ceil(8);
+    let mut word = [0; 16];
+    word[16 - (end - offset / 8)..].copy_from_slice(&bytes[offset / 8..end]);
+    (u128::from_be_bytes(word), end * 8 - offset - width)
+}
+
+impl Field for u64 {
+    #[inline(always)]
+    fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
+        let (word, shift) = surroundings(bytes, offset, width);
+        (word >> shift & ((1 << width) - 1)) as u64
+    }
+
+    #[inline(always)]
+    fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
+        let (word, shift) = surroundings(bytes, offset, width);
+        let mask = ((1 << width) - 1) << shift;
+        let word = word & !mask | u128::from(*self) << shift & mask;
+        let target = &mut bytes[offset / 8..(offset + width).div_ceil(8)];
+        target.copy_from_slice(&word.to_be_bytes()[16 - target.len()..]);
+    }
+}
+
+impl<T: Field, const N: usize> Field for [T; N] {
+    #[inline(always)]
+    fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
+        std::array::from_fn(|index| T::read(bytes, offset + index * (width / N), width / N))
+    }
+
+    #[inline(always)]
+    fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
+        for (index, item) in self.iter().enumerate() {
+            item.write(bytes, offset + index * (width / N), width / N);
+        }
+    }
+}
+
+/// Makes a type a [`Field`], given its conversions from and to the field's bits.
+macro_rules! field {
+    ($type:ty, |$bits:ident| $from_bits:expr, |$value:ident| $to_bits:expr) => {
+        impl $crate::layout::Field for $type {
+            #[inline(always)]
+            fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
+                let $bits = <u64 as $crate::layout::Field>::read(bytes, offset, width);
+                $from_bits
+            }
+
+            #[inline(always)]
+            fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
+                let $value = *self;
+                $crate::layout::Field::write(&u64::from($to_bits), bytes, offset, width);
+            }
+        }
+    };
+}
+
+field!(bool, |bits| bits != 0, |value| value);
+field!(u8, |bits| bits as u8, |value| value);
+field!(u16, |bits| bits as u16, |value| value);
+field!(u32, |bits| bits as u32, |value| value);
+field!(Lid, |bits| Lid(bits as u16), |value| value.0);
+field!(Pkey, |bits| Pkey(bits as u16), |value| value.0);
+field!(Guid, |bits| Guid(bits), |value| value.0);
+
+/// Declares a struct of plain values that is read from, and written to, `$size` bytes.
+///
+/// Any bytes parse, so unknown codes survive a round trip. A table whose fields are out of order,
+/// overlap, or outgrow their type or the size does not compile.
+macro_rules! layout {
+    ($(#[$meta:meta])* pub struct $name:ident[$size:expr] {
+        $($(#[$field_meta:meta])* $field:ident: $type:ty = ($offset:expr, $width:expr)),* $(,)?
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct $name {
+            $($(#[$field_meta])* pub $field: $type),*
+        }
+
+        const _: () = {
+            let mut end = 0;
+            $(
+                assert!($offset >= end && $width <= 8 * size_of::<$type>(), stringify!($field));
+                end = $offset + $width;
+            )*
+            assert!(end <= 8 * $size);
+        };
+
+        impl $name {
+            pub fn parse(bytes: &[u8; $size]) -> Self {
+                Self { $($field: $crate::layout::Field::read(bytes, $offset, $width)),* }
+            }
+
+            /// Writes every field, cut to its width, and leaves the other bits alone.
+            pub fn write(&self, bytes: &mut [u8; $size]) {
+                $($crate::layout::Field::write(&self.$field, bytes, $offset, $width);)*
+            }
+
+            pub fn emit(&self) -> [u8; $size] {
+                let mut bytes = [0; $size];
+                self.write(&mut bytes);
+                bytes
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self::parse(&[0; $size])
+            }
+        }
+    };
+}
+
+pub(crate) use {field, layout};
