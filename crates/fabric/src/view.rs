@@ -1,0 +1,208 @@
+//! What any process can read of a running fabric.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::{fmt, io};
+
+use softib_topo::{NodeId, NodeKind};
+use softib_wire::smp::NodeDescription;
+use softib_wire::{Guid, Lid, Mtu, PhysicalState, Pkey, PortState, Rate, Speed, Width};
+
+use crate::memory::{Memory, NONE, NodeRecord, PortRecord, Table};
+
+/// A port's index among all the ports of a fabric. Switches have a port 0 and adapters do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PortId(pub u32);
+
+impl PortId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What never changes about a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub kind: NodeKind,
+    pub guid: Guid,
+    pub system_guid: Guid,
+    pub vendor_id: u32,
+    pub device_id: u16,
+    pub port_count: u8,
+    /// Users' text: it may hold anything.
+    pub description: String,
+}
+
+/// A port as it is now. Of a switch's ports, only port 0 has addresses and capabilities.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortStatus {
+    pub node: NodeId,
+    pub number: u8,
+    pub guid: Guid,
+    pub state: PortState,
+    pub physical: PhysicalState,
+    pub rate: Rate,
+    pub mtu: Mtu,
+    pub lid: Lid,
+    pub lmc: u8,
+    pub sm_lid: Lid,
+    pub sm_sl: u8,
+    pub gid_prefix: u64,
+    pub capability_mask: u32,
+    pub subnet_timeout: u8,
+    /// PortInfo's code for the number of data VLs: 4 means eight.
+    pub vl_cap: u8,
+}
+
+/// A reader of a fabric's shared file. Methods panic on an id that is not of this fabric.
+pub struct FabricView {
+    pub(crate) memory: Memory,
+}
+
+impl FabricView {
+    /// Maps the file that [`Fabric::file`](crate::Fabric::file) gave. The descriptor may be closed afterwards.
+    pub fn open(file: impl AsFd) -> io::Result<Self> {
+        Ok(Self { memory: Memory::open(file)? })
+    }
+
+    /// Changes after any change to a route, a [`PortStatus`] or a P_Key table, and is never 0.
+    /// To cache an answer, read the epoch before asking.
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.memory.header.epoch.load(Acquire)
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.memory.nodes.len()
+    }
+
+    pub fn port_count(&self) -> usize {
+        self.memory.ports.len()
+    }
+
+    pub fn node(&self, id: NodeId) -> NodeFacts {
+        let record = self.node_record(id);
+        let text = &self.memory.text[record.description_start.load(Relaxed) as usize..];
+        let text = &text[..record.description_length.load(Relaxed) as usize];
+        let description: Vec<u8> = text.iter().map(|byte| byte.load(Relaxed)).collect();
+        NodeFacts {
+            kind: if self.is_switch(id) { NodeKind::Switch } else { NodeKind::Adapter },
+            guid: Guid(record.guid.load(Relaxed)),
+            system_guid: Guid(record.system_guid.load(Relaxed)),
+            vendor_id: record.vendor_id.load(Relaxed),
+            device_id: record.device_id.load(Relaxed),
+            port_count: record.port_count.load(Relaxed),
+            description: String::from_utf8_lossy(&description).into_owned(),
+        }
+    }
+
+    /// `None` if there is no such node or port.
+    pub fn port_id(&self, node: NodeId, number: u8) -> Option<PortId> {
+        let record = self.memory.nodes.get(node.index())?;
+        let offset = number.checked_sub(if self.is_switch(node) { 0 } else { 1 })?;
+        let id = PortId(record.first_port.load(Relaxed) + u32::from(offset));
+        (number <= record.port_count.load(Relaxed)).then_some(id)
+    }
+
+    pub fn port(&self, id: PortId) -> PortStatus {
+        let record = self.port_record(id);
+        PortStatus {
+            state: self.state(id),
+            node: self.node_of(id),
+            number: self.number(id),
+            guid: Guid(record.guid.load(Relaxed)),
+            physical: PhysicalState::from_code(record.physical.load(Relaxed))
+                .unwrap_or(PhysicalState::Polling),
+            rate: Rate {
+                width: Width::ALL[usize::from(record.width.load(Relaxed))],
+                speed: Speed::ALL[usize::from(record.speed.load(Relaxed))],
+            },
+            mtu: self.mtu(id),
+            lid: self.lid(id),
+            lmc: record.lmc.load(Relaxed),
+            sm_lid: Lid(record.sm_lid.load(Relaxed)),
+            sm_sl: record.sm_sl.load(Relaxed),
+            gid_prefix: record.gid_prefix.load(Relaxed),
+            capability_mask: record.capability_mask.load(Relaxed),
+            subnet_timeout: record.subnet_timeout.load(Relaxed),
+            vl_cap: record.vl_cap.load(Relaxed),
+        }
+    }
+
+    /// `None` beyond the end of the table, and on a switch's external ports, which have no table.
+    pub fn pkey(&self, id: PortId, index: u16) -> Option<Pkey> {
+        let key = self.port_record(id).pkeys.get(usize::from(index))?;
+        self.is_end_port(id).then(|| Pkey(key.load(Relaxed)))
+    }
+
+    /// A port's name for messages, such as `leaf1 port 3`. It is safe to print.
+    pub fn name(&self, id: PortId) -> String {
+        format!("{} port {}", self.node_name(self.node_of(id)), self.number(id))
+    }
+
+    /// A node's name for messages: its description, and its GUID where that is not enough.
+    pub fn node_name(&self, id: NodeId) -> String {
+        let NodeFacts { description, guid, .. } = self.node(id);
+        match NodeDescription::printable(&description) {
+            name if name.is_empty() => guid.to_string(),
+            name if self.node_record(id).description_repeats.load(Relaxed) != 0 => format!("{name} ({guid})"),
+            name => name,
+        }
+    }
+
+    pub(crate) fn node_record(&self, id: NodeId) -> &NodeRecord {
+        &self.memory.nodes[id.index()]
+    }
+
+    pub(crate) fn port_record(&self, id: PortId) -> &PortRecord {
+        &self.memory.ports[id.index()]
+    }
+
+    pub(crate) fn table(&self, node: NodeId) -> Option<&Table> {
+        self.memory.tables.get(self.node_record(node).table.load(Relaxed) as usize)
+    }
+
+    pub(crate) fn is_switch(&self, node: NodeId) -> bool {
+        self.table(node).is_some()
+    }
+
+    pub(crate) fn node_of(&self, id: PortId) -> NodeId {
+        NodeId(self.port_record(id).node.load(Relaxed))
+    }
+
+    pub(crate) fn number(&self, id: PortId) -> u8 {
+        self.port_record(id).number.load(Relaxed)
+    }
+
+    /// The port that has the addresses: an adapter's port itself, or a switch's port 0.
+    pub(crate) fn end_port(&self, id: PortId) -> PortId {
+        self.port_id(self.node_of(id), 0).unwrap_or(id)
+    }
+
+    pub(crate) fn is_end_port(&self, id: PortId) -> bool {
+        self.end_port(id) == id
+    }
+
+    /// The other end of the port's cable.
+    pub(crate) fn peer(&self, id: PortId) -> Option<PortId> {
+        Some(PortId(self.port_record(id).peer.load(Relaxed))).filter(|peer| peer.0 != NONE)
+    }
+
+    pub(crate) fn state(&self, id: PortId) -> PortState {
+        PortState::from_code(self.port_record(id).state.load(Acquire)).unwrap_or(PortState::Down)
+    }
+
+    pub(crate) fn mtu(&self, id: PortId) -> Mtu {
+        Mtu::from_code(self.port_record(id).mtu.load(Relaxed)).unwrap_or(Mtu::B256)
+    }
+
+    pub(crate) fn lid(&self, id: PortId) -> Lid {
+        Lid(self.port_record(id).lid.load(Relaxed))
+    }
+}
+
+impl fmt::Debug for FabricView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FabricView {{ nodes: {}, epoch: {} }}", self.node_count(), self.epoch())
+    }
+}
