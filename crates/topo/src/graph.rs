@@ -1,6 +1,14 @@
 //! The graph of nodes and cables. Both ends of a cable always agree.
 
+use std::collections::BTreeSet;
+
 use softib_wire::{Guid, Lid, Rate};
+
+/// The most ports on one node. Forwarding tables use 255 to mean no port.
+pub(crate) const MAX_NODE_PORTS: u8 = 254;
+/// The most ports in a fabric, cabled or not. It bounds the memory that a short input can ask for.
+pub(crate) const MAX_PORTS: usize = 2_000_000;
+pub(crate) const MAX_LIDS: usize = Lid::MAX_UNICAST.0 as usize;
 
 /// A node's position in its [`Topology`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,12 +100,24 @@ pub enum CableError {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
     nodes: Vec<Node>,
+    routers: BTreeSet<NodeId>,
 }
 
 impl Topology {
     pub fn add(&mut self, node: Node) -> NodeId {
         self.nodes.push(node);
         NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    /// Adds a router. Within one subnet it is an end node, so its kind is [`NodeKind::Adapter`].
+    pub fn add_router(&mut self, node: Node) -> NodeId {
+        let id = self.add(Node { kind: NodeKind::Adapter, ..node });
+        self.routers.insert(id);
+        id
+    }
+
+    pub fn is_router(&self, id: NodeId) -> bool {
+        self.routers.contains(&id)
     }
 
     pub fn connect(&mut self, a: End, b: End, rate: Rate) -> Result<(), CableError> {

@@ -1,5 +1,10 @@
 //! A fabric's cabling: graph, recipes and file formats.
 
 mod graph;
+mod hosts;
+mod recipe;
+mod text;
 
 pub use graph::{CableError, End, Link, Node, NodeId, NodeKind, Port, Topology};
+pub use hosts::{Device, Host, Hosts, UnknownHost};
+pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe};

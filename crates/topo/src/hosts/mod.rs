@@ -1,0 +1,181 @@
+//! The hosts of a fabric: its adapters, grouped and named by their descriptions.
+//!
+//! Names depend only on descriptions and GUIDs, never on the order of nodes. Each is ASCII, under
+//! 64 bytes, and safe as a path component, a host name and a shell word. No two hosts, and no two
+//! devices of a host, have names that differ only in letter case.
+
+mod description;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use softib_wire::Guid;
+
+use crate::text::{natural_order, quoted};
+use crate::{Node, NodeId, NodeKind, Topology};
+use description::Description;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub name: String,
+    /// In natural order, and never empty.
+    pub devices: Vec<Device>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub name: String,
+    pub node: NodeId,
+}
+
+/// Hosts in natural order (`node2` before `node10`), with those named from a GUID last.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hosts {
+    hosts: Vec<Host>,
+    /// Positions in `hosts`, by name in lower case.
+    index: HashMap<String, usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct UnknownHost {
+    pub name: String,
+    /// A few hosts with similar names, the nearest first.
+    pub near: Vec<String>,
+}
+
+impl fmt::Display for UnknownHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the fabric has no host named {}", quoted(&self.name))?;
+        if !self.near.is_empty() {
+            write!(f, " (did you mean {}?)", self.near.join(" or "))?;
+        }
+        write!(f, "; run `softib hosts` to list them")
+    }
+}
+
+impl Hosts {
+    pub fn of(topology: &Topology) -> Hosts {
+        let (mut named, mut nameless) = machines(topology);
+        let mut hosts = Hosts::default();
+
+        // A name that had to be respelt gives way to a host that really has it.
+        named.sort_by_key(|machine| (machine.respelt, machine.guid));
+        for machine in named {
+            match &machine.name {
+                Some(name) if !hosts.has(name) => hosts.push(name.clone(), machine.devices),
+                _ => nameless.push(machine),
+            }
+        }
+        hosts.hosts.sort_by(|a, b| natural_order(&a.name, &b.name));
+        hosts.index.extend(hosts.hosts.iter().map(|host| host.name.to_ascii_lowercase()).zip(0..));
+
+        nameless.sort_by_key(|machine| machine.guid);
+        for machine in nameless {
+            let base = format!("host-{:016x}", machine.guid.0);
+            let (mut name, mut copy) = (base.clone(), 1);
+            while hosts.has(&name) {
+                copy += 1;
+                name = format!("{base}-{copy}");
+            }
+            hosts.push(name, machine.devices);
+        }
+        hosts
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Host> {
+        self.hosts.iter()
+    }
+
+    pub fn len(&self) -> usize {
+        self.hosts.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.hosts.is_empty()
+    }
+
+    pub fn get(&self, index: usize) -> Option<&Host> {
+        self.hosts.get(index)
+    }
+
+    /// The host of this name, in any letter case, and its position in [`Hosts::iter`].
+    pub fn find(&self, name: &str) -> Result<(usize, &Host), UnknownHost> {
+        match self.index.get(&name.to_ascii_lowercase()) {
+            Some(&index) => Ok((index, &self.hosts[index])),
+            None => Err(UnknownHost { name: name.to_owned(), near: self.near(name) }),
+        }
+    }
+
+    fn near(&self, name: &str) -> Vec<String> {
+        const SUGGESTIONS: usize = 3;
+        let wanted: String =
+            name.chars().take(description::MAX_NAME).collect::<String>().to_ascii_lowercase();
+        let distance = |host: &Host| {
+            let name = host.name.to_ascii_lowercase();
+            let edits = strsim::osa_distance(&name, &wanted);
+            let overlaps = wanted.len() >= 3 && (name.contains(&wanted) || wanted.starts_with(&name));
+            (overlaps || edits <= wanted.len().div_ceil(3)).then_some(edits)
+        };
+        let mut near: Vec<_> = self.iter().filter_map(|host| Some((distance(host)?, &host.name))).collect();
+        near.sort_by_key(|&(edits, _)| edits);
+        let nearest = near.chunk_by(|a, b| a.0 == b.0).next().unwrap_or_default();
+        nearest.iter().take(SUGGESTIONS).map(|(_, name)| name.to_string()).collect()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.index.contains_key(&name.to_ascii_lowercase())
+    }
+
+    fn push(&mut self, name: String, mut devices: Vec<Device>) {
+        devices.sort_by(|a, b| natural_order(&a.name, &b.name));
+        self.index.insert(name.to_ascii_lowercase(), self.hosts.len());
+        self.hosts.push(Host { name, devices });
+    }
+}
+
+/// Adapters that belong together, before the name is known to be free.
+struct Machine {
+    name: Option<String>,
+    respelt: bool,
+    /// The lowest of the adapters' GUIDs.
+    guid: Guid,
+    devices: Vec<Device>,
+}
+
+/// The machines that descriptions name, and one for each adapter that cannot be placed.
+fn machines(topology: &Topology) -> (Vec<Machine>, Vec<Machine>) {
+    let mut adapters: Vec<_> = topology
+        .nodes()
+        .filter(|&(id, node)| node.kind == NodeKind::Adapter && !topology.is_router(id) && !aggregates(node))
+        .map(|(id, node)| (node.guid, id, Description::read(&node.description)))
+        .collect();
+    adapters.sort_by_key(|&(guid, ..)| guid);
+
+    let key = |it: &Description| Some((it.host.as_ref()?.to_lowercase(), it.device.to_ascii_lowercase()));
+    let mut uses = HashMap::<_, usize>::new();
+    for key in adapters.iter().filter_map(|(.., description)| key(description)) {
+        *uses.entry(key).or_default() += 1;
+    }
+
+    let (mut named, mut nameless) = (BTreeMap::new(), Vec::new());
+    for (guid, node, description) in adapters {
+        let device = Device { name: description.device.to_owned(), node };
+        let Some((host, _)) = key(&description).filter(|key| uses[key] == 1) else {
+            nameless.push(Machine { name: None, respelt: false, guid, devices: vec![device] });
+            continue;
+        };
+        let machine = named.entry(host).or_insert_with(|| {
+            let name = description.host_name();
+            Machine { respelt: name != description.host, name, guid, devices: Vec::new() }
+        });
+        machine.devices.push(device);
+    }
+    (named.into_values().collect(), nameless)
+}
+
+/// Whether this is a SHARP aggregation node, which lives inside a switch.
+fn aggregates(node: &Node) -> bool {
+    const AGGREGATION_NODE: (u32, u16) = (0x2c9, 0xcf09);
+    (node.vendor_id, node.device_id) == AGGREGATION_NODE
+        || node.description.to_ascii_lowercase().contains("aggregation node")
+}

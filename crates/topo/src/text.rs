@@ -1,0 +1,53 @@
+//! Ordering and quoting of users' text.
+
+use std::cmp::Ordering;
+
+/// Orders names as people do: runs of digits by value, and letters without regard to case.
+pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
+    fn keys(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
+        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
+            if run[0].is_ascii_digit() {
+                let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+                (b'0', digits.len(), digits)
+            } else {
+                (run[0].to_ascii_lowercase(), 0, &run[..0])
+            }
+        })
+    }
+    keys(a).cmp(keys(b)).then_with(|| a.cmp(b))
+}
+
+/// Users' text for a message: in backquotes, of bounded length, and with nothing a terminal acts on.
+pub(crate) fn quoted(text: &str) -> String {
+    const MAX_CHARS: usize = 72;
+    let mut out = String::from("`");
+    let mut chars = text.chars();
+    for c in chars.by_ref().take(MAX_CHARS) {
+        match c {
+            '\t' => out.push(' '),
+            '"' | '\'' | '\\' => out.push(c),
+            _ => out.extend(c.escape_debug()),
+        }
+    }
+    out + if chars.next().is_some() { "...`" } else { "`" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_sort_by_value() {
+        let sorted = ["a", "a02", "a2", "a2-9", "a2-10", "A3", "a10", "a99999999999999999999999", "ab", "B"];
+        let mut names = sorted;
+        names.reverse();
+        names.sort_by(|a, b| natural_order(a, b));
+        assert_eq!(names, sorted);
+    }
+
+    #[test]
+    fn quoting_escapes_and_shortens() {
+        assert_eq!(quoted("a\x1b[2J\n\"b\""), "`a\\u{1b}[2J\\n\"b\"`");
+        assert_eq!(quoted(&"é".repeat(500)), format!("`{}...`", "é".repeat(72)));
+    }
+}
