@@ -1,0 +1,99 @@
+//! Descriptors that we keep inside another program, out of its way.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use rustix::process::{Resource, getrlimit};
+
+/// Linux's default ceiling on descriptor numbers.
+const MAX_FD: usize = 1 << 20;
+
+/// A set of descriptor numbers that needs no lock or allocation, so any libc hook may consult it.
+pub struct FdSet([AtomicU64; MAX_FD / 64]);
+
+impl FdSet {
+    pub const fn empty() -> Self {
+        Self([const { AtomicU64::new(0) }; MAX_FD / 64])
+    }
+
+    fn locate(&self, fd: RawFd) -> Option<(&AtomicU64, u64)> {
+        let fd = usize::try_from(fd).ok()?;
+        Some((self.0.get(fd / 64)?, 1 << (fd % 64)))
+    }
+
+    #[inline]
+    pub fn contains(&self, fd: RawFd) -> bool {
+        self.locate(fd).is_some_and(|(word, bit)| word.load(Acquire) & bit != 0)
+    }
+
+    pub fn insert(&self, fd: RawFd) {
+        if let Some((word, bit)) = self.locate(fd) {
+            word.fetch_or(bit, AcqRel);
+        }
+    }
+
+    /// Returns whether `fd` was a member.
+    pub fn remove(&self, fd: RawFd) -> bool {
+        self.locate(fd).is_some_and(|(word, bit)| word.fetch_and(!bit, AcqRel) & bit != 0)
+    }
+
+    /// The members, in rising order.
+    pub fn iter(&self) -> impl Iterator<Item = RawFd> + '_ {
+        let words = self.0.iter().enumerate().filter(|(_, word)| word.load(Acquire) != 0);
+        words.flat_map(|(index, _)| index as RawFd * 64..(index as RawFd + 1) * 64).filter(|fd| self.contains(*fd))
+    }
+}
+
+static PRIVATE: FdSet = FdSet::empty();
+
+/// A descriptor that the program does not know of. It is moved to a high number, so that the
+/// program's own numbers are those it would have had, and is closed in a forked child.
+#[derive(Debug)]
+pub struct PrivateFd(RawFd);
+
+impl PrivateFd {
+    pub fn new(fd: OwnedFd) -> Self {
+        let floor = getrlimit(Resource::Nofile).current.map_or(512, |limit| (limit / 2).min(512));
+        let low = Self::adopt(fd);
+        match rustix::io::fcntl_dupfd_cloexec(&low, floor as RawFd) {
+            Ok(high) => Self::adopt(high),
+            Err(_) => low,
+        }
+    }
+
+    fn adopt(fd: OwnedFd) -> Self {
+        PRIVATE.insert(fd.as_raw_fd());
+        Self(fd.into_raw_fd())
+    }
+
+    /// The numbers of all private descriptors.
+    #[inline]
+    pub fn all() -> &'static FdSet {
+        &PRIVATE
+    }
+
+    /// Closes every private descriptor, so that a child does not keep its parent's connections open.
+    ///
+    /// # Safety
+    /// No existing `PrivateFd` may be used or dropped afterwards.
+    pub unsafe fn close_all() {
+        PRIVATE.iter().for_each(|fd| drop(Self(fd)));
+    }
+}
+
+impl AsFd for PrivateFd {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor stays open until `self` is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+}
+
+impl Drop for PrivateFd {
+    fn drop(&mut self) {
+        PRIVATE.remove(self.0);
+        // SAFETY: `self` owns the descriptor.
+        unsafe { rustix::io::close(self.0) }
+    }
+}

@@ -1,0 +1,242 @@
+//! Copies into and out of another process, which takes no part and may be stopped.
+//!
+//! There are two ways. A descriptor for the peer's `/proc/self/mem` needs no permission, dies with
+//! the address space, and is the faster for a page or two. `process_vm_writev` is faster beyond
+//! that, but may be refused, and names its target by a process id that could have been reused. So
+//! each such call first touches the peer's [`Guard`], which no other address space has mapped.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::ptr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{DumpableBehavior, dumpable_behavior, set_dumpable_behavior};
+use smallvec::SmallVec;
+
+use crate::fd::PrivateFd;
+use crate::program::ProgramMemory;
+
+/// Linux takes 1,024 pieces in a call, and the guard is one.
+const MAX_PIECES: usize = 1023;
+/// Up to this many pieces and pages in all, the descriptor is the faster way.
+const SMALL_COPY: usize = 4;
+
+/// Bytes to move between an address here and one in the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub local: u64,
+    pub remote: u64,
+    pub length: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    ToPeer,
+    FromPeer,
+}
+
+/// Why a copy stopped. The pieces before `piece` were copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CopyError {
+    pub piece: usize,
+    pub cause: CopyCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyCause {
+    /// The peer has exited or called `exec`.
+    PeerGone,
+    LocalUnmapped,
+    RemoteUnmapped,
+}
+
+#[derive(Debug)]
+pub struct PeerMemory {
+    file: PrivateFd,
+    pid: libc::pid_t,
+    guard: u64,
+    by_pid: AtomicBool,
+}
+
+impl PeerMemory {
+    /// `file` is the peer's [`open_own_memory`], and `guard` its [`Guard::address`], or 0.
+    pub fn new(_local: ProgramMemory, file: OwnedFd, pid: u32, guard: u64) -> Self {
+        Self { file: PrivateFd::new(file), pid: pid as libc::pid_t, guard, by_pid: AtomicBool::new(guard != 0) }
+    }
+
+    /// Copies the pieces, each wholly before the next. No byte is copied twice.
+    pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), CopyError> {
+        for (number, batch) in pieces.chunks(MAX_PIECES).enumerate() {
+            let effort: usize = batch.iter().map(|piece| 1 + piece.length as usize / 4096).sum();
+            let by_pid = effort > SMALL_COPY && self.by_pid.load(Relaxed);
+            let mut done = if by_pid { self.copy_by_pid(direction, batch) } else { 0 };
+            // What is left goes through the descriptor, which also tells the causes of failure apart.
+            for (index, piece) in batch.iter().enumerate() {
+                let skip = done.min(piece.length as usize);
+                done -= skip;
+                self.copy_by_file(direction, *piece, skip)
+                    .map_err(|cause| CopyError { piece: number * MAX_PIECES + index, cause })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many bytes were copied.
+    fn copy_by_pid(&self, direction: Direction, pieces: &[Piece]) -> usize {
+        let vector = |address: u64, length: u32| libc::iovec {
+            iov_base: ptr::with_exposed_provenance_mut(address as usize),
+            iov_len: length as usize,
+        };
+        let mut probe = 0u8;
+        let mut local = SmallVec::<[_; 40]>::new();
+        let mut remote = SmallVec::<[_; 40]>::new();
+        local.push(libc::iovec { iov_base: (&raw mut probe).cast(), iov_len: 1 });
+        remote.push(vector(self.guard, 1));
+        local.extend(pieces.iter().map(|piece| vector(piece.local, piece.length)));
+        remote.extend(pieces.iter().map(|piece| vector(piece.remote, piece.length)));
+        let call = match direction {
+            Direction::ToPeer => libc::SYS_process_vm_writev,
+            Direction::FromPeer => libc::SYS_process_vm_readv,
+        };
+        let count = local.len();
+        // SAFETY: both lists are valid, and the local addresses are those `ProgramMemory` allows.
+        let copied = keeping_errno(|| unsafe {
+            libc::syscall(call, self.pid, local.as_ptr(), count, remote.as_ptr(), count, 0usize)
+        });
+        copied.map_or_else(
+            |_| {
+                // Not even the guard was reached, so this way is closed for good.
+                self.by_pid.store(false, Relaxed);
+                0
+            },
+            |bytes| bytes.saturating_sub(1),
+        )
+    }
+
+    fn copy_by_file(&self, direction: Direction, piece: Piece, mut done: usize) -> Result<(), CopyCause> {
+        let call = match direction {
+            Direction::ToPeer => libc::SYS_pwrite64,
+            Direction::FromPeer => libc::SYS_pread64,
+        };
+        let file = self.file.as_fd().as_raw_fd();
+        while done < piece.length as usize {
+            let (local, remote) = (piece.local + done as u64, piece.remote + done as u64);
+            let left = piece.length as usize - done;
+            // SAFETY: the local address is one that `ProgramMemory` allows.
+            match keeping_errno(|| unsafe { libc::syscall(call, file, local, left, remote) }) {
+                Ok(0) => return Err(CopyCause::PeerGone),
+                Ok(bytes) => done += bytes,
+                Err(libc::EINTR) => {}
+                Err(libc::EFAULT) => return Err(CopyCause::LocalUnmapped),
+                Err(_) => return Err(CopyCause::RemoteUnmapped),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn keeping_errno(call: impl FnOnce() -> libc::c_long) -> Result<usize, libc::c_int> {
+    let before = crate::process::errno();
+    usize::try_from(call()).map_err(|_| {
+        let error = crate::process::errno();
+        crate::process::set_errno(before);
+        error
+    })
+}
+
+/// Opens this process's memory, for peers to copy through.
+pub fn open_own_memory() -> io::Result<OwnedFd> {
+    let open = || rustix::fs::open("/proc/self/mem", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
+    match open() {
+        // The file belongs to root while a process is not dumpable.
+        Err(rustix::io::Errno::ACCESS) if dumpable_behavior()? != DumpableBehavior::Dumpable => {
+            set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+            let file = open();
+            set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+            Ok(file?)
+        }
+        file => Ok(file?),
+    }
+}
+
+/// A page at a random address, which tells this address space from every other.
+#[derive(Debug)]
+pub struct Guard(usize);
+
+impl Guard {
+    /// Returns `None` if no free address turns up.
+    pub fn new() -> Option<Self> {
+        let page = rustix::param::page_size();
+        // The stack is near the top of the address space, and sanitizers fill its lowest quarter.
+        let top = (&raw const page).addr();
+        (0..64).find_map(|_| {
+            let mut random = [0; size_of::<usize>()];
+            rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).ok()?;
+            let wanted = (top / 4 + usize::from_ne_bytes(random) % (top / 2)) & !(page - 1);
+            let protection = ProtFlags::READ | ProtFlags::WRITE;
+            let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
+            // SAFETY: with FIXED_NOREPLACE no existing memory is replaced.
+            let mapped = unsafe { mm::mmap_anonymous(ptr::without_provenance_mut(wanted), page, protection, flags) };
+            let mapped = mapped.ok()?;
+            let guard = Self(mapped.expose_provenance());
+            // SAFETY: the page is the one just mapped.
+            unsafe { mm::madvise(mapped, page, Advice::LinuxDontFork) }.ok()?;
+            (guard.0 == wanted).then_some(guard)
+        })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0 as u64
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        // SAFETY: the page is ours, and nothing in this process refers to it.
+        let _ = unsafe { mm::munmap(ptr::with_exposed_provenance_mut(self.0), rustix::param::page_size()) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::program::Span;
+
+    fn own_memory(pid: u32, guard: u64) -> PeerMemory {
+        // SAFETY: these tests pass spans of their own live buffers.
+        PeerMemory::new(unsafe { ProgramMemory::new() }, open_own_memory().unwrap(), pid, guard)
+    }
+
+    fn whole(from: &[u8], to: &mut [u8]) -> Piece {
+        Piece { local: Span::of(from).address, remote: Span::of_mut(to).address, length: from.len() as u32 }
+    }
+
+    #[test]
+    fn a_process_id_that_lacks_the_guard_is_given_up_for_the_descriptor() {
+        let guard = Guard::new().unwrap();
+        for (address, keeps_pid) in [(guard.address(), true), (8, false)] {
+            let memory = own_memory(std::process::id(), address);
+            let (from, mut to) = (vec![7; 100_000], vec![0; 100_000]);
+            memory.copy(Direction::ToPeer, &[whole(&from, &mut to)]).unwrap();
+            assert_eq!(to, from);
+            assert_eq!(memory.by_pid.load(Relaxed), keeps_pid);
+        }
+    }
+
+    #[test]
+    fn a_failed_copy_names_the_piece_and_the_side() {
+        let guard = Guard::new().unwrap();
+        let memory = own_memory(std::process::id(), guard.address());
+        let (from, mut to) = (vec![7; 100_000], vec![0; 100_000]);
+        let good = whole(&from, &mut to);
+        for (bad, cause) in [
+            (Piece { remote: 8, ..good }, CopyCause::RemoteUnmapped),
+            (Piece { local: 8, ..good }, CopyCause::LocalUnmapped),
+        ] {
+            assert_eq!(memory.copy(Direction::ToPeer, &[good, bad]), Err(CopyError { piece: 1, cause }));
+        }
+    }
+}
