@@ -1,0 +1,83 @@
+//! Why a file cannot be read. Text from the file is held ready to print: quoted and escaped.
+
+use std::fmt;
+
+use super::MAX_FILE_BYTES;
+use crate::graph::{MAX_LIDS, MAX_PORTS};
+
+const SAVE_AGAIN: &str = "save it again with `ibnetdiscover > FILE`";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct FileError {
+    /// Counts from 1. There is none for a fault of the whole file.
+    pub line: Option<usize>,
+    pub problem: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Problem {
+    #[error("the file is larger than the limit of {} MiB; give one scan by `ibnetdiscover`", MAX_FILE_BYTES >> 20)]
+    TooLarge,
+    #[error("the fabric needs more than the {MAX_LIDS} LIDs of a subnet; give one subnet at a time")]
+    TooManyLids,
+    #[error("the fabric has more than the limit of {MAX_PORTS} ports; check the nodes' port counts")]
+    TooManyPorts,
+    #[error("the file is empty; {SAVE_AGAIN}, which needs root")]
+    Empty,
+    #[error(
+        "the file has no `Switch` or `Ca` line, and begins with {0}; give plain `ibnetdiscover` output, as \
+         uncompressed UTF-8 text"
+    )]
+    NoNodes(String),
+    #[error("this is {0}, which softib does not read; use plain `ibnetdiscover` output, with no options")]
+    OtherForm(&'static str),
+    #[error("the file is cut short: {0}; copy the whole of it, or {SAVE_AGAIN}")]
+    CutShort(String),
+    #[error("expected {expected} in {text}; correct the line, or {SAVE_AGAIN}")]
+    Malformed { expected: &'static str, text: String },
+    #[error(
+        "this cable has no `Switch` or `Ca` line above it; that line is damaged or the file's start is \
+         missing, so restore it, or {SAVE_AGAIN}"
+    )]
+    CableWithoutNode,
+    #[error(
+        "softib does not read ibsim's {0}; write the nodes out in one file, or run `ibnetdiscover` on ibsim"
+    )]
+    IbsimFeature(&'static str),
+    #[error(
+        "{node} is already defined on line {first}; keep one scan in a file, and give each node its own GUID"
+    )]
+    DefinedTwice { node: String, first: usize },
+    #[error("{0} is not defined; correct the name or add its record, unless the file is cut short")]
+    Undefined(String),
+    #[error("{node} has no port {port}, only 1 to {ports}; correct the port, or the node's port count")]
+    NoSuchPort { node: String, port: u8, ports: u8 },
+    #[error(
+        "port {port} of {node} has another cable on line {first}; make the two lines agree, or {SAVE_AGAIN}"
+    )]
+    TwoCables { node: String, port: u8, first: usize },
+    #[error("port {port} of {node} is cabled to itself; correct the far port, or remove the line")]
+    CabledToItself { node: String, port: u8 },
+}
+
+impl Problem {
+    pub(super) fn at(self, line: usize) -> FileError {
+        FileError { line: Some(line), problem: self }
+    }
+}
+
+impl From<Problem> for FileError {
+    fn from(problem: Problem) -> Self {
+        Self { line: None, problem }
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        self.problem.fmt(f)
+    }
+}
