@@ -1,0 +1,55 @@
+# Each target first installs the Debian packages that it lacks.
+
+BUILD_PACKAGES := gcc libc6-dev
+DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
+TEST_PACKAGES  := $(DEMO_PACKAGES) libibverbs-dev infiniband-diags util-linux
+BENCH_PACKAGES := $(DEMO_PACKAGES) ucx-utils qperf util-linux
+LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev shellcheck clang-tidy
+
+REQUIRE    := scripts/require.sh
+CONDA_RDMA := $(CURDIR)/target/conda/rdma-core
+
+.PHONY: build demo test test-conda test-install bench lint
+
+# Two targets at once would fight over apt's lock, and spoil the benchmark.
+.NOTPARALLEL:
+
+# Builds target/release/softib.
+build:
+	@$(REQUIRE) $(BUILD_PACKAGES)
+	cargo build --release
+
+# Shows a port, then latency and bandwidth between two hosts.
+demo:
+	@$(REQUIRE) $(DEMO_PACKAGES)
+	cargo run --release -- run --require-traffic -- scripts/demo.sh
+
+# Set SOFTIB_SHARED to a folder that holds fabrics/ to test on real clusters' files too.
+test:
+	@$(REQUIRE) $(TEST_PACKAGES)
+	cargo test --workspace
+
+# The pingpongs and the verbs tests again, on conda-forge's current rdma-core.
+test-conda:
+	@$(REQUIRE) $(TEST_PACKAGES)
+	scripts/conda-rdma-core.sh "$(CONDA_RDMA)"
+	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test stock -- pingpong:: --skip ordinary_user
+	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test verbs
+
+# `cargo install` from a path and from a git URL. It takes two release builds.
+test-install:
+	@$(REQUIRE) $(TEST_PACKAGES) git
+	cargo test --workspace --test cli -- --ignored install::
+
+# `make bench ROWS="send_lat write_bw"` runs only the rows whose names contain one of the words.
+bench:
+	@$(REQUIRE) $(BENCH_PACKAGES)
+	cargo bench --bench ratios -- $(ROWS)
+
+lint:
+	@$(REQUIRE) $(LINT_PACKAGES)
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	shellcheck .ci/run scripts/*.sh
+	clang-tidy --quiet --config-file=.ci/clang-tidy.yml $$(find tests benches -name '*.c') -- \
+		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics
