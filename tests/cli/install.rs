@@ -1,0 +1,62 @@
+//! `cargo install` gives one program that needs nothing from the checkout. Run by `make test-install`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::helpers::{assert_mentions, hiding};
+use crate::report::perftest_rows;
+use crate::support::{Process, Sandbox, run};
+
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+/// Both installs build here, so the dependencies are compiled once.
+const BUILD_FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/install");
+const BUILD_DEADLINE: Duration = Duration::from_secs(20 * 60);
+
+#[test]
+#[ignore = "takes a release build"]
+fn from_a_path() {
+    installs_and_runs_the_demo(&["--path", CHECKOUT]);
+}
+
+#[test]
+#[ignore = "takes a release build"]
+fn from_a_git_url() {
+    // A snapshot holds uncommitted changes too, and does not mind a shallow clone or no clone at all.
+    let repository = format!("{BUILD_FOLDER}-source.git");
+    let _ = fs::remove_dir_all(&repository);
+    run(Command::new("git").args(["init", "--quiet", "--bare", &repository])).success();
+    for args in [&["add", "--all"][..], &["commit", "--quiet", "--message", "Snapshot"]] {
+        let mut git = Command::new("git");
+        git.args(["--git-dir", &repository, "--work-tree", CHECKOUT]).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        git.args(["-c", "user.name=test", "-c", "user.email=test@localhost"]);
+        run(git.args(args).current_dir(CHECKOUT)).success();
+    }
+    installs_and_runs_the_demo(&["--git", &format!("file://{repository}")]);
+}
+
+fn installs_and_runs_the_demo(source: &[&str]) {
+    let root = TempDir::new().unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args(["install", "--locked", "--target-dir", BUILD_FOLDER])
+        .args(source)
+        .arg("--root")
+        .arg(root.path());
+    Process::spawn(cargo.current_dir(&root)).wait_within(BUILD_DEADLINE).success();
+    let installed = fs::read_dir(root.path().join("bin")).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(installed.collect::<Vec<_>>(), ["softib"]);
+
+    let script = fs::read_to_string(Path::new(CHECKOUT).join("scripts/demo.sh")).unwrap();
+    let sandbox = Sandbox::new();
+    let mut demo =
+        hiding(&sandbox, &format!("{BUILD_FOLDER}:{CHECKOUT}")).unwrap_or_else(|| sandbox.command("env"));
+    demo.args(["bin/softib", "run", "--require-traffic", "--", "bash", "-c", &script]);
+    let shown = run(demo.current_dir(&root)).success();
+    assert_mentions(&shown.stdout, &["PORT_ACTIVE", "InfiniBand", "t_typical", "BW average"]);
+    let sizes: Vec<_> = perftest_rows(&shown.stdout).iter().map(|row| row[0]).collect();
+    assert_eq!(sizes, [2.0, 1_048_576.0], "{shown}");
+}

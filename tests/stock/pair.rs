@@ -1,0 +1,104 @@
+//! A server and its client, which meet at a TCP port on loopback.
+
+// The command-line tests and the benchmark use other parts of this.
+#![allow(dead_code)]
+
+use std::fs;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
+
+use crate::support::{DEADLINE, Output, Process, wait_until};
+
+pub const LOOPBACK: &str = "127.0.0.1";
+
+/// A port that nothing uses. It lies below the range that the kernel gives to outgoing connections.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let offset = std::process::id() * 613 + TAKEN.fetch_add(1, Ordering::Relaxed);
+        let port = 20_000 + (offset % 12_000) as u16;
+        // Asking the kernel by binding would let another thread's fork hold the port for a moment.
+        if socket_states(port).is_empty() {
+            return port;
+        }
+    }
+}
+
+/// Waits until something listens on `port`. Connecting to find out would use up a one-shot server.
+#[track_caller]
+pub fn wait_for_listener(server: &Process, port: u16) {
+    const LISTEN: &str = "0A";
+    wait_until("the server listens", || {
+        assert!(!server.has_ended(), "the server ended before it listened: {server}");
+        socket_states(port).iter().any(|state| state == LISTEN)
+    });
+}
+
+/// The states of the TCP sockets whose local port is `port`.
+fn socket_states(port: u16) -> Vec<String> {
+    let suffix = format!(":{port:04X}");
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| fs::read_to_string(path).unwrap_or_default());
+    let sockets = tables.iter().flat_map(|table| table.lines());
+    sockets
+        .map(|line| line.split_whitespace().collect::<Vec<_>>())
+        .filter(|fields| fields[1].ends_with(&suffix))
+        .map(|fields| fields[3].to_owned())
+        .collect()
+}
+
+/// A listening server, of the kind that takes `-p PORT` and whose client adds the server's address.
+pub struct Server {
+    pub process: Process,
+    port: u16,
+}
+
+impl Server {
+    #[track_caller]
+    pub fn start(command: &mut Command) -> Self {
+        let port = free_port();
+        let process = Process::spawn(command.args(["-p", &port.to_string()]));
+        wait_for_listener(&process, port);
+        Self { process, port }
+    }
+
+    /// Starts a client, and does not wait for it.
+    #[track_caller]
+    pub fn connect(&self, client: &mut Command) -> Process {
+        Process::spawn(client.args(["-p", &self.port.to_string(), LOOPBACK]))
+    }
+
+    /// Runs a client, and fails the test unless both ends succeed.
+    #[track_caller]
+    pub fn serve(self, client: &mut Command) -> Outputs {
+        let client = self.connect(client);
+        wait_until_either_ends(&self.process, &client);
+        // An end that fails may leave the other waiting for ever, so judge the first to end first.
+        let judge = |first: Process, second: Process| {
+            let first = first.wait();
+            assert!(first.status.success(), "{first}\nIts peer: {second}");
+            (first, second.wait().success())
+        };
+        if client.has_ended() {
+            let (client, server) = judge(client, self.process);
+            Outputs { server, client }
+        } else {
+            let (server, client) = judge(self.process, client);
+            Outputs { server, client }
+        }
+    }
+}
+
+#[track_caller]
+fn wait_until_either_ends(server: &Process, client: &Process) {
+    let start = Instant::now();
+    wait_until("an end finishes", || {
+        assert!(start.elapsed() < DEADLINE, "both ends hang: {server}\n{client}");
+        server.has_ended() || client.has_ended()
+    });
+}
+
+pub struct Outputs {
+    pub server: Output,
+    pub client: Output,
+}
