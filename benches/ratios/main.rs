@@ -1,0 +1,145 @@
+//! `make bench`: softib's speed, as ratios to other ways of moving the same bytes on this machine.
+//!
+//! A machine's speed drifts, a virtual machine's from one second to the next. So each round runs
+//! softib and its peer back to back, briefly, and the figure is the median of the rounds' ratios.
+//! Words on the command line choose the rows whose names contain one of them.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+#[path = "../../tests/stock/pair.rs"]
+mod pair;
+#[path = "../../tests/stock/report.rs"]
+mod report;
+
+mod programs;
+mod startup;
+mod table;
+
+use std::env;
+use std::process::ExitCode;
+
+use programs::{Column, MIB, Programs};
+use table::{Better, Row, Unit};
+
+/// Odd, so that the median is a ratio that was measured.
+const ROUNDS: usize = 9;
+
+/// One of our figures, and the figure that it is judged beside. Both use the same statistic.
+struct Pair {
+    name: &'static str,
+    ours: (&'static str, fn(&Programs) -> f64),
+    beside: (&'static str, fn(&Programs) -> f64),
+    unit: Unit,
+    /// The needed ratio and the goal.
+    targets: Option<[f64; 2]>,
+}
+
+const PAIRS: &[Pair] = &[
+    Pair {
+        name: "send_lat",
+        ours: ("ib_send_lat, 8 B", |it| it.perftest("ib_send_lat", 8, 50_000, Column::MedianLatency)),
+        beside: ("UCX tag_lat", |it| it.ucx_median_latency(8, 100_000)),
+        unit: Unit::Microseconds,
+        targets: Some([2.5, 1.5]),
+    },
+    Pair {
+        name: "write_lat",
+        ours: ("ib_write_lat, 8 B", |it| it.perftest("ib_write_lat", 8, 20_000, Column::MedianLatency)),
+        beside: ("process_vm_writev", |it| it.vm_writev(8, 40_000).median),
+        unit: Unit::Microseconds,
+        targets: Some([1.3, 1.0]),
+    },
+    Pair {
+        name: "write_bw",
+        ours: ("ib_write_bw, 1 MiB", write_bandwidth),
+        beside: ("UCX tag_bw", |it| it.ucx_message_rate(MIB, 2_000) * MIB as f64),
+        unit: Unit::BytesPerSecond,
+        targets: Some([0.95, 1.5]),
+    },
+    Pair {
+        name: "write_rate",
+        ours: ("ib_write_bw -s 8 -l 32", |it| {
+            it.perftest("ib_write_bw -l 32", 8, 320_000, Column::MessageRate)
+        }),
+        beside: ("process_vm_writev", |it| 1e6 / it.vm_writev(8, 80_000).mean),
+        unit: Unit::MessagesPerSecond,
+        targets: Some([2.0, 3.0]),
+    },
+    Pair {
+        name: "tcp_lat",
+        ours: ("ib_send_lat, 8 B, mean", |it| it.perftest("ib_send_lat", 8, 50_000, Column::MeanLatency)),
+        beside: ("qperf tcp_lat", |it| it.qperf("tcp_lat", 8) / 1e3),
+        unit: Unit::Microseconds,
+        targets: None,
+    },
+    Pair {
+        name: "tcp_bw",
+        ours: ("ib_write_bw, 1 MiB", write_bandwidth),
+        beside: ("qperf tcp_bw", |it| it.qperf("tcp_bw", MIB)),
+        unit: Unit::BytesPerSecond,
+        targets: None,
+    },
+];
+
+fn write_bandwidth(programs: &Programs) -> f64 {
+    programs.perftest("ib_write_bw", MIB, 2_000, Column::MessageRate) * MIB as f64
+}
+
+fn main() -> ExitCode {
+    // Cargo adds `--bench`.
+    let words: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let chosen = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    let names: Vec<_> = PAIRS.iter().map(|pair| pair.name).chain(["startup", "selene"]).collect();
+    if !names.iter().any(|name| chosen(name)) {
+        eprintln!("no row matches; the rows are {}", names.join(", "));
+        return ExitCode::from(2);
+    }
+
+    let mut rows = vec![];
+    let pairs: Vec<_> = PAIRS.iter().filter(|pair| chosen(pair.name)).collect();
+    if !pairs.is_empty() {
+        let Some(programs) = Programs::start() else {
+            eprintln!("the benchmark needs two CPUs, one for each end");
+            return ExitCode::from(2);
+        };
+        rows.extend(pairs.iter().map(|pair| pair.measure(&programs)));
+    }
+    let mut limits = vec![];
+    if chosen("startup") {
+        limits.push(startup::empty_run());
+    }
+    if chosen("selene") {
+        limits.extend(startup::selene());
+    }
+    table::print(&rows, &limits);
+    ExitCode::SUCCESS
+}
+
+impl Pair {
+    fn measure(&self, programs: &Programs) -> Row {
+        let (ours, beside) = (self.ours.1, self.beside.1);
+        let mut rounds = vec![];
+        for round in 1..=ROUNDS {
+            // Each goes first in turn, so that neither always inherits the other's caches and clock rate.
+            let (ours, beside) = if round % 2 == 1 {
+                (ours(programs), beside(programs))
+            } else {
+                let beside = beside(programs);
+                (ours(programs), beside)
+            };
+            let Self { name, unit, .. } = self;
+            eprintln!("{name} {round}/{ROUNDS}: {} beside {}", unit.show(ours), unit.show(beside));
+            rounds.push((ours, beside));
+        }
+        let better = if self.unit == Unit::Microseconds { Better::Lower } else { Better::Higher };
+        Row {
+            ours: self.ours.0,
+            beside: self.beside.0,
+            unit: self.unit,
+            better,
+            targets: self.targets,
+            rounds,
+        }
+    }
+}

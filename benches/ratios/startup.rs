@@ -1,0 +1,51 @@
+//! What it costs to start a fabric.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+use std::{env, fs};
+
+use crate::ROUNDS;
+use crate::report::values;
+use crate::support::{Sandbox, run};
+use crate::table::{Limit, Unit, median};
+
+pub fn empty_run() -> Limit {
+    let sandbox = Sandbox::new();
+    let times = (0..ROUNDS).map(|_| seconds(&mut sandbox.softib(&["run", "--", "true"])));
+    Limit { what: "softib run -- true", unit: Unit::Seconds, measured: median(times), under: 0.1 }
+}
+
+/// NVIDIA's Selene has 666 switches and 4,341 adapters.
+pub fn selene() -> Vec<Limit> {
+    let Some(shared) = env::var_os("SOFTIB_SHARED") else {
+        eprintln!("selene: skipped, as SOFTIB_SHARED is not set");
+        return vec![];
+    };
+    let file = Path::new(&shared).join("fabrics/ibnetdiscover/selene-compute-hdr.txt");
+    let (times, peaks): (Vec<_>, Vec<_>) = (0..5).map(|_| time_and_peak_memory(&file)).unzip();
+    vec![
+        Limit { what: "softib up, Selene", unit: Unit::Seconds, measured: median(times), under: 3.0 },
+        Limit { what: "its daemon's peak memory", unit: Unit::Bytes, measured: median(peaks), under: 300e6 },
+    ]
+}
+
+fn time_and_peak_memory(fabric: &Path) -> (f64, f64) {
+    let sandbox = Sandbox::new();
+    let time = seconds(sandbox.softib(&["up"]).arg(fabric));
+    let status = run(&mut sandbox.softib(&["status", "--json"])).success().json();
+    assert_eq!(status["subnet_up"], true);
+    // The high-water mark includes the shared memory that the daemon has filled.
+    let process = fs::read_to_string(format!("/proc/{}/status", status["pid"])).unwrap();
+    let kib: f64 = values(&process, "VmHWM")[0].trim_end_matches(" kB").parse().unwrap();
+    (time, kib * 1024.0)
+}
+
+/// The harness polls for a command's end, which is too coarse for timing it.
+fn seconds(command: &mut Command) -> f64 {
+    let start = Instant::now();
+    let status = command.stdout(Stdio::null()).status().unwrap();
+    let time = start.elapsed();
+    assert!(status.success(), "{command:?} ended with {status}");
+    time.as_secs_f64()
+}
