@@ -72,6 +72,7 @@ fn other_spellings_read_the_same() {
     for text in [
         format!("\u{feff}{}", edited("\n", "\r\n")),
         edited("\n", "\r"),
+        edited("\n", "\x1b[0m\n\x1b[?2004l\x1b[1;32m"),
         edited("\n", " \n\n\t"),
         SCAN.trim_end().to_owned(),
         format!("[root@head ~]# ibnetdiscover\n[1]+ Done\nSwitch 3 was replaced\n{SCAN}[12:30 head]$ "),
@@ -101,7 +102,7 @@ fn repairs_are_reported() {
         (edited("[8] \"", "#[8] \""), "line 11: the record of `S-00000000000b0010` lacks this cable"),
         (edited("lid 6", "lid 5"), "line 24: LID 5 is also given on line 18"),
         (edited("(a0022)", "(a0010)"), "line 24: the port GUID 0x00000000000a0010 is also on line 18"),
-        (format!("\x1b[0m$ ls\n{SCAN}"), "line 1: ignored `\\u{1b}[0m$ ls`"),
+        (format!("\x1b]0;$ ls\n{SCAN}"), "line 1: ignored `\\u{1b}]0;$ ls`"),
     ] {
         let Reading { topology, warnings } = reading(&text);
         assert!(matches!(&warnings[..], [only] if only.starts_with(expected)), "{warnings:?}");

@@ -116,7 +116,7 @@ impl<'a> Line<'a> {
                     attribute,
                     value.ok_or("a number like 0x2c9 that fits its field")?,
                 ));
-            } else if is(&["width", "speed", "extspeed", "speedext"]) {
+            } else if is(&["width", "speed", "extspeed"]) {
                 return Ok(Line::DefaultMask(word, integer(value)));
             } else if is(&["module"]) {
                 return Ok(Line::IbsimFeature("`module` lines"));

@@ -12,12 +12,14 @@ mod rate;
 mod records;
 mod warnings;
 
+use std::borrow::Cow;
+
 use crate::Topology;
 pub use error::{FileError, Problem};
 use records::Records;
 use warnings::Warnings;
 
-/// The largest file that [`read`] takes. A fabric that uses every LID needs about a third of this.
+/// The largest file that [`read`] takes. A fabric that uses every LID takes a few tens of megabytes.
 pub const MAX_FILE_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,10 +34,20 @@ pub fn read(bytes: &[u8]) -> Result<Reading, FileError> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Problem::TooLarge.into());
     }
-    let text = String::from_utf8_lossy(bytes);
+    let text = without_terminal_codes(String::from_utf8_lossy(bytes));
     let mut warnings = Warnings::default();
     let mut records = Records::read(&text, &mut warnings)?;
     missing::restore(&mut records, &mut warnings)?;
     let topology = assemble::topology(&records, &mut warnings)?;
     Ok(Reading { topology, warnings: warnings.finish() })
+}
+
+/// Drops the colour and cursor codes that a terminal's log holds, such as `ESC [ 0 m`.
+fn without_terminal_codes(text: Cow<'_, str>) -> Cow<'_, str> {
+    let Some((plain, coded)) = text.split_once("\x1b[") else { return text };
+    let after_codes = coded.split("\x1b[").map(|piece| {
+        let rest = piece.trim_start_matches(|c| ('0'..='?').contains(&c));
+        rest.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(rest)
+    });
+    std::iter::once(plain).chain(after_codes).collect()
 }

@@ -75,7 +75,7 @@ impl Masks {
             (&mut self.width, 1..=31, "a width mask from 1 to 31")
         } else if is(&["s", "speed"]) {
             (&mut self.speed, 0..=7, "a speed mask from 0 to 7")
-        } else if is(&["e", "extspeed", "speedext"]) {
+        } else if is(&["e", "extspeed"]) {
             (&mut self.extended, 0..=63, "an extended speed mask from 0 to 63")
         } else {
             return Ok(());
