@@ -1,0 +1,95 @@
+/* Ports: their counters, and hosts that have several. */
+#include "lib/case.h"
+
+/* The LRH, the BTH and the ICRC. The VCRC is not counted in a port's data. */
+#define PACKET_OVERHEAD (8 + 12 + 4)
+
+/* The counters in sysfs are live, and count data in words of four bytes. */
+PAIR(counters_follow_the_packets)
+{
+    const char *packets = s->requester ? "port_xmit_packets" : "port_rcv_packets";
+    const char *words = s->requester ? "port_xmit_data" : "port_rcv_data";
+
+    connect_sides(s);
+    for (unsigned round = 0; round < 3; round++) {
+        const uint64_t packets_before = port_counter(packets), words_before = port_counter(words);
+
+        pass_message(s, 100 * 1024, round);
+        pass_message(s, 1025, round);
+        meet(s);
+        EQUAL(port_counter(packets) - packets_before, 102);
+        EQUAL(4 * (port_counter(words) - words_before), 100 * 1024 + 1028 + 102 * PACKET_OVERHEAD);
+    }
+}
+
+/* The data of a read flows towards the requester. */
+PAIR(reads_count_in_the_other_direction)
+{
+    connect_sides(s);
+    const uint64_t sent = port_counter("port_xmit_data"), received = port_counter("port_rcv_data");
+
+    meet(s);
+    if (s->requester)
+        perform(s, IBV_WR_RDMA_READ, .length = MiB);
+    meet(s);
+    const uint64_t out = 4 * (port_counter("port_xmit_data") - sent),
+                   in = 4 * (port_counter("port_rcv_data") - received);
+
+    CHECK((s->requester ? in : out) >= MiB);
+    CHECK((s->requester ? out : in) < KiB);
+}
+
+static struct side *side_on(struct side *s, unsigned port_index)
+{
+    struct side *on = new_side(s->host, s->type);
+
+    on->lender = s;
+    on->link = s->link;
+    on->requester = s->requester;
+    on->context = open_device(port_index / 2 ? "hca1" : "hca0");
+    on->attr.port_num = 1 + port_index % 2;
+    open_side(on);
+    return on;
+}
+
+/* Run on a fabric whose hosts have two adapters with two ports each. */
+PAIR(every_port_reaches_every_port)
+{
+    uint16_t lids[4];
+
+    for (unsigned pair = 0; pair < 16; pair++) {
+        const unsigned mine = s->requester ? pair / 4 : pair % 4;
+        struct side *on = side_on(s, mine);
+
+        note("port %u to port %u", pair / 4, pair % 4);
+        connect_sides(on);
+        lids[mine] = on->local.lid;
+        pass_message(on, 4096, pair);
+        meet(on);
+        close_side(on);
+    }
+    for (unsigned i = 0; i < COUNT(lids); i++)
+        for (unsigned j = 0; j < i; j++)
+            CHECK(lids[i] != lids[j]);
+}
+
+/* Run on the same fabric. A QP listens on one port, whichever others its adapter has. */
+PAIR(lid_of_the_other_port)
+{
+    struct ibv_port_attr other;
+
+    OK(ibv_query_port(s->context, 2, &other));
+    give_up_quickly(s);
+    introduce(s);
+    tell(s, other.lid);
+    const uint16_t their_other_lid = hear(s);
+
+    if (s->requester)
+        s->attr.ah_attr.dlid = their_other_lid;
+    make_ready(s);
+    if (s->requester) {
+        post(s, IBV_WR_RDMA_WRITE, .length = 8);
+        expect_send(s, 0, IBV_WC_RETRY_EXC_ERR);
+        explained("%s|port", s->local.name);
+    }
+}
