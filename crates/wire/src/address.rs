@@ -19,6 +19,12 @@ impl Lid {
     pub fn is_multicast(self) -> bool {
         self > Self::MAX_UNICAST && self != Self::PERMISSIVE
     }
+
+    /// The LIDs of a port with this base LID, or `None` unless they are unicast and aligned.
+    pub fn block(self, lmc: u8) -> Option<std::ops::Range<u16>> {
+        let is_valid = self.is_unicast() && lmc <= Self::MAX_LMC && self.0.is_multiple_of(1 << lmc);
+        is_valid.then(|| self.0..self.0 + (1 << lmc))
+    }
 }
 
 impl fmt::Display for Lid {

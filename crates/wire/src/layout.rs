@@ -1,6 +1,6 @@
 //! Wire layouts as tables: one line gives a field's name, type, bit offset and width.
 //!
-//! Offsets count from the most significant bit of the first byte, as in the specification's tables.
+//! Offsets count from the most significant bit of the first byte.
 
 use crate::{Guid, Lid, Pkey};
 
@@ -36,17 +36,30 @@ impl Field for u64 {
     }
 }
 
-impl<T: Field, const N: usize> Field for [T; N] {
+/// Arrays start on a byte boundary, and fill their field.
+impl<const N: usize> Field for [u8; N] {
     #[inline(always)]
     fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
-        std::array::from_fn(|index| T::read(bytes, offset + index * (width / N), width / N))
+        let mut array = [0; N];
+        array.copy_from_slice(&bytes[offset / 8..][..width / 8]);
+        array
     }
 
     #[inline(always)]
     fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
-        for (index, item) in self.iter().enumerate() {
-            item.write(bytes, offset + index * (width / N), width / N);
-        }
+        bytes[offset / 8..][..width / 8].copy_from_slice(self);
+    }
+}
+
+impl<const N: usize> Field for [Pkey; N] {
+    fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
+        let (keys, _) = bytes[offset / 8..][..width / 8].as_chunks();
+        std::array::from_fn(|index| Pkey(u16::from_be_bytes(keys[index])))
+    }
+
+    fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
+        let (slots, _) = bytes[offset / 8..][..width / 8].as_chunks_mut();
+        slots.iter_mut().zip(self).for_each(|(slot, key)| *slot = key.0.to_be_bytes());
     }
 }
 
@@ -74,7 +87,6 @@ field!(u8, |bits| bits as u8, |value| value);
 field!(u16, |bits| bits as u16, |value| value);
 field!(u32, |bits| bits as u32, |value| value);
 field!(Lid, |bits| Lid(bits as u16), |value| value.0);
-field!(Pkey, |bits| Pkey(bits as u16), |value| value.0);
 field!(Guid, |bits| Guid(bits), |value| value.0);
 
 /// Declares a struct of plain values that is read from, and written to, `$size` bytes.

@@ -53,6 +53,7 @@ layout! {
 impl NodeInfo {
     pub const ADAPTER: u8 = 1;
     pub const SWITCH: u8 = 2;
+    pub const ROUTER: u8 = 3;
 }
 
 layout! {
