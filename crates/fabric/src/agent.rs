@@ -4,7 +4,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_topo::NodeKind;
 use softib_wire::mad::{BASE_VERSION, Method, Status};
 use softib_wire::smp::{
     CLASS_VERSION, Data, LinearForwardingBlock, MlnxExtPortInfo, NodeDescription, NodeInfo, PkeyBlock,
@@ -65,7 +64,7 @@ impl Fabric {
         NodeInfo {
             base_version: BASE_VERSION,
             class_version: CLASS_VERSION,
-            node_type: if node.kind == NodeKind::Switch { NodeInfo::SWITCH } else { NodeInfo::ADAPTER },
+            node_type: self.view.node_record(port.node).node_type.load(Relaxed),
             port_count: node.port_count,
             system_guid: node.system_guid,
             guid: node.guid,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::{fmt, io};
 
 use softib_topo::{Node, NodeId, NodeKind, Topology};
-use softib_wire::smp::{NodeDescription, PkeyBlock, PortInfo, SwitchInfo};
+use softib_wire::smp::{NodeDescription, NodeInfo, PkeyBlock, PortInfo, SwitchInfo};
 
 use crate::memory::{Counts, Memory, NONE, TABLE_LEN};
 use crate::{FabricView, PortCounters, PortId, port};
@@ -121,6 +121,12 @@ impl Fabric {
             record.system_guid.store(node.system_guid.0, Relaxed);
             record.vendor_id.store(node.vendor_id, Relaxed);
             record.device_id.store(node.device_id, Relaxed);
+            let node_type = match node.kind {
+                NodeKind::Switch => NodeInfo::SWITCH,
+                NodeKind::Adapter if topology.is_router(id) => NodeInfo::ROUTER,
+                NodeKind::Adapter => NodeInfo::ADAPTER,
+            };
+            record.node_type.store(node_type, Relaxed);
             record.port_count.store(node.port_count(), Relaxed);
             record.first_port.store(first_port, Relaxed);
             first_port += port_numbers(node).len() as u32;

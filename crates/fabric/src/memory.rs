@@ -45,6 +45,8 @@ shared_struct! {
         pub description_length: AtomicU32,
         pub device_id: AtomicU16,
         pub table_top: AtomicU16,
+        /// NodeInfo's code.
+        pub node_type: AtomicU8,
         pub port_count: AtomicU8,
         /// Nonzero if another node's description reads the same.
         pub description_repeats: AtomicU8,

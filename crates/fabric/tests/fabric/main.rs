@@ -1,0 +1,4 @@
+mod agents;
+mod forwarding;
+mod rig;
+mod view;
