@@ -1,0 +1,105 @@
+//! Chooses the order of the switches. Any order is safe; a good one forbids no route that hosts need.
+//!
+//! The top of the order is a leaf, not a spine. A fat tree that hangs from a leaf keeps all of its
+//! shortest routes between leaves, and its spines reach each other through that leaf. Real trees
+//! are irregular, so a few orders are grown and the one that carries hosts' traffic best is kept.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::paths::Paths;
+use crate::subnet::Subnet;
+
+const LEAVES_TRIED: usize = 3;
+/// An order is judged on as many targets as take about this many steps, and at least `MIN_TARGETS`.
+const JUDGING_STEPS: usize = 1 << 20;
+const MIN_TARGETS: usize = 16;
+
+pub(super) fn choose(subnet: &Subnet) -> Vec<usize> {
+    let remoteness = remoteness(subnet);
+    let level = vec![0; subnet.switches.len()];
+    let orders = roots(subnet, &remoteness)
+        .into_iter()
+        .flat_map(|root| [grow(subnet, root, &remoteness), grow(subnet, root, &level)]);
+    let judged = orders.map(|order| (congestion(subnet, &order), order));
+    judged.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, order)| order).unwrap_or_default()
+}
+
+/// For each switch, the sum of its distances to all hosts. It is least at the top of a fat tree,
+/// and a few hosts on spines hardly move it.
+fn remoteness(subnet: &Subnet) -> Vec<u64> {
+    let mut sums = vec![0; subnet.switches.len()];
+    for (source, switch) in subnet.switches.iter().enumerate().filter(|(_, switch)| switch.hosts > 0) {
+        let mut seen = vec![false; sums.len()];
+        seen[source] = true;
+        let mut queue = vec![(source, 0)];
+        let mut next = 0;
+        while let Some(&(at, distance)) = queue.get(next) {
+            next += 1;
+            sums[at] += distance * u64::from(switch.hosts);
+            if queue.len() == sums.len() {
+                continue;
+            }
+            for channel in &subnet.switches[at].channels {
+                if !std::mem::replace(&mut seen[channel.to()], true) {
+                    queue.push((channel.to(), distance + 1));
+                }
+            }
+        }
+    }
+    sums
+}
+
+/// The best cabled of the leaves, then the most central switch for graphs that are not trees.
+fn roots(subnet: &Subnet, remoteness: &[u64]) -> Vec<usize> {
+    let switches = &subnet.switches;
+    let most_hosts = switches.iter().map(|switch| switch.hosts).max().unwrap_or(0);
+    let mut roots: Vec<_> = (0..switches.len()).filter(|&at| 2 * switches[at].hosts > most_hosts).collect();
+    roots.sort_by_key(|&at| (Reverse(switches[at].channels.len()), remoteness[at]));
+    roots.truncate(LEAVES_TRIED);
+    let centre = (0..switches.len()).min_by_key(|&at| remoteness[at]);
+    roots.extend(centre.filter(|centre| !roots.contains(centre)));
+    roots
+}
+
+/// Starts at `root`, and always adds the neighbour of lowest rank, or else the one found first.
+fn grow(subnet: &Subnet, root: usize, rank: &[u64]) -> Vec<usize> {
+    let mut seen = vec![false; subnet.switches.len()];
+    seen[root] = true;
+    let mut frontier = BinaryHeap::from([Reverse((0, 0, root))]);
+    let mut order = Vec::with_capacity(seen.len());
+    while let Some(Reverse((_, _, switch))) = frontier.pop() {
+        order.push(switch);
+        for channel in &subnet.switches[switch].channels {
+            if !std::mem::replace(&mut seen[channel.to()], true) {
+                frontier.push(Reverse((rank[channel.to()], order.len(), channel.to())));
+            }
+        }
+    }
+    order
+}
+
+/// The sum of the squares of the channels' loads when each switch splits hosts' traffic evenly.
+/// Detours and bottlenecks both raise it.
+fn congestion(subnet: &Subnet, order: &[usize]) -> f64 {
+    let hosts = |switch: usize| subnet.switches[switch].hosts;
+    let targets: Vec<_> = (0..order.len()).filter(|&switch| hosts(switch) > 0).collect();
+    let sample = (JUDGING_STEPS / (subnet.channel_count + 1)).max(MIN_TARGETS);
+    let mut paths = Paths::new(subnet, order.to_vec());
+    let mut loads = vec![0.0; subnet.channel_count];
+    for &target in targets.iter().step_by(targets.len().div_ceil(sample).max(1)) {
+        paths.aim_at(target);
+        let mut inflow = vec![0.0; order.len()];
+        for &switch in paths.farthest_first() {
+            let pairs = hosts(switch) * hosts(target);
+            let share = (inflow[switch] + f64::from(pairs)) / paths.next_hops(switch).len() as f64;
+            if share > 0.0 {
+                for channel in paths.next_hops(switch) {
+                    inflow[channel.to()] += share;
+                    loads[channel.id as usize] += share;
+                }
+            }
+        }
+    }
+    loads.iter().map(|load| load * load).sum()
+}

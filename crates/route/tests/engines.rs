@@ -1,0 +1,164 @@
+mod checker;
+mod graphs;
+
+use checker::{Verdict, judge};
+use graphs::{EDR, add, cable, rebuilt, with_lids};
+use proptest::prelude::*;
+use softib_route::{Engine, RouteError};
+use softib_topo::{End, NodeId, NodeKind, Topology};
+use softib_wire::Lid;
+
+/// Routes a fabric, which must lose no pair and have no credit loop.
+fn route(topology: &Topology, lmc: u8) -> Verdict {
+    let topology = with_lids(topology, lmc);
+    let tables = Engine::Auto.route(&topology).unwrap();
+    let verdict = judge(&topology, |switch, lid| tables.of(switch)[usize::from(lid)]);
+    assert_eq!((verdict.lost, verdict.credit_loop), (0, false));
+    verdict
+}
+
+/// Two levels, with spare ports on every switch. Returns the spines too.
+fn two_levels(leaves: usize, spines: usize, cables: usize) -> (Topology, Vec<NodeId>) {
+    let mut topology = Topology::default();
+    let spines: Vec<_> = (0..spines).map(|_| add(&mut topology, NodeKind::Switch, 40, "spine")).collect();
+    for number in 0..leaves {
+        let leaf = add(&mut topology, NodeKind::Switch, 40, "leaf");
+        for (index, &spine) in spines.iter().cycle().take(spines.len() * cables).enumerate() {
+            cable(&mut topology, leaf, spine, EDR);
+            attach(&mut topology, leaf, &format!("node{number}-{index} hca0"));
+        }
+    }
+    (topology, spines)
+}
+
+fn attach(topology: &mut Topology, switch: NodeId, description: &str) {
+    let adapter = add(topology, NodeKind::Adapter, 1, description);
+    cable(topology, switch, adapter, EDR);
+}
+
+proptest! {
+    #![proptest_config(graphs::seeded(300))]
+
+    #[test]
+    fn any_connected_graph_is_routed_without_loops(topology in graphs::connected(), lmc in 0..3u8) {
+        route(&topology, lmc);
+    }
+}
+
+#[test]
+fn the_checker_sees_loops_and_losses() {
+    let mut ring = Topology::default();
+    let switches: Vec<_> = (0..4).map(|_| add(&mut ring, NodeKind::Switch, 2, "switch")).collect();
+    for (index, &node) in switches.iter().enumerate() {
+        ring.connect(End { node, port: 1 }, End { node: switches[(index + 1) % 4], port: 2 }, EDR).unwrap();
+    }
+    let ring = with_lids(&ring, 0);
+    let clockwise = judge(&ring, |switch, lid| u8::from(u32::from(lid) != switch.0 + 1));
+    assert_eq!((clockwise.lost, clockwise.credit_loop), (0, true));
+    assert_eq!(judge(&ring, |_, _| 0).lost, 12);
+    route(&ring, 0);
+}
+
+#[test]
+fn full_fat_trees_get_shortest_routes_and_even_loads() {
+    for (hosts, radix) in [(16, 8), (32, 8), (128, 8), (648, 36), (432, 12)] {
+        let verdict =
+            route(&softib_topo::build(&format!("fat-tree:hosts={hosts},radix={radix}")).unwrap(), 0);
+        // A leaf has one uplink for each host, so each carries one host's worth of routes.
+        assert_eq!((verdict.detours, verdict.max_load), (0, hosts - radix / 2), "{hosts} hosts");
+    }
+}
+
+#[test]
+fn partly_filled_fat_trees_get_shortest_routes() {
+    for hosts in (9..128).step_by(4) {
+        let verdict = route(&softib_topo::build(&format!("fat-tree:hosts={hosts},radix=8")).unwrap(), 0);
+        assert_eq!(verdict.detours, 0, "{hosts} hosts");
+        assert!(verdict.max_load <= hosts * 3 / 2, "{hosts} hosts: {verdict:?}");
+    }
+}
+
+#[test]
+fn aggregation_nodes_and_loopback_cables_do_not_upset_a_tree() {
+    for leaves in [2, 3, 6] {
+        let (mut topology, spines) = two_levels(leaves, 4, 2);
+        let switches: Vec<_> = topology.nodes().filter(|(_, node)| node.kind == NodeKind::Switch).collect();
+        for switch in switches.into_iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            attach(&mut topology, switch, "Mellanox Technologies Aggregation Node");
+        }
+        cable(&mut topology, spines[1], spines[1], EDR);
+        let verdict = route(&topology, 0);
+        assert_eq!((verdict.detours, verdict.max_load), (0, 8 * (leaves - 1)));
+    }
+}
+
+#[test]
+fn hosts_on_spines_do_not_upset_a_tree() {
+    for leaves in [2, 3, 6] {
+        let (mut topology, spines) = two_levels(leaves, 4, 2);
+        attach(&mut topology, spines[0], "node-a hca0");
+        attach(&mut topology, spines[2], "node-b hca0");
+        let verdict = route(&topology, 0);
+        assert_eq!(verdict.detours, 0);
+        assert!(verdict.max_load <= 8 * leaves + 8, "{leaves} leaves: {verdict:?}");
+    }
+}
+
+#[test]
+fn no_spine_is_lost_when_every_leaf_lacks_a_cable() {
+    let (full, spines) = two_levels(8, 8, 1);
+    // Spine n has leaf n on its port n + 1.
+    let damaged =
+        rebuilt(&full, |_| {}, |end, _| !spines.contains(&end.node) || u32::from(end.port) != end.node.0 + 1);
+    let verdict = route(&damaged, 0);
+    assert_eq!((verdict.detours, verdict.busy_switches), (0, 16));
+    // Eight hosts share seven cables, so one cable takes two hosts' 56 routes. None may take three.
+    assert!(verdict.max_load < 3 * 56, "{verdict:?}");
+}
+
+#[test]
+fn the_lids_of_one_port_take_different_spines() {
+    let topology = with_lids(&two_levels(2, 4, 1).0, 2);
+    let tables = Engine::UpDown.route(&topology).unwrap();
+    let (first_leaf, _) = topology.nodes().find(|(_, node)| node.description == "leaf").unwrap();
+    let far_lid = topology.nodes().last().unwrap().1.ports[1].lid.unwrap();
+    let mut ports = tables.of(first_leaf)[usize::from(far_lid.0)..][..4].to_vec();
+    ports.sort();
+    assert_eq!(ports, [1, 3, 5, 7]);
+}
+
+#[test]
+fn more_lids_on_one_switch_than_a_batch() {
+    assert_eq!(route(&two_levels(3, 2, 1).0, 7).max_load, 4 * 128);
+}
+
+#[test]
+fn separate_subnets_are_routed_apart() {
+    let mut topology = Topology::default();
+    let switches = [0, 1].map(|_| add(&mut topology, NodeKind::Switch, 2, "switch"));
+    let adapter = add(&mut topology, NodeKind::Adapter, 2, "node1 hca0");
+    switches.iter().for_each(|&switch| cable(&mut topology, adapter, switch, EDR));
+    let tables = Engine::Auto.route(&with_lids(&topology, 0)).unwrap();
+    assert_eq!(switches.map(|switch| tables.of(switch)), [[255, 0, 255, 1, 255], [255, 255, 0, 255, 1]]);
+    assert_eq!((tables.engine(), tables.top()), (Engine::UpDown, Lid(4)));
+}
+
+#[test]
+fn unsound_lids_are_refused() {
+    let all_get = |lid, lmc| {
+        let address =
+            |node: &mut softib_topo::Node| (node.ports[0].lid, node.ports[0].lmc) = (Some(Lid(lid)), lmc);
+        Engine::Auto.route(&rebuilt(&two_levels(1, 1, 1).0, address, |_, _| true)).unwrap_err()
+    };
+    assert!(matches!(all_get(4, 0), RouteError::SharedLid { lid: Lid(4), .. }));
+    for (lid, lmc) in [(0, 0), (0xc000, 0), (5, 1), (256, 200)] {
+        assert!(matches!(all_get(lid, lmc), RouteError::InvalidLid { .. }));
+    }
+}
+
+#[test]
+fn engines_have_names() {
+    assert_eq!(Engine::ALL.map(|engine| engine.to_string().parse()), Engine::ALL.map(Ok));
+    let error = "ftre".parse::<Engine>().unwrap_err();
+    assert_eq!(error.to_string(), r#"there is no routing engine named "ftre"; the engines are auto, updn"#);
+}
