@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use rustix::process::{Resource, getrlimit};
 
 /// Linux's default ceiling on descriptor numbers.
-const MAX_FD: usize = 1 << 20;
+pub const MAX_FD: usize = 1 << 20;
 
 /// A set of descriptor numbers that needs no lock or allocation, so any libc hook may consult it.
 pub struct FdSet([AtomicU64; MAX_FD / 64]);
@@ -41,7 +41,9 @@ impl FdSet {
     /// The members, in rising order.
     pub fn iter(&self) -> impl Iterator<Item = RawFd> + '_ {
         let words = self.0.iter().enumerate().filter(|(_, word)| word.load(Acquire) != 0);
-        words.flat_map(|(index, _)| index as RawFd * 64..(index as RawFd + 1) * 64).filter(|fd| self.contains(*fd))
+        words
+            .flat_map(|(index, _)| index as RawFd * 64..(index as RawFd + 1) * 64)
+            .filter(|fd| self.contains(*fd))
     }
 }
 

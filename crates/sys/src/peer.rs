@@ -64,7 +64,12 @@ pub struct PeerMemory {
 impl PeerMemory {
     /// `file` is the peer's [`open_own_memory`], and `guard` its [`Guard::address`], or 0.
     pub fn new(_local: ProgramMemory, file: OwnedFd, pid: u32, guard: u64) -> Self {
-        Self { file: PrivateFd::new(file), pid: pid as libc::pid_t, guard, by_pid: AtomicBool::new(guard != 0) }
+        Self {
+            file: PrivateFd::new(file),
+            pid: pid as libc::pid_t,
+            guard,
+            by_pid: AtomicBool::new(guard != 0),
+        }
     }
 
     /// Copies the pieces, each wholly before the next. No byte is copied twice.
@@ -179,7 +184,8 @@ impl Guard {
             let protection = ProtFlags::READ | ProtFlags::WRITE;
             let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
             // SAFETY: with FIXED_NOREPLACE no existing memory is replaced.
-            let mapped = unsafe { mm::mmap_anonymous(ptr::without_provenance_mut(wanted), page, protection, flags) };
+            let mapped =
+                unsafe { mm::mmap_anonymous(ptr::without_provenance_mut(wanted), page, protection, flags) };
             let mapped = mapped.ok()?;
             let guard = Self(mapped.expose_provenance());
             // SAFETY: the page is the one just mapped.

@@ -63,7 +63,8 @@ pub fn die_with_parent(command: &mut Command) {
 /// leaked would keep a pipe open, and its reader waiting, for as long as the command runs.
 pub fn detach(command: &mut Command) -> io::Result<()> {
     let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
-    let inherited: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect();
+    let inherited: Vec<i32> =
+        names.filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect();
     let arrange = move || {
         rustix::process::setsid()?;
         for fd in &inherited {

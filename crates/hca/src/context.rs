@@ -1,0 +1,200 @@
+//! One open device, and its life from opening to closing.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, RwLock};
+use std::thread::JoinHandle;
+
+use rustix::io::Errno;
+use softib_fabric::{FabricView, NodeFacts, PortId, PortStatus};
+use softib_sys::peer::Guard;
+use softib_sys::program::ProgramMemory;
+use softib_wire::transport::Qpn;
+
+use crate::VerbError;
+use crate::address::AddressHandle;
+use crate::cq::CqSlot;
+use crate::events::{AsyncEvent, AsyncEvents};
+use crate::keys::Keys;
+use crate::limits::{MAX_AH, MAX_CQ, MAX_PD, MAX_QP, MAX_SRQ};
+use crate::peer::{self, Identity, Peer, PeerFiles};
+use crate::progress::{self, Stalls};
+use crate::qp::QpSlot;
+use crate::shared::meter::MeterPool;
+use crate::shared::segment::{Arena, Block, Segment};
+use crate::shared::switchboard::{ClientId, Member};
+use crate::srq::SrqSlot;
+use crate::table::{Hold, Table, lock};
+
+/// What an adapter needs of the daemon. None of it is on the data path.
+pub trait Services: Send + Sync {
+    /// Another client's identity and files, or `None` if it has gone.
+    fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>>;
+    /// The first of a run of QP numbers for this client's `block`th block of handles.
+    fn claim_qpns(&self, block: u32) -> io::Result<Option<Qpn>>;
+    /// Logs why something failed.
+    fn explain(&self, text: String);
+    /// Hangs up when the daemon ends.
+    fn connection(&self) -> BorrowedFd<'_>;
+}
+
+/// The daemon's answer to a request to open a device.
+pub struct Opening {
+    pub identity: Identity,
+    pub fabric: OwnedFd,
+    pub switchboard: OwnedFd,
+}
+
+/// Locks are taken in this order: a QP's send side, its receive side, `keys`, a shared responder,
+/// a CQ, its inbox.
+pub struct Context {
+    pub(crate) view: FabricView,
+    pub(crate) member: Member,
+    pub(crate) memory: ProgramMemory,
+    pub(crate) services: Box<dyn Services>,
+    pub(crate) own: Arc<Peer>,
+    pub(crate) peers: Mutex<HashMap<ClientId, Arc<Peer>>>,
+    pub(crate) arena: Mutex<Arena>,
+    pub(crate) meters: MeterPool,
+    pub(crate) domains: Table<Mutex<Option<Hold>>>,
+    pub(crate) addresses: Table<Mutex<Option<AddressHandle>>>,
+    pub(crate) keys: Mutex<Keys>,
+    /// Read-locked while a read or an atomic fills local memory, so that deregistering can wait.
+    pub(crate) fetching: RwLock<()>,
+    pub(crate) cqs: Table<CqSlot>,
+    pub(crate) srqs: Table<SrqSlot>,
+    pub(crate) qps: Table<QpSlot>,
+    pub(crate) events: AsyncEvents,
+    pub(crate) stalls: Stalls,
+    pub(crate) closing: AtomicBool,
+    pub(crate) pid: u32,
+    progress: Mutex<Option<JoinHandle<()>>>,
+    _guard: Option<Guard>,
+}
+
+impl Context {
+    /// `register` gives the daemon this device's files. Also returns the program's descriptor for
+    /// asynchronous events. The caller must [`close`](Self::close) the context.
+    pub fn open<S: Services + 'static>(
+        memory: ProgramMemory,
+        services: S,
+        register: impl FnOnce(&S, &PeerFiles) -> io::Result<Opening>,
+    ) -> io::Result<(Arc<Self>, OwnedFd)> {
+        let (files, guard) = (PeerFiles::create()?, Guard::new());
+        peer::introduce(&files, guard.as_ref().map_or(0, Guard::address))?;
+        let opening = register(&services, &files)?;
+        let view = FabricView::open(opening.fabric)?;
+        let member = Member::join(opening.switchboard, opening.identity.id, view.port_count())?;
+        let own = Arc::new(Peer::open(opening.identity, files, memory)?);
+        let (events, events_fd) = AsyncEvents::new()?;
+        let context = Arc::new(Self {
+            keys: Mutex::new(Keys::new(own.id)),
+            view,
+            member,
+            memory,
+            services: Box::new(services),
+            own,
+            peers: Mutex::default(),
+            arena: Mutex::new(Arena::new()),
+            meters: MeterPool::default(),
+            domains: Table::new("protection domain", MAX_PD),
+            addresses: Table::new("address handle", MAX_AH),
+            fetching: RwLock::default(),
+            cqs: Table::new("CQ", MAX_CQ),
+            srqs: Table::new("SRQ", MAX_SRQ),
+            qps: Table::new("QP", MAX_QP),
+            events,
+            stalls: Stalls::default(),
+            closing: AtomicBool::new(false),
+            pid: std::process::id(),
+            progress: Mutex::default(),
+            _guard: guard,
+        });
+        *lock(&context.progress) = Some(progress::start(Arc::clone(&context))?);
+        Ok((context, events_fd))
+    }
+
+    /// Stops the device. Once this returns, nothing more lands in the program's memory.
+    pub fn close(&self) {
+        self.closing.store(true, Release);
+        self.own.wake();
+        if let Some(thread) = lock(&self.progress).take() {
+            let _ = thread.join();
+        }
+        self.withdraw_qps();
+    }
+
+    pub fn node(&self) -> NodeFacts {
+        self.view.node(self.own.node)
+    }
+
+    pub(crate) fn port_id(&self, number: u8) -> Result<PortId, VerbError> {
+        self.view.port_id(self.own.node, number).filter(|_| number != 0).ok_or_else(|| {
+            let ports = match self.node().port_count {
+                1 => "its only port is 1".to_owned(),
+                count => format!("its ports are 1 to {count}"),
+            };
+            VerbError::invalid(format!("the adapter has no port {number}; {ports}"))
+        })
+    }
+
+    /// A port's status, and how many packets it has dropped for a wrong P_Key and Q_Key.
+    pub fn port(&self, number: u8) -> Result<(PortStatus, [u32; 2]), VerbError> {
+        let id = self.port_id(number)?;
+        let violations = self.member.violations(id);
+        Ok((self.view.port(id), [&violations.pkey, &violations.qkey].map(|count| count.load(Acquire))))
+    }
+
+    /// Fails once the daemon is gone. Objects may still be destroyed then, as after a hot unplug.
+    pub fn require_fabric(&self) -> Result<(), VerbError> {
+        match self.member.orphaned.load(Acquire) {
+            false => Ok(()),
+            true => Err(VerbError::new(Errno::IO, "the fabric has stopped")),
+        }
+    }
+
+    /// Logs a line about this device.
+    pub fn explain(&self, text: &str) {
+        self.services.explain(format!("{}: {text}", self.own.label));
+    }
+
+    pub(crate) fn explain_qp(&self, qpn: Qpn, text: &str) {
+        self.services.explain(format!("{} QP {qpn}: {text}", self.own.label));
+    }
+
+    /// `object` is the program's own name for the QP, CQ or SRQ, or a port's number.
+    pub(crate) fn raise(&self, event: AsyncEvent, object: u64) {
+        if self.events.push(object, event as u32).is_err() {
+            self.explain("an asynchronous event was lost, because the program has left too many unread");
+        }
+    }
+
+    pub(crate) fn peer(&self, id: ClientId) -> io::Result<Option<Arc<Peer>>> {
+        if id == self.own.id {
+            return Ok(Some(Arc::clone(&self.own)));
+        }
+        let mut peers = lock(&self.peers);
+        if !peers.contains_key(&id)
+            && let Some((identity, files)) = self.services.meet(id)?
+        {
+            peers.insert(id, Arc::new(Peer::open(identity, files, self.memory)?));
+        }
+        Ok(peers.get(&id).cloned())
+    }
+
+    /// Makes a queue in this device's shared memory.
+    pub(crate) fn allocate<T>(
+        &self,
+        create: impl FnOnce(&Segment, &mut Arena) -> io::Result<T>,
+    ) -> Result<T, VerbError> {
+        create(&self.own.segment, &mut lock(&self.arena))
+            .map_err(|error| VerbError::system("get shared memory for the queue", error))
+    }
+
+    pub(crate) fn release(&self, block: Block) {
+        lock(&self.arena).release(&self.own.segment, block);
+    }
+}

@@ -1,0 +1,281 @@
+//! Memory regions and windows. Once a key is withdrawn, nothing more lands through it.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::PoisonError;
+
+use rustix::io::Errno;
+use softib_sys::maps::{self, Unusable};
+use softib_wire::transport::Qpn;
+
+use crate::limits::MAX_KEYS;
+use crate::shared::key::{Grant, KeyTable, index_of};
+use crate::shared::switchboard::ClientId;
+use crate::table::{BLOCK, Hold, lock};
+use crate::words::{Count, counted};
+use crate::{Access, Binding, Context, VerbError};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Registration {
+    pub pd: u32,
+    pub address: u64,
+    pub length: u64,
+    /// The address by which requests will name the first byte.
+    pub iova: u64,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WindowKind {
+    Type1 = 1,
+    Type2 = 2,
+}
+
+struct Key {
+    key: u32,
+    pd: Hold,
+}
+
+/// Regions and windows by handle, which is the index of their key.
+pub(crate) struct Keys {
+    regions: HashMap<u32, Key>,
+    windows: HashMap<u32, (Key, WindowKind)>,
+    /// The last key of each index that is free again, oldest first.
+    free: VecDeque<u32>,
+    unused_index: u32,
+    /// Differs between clients, so that a key meant for one rarely works on another.
+    tag: u8,
+}
+
+impl Keys {
+    pub fn new(client: ClientId) -> Self {
+        let tag = (client.0.wrapping_mul(0x9e37_79b1) >> 24) as u8;
+        Self { regions: HashMap::new(), windows: HashMap::new(), free: VecDeque::new(), unused_index: 1, tag }
+    }
+
+    /// An index rests before it is used again, so that a stale key stays invalid for a long time.
+    fn allocate(&mut self) -> Result<u32, VerbError> {
+        if self.free.len() < BLOCK as usize && self.unused_index <= MAX_KEYS {
+            self.unused_index += 1;
+            self.tag = self.tag.wrapping_add(0x4b);
+            return Ok((self.unused_index - 1) << 8 | u32::from(self.tag));
+        }
+        let last = self.free.pop_front().ok_or_else(|| {
+            VerbError::new(
+                Errno::NOMEM,
+                format!("the limit of {} regions and windows is reached", Count(MAX_KEYS)),
+            )
+        })?;
+        Ok(last & !0xff | u32::from((last as u8).wrapping_add(0x4b)))
+    }
+}
+
+impl Registration {
+    fn check(&self) -> Result<(), VerbError> {
+        let access = self.access;
+        if access.contains(Access::ON_DEMAND) {
+            return Err(VerbError::unsupported("on-demand paging"));
+        }
+        if Access::from_bits(access.bits()).is_none() {
+            return Err(VerbError::invalid(format!(
+                "the access flags {:#x} have unknown bits",
+                access.bits()
+            )));
+        }
+        if access.needs_local_write() && !access.contains(Access::LOCAL_WRITE) {
+            return Err(VerbError::invalid(
+                "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE as well",
+            ));
+        }
+        let page = rustix::param::page_size() as u64;
+        if self.address % page != self.iova % page {
+            return Err(VerbError::invalid(
+                "the iova and the address must have the same offset within a page",
+            ));
+        }
+        let end =
+            self.address.checked_add(self.length).filter(|_| self.iova.checked_add(self.length).is_some());
+        let end = end.filter(|_| self.length != 0).ok_or_else(|| {
+            VerbError::invalid(format!("a region cannot be {} long", counted(self.length, "byte")))
+        })?;
+        let write = access.intersects(Access::LOCAL_WRITE | Access::MW_BIND);
+        let unusable = maps::find_unusable(self.address..end, write)
+            .map_err(|error| VerbError::system("read /proc/self/maps", error))?;
+        let (address, problem) = match unusable {
+            None => return Ok(()),
+            Some(Unusable::Unmapped(address)) => (address, "is not mapped"),
+            Some(Unusable::Unreadable(address)) => (address, "cannot be read"),
+            Some(Unusable::ReadOnly(address)) => (address, "is read-only, and write access was asked for"),
+        };
+        let place =
+            format!("{address:#x}, at offset {} of {}", Count(address - self.address), Count(self.length));
+        Err(VerbError::new(Errno::FAULT, format!("the memory at {place}, {problem}")))
+    }
+}
+
+impl Context {
+    #[inline]
+    pub(crate) fn key_table(&self) -> &KeyTable {
+        &self.own.directory().keys
+    }
+
+    /// Returns the handle and the key, which serves as both lkey and rkey.
+    pub fn register(&self, request: &Registration) -> Result<(u32, u32), VerbError> {
+        let pd = self.hold_pd(request.pd)?;
+        request.check()?;
+        let mut keys = lock(&self.keys);
+        let key = keys.allocate()?;
+        let grant = Grant {
+            pd: pd.handle,
+            access: request.access,
+            iova: if request.access.contains(Access::ZERO_BASED) { 0 } else { request.iova },
+            length: request.length,
+            address: request.address,
+            region: index_of(key),
+            is_window: false,
+            qpn: None,
+        };
+        self.key_table().publish(key, &grant);
+        keys.regions.insert(index_of(key), Key { key, pd });
+        Ok((index_of(key), key))
+    }
+
+    pub fn deregister(&self, handle: u32) -> Result<(), VerbError> {
+        let mut keys = lock(&self.keys);
+        let mut bound =
+            keys.windows.values().filter_map(|(window, _)| self.key_table().grant(window.key).ok());
+        if bound.any(|window| window.region == handle) {
+            return Err(VerbError::new(Errno::BUSY, "a memory window is still bound to the region"));
+        }
+        let region = keys.regions.remove(&handle).ok_or_else(|| unknown("memory region", handle))?;
+        self.key_table().revoke(region.key);
+        drop(keys);
+        self.wait_until_unused(region.key);
+        drop(self.fetching.write().unwrap_or_else(PoisonError::into_inner));
+        self.land_carried_payloads();
+        lock(&self.keys).free.push_back(region.key);
+        Ok(())
+    }
+
+    /// Returns the handle and the first rkey.
+    pub fn alloc_window(&self, pd: u32, kind: WindowKind) -> Result<(u32, u32), VerbError> {
+        let pd = self.hold_pd(pd)?;
+        let mut keys = lock(&self.keys);
+        let key = keys.allocate()?;
+        keys.windows.insert(index_of(key), (Key { key, pd }, kind));
+        Ok((index_of(key), key))
+    }
+
+    pub fn dealloc_window(&self, handle: u32) -> Result<(), VerbError> {
+        let mut keys = lock(&self.keys);
+        let (window, _) = keys.windows.remove(&handle).ok_or_else(|| unknown("memory window", handle))?;
+        self.withdraw(window.key);
+        keys.free.push_back(window.key);
+        Ok(())
+    }
+
+    /// Carries out a bind that was posted to a QP (IBA 10.6.7.2), or says why it cannot be.
+    pub(crate) fn bind_window(&self, binding: &Binding, pd: u32, qpn: Qpn) -> Result<(), String> {
+        let mut keys = lock(&self.keys);
+        let (window, kind) = keys.window(binding.window_rkey, pd)?;
+        match (kind, binding.kind) {
+            (WindowKind::Type1, WindowKind::Type2) => {
+                return Err("a type 1 window is bound by ibv_bind_mw".into());
+            }
+            (WindowKind::Type2, WindowKind::Type1) => {
+                return Err("a type 2 window is bound by a work request".into());
+            }
+            (WindowKind::Type2, _) if self.key_table().grant(window.key).is_ok() => {
+                return Err("the type 2 window is still bound; invalidate it first".into());
+            }
+            (WindowKind::Type2, _) if binding.length == 0 => {
+                return Err("a type 2 window cannot be bound to 0 bytes".into());
+            }
+            _ => {}
+        }
+        let grant = (binding.length != 0).then(|| self.window_grant(binding, pd, qpn)).transpose()?;
+        self.withdraw(window.key);
+        // Only the tag is the program's to choose.
+        window.key = window.key & !0xff | binding.new_rkey & 0xff;
+        if let Some(grant) = grant {
+            self.key_table().publish(window.key, &grant);
+        }
+        Ok(())
+    }
+
+    fn window_grant(&self, binding: &Binding, pd: u32, qpn: Qpn) -> Result<Grant, String> {
+        let region = self.key_table().grant(binding.region_lkey).ok().filter(|region| !region.is_window);
+        let region =
+            region.ok_or_else(|| format!("lkey {:#x} is not a registered region's", binding.region_lkey))?;
+        if region.pd != pd {
+            return Err("the region and the QP belong to different protection domains".into());
+        }
+        let needs = if binding.access.needs_local_write() {
+            Access::MW_BIND | Access::LOCAL_WRITE
+        } else {
+            Access::MW_BIND
+        };
+        if !region.access.contains(needs) {
+            return Err(format!("the region was registered without {}", needs - region.access));
+        }
+        let address = region.locate(binding.address, binding.length).map_err(|_| {
+            let offset = Count(i128::from(binding.address) - i128::from(region.iova));
+            format!(
+                "{} at offset {offset} do not fit a {}-byte region",
+                counted(binding.length, "byte"),
+                Count(region.length)
+            )
+        })?;
+        Ok(Grant {
+            pd,
+            access: binding.access & Access::REMOTE,
+            iova: if binding.access.contains(Access::ZERO_BASED) { 0 } else { binding.address },
+            length: binding.length,
+            address,
+            region: region.region,
+            is_window: true,
+            qpn: (binding.kind == WindowKind::Type2).then_some(qpn),
+        })
+    }
+
+    /// Carries out a local invalidate, or says why it cannot be.
+    pub(crate) fn invalidate_window(&self, rkey: u32, pd: u32) -> Result<(), String> {
+        let mut keys = lock(&self.keys);
+        match keys.window(rkey, pd)? {
+            (_, WindowKind::Type1) => Err("a type 1 window is invalidated by binding it to 0 bytes".into()),
+            (window, _) if window.key != rkey => {
+                Err(format!("the window's rkey is {:#x}, not {rkey:#x}", window.key))
+            }
+            _ => {
+                self.withdraw(rkey);
+                Ok(())
+            }
+        }
+    }
+
+    fn withdraw(&self, key: u32) {
+        self.key_table().revoke(key);
+        self.wait_until_unused(key);
+    }
+
+    fn wait_until_unused(&self, key: u32) {
+        for responder in &self.own.directory().qps[..self.qps.extent() as usize] {
+            responder.wait_until_unused(&self.member, index_of(key));
+        }
+    }
+}
+
+impl Keys {
+    fn window(&mut self, rkey: u32, pd: u32) -> Result<(&mut Key, WindowKind), String> {
+        match self.windows.get_mut(&index_of(rkey)) {
+            None => Err(format!("rkey {rkey:#x} is not a memory window's")),
+            Some((window, _)) if window.pd.handle != pd => {
+                Err("the window and the QP belong to different protection domains".into())
+            }
+            Some((window, kind)) => Ok((window, *kind)),
+        }
+    }
+}
+
+fn unknown(noun: &str, handle: u32) -> VerbError {
+    VerbError::invalid(format!("this device has no {noun} with handle {handle}"))
+}

@@ -1,0 +1,256 @@
+//! Queue pairs: creating, describing and destroying them.
+
+mod attributes;
+mod failure;
+mod modify;
+mod post;
+mod send_queue;
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::io::Errno;
+use softib_wire::transport::Qpn;
+
+pub use self::attributes::{AttributeMask, QpAttributes};
+pub use self::post::Poster;
+use self::send_queue::SendQueue;
+pub(crate) use self::send_queue::{Progress, Request};
+use crate::limits::{MAX_INLINE, MAX_SGE, MAX_WR};
+use crate::receive::{ReceiveQueue, ring_slots};
+use crate::shared::responder::{Entered, Responder, Settings};
+use crate::shared::ring::ReceiveRing;
+use crate::shared::segment::{Block, Place};
+use crate::srq::SrqHold;
+use crate::table::{Hold, Live, lock};
+use crate::transport::Links;
+use crate::words::Repeats;
+use crate::{Context, QpKind, QpState, VerbError};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub send_wr: u32,
+    pub recv_wr: u32,
+    pub send_sge: u32,
+    pub recv_sge: u32,
+    pub inline_data: u32,
+}
+
+impl Capacity {
+    /// What a QP gets when it asks for `self`.
+    fn granted(self, has_srq: bool) -> Result<Self, VerbError> {
+        let (recv_wr, recv_sge) = if has_srq { (0, 0) } else { (self.recv_wr, self.recv_sge.max(1)) };
+        VerbError::check_limit("max_send_wr", self.send_wr, MAX_WR)?;
+        VerbError::check_limit("max_recv_wr", recv_wr, MAX_WR)?;
+        VerbError::check_limit("max_send_sge", self.send_sge, MAX_SGE)?;
+        VerbError::check_limit("max_recv_sge", recv_sge, MAX_SGE)?;
+        VerbError::check_limit("max_inline_data", self.inline_data, MAX_INLINE)?;
+        let round = |count: u32| if count == 0 { 0 } else { count.next_power_of_two() };
+        let (send_wr, recv_wr) = (round(self.send_wr), round(recv_wr));
+        Ok(Self { send_wr, recv_wr, send_sge: self.send_sge.max(1), recv_sge, inline_data: self.inline_data })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QpRequest {
+    pub kind: QpKind,
+    pub pd: u32,
+    pub send_cq: u32,
+    pub recv_cq: u32,
+    pub srq: Option<u32>,
+    pub capacity: Capacity,
+    pub signal_all: bool,
+    pub user_handle: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QpDescription {
+    pub qpn: Qpn,
+    pub capacity: Capacity,
+    pub signal_all: bool,
+    /// In state SQD, a request that had begun has not finished.
+    pub draining: bool,
+    pub attributes: QpAttributes,
+}
+
+/// A QP, and beside it what a poller needs without waiting for a thread that is posting.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct QpSlot {
+    qp: Mutex<Option<Qp>>,
+    qpn: AtomicU32,
+    /// The SRQ's handle plus 1, or 0.
+    srq: AtomicU32,
+    pub sends_polled: AtomicU32,
+    pub receives: ReceiveQueue,
+}
+
+impl QpSlot {
+    #[inline]
+    pub fn qpn(&self) -> Qpn {
+        Qpn::new(self.qpn.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn srq(&self) -> Option<u32> {
+        self.srq.load(Relaxed).checked_sub(1)
+    }
+}
+
+pub(crate) struct Qp {
+    handle: u32,
+    pub qpn: Qpn,
+    pub kind: QpKind,
+    pub pd: Hold,
+    send_cq: Hold,
+    recv_cq: Hold,
+    srq: Option<SrqHold>,
+    user_handle: u64,
+    capacity: Capacity,
+    signal_all: bool,
+    /// Its `state` and `rq_psn` are out of date: senders change those, in the [`Responder`].
+    pub attributes: QpAttributes,
+    ring: ReceiveRing,
+    block: Block,
+    inbox: Place,
+    pub sends: SendQueue,
+    pub links: Links,
+    /// Why the QP is in error, once its owner has noticed.
+    failure: Option<String>,
+    refusals: Repeats,
+    flushes: Repeats,
+}
+
+impl Qp {
+    pub fn uses_cq(&self, cq: u32) -> bool {
+        self.send_cq.handle == cq || self.recv_cq.handle == cq
+    }
+
+    fn settings(&self) -> Settings {
+        let attributes = &self.attributes;
+        Settings {
+            kind: self.kind,
+            port: attributes.port,
+            pd: self.pd.handle,
+            receive_pd: self.srq.as_ref().map_or(self.pd.handle, |srq| srq.pd),
+            access: attributes.remote_access(),
+            qkey: attributes.qkey,
+            pkey_index: attributes.pkey_index,
+            mtu: attributes.mtu(),
+            min_rnr_timer: attributes.min_rnr_timer,
+            peer_lid: attributes.address.dlid,
+            peer_qpn: attributes.dest_qpn,
+            ring: self.ring.place,
+            srq: self.srq.as_ref().map(|srq| srq.place),
+            inbox: self.inbox,
+        }
+    }
+}
+
+impl Context {
+    /// Returns the handle.
+    pub fn create_qp(&self, request: &QpRequest) -> Result<u32, VerbError> {
+        let capacity = request.capacity.granted(request.srq.is_some())?;
+        let pd = self.hold_pd(request.pd)?;
+        let srq = request.srq.map(|srq| self.hold_srq(srq)).transpose()?;
+        let send_cq = self.cq(request.send_cq)?.hold()?;
+        let recv_cq = self.cq(request.recv_cq)?.hold()?;
+        let inbox = self.cq(request.recv_cq)?.inbox_place(self)?;
+        let (handle, slot) = self.qps.allocate_with(|block, slots| self.number_qps(block, slots))?;
+        let (slots, max_sge) =
+            srq.as_ref().map_or((ring_slots(capacity.recv_wr), capacity.recv_sge), |srq| (1, srq.max_sge));
+        let (ring, block) = self
+            .allocate(|segment, arena| ReceiveRing::create(segment, arena, slots, max_sge))
+            .inspect_err(|_| self.qps.release(handle))?;
+        slot.srq.store(request.srq.map_or(0, |srq| srq + 1), Relaxed);
+        slot.sends_polled.store(0, Relaxed);
+        if srq.is_none() {
+            slot.receives.open(ring.clone(), capacity.recv_wr, capacity.recv_sge);
+        }
+        let qp = Qp {
+            handle,
+            qpn: slot.qpn(),
+            kind: request.kind,
+            pd,
+            send_cq,
+            recv_cq,
+            srq,
+            user_handle: request.user_handle,
+            capacity,
+            signal_all: request.signal_all,
+            attributes: QpAttributes::default(),
+            ring,
+            block,
+            inbox,
+            sends: SendQueue::default(),
+            links: Links::default(),
+            failure: None,
+            refusals: Repeats::default(),
+            flushes: Repeats::default(),
+        };
+        let entered = self.enter(handle);
+        self.responder(handle).activity.received.store(0, Relaxed);
+        entered.publish(Some(&qp.settings()));
+        drop(entered);
+        *lock(&slot.qp) = Some(qp);
+        Ok(handle)
+    }
+
+    fn number_qps(&self, block: u32, slots: &[QpSlot]) -> Result<(), VerbError> {
+        let first =
+            self.services.claim_qpns(block).map_err(|error| VerbError::system("reach the fabric", error))?;
+        let first =
+            first.ok_or_else(|| VerbError::new(Errno::NOMEM, "the fabric has run out of QP numbers"))?;
+        (first.get()..).zip(slots).for_each(|(qpn, slot)| slot.qpn.store(qpn, Relaxed));
+        Ok(())
+    }
+
+    pub fn query_qp(&self, handle: u32) -> Result<QpDescription, VerbError> {
+        let qp = self.qp(handle)?;
+        let attributes = self.current_attributes(&qp);
+        let draining = attributes.state == QpState::Sqd && qp.sends.has_begun();
+        Ok(QpDescription {
+            qpn: qp.qpn,
+            capacity: qp.capacity,
+            signal_all: qp.signal_all,
+            draining,
+            attributes,
+        })
+    }
+
+    /// Returns how many of its events the program has read.
+    pub fn destroy_qp(&self, handle: u32) -> Result<u32, VerbError> {
+        let mut qp = self.qp(handle)?;
+        self.reset(&mut qp);
+        self.enter(handle).publish(None);
+        let qp = qp.remove();
+        if let Some(slot) = self.qps.get(handle) {
+            slot.receives.close();
+        }
+        self.release(qp.block);
+        self.qps.release(handle);
+        Ok(self.events.retire(qp.user_handle))
+    }
+
+    /// Makes every QP unreachable, and waits for the senders that are inside.
+    pub(crate) fn withdraw_qps(&self) {
+        for handle in (0..self.qps.extent()).filter(|handle| self.responder(*handle).settings().is_some()) {
+            self.enter(handle).publish(None);
+        }
+    }
+
+    #[inline]
+    fn qp(&self, handle: u32) -> Result<Live<'_, Qp>, VerbError> {
+        self.qps.lock(handle, |slot| &slot.qp)
+    }
+
+    #[inline]
+    pub(crate) fn responder(&self, handle: u32) -> &Responder {
+        &self.own.directory().qps[handle as usize]
+    }
+
+    fn enter(&self, handle: u32) -> Entered<'_> {
+        self.responder(handle).enter(&self.member, &self.own.segment)
+    }
+}

@@ -1,0 +1,126 @@
+//! Changing a QP's state and attributes.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use softib_fabric::PKEY_TABLE_LEN;
+use softib_wire::transport::Psn;
+
+use super::attributes::check_transition;
+use super::{AttributeMask, Qp, QpAttributes, SendQueue};
+use crate::limits::MAX_READS;
+use crate::transport::Links;
+use crate::{Context, QpState, VerbError};
+
+impl Context {
+    /// `assumed` is the state that the program believes the QP to be in, if it says.
+    pub fn modify_qp(
+        &self,
+        handle: u32,
+        mask: AttributeMask,
+        new: &QpAttributes,
+        assumed: Option<QpState>,
+    ) -> Result<(), VerbError> {
+        let mut qp = self.qp(handle)?;
+        let name_qp = |qpn, error: VerbError| VerbError::new(error.errno, format!("QP {qpn}: {error}"));
+        self.check_attributes(mask, new).map_err(|error| name_qp(qp.qpn, error))?;
+        let entered = self.enter(handle);
+        let responder = self.responder(handle);
+        let from = responder.state();
+        let to = if mask.contains(AttributeMask::STATE) { new.state } else { from };
+        if let Some(assumed) = assumed.filter(|assumed| *assumed != from) {
+            return Err(VerbError::invalid(format!("QP {} is in state {from}, not {assumed}", qp.qpn)));
+        }
+        check_transition(qp.kind, from, to, mask).map_err(|error| name_qp(qp.qpn, error))?;
+        if to == QpState::Reset {
+            drop(entered);
+            self.reset(&mut qp);
+            return Ok(());
+        }
+        qp.attributes.update(mask, new);
+        if mask.contains(AttributeMask::RQ_PSN) {
+            responder.activity.expected_psn.store(new.rq_psn.get(), Relaxed);
+        }
+        entered.publish(Some(&qp.settings()));
+        entered.set_state(to);
+        drop(entered);
+        qp.links = Links::default();
+        match (from, to) {
+            (QpState::Error, _) => {}
+            (_, QpState::Error) => self.note_failure(&mut qp, "the program moved it there"),
+            (QpState::Sqe, _) => qp.failure = None,
+            _ => {}
+        }
+        self.service(&mut qp);
+        Ok(())
+    }
+
+    fn check_attributes(&self, mask: AttributeMask, new: &QpAttributes) -> Result<(), VerbError> {
+        use AttributeMask as M;
+        let limited = |flag, name, value: u16, limit: u16| match mask.contains(flag) {
+            true => VerbError::check_limit(name, value.into(), limit.into()),
+            false => Ok(()),
+        };
+        limited(M::PKEY_INDEX, "pkey_index", new.pkey_index, PKEY_TABLE_LEN - 1)?;
+        limited(M::MAX_QP_RD_ATOMIC, "max_rd_atomic", new.max_rd_atomic.into(), MAX_READS.into())?;
+        limited(
+            M::MAX_DEST_RD_ATOMIC,
+            "max_dest_rd_atomic",
+            new.max_dest_rd_atomic.into(),
+            MAX_READS.into(),
+        )?;
+        if mask.contains(M::PORT) {
+            self.port_id(new.port)?;
+        }
+        if mask.contains(M::AV) {
+            self.check_address(&new.address)?;
+        }
+        if mask.contains(M::PATH_MTU) && new.path_mtu.is_none() {
+            return Err(VerbError::invalid("path_mtu must be one of IBV_MTU_256 to IBV_MTU_4096"));
+        }
+        match mask.contains(M::ALT_PATH) {
+            true => Err(VerbError::unsupported("alternate paths")),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn current_attributes(&self, qp: &Qp) -> QpAttributes {
+        let responder = self.responder(qp.handle);
+        let rq_psn = Psn::new(responder.activity.expected_psn.load(Relaxed));
+        QpAttributes { state: responder.state(), rq_psn, ..qp.attributes }
+    }
+
+    /// Returns a QP to how it was created. Its requests and their completions vanish.
+    pub(super) fn reset(&self, qp: &mut Qp) {
+        let Some(slot) = self.qps.get(qp.handle) else { return };
+        let activity = &self.responder(qp.handle).activity;
+        qp.attributes = QpAttributes::default();
+        let entered = self.enter(qp.handle);
+        entered.set_state(QpState::Reset);
+        entered.publish(Some(&qp.settings()));
+        activity.expected_psn.store(0, Relaxed);
+        activity.established.store(0, Relaxed);
+        drop(entered);
+        self.raise_notices(qp);
+        for cq in [&qp.send_cq, &qp.recv_cq] {
+            if let Ok(mut cq) = self.cq(cq.handle) {
+                cq.purge(self, qp.handle);
+            }
+        }
+        // No sender touches a QP in RESET, so its count of receives is ours to change.
+        let received = activity.received.load(Relaxed);
+        if let Some(posted) = slot.receives.discard_all() {
+            activity.received.store(posted, Relaxed);
+        } else if let Some(srq) = slot.srq().and_then(|srq| self.srqs.get(srq))
+            && qp.ring.get(received).is_some()
+        {
+            activity.received.store(received + 1, Relaxed);
+            srq.receives.polled.fetch_add(1, Relaxed);
+        }
+        self.set_alarm(qp.handle, None);
+        slot.sends_polled.store(0, Relaxed);
+        qp.sends = SendQueue::default();
+        qp.links = Links::default();
+        qp.failure = None;
+        (qp.refusals, qp.flushes) = Default::default();
+    }
+}

@@ -1,0 +1,184 @@
+//! Posting to a send queue. It serves both `ibv_post_send` and the `ibv_wr_*` calls.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use rustix::io::Errno;
+use softib_sys::program::Span;
+use softib_wire::transport::Qpn;
+
+use super::send_queue::{Datagram, Request};
+use super::{Qp, QpSlot};
+use crate::table::{Live, lock};
+use crate::words::{Count, counted};
+use crate::{Context, Operation, QpKind, QpState, SendFlags, Sge, VerbError, pace};
+
+/// The sole use of a send queue. Requests are staged, then admitted or refused as a group, and
+/// those admitted start when the poster is finished.
+pub struct Poster<'a> {
+    context: &'a Context,
+    slot: &'a QpSlot,
+    qp: Live<'a, Qp>,
+    staged: usize,
+    /// The first fault found in the staged requests.
+    error: Option<VerbError>,
+}
+
+impl Context {
+    #[inline]
+    pub fn post_send(&self, qp: u32) -> Result<Poster<'_>, Errno> {
+        let slot = self.qps.get(qp).ok_or(Errno::INVAL)?;
+        let qp = Live::new(lock(&slot.qp)).ok_or(Errno::INVAL)?;
+        Ok(Poster { context: self, slot, qp, staged: 0, error: None })
+    }
+}
+
+impl Poster<'_> {
+    #[inline]
+    pub fn is_datagram(&self) -> bool {
+        self.qp.kind == QpKind::Ud
+    }
+
+    /// Stages a request with no data. The `set_*` methods complete it.
+    #[inline]
+    pub fn stage(&mut self, wr_id: u64, flags: SendFlags, operation: Operation) {
+        if self.error.is_some() {
+            return;
+        }
+        let qp = &mut *self.qp;
+        if !operation.is_allowed_on(qp.kind) {
+            let why = format!("wr_id {wr_id}: a {} QP cannot do {}", qp.kind, operation.name());
+            return self.refuse(VerbError::invalid(why));
+        }
+        if qp.sends.posted().wrapping_sub(self.slot.sends_polled.load(Acquire)) >= qp.capacity.send_wr {
+            let why = format!(
+                "the send queue is full. Each of its {} places is freed only when its own completion, or a later \
+                 one, is polled; so some requests must be signalled",
+                Count(qp.capacity.send_wr)
+            );
+            return self.refuse(VerbError::new(Errno::NOMEM, why));
+        }
+        let flags = if qp.signal_all { flags | SendFlags::SIGNALED } else { flags };
+        qp.sends.requests.push_back(Request::new(wr_id, flags, operation));
+        self.staged += 1;
+    }
+
+    #[cold]
+    pub fn refuse(&mut self, error: VerbError) {
+        self.error.get_or_insert(error);
+    }
+
+    #[inline]
+    fn amend(&mut self, change: impl FnOnce(&mut Request) -> Result<(), String>) {
+        let last = self.qp.sends.requests.back_mut().filter(|_| self.staged != 0 && self.error.is_none());
+        let Some(request) = last else {
+            return self.refuse(VerbError::invalid("data was set before any work request was begun"));
+        };
+        if let Err(why) = change(request) {
+            let error = VerbError::invalid(format!("wr_id {}: {why}", request.wr_id));
+            self.refuse(error);
+        }
+    }
+
+    #[inline]
+    pub fn set_sges(&mut self, sges: &[Sge]) {
+        let most = self.qp.capacity.send_sge;
+        self.amend(|request| {
+            if sges.len() > most as usize {
+                return Err(format!(
+                    "it has {} gather entries, and the QP's max_send_sge is {most}",
+                    sges.len()
+                ));
+            }
+            request.set_sges(sges);
+            Ok(())
+        });
+    }
+
+    /// Copies the data now, so the program may reuse its buffers at once.
+    #[inline]
+    pub fn set_inline(&mut self, spans: impl Iterator<Item = Span> + Clone) {
+        let (most, memory) = (self.qp.capacity.inline_data, self.context.memory);
+        self.amend(|request| {
+            let length: u64 = spans.clone().map(|span| u64::from(span.length)).sum();
+            if request.operation.fetches() {
+                return Err(format!("{} cannot be inline", request.operation.name()));
+            }
+            if length > most.into() && !matches!(request.operation, Operation::AtomicWrite(_)) {
+                let length = counted(length, "byte");
+                return Err(format!(
+                    "it has {length} of inline data, and the QP's max_inline_data is {most}"
+                ));
+            }
+            let mut rest = request.reserve_inline(length as usize);
+            for span in spans {
+                let (part, after) = rest.split_at_mut(span.length as usize);
+                memory.read(span.address, part);
+                rest = after;
+            }
+            Ok(())
+        });
+    }
+
+    #[inline]
+    pub fn set_destination(&mut self, ah: u32, qpn: u32, qkey: u32) {
+        let (address, own_qkey) = (self.context.address(ah), self.qp.attributes.qkey);
+        self.amend(|request| {
+            // A Q_Key with its top bit set stands for the QP's own (IBA 10.2.5).
+            let qkey = if qkey >> 31 == 1 { own_qkey } else { qkey };
+            request.datagram =
+                Some(Datagram { address: address.map_err(|error| error.why)?, qpn: Qpn::new(qpn), qkey });
+            Ok(())
+        });
+    }
+
+    /// Accepts the staged requests, or discards them all and logs why under the name `verb`.
+    #[inline]
+    pub fn admit(&mut self, verb: &str) -> Result<(), Errno> {
+        let state = self.context.responder(self.qp.handle).state();
+        if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
+            self.error =
+                Some(VerbError::invalid(format!("the QP is in state {state}; move it to RTS first")));
+        }
+        if self.is_datagram()
+            && self.qp.sends.requests.iter().rev().take(self.staged).any(|request| request.datagram.is_none())
+        {
+            self.refuse(VerbError::invalid("a UD send needs an address handle"));
+        }
+        match self.error.take() {
+            None => {
+                self.staged = 0;
+                Ok(())
+            }
+            Some(error) => Err(self.reject(verb, &error)),
+        }
+    }
+
+    #[cold]
+    fn reject(&mut self, verb: &str, error: &VerbError) -> Errno {
+        self.discard_staged();
+        if let Some(text) = self.qp.refusals.thin(|| error.explain(verb)) {
+            self.context.explain_qp(self.qp.qpn, &text);
+        }
+        error.errno
+    }
+
+    #[inline]
+    fn discard_staged(&mut self) {
+        let kept = self.qp.sends.requests.len() - std::mem::take(&mut self.staged);
+        self.qp.sends.requests.truncate(kept);
+    }
+
+    /// Starts what was admitted, and discards what was not.
+    #[inline]
+    pub fn finish(mut self) {
+        self.discard_staged();
+        let Self { context, mut qp, .. } = self;
+        let wrote =
+            qp.sends.requests.back().is_some_and(|request| matches!(request.operation, Operation::Write(_)));
+        context.advance(&mut qp);
+        drop(qp);
+        if wrote {
+            pace::after_write(context);
+        }
+    }
+}

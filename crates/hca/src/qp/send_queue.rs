@@ -1,0 +1,316 @@
+//! A send queue: requests are tried in order, wait when they must, and complete in order.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use softib_wire::transport::{Qpn, ack_timeout, rnr_delay};
+
+use super::Qp;
+use crate::cq::{Entry, Frees};
+use crate::events::AsyncEvent;
+use crate::progress::Alarm;
+use crate::transport::{self, Attempt, Halt};
+use crate::words::{Repeats, counted};
+use crate::{Address, Completion, Context, Operation, QpKind, QpState, SendFlags, Sge, Status};
+
+const RNR_FOR_EVER: u8 = 7;
+/// A request that has waited this long is explained, since the program may seem to hang.
+const LONG_WAIT: Duration = Duration::from_millis(250);
+
+pub(crate) struct Request {
+    pub wr_id: u64,
+    pub flags: SendFlags,
+    pub operation: Operation,
+    pub length: u64,
+    /// Empty if the data is inline.
+    pub sges: SmallVec<[Sge; 2]>,
+    pub inline: SmallVec<[u8; 32]>,
+    pub datagram: Option<Datagram>,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Datagram {
+    pub address: Address,
+    pub qpn: Qpn,
+    pub qkey: u32,
+}
+
+/// How far a request has got, so that trying it again repeats no effect.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Fresh,
+    /// A write's data has landed, and its immediate data has not.
+    Written,
+    /// The responder is done, and its answer was lost. This is an atomic's saved result.
+    Executed(u64),
+}
+
+impl Request {
+    #[inline]
+    pub(super) fn new(wr_id: u64, flags: SendFlags, operation: Operation) -> Self {
+        let (sges, inline) = (SmallVec::new(), SmallVec::new());
+        Self { wr_id, flags, operation, length: 0, sges, inline, datagram: None, progress: Progress::Fresh }
+    }
+
+    #[inline]
+    pub(super) fn set_sges(&mut self, sges: &[Sge]) {
+        self.inline.clear();
+        self.sges.clear();
+        self.length = 0;
+        for sge in sges.iter().filter(|sge| sge.length != 0) {
+            self.sges.push(*sge);
+            self.length += u64::from(sge.length);
+        }
+    }
+
+    #[inline]
+    pub(super) fn reserve_inline(&mut self, length: usize) -> &mut [u8] {
+        self.sges.clear();
+        self.length = length as u64;
+        self.inline = SmallVec::from_elem(0, length);
+        &mut self.inline
+    }
+
+    fn describe(&self) -> String {
+        format!("{} (wr_id {})", self.operation.name(), self.wr_id)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct SendQueue {
+    pub requests: VecDeque<Request>,
+    finished: u32,
+    /// Set while the first request is waiting.
+    stall: Option<Stall>,
+    drops: Repeats,
+    long_waits: Repeats,
+}
+
+struct Stall {
+    since: Instant,
+    wait: Wait,
+    /// When the wait is over. `None` is for ever.
+    until: Option<Instant>,
+    retries_left: u8,
+    rnr_retries_left: u8,
+    explained: bool,
+}
+
+enum Wait {
+    Busy,
+    NoReceive(String),
+    NoAnswer(String),
+}
+
+impl SendQueue {
+    #[inline]
+    pub fn posted(&self) -> u32 {
+        self.finished.wrapping_add(self.requests.len() as u32)
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.stall.is_some()
+    }
+}
+
+impl Context {
+    /// Carries out as many of a QP's requests as can be now.
+    #[inline]
+    pub(super) fn advance(&self, qp: &mut Qp) {
+        loop {
+            match self.responder(qp.handle).state() {
+                QpState::Error | QpState::Sqe => return self.flush(qp),
+                QpState::Sqd if !qp.sends.has_begun() => return self.report_drained(qp),
+                _ if qp.sends.requests.is_empty() => return,
+                _ => {}
+            }
+            let attempt =
+                if qp.sends.stall.is_some() { self.attempt_due(qp) } else { Ok(Some(Attempt::Counted)) };
+            let outcome = match attempt {
+                Ok(Some(attempt)) => transport::transmit(self, qp, attempt).map_err(|halt| (halt, attempt)),
+                Ok(None) => return,
+                Err(halt) => Err((halt, Attempt::Counted)),
+            };
+            let goes_on = match outcome {
+                Ok(count) => self.complete(qp, count, Status::Success),
+                Err((halt, attempt)) => self.handle_halt(qp, halt, attempt),
+            };
+            if !goes_on {
+                return;
+            }
+        }
+    }
+
+    /// Decides whether a stalled request is to be tried now, or has run out of retries.
+    #[cold]
+    fn attempt_due(&self, qp: &mut Qp) -> Result<Option<Attempt>, Halt> {
+        let now = Instant::now();
+        self.explain_long_wait(qp, now);
+        let Some(stall) = &mut qp.sends.stall else { return Ok(Some(Attempt::Counted)) };
+        let is_due = stall.until.is_some_and(|until| until <= now);
+        match &stall.wait {
+            Wait::NoAnswer(_) if !is_due => Ok(None),
+            Wait::NoAnswer(why) if stall.retries_left == 0 => {
+                let tries = counted(qp.attributes.retry_count + 1, "attempt");
+                Err(Halt::Failed(Status::RetryExceeded, format!("no answer came in {tries}: {why}")))
+            }
+            Wait::NoAnswer(_) => {
+                stall.retries_left -= 1;
+                Ok(Some(Attempt::Counted))
+            }
+            Wait::NoReceive(_) if !is_due => Ok(Some(Attempt::Early)),
+            Wait::NoReceive(_) | Wait::Busy => Ok(Some(Attempt::Counted)),
+        }
+    }
+
+    /// Returns whether the queue can go on.
+    #[cold]
+    fn handle_halt(&self, qp: &mut Qp, halt: Halt, attempt: Attempt) -> bool {
+        let rnr_retries_left =
+            qp.sends.stall.as_ref().map_or(qp.attributes.rnr_retry, |stall| stall.rnr_retries_left);
+        let no_receive = |qp: &Qp| format!("no receive was posted on {}", qp.links.receiver());
+        match halt {
+            Halt::Failed(status, why) => self.fail_request(qp, status, &why),
+            Halt::Busy | Halt::NoReceive(_) if attempt == Attempt::Early => false,
+            Halt::Busy => self.stall(qp, Wait::Busy, |waited| {
+                Some((waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(20)))
+            }),
+            Halt::NoReceive(_) if qp.kind != QpKind::Rc => self.drop_request(qp, no_receive),
+            Halt::NoAnswer(why) if qp.kind != QpKind::Rc => self.drop_request(qp, |_| why),
+            Halt::NoReceive(_) if rnr_retries_left == 0 => {
+                let why = format!("{}, and rnr_retry is {}", no_receive(qp), qp.attributes.rnr_retry);
+                self.fail_request(qp, Status::RnrRetryExceeded, &why)
+            }
+            Halt::NoReceive(timer) => {
+                self.stall(qp, Wait::NoReceive(no_receive(qp)), |_| Some(rnr_delay(timer)))
+            }
+            Halt::NoAnswer(why) => {
+                let timeout = ack_timeout(qp.attributes.timeout);
+                self.stall(qp, Wait::NoAnswer(why), |_| timeout)
+            }
+        }
+    }
+
+    /// `pause` gives the length of this wait from how long the request has waited already.
+    fn stall(&self, qp: &mut Qp, wait: Wait, pause: impl FnOnce(Duration) -> Option<Duration>) -> bool {
+        let now = Instant::now();
+        let stall = qp.sends.stall.get_or_insert(Stall {
+            since: now,
+            wait: Wait::Busy,
+            until: None,
+            retries_left: qp.attributes.retry_count,
+            rnr_retries_left: qp.attributes.rnr_retry,
+            explained: false,
+        });
+        if matches!(wait, Wait::NoReceive(_)) && stall.rnr_retries_left != RNR_FOR_EVER {
+            stall.rnr_retries_left -= 1;
+        }
+        stall.wait = wait;
+        stall.until = pause(now - stall.since).map(|pause| now + pause);
+        self.set_alarm(qp.handle, Some(stall.alarm()));
+        false
+    }
+
+    fn explain_long_wait(&self, qp: &mut Qp, now: Instant) {
+        let sends = &mut qp.sends;
+        let Some(stall) =
+            sends.stall.as_mut().filter(|stall| !stall.explained && now >= stall.since + LONG_WAIT)
+        else {
+            return;
+        };
+        stall.explained = true;
+        self.set_alarm(qp.handle, Some(stall.alarm()));
+        let why = match &stall.wait {
+            Wait::NoReceive(why) | Wait::NoAnswer(why) => why,
+            Wait::Busy => "a stopped process is in its way",
+        };
+        if let Some(text) =
+            sends.long_waits.thin(|| format!("{} is still waiting: {why}", sends.requests[0].describe()))
+        {
+            self.explain_qp(qp.qpn, &text);
+        }
+    }
+
+    /// An unreliable sender never learns that its message was lost.
+    fn drop_request(&self, qp: &mut Qp, why: impl FnOnce(&Qp) -> String) -> bool {
+        let mut drops = std::mem::take(&mut qp.sends.drops);
+        let text = drops.thin(|| format!("{} was dropped: {}", qp.sends.requests[0].describe(), why(qp)));
+        qp.sends.drops = drops;
+        if let Some(text) = text {
+            self.explain_qp(qp.qpn, &text);
+        }
+        self.complete(qp, 1, Status::Success)
+    }
+
+    fn fail_request(&self, qp: &mut Qp, status: Status, why: &str) -> bool {
+        let failed = format!("{} failed with {status}", qp.sends.requests[0].describe());
+        self.explain_qp(qp.qpn, &format!("{failed}: {why}"));
+        // The state changes first, so that whoever sees the completion sees the state too.
+        let responder = self.responder(qp.handle);
+        if qp.kind == QpKind::Rc {
+            self.enter(qp.handle).set_state(QpState::Error);
+            self.complete(qp, 1, status);
+            self.note_failure(qp, &format!("its {failed}"));
+        } else {
+            [QpState::Rts, QpState::Sqd]
+                .into_iter()
+                .for_each(|from| responder.shift_state(from, QpState::Sqe));
+            self.complete(qp, 1, status);
+        }
+        true
+    }
+
+    pub(super) fn flush_sends(&self, qp: &mut Qp) -> u32 {
+        let count = qp.sends.requests.len();
+        self.complete(qp, count, Status::Flushed);
+        count as u32
+    }
+
+    /// Retires the first `count` requests, and returns that the queue can go on.
+    #[inline]
+    fn complete(&self, qp: &mut Qp, count: usize, status: Status) -> bool {
+        if qp.sends.stall.is_some() {
+            qp.sends.stall = None;
+            self.set_alarm(qp.handle, None);
+        }
+        let mut cq = None;
+        for _ in 0..count {
+            let Some(request) = qp.sends.requests.front() else { break };
+            qp.sends.finished = qp.sends.finished.wrapping_add(1);
+            let psn = &mut qp.attributes.sq_psn;
+            *psn = psn.after(transport::psn_count(request, qp.attributes.path_mtu));
+            if (status != Status::Success || request.flags.contains(SendFlags::SIGNALED))
+                && let Ok(cq) = cq.get_or_insert_with(|| self.cq(qp.send_cq.handle))
+            {
+                let (wr_id, opcode, byte_len) =
+                    (request.wr_id, request.operation.opcode(), request.length as u32);
+                let completion =
+                    Completion { wr_id, status, opcode, byte_len, qpn: qp.qpn, ..Completion::default() };
+                cq.add(self, Entry { completion, qp: qp.handle, frees: Frees::Sends(qp.sends.finished) });
+            }
+            qp.sends.requests.pop_front();
+        }
+        if let Some(Ok(mut cq)) = cq {
+            cq.catch_up(self);
+        }
+        true
+    }
+
+    fn report_drained(&self, qp: &mut Qp) {
+        if std::mem::take(&mut qp.attributes.notify_when_drained) {
+            self.raise(AsyncEvent::SendQueueDrained, qp.user_handle);
+        }
+    }
+}
+
+impl Stall {
+    fn alarm(&self) -> Alarm {
+        let explain_at = (!self.explained).then(|| self.since + LONG_WAIT);
+        Alarm {
+            at: self.until.into_iter().chain(explain_at).min(),
+            hopeful: !matches!(self.wait, Wait::NoAnswer(_)),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Posting receives, to a QP or to a shared receive queue.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use rustix::io::Errno;
+
+use crate::shared::ring::ReceiveRing;
+use crate::table::{Live, lock};
+use crate::words::{Count, Repeats};
+use crate::{Context, QpState, Sge, VerbError};
+
+/// The owner's end of a receive ring.
+#[derive(Default)]
+pub(crate) struct ReceiveQueue {
+    poster: Mutex<Option<Receives>>,
+    /// As on an adapter, a receive holds its place until its completion is polled.
+    pub polled: AtomicU32,
+}
+
+struct Receives {
+    ring: ReceiveRing,
+    posted: u64,
+    capacity: u32,
+    max_sge: u32,
+    refusals: Repeats,
+}
+
+/// Slots in the ring of a queue of this capacity. The spare half keeps the slot that the owner
+/// writes next away from the one that a sender reads next.
+pub(crate) fn ring_slots(capacity: u32) -> u32 {
+    (2 * capacity).next_power_of_two()
+}
+
+impl ReceiveQueue {
+    pub fn open(&self, ring: ReceiveRing, capacity: u32, max_sge: u32) {
+        self.polled.store(0, Relaxed);
+        *lock(&self.poster) =
+            Some(Receives { ring, posted: 0, capacity, max_sge, refusals: Repeats::default() });
+    }
+
+    pub fn close(&self) {
+        *lock(&self.poster) = None;
+    }
+
+    /// Waits for a post that is under way. Later ones see whatever the caller did before.
+    pub fn synchronize(&self) {
+        drop(lock(&self.poster));
+    }
+
+    /// Forgets every receive, and returns how many have ever been posted.
+    pub fn discard_all(&self) -> Option<u64> {
+        let posted = lock(&self.poster).as_ref()?.posted;
+        self.polled.store(posted as u32, Relaxed);
+        Some(posted)
+    }
+}
+
+impl Receives {
+    #[inline]
+    fn post(&mut self, polled: &AtomicU32, wr_id: u64, sges: &[Sge]) -> Result<(), VerbError> {
+        if sges.len() > self.max_sge as usize {
+            let why = format!(
+                "wr_id {wr_id} has {} scatter entries, and the queue allows {}",
+                sges.len(),
+                self.max_sge
+            );
+            return Err(VerbError::invalid(why));
+        }
+        if (self.posted as u32).wrapping_sub(polled.load(Acquire)) >= self.capacity {
+            let why = format!(
+                "the receive queue is full: its {} places are freed as their completions are polled",
+                Count(self.capacity)
+            );
+            return Err(VerbError::new(Errno::NOMEM, why));
+        }
+        self.ring.write(self.posted, wr_id, sges.iter().copied());
+        self.posted += 1;
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse(&mut self, verb: &str, error: &VerbError, explain: impl FnOnce(&str)) -> Errno {
+        if let Some(text) = self.refusals.thin(|| error.explain(verb)) {
+            explain(&text);
+        }
+        error.errno
+    }
+}
+
+impl Context {
+    /// Posts each `(wr_id, scatter list)`, stopping at the first that is refused.
+    #[inline]
+    pub fn post_recv<'a>(
+        &self,
+        qp: u32,
+        mut requests: impl Iterator<Item = (u64, &'a [Sge])>,
+    ) -> Result<(), Errno> {
+        const VERB: &str = "ibv_post_recv";
+        let slot = self.qps.get(qp).ok_or(Errno::INVAL)?;
+        let explain = |text: &str| self.explain_qp(slot.qpn(), text);
+        let Some(mut receives) = Live::new(lock(&slot.receives.poster)) else {
+            explain(
+                &VerbError::invalid("the QP takes its receives from an SRQ; post them there").explain(VERB),
+            );
+            return Err(Errno::INVAL);
+        };
+        let state = self.responder(qp).state();
+        let posted = match state {
+            QpState::Reset => Err(VerbError::invalid("the QP is in state RESET; move it to INIT first")),
+            _ => requests.try_for_each(|(wr_id, sges)| receives.post(&slot.receives.polled, wr_id, sges)),
+        };
+        let posted = posted.map_err(|error| receives.refuse(VERB, &error, explain));
+        drop(receives);
+        if state == QpState::Error && !self.nudge_qp(qp) {
+            self.own.flag_qp(qp);
+        }
+        posted
+    }
+
+    /// As [`Self::post_recv`], for a shared receive queue.
+    #[inline]
+    pub fn post_srq_recv<'a>(
+        &self,
+        srq: u32,
+        mut requests: impl Iterator<Item = (u64, &'a [Sge])>,
+    ) -> Result<(), Errno> {
+        let queue = &self.srqs.get(srq).ok_or(Errno::INVAL)?.receives;
+        let mut receives = Live::new(lock(&queue.poster)).ok_or(Errno::INVAL)?;
+        let posted = requests.try_for_each(|(wr_id, sges)| receives.post(&queue.polled, wr_id, sges));
+        posted.map_err(|error| receives.refuse("ibv_post_srq_recv", &error, |text| self.explain(text)))
+    }
+}

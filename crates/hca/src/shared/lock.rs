@@ -1,0 +1,117 @@
+//! A lock between processes that its holder's death frees.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::time::{Duration, Instant};
+
+use super::switchboard::{ClientId, Member};
+
+/// Enough to outlast a holder that is running, short of a large copy.
+const SPINS: u32 = 128;
+/// With no daemon to report deaths, a holder that does not move for this long counts as dead.
+const ORPHAN_PATIENCE: Duration = Duration::from_secs(1);
+
+softib_sys::shared_struct! {
+    pub struct Lock {
+        holder: AtomicU32,
+    }
+}
+
+pub struct Held<'a> {
+    lock: &'a Lock,
+    /// The last holder died. Until this is cleared, the next holder is told so too.
+    pub needs_repair: bool,
+}
+
+impl Lock {
+    /// Gives up soon, since the holder may be stopped or waiting for this processor.
+    #[inline]
+    pub fn try_take(&self, member: &Member) -> Option<Held<'_>> {
+        self.replace(0, member).or_else(|| self.contend(member))
+    }
+
+    #[cold]
+    fn contend(&self, member: &Member) -> Option<Held<'_>> {
+        (0..SPINS).find_map(|_| {
+            std::hint::spin_loop();
+            let holder = self.holder.load(Relaxed);
+            (holder == 0 || !member.is_alive(ClientId(holder))).then(|| self.replace(holder, member))?
+        })
+    }
+
+    /// Waits for as long as a live process holds the lock.
+    pub fn take(&self, member: &Member) -> Held<'_> {
+        let mut patience = Patience::default();
+        loop {
+            if let Some(held) = self.try_take(member) {
+                return held;
+            }
+            let holder = self.holder.load(Relaxed);
+            if !patience.wait(member)
+                && holder != member.id.0
+                && let Some(held) = self.replace(holder, member)
+            {
+                return held;
+            }
+        }
+    }
+
+    #[inline]
+    fn replace(&self, holder: u32, member: &Member) -> Option<Held<'_>> {
+        self.holder.compare_exchange(holder, member.id.0, SeqCst, Relaxed).ok()?;
+        Some(Held { lock: self, needs_repair: holder != 0 })
+    }
+
+    pub fn has_live_holder(&self, member: &Member) -> bool {
+        let holder = self.holder.load(SeqCst);
+        holder != 0 && member.is_alive(ClientId(holder))
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.holder.store(if self.needs_repair { ClientId::NOBODY.0 } else { 0 }, Release);
+    }
+}
+
+/// Whether a caller may wait for a lock. Senders never do; they come back later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiting {
+    Allowed,
+    Forbidden,
+}
+
+impl Waiting {
+    #[inline]
+    pub fn take<'a>(self, lock: &'a Lock, member: &Member) -> Option<Held<'a>> {
+        match self {
+            Self::Allowed => Some(lock.take(member)),
+            Self::Forbidden => lock.try_take(member),
+        }
+    }
+}
+
+/// Pauses that lengthen, for a wait on another process.
+#[derive(Default)]
+pub struct Patience {
+    rounds: u32,
+    orphaned_at: Option<Instant>,
+}
+
+impl Patience {
+    /// Pauses, and returns whether it is worth going on.
+    pub fn wait(&mut self, member: &Member) -> bool {
+        self.rounds = self.rounds.saturating_add(1);
+        match self.rounds {
+            ..8 => rustix::thread::sched_yield(),
+            rounds => {
+                let pause =
+                    rustix::thread::Timespec { tv_sec: 0, tv_nsec: i64::from(rounds.min(2000)) * 5000 };
+                let _ = rustix::thread::nanosleep(&pause);
+            }
+        }
+        !member.orphaned.load(Relaxed)
+            || self.orphaned_at.get_or_insert_with(Instant::now).elapsed() < ORPHAN_PATIENCE
+    }
+}

@@ -1,0 +1,139 @@
+//! Traffic counts: one meter for each sender and path, which the daemon folds into the ports.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use softib_fabric::{PortId, Traffic};
+use softib_sys::shared_struct;
+use softib_sys::shm::Shared;
+use softib_wire::Lid;
+
+use super::segment::Directory;
+use crate::table::lock;
+
+pub const MAX_METERS: usize = 1 << 18;
+
+shared_struct! {
+    struct Tally {
+        packets: AtomicU64,
+        words: AtomicU64,
+    }
+}
+
+impl Tally {
+    /// One thread at a time writes a meter, so this needs no locked instruction.
+    #[inline]
+    fn add(&self, traffic: Traffic) {
+        self.packets.store(self.packets.load(Relaxed) + traffic.packets, Relaxed);
+        self.words.store(self.words.load(Relaxed) + traffic.words, Relaxed);
+    }
+
+    fn since(&self, seen: &mut Traffic) -> Traffic {
+        let now = Traffic { packets: self.packets.load(Relaxed), words: self.words.load(Relaxed) };
+        let before = std::mem::replace(seen, now);
+        Traffic {
+            packets: now.packets.wrapping_sub(before.packets),
+            words: now.words.wrapping_sub(before.words),
+        }
+    }
+}
+
+shared_struct! {
+    /// A meter's path never changes, so the daemon may read it at any time.
+    #[repr(align(64))]
+    struct Meter {
+        path: AtomicU64,
+        sent: Tally,
+        answered: Tally,
+    }
+}
+
+shared_struct! {
+    pub struct Meters {
+        count: AtomicU32,
+        meters: [Meter; MAX_METERS],
+    }
+}
+
+/// Traffic on one path since the daemon last looked.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub from: PortId,
+    pub slid: Lid,
+    pub dlid: Lid,
+    pub sent: Traffic,
+    /// Acknowledgements and responses, which travel from `dlid` back to `slid`.
+    pub answered: Traffic,
+}
+
+impl Meters {
+    /// Reports what is new since `seen`, and brings `seen` up to date.
+    pub fn read(&self, seen: &mut Vec<[Traffic; 2]>, mut report: impl FnMut(Reading)) {
+        seen.resize((self.count.load(Acquire) as usize).min(MAX_METERS), Default::default());
+        for (meter, [sent, answered]) in self.meters.iter().zip(seen) {
+            let (sent, answered) = (meter.sent.since(sent), meter.answered.since(answered));
+            if sent.packets | sent.words | answered.packets | answered.words != 0 {
+                let path = meter.path.load(Relaxed);
+                let (from, slid, dlid) =
+                    (PortId((path >> 32) as u32), Lid((path >> 16) as u16), Lid(path as u16));
+                report(Reading { from, slid, dlid, sent, answered });
+            }
+        }
+    }
+}
+
+/// The owner's meters that no QP is using, by path.
+#[derive(Clone, Default)]
+pub struct MeterPool(Arc<Mutex<HashMap<u64, Vec<usize>>>>);
+
+impl MeterPool {
+    pub fn lease(
+        &self,
+        directory: &Shared<Directory>,
+        from: PortId,
+        slid: Lid,
+        dlid: Lid,
+    ) -> Option<MeterLease> {
+        let path = u64::from(from.0) << 32 | u64::from(slid.0) << 16 | u64::from(dlid.0);
+        let mut idle = lock(&self.0);
+        let index = idle.get_mut(&path).and_then(Vec::pop).or_else(|| {
+            let count = directory.meters.count.load(Relaxed);
+            directory.meters.meters.get(count as usize)?.path.store(path, Relaxed);
+            directory.meters.count.store(count + 1, Release);
+            Some(count as usize)
+        })?;
+        Some(MeterLease { pool: self.clone(), directory: directory.clone(), index })
+    }
+}
+
+/// The sole use of one meter.
+pub struct MeterLease {
+    pool: MeterPool,
+    directory: Shared<Directory>,
+    index: usize,
+}
+
+impl MeterLease {
+    #[inline]
+    fn meter(&self) -> &Meter {
+        &self.directory.meters.meters[self.index]
+    }
+
+    #[inline]
+    pub fn count_sent(&self, traffic: Traffic) {
+        self.meter().sent.add(traffic);
+    }
+
+    #[inline]
+    pub fn count_answered(&self, traffic: Traffic) {
+        self.meter().answered.add(traffic);
+    }
+}
+
+impl Drop for MeterLease {
+    fn drop(&mut self) {
+        lock(&self.pool.0).entry(self.meter().path.load(Relaxed)).or_default().push(self.index);
+    }
+}

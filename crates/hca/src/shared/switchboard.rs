@@ -1,0 +1,171 @@
+//! The one table that all of a fabric's clients share: who is alive, and who owns which QP numbers.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use softib_fabric::PortId;
+use softib_sys::shared_struct;
+use softib_sys::shm::{self, Mapping, Shared};
+use softib_topo::NodeId;
+use softib_wire::transport::Qpn;
+
+use super::lock::Lock;
+use crate::table::BLOCK;
+
+const CLIENT_SLOTS: u32 = 1 << 14;
+const QPN_BLOCKS: u32 = (1 << 24) / BLOCK;
+const STRIPES: usize = 1024;
+
+/// One open device. The low bits are its slot, and the rest count the slot's uses. Never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClientId(pub u32);
+
+impl ClientId {
+    /// Never alive, since slot 0 is never given out.
+    pub(crate) const NOBODY: Self = Self(CLIENT_SLOTS);
+
+    fn slot(self) -> usize {
+        (self.0 % CLIENT_SLOTS) as usize
+    }
+}
+
+shared_struct! {
+    #[repr(align(128))]
+    struct Stripe {
+        atomics: Lock,
+    }
+}
+
+shared_struct! {
+    #[repr(align(128))]
+    struct Cpu {
+        last_waiter: AtomicU64,
+    }
+}
+
+shared_struct! {
+    /// Packets that a port dropped for a wrong key.
+    pub struct Violations {
+        pub pkey: AtomicU32,
+        pub qkey: AtomicU32,
+    }
+}
+
+shared_struct! {
+    struct Board {
+        clients: [AtomicU32; CLIENT_SLOTS as usize],
+        /// The owner in the high half, and its own number for the block in the low.
+        qpn_blocks: [AtomicU64; QPN_BLOCKS as usize],
+        stripes: [Stripe; STRIPES],
+        cpus: [Cpu; STRIPES],
+    }
+}
+
+/// A client's side of the switchboard.
+pub struct Member {
+    pub id: ClientId,
+    /// The daemon is gone, so deaths are no longer recorded.
+    pub orphaned: AtomicBool,
+    board: Shared<Board>,
+    violations: Shared<[Violations]>,
+}
+
+impl Member {
+    pub fn join(file: impl AsFd, id: ClientId, port_count: usize) -> io::Result<Self> {
+        let mapping = Mapping::whole(file)?;
+        let parts = mapping.get(0).zip(mapping.slice(size_of::<Board>(), port_count));
+        let (board, violations) = parts.ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self { id, orphaned: AtomicBool::new(false), board, violations })
+    }
+
+    /// False only once none of the client's threads can run again.
+    #[inline]
+    pub fn is_alive(&self, client: ClientId) -> bool {
+        self.board.clients[client.slot()].load(Acquire) == client.0
+    }
+
+    /// The client that may have this QP, and the QP's handle there.
+    pub fn owner(&self, qpn: Qpn) -> Option<(ClientId, u32)> {
+        let entry = self.board.qpn_blocks[(qpn.get() / BLOCK) as usize].load(Acquire);
+        (entry != 0).then(|| (ClientId((entry >> 32) as u32), entry as u32 * BLOCK + qpn.get() % BLOCK))
+    }
+
+    /// The lock for atomics on a word behind an adapter. Only the offset within a page selects it,
+    /// since processes may map the same word at different addresses.
+    pub fn atomics_lock(&self, adapter: NodeId, address: u64) -> &Lock {
+        let word = address as usize % 4096 / 8;
+        &self.board.stripes[(adapter.index() * 521 + word) % STRIPES].atomics
+    }
+
+    pub fn violations(&self, port: PortId) -> &Violations {
+        &self.violations[port.0 as usize]
+    }
+
+    /// Signs this thread's processor, and returns whether another waiter had signed it since.
+    #[inline]
+    pub fn sign_cpu(&self, signature: u64) -> bool {
+        let last = &self.board.cpus[softib_sys::cpu::current() % STRIPES].last_waiter;
+        let before = last.load(Relaxed);
+        if before != signature {
+            last.store(signature, Relaxed);
+        }
+        before != signature && before != 0
+    }
+}
+
+/// The daemon's side of the switchboard.
+pub struct Registry {
+    file: OwnedFd,
+    board: Shared<Board>,
+    /// The id that each free slot gives out next.
+    free_ids: Vec<ClientId>,
+    /// Oldest first, so that a dead process's QP numbers stay unused for as long as they can.
+    free_blocks: VecDeque<u16>,
+    blocks: HashMap<ClientId, Vec<u16>>,
+}
+
+impl Registry {
+    pub const MAX_CLIENTS: u32 = CLIENT_SLOTS - 1;
+
+    pub fn new(port_count: usize) -> io::Result<Self> {
+        let size = size_of::<Board>() + port_count * size_of::<Violations>();
+        let file = shm::create("softib-switchboard", size as u64)?;
+        let board = Mapping::whole(&file)?.get(0).ok_or(io::ErrorKind::InvalidData)?;
+        // The first block holds the management QPs, and the last the multicast number.
+        let free_blocks = (1..(QPN_BLOCKS - 1) as u16).collect();
+        let free_ids = (1..CLIENT_SLOTS).rev().map(ClientId).collect();
+        Ok(Self { file, board, free_ids, free_blocks, blocks: HashMap::new() })
+    }
+
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    pub fn admit(&mut self) -> Option<ClientId> {
+        let id = self.free_ids.pop()?;
+        self.board.clients[id.slot()].store(id.0, Release);
+        Some(id)
+    }
+
+    /// Gives a client QP numbers for its `own_number`th block of handles, and returns the first.
+    pub fn grant_qpns(&mut self, client: ClientId, own_number: u32) -> Option<Qpn> {
+        let block = self.free_blocks.pop_front()?;
+        self.blocks.entry(client).or_default().push(block);
+        let entry = u64::from(client.0) << 32 | u64::from(own_number % (crate::limits::MAX_QP / BLOCK));
+        self.board.qpn_blocks[usize::from(block)].store(entry, Release);
+        Some(Qpn::new(u32::from(block) * BLOCK))
+    }
+
+    /// Records that a client will never run again, which frees every lock that it held.
+    pub fn dismiss(&mut self, client: ClientId) {
+        self.board.clients[client.slot()].store(0, Release);
+        for block in self.blocks.remove(&client).unwrap_or_default() {
+            self.board.qpn_blocks[usize::from(block)].store(0, Release);
+            self.free_blocks.push_back(block);
+        }
+        self.free_ids.push(ClientId(client.0.wrapping_add(CLIENT_SLOTS)));
+    }
+}

@@ -1,0 +1,110 @@
+//! Shared receive queues.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::events::AsyncEvent;
+use crate::limits::{MAX_SGE, MAX_WR};
+use crate::receive::{ReceiveQueue, ring_slots};
+use crate::shared::ring::ReceiveRing;
+use crate::shared::segment::{Block, Place};
+use crate::table::{Hold, Live, lock};
+use crate::{Context, VerbError};
+
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct SrqSlot {
+    srq: Mutex<Option<Srq>>,
+    pub receives: ReceiveQueue,
+}
+
+struct Srq {
+    hold: Hold,
+    pd: Hold,
+    user_handle: u64,
+    capacity: u32,
+    max_sge: u32,
+    ring: ReceiveRing,
+    block: Block,
+}
+
+/// A QP's hold on its SRQ.
+pub(crate) struct SrqHold {
+    pub hold: Hold,
+    /// The domain of the receives' keys, which need not be the QP's.
+    pub pd: u32,
+    pub max_sge: u32,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SrqAttributes {
+    pub max_wr: u32,
+    pub max_sge: u32,
+    /// An event is raised when fewer receives than this are left. 0 means never.
+    pub limit: u32,
+}
+
+impl Context {
+    pub fn create_srq(&self, pd: u32, max_wr: u32, max_sge: u32, user_handle: u64) -> Result<u32, VerbError> {
+        VerbError::check_limit("max_wr", max_wr, MAX_WR)?;
+        VerbError::check_limit("max_sge", max_sge, MAX_SGE)?;
+        if max_wr == 0 {
+            return Err(VerbError::invalid("an SRQ needs room for at least 1 receive"));
+        }
+        let pd = self.hold_pd(pd)?;
+        let (capacity, max_sge) = (max_wr.next_power_of_two(), max_sge.max(1));
+        let (handle, slot) = self.srqs.allocate()?;
+        let (ring, block) = self
+            .allocate(|segment, arena| ReceiveRing::create(segment, arena, ring_slots(capacity), max_sge))
+            .inspect_err(|_| self.srqs.release(handle))?;
+        slot.receives.open(ring.clone(), capacity, max_sge);
+        *lock(&slot.srq) =
+            Some(Srq { hold: Hold::new(handle), pd, user_handle, capacity, max_sge, ring, block });
+        Ok(handle)
+    }
+
+    pub fn query_srq(&self, handle: u32) -> Result<SrqAttributes, VerbError> {
+        let srq = self.srq(handle)?;
+        Ok(SrqAttributes {
+            max_wr: srq.capacity,
+            max_sge: srq.max_sge,
+            limit: srq.ring.limit().load(Relaxed),
+        })
+    }
+
+    pub fn set_srq_limit(&self, handle: u32, limit: u32) -> Result<(), VerbError> {
+        let srq = self.srq(handle)?;
+        VerbError::check_limit("srq_limit", limit, srq.capacity)?;
+        srq.ring.limit().store(limit, Relaxed);
+        Ok(())
+    }
+
+    /// Returns how many of its events the program has read.
+    pub fn destroy_srq(&self, handle: u32) -> Result<u32, VerbError> {
+        let srq = self.srq(handle)?;
+        srq.hold.require_unused("a QP")?;
+        let srq = srq.remove();
+        if let Some(slot) = self.srqs.get(handle) {
+            slot.receives.close();
+        }
+        self.release(srq.block);
+        self.srqs.release(handle);
+        Ok(self.events.retire(srq.user_handle))
+    }
+
+    fn srq(&self, handle: u32) -> Result<Live<'_, Srq>, VerbError> {
+        self.srqs.lock(handle, |slot| &slot.srq)
+    }
+
+    pub(crate) fn hold_srq(&self, handle: u32) -> Result<SrqHold, VerbError> {
+        let srq = self.srq(handle)?;
+        Ok(SrqHold { hold: srq.hold.clone(), pd: srq.pd.handle, max_sge: srq.max_sge, place: srq.ring.place })
+    }
+
+    pub(crate) fn raise_srq_limit(&self, handle: u32) {
+        if let Ok(srq) = self.srq(handle) {
+            self.raise(AsyncEvent::SrqLimit, srq.user_handle);
+        }
+    }
+}

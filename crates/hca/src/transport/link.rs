@@ -1,0 +1,338 @@
+//! From a LID and a QP number to a responder. The way is found once, and again only when the fabric
+//! or the responder changes.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use softib_fabric::{NoRoute, PortId, PortStatus, Route};
+use softib_wire::transport::Qpn;
+use softib_wire::{Gid, Lid, Mtu, Pkey};
+
+use super::visit::Visit;
+use super::{Halt, packets};
+use crate::peer::Peer;
+use crate::qp::Request;
+use crate::shared::inbox::Inbox;
+use crate::shared::meter::{MAX_METERS, MeterLease};
+use crate::shared::responder::{Responder, Settings};
+use crate::shared::ring::ReceiveRing;
+use crate::words::Count;
+use crate::{Address, Context, QpAttributes, QpKind, QpState, Status};
+
+/// A datagram QP that has sent to more destinations than this finds its ways afresh.
+const MAX_LINKS: usize = 1 << 14;
+
+/// The sending QP.
+pub struct Origin<'a> {
+    pub context: &'a Context,
+    pub qpn: Qpn,
+    pub kind: QpKind,
+    pub pd: u32,
+    pub attributes: &'a QpAttributes,
+    /// Its first request has had to wait. If the QP is draining, no other may start.
+    pub is_resuming: bool,
+}
+
+impl Origin<'_> {
+    pub fn name(&self) -> String {
+        format!("{} QP {}", self.context.own.label, self.qpn)
+    }
+}
+
+/// The ways from one QP: a connected QP has one, and a datagram QP one for each destination.
+#[derive(Default)]
+pub struct Links {
+    current: Option<Box<Link>>,
+    others: HashMap<(Address, Qpn), Box<Link>>,
+}
+
+pub struct Link {
+    pub path: Path,
+    target: Option<Target>,
+    /// The name of the target, if it was reached and its process has since gone.
+    departed: Option<String>,
+}
+
+/// The way through the switches.
+pub struct Path {
+    pub address: Address,
+    qpn: Qpn,
+    epoch: u64,
+    from: PortId,
+    pub source: PortStatus,
+    pub slid: Lid,
+    pkey: Pkey,
+    route: Result<Route, NoRoute>,
+    meter: MeterLease,
+}
+
+/// The QP at the end of a path, as it was at `version`.
+pub struct Target {
+    pub peer: Arc<Peer>,
+    pub handle: u32,
+    pub qpn: Qpn,
+    pub version: u32,
+    pub settings: Settings,
+    pub port_id: PortId,
+    pub port: PortStatus,
+    /// The smallest MTU of the links on the way.
+    pub link_mtu: Mtu,
+    pub ring: ReceiveRing,
+    pub srq: Option<ReceiveRing>,
+    pub inbox: Inbox,
+    /// Why its answers do not reach us, if they do not.
+    pub lost_answer: Option<String>,
+    /// Bounds on the addresses of the payloads that we left in its inbox, and that may not have landed.
+    pub carried: Cell<(u64, u64)>,
+}
+
+impl Target {
+    #[inline]
+    pub fn responder(&self) -> &Responder {
+        &self.peer.directory().qps[self.handle as usize]
+    }
+
+    pub fn name(&self) -> String {
+        format!("{} QP {}", self.peer.label, self.qpn)
+    }
+}
+
+impl Links {
+    #[inline]
+    pub(super) fn select(&mut self, origin: &Origin<'_>, request: &Request) -> Result<&mut Link, Halt> {
+        let epoch = origin.context.view.epoch();
+        let datagram = request.datagram.as_ref().filter(|_| origin.kind == QpKind::Ud);
+        let fits = |link: &Link| {
+            link.path.epoch == epoch
+                && datagram.is_none_or(|datagram| {
+                    link.path.qpn == datagram.qpn && link.path.address == datagram.address
+                })
+        };
+        if !self.current.as_deref().is_some_and(fits) {
+            let connected = (origin.attributes.address, origin.attributes.dest_qpn);
+            self.switch(
+                origin,
+                datagram.map_or(connected, |datagram| (datagram.address, datagram.qpn)),
+                epoch,
+            )?;
+        }
+        Ok(self.current.as_deref_mut().expect("switch sets it"))
+    }
+
+    fn switch(&mut self, origin: &Origin<'_>, key: (Address, Qpn), epoch: u64) -> Result<(), Halt> {
+        if self.others.len() >= MAX_LINKS {
+            self.others.clear();
+        }
+        if let Some(link) = self.current.take() {
+            self.others.insert((link.path.address, link.path.qpn), link);
+        }
+        self.current = Some(match self.others.remove(&key).filter(|link| link.path.epoch == epoch) {
+            Some(link) => link,
+            None => Box::new(Link { path: Path::find(origin, key, epoch)?, target: None, departed: None }),
+        });
+        Ok(())
+    }
+
+    /// The queue in which the last message looked for a receive.
+    pub fn receiver(&self) -> String {
+        match self.current.as_ref().and_then(|link| link.target.as_ref()) {
+            Some(target) if target.srq.is_some() => format!("the SRQ of {}", target.name()),
+            Some(target) => target.name(),
+            None => "its destination".to_owned(),
+        }
+    }
+
+    /// Lets go of peers that have gone, so that their memory and descriptors are released.
+    pub fn forget_departed(&mut self, context: &Context) {
+        self.current.iter_mut().chain(self.others.values_mut()).for_each(|link| link.check_peer(context));
+        self.others.retain(|_, link| link.departed.is_none());
+    }
+}
+
+impl Link {
+    #[inline]
+    pub fn mtu(&self) -> Mtu {
+        self.path.source.mtu
+    }
+
+    #[inline]
+    fn check_peer(&mut self, context: &Context) {
+        if let Some(target) = self.target.take_if(|target| !target.peer.is_answering(&context.member)) {
+            self.departed = Some(target.name());
+        }
+    }
+
+    /// Runs `work` with the sole use of the responder.
+    #[inline]
+    pub(super) fn visit<T>(
+        &mut self,
+        origin: &Origin<'_>,
+        work: impl FnOnce(Visit<'_>) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        let context = origin.context;
+        loop {
+            self.check_peer(context);
+            if let Some(target) = &self.target {
+                let responder = target.responder();
+                let entered = responder.try_enter(&context.member, &target.peer.segment).ok_or(Halt::Busy)?;
+                if responder.version() == target.version {
+                    return work(Visit { origin, path: &self.path, target, responder, entered });
+                }
+            }
+            self.find_target(origin)?;
+        }
+    }
+
+    #[cold]
+    fn find_target(&mut self, origin: &Origin<'_>) -> Result<(), Halt> {
+        self.target = None;
+        self.target = Some(self.path.find_target(origin, self.departed.as_deref()).map_err(Halt::NoAnswer)?);
+        self.departed = None;
+        Ok(())
+    }
+
+    /// Counts a request's packets on the ports that they cross, and those of its answer.
+    #[inline]
+    pub fn count(&self, origin: &Origin<'_>, request: &Request, answered: bool) {
+        let (mtu, is_global) = (origin.attributes.mtu(), self.path.address.global.is_some());
+        self.path.meter.count_sent(packets::outbound(request, mtu, is_global));
+        if answered {
+            self.path.meter.count_answered(packets::answer(request, mtu, is_global));
+        }
+    }
+}
+
+pub fn gid_of(port: &PortStatus) -> Gid {
+    Gid { prefix: port.gid_prefix, guid: port.guid }
+}
+
+/// The low bits of a LID, which choose among the paths to one port.
+#[inline]
+pub fn path_bits(port: &PortStatus, lid: u16) -> u16 {
+    lid & ((1 << port.lmc) - 1)
+}
+
+impl Path {
+    fn find(origin: &Origin<'_>, (address, qpn): (Address, Qpn), epoch: u64) -> Result<Self, Halt> {
+        let context = origin.context;
+        let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
+        let from = context.port_id(origin.attributes.port).map_err(|error| failed(error.why))?;
+        let source = context.view.port(from);
+        let slid = Lid(source.lid.0 | path_bits(&source, address.source_path_bits.into()));
+        let meter =
+            context.meters.lease(&context.own.segment.directory, from, slid, address.dlid).ok_or_else(
+                || failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64))),
+            )?;
+        let pkey = context.view.pkey(from, origin.attributes.pkey_index).unwrap_or_default();
+        Ok(Self {
+            address,
+            qpn,
+            epoch,
+            from,
+            source,
+            slid,
+            pkey,
+            route: context.view.route(from, address.dlid),
+            meter,
+        })
+    }
+
+    /// Makes the checks that a packet passes on its way to a QP (IBA 9.6), or says which it fails.
+    fn find_target(&self, origin: &Origin<'_>, departed: Option<&str>) -> Result<Target, String> {
+        let (context, view) = (origin.context, &origin.context.view);
+        let route = *self.route.as_ref().map_err(NoRoute::to_string)?;
+        let port = view.port(route.to);
+        let arrival = || format!("LID {} leads to {}", self.address.dlid, view.name(route.to));
+        if let Some(global) = self.address.global.filter(|global| global.dgid != gid_of(&port)) {
+            return Err(format!("{}, whose GID is {}, not {}", arrival(), gid_of(&port), global.dgid));
+        }
+        let absent = || match departed {
+            Some(name) => format!("the process that owned {name} has exited or closed the device"),
+            None => format!(
+                "{}, which has no QP {}: it never had, or the QP or its process is gone",
+                arrival(),
+                self.qpn
+            ),
+        };
+        let (owner, handle) = context.member.owner(self.qpn).ok_or_else(absent)?;
+        let peer = context
+            .peer(owner)
+            .map_err(|error| format!("the owner of QP {} is out of reach: {error}", self.qpn))?;
+        let peer = peer.filter(|peer| peer.is_answering(&context.member)).ok_or_else(absent)?;
+        let responder = &peer.directory().qps[handle as usize];
+        let (version, state) = (responder.version(), responder.state());
+        let settings = responder.settings().ok_or_else(absent)?;
+        let name = format!("{} QP {}", peer.label, self.qpn);
+        if matches!(state, QpState::Reset | QpState::Init) {
+            return Err(format!("{name} is in state {state}, and receives nothing before RTR"));
+        }
+        let home = view.port_id(peer.node, settings.port).ok_or_else(absent)?;
+        if home != route.to {
+            return Err(format!(
+                "{}, but QP {} is on {}, at LID {}",
+                arrival(),
+                self.qpn,
+                view.name(home),
+                view.port(home).lid
+            ));
+        }
+        if settings.kind != origin.kind {
+            return Err(format!("{name} is of type {}, not {}", settings.kind, origin.kind));
+        }
+        let pkey = view.pkey(home, settings.pkey_index).unwrap_or_default();
+        if !pkey.admits(self.pkey) {
+            context.member.violations(home).pkey.fetch_add(1, Relaxed);
+            return Err(format!("its P_Key {} does not match the P_Key {pkey} of {name}", self.pkey));
+        }
+        let base_lid = |lid: Lid| lid.0 - path_bits(&self.source, lid.0);
+        if origin.kind != QpKind::Ud && base_lid(settings.peer_lid) != base_lid(self.slid) {
+            return Err(format!(
+                "{name} is connected to LID {}, and this QP is at LID {}",
+                settings.peer_lid, self.slid
+            ));
+        }
+        let unmappable = |error| format!("the queues of {name} are out of reach: {error}");
+        let ring = |place| ReceiveRing::open(&peer.segment, place).map_err(unmappable);
+        Ok(Target {
+            handle,
+            qpn: self.qpn,
+            version,
+            settings,
+            port_id: home,
+            port,
+            link_mtu: route.mtu,
+            ring: ring(settings.ring)?,
+            srq: settings.srq.map(ring).transpose()?,
+            inbox: Inbox::open(&peer.segment, settings.inbox).map_err(unmappable)?,
+            lost_answer: (origin.kind == QpKind::Rc)
+                .then(|| self.lost_answer(origin, home, &settings, &name))
+                .flatten(),
+            // An earlier link to this QP may have left payloads anywhere.
+            carried: Cell::new((0, u64::MAX)),
+            peer,
+        })
+    }
+
+    fn lost_answer(
+        &self,
+        origin: &Origin<'_>,
+        home: PortId,
+        settings: &Settings,
+        name: &str,
+    ) -> Option<String> {
+        let view = &origin.context.view;
+        match view.route(home, settings.peer_lid) {
+            Err(lost) => Some(format!("the answers of {name} are lost: {lost}")),
+            Ok(route) if route.to != self.from => {
+                Some(format!("the answers of {name} go to {}", view.name(route.to)))
+            }
+            Ok(_) if settings.peer_qpn != origin.qpn => Some(format!(
+                "{name} is connected to QP {}, not to this one, and answers there",
+                settings.peer_qpn
+            )),
+            Ok(_) => None,
+        }
+    }
+}

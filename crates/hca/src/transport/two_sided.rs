@@ -1,0 +1,226 @@
+//! Sends, and writes with immediate data: requests that complete a receive.
+//!
+//! A small payload rides in the receiver's inbox with its completion, and needs no system call. A
+//! large one is copied straight into the receive's buffers.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use softib_sys::peer::Direction;
+use softib_sys::program::Span;
+use softib_wire::transport::{Grh, size};
+
+use super::link::{gid_of, path_bits};
+use super::local::{self, Pieces, Spans};
+use super::visit::{Refusal, Visit};
+use super::{Halt, packets};
+use crate::qp::Request;
+use crate::shared::inbox::{Arrival, Cargo, Pushed};
+use crate::shared::key::Claim;
+use crate::shared::responder::Notices;
+use crate::shared::ring::{Handover, Posted};
+use crate::words::{Count, counted};
+use crate::{
+    Access, Completion, CompletionFlags, GlobalRoute, Opcode, Operation, QpKind, QpState, SendFlags, Status,
+};
+
+impl<'a> Visit<'a> {
+    /// The receive that the next message will complete. It stays posted until then.
+    #[inline]
+    pub fn next_receive(&self) -> Result<Posted<'a>, Halt> {
+        let target = self.target;
+        let position = self.responder.activity.received.load(Relaxed);
+        if let Some(srq) = target.srq.as_ref().filter(|_| target.ring.get(position).is_none()) {
+            match srq.hand_over(&self.origin.context.member, &target.peer.segment, &target.ring, position) {
+                Handover::Busy => return Err(Halt::Busy),
+                Handover::Done { limit_reached: true } => self.notify(Notices::SRQ_LIMIT),
+                Handover::Done { .. } | Handover::Empty => {}
+            }
+        }
+        target.ring.get(position).ok_or(Halt::NoReceive(target.settings.min_rnr_timer))
+    }
+
+    #[inline]
+    pub fn receive(&self, request: &Request, local: &Spans) -> Result<(), Halt> {
+        let posted = self.next_receive()?;
+        let mut arrival = self.arrival(request, posted, Opcode::Receive);
+        if let Operation::SendWithInvalidate(rkey) = request.operation {
+            self.check_invalidation(rkey)?;
+        }
+        let mut skip = 0;
+        let (grh, with_grh): ([u8; 40], Spans);
+        let mut from = &local[..];
+        if self.origin.kind == QpKind::Ud {
+            // A datagram's buffer starts with room for a GRH, whether or not there is one.
+            arrival.completion.byte_len += size::GRH;
+            if let Some(route) = &self.path.address.global {
+                grh = self.grh(request, route);
+                with_grh = std::iter::once(Span::of(&grh)).chain(local.iter().copied()).collect();
+                from = &with_grh;
+                arrival.completion.flags |= CompletionFlags::GRH;
+            } else {
+                skip = size::GRH;
+            }
+        }
+        let mut to = Spans::new();
+        let only_key = match self.scatter(posted, skip, arrival.completion.byte_len, &mut to) {
+            Ok(only_key) => only_key,
+            Err((status, why)) => return Err(self.fail_receive(arrival, status, &why)),
+        };
+        let mut cargo = Cargo { from, to: &to, length: arrival.completion.byte_len - skip };
+        if self.target.inbox.can_carry(&cargo) {
+            self.note_carried(&to);
+        } else {
+            self.copy_directly(from, &to, only_key)?;
+            cargo = Cargo::default();
+        }
+        let Operation::SendWithInvalidate(rkey) = request.operation else {
+            return self.announce(&arrival, &cargo);
+        };
+        // The key is gone before the completion says so.
+        self.target.peer.directory().keys.revoke(rkey);
+        self.announce(&arrival, &cargo)
+    }
+
+    pub fn announce_write(&self, request: &Request, posted: Posted<'_>) -> Result<(), Halt> {
+        self.announce(&self.arrival(request, posted, Opcode::ReceiveWrite), &Cargo::default())
+    }
+
+    #[inline]
+    fn arrival(&self, request: &Request, posted: Posted<'_>, opcode: Opcode) -> Arrival {
+        let (flags, immediate) = match request.operation {
+            Operation::SendWithImmediate(data) | Operation::WriteWithImmediate(_, data) => {
+                (CompletionFlags::WITH_IMMEDIATE, data)
+            }
+            Operation::SendWithInvalidate(rkey) => (CompletionFlags::WITH_INVALIDATE, rkey),
+            _ => (CompletionFlags::empty(), 0),
+        };
+        let completion = Completion {
+            wr_id: posted.wr_id(),
+            opcode,
+            flags,
+            byte_len: request.length as u32,
+            immediate,
+            source_qpn: self.origin.qpn,
+            slid: self.path.slid,
+            sl: self.path.address.sl,
+            dlid_path_bits: path_bits(&self.target.port, self.path.address.dlid.0) as u8,
+            ..Completion::default()
+        };
+        Arrival {
+            completion,
+            qp: self.target.handle,
+            solicited: request.flags.contains(SendFlags::SOLICITED),
+        }
+    }
+
+    fn grh(&self, request: &Request, route: &GlobalRoute) -> [u8; 40] {
+        let payload = (request.length as u32).next_multiple_of(4);
+        let header = Grh {
+            traffic_class: route.traffic_class,
+            flow_label: route.flow_label,
+            payload_length: (size::BTH + packets::extended_headers(request) + payload + size::ICRC) as u16,
+            hop_limit: route.hop_limit,
+            source: gid_of(&self.path.source),
+            destination: route.dgid,
+        };
+        header.to_bytes()
+    }
+
+    /// Finds where bytes `skip..length` of a receive are, checking the keys of the entries that
+    /// they use. Returns the key's indices if there was just one entry.
+    #[inline]
+    fn scatter(
+        &self,
+        posted: Posted<'_>,
+        mut skip: u32,
+        length: u32,
+        to: &mut Spans,
+    ) -> Result<Option<(u32, u32)>, (Status, String)> {
+        let target = self.target;
+        let mut left = length;
+        let mut indices = None;
+        for sge in posted.sges() {
+            let used = sge.length.min(left);
+            let skipped = used.min(skip);
+            (left, skip) = (left - used, skip - skipped);
+            if used > skipped {
+                let (pd, needs) = (target.settings.receive_pd, Access::LOCAL_WRITE);
+                let address = sge.address.wrapping_add(skipped.into());
+                let claim = Claim { key: sge.lkey, address, length: used - skipped, pd, needs, via: None };
+                let granted = target.peer.directory().keys.check(&claim);
+                let granted = granted.map_err(|fault| {
+                    (Status::LocalProtection, format!("it was to take {}", fault.explain(&claim)))
+                })?;
+                indices = to.is_empty().then_some(granted.indices);
+                to.push(granted.span);
+            }
+        }
+        if left != 0 {
+            let grh = if self.origin.kind == QpKind::Ud {
+                ", counting the 40 that UD reserves for a GRH"
+            } else {
+                ""
+            };
+            let why = format!(
+                "its buffer of {} is too short for a message of {}{grh}",
+                counted(length - left, "byte"),
+                Count(length)
+            );
+            return Err((Status::LocalLength, why));
+        }
+        Ok(indices)
+    }
+
+    fn copy_directly(&self, from: &[Span], to: &[Span], only_key: Option<(u32, u32)>) -> Result<(), Halt> {
+        let mut pieces = Pieces::new();
+        local::pair(from, to, &mut pieces);
+        self.copy(Direction::ToPeer, &pieces, only_key)
+            .map_err(|stopped| self.explain_stop(Direction::ToPeer, stopped))
+    }
+
+    /// Only a type 2 window that is bound to this QP, or no longer bound, can be invalidated from afar.
+    fn check_invalidation(&self, rkey: u32) -> Result<(), Halt> {
+        use crate::shared::key::KeyFault::Revoked;
+        match self.target.peer.directory().keys.grant(rkey) {
+            Ok(grant) if grant.qpn == Some(self.target.qpn) => Ok(()),
+            Err(Revoked { is_window: true }) => Ok(()),
+            _ => {
+                let why =
+                    format!("rkey {rkey:#x} is not that of a type 2 window bound to {}", self.target.name());
+                Err(self.refuse(Refusal::InvalidRequest, why))
+            }
+        }
+    }
+
+    #[inline]
+    fn announce(&self, arrival: &Arrival, cargo: &Cargo<'_>) -> Result<(), Halt> {
+        let (context, target) = (self.origin.context, self.target);
+        let pushed =
+            target.inbox.push(&context.member, context.memory, target.peer.directory(), arrival, cargo);
+        if matches!(pushed, Pushed::WakeOwner | Pushed::Full) {
+            target.peer.flag_cq(target.inbox.cq());
+        }
+        target.ring.prefetch(self.responder.activity.received.load(Relaxed));
+        match pushed {
+            Pushed::Quietly | Pushed::WakeOwner => Ok(()),
+            Pushed::Full | Pushed::Busy => Err(Halt::Busy),
+        }
+    }
+
+    /// The receive completes in error, and its QP fails.
+    #[cold]
+    fn fail_receive(&self, mut arrival: Arrival, status: Status, why: &str) -> Halt {
+        arrival.completion = Completion { wr_id: arrival.completion.wr_id, status, ..Completion::default() };
+        // Whoever sees the completion must see the state too. If the inbox is busy, it is flushed instead.
+        self.entered.set_state(QpState::Error);
+        let _ = self.announce(&arrival, &Cargo::default());
+        let why = format!(
+            "the receive (wr_id {}) on {} failed with {status}: {why}",
+            arrival.completion.wr_id,
+            self.target.name()
+        );
+        let refusal =
+            if status == Status::LocalLength { Refusal::InvalidRequest } else { Refusal::Operation };
+        self.break_responder(refusal, Notices::empty(), why)
+    }
+}

@@ -1,0 +1,334 @@
+//! The values that verbs take and return. Discriminants and bits are those of the verbs interface.
+
+use std::fmt;
+
+use bitflags::bitflags;
+use rustix::io::Errno;
+use softib_wire::transport::Qpn;
+use softib_wire::{Gid, Lid};
+
+/// Why a verb was refused: the errno that Linux would give, and the reason in plain words.
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
+pub struct VerbError {
+    pub errno: Errno,
+    pub why: String,
+}
+
+impl VerbError {
+    #[cold]
+    pub fn new(errno: Errno, why: impl Into<String>) -> Self {
+        Self { errno, why: why.into() }
+    }
+
+    pub fn invalid(why: impl Into<String>) -> Self {
+        Self::new(Errno::INVAL, why)
+    }
+
+    pub fn unsupported(what: impl fmt::Display) -> Self {
+        Self::new(Errno::OPNOTSUPP, format!("softib does not support {what}"))
+    }
+
+    /// A failure of the system while `doing` something.
+    pub fn system(doing: &str, error: impl Into<std::io::Error>) -> Self {
+        let error = error.into();
+        Self::new(Errno::from_io_error(&error).unwrap_or(Errno::IO), format!("could not {doing}: {error}"))
+    }
+
+    /// Refuses a `value` that is above the device's `limit`.
+    pub(crate) fn check_limit(name: &str, value: u32, limit: u32) -> Result<(), Self> {
+        use crate::Count;
+        match value <= limit {
+            true => Ok(()),
+            false => {
+                Err(Self::invalid(format!("{name} is {}, and the limit is {}", Count(value), Count(limit))))
+            }
+        }
+    }
+
+    /// The log's line for this error, from the function `verb`.
+    pub fn explain(&self, verb: &str) -> String {
+        let errno = match self.errno {
+            Errno::ACCESS => "EACCES",
+            Errno::BUSY => "EBUSY",
+            Errno::FAULT => "EFAULT",
+            Errno::INVAL => "EINVAL",
+            Errno::IO => "EIO",
+            Errno::NOMEM => "ENOMEM",
+            Errno::OPNOTSUPP => "EOPNOTSUPP",
+            other => &format!("errno {}", other.raw_os_error()),
+        };
+        format!("{verb} failed with {errno}: {}", self.why)
+    }
+}
+
+bitflags! {
+    /// Rights to a region, a window or a QP.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u32 {
+        const LOCAL_WRITE = 1;
+        const REMOTE_WRITE = 1 << 1;
+        const REMOTE_READ = 1 << 2;
+        const REMOTE_ATOMIC = 1 << 3;
+        const MW_BIND = 1 << 4;
+        const ZERO_BASED = 1 << 5;
+        const ON_DEMAND = 1 << 6;
+        const HUGETLB = 1 << 7;
+    }
+
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct SendFlags: u32 {
+        const FENCE = 1;
+        const SIGNALED = 1 << 1;
+        const SOLICITED = 1 << 2;
+        const INLINE = 1 << 3;
+    }
+
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct CompletionFlags: u8 {
+        const GRH = 1;
+        const WITH_IMMEDIATE = 1 << 1;
+        const WITH_INVALIDATE = 1 << 3;
+    }
+}
+
+impl Access {
+    pub(crate) const REMOTE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_READ).union(Self::REMOTE_ATOMIC);
+
+    /// Memory that a peer may change must be locally writable too (IBA 10.6.3.1).
+    pub(crate) fn needs_local_write(self) -> bool {
+        self.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC)
+    }
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&flag_names("IBV_ACCESS_", self))
+    }
+}
+
+/// Flags as a C programmer would write them.
+pub(crate) fn flag_names(prefix: &str, flags: &impl bitflags::Flags) -> String {
+    flags.iter_names().map(|(name, _)| format!("{prefix}{name}")).collect::<Vec<_>>().join(" | ")
+}
+
+/// One entry of a scatter or gather list, laid out as `struct ibv_sge`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Sge {
+    pub address: u64,
+    pub length: u32,
+    pub lkey: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QpKind {
+    Rc = 2,
+    Uc = 3,
+    Ud = 4,
+}
+
+impl QpKind {
+    pub fn from_code(code: u8) -> Option<Self> {
+        [Self::Rc, Self::Uc, Self::Ud].into_iter().find(|kind| *kind as u8 == code)
+    }
+}
+
+impl fmt::Display for QpKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["RC", "UC", "UD"][*self as usize - 2])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QpState {
+    Reset,
+    Init,
+    Rtr,
+    Rts,
+    Sqd,
+    Sqe,
+    Error,
+}
+
+impl QpState {
+    #[inline]
+    pub fn from_code(code: u8) -> Option<Self> {
+        use QpState::*;
+        [Reset, Init, Rtr, Rts, Sqd, Sqe, Error].get(usize::from(code)).copied()
+    }
+}
+
+impl fmt::Display for QpState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"][*self as usize])
+    }
+}
+
+/// Where packets go: an address handle's contents, or a connected QP's path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub port: u8,
+    pub dlid: Lid,
+    pub sl: u8,
+    pub source_path_bits: u8,
+    pub static_rate: u8,
+    pub global: Option<GlobalRoute>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct GlobalRoute {
+    pub dgid: Gid,
+    pub flow_label: u32,
+    pub sgid_index: u8,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+}
+
+/// A place in the peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    pub address: u64,
+    pub rkey: u32,
+}
+
+/// What a memory window is to be bound to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Binding {
+    pub window_rkey: u32,
+    pub new_rkey: u32,
+    pub region_lkey: u32,
+    pub address: u64,
+    pub length: u64,
+    pub access: Access,
+    /// Type 1 windows are bound by a verb of their own, and type 2 by a work request.
+    pub kind: crate::WindowKind,
+}
+
+/// What a send queue's work request does. Immediate data is opaque, so its byte order is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Send,
+    SendWithImmediate(u32),
+    SendWithInvalidate(u32),
+    Write(Remote),
+    WriteWithImmediate(Remote, u32),
+    AtomicWrite(Remote),
+    Read(Remote),
+    CompareSwap { remote: Remote, compare: u64, swap: u64 },
+    FetchAdd { remote: Remote, add: u64 },
+    Bind(Binding),
+    Invalidate(u32),
+}
+
+impl Operation {
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Send => "send",
+            Self::SendWithImmediate(_) => "send with immediate",
+            Self::SendWithInvalidate(_) => "send with invalidate",
+            Self::Write(_) => "RDMA write",
+            Self::WriteWithImmediate(..) => "RDMA write with immediate",
+            Self::AtomicWrite(_) => "atomic write",
+            Self::Read(_) => "RDMA read",
+            Self::CompareSwap { .. } => "compare and swap",
+            Self::FetchAdd { .. } => "fetch and add",
+            Self::Bind(_) => "window bind",
+            Self::Invalidate(_) => "local invalidate",
+        }
+    }
+
+    #[inline]
+    pub(crate) fn opcode(&self) -> Opcode {
+        match self {
+            Self::Send | Self::SendWithImmediate(_) | Self::SendWithInvalidate(_) => Opcode::Send,
+            Self::Write(_) | Self::WriteWithImmediate(..) => Opcode::Write,
+            Self::AtomicWrite(_) => Opcode::AtomicWrite,
+            Self::Read(_) => Opcode::Read,
+            Self::CompareSwap { .. } => Opcode::CompareSwap,
+            Self::FetchAdd { .. } => Opcode::FetchAdd,
+            Self::Bind(_) => Opcode::Bind,
+            Self::Invalidate(_) => Opcode::Invalidate,
+        }
+    }
+
+    /// Whether the request's own buffers are written, not read.
+    #[inline]
+    pub fn fetches(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::CompareSwap { .. } | Self::FetchAdd { .. })
+    }
+
+    #[inline]
+    pub(crate) fn is_allowed_on(&self, kind: QpKind) -> bool {
+        match kind {
+            QpKind::Rc => true,
+            QpKind::Uc => !self.fetches() && !matches!(self, Self::AtomicWrite(_)),
+            QpKind::Ud => matches!(self, Self::Send | Self::SendWithImmediate(_)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Opcode {
+    #[default]
+    Send = 0,
+    Write = 1,
+    Read = 2,
+    CompareSwap = 3,
+    FetchAdd = 4,
+    Bind = 5,
+    Invalidate = 6,
+    AtomicWrite = 9,
+    Receive = 128,
+    ReceiveWrite = 129,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Status {
+    #[default]
+    Success = 0,
+    LocalLength = 1,
+    LocalQpOperation = 2,
+    LocalProtection = 4,
+    Flushed = 5,
+    WindowBind = 6,
+    RemoteInvalidRequest = 9,
+    RemoteAccess = 10,
+    RemoteOperation = 11,
+    RetryExceeded = 12,
+    RnrRetryExceeded = 13,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Success => "IBV_WC_SUCCESS",
+            Self::LocalLength => "IBV_WC_LOC_LEN_ERR",
+            Self::LocalQpOperation => "IBV_WC_LOC_QP_OP_ERR",
+            Self::LocalProtection => "IBV_WC_LOC_PROT_ERR",
+            Self::Flushed => "IBV_WC_WR_FLUSH_ERR",
+            Self::WindowBind => "IBV_WC_MW_BIND_ERR",
+            Self::RemoteInvalidRequest => "IBV_WC_REM_INV_REQ_ERR",
+            Self::RemoteAccess => "IBV_WC_REM_ACCESS_ERR",
+            Self::RemoteOperation => "IBV_WC_REM_OP_ERR",
+            Self::RetryExceeded => "IBV_WC_RETRY_EXC_ERR",
+            Self::RnrRetryExceeded => "IBV_WC_RNR_RETRY_EXC_ERR",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Completion {
+    pub wr_id: u64,
+    pub status: Status,
+    pub opcode: Opcode,
+    pub flags: CompletionFlags,
+    pub byte_len: u32,
+    /// Immediate data or the invalidated key, as `flags` says.
+    pub immediate: u32,
+    pub qpn: Qpn,
+    pub source_qpn: Qpn,
+    pub slid: Lid,
+    pub sl: u8,
+    pub dlid_path_bits: u8,
+}
