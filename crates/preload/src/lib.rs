@@ -1,1 +1,11 @@
 //! The libc hooks and verbs entry points that run inside users' programs.
+//!
+//! We are a guest here. A call that is not ours passes through with no lock, no allocation and no
+//! change to `errno`. Nothing is printed, and no panic escapes.
+
+#![allow(unsafe_code)]
+
+mod files;
+mod hooks;
+mod process;
+mod verbs;

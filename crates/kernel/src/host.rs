@@ -1,0 +1,46 @@
+//! The host that a process is on, which its environment names.
+
+use std::env;
+use std::io;
+use std::path::PathBuf;
+
+use crate::control::{Connection, Reply, Request};
+use crate::paths;
+
+/// The folder that holds one folder for each of a user's fabrics.
+pub const RUNTIME_VARIABLE: &str = "SOFTIB_RUNTIME_DIR";
+pub const FABRIC_VARIABLE: &str = "SOFTIB_FABRIC";
+pub const HOST_VARIABLE: &str = "SOFTIB_HOST";
+
+#[derive(Debug)]
+pub struct Host {
+    pub name: String,
+    /// The fabric's folder.
+    pub directory: PathBuf,
+    /// What stands in for `/` in the paths that we take over.
+    pub root: PathBuf,
+}
+
+impl Host {
+    pub fn from_environment() -> Option<Self> {
+        let directory = PathBuf::from(env::var_os(RUNTIME_VARIABLE)?).join(env::var_os(FABRIC_VARIABLE)?);
+        let name = env::var(HOST_VARIABLE).ok()?;
+        Some(Self { root: paths::host_root(&directory, &name), name, directory })
+    }
+
+    pub fn connect(&self) -> io::Result<Connection> {
+        Connection::to(&self.directory)
+    }
+
+    /// Has the daemon write this host's counter files afresh.
+    pub fn refresh_counters(&self) -> io::Result<Reply> {
+        self.connect()?.ask(&Request::PrepareHost(self.name.clone()))
+    }
+
+    /// Logs a failure that belongs to no open device.
+    pub fn explain(&self, text: &str) {
+        let _ = self
+            .connect()
+            .and_then(|connection| connection.send(&Request::Explain(format!("{}: {text}", self.name)), &[]));
+    }
+}

@@ -1,0 +1,63 @@
+//! Which paths belong to the kernel's RDMA interface, and where a fabric keeps its own files.
+
+use std::path::{Path, PathBuf};
+
+use crate::sysfs::COUNTERS;
+
+pub const SOCKET: &str = "socket";
+pub const LIBRARY: &str = "libsoftib.so";
+/// Goes on a host's `PATH`, and holds `softib` alone, so that it hides no other program.
+pub const PROGRAMS: &str = "bin";
+pub const LOG: &str = "log";
+/// The older half of the log.
+pub const EARLIER_LOG: &str = "log.1";
+
+/// Everything below these is ours, so a program never sees the machine's real adapters.
+const TAKEN_OVER: [&[u8]; 7] = [
+    b"/dev/infiniband",
+    b"/sys/class/infiniband",
+    b"/sys/class/infiniband_cm",
+    b"/sys/class/infiniband_mad",
+    b"/sys/class/infiniband_srp",
+    b"/sys/class/infiniband_verbs",
+    b"/sys/class/misc/rdma_cm",
+];
+
+pub fn host_root(fabric: &Path, host: &str) -> PathBuf {
+    fabric.join("hosts").join(host)
+}
+
+/// Whether a host's own tree answers for this path. It allocates nothing.
+#[inline]
+pub fn is_taken_over(path: &[u8]) -> bool {
+    TAKEN_OVER.iter().any(|root| path.strip_prefix(*root).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
+}
+
+/// Whether a path may be that of a port's counter. A program that has changed folder gives only
+/// the last part, so that is all that is looked at.
+#[inline]
+pub fn names_counter(path: &[u8]) -> bool {
+    let is_last_part =
+        |name: &str| path.strip_suffix(name.as_bytes()).is_some_and(|rest| matches!(rest, [] | [.., b'/']));
+    COUNTERS.iter().any(|(name, _)| is_last_part(name))
+}
+
+/// The number of the uverbs device that a path names.
+pub fn uverbs_number(path: &[u8]) -> Option<u32> {
+    str::from_utf8(path.strip_prefix(b"/dev/infiniband/uverbs")?).ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_components_match() {
+        assert!(
+            is_taken_over(b"/sys/class/infiniband") && is_taken_over(b"/sys/class/infiniband_verbs/uverbs0")
+        );
+        assert!(!is_taken_over(b"/dev/infiniband.txt") && !is_taken_over(b"/sys/class/net"));
+        assert!(names_counter(b"port_xmit_data") && names_counter(b"1/counters/port_rcv_packets"));
+        assert!(!names_counter(b"my_port_xmit_data"));
+    }
+}

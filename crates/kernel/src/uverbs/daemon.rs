@@ -1,0 +1,96 @@
+//! Opening a device, and the connection to the daemon that lasts until it is closed.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
+
+use softib_hca::limits::COMPLETION_VECTORS;
+use softib_hca::{ClientId, Context, Identity, Opening, PeerFiles, Services, VerbError};
+use softib_topo::NodeId;
+use softib_wire::transport::Qpn;
+
+use super::Program;
+use super::abi::MapInfo;
+use super::command::Command;
+use crate::Host;
+use crate::control::{Connection, Reply, Request};
+
+/// Every ring that the provider maps is this one, which stays empty.
+pub const IDLE_RING: MapInfo = MapInfo { offset: 0, size: 4096, pad: 0 };
+
+pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Program) -> Result<(), VerbError> {
+    let failed = |error| VerbError::system("join the fabric", error);
+    let rings = idle_ring().map_err(failed)?;
+    let daemon = Daemon { connection: host.connect().map_err(failed)?, turn: Mutex::new(()) };
+    let (context, events) = Context::open(program.memory(), daemon, |daemon, files| {
+        let request = Request::Open { host: host.name.clone(), device, program: program_name() };
+        let (reply, fds) = daemon.exchange(&request, &files.to_fds())?;
+        let identity = identity(reply)?;
+        let [fabric, switchboard] = fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+        Ok(Opening { identity, fabric, switchboard })
+    })
+    .map_err(failed)?;
+    program.install(context, rings)?;
+    command.respond([events.into_raw_fd() as u32, COMPLETION_VECTORS])
+}
+
+fn idle_ring() -> io::Result<OwnedFd> {
+    let file = softib_sys::shm::create(super::FILE_NAME, IDLE_RING.size.into())?;
+    // The provider checks that a slot can hold a completion; this is the logarithm of its size.
+    rustix::io::pwrite(&file, &8u32.to_ne_bytes(), 0)?;
+    // A write that escapes our hook then fails, since the file cannot grow.
+    rustix::fs::seek(&file, rustix::fs::SeekFrom::End(0))?;
+    Ok(file)
+}
+
+fn program_name() -> String {
+    String::from_utf8_lossy(&std::fs::read("/proc/self/comm").unwrap_or_default()).trim().to_owned()
+}
+
+fn identity(reply: Reply) -> io::Result<Identity> {
+    match reply {
+        Reply::Client { id, node, label } => Ok(Identity { id: ClientId(id), node: NodeId(node), label }),
+        other => Err(other.unexpected()),
+    }
+}
+
+struct Daemon {
+    connection: Connection,
+    /// Keeps each reply with the thread that asked.
+    turn: Mutex<()>,
+}
+
+impl Daemon {
+    fn exchange(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<(Reply, Vec<OwnedFd>)> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        self.connection.exchange(request, fds)
+    }
+}
+
+impl Services for Daemon {
+    fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>> {
+        match self.exchange(&Request::Meet(client.0), &[])? {
+            (Reply::Absent, _) => Ok(None),
+            (reply, fds) => {
+                Ok(Some((identity(reply)?, PeerFiles::from_fds(fds).ok_or(io::ErrorKind::InvalidData)?)))
+            }
+        }
+    }
+
+    fn claim_qpns(&self, block: u32) -> io::Result<Option<Qpn>> {
+        match self.exchange(&Request::ClaimQpns(block), &[])?.0 {
+            Reply::Qpns(first) => Ok(Some(Qpn::new(first))),
+            Reply::Absent => Ok(None),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    fn explain(&self, text: String) {
+        // With the daemon gone there is no log to write to.
+        let _ = self.connection.send(&Request::Explain(text), &[]);
+    }
+
+    fn connection(&self) -> BorrowedFd<'_> {
+        self.connection.as_fd()
+    }
+}

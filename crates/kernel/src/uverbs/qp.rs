@@ -1,0 +1,169 @@
+//! Commands for queue pairs.
+
+use softib_hca::{
+    Access, Address, AttributeMask, Capacity, GlobalRoute, QpAttributes, QpKind, QpRequest, QpState,
+    VerbError,
+};
+use softib_wire::transport::{Psn, Qpn};
+use softib_wire::{Gid, Lid, Mtu};
+
+use super::abi::{CreateQp, CreatedQp, Destination, ModifyQp, QpCapacity, QueriedQp};
+use super::daemon::IDLE_RING;
+use super::{Call, ObjectKind};
+
+pub(super) fn create(call: &Call<'_>) -> Result<(), VerbError> {
+    let request: CreateQp = call.command.read()?;
+    let kind = QpKind::from_code(request.qp_type).ok_or_else(|| {
+        VerbError::unsupported(format_args!("QP type {}, only RC, UC and UD", request.qp_type))
+    })?;
+    call.program.adopt(ObjectKind::Qp, request.user_handle)?;
+    // The provider sets a CQ's extended functions only after creating it, so they are replaced now.
+    for cq in [request.send_cq, request.recv_cq] {
+        call.program.adopt(ObjectKind::Cq, call.context.cq_user_handle(cq)?)?;
+    }
+    let handle = call.context.create_qp(&QpRequest {
+        kind,
+        pd: request.pd,
+        send_cq: request.send_cq,
+        recv_cq: request.recv_cq,
+        srq: (request.is_srq != 0).then_some(request.srq),
+        capacity: request.capacity.into(),
+        signal_all: request.sq_sig_all != 0,
+        user_handle: request.user_handle,
+    })?;
+    let qp = call.context.query_qp(handle)?;
+    call.command.respond(CreatedQp {
+        handle,
+        qpn: qp.qpn.get(),
+        capacity: qp.capacity.into(),
+        reserved: 0,
+        rings: [IDLE_RING; 2],
+    })
+}
+
+pub(super) fn modify(call: &Call<'_>) -> Result<(), VerbError> {
+    let request: ModifyQp = call.command.read()?;
+    let mask = AttributeMask::from_bits_retain(request.mask);
+    let state = |flag, code| {
+        let unknown = || VerbError::invalid(format!("there is no QP state {code}"));
+        mask.contains(flag).then(|| QpState::from_code(code).ok_or_else(unknown)).transpose()
+    };
+    if mask.contains(AttributeMask::PATH_MIG_STATE) && request.path_mig_state != 0 {
+        return Err(VerbError::unsupported("path migration"));
+    }
+    let attributes = QpAttributes {
+        state: state(AttributeMask::STATE, request.state)?.unwrap_or(QpState::Reset),
+        notify_when_drained: request.en_sqd_async_notify != 0,
+        access: Access::from_bits_retain(request.access),
+        pkey_index: request.pkey_index,
+        port: request.port,
+        qkey: request.qkey,
+        address: request.dest.into(),
+        path_mtu: Mtu::from_code(request.path_mtu),
+        timeout: request.timeout,
+        retry_count: request.retry_cnt,
+        rnr_retry: request.rnr_retry,
+        min_rnr_timer: request.min_rnr_timer,
+        rq_psn: Psn::new(request.rq_psn),
+        sq_psn: Psn::new(request.sq_psn),
+        max_rd_atomic: request.max_rd_atomic,
+        max_dest_rd_atomic: request.max_dest_rd_atomic,
+        dest_qpn: Qpn::new(request.dest_qpn),
+    };
+    call.context.modify_qp(request.qp, mask, &attributes, state(AttributeMask::CUR_STATE, request.cur_state)?)
+}
+
+pub(super) fn query(call: &Call<'_>) -> Result<(), VerbError> {
+    let qp = call.context.query_qp(call.command.read()?)?;
+    let attributes = qp.attributes;
+    call.command.respond(QueriedQp {
+        dest: attributes.address.into(),
+        capacity: qp.capacity.into(),
+        qkey: attributes.qkey,
+        rq_psn: attributes.rq_psn.get(),
+        sq_psn: attributes.sq_psn.get(),
+        dest_qpn: attributes.dest_qpn.get(),
+        access: attributes.access.bits(),
+        pkey_index: attributes.pkey_index,
+        state: attributes.state as u8,
+        cur_state: attributes.state as u8,
+        path_mtu: attributes.path_mtu.map_or(0, |mtu| mtu as u8),
+        sq_draining: qp.draining.into(),
+        max_rd_atomic: attributes.max_rd_atomic,
+        max_dest_rd_atomic: attributes.max_dest_rd_atomic,
+        min_rnr_timer: attributes.min_rnr_timer,
+        port: attributes.port,
+        timeout: attributes.timeout,
+        retry_cnt: attributes.retry_count,
+        rnr_retry: attributes.rnr_retry,
+        sq_sig_all: qp.signal_all.into(),
+        ..QueriedQp::default()
+    })
+}
+
+pub(super) fn destroy(call: &Call<'_>) -> Result<(), VerbError> {
+    call.command.respond(call.context.destroy_qp(call.command.read()?)?)
+}
+
+impl From<QpCapacity> for Capacity {
+    fn from(capacity: QpCapacity) -> Self {
+        Self {
+            send_wr: capacity.max_send_wr,
+            recv_wr: capacity.max_recv_wr,
+            send_sge: capacity.max_send_sge,
+            recv_sge: capacity.max_recv_sge,
+            inline_data: capacity.max_inline_data,
+        }
+    }
+}
+
+impl From<Capacity> for QpCapacity {
+    fn from(capacity: Capacity) -> Self {
+        Self {
+            max_send_wr: capacity.send_wr,
+            max_recv_wr: capacity.recv_wr,
+            max_send_sge: capacity.send_sge,
+            max_recv_sge: capacity.recv_sge,
+            max_inline_data: capacity.inline_data,
+        }
+    }
+}
+
+impl From<Destination> for Address {
+    fn from(destination: Destination) -> Self {
+        Self {
+            port: destination.port,
+            dlid: Lid(destination.dlid),
+            sl: destination.sl & 15,
+            source_path_bits: destination.src_path_bits,
+            static_rate: destination.static_rate,
+            global: (destination.is_global != 0).then(|| GlobalRoute {
+                dgid: Gid::from_bytes(destination.dgid),
+                flow_label: destination.flow_label,
+                sgid_index: destination.sgid_index,
+                hop_limit: destination.hop_limit,
+                traffic_class: destination.traffic_class,
+            }),
+        }
+    }
+}
+
+impl From<Address> for Destination {
+    fn from(address: Address) -> Self {
+        let route = address.global.unwrap_or_default();
+        Self {
+            dgid: route.dgid.to_bytes(),
+            flow_label: route.flow_label,
+            dlid: address.dlid.0,
+            reserved: 0,
+            sgid_index: route.sgid_index,
+            hop_limit: route.hop_limit,
+            traffic_class: route.traffic_class,
+            sl: address.sl,
+            src_path_bits: address.source_path_bits,
+            static_rate: address.static_rate,
+            is_global: address.global.is_some().into(),
+            port: address.port,
+        }
+    }
+}

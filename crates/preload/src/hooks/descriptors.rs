@@ -1,0 +1,122 @@
+//! Hooks that follow the program's descriptors, and keep it from closing ours.
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use rustix::io::Errno;
+use softib_sys::fd::PrivateFd;
+
+use super::{Failure, Next, next};
+use crate::files::{self, TRACKED};
+use crate::process::{host, sheltered};
+
+const NETLINK_RDMA: c_int = 20;
+
+static WRITE: Next = Next::new("write\0");
+static CLOSE: Next = Next::new("close\0");
+static CLOSE_RANGE: Next = Next::new("close_range\0");
+static CLOSE_FROM: Next = Next::new("closefrom\0");
+static DUP2: Next = Next::new("dup2\0");
+static DUP3: Next = Next::new("dup3\0");
+static SOCKET: Next = Next::new("socket\0");
+
+/// These are called from signal handlers and forked children, where looking up a symbol is unsafe.
+pub fn resolve_signal_safe() {
+    for next in [&WRITE, &CLOSE, &DUP2, &DUP3] {
+        next.address();
+    }
+}
+
+/// Prepares for the program closing `fd`, and returns whether it may.
+#[inline]
+fn give_up(fd: c_int) -> bool {
+    if !TRACKED.contains(fd) && !PrivateFd::all().contains(fd) || files::is_borrowing_memory() {
+        return true;
+    }
+    sheltered((), || files::release(fd));
+    !PrivateFd::all().contains(fd)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn write(fd: c_int, data: *const c_void, length: usize) -> isize {
+    if TRACKED.contains(fd) && !data.is_null() && !files::is_borrowing_memory() {
+        // SAFETY: the caller's buffer holds `length` bytes.
+        let bytes = unsafe { std::slice::from_raw_parts(data.cast(), length) };
+        match sheltered(Some(Err(Errno::IO)), || files::write(fd, bytes)) {
+            Some(Ok(())) => return length as isize,
+            Some(Err(errno)) => return Failure::with(errno.raw_os_error()),
+            None => {}
+        }
+    }
+    // SAFETY: the arguments are the caller's own, as in each hook below.
+    unsafe { next!(WRITE, fn(c_int, *const c_void, usize) -> isize, fd, data, length) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
+    // SAFETY: as in `write`.
+    if give_up(fd) { unsafe { next!(CLOSE, fn(c_int) -> c_int, fd) } } else { Failure::with(libc::EBADF) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn dup2(from: c_int, to: c_int) -> c_int {
+    if from != to && !give_up(to) {
+        return Failure::with(libc::EBUSY);
+    }
+    // SAFETY: as in `write`.
+    unsafe { next!(DUP2, fn(c_int, c_int) -> c_int, from, to) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int {
+    if from != to && !give_up(to) {
+        return Failure::with(libc::EBUSY);
+    }
+    // SAFETY: as in `write`.
+    unsafe { next!(DUP3, fn(c_int, c_int, c_int) -> c_int, from, to, flags) }
+}
+
+/// Closes the stretches of `first..=last` that lie between our own descriptors, except the last
+/// stretch, whose start it returns.
+fn close_around_ours(mut first: c_uint, last: c_uint) -> c_uint {
+    let range = first..=last;
+    let within = |fd: &c_int| range.contains(&(*fd as c_uint));
+    if !files::is_borrowing_memory() {
+        TRACKED.iter().filter(within).for_each(|fd| sheltered((), || files::release(fd)));
+        for ours in PrivateFd::all().iter().filter(within) {
+            for fd in first as c_int..ours {
+                // SAFETY: the program asked for it to be closed.
+                unsafe { next!(CLOSE, fn(c_int) -> c_int, fd) };
+            }
+            first = ours as c_uint + 1;
+        }
+    }
+    first
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int {
+    let rest = if flags == 0 { close_around_ours(first, last) } else { first };
+    if rest != first && rest > last {
+        return 0;
+    }
+    // SAFETY: as in `write`.
+    unsafe { next!(CLOSE_RANGE, fn(c_uint, c_uint, c_int) -> c_int, rest, last, flags) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn closefrom(first: c_int) {
+    let rest = close_around_ours(first.max(0) as c_uint, c_uint::MAX) as c_int;
+    // SAFETY: as in `write`.
+    unsafe { next!(CLOSE_FROM, fn(c_int) -> (), rest) }
+}
+
+/// libibverbs looks in sysfs only if the kernel has no RDMA netlink, which would also show it the
+/// machine's real adapters.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
+    if (family, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) && sheltered(None, host).is_some() {
+        return Failure::with(libc::EPROTONOSUPPORT);
+    }
+    // SAFETY: as in `write`.
+    unsafe { next!(SOCKET, fn(c_int, c_int, c_int) -> c_int, family, kind, protocol) }
+}

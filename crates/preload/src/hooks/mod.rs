@@ -1,0 +1,95 @@
+//! Functions that stand in front of libc's.
+//!
+//! They use the `C-unwind` convention, because cancelling a thread unwinds through them. A variadic
+//! function is given a fixed last argument, which on Linux is passed in the same way.
+
+mod descriptors;
+mod paths;
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub use descriptors::resolve_signal_safe;
+use softib_sys::process::{errno, set_errno};
+
+/// The definition of a function that comes after ours. It is found on first use, since a hook may
+/// run before this library's constructor.
+struct Next {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    const fn new(name_with_nul: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(name_with_nul.as_bytes()) else { panic!() };
+        Self { name, address: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    #[inline]
+    fn address(&self) -> *mut c_void {
+        let known = self.address.load(Relaxed);
+        if known.is_null() { self.resolve() } else { known }
+    }
+
+    #[cold]
+    fn resolve(&self) -> *mut c_void {
+        // Before glibc 2.36, dlsym gave the oldest realpath, which cannot allocate its result. And
+        // since 2.33 the __xstat family exists only under the version that introduced it.
+        let first = (self.name == c"realpath").then_some(Some(c"GLIBC_2.3"));
+        let versions =
+            first.into_iter().chain([None, Some(c"GLIBC_2.2.5"), Some(c"GLIBC_2.4"), Some(c"GLIBC_2.17")]);
+        let before = errno();
+        // SAFETY: the names are C strings.
+        let mut found = versions.map(|version| unsafe {
+            match version {
+                None => libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()),
+                Some(version) => libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), version.as_ptr()),
+            }
+        });
+        let address = found.find(|address| !address.is_null()).unwrap_or(ptr::null_mut());
+        set_errno(before);
+        self.address.store(address, Relaxed);
+        address
+    }
+}
+
+/// What a C function returns when it fails.
+trait Failure: Sized {
+    const VALUE: Self;
+
+    fn with(errno: i32) -> Self {
+        set_errno(errno);
+        Self::VALUE
+    }
+}
+
+impl Failure for i32 {
+    const VALUE: Self = -1;
+}
+
+impl Failure for isize {
+    const VALUE: Self = -1;
+}
+
+impl<T> Failure for *mut T {
+    const VALUE: Self = ptr::null_mut();
+}
+
+impl Failure for () {
+    const VALUE: Self = ();
+}
+
+/// Calls the next definition of a function, whose type is given. The caller must be `unsafe`.
+macro_rules! next {
+    ($next:expr, fn($($type:tt)*) -> $result:ty, $($argument:expr),*) => {
+        match std::mem::transmute::<*mut std::ffi::c_void, Option<unsafe extern "C-unwind" fn($($type)*) -> $result>>(
+            $next.address(),
+        ) {
+            Some(function) => function($($argument),*),
+            None => <$result as $crate::hooks::Failure>::with(libc::ENOSYS),
+        }
+    };
+}
+use next;

@@ -1,0 +1,151 @@
+//! Hooks that send the kernel's RDMA paths into the host's own tree.
+//!
+//! glibc's functions do not call each other through these, so each that takes a path has one.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use softib_kernel::paths;
+
+use super::{Failure, Next, next};
+use crate::files;
+use crate::process::{LOOKED_FOR_DEVICES, host, sheltered};
+
+type Path = *const c_char;
+type Any = *mut c_void;
+
+/// # Safety
+/// `path` is null or a C string that outlives the result.
+#[inline]
+unsafe fn bytes<'a>(path: Path) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() }
+}
+
+/// Runs `call` with the path that is to be used in place of `path`.
+///
+/// # Safety
+/// `path` is null or a C string, here and in the functions below.
+#[inline]
+unsafe fn redirect<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
+    // SAFETY: the caller's promise.
+    let name = unsafe { bytes(path) };
+    if paths::is_taken_over(name) { in_host_tree(name, path, call) } else { call(path) }
+}
+
+/// Kept apart, so that other calls do not pay for its buffer.
+#[cold]
+#[inline(never)]
+fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> R) -> R {
+    let Some(host) = sheltered(None, host) else { return call(path) };
+    if name == b"/sys/class/infiniband_verbs" {
+        LOOKED_FOR_DEVICES.store(true, Relaxed);
+    }
+    let root = host.root.as_os_str().as_bytes();
+    let mut buffer = [0u8; libc::PATH_MAX as usize];
+    if root.len() + name.len() >= buffer.len() {
+        return R::with(libc::ENAMETOOLONG);
+    }
+    buffer[..root.len()].copy_from_slice(root);
+    buffer[root.len()..][..name.len()].copy_from_slice(name);
+    call(buffer.as_ptr().cast())
+}
+
+/// Opening a counter's file renders it.
+#[inline]
+unsafe fn open_stream<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
+    // SAFETY: the caller's promise.
+    if paths::names_counter(unsafe { bytes(path) }) {
+        sheltered((), || drop(host().map(|host| host.refresh_counters())));
+    }
+    // SAFETY: the caller's promise.
+    unsafe { redirect(path, call) }
+}
+
+#[inline]
+unsafe fn open_file(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    let (fd, device) = unsafe { (open_stream(path, call), paths::uverbs_number(bytes(path))) };
+    if let Some(device) = device.filter(|_| fd >= 0) {
+        sheltered(None, || host().map(|_| files::track_uverbs(fd, device)));
+    }
+    fd
+}
+
+/// Takes the host's tree off the front of a resolved path again.
+unsafe fn resolve(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_char {
+    // SAFETY: the caller's promise, and the result is null or a C string that may be shortened.
+    unsafe {
+        let resolved = redirect(path, call);
+        if paths::is_taken_over(bytes(path))
+            && let Some(host) = sheltered(None, host)
+            && let Some(rest) = bytes(resolved).strip_prefix(host.root.as_os_str().as_bytes())
+        {
+            let length = rest.len();
+            resolved.copy_from(resolved.add(host.root.as_os_str().len()), length + 1);
+        }
+        resolved
+    }
+}
+
+/// Defines hooks that pass their path through `$via`. `... name` is a variadic argument.
+macro_rules! hooks {
+    ($via:ident: $([$($name:ident),+] $signature:tt -> $result:ty;)*) => {
+        $($(hooks!(@one $via $name $signature $result);)+)*
+    };
+    (@one $via:ident $name:ident
+        ($($before:ident: $before_type:ty),* ; $($after:ident: $after_type:ty),* $(; ... $extra:ident)?) $result:ty
+    ) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(
+            $($before: $before_type,)* path: Path, $($after: $after_type,)* $($extra: c_uint)?
+        ) -> $result {
+            static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
+            // SAFETY: the arguments are the caller's own, for a function of the same signature.
+            unsafe {
+                $via(path, |path| next!(
+                    NEXT, fn($($before_type,)* Path, $($after_type,)* $($extra: ...)?) -> $result,
+                    $($before,)* path $(, $after)* $(, $extra)?
+                ))
+            }
+        }
+    };
+}
+
+// The path stands where the first semicolon does.
+hooks! { open_file:
+    [open, open64] (; flags: c_int; ... mode) -> c_int;
+    [openat, openat64] (folder: c_int; flags: c_int; ... mode) -> c_int;
+    [__open_2, __open64_2] (; flags: c_int) -> c_int;
+    [__openat_2, __openat64_2] (folder: c_int; flags: c_int) -> c_int;
+}
+
+hooks! { open_stream:
+    [fopen, fopen64] (; mode: Path) -> Any;
+    [freopen, freopen64] (; mode: Path, stream: Any) -> Any;
+}
+
+hooks! { resolve:
+    [realpath] (; into: *mut c_char) -> *mut c_char;
+    [__realpath_chk] (; into: *mut c_char, size: usize) -> *mut c_char;
+    [canonicalize_file_name] (;) -> *mut c_char;
+}
+
+hooks! { redirect:
+    [opendir] (;) -> Any;
+    [scandir, scandir64] (; list: Any, filter: Any, compare: Any) -> c_int;
+    [chdir] (;) -> c_int;
+    [access, eaccess, euidaccess] (; mode: c_int) -> c_int;
+    [faccessat] (folder: c_int; mode: c_int, flags: c_int) -> c_int;
+    [stat, stat64, lstat, lstat64, statfs, statfs64] (; status: Any) -> c_int;
+    [fstatat, fstatat64] (folder: c_int; status: Any, flags: c_int) -> c_int;
+    [__xstat, __xstat64, __lxstat, __lxstat64] (version: c_int; status: Any) -> c_int;
+    [__fxstatat, __fxstatat64] (version: c_int, folder: c_int; status: Any, flags: c_int) -> c_int;
+    [statx] (folder: c_int; flags: c_int, mask: c_uint, status: Any) -> c_int;
+    [readlink] (; into: Any, size: usize) -> isize;
+    [__readlink_chk] (; into: Any, size: usize, room: usize) -> isize;
+    [readlinkat] (folder: c_int; into: Any, size: usize) -> isize;
+    [getxattr, lgetxattr] (; name: Path, into: Any, size: usize) -> isize;
+    [listxattr, llistxattr] (; into: Any, size: usize) -> isize;
+}

@@ -1,0 +1,86 @@
+//! The process that we are loaded into: its host, its start and end, and the boundary of our code.
+
+use std::ffi::c_int;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use softib_kernel::Host;
+use softib_sys::process::{errno, set_errno};
+
+use crate::{files, hooks};
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+}
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+/// Set once the program has listed the uverbs devices.
+pub static LOOKED_FOR_DEVICES: AtomicBool = AtomicBool::new(false);
+
+/// `None` if the environment names no host. It is read once, since the program may clear it.
+pub fn host() -> Option<&'static Host> {
+    static HOST: OnceLock<Option<Host>> = OnceLock::new();
+    HOST.get_or_init(Host::from_environment).as_ref()
+}
+
+/// Runs part of the data path, which makes no call that could cancel the thread or set `errno`.
+#[inline]
+pub fn contained<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or(on_panic)
+}
+
+/// Runs any other work of ours. As in a system call, the thread cannot be cancelled half way.
+pub fn sheltered<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
+    let (before, mut state) = (errno(), 0);
+    // SAFETY: `state` is valid to write.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
+    let result = contained(on_panic, work);
+    // SAFETY: as above.
+    unsafe { pthread_setcancelstate(state, &raw mut state) };
+    set_errno(before);
+    result
+}
+
+extern "C" fn at_start() {
+    sheltered((), || {
+        // This library has its own copy of Rust's runtime, so a program's own hook is not touched.
+        panic::set_hook(Box::new(|panic| {
+            if let Some(host) = host() {
+                host.explain(&format!("internal error in softib, please report it: {panic}"));
+            }
+        }));
+        host();
+        hooks::resolve_signal_safe();
+        // SAFETY: the handler does only what is allowed in the child of a threaded program.
+        unsafe { libc::pthread_atfork(None, None, Some(files::forget_parent)) };
+    });
+}
+
+/// libibverbs shows no device that it has no provider for, and does not say why.
+extern "C" fn at_exit() {
+    if !LOOKED_FOR_DEVICES.load(Relaxed) {
+        return;
+    }
+    sheltered((), || {
+        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+        let maps = String::from_utf8_lossy(&maps);
+        if let Some(host) =
+            host().filter(|_| maps.contains("/libibverbs.so") && !maps.contains("/librxe-rdmav"))
+        {
+            host.explain(
+                "libibverbs found no device because it could not load its rxe provider (librxe), which softib's \
+                 adapters use. Install it: on Debian and Ubuntu it is in the package ibverbs-providers",
+            );
+        }
+    });
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn() = at_start;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = at_exit;

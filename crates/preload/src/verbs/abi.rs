@@ -1,0 +1,185 @@
+//! The public structures of `infiniband/verbs.h` that the data path reads. They are part of
+//! libibverbs' stable interface, since programs inline the calls through them.
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use libc::{pthread_cond_t, pthread_mutex_t};
+use softib_hca::Sge;
+
+/// A function in one of the library's tables.
+pub type Entry = *const c_void;
+
+#[repr(C)]
+pub struct IbvContext {
+    device: *mut c_void,
+    legacy: [Entry; 8],
+    pub bind_mw: Entry,
+    windows_and_legacy: [Entry; 2],
+    pub poll_cq: Entry,
+    pub req_notify_cq: Entry,
+    legacy_cq_and_srq: [Entry; 7],
+    pub post_srq_recv: Entry,
+    legacy_qp: [Entry; 4],
+    pub post_send: Entry,
+    pub post_recv: Entry,
+    legacy_rest: [Entry; 5],
+    pub cmd_fd: c_int,
+}
+
+/// `struct ibv_cq_ex`, which begins as `struct ibv_cq`. The provider allocates it for both.
+#[repr(C)]
+pub struct IbvCq {
+    pub context: *mut IbvContext,
+    channel_and_cq_context: [*mut c_void; 2],
+    pub handle: u32,
+    cqe: c_int,
+    mutex: pthread_mutex_t,
+    cond: pthread_cond_t,
+    events_completed: [u32; 2],
+    comp_mask: u32,
+    pub status: c_uint,
+    pub wr_id: u64,
+    /// From `start_poll` to `read_dlid_path_bits`.
+    pub functions: [Entry; 13],
+}
+
+#[repr(C)]
+pub struct IbvSrq {
+    pub context: *mut IbvContext,
+    srq_context_and_pd: [*mut c_void; 2],
+    pub handle: u32,
+}
+
+/// `struct ibv_qp_ex`, which begins as `struct ibv_qp`. The provider allocates it for both, zeroed,
+/// with room to spare after it.
+#[repr(C)]
+pub struct IbvQp {
+    pub context: *mut IbvContext,
+    qp_context_pd_and_queues: [*mut c_void; 5],
+    pub handle: u32,
+    number_state_and_type: [u32; 3],
+    mutex: pthread_mutex_t,
+    cond: pthread_cond_t,
+    events_completed: u32,
+    comp_mask: u64,
+    pub wr_id: u64,
+    pub wr_flags: c_uint,
+    /// From `wr_atomic_cmp_swp` to `wr_atomic_write`.
+    pub functions: [Entry; 21],
+    pub wr_flush: Entry,
+}
+
+#[repr(C)]
+pub struct IbvAh {
+    context_and_pd: [*mut c_void; 2],
+    pub handle: u32,
+}
+
+#[repr(C)]
+pub struct IbvMr {
+    context_pd_and_address: [*mut c_void; 3],
+    length: usize,
+    handle: u32,
+    pub lkey: u32,
+}
+
+#[repr(C)]
+pub struct IbvMw {
+    context_and_pd: [*mut c_void; 2],
+    pub rkey: u32,
+}
+
+#[repr(C)]
+pub struct BindInfo {
+    pub mr: *const IbvMr,
+    pub address: u64,
+    pub length: u64,
+    pub access: c_uint,
+}
+
+#[repr(C)]
+pub struct MwBind {
+    pub wr_id: u64,
+    pub flags: c_uint,
+    pub info: BindInfo,
+}
+
+#[repr(C)]
+pub struct RecvWr {
+    pub wr_id: u64,
+    pub next: *mut RecvWr,
+    pub sges: *const Sge,
+    pub sge_count: c_int,
+}
+
+/// A program sets only the fields that its opcode needs, so each is read by itself.
+#[repr(C)]
+pub struct SendWr {
+    pub wr_id: u64,
+    pub next: *mut SendWr,
+    pub sges: *const Sge,
+    pub sge_count: c_int,
+    pub opcode: c_uint,
+    pub flags: c_uint,
+    /// Or the key to invalidate.
+    pub immediate: u32,
+    pub target: Target,
+    remote_srqn: u32,
+    pub mw: *const IbvMw,
+    pub new_rkey: u32,
+    pub bind: BindInfo,
+}
+
+#[repr(C)]
+pub union Target {
+    pub rdma: Rdma,
+    pub atomic: Atomic,
+    pub ud: Ud,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Rdma {
+    pub address: u64,
+    pub rkey: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Atomic {
+    pub address: u64,
+    pub compare_add: u64,
+    pub swap: u64,
+    pub rkey: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Ud {
+    pub ah: *const IbvAh,
+    pub qpn: u32,
+    pub qkey: u32,
+}
+
+#[repr(C)]
+pub struct DataBuffer {
+    pub address: *const c_void,
+    pub length: usize,
+}
+
+#[repr(C)]
+pub struct Wc {
+    pub wr_id: u64,
+    pub status: c_uint,
+    pub opcode: c_uint,
+    pub vendor_err: u32,
+    pub byte_len: u32,
+    pub immediate: u32,
+    pub qp_num: u32,
+    pub src_qp: u32,
+    pub flags: c_uint,
+    pub pkey_index: u16,
+    pub slid: u16,
+    pub sl: u8,
+    pub dlid_path_bits: u8,
+}
