@@ -1,1 +1,66 @@
-fn main() {}
+//! The `softib` command.
+
+mod arguments;
+mod fabric;
+mod launch;
+mod log;
+mod program;
+mod report;
+mod run;
+mod source;
+
+use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command};
+use crate::fabric::Running;
+use crate::program::Program;
+
+/// The exit status for a request that could not be carried out.
+const CANNOT: u8 = 2;
+
+fn main() -> ExitCode {
+    dispatch(Arguments::parse()).unwrap_or_else(|error| {
+        // The reader of our output has seen enough.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        tell(format_args!("{error:#}"));
+        ExitCode::from(CANNOT)
+    })
+}
+
+/// Writes a line to standard error, which may be closed.
+fn tell(text: impl std::fmt::Display) {
+    use io::Write;
+    let _ = writeln!(io::stderr(), "softib: {text}");
+}
+
+fn dispatch(arguments: Arguments) -> Result<ExitCode> {
+    let name = arguments.fabric_name();
+    match arguments.command {
+        Command::Run(options) => return run::run(arguments.name, options),
+        Command::Daemon(options) => return Ok(launch::be_daemon(&name?, options)),
+        Command::Up { fabric, manager } => {
+            let (fabric, _) =
+                launch::start(&name?, fabric.as_deref(), &manager, launch::Lifetime::UntilDown)?;
+            tell(report::summary(&fabric.name, &fabric.status()?));
+        }
+        Command::Exec { host, command } => {
+            let fabric = Running::find(&name?)?;
+            let host = fabric.prepare_host(&host)?;
+            let program = Program::check(command)?;
+            return Err(program.on_host(&fabric, &host).exec()).with_context(|| program.cannot_start());
+        }
+        Command::Hosts => report::hosts(&Running::find(&name?)?)?,
+        Command::Status { json } => report::status(&Running::find(&name?)?, json)?,
+        Command::Counters { json } => report::counters(&Running::find(&name?)?, json)?,
+        Command::Log { follow } => log::print(&Running::find(&name?)?, follow)?,
+        Command::Down => Running::find(&name?)?.stop(),
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,176 @@
+//! Where a user's fabrics live: one private folder for each, locked for as long as its daemon runs.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{env, path};
+
+use anyhow::{Context, Result, bail, ensure};
+use softib_kernel::RUNTIME_VARIABLE;
+
+use crate::processes;
+
+/// Only a folder that holds this is ever removed, whatever else shares the runtime folder.
+const MARKER: &str = ".softib";
+const WRITABLE_BY_ALL: u32 = 0o002;
+
+#[derive(Clone, Debug)]
+pub struct Runtime {
+    folder: PathBuf,
+}
+
+fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+fn default_name() -> String {
+    format!("softib-{}", user())
+}
+
+impl Runtime {
+    pub fn at(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
+    pub fn from_environment() -> Result<Self> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let folder = match variable(RUNTIME_VARIABLE) {
+            Some(chosen) => chosen.canonicalize().or_else(|_| path::absolute(&chosen))?,
+            None => {
+                // After su, the variable may still name another user's folder.
+                let own = variable("XDG_RUNTIME_DIR")
+                    .filter(|path| path.metadata().is_ok_and(|data| data.uid() == user()));
+                let parent = own.unwrap_or_else(env::temp_dir);
+                let found = parent
+                    .canonicalize()
+                    .with_context(|| format!("cannot use the temporary folder {}", parent.display()));
+                found?.join(default_name())
+            }
+        };
+        // The dynamic loader splits LD_PRELOAD at these, and has no way to quote them.
+        ensure!(
+            !folder.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)),
+            "fabrics cannot live in {}, because its path has a space or a colon; set {RUNTIME_VARIABLE} to another folder",
+            folder.display()
+        );
+        Ok(Self { folder })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn fabric(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Takes the lock under which fabrics' folders are made and removed. `None` if there is no folder.
+    fn lock(&self) -> Result<Option<File>> {
+        let folder = self.folder.display();
+        let data = match self.folder.symlink_metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            data => data.with_context(|| format!("cannot open {folder}"))?,
+        };
+        ensure!(
+            data.is_dir() && data.uid() == user() && data.mode() & WRITABLE_BY_ALL == 0,
+            "{folder} is not a private folder of yours: it belongs to another user, or others may write to it. \
+             Fabrics are closed to other users; set {RUNTIME_VARIABLE} to a folder of your own"
+        );
+        let lock = match File::open(&self.folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            lock => lock.with_context(|| format!("cannot open {folder}"))?,
+        };
+        lock.lock()?;
+        let locked = lock.metadata()?;
+        Ok((locked.nlink() != 0 && locked.ino() == data.ino()).then_some(lock))
+    }
+
+    /// Removes what killed daemons left, and returns the names of the fabrics that are running.
+    pub fn sweep(&self) -> Result<Vec<String>> {
+        let Some(_lock) = self.lock()? else { return Ok(Vec::new()) };
+        let running = self.remove_abandoned()?;
+        if running.is_empty() {
+            self.remove_if_unused();
+        }
+        Ok(running)
+    }
+
+    fn remove_abandoned(&self) -> Result<Vec<String>> {
+        let mut running = Vec::new();
+        for entry in fs::read_dir(&self.folder)?.flatten().filter(|entry| entry.path().join(MARKER).exists())
+        {
+            match File::open(entry.path())?.try_lock() {
+                Ok(()) => fs::remove_dir_all(entry.path())
+                    .with_context(|| format!("cannot remove {}", entry.path().display()))?,
+                Err(_) => running.push(entry.file_name().to_string_lossy().into_owned()),
+            }
+        }
+        running.sort();
+        Ok(running)
+    }
+
+    /// A folder that the user chose stays. So does ours while a process still preloads from it, if
+    /// another user could make it again and put a library there.
+    fn remove_if_unused(&self) {
+        let is_exposed = || {
+            self.folder
+                .parent()
+                .and_then(|parent| parent.metadata().ok())
+                .is_none_or(|data| data.mode() & WRITABLE_BY_ALL != 0)
+        };
+        if self.folder.ends_with(default_name())
+            && !(is_exposed() && processes::any_preloads_from(&self.folder))
+        {
+            let _ = fs::remove_dir(&self.folder);
+        }
+    }
+
+    /// Makes the folder for a new fabric.
+    pub fn claim(&self, name: &str) -> Result<Claim> {
+        let private =
+            |path: &Path, recursive| DirBuilder::new().recursive(recursive).mode(0o700).create(path);
+        let _lock = loop {
+            match self.lock()? {
+                Some(lock) => break lock,
+                None => private(&self.folder, true).with_context(|| {
+                    format!(
+                        "cannot create {}; set {RUNTIME_VARIABLE} to a folder that you can write to",
+                        self.folder.display()
+                    )
+                })?,
+            }
+        };
+        if self.remove_abandoned()?.iter().any(|running| running == name) {
+            bail!(
+                "a fabric named '{name}' is already running; stop it with `softib down`, or choose another --name"
+            );
+        }
+        let directory = self.fabric(name);
+        // A daemon that was killed before it wrote the marker leaves an empty folder.
+        let _ = fs::remove_dir(&directory);
+        private(&directory, false).with_context(|| format!("cannot create {}", directory.display()))?;
+        let lock = File::open(&directory)?;
+        lock.lock()?;
+        File::create(directory.join(MARKER))?;
+        Ok(Claim { runtime: self.clone(), directory, _lock: lock })
+    }
+}
+
+/// A fabric's folder, which is removed when this is dropped.
+pub struct Claim {
+    runtime: Runtime,
+    pub directory: PathBuf,
+    _lock: File,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _lock = self.runtime.lock();
+        let _ = fs::remove_dir_all(&self.directory);
+        if fs::read_dir(&self.runtime.folder).is_ok_and(|mut entries| entries.next().is_none()) {
+            self.runtime.remove_if_unused();
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The command line's definition.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use softib_kernel::FABRIC_VARIABLE;
+use softib_route::Engine;
+
+/// An InfiniBand fabric in software: run unmodified RDMA programs with no adapter and no root.
+#[derive(Parser)]
+#[command(version, after_help = "Try: softib run -- ibv_devinfo")]
+pub struct Arguments {
+    /// The fabric to act on [default: $SOFTIB_FABRIC, else "default"]
+    #[arg(long, global = true, value_parser = fabric_name)]
+    pub name: Option<String>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a private fabric, run a command on one of its hosts, and remove it
+    Run(RunOptions),
+    /// Start a fabric in the background
+    Up {
+        /// An ibnetdiscover file ("-" for standard input), or a recipe such as
+        /// fat-tree:hosts=648,radix=36,rate=edr [default: 16 hosts on a two-level EDR fat tree]
+        fabric: Option<OsString>,
+        #[command(flatten)]
+        manager: ManagerOptions,
+    },
+    /// Become a command on a host of a running fabric
+    Exec {
+        host: String,
+        /// The command and its arguments [default: a shell]
+        #[arg(trailing_var_arg = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+    /// List the hosts, one name a line
+    Hosts,
+    /// Show the fabric's size, and whether its subnet is up
+    Status {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the counters of every port that has seen traffic
+    Counters {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show events, and why each verb or work request failed
+    Log {
+        /// Keep printing new lines until the fabric stops
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Stop the fabric, and leave nothing behind
+    Down,
+    #[command(hide = true)]
+    Daemon(DaemonOptions),
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    /// An ibnetdiscover file ("-" for standard input), or a recipe such as
+    /// fat-tree:hosts=648,radix=36,rate=edr [default: 16 hosts on a two-level EDR fat tree]
+    #[arg(long)]
+    pub fabric: Option<OsString>,
+    /// The host to run on [default: the first]
+    #[arg(long, value_name = "HOST")]
+    pub on: Option<String>,
+    /// Write the fabric's log to a file
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// Exit with status 1 if no data crossed the fabric
+    #[arg(long)]
+    pub require_traffic: bool,
+    #[command(flatten)]
+    pub manager: ManagerOptions,
+    /// The command and its arguments
+    #[arg(trailing_var_arg = true, required = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct ManagerOptions {
+    /// The subnet manager. With none, ports stay in state Init
+    #[arg(long, value_enum, default_value_t = Manager::Builtin, ignore_case = true)]
+    pub sm: Manager,
+    /// The routing engine of the built-in manager
+    #[arg(long, value_name = "E", default_value = "auto")]
+    pub engine: Engine,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Manager {
+    Builtin,
+    None,
+}
+
+/// How `up` and `run` instruct the daemon that they start.
+#[derive(Args)]
+pub struct DaemonOptions {
+    #[arg(long)]
+    pub runtime: PathBuf,
+    /// With no recipe, standard input is a file that messages call by this name.
+    #[arg(long, required_unless_present = "recipe")]
+    pub file: Option<String>,
+    #[arg(long)]
+    pub recipe: Option<String>,
+    /// With none, there is no manager.
+    #[arg(long)]
+    pub engine: Option<Engine>,
+    /// The mark of a `run`, with which the daemon ends.
+    #[arg(long)]
+    pub run: Option<String>,
+}
+
+impl Arguments {
+    pub fn fabric_name(&self) -> Result<String> {
+        let from_environment = || env::var_os(FABRIC_VARIABLE).filter(|name| !name.is_empty());
+        match (&self.name, from_environment()) {
+            (Some(name), _) => Ok(name.clone()),
+            (None, Some(name)) => fabric_name(&name.to_string_lossy())
+                .map_err(|why| anyhow!("{FABRIC_VARIABLE} is {name:?}, but {why}")),
+            (None, None) => Ok("default".to_owned()),
+        }
+    }
+}
+
+/// A name becomes that of a folder.
+fn fabric_name(name: &str) -> Result<String, &'static str> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    match is_plain && (1..=128).contains(&name.len()) && !name.starts_with(['.', '-']) {
+        true => Ok(name.to_owned()),
+        false => Err(
+            "a fabric's name is 1 to 128 letters, digits, '-', '_' and '.', and starts with neither '.' nor '-'",
+        ),
+    }
+}

@@ -1,0 +1,84 @@
+//! A connection to a running fabric.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use softib_daemon::runtime::Runtime;
+use softib_kernel::control::{Connection, PortTraffic, Reply, Request, Status};
+
+pub struct Running {
+    pub name: String,
+    pub runtime: Runtime,
+    pub connection: Connection,
+}
+
+impl Running {
+    pub fn find(name: &str) -> Result<Self> {
+        let runtime = Runtime::from_environment()?;
+        let running = runtime.sweep()?;
+        if !running.iter().any(|running| running == name) {
+            let option = if name == "default" { String::new() } else { format!(" --name {name}") };
+            let others = if running.is_empty() {
+                String::new()
+            } else {
+                format!(", or choose one with --name: {}", running.join(", "))
+            };
+            bail!("the fabric '{name}' is not running; start it with `softib up{option}`{others}");
+        }
+        Self::connect(runtime, name)
+    }
+
+    pub fn connect(runtime: Runtime, name: &str) -> Result<Self> {
+        let connection = Connection::to(&runtime.fabric(name)).with_context(|| {
+            format!("cannot reach the fabric '{name}', which may be starting or stopping")
+        })?;
+        Ok(Self { name: name.to_owned(), runtime, connection })
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        self.runtime.fabric(&self.name)
+    }
+
+    /// `pick` takes the wanted value out of the reply, or gives the reply back.
+    fn ask<T>(&self, request: Request, pick: impl FnOnce(Reply) -> Result<T, Reply>) -> Result<T> {
+        let reply = self
+            .connection
+            .ask(&request)
+            .map_err(|error| anyhow!("the fabric '{}' did not answer: {error}", self.name))?;
+        Ok(pick(reply).map_err(Reply::unexpected)?)
+    }
+
+    /// The log is complete up to the moment of the answer.
+    pub fn status(&self) -> Result<Status> {
+        self.ask(
+            Request::Status,
+            |reply| if let Reply::Status(status) = reply { Ok(status) } else { Err(reply) },
+        )
+    }
+
+    pub fn hosts(&self) -> Result<Vec<String>> {
+        self.ask(Request::Hosts, |reply| if let Reply::Hosts(hosts) = reply { Ok(hosts) } else { Err(reply) })
+    }
+
+    pub fn counters(&self) -> Result<Vec<PortTraffic>> {
+        self.ask(
+            Request::Counters,
+            |reply| if let Reply::Counters(ports) = reply { Ok(ports) } else { Err(reply) },
+        )
+    }
+
+    /// Makes a host ready for programs, and returns its name as the fabric spells it.
+    pub fn prepare_host(&self, name: &str) -> Result<String> {
+        self.ask(Request::PrepareHost(name.to_owned()), |reply| {
+            if let Reply::Host(name) = reply { Ok(name) } else { Err(reply) }
+        })
+    }
+
+    /// Returns once nothing is left.
+    pub fn stop(self) {
+        // The daemon answers by closing the connection.
+        let _ = self.connection.ask(&Request::Down);
+        // If it was killed instead, its folder is still there.
+        let _ = self.runtime.sweep();
+    }
+}

@@ -1,0 +1,114 @@
+//! Starting a daemon: both the command's side and the daemon's.
+//!
+//! The daemon is this executable again. It gets a fabric's file on standard input, reports on
+//! standard output once it is up or has failed, and copies its log to standard error.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::process::{Child, Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+use softib_daemon::runtime::Runtime;
+use softib_daemon::{Daemon, Settings};
+
+use crate::arguments::{DaemonOptions, Manager, ManagerOptions};
+use crate::fabric::Running;
+use crate::source::Source;
+use crate::{program, tell};
+
+static PRELOAD_LIBRARY: &[u8] = include_bytes!(env!("SOFTIB_PRELOAD"));
+
+/// The daemon's warnings, or why it did not start.
+#[derive(Serialize, Deserialize)]
+struct Report(Result<Vec<String>, String>);
+
+pub enum Lifetime<'a> {
+    UntilDown,
+    /// Until the returned child's standard output is closed, as it is however this process ends.
+    Run {
+        mark: &'a str,
+        log: Option<File>,
+    },
+}
+
+/// Returns once the fabric is up.
+pub fn start(
+    name: &str,
+    fabric: Option<&OsStr>,
+    manager: &ManagerOptions,
+    lifetime: Lifetime<'_>,
+) -> Result<(Running, Child)> {
+    let source = Source::choose(fabric)?;
+    let runtime = Runtime::from_environment()?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["daemon", "--name", name, "--runtime"]).arg(runtime.folder());
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).current_dir("/");
+    command.arg(match &source {
+        Source::Recipe(recipe) => format!("--recipe={recipe}"),
+        Source::File { name, .. } => format!("--file={name}"),
+    });
+    if manager.sm == Manager::Builtin {
+        command.arg(format!("--engine={}", manager.engine));
+    }
+    if let Lifetime::Run { mark, log } = lifetime {
+        command.args(["--run", mark]).stderr(log.map_or(Stdio::null(), Stdio::from));
+    }
+    program::take_off_host(&mut command);
+    softib_sys::process::detach(&mut command).context("cannot read /proc, which softib needs")?;
+    let mut daemon = command.spawn().context("cannot start the daemon")?;
+    if let (Some(mut input), Source::File { bytes, .. }) = (daemon.stdin.take(), source) {
+        // If the daemon has failed, its report says why.
+        let _ = input.write_all(&bytes);
+    }
+    let mut line = String::new();
+    BufReader::new(daemon.stdout.as_mut().context("the daemon has no output")?).read_line(&mut line)?;
+    match serde_json::from_str(&line) {
+        Ok(Report(Ok(warnings))) => {
+            warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")))
+        }
+        Ok(Report(Err(why))) => return Err(daemon.wait().map_or_else(Into::into, |_| anyhow!(why))),
+        Err(_) => return Err(anyhow!("the daemon ended while starting ({})", daemon.wait()?)),
+    }
+    Ok((Running::connect(runtime, name)?, daemon))
+}
+
+pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
+    let is_for_run = options.run.is_some();
+    let report = |report| {
+        serde_json::to_string(&Report(report)).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
+    };
+    let served = match bring_up(name, options) {
+        // With nobody left to hear that it is up, nobody would bring it down.
+        Ok((daemon, warnings)) => {
+            report(Ok(warnings)) && daemon.serve(is_for_run.then_some(io::stdout().as_fd())).is_ok()
+        }
+        Err(error) => {
+            report(Err(format!("{error:#}")));
+            false
+        }
+    };
+    if served { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)> {
+    let source = match options.recipe {
+        Some(recipe) => Source::Recipe(recipe),
+        None => Source::read(options.file.unwrap_or_default(), io::stdin())?,
+    };
+    let (topology, mut warnings) = source.load()?;
+    if topology.link_count() == 0 {
+        warnings.push("the fabric has no cables, so its ports stay Down".to_owned());
+    }
+    let settings = Settings {
+        runtime: Runtime::at(options.runtime),
+        name,
+        engine: options.engine,
+        preload_library: PRELOAD_LIBRARY,
+        log_copy: Box::new(io::stderr()),
+        run: options.run,
+    };
+    Ok((Daemon::start(topology, settings)?, warnings))
+}

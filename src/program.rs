@@ -1,0 +1,121 @@
+//! Putting a user's command on a host.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, bail};
+use elf::ElfStream;
+use elf::endian::AnyEndian;
+use softib_daemon::processes::RUN_VARIABLE;
+use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, paths};
+
+use crate::fabric::Running;
+use crate::tell;
+
+const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
+
+pub struct Program {
+    words: Vec<OsString>,
+}
+
+impl Program {
+    /// Refuses a command that could not see the fabric. No command means a shell.
+    pub fn check(mut words: Vec<OsString>) -> Result<Self> {
+        if words.is_empty() {
+            words.push(
+                env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into()),
+            );
+        } else if let Ok(path) = which::which(&words[0])
+            && is_static(&path)
+        {
+            bail!(
+                "{} is statically linked, so it cannot load softib's library and would see no adapter. Link it \
+                 dynamically against libibverbs. If it only starts other programs, put `env` in front of it",
+                path.display()
+            );
+        }
+        if lacks_provider() {
+            tell(
+                "warning: libibverbs' rxe provider is not installed, and programs see no adapter without it. On \
+                  Debian and Ubuntu, install the package ibverbs-providers",
+            );
+        }
+        Ok(Self { words })
+    }
+
+    pub fn on_host(&self, fabric: &Running, host: &str) -> Command {
+        let directory = fabric.directory();
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]);
+        command
+            .env(RUNTIME_VARIABLE, fabric.runtime.folder())
+            .env(FABRIC_VARIABLE, &fabric.name)
+            .env(HOST_VARIABLE, host);
+        // The user's own libraries stay first, as sanitizers require.
+        command.env(PRELOAD_VARIABLE, join(users_preloads().chain([directory.join(paths::LIBRARY)])));
+        let programs = directory.join(paths::PROGRAMS);
+        let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+        command.env(
+            "PATH",
+            join(
+                [programs.clone()]
+                    .into_iter()
+                    .chain(env::split_paths(&path).filter(|folder| *folder != programs)),
+            ),
+        );
+        command
+    }
+
+    pub fn cannot_start(&self) -> String {
+        format!("cannot run {}", self.words[0].display())
+    }
+}
+
+/// Keeps a command off whatever host this process is on.
+pub fn take_off_host(command: &mut Command) {
+    command.env(PRELOAD_VARIABLE, join(users_preloads()));
+    for variable in [FABRIC_VARIABLE, HOST_VARIABLE, RUN_VARIABLE] {
+        command.env_remove(variable);
+    }
+}
+
+fn users_preloads() -> impl Iterator<Item = PathBuf> {
+    let list = env::var_os(PRELOAD_VARIABLE).unwrap_or_default();
+    let paths = list.as_bytes().split(|byte| b" :".contains(byte)).filter(|path| !path.is_empty());
+    let paths: Vec<_> = paths.map(|path| PathBuf::from(std::ffi::OsStr::from_bytes(path))).collect();
+    paths.into_iter().filter(|path| !path.ends_with(paths::LIBRARY))
+}
+
+fn join(paths: impl Iterator<Item = PathBuf>) -> OsString {
+    paths.map(PathBuf::into_os_string).collect::<Vec<_>>().join(":".as_ref())
+}
+
+fn is_static(path: &Path) -> bool {
+    let program = File::open(path).ok().and_then(|file| ElfStream::<AnyEndian, _>::open_stream(file).ok());
+    // The dynamic loader is its own interpreter, and does preload.
+    let is_loader =
+        path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-linux") || name == "ld.so");
+    !is_loader
+        && program.is_some_and(|program| {
+            program.segments().iter().all(|segment| segment.p_type != elf::abi::PT_INTERP)
+        })
+}
+
+/// Whether the system's libibverbs is without the provider. For any other libibverbs, the preload
+/// library finds that out, and logs it.
+fn lacks_provider() -> bool {
+    let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
+    let folders = [&multiarch, "/usr/lib64", "/usr/lib"].map(Path::new);
+    let Some(folder) = folders.into_iter().find(|folder| folder.join("libibverbs.so.1").exists()) else {
+        return false;
+    };
+    let is_elsewhere =
+        ["LD_LIBRARY_PATH", "CONDA_PREFIX", "RDMAV_DRIVERS"].iter().any(|name| env::var_os(name).is_some());
+    let mut providers = fs::read_dir(folder.join("libibverbs")).into_iter().flatten().flatten();
+    let is_installed = providers.any(|file| file.file_name().as_bytes().starts_with(b"librxe-"));
+    !is_elsewhere && !(is_installed && Path::new("/etc/libibverbs.d/rxe.driver").exists())
+}

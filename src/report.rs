@@ -1,0 +1,70 @@
+//! `softib hosts`, `status` and `counters`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde_json::json;
+use softib_kernel::control::Status;
+
+use crate::fabric::Running;
+
+pub fn hosts(fabric: &Running) -> Result<()> {
+    let lines: String = fabric.hosts()?.into_iter().map(|host| host + "\n").collect();
+    Ok(io::stdout().write_all(lines.as_bytes())?)
+}
+
+pub fn summary(name: &str, status: &Status) -> String {
+    let Status { hosts, adapters, switches, links, .. } = status;
+    let subnet = match (&status.engine, status.subnet_up) {
+        (Some(engine), true) => format!("up, routed by {engine}"),
+        (None, true) => "up".to_owned(),
+        (_, false) => "down".to_owned(),
+    };
+    format!(
+        "fabric '{name}': {hosts} hosts, {adapters} adapters, {switches} switches, {links} links; the subnet is {subnet}"
+    )
+}
+
+pub fn status(fabric: &Running, as_json: bool) -> Result<()> {
+    let status = fabric.status()?;
+    let text = if as_json {
+        let mut object = serde_json::to_value(&status)?;
+        object["name"] = json!(fabric.name);
+        object["directory"] = json!(fabric.directory().to_string_lossy());
+        object.to_string()
+    } else {
+        let (open, pid, directory) = (status.open_devices, status.pid, fabric.directory());
+        format!(
+            "{}\nopen devices: {open}\ndaemon: pid {pid}, in {}",
+            summary(&fabric.name, &status),
+            directory.display()
+        )
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn counters(fabric: &Running, as_json: bool) -> Result<()> {
+    let ports = fabric.counters()?;
+    let mut out = io::stdout().lock();
+    if as_json {
+        return Ok(writeln!(out, "{}", json!({ "ports": ports }))?);
+    }
+    let width = ports.iter().map(|port| port.node.chars().count()).max().unwrap_or(0).max("NODE".len());
+    let mut row =
+        |node: &str,
+         [port, sent, received, packets_out, packets_in, dropped]: [&dyn std::fmt::Display; 6]| {
+            writeln!(
+                out,
+                "{node:width$} {port:>4} {sent:>15} {received:>15} {packets_out:>12} {packets_in:>12} {dropped:>8}"
+            )
+        };
+    row("NODE", [&"PORT", &"BYTES OUT", &"BYTES IN", &"PACKETS OUT", &"PACKETS IN", &"DROPPED"])?;
+    for port in &ports {
+        let dropped = port.xmit_discards + port.rcv_errors + port.rcv_switch_relay_errors;
+        row(
+            &port.node,
+            [&port.port, &port.xmit_bytes, &port.rcv_bytes, &port.xmit_packets, &port.rcv_packets, &dropped],
+        )?;
+    }
+    Ok(())
+}

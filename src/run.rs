@@ -1,0 +1,117 @@
+//! `softib run`: a fabric that lasts as long as one command.
+
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use softib_daemon::processes::RUN_VARIABLE;
+
+use crate::arguments::RunOptions;
+use crate::fabric::Running;
+use crate::launch::{self, Lifetime};
+use crate::program::Program;
+use crate::tell;
+
+const FORWARDED: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+/// Of a longer list, the first explanations hold the cause and the last the end.
+const EXPLANATIONS_SHOWN: usize = 40;
+
+pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
+    let program = Program::check(options.command)?;
+    let log = options
+        .log
+        .map(|path| File::create(&path).with_context(|| format!("cannot write {}", path.display())));
+    // Containers that share a folder may share process ids too.
+    let mark = format!(
+        "run-{}-{:x}",
+        std::process::id(),
+        SystemTime::now().duration_since(UNIX_EPOCH)?.subsec_nanos()
+    );
+    let lifetime = Lifetime::Run { mark: &mark, log: log.transpose()? };
+    let (fabric, mut daemon) =
+        launch::start(name.as_ref().unwrap_or(&mark), options.fabric.as_deref(), &options.manager, lifetime)?;
+
+    let outcome = choose_host(&fabric, options.on).and_then(|host| {
+        let mut command = program.on_host(&fabric, &host);
+        supervise(command.env(RUN_VARIABLE, &mark)).with_context(|| program.cannot_start())
+    });
+    let lacks_traffic =
+        options.require_traffic && outcome.as_ref().is_ok_and(ExitStatus::success) && !moved_data(&fabric);
+    if lacks_traffic || outcome.as_ref().is_ok_and(|status| !status.success()) {
+        explain(&fabric);
+    }
+    fabric.stop();
+    daemon.wait()?;
+    if lacks_traffic {
+        tell(
+            "no data crossed the fabric, and --require-traffic was given. The program may have skipped RDMA, or \
+              fallen back to TCP or shared memory: check its transport settings",
+        );
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(pass_on(outcome?))
+}
+
+fn choose_host(fabric: &Running, wanted: Option<String>) -> Result<String> {
+    let first = || fabric.hosts()?.into_iter().next().context("the fabric has no host to run on");
+    fabric.prepare_host(&wanted.map_or_else(first, Ok)?)
+}
+
+/// Runs the command to its end, passing on the signals that are sent to us.
+fn supervise(command: &mut Command) -> Result<ExitStatus> {
+    // A signal that we ignore stays ignored in the command.
+    let handled = FORWARDED.into_iter().filter(|signal| !softib_sys::process::ignores(*signal));
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(handled.chain([SIGCHLD]))?;
+    softib_sys::process::die_with_parent(command);
+    let mut child = command.spawn()?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        for signal in signals.wait() {
+            // The terminal sends its interrupts to the whole process group, so the command has those.
+            let is_from_keyboard =
+                signal.si_code == libc::SI_KERNEL && matches!(signal.si_signo, SIGINT | SIGQUIT);
+            if let Some(signal) = Signal::from_named_raw(signal.si_signo)
+                .filter(|signal| *signal != Signal::CHILD && !is_from_keyboard)
+            {
+                let _ = kill_process(Pid::from_child(&child), signal);
+            }
+        }
+    }
+}
+
+fn moved_data(fabric: &Running) -> bool {
+    fabric
+        .counters()
+        .is_ok_and(|ports| ports.iter().any(|port| port.kind == "adapter" && port.rcv_packets != 0))
+}
+
+fn explain(fabric: &Running) {
+    if fabric.status().is_err() {
+        tell("the fabric stopped before the command did");
+    }
+    let failures = softib_daemon::log::failures(&fabric.directory());
+    let skipped = failures.len().saturating_sub(EXPLANATIONS_SHOWN);
+    let (first, rest) = failures.split_at(failures.len().min(EXPLANATIONS_SHOWN / 2));
+    first.iter().for_each(tell);
+    if skipped != 0 {
+        tell(format_args!("... and {skipped} more; --log FILE keeps them all ..."));
+    }
+    rest[skipped..].iter().for_each(tell);
+}
+
+/// Ends as the command did.
+fn pass_on(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+    // A core of ours would overwrite the command's.
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+    ExitCode::from(128 + signal as u8)
+}
