@@ -117,5 +117,6 @@ fn lacks_provider() -> bool {
         ["LD_LIBRARY_PATH", "CONDA_PREFIX", "RDMAV_DRIVERS"].iter().any(|name| env::var_os(name).is_some());
     let mut providers = fs::read_dir(folder.join("libibverbs")).into_iter().flatten().flatten();
     let is_installed = providers.any(|file| file.file_name().as_bytes().starts_with(b"librxe-"));
-    !is_elsewhere && !(is_installed && Path::new("/etc/libibverbs.d/rxe.driver").exists())
+    let is_usable = is_installed && Path::new("/etc/libibverbs.d/rxe.driver").exists();
+    !is_elsewhere && !is_usable
 }

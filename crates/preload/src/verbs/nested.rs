@@ -7,7 +7,9 @@ use std::mem::ManuallyDrop;
 use smallvec::SmallVec;
 
 /// It has no destructor, so that as a thread-local it needs none to be registered.
-pub struct Nested<T>(RefCell<ManuallyDrop<SmallVec<[(usize, T); 2]>>>);
+pub struct Nested<T>(RefCell<ManuallyDrop<ByAddress<T>>>);
+
+type ByAddress<T> = SmallVec<[(usize, T); 2]>;
 
 impl<T> Nested<T> {
     pub const fn new() -> Self {
