@@ -9,6 +9,7 @@ mod runner;
 mod support;
 
 use runner::Placement;
+use rustix::process::{Pid, Signal, kill_process};
 use support::Fabric;
 
 macro_rules! cases {
@@ -70,6 +71,8 @@ cases! {
         atomic_write: [rc] [extended];
         list_of_atomics: [rc] [two_hosts extended];
         atomics_from_many_processes: [rc] [solo solo_copies_refused];
+        adders_killed_in_mid_update: [rc] [solo];
+        atomic_with_a_short_buffer: [rc] [solo solo_extended];
     }
     queues {
         posted_lists: [rc uc ud] [two_hosts extended itself];
@@ -83,6 +86,7 @@ cases! {
         list_stops_at_a_refused_request: [rc] [solo];
         opcodes_foreign_to_the_transport: [uc ud] [solo];
         one_cq_for_sends_and_receives: [rc ud] [solo];
+        deepest_queue_fills_unattended: [rc ud] [two_hosts itself];
         many_qps: [rc] [two_hosts];
     }
     ordering {
@@ -103,6 +107,7 @@ cases! {
         reply_from_a_completion: [ud] [two_hosts];
         reply_from_a_completion_with_a_grh: [ud] [two_hosts];
         one_qp_reaches_many_hosts: [ud] [solo];
+        many_hosts_reach_one_qp: [ud] [solo];
         wrong_qkey: [ud] [two_hosts one_process itself];
         datagram_longer_than_the_mtu: [ud] [solo];
         receive_without_room_for_the_grh: [ud] [two_hosts];
@@ -110,10 +115,12 @@ cases! {
     }
     protection {
         wrong_rkey: [rc] everywhere;
+        own_rkey_in_place_of_the_peers: [rc] [two_hosts one_host];
         stale_rkey: [rc] main_ways;
         outside_the_region: [rc] main_ways;
         region_lacks_the_right: [rc] main_ways;
         qp_lacks_the_right: [rc] main_ways;
+        responder_has_no_resources_for_reads: [rc] [two_hosts];
         region_of_another_domain: [rc] main_ways;
         misaligned_atomic: [rc] [two_hosts extended];
         path_mtus_differ: [rc] [two_hosts one_process];
@@ -228,9 +235,14 @@ cases! {
         reopening_the_device_leaks_nothing: [rc] [solo];
         two_contexts_of_one_process: [rc] [solo solo_copies_refused];
     }
-    deaths {
+    stops {
         stopped_target: [rc] two_processes;
         stopped_receiver: [rc] two_processes;
+        target_stopped_at_any_moment: [rc] [solo solo_copies_refused];
+        target_stopped_in_its_own_atomic: [rc] [solo];
+        sender_stopped_at_any_moment: [rc] [solo];
+    }
+    deaths {
         two_hundred_killed_peers: [rc] [solo solo_copies_refused];
         peers_killed_while_setting_up: [rc] [solo];
         peer_ends_while_a_send_waits: [rc] [solo];
@@ -244,6 +256,7 @@ cases! {
         threads_share_a_qp: [rc] [two_hosts extended itself];
         threads_share_a_context: [rc] [solo];
         objects_outlive_the_thread_that_made_them: [rc] two_processes;
+        peer_whose_main_thread_has_ended: [rc] [solo solo_copies_refused];
         fork_among_busy_threads: [rc] [solo];
         signals_go_to_the_program: [rc] [solo];
         verbs_survive_frequent_signals: [rc] [solo];
@@ -261,6 +274,7 @@ cases! {
     // These need another fabric, or end theirs, and have their tests below.
     special {
         without_a_subnet_manager: [] [];
+        daemon_is_stopped: [] [];
         daemon_is_killed: [] [];
         every_port_reaches_every_port: [] [];
         lid_of_the_other_port: [] [];
@@ -284,6 +298,19 @@ fn nothing_is_delivered_without_a_subnet_manager() {
         }
     }
     assert!(fabric.counters().iter().all(|port| port.rcv_bytes == 0));
+}
+
+#[test]
+fn traffic_goes_on_while_the_daemon_is_stopped() {
+    struct Resume(Pid);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            let _ = kill_process(self.0, Signal::CONT);
+        }
+    }
+    let fabric = Fabric::up(&[]);
+    let _resume = Resume(fabric.daemon_pid());
+    runner::check_on(&fabric, "daemon_is_stopped", "rc", Placement::two_hosts);
 }
 
 #[test]

@@ -1,4 +1,6 @@
 /* Atomic operations return the old value, and lose no update. */
+#include <sys/mman.h>
+
 #include "lib/case.h"
 
 static uint64_t atomic(struct side *s, enum ibv_wr_opcode opcode, uint64_t compare_add, uint64_t swap)
@@ -114,17 +116,29 @@ PEER(adder)
     tell(s, increment_many_times(s));
 }
 
+static void map_and_register(struct side *s, int file)
+{
+    s->buffer = mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    CHECK(s->buffer != MAP_FAILED);
+    s->mr = MADE(ibv_reg_mr(s->pd, s->buffer, BUFFER_SIZE, ALL_RIGHTS));
+}
+
 SOLO(atomics_from_many_processes)
 {
     const uint64_t total = (ADDERS + 1) * INCREMENTS;
     struct side *adders[ADDERS];
     uint64_t sum;
+    const int file = memfd_create("word", MFD_CLOEXEC);
 
+    OK(ftruncate(file, BUFFER_SIZE));
+    OK(ibv_dereg_mr(s->mr));
+    OK(munmap(s->buffer, BUFFER_SIZE));
+    map_and_register(s, file);
     for (int i = 0; i < ADDERS; i++) {
         adders[i] = start_peer(s, i ? far_host(i) : s->host, "adder");
-        /* Half of them reach the word through a registration of their own. */
+        /* Half of them reach the same word through a mapping of their own. */
         if (i % 2)
-            adders[i]->mr = MADE(ibv_reg_mr(s->pd, s->buffer, 64, ALL_RIGHTS));
+            map_and_register(adders[i], file);
         connect_sides(adders[i]);
     }
     connect_locally(s, s);
@@ -137,4 +151,39 @@ SOLO(atomics_from_many_processes)
     }
     EQUAL(((uint64_t *)s->buffer)[1], total);
     EQUAL(sum, total * (total - 1) / 2);
+}
+
+PEER(endless_adder)
+{
+    connect_sides(s);
+    for (;;)
+        fetch_add(s, 1ull << 32);
+}
+
+/* The survivor counts in the low half of the word, and its victims in the high half. */
+SOLO(adders_killed_in_mid_update)
+{
+    const volatile uint64_t *word = (uint64_t *)s->buffer + 1;
+
+    connect_locally(s, s);
+    for (unsigned round = 0; round < 30; round++) {
+        struct side *victim = start_peer(s, far_host(round), "endless_adder");
+        const uint64_t before = *word;
+
+        connect_sides(victim);
+        WAIT_UNTIL(*word != before);
+        kill_peer(victim);
+        EQUAL((uint32_t)fetch_add(s, 1), round);
+        close_side(victim);
+    }
+}
+
+SOLO(atomic_with_a_short_buffer)
+{
+    connect_locally(s, s);
+    /* Adapters refuse this at once or in a completion. */
+    if (!try_post(s, IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 4, .remote_offset = 8, .compare_add = 1))
+        expect_send(s, 0, IBV_WC_LOC_LEN_ERR);
+    explained("%s|4 bytes|exactly 8", s->local.name);
+    check_only_the_word_is(s, 0);
 }

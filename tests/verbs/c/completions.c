@@ -126,6 +126,7 @@ PAIR(solicited_only)
         move_to(s, IBV_QPS_ERR);
         expect_cq_event(s, s->recv_cq);
         expect_recv(s, 1, IBV_WC_WR_FLUSH_ERR);
+        explained("%s|flushed 1 receive|the program moved it", s->local.name);
     }
 }
 
@@ -155,6 +156,8 @@ PAIR(errors_wake_a_sleeper)
         meet(s);
         expect_cq_event(s, s->recv_cq);
         expect_recv(s, 0, IBV_WC_WR_FLUSH_ERR);
+        expect_event(s, IBV_EVENT_QP_ACCESS_ERR, s->qp);
+        explained("%s|flushed 1 receive|refused a request", s->local.name);
     }
 }
 

@@ -132,6 +132,49 @@ SOLO(one_qp_reaches_many_hosts)
         finish_peer(*listener);
 }
 
+#define TALKERS 4
+#define DATAGRAMS_EACH 2000
+
+PEER(datagram_talker)
+{
+    connect_sides(s);
+    s->attr.dest_qp_num = hear(s);
+    for (unsigned i = 0; i < DATAGRAMS_EACH; i++) {
+        fill(s->buffer, 100, i);
+        perform(s, IBV_WR_SEND, .length = 100);
+    }
+}
+
+/* Links are lossless, so contention drops nothing while there are receives. */
+SOLO(many_hosts_reach_one_qp)
+{
+    const unsigned total = TALKERS * DATAGRAMS_EACH, slot = GRH_SIZE + 100;
+    struct side *talkers[TALKERS];
+    unsigned heard[TALKERS] = { 0 };
+
+    s->cq_size = s->init.cap.max_recv_wr = total;
+    connect_locally(s, s);
+    for (unsigned i = 0; i < total; i++)
+        post_recv(s, i, i * slot, 100);
+    for (unsigned i = 0; i < TALKERS; i++) {
+        talkers[i] = start_peer(s, far_host(i), "datagram_talker");
+        connect_sides(talkers[i]);
+    }
+    FOR_EACH(talker, talkers)
+        tell(*talker, s->local.qpn);
+    for (unsigned i = 0; i < total; i++) {
+        const struct ibv_wc wc = expect_recv(s, i, IBV_WC_SUCCESS);
+        unsigned from = 0;
+
+        while (talkers[from]->remote.lid != wc.slid)
+            CHECK(++from < TALKERS);
+        EQUAL(wc.src_qp, talkers[from]->remote.qpn);
+        check_pattern(s->buffer + i * slot + GRH_SIZE, 100, heard[from]++);
+    }
+    FOR_EACH(talker, talkers)
+        finish_peer(*talker);
+}
+
 static uint32_t qkey_violations(struct side *s)
 {
     struct ibv_port_attr port;
@@ -210,8 +253,9 @@ SOLO(address_handle_of_another_domain)
     OK(ibv_destroy_ah(s->ah));
     s->ah = MADE(ibv_create_ah(other, &s->attr.ah_attr));
     post_recv(s, 0, KiB, 100);
-    post(s, IBV_WR_SEND, .length = 100);
-    expect_send(s, 0, IBV_WC_LOC_QP_OP_ERR);
+    /* Adapters refuse this at once or in a completion. */
+    if (!try_post(s, IBV_WR_SEND, .length = 100))
+        expect_send(s, 0, IBV_WC_LOC_QP_OP_ERR);
     explained("%s|address handle|domain", s->local.name);
     OK(ibv_destroy_ah(s->ah));
     s->ah = NULL;

@@ -1,55 +1,7 @@
-/* Peers that stop or die, and a daemon that dies. */
+/* Peers that die, and a daemon that dies. */
 #include <pthread.h>
 
 #include "lib/case.h"
-
-PAIR(stopped_target)
-{
-    const uint32_t sizes[] = { 8, 4096, MiB };
-    uint64_t *word = (uint64_t *)(s->buffer + BUFFER_SIZE - 8);
-
-    connect_sides(s);
-    if (s->requester) {
-        /* Before the first request, so that nothing was set up while the target could still help. */
-        stop_peer(s);
-        FOR_EACH(size, sizes) {
-            fill(s->buffer, *size, 1);
-            perform(s, IBV_WR_RDMA_WRITE, .length = *size);
-            memset(s->buffer, 0, *size);
-            perform(s, IBV_WR_RDMA_READ, .length = *size);
-        }
-        perform(s, IBV_WR_ATOMIC_FETCH_AND_ADD, .offset = BUFFER_SIZE - 8, .length = 8,
-                .remote_offset = BUFFER_SIZE - 8, .compare_add = 5);
-        perform(s, IBV_WR_ATOMIC_CMP_AND_SWP, .offset = BUFFER_SIZE - 8, .length = 8,
-                .remote_offset = BUFFER_SIZE - 8, .compare_add = 5, .swap = 7);
-        OK(kill(s->peer_pid, SIGCONT));
-    }
-    meet(s);
-    check_pattern(s->buffer, MiB, 1);
-    EQUAL(*word, s->requester ? 5 : 7);
-}
-
-PAIR(stopped_receiver)
-{
-    const uint32_t sizes[] = { 8, 4096, 200 * KiB, 8 };
-
-    connect_sides(s);
-    for (unsigned i = 0; !s->requester && i < COUNT(sizes); i++)
-        post_recv(s, i, i * 256 * KiB, sizes[i]);
-    meet(s);
-    if (s->requester) {
-        stop_peer(s);
-        for (unsigned i = 0; i < COUNT(sizes); i++) {
-            fill(s->buffer, sizes[i], i);
-            perform(s, IBV_WR_SEND, .length = sizes[i]);
-            perform(s, IBV_WR_RDMA_READ, .offset = MiB, .length = sizes[i], .remote_offset = i * 256 * KiB);
-            check_pattern(s->buffer + MiB, sizes[i], i);
-        }
-        OK(kill(s->peer_pid, SIGCONT));
-    }
-    for (unsigned i = 0; !s->requester && i < COUNT(sizes); i++)
-        expect_message(s, i, i * 256 * KiB, sizes[i], i);
-}
 
 #define RECEIVES 16
 

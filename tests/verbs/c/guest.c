@@ -263,6 +263,46 @@ PAIR(objects_outlive_the_thread_that_made_them)
     close_side(made);
 }
 
+static void *carry_on_alone(void *side)
+{
+    struct side *s = side;
+    char state = 0;
+
+    /* The first thread lingers as a zombie. */
+    SPIN_UNTIL(state == 'Z') {
+        FILE *file = MADE(fopen("/proc/self/stat", "r"));
+
+        EQUAL(fscanf(file, "%*d %*s %c", &state), 1);
+        fclose(file);
+    }
+    s->mr = MADE(ibv_reg_mr(s->pd, s->buffer, BUFFER_SIZE, ALL_RIGHTS));
+    connect_sides(s);
+    pass_message(s, 100, 1);
+    pass_message(s, MiB, 2);
+    meet(s);
+    exit(0);
+}
+
+PEER(leaderless)
+{
+    pthread_t thread;
+
+    OK(pthread_create(&thread, NULL, carry_on_alone, s));
+    pthread_exit(NULL);
+}
+
+SOLO(peer_whose_main_thread_has_ended)
+{
+    struct side *peer = start_peer(s, far_host(0), "leaderless");
+
+    give_up_quickly(peer);
+    connect_sides(peer);
+    pass_message(peer, 100, 1);
+    pass_message(peer, MiB, 2);
+    perform(peer, IBV_WR_RDMA_READ, .length = 100);
+    finish_peer(peer);
+}
+
 static void *make_objects_in_the_background(void *side)
 {
     in_threads(make_and_use_objects, side);

@@ -124,7 +124,7 @@ SOLO(bad_registrations)
 
     OK(mprotect(pages + page, page, PROT_READ));
     NOT_MADE(ibv_reg_mr(s->pd, pages, 3 * page, IBV_ACCESS_LOCAL_WRITE), EFAULT);
-    explained("ibv_reg_mr|writable");
+    explained("ibv_reg_mr|read-only");
     OK(mprotect(pages + page, page, PROT_NONE));
     NOT_MADE(ibv_reg_mr(s->pd, pages, 3 * page, 0), EFAULT);
     OK(munmap(pages + 3 * page, page));

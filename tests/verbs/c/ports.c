@@ -90,6 +90,6 @@ PAIR(lid_of_the_other_port)
     if (s->requester) {
         post(s, IBV_WR_RDMA_WRITE, .length = 8);
         expect_send(s, 0, IBV_WC_RETRY_EXC_ERR);
-        explained("%s|port", s->local.name);
+        explained("LID %u leads to node9 hca0 port 2|is on node9 hca0 port 1", their_other_lid);
     }
 }

@@ -66,6 +66,15 @@ PAIR(wrong_rkey)
     pass_message(s, 100, 1);
 }
 
+/* The two sides took the same steps, but that must not give them the same keys or QP numbers. */
+PAIR(own_rkey_in_place_of_the_peers)
+{
+    connect_sides(s);
+    CHECK(s->local.qpn != s->remote.qpn);
+    expect_no_access(s, IBV_WR_RDMA_WRITE, (struct region){ s->remote.buffer.addr, s->mr->rkey });
+    explained("%s|rkey", s->local.name);
+}
+
 PAIR(stale_rkey)
 {
     struct ibv_mr *mr = small_region(s, s->pd, ALL_RIGHTS);
@@ -136,7 +145,7 @@ PAIR(region_lacks_the_right)
 
         perform_the_others(s, operation, &target);
         expect_no_access(s, operation->opcode, target);
-        explained("%s|region|%s", s->local.name, operation->right_name);
+        explained("%s|rkey|does not grant IBV_ACCESS_%s", s->local.name, operation->right_name);
         OK(ibv_dereg_mr(mr));
     }
 }
@@ -152,6 +161,17 @@ PAIR(qp_lacks_the_right)
                          IBV_WC_REM_INV_REQ_ERR);
         explained("%s|qp_access_flags|%s", s->local.name, operation->right_name);
     }
+}
+
+PAIR(responder_has_no_resources_for_reads)
+{
+    s->attr.max_dest_rd_atomic = 0;
+    connect_sides(s);
+    FOR_EACH(operation, operations)
+        if (operation->opcode != IBV_WR_RDMA_WRITE)
+            expect_rejection(s, REQUEST(operation->opcode, .length = 8, .compare_add = 1),
+                             IBV_WC_REM_INV_REQ_ERR);
+    explained("%s|max_dest_rd_atomic", s->local.name);
 }
 
 PAIR(region_of_another_domain)
@@ -176,7 +196,7 @@ PAIR(misaligned_atomic)
                      IBV_WC_REM_INV_REQ_ERR);
     expect_rejection(s, REQUEST(IBV_WR_ATOMIC_CMP_AND_SWP, .length = 8, .remote_offset = 1),
                      IBV_WC_REM_INV_REQ_ERR);
-    explained("%s|atomic|align", s->local.name);
+    explained("%s|not aligned to 8 bytes", s->local.name);
 }
 
 PAIR(path_mtus_differ)
@@ -364,7 +384,7 @@ PAIR(short_receive)
         expect_failed_receive(s, sge_at(s, MiB, room), *length, IBV_WC_LOC_LEN_ERR, IBV_WC_REM_INV_REQ_ERR);
         check_zero(s->buffer + MiB + room, KiB);
     }
-    explained("%s|101 bytes|receive|%u", s->local.name, headroom(s) + 100);
+    explained("%s|receive|%u bytes|too short|%u", s->local.name, headroom(s) + 100, headroom(s) + 101);
 }
 
 SOLO(receive_whose_region_was_deregistered)

@@ -167,7 +167,7 @@ SOLO(oversized_requests_are_refused)
     CHECK(try_post(s, IBV_WR_SEND, .flags = IBV_SEND_INLINE, .length = cap.max_inline_data + 1));
     explained("%s|max_inline_data", s->local.name);
     EQUAL(try_post_recv(s, 0, sges, cap.max_recv_sge + 1), EINVAL);
-    explained("%s|max_recv_sge", s->local.name);
+    explained("%s|ibv_post_recv|%u scatter entries", s->local.name, cap.max_recv_sge + 1);
     pass_locally(s, s, 100, 1);
 }
 
@@ -261,4 +261,27 @@ PAIR(many_qps)
     meet(s);
     FOR_EACH(side, sides)
         close_side(*side);
+}
+
+/* Every receive of the deepest queue can complete before its owner polls for the first. */
+PAIR(deepest_queue_fills_unattended)
+{
+    struct ibv_device_attr device;
+
+    OK(ibv_query_device(s->context, &device));
+    const unsigned depth = device.max_qp_wr, slot = BUFFER_SIZE / depth, length = slot - headroom(s);
+
+    s->cq_size = s->init.cap.max_recv_wr = depth;
+    s->attr.rnr_retry = 0;
+    connect_sides(s);
+    for (unsigned i = 0; !s->requester && i < depth; i++)
+        post_recv(s, i, i * slot, length);
+    meet(s);
+    for (unsigned i = 0; s->requester && i < depth; i++) {
+        fill(s->buffer, length, i);
+        perform(s, IBV_WR_SEND, .length = length);
+    }
+    meet(s);
+    for (unsigned i = 0; !s->requester && i < depth; i++)
+        expect_message(s, i, i * slot, length, i);
 }

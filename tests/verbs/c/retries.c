@@ -85,6 +85,7 @@ PAIR(responder_becomes_ready_late)
         meet(s);
         meet(s);
         expect_send(s, 0, IBV_WC_SUCCESS);
+        explained("%s|still waiting|%s is in state", s->local.name, s->remote.name);
     } else {
         move_to(s, IBV_QPS_INIT);
         post_recv(s, 0, 0, 100);
@@ -301,6 +302,7 @@ SOLO(waiting_for_ever_can_be_cancelled)
     expect_empty(s, s->send_cq);
     move_to(s, IBV_QPS_ERR);
     expect_send(s, 0, IBV_WC_WR_FLUSH_ERR);
+    explained("%s|flushed 1 send", s->local.name);
 
     move_to(s, IBV_QPS_RESET);
     raise_to(s, IBV_QPS_RTS);

@@ -99,7 +99,7 @@ SOLO(srq_limits)
     for (unsigned i = 0; i < attr.max_wr; i++)
         OK(try_post_recv(s, i, &sge, 1));
     EQUAL(try_post_recv(s, 0, &sge, 1), ENOMEM);
-    explained("SRQ|full");
+    explained("ibv_post_srq_recv|full");
     EQUAL(ibv_modify_srq(s->srq, &(struct ibv_srq_attr){ .srq_limit = attr.max_wr + 1 }, IBV_SRQ_LIMIT),
           EINVAL);
     explained("ibv_modify_srq|limit");
@@ -270,6 +270,8 @@ static void kill_senders(struct side *s, bool with_srq)
             SPIN_UNTIL(hub.next_sequence[i] > before[i])
                 serve(&hub, true);
     }
+    if (!with_srq)
+        explained("flushed|receive|the program moved it");
     note("every receive must come back, including those that the dead had taken");
     SPIN_UNTIL(!any_posted(&hub, 0, COUNT(hub.posted)))
         serve(&hub, false);

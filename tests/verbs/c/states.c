@@ -64,7 +64,8 @@ SOLO(missing_and_surplus_attributes)
                 continue;
             note("%s towards %s", attribute->name, state_names[state]);
             EQUAL(try_modify(s, state, required ^ attribute->bit), EINVAL);
-            explained("%s|%s|%s", s->local.name, state_names[state], attribute->name);
+            explained("ibv_modify_qp|QP %#x|to %s %s %s", s->local.qpn, state_names[state],
+                      required & attribute->bit ? "needs" : "does not take", attribute->name);
             EQUAL(state_of(s), state - 1);
         }
         OK(try_modify(s, state, required | optional));
@@ -93,7 +94,8 @@ SOLO(only_legal_transitions)
                   legal ? 0 : EINVAL);
             EQUAL(state_of(s), legal ? to : from);
             if (!legal)
-                explained("%s|%s to %s", s->local.name, state_names[from], state_names[to]);
+                explained("ibv_modify_qp|QP %#x|from %s to %s", s->local.qpn, state_names[from],
+                          state_names[to]);
         }
     }
 }
@@ -103,7 +105,7 @@ SOLO(only_legal_transitions)
         const struct ibv_qp_attr good = (s)->attr;                                  \
         (s)->attr.field = (value);                                                  \
         EQUAL(try_modify(s, state, required_attributes((s)->type, state)), EINVAL); \
-        explained("%s|%s", (s)->local.name, why);                                   \
+        explained("ibv_modify_qp|QP %#x|%s", (s)->local.qpn, why);                  \
         (s)->attr = good;                                                           \
     } while (0)
 
@@ -122,7 +124,7 @@ SOLO(attribute_values_out_of_range)
     move_to(s, IBV_QPS_INIT);
     EXPECT_BAD_VALUE(s, IBV_QPS_RTR, path_mtu, 0, "path_mtu");
     EXPECT_BAD_VALUE(s, IBV_QPS_RTR, path_mtu, IBV_MTU_4096 + 1, "path_mtu");
-    EXPECT_BAD_VALUE(s, IBV_QPS_RTR, ah_attr.port_num, 0, "port");
+    EXPECT_BAD_VALUE(s, IBV_QPS_RTR, ah_attr.port_num, 0, "ah_attr.port_num");
     EXPECT_BAD_VALUE(s, IBV_QPS_RTR, ah_attr.grh.sgid_index, port.gid_tbl_len, "sgid_index");
     EXPECT_BAD_VALUE(s, IBV_QPS_RTR, max_dest_rd_atomic, device.max_qp_rd_atom + 1, "max_dest_rd_atomic");
     move_to(s, IBV_QPS_RTR);
@@ -188,7 +190,7 @@ SOLO(posting_too_early)
     for (enum ibv_qp_state state = IBV_QPS_RESET; state < IBV_QPS_RTS; state++) {
         go_to(s, state);
         EQUAL(try_post(s, IBV_WR_SEND, .length = 8), EINVAL);
-        explained("%s|send|%s", s->local.name, state_names[state]);
+        explained("%s|state %s|RTS first", s->local.name, state_names[state]);
         EQUAL(try_post_recv(s, 1, &sge, 1), state == IBV_QPS_RESET ? EINVAL : 0);
     }
     explained("%s|ibv_post_recv|RESET", s->local.name);
@@ -234,6 +236,7 @@ SOLO(error_flushes_in_order)
     /* The usual way to drain a QP: post a marker, and wait for it. */
     post_recv(s, 11, MiB, 100);
     expect_recv(s, 11, IBV_WC_WR_FLUSH_ERR);
+    explained("%s|flushed 10 sends and 9 receives|the program moved it", s->local.name);
     close_side(other);
 }
 

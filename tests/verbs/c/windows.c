@@ -61,9 +61,12 @@ static void expect_shut(struct side *s, struct region target, size_t offset, con
         post(s, IBV_WR_RDMA_WRITE, .length = 8, .target = &target, .remote_offset = offset);
         expect_send(s, 0, s->type == IBV_QPT_RC ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS);
         explained("%s|%s", s->local.name, why);
+    } else if (s->type == IBV_QPT_RC) {
+        expect_event(s, IBV_EVENT_QP_ACCESS_ERR, s->qp);
     }
-    reconnect(s);
+    meet(s);
     check_zero(s->buffer + START - 8, LENGTH + 16);
+    reconnect(s);
 }
 
 PAIR(type_1_window)
@@ -163,12 +166,13 @@ PAIR(send_cannot_invalidate_a_region)
     if (s->requester) {
         meet(s);
         post(s, IBV_WR_SEND_WITH_INV, .length = 8, .rkey = s->remote.buffer.rkey);
-        CHECK(next_completion(s, s->send_cq).status != IBV_WC_SUCCESS);
-        explained("%s|invalidate", s->local.name);
+        expect_send(s, 0, IBV_WC_REM_INV_REQ_ERR);
+        explained("%s|invalidate|type 2 window", s->local.name);
     } else {
         post_recv(s, 0, 0, 8);
         meet(s);
         CHECK(next_completion(s, s->recv_cq).status != IBV_WC_SUCCESS);
+        expect_event(s, IBV_EVENT_QP_REQ_ERR, s->qp);
     }
     reconnect(s);
     if (s->requester)

@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 
 static struct test_case {
     const char *name;
@@ -152,6 +153,23 @@ static void play_in_two_processes(struct side *s, const char *host)
     expect_exit_success(s->peer_pid);
 }
 
+static void report_hang(int signal)
+{
+    (void)signal;
+    fail("stuck here");
+}
+
+/* A verb that never returns is reported with its line, shortly before the harness would give up. */
+static void start_watchdog(void)
+{
+    struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGRTMIN };
+    timer_t timer;
+
+    CHECK(signal(SIGRTMIN, report_hang) != SIG_ERR);
+    OK(timer_create(CLOCK_MONOTONIC, &event, &timer));
+    OK(timer_settime(timer, 0, &(struct itimerspec){ .it_value.tv_sec = 5 * DEADLINE_SECONDS / 2 }, NULL));
+}
+
 static void choose_case(const char *name)
 {
     for (chosen = cases; strcmp(chosen->name, name);)
@@ -181,6 +199,7 @@ int main(int argc, char **argv)
 
     CHECK(readlink("/proc/self/exe", program, sizeof(program) - 1) > 0);
     choose_case(argv[1]);
+    start_watchdog();
     s->extended = strstr(placement, "extended");
     s->requester = !strstr(placement, "peer");
     if (!s->requester) {
