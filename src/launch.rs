@@ -70,7 +70,10 @@ pub fn start(
             warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")))
         }
         Ok(Report(Err(why))) => return Err(daemon.wait().map_or_else(Into::into, |_| anyhow!(why))),
-        Err(_) => return Err(anyhow!("the daemon ended while starting ({})", daemon.wait()?)),
+        Err(_) => {
+            daemon.kill()?;
+            return Err(anyhow!("the daemon ended while starting ({})", daemon.wait()?));
+        }
     }
     Ok((Running::connect(runtime, name)?, daemon))
 }

@@ -71,14 +71,18 @@ impl Program {
     }
 
     pub fn cannot_start(&self) -> String {
-        format!("cannot run {}", self.words[0].display())
+        let is_missing = !self.words[0].as_bytes().contains(&b'/') && which::which(&self.words[0]).is_err();
+        format!(
+            "cannot run {}{}",
+            self.words[0].display(),
+            if is_missing { ", which is not on PATH" } else { "" }
+        )
     }
 }
 
-/// Keeps a command off whatever host this process is on.
+/// Keeps a command off whatever host this process is on, and clear of the libraries meant for its programs.
 pub fn take_off_host(command: &mut Command) {
-    command.env(PRELOAD_VARIABLE, join(users_preloads()));
-    for variable in [FABRIC_VARIABLE, HOST_VARIABLE, RUN_VARIABLE] {
+    for variable in [PRELOAD_VARIABLE, FABRIC_VARIABLE, HOST_VARIABLE, RUN_VARIABLE] {
         command.env_remove(variable);
     }
 }

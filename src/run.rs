@@ -10,7 +10,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use softib_daemon::processes::RUN_VARIABLE;
+use softib_daemon::processes::{self, RUN_VARIABLE};
 
 use crate::arguments::RunOptions;
 use crate::fabric::Running;
@@ -46,6 +46,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     if lacks_traffic || outcome.as_ref().is_ok_and(|status| !status.success()) {
         explain(&fabric);
     }
+    processes::end_strays(&mark);
     fabric.stop();
     daemon.wait()?;
     if lacks_traffic {

@@ -41,10 +41,9 @@ impl Source {
     /// Returns the cabling, and warnings about the file.
     pub fn load(self) -> Result<(Topology, Vec<String>)> {
         match self {
-            Self::Recipe(recipe) => Ok((
-                softib_topo::build(&recipe).with_context(|| format!("cannot build {recipe:?}"))?,
-                Vec::new(),
-            )),
+            Self::Recipe(recipe) => {
+                Ok((softib_topo::build(&recipe).with_context(|| format!("{recipe:?}"))?, Vec::new()))
+            }
             Self::File { name, bytes } => {
                 let reading = softib_topo::read(&bytes).context(name.clone())?;
                 Ok((

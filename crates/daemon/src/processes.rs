@@ -36,7 +36,7 @@ pub(crate) fn any_preloads_from(folder: &Path) -> bool {
 }
 
 /// Ends whatever the command of a run has left behind.
-pub(crate) fn end_strays(run: &str) {
+pub fn end_strays(run: &str) {
     let mark = format!("{RUN_VARIABLE}={run}");
     for (time, signal) in GRACE {
         let deadline = Instant::now() + time;

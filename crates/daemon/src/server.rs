@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -122,7 +122,8 @@ impl Daemon {
     pub fn serve(mut self, owner: Option<BorrowedFd<'_>>) -> Result<()> {
         while self.turn(owner)? {}
         self.log.event("fabric stopped");
-        if let Some(run) = &self.run {
+        // A run that is still there does this itself, once its command has ended.
+        if let Some(run) = self.run.as_ref().filter(|_| owner.is_some_and(is_abandoned)) {
             processes::end_strays(run);
         }
         Ok(())
@@ -170,11 +171,13 @@ impl Daemon {
     fn next_request(&mut self, index: usize) -> Option<(Request, Vec<OwnedFd>)> {
         for _ in 0..LINES_PER_TURN {
             let session = &self.sessions[index];
+            let signed = |text| match session.client.and_then(|id| self.clients.get(id)) {
+                Some(client) => format!("{text} [{}]", client.program),
+                None => text,
+            };
             match session.connection.receive() {
-                Ok((Request::Explain(text), _)) => match session.client.and_then(|id| self.clients.get(id)) {
-                    Some(client) => self.log.failure(&format!("{text} [{}]", client.program)),
-                    None => self.log.failure(&text),
-                },
+                Ok((Request::Explain(text), _)) => self.log.failure(&signed(text)),
+                Ok((Request::Note(text), _)) => self.log.event(&signed(text)),
                 Ok(request) => return Some(request),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => {
@@ -276,6 +279,11 @@ impl Daemon {
             other => anyhow::bail!("{other:?} is out of place"),
         })
     }
+}
+
+fn is_abandoned(pipe: BorrowedFd<'_>) -> bool {
+    let mut fds = [PollFd::from_borrowed_fd(pipe, PollFlags::empty())];
+    poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready != 0)
 }
 
 fn introduction(Identity { id, node, label }: Identity) -> Reply {

@@ -1,20 +1,20 @@
 //! Address handles, which name a datagram's destination.
 
 use crate::limits::GID_TABLE_LEN;
-use crate::table::{Hold, lock};
+use crate::table::Hold;
 use crate::{Address, Context, VerbError};
 
 pub(crate) struct AddressHandle {
     address: Address,
-    _pd: Hold,
+    pd: Hold,
 }
 
 impl Context {
     pub fn create_ah(&self, pd: u32, address: Address) -> Result<u32, VerbError> {
         self.check_address(&address)?;
-        let _pd = self.hold_pd(pd)?;
+        let pd = self.hold_pd(pd)?;
         let (handle, slot) = self.addresses.allocate()?;
-        *lock(slot) = Some(AddressHandle { address, _pd });
+        *slot.lock() = Some(AddressHandle { address, pd });
         Ok(handle)
     }
 
@@ -24,8 +24,10 @@ impl Context {
         Ok(())
     }
 
-    pub(crate) fn address(&self, handle: u32) -> Result<Address, VerbError> {
-        Ok(self.addresses.lock(handle, |slot| slot)?.address)
+    /// A handle's address and domain.
+    pub(crate) fn address(&self, handle: u32) -> Result<(Address, u32), VerbError> {
+        let ah = self.addresses.lock(handle, |slot| slot)?;
+        Ok((ah.address, ah.pd.handle))
     }
 
     pub(crate) fn check_address(&self, address: &Address) -> Result<(), VerbError> {

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use softib_fabric::{FabricView, NodeFacts, PortId, PortStatus};
 use softib_sys::peer::Guard;
 use softib_sys::program::ProgramMemory;
+use softib_sys::spin::SpinLock;
 use softib_wire::transport::Qpn;
 
 use crate::VerbError;
@@ -37,6 +38,8 @@ pub trait Services: Send + Sync {
     fn claim_qpns(&self, block: u32) -> io::Result<Option<Qpn>>;
     /// Logs why something failed.
     fn explain(&self, text: String);
+    /// Logs something that is no fault.
+    fn note(&self, text: String);
     /// Hangs up when the daemon ends.
     fn connection(&self) -> BorrowedFd<'_>;
 }
@@ -59,8 +62,8 @@ pub struct Context {
     pub(crate) peers: Mutex<HashMap<ClientId, Arc<Peer>>>,
     pub(crate) arena: Mutex<Arena>,
     pub(crate) meters: MeterPool,
-    pub(crate) domains: Table<Mutex<Option<Hold>>>,
-    pub(crate) addresses: Table<Mutex<Option<AddressHandle>>>,
+    pub(crate) domains: Table<SpinLock<Option<Hold>>>,
+    pub(crate) addresses: Table<SpinLock<Option<AddressHandle>>>,
     pub(crate) keys: Mutex<Keys>,
     /// Read-locked while a read or an atomic fills local memory, so that deregistering can wait.
     pub(crate) fetching: RwLock<()>,
@@ -161,8 +164,12 @@ impl Context {
         self.services.explain(format!("{}: {text}", self.own.label));
     }
 
-    pub(crate) fn explain_qp(&self, qpn: Qpn, text: &str) {
-        self.services.explain(format!("{} QP {qpn}: {text}", self.own.label));
+    pub fn explain_qp(&self, qpn: Qpn, text: &str) {
+        self.services.explain(self.about_qp(qpn, text));
+    }
+
+    pub(crate) fn about_qp(&self, qpn: Qpn, text: &str) -> String {
+        format!("{} QP {qpn}: {text}", self.own.label)
     }
 
     /// `object` is the program's own name for the QP, CQ or SRQ, or a port's number.

@@ -4,23 +4,25 @@
 //! [`Inbox`], which the owner empties whenever it polls, arms or adds an entry.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::{Arc, Mutex, MutexGuard};
+
+use softib_sys::spin::{SpinGuard, SpinLock};
 
 use crate::events::{AsyncEvent, CompletionChannel};
 use crate::limits::{COMPLETION_VECTORS, MAX_CQE};
 use crate::shared::inbox::{Arming, Inbox};
 use crate::shared::lock::Waiting;
 use crate::shared::segment::{Block, Place};
-use crate::table::{Hold, Live, lock};
+use crate::table::{Hold, Live};
 use crate::words::Count;
 use crate::{Completion, Context, VerbError, pace};
 
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct CqSlot {
-    cq: Mutex<Option<Cq>>,
-    turn: Mutex<()>,
+    cq: SpinLock<Option<Cq>>,
+    turn: SpinLock<()>,
 }
 
 pub(crate) struct Cq {
@@ -84,7 +86,7 @@ impl Context {
         VerbError::check_limit("comp_vector", vector, COMPLETION_VECTORS - 1)?;
         let capacity = capacity_for(entries)?;
         let (handle, slot) = self.cqs.allocate()?;
-        *lock(&slot.cq) = Some(Cq {
+        *slot.cq.lock() = Some(Cq {
             hold: Hold::new(handle),
             user_handle,
             capacity,
@@ -114,7 +116,7 @@ impl Context {
 
     pub fn destroy_cq(&self, handle: u32) -> Result<CqEventCounts, VerbError> {
         let cq = self.cq(handle)?;
-        cq.hold.require_unused("a QP")?;
+        cq.hold.require_unused(|_| "a QP".to_owned())?;
         let cq = cq.remove();
         if let Some((_, block)) = cq.inbox {
             self.release(block);
@@ -158,8 +160,8 @@ impl Context {
 
     /// Keeps other threads out from `ibv_start_poll` to `ibv_end_poll`.
     #[inline]
-    pub fn take_cq_turn(&self, handle: u32) -> Option<MutexGuard<'_, ()>> {
-        Some(lock(&self.cqs.get(handle)?.turn))
+    pub fn take_cq_turn(&self, handle: u32) -> Option<SpinGuard<'_, ()>> {
+        Some(self.cqs.get(handle)?.turn.lock())
     }
 
     pub fn cq_user_handle(&self, handle: u32) -> Result<u64, VerbError> {
@@ -184,7 +186,7 @@ impl Context {
 
     /// Empties a CQ's inbox on the program's behalf, and returns whether the CQ has overrun.
     pub(crate) fn service_cq(&self, handle: u32) -> bool {
-        let cq = self.cqs.get(handle).and_then(|slot| Live::new(lock(&slot.cq)));
+        let cq = self.cqs.get(handle).and_then(|slot| Live::new(slot.cq.lock()));
         cq.is_some_and(|mut cq| {
             cq.collect(self, Caller::Other);
             cq.overrun

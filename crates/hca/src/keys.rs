@@ -75,6 +75,9 @@ impl Registration {
         if access.contains(Access::ON_DEMAND) {
             return Err(VerbError::unsupported("on-demand paging"));
         }
+        if access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT) {
+            return Err(VerbError::unsupported("the FLUSH operation"));
+        }
         if Access::from_bits(access.bits()).is_none() {
             return Err(VerbError::invalid(format!(
                 "the access flags {:#x} have unknown bits",
@@ -265,6 +268,12 @@ impl Context {
 }
 
 impl Keys {
+    /// How many regions and windows a domain has.
+    pub fn count_in(&self, pd: u32) -> [usize; 2] {
+        let regions = self.regions.values().filter(|region| region.pd.handle == pd).count();
+        [regions, self.windows.values().filter(|(window, _)| window.pd.handle == pd).count()]
+    }
+
     fn window(&mut self, rkey: u32, pd: u32) -> Result<(&mut Key, WindowKind), String> {
         match self.windows.get_mut(&index_of(rkey)) {
             None => Err(format!("rkey {rkey:#x} is not a memory window's")),

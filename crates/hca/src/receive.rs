@@ -1,20 +1,20 @@
 //! Posting receives, to a QP or to a shared receive queue.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rustix::io::Errno;
+use softib_sys::spin::SpinLock;
 
 use crate::shared::ring::ReceiveRing;
-use crate::table::{Live, lock};
+use crate::table::Live;
 use crate::words::{Count, Repeats};
 use crate::{Context, QpState, Sge, VerbError};
 
 /// The owner's end of a receive ring.
 #[derive(Default)]
 pub(crate) struct ReceiveQueue {
-    poster: Mutex<Option<Receives>>,
+    poster: SpinLock<Option<Receives>>,
     /// As on an adapter, a receive holds its place until its completion is polled.
     pub polled: AtomicU32,
 }
@@ -36,22 +36,22 @@ pub(crate) fn ring_slots(capacity: u32) -> u32 {
 impl ReceiveQueue {
     pub fn open(&self, ring: ReceiveRing, capacity: u32, max_sge: u32) {
         self.polled.store(0, Relaxed);
-        *lock(&self.poster) =
+        *self.poster.lock() =
             Some(Receives { ring, posted: 0, capacity, max_sge, refusals: Repeats::default() });
     }
 
     pub fn close(&self) {
-        *lock(&self.poster) = None;
+        *self.poster.lock() = None;
     }
 
     /// Waits for a post that is under way. Later ones see whatever the caller did before.
     pub fn synchronize(&self) {
-        drop(lock(&self.poster));
+        drop(self.poster.lock());
     }
 
     /// Forgets every receive, and returns how many have ever been posted.
     pub fn discard_all(&self) -> Option<u64> {
-        let posted = lock(&self.poster).as_ref()?.posted;
+        let posted = self.poster.lock().as_ref()?.posted;
         self.polled.store(posted as u32, Relaxed);
         Some(posted)
     }
@@ -85,7 +85,7 @@ impl Receives {
         if let Some(text) = self.refusals.thin(|| error.explain(verb)) {
             explain(&text);
         }
-        error.errno
+        error.errno()
     }
 }
 
@@ -100,7 +100,7 @@ impl Context {
         const VERB: &str = "ibv_post_recv";
         let slot = self.qps.get(qp).ok_or(Errno::INVAL)?;
         let explain = |text: &str| self.explain_qp(slot.qpn(), text);
-        let Some(mut receives) = Live::new(lock(&slot.receives.poster)) else {
+        let Some(mut receives) = Live::new(slot.receives.poster.lock()) else {
             explain(
                 &VerbError::invalid("the QP takes its receives from an SRQ; post them there").explain(VERB),
             );
@@ -127,7 +127,7 @@ impl Context {
         mut requests: impl Iterator<Item = (u64, &'a [Sge])>,
     ) -> Result<(), Errno> {
         let queue = &self.srqs.get(srq).ok_or(Errno::INVAL)?.receives;
-        let mut receives = Live::new(lock(&queue.poster)).ok_or(Errno::INVAL)?;
+        let mut receives = Live::new(queue.poster.lock()).ok_or(Errno::INVAL)?;
         let posted = requests.try_for_each(|(wr_id, sges)| receives.post(&queue.polled, wr_id, sges));
         posted.map_err(|error| receives.refuse("ibv_post_srq_recv", &error, |text| self.explain(text)))
     }

@@ -1,20 +1,21 @@
 //! Shared receive queues.
 
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+
+use softib_sys::spin::SpinLock;
 
 use crate::events::AsyncEvent;
 use crate::limits::{MAX_SGE, MAX_WR};
 use crate::receive::{ReceiveQueue, ring_slots};
 use crate::shared::ring::ReceiveRing;
 use crate::shared::segment::{Block, Place};
-use crate::table::{Hold, Live, lock};
+use crate::table::{Hold, Live};
 use crate::{Context, VerbError};
 
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct SrqSlot {
-    srq: Mutex<Option<Srq>>,
+    srq: SpinLock<Option<Srq>>,
     pub receives: ReceiveQueue,
 }
 
@@ -59,7 +60,7 @@ impl Context {
             .allocate(|segment, arena| ReceiveRing::create(segment, arena, ring_slots(capacity), max_sge))
             .inspect_err(|_| self.srqs.release(handle))?;
         slot.receives.open(ring.clone(), capacity, max_sge);
-        *lock(&slot.srq) =
+        *slot.srq.lock() =
             Some(Srq { hold: Hold::new(handle), pd, user_handle, capacity, max_sge, ring, block });
         Ok(handle)
     }
@@ -83,7 +84,7 @@ impl Context {
     /// Returns how many of its events the program has read.
     pub fn destroy_srq(&self, handle: u32) -> Result<u32, VerbError> {
         let srq = self.srq(handle)?;
-        srq.hold.require_unused("a QP")?;
+        srq.hold.require_unused(|_| "a QP".to_owned())?;
         let srq = srq.remove();
         if let Some(slot) = self.srqs.get(handle) {
             slot.receives.close();

@@ -1,9 +1,10 @@
 //! Objects by handle. A slot never moves or changes type, so finding one takes no lock.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::io::Errno;
+use softib_sys::spin::{SpinGuard, SpinLock};
 
 use crate::VerbError;
 use crate::words::Count;
@@ -79,18 +80,18 @@ impl<T: Default> Table<T> {
     pub fn lock<O>(
         &self,
         handle: u32,
-        part: impl FnOnce(&T) -> &Mutex<Option<O>>,
+        part: impl FnOnce(&T) -> &SpinLock<Option<O>>,
     ) -> Result<Live<'_, O>, VerbError> {
-        self.get(handle).and_then(|slot| Live::new(lock(part(slot)))).ok_or_else(|| self.unknown(handle))
+        self.get(handle).and_then(|slot| Live::new(part(slot).lock())).ok_or_else(|| self.unknown(handle))
     }
 }
 
 /// A locked object that is known to exist.
-pub struct Live<'a, T>(MutexGuard<'a, Option<T>>);
+pub struct Live<'a, T>(SpinGuard<'a, Option<T>>);
 
 impl<'a, T> Live<'a, T> {
     #[inline]
-    pub fn new(guard: MutexGuard<'a, Option<T>>) -> Option<Self> {
+    pub fn new(guard: SpinGuard<'a, Option<T>>) -> Option<Self> {
         guard.is_some().then_some(Self(guard))
     }
 
@@ -121,14 +122,6 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    match mutex.try_lock() {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
-}
-
 /// A hold on a domain, CQ or SRQ, which cannot be destroyed while another object has one.
 #[derive(Clone, Debug)]
 pub struct Hold {
@@ -141,11 +134,14 @@ impl Hold {
         Self { handle, holders: Default::default() }
     }
 
-    /// Fails if any copy of this hold exists. `users` says what kinds of object can have one.
-    pub fn require_unused(&self, users: &str) -> Result<(), VerbError> {
+    /// Fails if any copy of this hold exists. `users` describes that many holders.
+    pub fn require_unused(&self, users: impl FnOnce(usize) -> String) -> Result<(), VerbError> {
         match std::sync::Arc::strong_count(&self.holders) {
             1 => Ok(()),
-            _ => Err(VerbError::new(Errno::BUSY, format!("{users} still uses it; destroy that first"))),
+            count => Err(VerbError::new(
+                Errno::BUSY,
+                format!("it is still used by {}, which must be destroyed first", users(count - 1)),
+            )),
         }
     }
 }

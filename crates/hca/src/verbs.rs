@@ -8,17 +8,19 @@ use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
 
 /// Why a verb was refused: the errno that Linux would give, and the reason in plain words.
+/// It is boxed, so that results on the data path fit in registers.
 #[derive(Debug, thiserror::Error)]
-#[error("{why}")]
-pub struct VerbError {
-    pub errno: Errno,
-    pub why: String,
-}
+#[error("{}", .0.1)]
+pub struct VerbError(Box<(Errno, String)>);
 
 impl VerbError {
     #[cold]
     pub fn new(errno: Errno, why: impl Into<String>) -> Self {
-        Self { errno, why: why.into() }
+        Self(Box::new((errno, why.into())))
+    }
+
+    pub fn errno(&self) -> Errno {
+        self.0.0
     }
 
     pub fn invalid(why: impl Into<String>) -> Self {
@@ -48,7 +50,7 @@ impl VerbError {
 
     /// The log's line for this error, from the function `verb`.
     pub fn explain(&self, verb: &str) -> String {
-        let errno = match self.errno {
+        let errno = match self.errno() {
             Errno::ACCESS => "EACCES",
             Errno::BUSY => "EBUSY",
             Errno::FAULT => "EFAULT",
@@ -58,7 +60,7 @@ impl VerbError {
             Errno::OPNOTSUPP => "EOPNOTSUPP",
             other => &format!("errno {}", other.raw_os_error()),
         };
-        format!("{verb} failed with {errno}: {}", self.why)
+        format!("{verb} failed with {errno}: {self}")
     }
 }
 
@@ -74,6 +76,8 @@ bitflags! {
         const ZERO_BASED = 1 << 5;
         const ON_DEMAND = 1 << 6;
         const HUGETLB = 1 << 7;
+        const FLUSH_GLOBAL = 1 << 8;
+        const FLUSH_PERSISTENT = 1 << 9;
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

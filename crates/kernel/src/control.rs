@@ -42,6 +42,8 @@ pub enum Request {
     ClaimQpns(u32),
     /// Logs a failure. It has no reply.
     Explain(String),
+    /// Logs an event. It has no reply.
+    Note(String),
     /// Brings a host's sysfs tree up to date. Gets `Host`.
     PrepareHost(String),
     Status,

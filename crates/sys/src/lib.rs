@@ -13,3 +13,4 @@ pub mod peer;
 pub mod process;
 pub mod program;
 pub mod shm;
+pub mod spin;

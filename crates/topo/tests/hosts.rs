@@ -98,7 +98,8 @@ fn an_unknown_host_gets_suggestions() {
     assert_eq!(hosts.find("NODE10").unwrap(), (9, hosts.get(9).unwrap()));
     assert_eq!(
         hosts.find("ndoe9").unwrap_err().to_string(),
-        "the fabric has no host named `ndoe9` (did you mean node9?); run `softib hosts` to list them"
+        "the fabric has no host named `ndoe9` (did you mean node9?); its hosts are node1, node2, node3 and \
+         13 more, which `softib hosts` lists"
     );
     assert_eq!(hosts.find("node7.example.org").unwrap_err().near, ["node7"]);
     assert!(hosts.find("gateway").unwrap_err().near.is_empty());

@@ -74,7 +74,7 @@ pub mod size {
 /// How many packets carry a message. An empty message takes one.
 #[inline]
 pub fn packet_count(length: u32, mtu: Mtu) -> u32 {
-    length.div_ceil(mtu.bytes()).max(1)
+    (length.saturating_sub(1) >> mtu.bytes().trailing_zeros()) + 1
 }
 
 /// How long a requester waits for an acknowledgement; code 0 means for ever (IBA 9.7.6.1.3).

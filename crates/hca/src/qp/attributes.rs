@@ -87,11 +87,6 @@ impl QpAttributes {
         self.path_mtu.unwrap_or(Mtu::B4096)
     }
 
-    /// Reads and atomics need responder resources as well as the right.
-    pub(crate) fn remote_access(&self) -> Access {
-        self.access & if self.max_dest_rd_atomic == 0 { Access::REMOTE_WRITE } else { Access::REMOTE }
-    }
-
     /// Copies what `mask` selects. As on an adapter, a small field keeps only the bits it has.
     pub(super) fn update(&mut self, mask: AttributeMask, new: &Self) {
         fn set<T>(selected: bool, field: &mut T, value: T) {

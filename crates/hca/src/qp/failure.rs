@@ -6,27 +6,33 @@ use super::Qp;
 use crate::cq::{Entry, Frees};
 use crate::events::AsyncEvent;
 use crate::shared::responder::Notices;
-use crate::table::{Live, lock, try_lock};
+use crate::table::Live;
 use crate::words::counted;
 use crate::{Completion, Context, Opcode, QpState, Status};
+
+pub(super) enum Failure {
+    /// The program moved the QP to ERR, as many do to take it down.
+    Asked,
+    Fault(String),
+}
 
 impl Context {
     /// Does whatever a QP is due: events that senders left for it, retries and flushes.
     pub(crate) fn service_qp(&self, handle: u32) {
-        if let Some(mut qp) = self.qps.get(handle).and_then(|slot| Live::new(lock(&slot.qp))) {
+        if let Some(mut qp) = self.qps.get(handle).and_then(|slot| Live::new(slot.qp.lock())) {
             self.service(&mut qp);
         }
     }
 
     /// Retries or flushes a QP's requests, and returns whether it could: a thread may be posting.
     pub(crate) fn nudge_qp(&self, handle: u32) -> bool {
-        let qp = self.qps.get(handle).and_then(|slot| Live::new(try_lock(&slot.qp)?));
+        let qp = self.qps.get(handle).and_then(|slot| Live::new(slot.qp.try_lock()?));
         qp.map(|mut qp| self.advance(&mut qp)).is_some()
     }
 
     /// Lets go of dead peers, and takes up whatever one of them did without announcing it.
     pub(crate) fn mourn(&self, handle: u32) {
-        if let Some(mut qp) = self.qps.get(handle).and_then(|slot| Live::new(lock(&slot.qp))) {
+        if let Some(mut qp) = self.qps.get(handle).and_then(|slot| Live::new(slot.qp.lock())) {
             qp.links.forget_departed(self);
             self.service(&mut qp);
         }
@@ -35,7 +41,7 @@ impl Context {
     /// Puts the chosen QPs in error, for a cause that is not one of their requests.
     pub(crate) fn fail_qps(&self, cause: &str, chosen: impl Fn(&Qp) -> bool) {
         for (handle, slot) in self.qps.slots() {
-            if let Some(mut qp) = Live::new(lock(&slot.qp)).filter(|qp| chosen(qp))
+            if let Some(mut qp) = Live::new(slot.qp.lock()).filter(|qp| chosen(qp))
                 && !matches!(self.responder(handle).state(), QpState::Reset | QpState::Error)
             {
                 if self.require_fabric().is_ok() {
@@ -53,14 +59,14 @@ impl Context {
 
     pub(super) fn fail(&self, qp: &mut Qp, cause: &str) {
         self.enter(qp.handle).set_state(QpState::Error);
-        self.note_failure(qp, cause);
+        self.note_failure(qp, Failure::Fault(cause.to_owned()));
         self.flush(qp);
     }
 
     /// Records that a QP has entered state ERR, for the explanations of its flushes.
-    pub(super) fn note_failure(&self, qp: &mut Qp, cause: &str) {
+    pub(super) fn note_failure(&self, qp: &mut Qp, failure: Failure) {
         if qp.failure.is_none() {
-            qp.failure = Some(cause.to_owned());
+            qp.failure = Some(failure);
             if qp.srq.is_some() {
                 self.flush_receives(qp);
                 self.raise(AsyncEvent::LastWqeReached, qp.user_handle);
@@ -91,7 +97,7 @@ impl Context {
         let state = self.responder(qp.handle).state();
         if state == QpState::Error {
             self.raise_notices(qp);
-            self.note_failure(qp, "it refused a request from its peer");
+            self.note_failure(qp, Failure::Fault("it refused a request from its peer".to_owned()));
         }
         let sends = self.flush_sends(qp);
         let receives = if state == QpState::Error { self.flush_receives(qp) } else { 0 };
@@ -101,12 +107,18 @@ impl Context {
             (0, receives) => counted(receives, "receive"),
             (sends, receives) => format!("{} and {}", counted(sends, "send"), counted(receives, "receive")),
         };
-        let cause = qp.failure.as_deref().unwrap_or("an earlier send failed");
+        let cause = match &qp.failure {
+            Some(Failure::Asked) => "the program moved it there",
+            Some(Failure::Fault(cause)) => cause,
+            None => "an earlier send failed",
+        };
         let text = || {
             format!("flushed {flushed} with {}: the QP is in state {state}, because {cause}", Status::Flushed)
         };
-        if let Some(text) = qp.flushes.thin(text) {
-            self.explain_qp(qp.qpn, &text);
+        match (qp.flushes.thin(text), &qp.failure) {
+            (Some(text), Some(Failure::Asked)) => self.services.note(self.about_qp(qp.qpn, &text)),
+            (Some(text), _) => self.explain_qp(qp.qpn, &text),
+            (None, _) => {}
         }
     }
 

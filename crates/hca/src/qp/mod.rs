@@ -6,14 +6,15 @@ mod modify;
 mod post;
 mod send_queue;
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
+use softib_sys::spin::SpinLock;
 use softib_wire::transport::Qpn;
 
 pub use self::attributes::{AttributeMask, QpAttributes};
+use self::failure::Failure;
 pub use self::post::Poster;
 use self::send_queue::SendQueue;
 pub(crate) use self::send_queue::{Progress, Request};
@@ -23,7 +24,7 @@ use crate::shared::responder::{Entered, Responder, Settings};
 use crate::shared::ring::ReceiveRing;
 use crate::shared::segment::{Block, Place};
 use crate::srq::SrqHold;
-use crate::table::{Hold, Live, lock};
+use crate::table::{Hold, Live};
 use crate::transport::Links;
 use crate::words::Repeats;
 use crate::{Context, QpKind, QpState, VerbError};
@@ -78,7 +79,7 @@ pub struct QpDescription {
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct QpSlot {
-    qp: Mutex<Option<Qp>>,
+    qp: SpinLock<Option<Qp>>,
     qpn: AtomicU32,
     /// The SRQ's handle plus 1, or 0.
     srq: AtomicU32,
@@ -117,7 +118,7 @@ pub(crate) struct Qp {
     pub sends: SendQueue,
     pub links: Links,
     /// Why the QP is in error, once its owner has noticed.
-    failure: Option<String>,
+    failure: Option<Failure>,
     refusals: Repeats,
     flushes: Repeats,
 }
@@ -134,7 +135,8 @@ impl Qp {
             port: attributes.port,
             pd: self.pd.handle,
             receive_pd: self.srq.as_ref().map_or(self.pd.handle, |srq| srq.pd),
-            access: attributes.remote_access(),
+            access: attributes.access,
+            takes_reads: attributes.max_dest_rd_atomic != 0,
             qkey: attributes.qkey,
             pkey_index: attributes.pkey_index,
             mtu: attributes.mtu(),
@@ -193,7 +195,7 @@ impl Context {
         self.responder(handle).activity.received.store(0, Relaxed);
         entered.publish(Some(&qp.settings()));
         drop(entered);
-        *lock(&slot.qp) = Some(qp);
+        *slot.qp.lock() = Some(qp);
         Ok(handle)
     }
 
@@ -204,6 +206,11 @@ impl Context {
             first.ok_or_else(|| VerbError::new(Errno::NOMEM, "the fabric has run out of QP numbers"))?;
         (first.get()..).zip(slots).for_each(|(qpn, slot)| slot.qpn.store(qpn, Relaxed));
         Ok(())
+    }
+
+    /// The number of a QP, for messages.
+    pub fn qpn(&self, handle: u32) -> Option<Qpn> {
+        self.qps.get(handle).map(QpSlot::qpn)
     }
 
     pub fn query_qp(&self, handle: u32) -> Result<QpDescription, VerbError> {

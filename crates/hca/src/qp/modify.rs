@@ -6,7 +6,7 @@ use softib_fabric::PKEY_TABLE_LEN;
 use softib_wire::transport::Psn;
 
 use super::attributes::check_transition;
-use super::{AttributeMask, Qp, QpAttributes, SendQueue};
+use super::{AttributeMask, Failure, Qp, QpAttributes, SendQueue};
 use crate::limits::MAX_READS;
 use crate::transport::Links;
 use crate::{Context, QpState, VerbError};
@@ -21,16 +21,15 @@ impl Context {
         assumed: Option<QpState>,
     ) -> Result<(), VerbError> {
         let mut qp = self.qp(handle)?;
-        let name_qp = |qpn, error: VerbError| VerbError::new(error.errno, format!("QP {qpn}: {error}"));
-        self.check_attributes(mask, new).map_err(|error| name_qp(qp.qpn, error))?;
+        self.check_attributes(mask, new)?;
         let entered = self.enter(handle);
         let responder = self.responder(handle);
         let from = responder.state();
         let to = if mask.contains(AttributeMask::STATE) { new.state } else { from };
         if let Some(assumed) = assumed.filter(|assumed| *assumed != from) {
-            return Err(VerbError::invalid(format!("QP {} is in state {from}, not {assumed}", qp.qpn)));
+            return Err(VerbError::invalid(format!("the QP is in state {from}, not {assumed}")));
         }
-        check_transition(qp.kind, from, to, mask).map_err(|error| name_qp(qp.qpn, error))?;
+        check_transition(qp.kind, from, to, mask)?;
         if to == QpState::Reset {
             drop(entered);
             self.reset(&mut qp);
@@ -46,7 +45,7 @@ impl Context {
         qp.links = Links::default();
         match (from, to) {
             (QpState::Error, _) => {}
-            (_, QpState::Error) => self.note_failure(&mut qp, "the program moved it there"),
+            (_, QpState::Error) => self.note_failure(&mut qp, Failure::Asked),
             (QpState::Sqe, _) => qp.failure = None,
             _ => {}
         }

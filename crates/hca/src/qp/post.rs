@@ -8,7 +8,7 @@ use softib_wire::transport::Qpn;
 
 use super::send_queue::{Datagram, Request};
 use super::{Qp, QpSlot};
-use crate::table::{Live, lock};
+use crate::table::Live;
 use crate::words::{Count, counted};
 use crate::{Context, Operation, QpKind, QpState, SendFlags, Sge, VerbError, pace};
 
@@ -27,7 +27,7 @@ impl Context {
     #[inline]
     pub fn post_send(&self, qp: u32) -> Result<Poster<'_>, Errno> {
         let slot = self.qps.get(qp).ok_or(Errno::INVAL)?;
-        let qp = Live::new(lock(&slot.qp)).ok_or(Errno::INVAL)?;
+        let qp = Live::new(slot.qp.lock()).ok_or(Errno::INVAL)?;
         Ok(Poster { context: self, slot, qp, staged: 0, error: None })
     }
 }
@@ -125,8 +125,8 @@ impl Poster<'_> {
         self.amend(|request| {
             // A Q_Key with its top bit set stands for the QP's own (IBA 10.2.5).
             let qkey = if qkey >> 31 == 1 { own_qkey } else { qkey };
-            request.datagram =
-                Some(Datagram { address: address.map_err(|error| error.why)?, qpn: Qpn::new(qpn), qkey });
+            let (address, pd) = address.map_err(|error| error.to_string())?;
+            request.datagram = Some(Datagram { address, pd, qpn: Qpn::new(qpn), qkey });
             Ok(())
         });
     }
@@ -159,7 +159,7 @@ impl Poster<'_> {
         if let Some(text) = self.qp.refusals.thin(|| error.explain(verb)) {
             self.context.explain_qp(self.qp.qpn, &text);
         }
-        error.errno
+        error.errno()
     }
 
     #[inline]

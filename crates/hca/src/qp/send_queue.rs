@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 use softib_wire::transport::{Qpn, ack_timeout, rnr_delay};
 
-use super::Qp;
+use super::{Failure, Qp};
 use crate::cq::{Entry, Frees};
 use crate::events::AsyncEvent;
 use crate::progress::Alarm;
@@ -25,7 +25,9 @@ pub(crate) struct Request {
     pub length: u64,
     /// Empty if the data is inline.
     pub sges: SmallVec<[Sge; 2]>,
-    pub inline: SmallVec<[u8; 32]>,
+    /// Inline data is here if it fits, and otherwise in `long_inline`.
+    short_inline: [u8; 32],
+    long_inline: Vec<u8>,
     pub datagram: Option<Datagram>,
     pub progress: Progress,
 }
@@ -33,6 +35,8 @@ pub(crate) struct Request {
 #[derive(Clone, Copy)]
 pub(crate) struct Datagram {
     pub address: Address,
+    /// The address handle's domain.
+    pub pd: u32,
     pub qpn: Qpn,
     pub qkey: u32,
 }
@@ -50,13 +54,21 @@ pub(crate) enum Progress {
 impl Request {
     #[inline]
     pub(super) fn new(wr_id: u64, flags: SendFlags, operation: Operation) -> Self {
-        let (sges, inline) = (SmallVec::new(), SmallVec::new());
-        Self { wr_id, flags, operation, length: 0, sges, inline, datagram: None, progress: Progress::Fresh }
+        Self {
+            wr_id,
+            flags,
+            operation,
+            length: 0,
+            sges: SmallVec::new(),
+            short_inline: [0; 32],
+            long_inline: Vec::new(),
+            datagram: None,
+            progress: Progress::Fresh,
+        }
     }
 
     #[inline]
     pub(super) fn set_sges(&mut self, sges: &[Sge]) {
-        self.inline.clear();
         self.sges.clear();
         self.length = 0;
         for sge in sges.iter().filter(|sge| sge.length != 0) {
@@ -69,8 +81,16 @@ impl Request {
     pub(super) fn reserve_inline(&mut self, length: usize) -> &mut [u8] {
         self.sges.clear();
         self.length = length as u64;
-        self.inline = SmallVec::from_elem(0, length);
-        &mut self.inline
+        self.short_inline.get_mut(..length).unwrap_or_else(|| {
+            self.long_inline.resize(length, 0);
+            &mut self.long_inline
+        })
+    }
+
+    /// The data of a request that has no gather list.
+    #[inline]
+    pub fn inline(&self) -> &[u8] {
+        self.short_inline.get(..self.length as usize).unwrap_or(&self.long_inline)
     }
 
     fn describe(&self) -> String {
@@ -252,7 +272,7 @@ impl Context {
         if qp.kind == QpKind::Rc {
             self.enter(qp.handle).set_state(QpState::Error);
             self.complete(qp, 1, status);
-            self.note_failure(qp, &format!("its {failed}"));
+            self.note_failure(qp, Failure::Fault(format!("its {failed}")));
         } else {
             [QpState::Rts, QpState::Sqd]
                 .into_iter()

@@ -181,6 +181,9 @@ impl KeyFault {
                     claim.address
                 );
             }
+            Self::Unknown if claim.via.is_none() => {
+                "which is not the key of any registered region".to_owned()
+            }
             Self::Unknown => "which is not the key of any registered region or bound window".to_owned(),
             Self::Revoked { is_window: false } => "whose region has been deregistered".to_owned(),
             Self::Revoked { is_window: true } => "whose window has been invalidated".to_owned(),

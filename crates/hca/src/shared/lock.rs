@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::{Duration, Instant};
 
+use softib_sys::spin::{SPINS, back_off};
+
 use super::switchboard::{ClientId, Member};
 
-/// Enough to outlast a holder that is running, short of a large copy.
-const SPINS: u32 = 128;
 /// With no daemon to report deaths, a holder that does not move for this long counts as dead.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -103,14 +103,7 @@ impl Patience {
     /// Pauses, and returns whether it is worth going on.
     pub fn wait(&mut self, member: &Member) -> bool {
         self.rounds = self.rounds.saturating_add(1);
-        match self.rounds {
-            ..8 => rustix::thread::sched_yield(),
-            rounds => {
-                let pause =
-                    rustix::thread::Timespec { tv_sec: 0, tv_nsec: i64::from(rounds.min(2000)) * 5000 };
-                let _ = rustix::thread::nanosleep(&pause);
-            }
-        }
+        back_off(self.rounds);
         !member.orphaned.load(Relaxed)
             || self.orphaned_at.get_or_insert_with(Instant::now).elapsed() < ORPHAN_PATIENCE
     }

@@ -28,6 +28,7 @@ shared_struct! {
         port: AtomicU8,
         mtu: AtomicU8,
         min_rnr_timer: AtomicU8,
+        takes_reads: AtomicU8,
         pkey_index: AtomicU16,
         peer_lid: AtomicU16,
         peer_qpn: AtomicU32,
@@ -84,6 +85,8 @@ pub struct Settings {
     /// The domain of posted receives: the SRQ's, if there is one.
     pub receive_pd: u32,
     pub access: Access,
+    /// It has responder resources for reads and atomics.
+    pub takes_reads: bool,
     pub qkey: u32,
     pub pkey_index: u16,
     pub mtu: Mtu,
@@ -128,6 +131,7 @@ impl Responder {
             pd: published.pd.load(Relaxed),
             receive_pd: published.receive_pd.load(Relaxed),
             access: Access::from_bits_retain(published.access.load(Relaxed)),
+            takes_reads: published.takes_reads.load(Relaxed) != 0,
             qkey: published.qkey.load(Relaxed),
             pkey_index: published.pkey_index.load(Relaxed),
             mtu: Mtu::from_code(published.mtu.load(Relaxed))?,
@@ -204,6 +208,7 @@ impl Entered<'_> {
             published.pd.store(settings.pd, Relaxed);
             published.receive_pd.store(settings.receive_pd, Relaxed);
             published.access.store(settings.access.bits(), Relaxed);
+            published.takes_reads.store(settings.takes_reads.into(), Relaxed);
             published.qkey.store(settings.qkey, Relaxed);
             published.pkey_index.store(settings.pkey_index, Relaxed);
             published.mtu.store(settings.mtu as u8, Relaxed);

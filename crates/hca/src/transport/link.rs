@@ -218,7 +218,7 @@ impl Path {
     fn find(origin: &Origin<'_>, (address, qpn): (Address, Qpn), epoch: u64) -> Result<Self, Halt> {
         let context = origin.context;
         let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
-        let from = context.port_id(origin.attributes.port).map_err(|error| failed(error.why))?;
+        let from = context.port_id(origin.attributes.port).map_err(|error| failed(error.to_string()))?;
         let source = context.view.port(from);
         let slid = Lid(source.lid.0 | path_bits(&source, address.source_path_bits.into()));
         let meter =

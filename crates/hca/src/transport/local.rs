@@ -18,8 +18,8 @@ const CACHE_LINE: u64 = 64;
 /// Checks the request's lkeys, and appends where its bytes are. The request must not move meanwhile.
 #[inline]
 pub fn resolve(origin: &Origin<'_>, request: &Request, spans: &mut Spans) -> Result<(), Halt> {
-    if !request.inline.is_empty() {
-        spans.push(Span::of(&request.inline));
+    if request.sges.is_empty() && request.length != 0 {
+        spans.push(Span::of(request.inline()));
     }
     let fetches = request.operation.fetches();
     let needs = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
@@ -33,7 +33,7 @@ pub fn resolve(origin: &Origin<'_>, request: &Request, spans: &mut Spans) -> Res
             via: None,
         };
         let granted = origin.context.key_table().check(&claim).map_err(|fault| {
-            let action = if fetches { "it was to fill" } else { "it was to send" };
+            let action = if fetches { "it was to fill" } else { "it was to read" };
             Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
         })?;
         spans.push(granted.span);

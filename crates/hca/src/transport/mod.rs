@@ -65,6 +65,10 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         }
     };
     check_length(first)?;
+    if first.datagram.as_ref().is_some_and(|datagram| datagram.pd != origin.pd) {
+        let why = "its address handle belongs to another protection domain";
+        return Err(Halt::Failed(Status::LocalQpOperation, why.to_owned()));
+    }
     let mut local = Spans::new();
     local::resolve(&origin, first, &mut local)?;
     let link = qp.links.select(&origin, first)?;

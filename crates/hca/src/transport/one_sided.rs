@@ -100,17 +100,18 @@ impl Visit<'_> {
         };
         let target = self.target;
         if !target.settings.access.contains(needs) {
-            let resources =
-                if needs == Access::REMOTE_WRITE { "" } else { ", or its max_dest_rd_atomic is 0" };
-            return Err((
-                Refusal::InvalidRequest,
-                format!("the qp_access_flags of {} lack {needs}{resources}", target.name()),
-            ));
+            let why = format!("the qp_access_flags of {} lack {needs}", target.name());
+            return Err((Refusal::InvalidRequest, why));
+        }
+        if operation.fetches() && !target.settings.takes_reads {
+            let why =
+                format!("the max_dest_rd_atomic of {} is 0, so it takes no reads or atomics", target.name());
+            return Err((Refusal::InvalidRequest, why));
         }
         if is_word && address % 8 != 0 {
             return Err((
                 Refusal::InvalidRequest,
-                format!("the remote address {address:#x} is not aligned to 8 bytes"),
+                format!("the address {address:#x} on {} is not aligned to 8 bytes", target.name()),
             ));
         }
         // An empty transfer's key and address are not looked at (IBA 9.4.3).

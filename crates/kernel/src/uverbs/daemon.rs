@@ -90,6 +90,10 @@ impl Services for Daemon {
         let _ = self.connection.send(&Request::Explain(text), &[]);
     }
 
+    fn note(&self, text: String) {
+        let _ = self.connection.send(&Request::Note(text), &[]);
+    }
+
     fn connection(&self) -> BorrowedFd<'_> {
         self.connection.as_fd()
     }

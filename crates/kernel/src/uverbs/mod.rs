@@ -10,12 +10,14 @@ mod device;
 mod objects;
 mod qp;
 
+use std::cell::Cell;
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 
 use rustix::io::Errno;
 use softib_hca::{CompletionChannel, Context, VerbError};
 use softib_sys::program::ProgramMemory;
+use softib_wire::transport::Qpn;
 
 use self::command::Command;
 use crate::Host;
@@ -46,6 +48,8 @@ struct Call<'a> {
     command: Command<'a>,
     context: &'a Context,
     program: &'a dyn Program,
+    /// The QP that a failure is logged under.
+    qpn: Cell<Option<Qpn>>,
 }
 
 type Handler = fn(&Call<'_>) -> Result<(), VerbError>;
@@ -96,29 +100,28 @@ pub fn execute(
     program: &dyn Program,
     bytes: &[u8],
 ) -> Result<(), Errno> {
-    let (verb, outcome) = match (Command::parse(bytes, program.memory()), context) {
-        (Err(error), _) => ("a verb", Err(error)),
-        (Ok(command), None) if command.number == GET_CONTEXT => {
-            ("ibv_open_device", daemon::open(host, device, &command, program))
-        }
-        (Ok(_), None) => ("a verb", Err(VerbError::invalid("the device has no context yet"))),
-        (Ok(command), Some(context)) => {
-            let (verb, handler) = lookup(&command);
-            let is_cleanup = verb.starts_with("ibv_de");
-            let allowed = if is_cleanup { Ok(()) } else { context.require_fabric() };
-            (
-                verb,
-                allowed
-                    .and(handler.map_err(VerbError::unsupported))
-                    .and_then(|handler| handler(&Call { command, context, program })),
-            )
-        }
+    let command = Command::parse(bytes, program.memory());
+    let Some(context) = context else {
+        let opened = command.and_then(|command| match command.number {
+            GET_CONTEXT => daemon::open(host, device, &command, program),
+            _ => Err(VerbError::invalid("the device has no context yet")),
+        });
+        return opened
+            .inspect_err(|error| host.explain(&error.explain("ibv_open_device")))
+            .map_err(|error| error.errno());
     };
-    outcome.map_err(|error| {
-        match context {
-            Some(context) => context.explain(&error.explain(verb)),
-            None => host.explain(&error.explain(verb)),
+    let command = command
+        .inspect_err(|error| context.explain(&error.explain("a verb")))
+        .map_err(|error| error.errno())?;
+    let (verb, handler) = lookup(&command);
+    let call = Call { command, context, program, qpn: Cell::new(None) };
+    let is_cleanup = verb.starts_with("ibv_de");
+    let allowed = if is_cleanup { Ok(()) } else { context.require_fabric() };
+    allowed.and(handler.map_err(VerbError::unsupported)).and_then(|handler| handler(&call)).map_err(|error| {
+        match call.qpn.get() {
+            Some(qpn) => context.explain_qp(qpn, &error.explain(verb)),
+            None => context.explain(&error.explain(verb)),
         }
-        error.errno
+        error.errno()
     })
 }

@@ -43,6 +43,7 @@ pub(super) fn create(call: &Call<'_>) -> Result<(), VerbError> {
 
 pub(super) fn modify(call: &Call<'_>) -> Result<(), VerbError> {
     let request: ModifyQp = call.command.read()?;
+    call.qpn.set(call.context.qpn(request.qp));
     let mask = AttributeMask::from_bits_retain(request.mask);
     let state = |flag, code| {
         let unknown = || VerbError::invalid(format!("there is no QP state {code}"));

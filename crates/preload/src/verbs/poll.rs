@@ -1,10 +1,10 @@
 //! `ibv_poll_cq`, `ibv_req_notify_cq`, and the functions of an extended CQ.
 
 use std::ffi::{c_int, c_void};
-use std::sync::MutexGuard;
 
 use rustix::io::Errno;
 use softib_hca::{Completion, Context};
+use softib_sys::spin::SpinGuard;
 
 use super::abi::{Entry, IbvCq, Wc};
 use super::nested::Nested;
@@ -20,7 +20,8 @@ pub unsafe extern "C" fn poll_cq(cq: *mut IbvCq, most: c_int, mut next: *mut Wc)
                 next.write(Wc::from(completion));
                 next = next.add(1);
             };
-            count = adapter.poll_cq((*cq).handle, most.max(0) as usize, take).map_err(|error| error.errno)?;
+            count =
+                adapter.poll_cq((*cq).handle, most.max(0) as usize, take).map_err(|error| error.errno())?;
             Ok(())
         })
     };
@@ -31,7 +32,7 @@ pub unsafe extern "C" fn arm(cq: *mut IbvCq, solicited_only: c_int) -> c_int {
     // SAFETY: the verb's contract: the CQ is valid.
     unsafe {
         verb((*cq).context, |adapter| {
-            adapter.arm_cq((*cq).handle, solicited_only != 0).map_err(|error| error.errno)
+            adapter.arm_cq((*cq).handle, solicited_only != 0).map_err(|error| error.errno())
         })
     }
 }
@@ -77,7 +78,7 @@ pub const EXTENDED: [Entry; 13] = [
 /// A thread's turn at a CQ, from `ibv_start_poll` to `ibv_end_poll`.
 struct Polling {
     current: Wc,
-    _turn: MutexGuard<'static, ()>,
+    _turn: SpinGuard<'static, ()>,
 }
 
 thread_local! {
@@ -93,7 +94,7 @@ unsafe fn advance(adapter: &Context, cq: *mut IbvCq) -> Result<Wc, Errno> {
     unsafe {
         adapter
             .poll_cq((*cq).handle, 1, |completion| taken = Some(Wc::from(completion)))
-            .map_err(|error| error.errno)?;
+            .map_err(|error| error.errno())?;
         let current = taken.ok_or(Errno::NOENT)?;
         ((*cq).wr_id, (*cq).status) = (current.wr_id, current.status);
         Ok(current)

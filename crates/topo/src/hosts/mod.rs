@@ -41,6 +41,9 @@ pub struct UnknownHost {
     pub name: String,
     /// A few hosts with similar names, the nearest first.
     pub near: Vec<String>,
+    /// The fabric's first few hosts, and how many it has.
+    first: Vec<String>,
+    count: usize,
 }
 
 impl fmt::Display for UnknownHost {
@@ -49,7 +52,15 @@ impl fmt::Display for UnknownHost {
         if !self.near.is_empty() {
             write!(f, " (did you mean {}?)", self.near.join(" or "))?;
         }
-        write!(f, "; run `softib hosts` to list them")
+        match self.count - self.first.len() {
+            _ if self.count == 0 => write!(f, "; it has no hosts at all"),
+            0 => write!(f, "; its hosts are {}", self.first.join(", ")),
+            more => write!(
+                f,
+                "; its hosts are {} and {more} more, which `softib hosts` lists",
+                self.first.join(", ")
+            ),
+        }
     }
 }
 
@@ -102,7 +113,12 @@ impl Hosts {
     pub fn find(&self, name: &str) -> Result<(usize, &Host), UnknownHost> {
         match self.index.get(&name.to_ascii_lowercase()) {
             Some(&index) => Ok((index, &self.hosts[index])),
-            None => Err(UnknownHost { name: name.to_owned(), near: self.near(name) }),
+            None => Err(UnknownHost {
+                name: name.to_owned(),
+                near: self.near(name),
+                first: self.iter().take(3).map(|host| host.name.clone()).collect(),
+                count: self.len(),
+            }),
         }
     }
 
