@@ -31,6 +31,10 @@ impl Clients {
         self.registry.file()
     }
 
+    pub fn duty(&self) -> impl FnOnce(&mut dyn FnMut()) + use<> {
+        self.registry.duty()
+    }
+
     pub fn count(&self) -> usize {
         self.clients.len()
     }

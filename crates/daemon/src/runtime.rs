@@ -1,7 +1,7 @@
 //! Where a user's fabrics live: one private folder for each, locked for as long as its daemon runs.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -27,6 +27,17 @@ fn user() -> u32 {
 
 fn default_name() -> String {
     format!("softib-{}", user())
+}
+
+/// The marker goes last, so that the next command finishes a removal that was interrupted.
+fn remove_fabric(directory: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(directory)?.flatten().filter(|entry| entry.file_name() != MARKER) {
+        match entry.file_type()?.is_dir() {
+            true => fs::remove_dir_all(entry.path())?,
+            false => fs::remove_file(entry.path())?,
+        }
+    }
+    fs::remove_dir_all(directory)
 }
 
 impl Runtime {
@@ -102,7 +113,7 @@ impl Runtime {
         for entry in fs::read_dir(&self.folder)?.flatten().filter(|entry| entry.path().join(MARKER).exists())
         {
             match File::open(entry.path())?.try_lock() {
-                Ok(()) => fs::remove_dir_all(entry.path())
+                Ok(()) => remove_fabric(&entry.path())
                     .with_context(|| format!("cannot remove {}", entry.path().display()))?,
                 Err(_) => running.push(entry.file_name().to_string_lossy().into_owned()),
             }
@@ -168,7 +179,7 @@ pub struct Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let _lock = self.runtime.lock();
-        let _ = fs::remove_dir_all(&self.directory);
+        let _ = remove_fabric(&self.directory);
         if fs::read_dir(&self.runtime.folder).is_ok_and(|mut entries| entries.next().is_none()) {
             self.runtime.remove_if_unused();
         }

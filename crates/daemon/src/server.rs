@@ -120,20 +120,22 @@ impl Daemon {
 
     /// Serves until told to stop, signalled, or the reader of the pipe `owner` is gone.
     pub fn serve(mut self, owner: Option<BorrowedFd<'_>>) -> Result<()> {
-        while self.turn(owner)? {}
+        let mut outcome = Ok(true);
+        self.clients.duty()(&mut || {
+            while let Ok(true) = outcome {
+                outcome = self.turn(owner);
+            }
+        });
         self.log.event("fabric stopped");
         // A run that is still there does this itself, once its command has ended.
         if let Some(run) = self.run.as_ref().filter(|_| owner.is_some_and(is_abandoned)) {
             processes::end_strays(run);
         }
-        Ok(())
+        outcome.map(drop)
     }
 
     /// Returns whether to go on.
     fn turn(&mut self, owner: Option<BorrowedFd<'_>>) -> Result<bool> {
-        while let Some(connection) = self.accept() {
-            self.sessions.push(Session { connection, client: None, is_closed: false });
-        }
         let mut fds = vec![PollFd::new(&self.listener, PollFlags::IN)];
         fds.extend(self.sessions.iter().map(|session| PollFd::new(&session.connection, PollFlags::IN)));
         fds.push(PollFd::new(&self.signals, PollFlags::IN));
@@ -141,9 +143,12 @@ impl Daemon {
         rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
         let ready: Vec<bool> = fds[1..].iter().map(|fd| !fd.revents().is_empty()).collect();
         let (ready, reasons_to_stop) = ready.split_at(self.sessions.len());
+        while let Some(connection) = self.accept() {
+            self.sessions.push(Session { connection, client: None, is_closed: false });
+        }
 
         // Log lines and deaths come first, so that an answer takes in all that happened before it.
-        let ready = (0..ready.len()).filter(|index| ready[*index]);
+        let ready = (0..self.sessions.len()).filter(|index| ready.get(*index) != Some(&false));
         let requests: Vec<_> = ready.filter_map(|index| Some((index, self.next_request(index)?))).collect();
         let mut goes_on = !reasons_to_stop.contains(&true);
         for (index, (request, fds)) in requests {

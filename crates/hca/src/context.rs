@@ -67,12 +67,16 @@ pub struct Context {
     pub(crate) keys: Mutex<Keys>,
     /// Read-locked while a read or an atomic fills local memory, so that deregistering can wait.
     pub(crate) fetching: RwLock<()>,
+    /// Held during an atomic, since a client has one ticket.
+    pub(crate) atomic_turn: SpinLock<()>,
     pub(crate) cqs: Table<CqSlot>,
     pub(crate) srqs: Table<SrqSlot>,
     pub(crate) qps: Table<QpSlot>,
     pub(crate) events: AsyncEvents,
     pub(crate) stalls: Stalls,
     pub(crate) closing: AtomicBool,
+    /// The fatal event has been raised.
+    pub(crate) has_failed: AtomicBool,
     pub(crate) pid: u32,
     progress: Mutex<Option<JoinHandle<()>>>,
     _guard: Option<Guard>,
@@ -106,12 +110,14 @@ impl Context {
             domains: Table::new("protection domain", MAX_PD),
             addresses: Table::new("address handle", MAX_AH),
             fetching: RwLock::default(),
+            atomic_turn: SpinLock::default(),
             cqs: Table::new("CQ", MAX_CQ),
             srqs: Table::new("SRQ", MAX_SRQ),
             qps: Table::new("QP", MAX_QP),
             events,
             stalls: Stalls::default(),
             closing: AtomicBool::new(false),
+            has_failed: AtomicBool::new(false),
             pid: std::process::id(),
             progress: Mutex::default(),
             _guard: guard,
@@ -153,7 +159,7 @@ impl Context {
 
     /// Fails once the daemon is gone. Objects may still be destroyed then, as after a hot unplug.
     pub fn require_fabric(&self) -> Result<(), VerbError> {
-        match self.member.orphaned.load(Acquire) {
+        match self.has_failed.load(Acquire) {
             false => Ok(()),
             true => Err(VerbError::new(Errno::IO, "the fabric has stopped")),
         }

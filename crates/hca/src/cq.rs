@@ -6,17 +6,21 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::{Duration, Instant};
 
 use softib_sys::spin::{SpinGuard, SpinLock};
 
 use crate::events::{AsyncEvent, CompletionChannel};
 use crate::limits::{COMPLETION_VECTORS, MAX_CQE};
+use crate::progress::{Alarm, Sleeper};
 use crate::shared::inbox::{Arming, Inbox};
 use crate::shared::lock::Waiting;
 use crate::shared::segment::{Block, Place};
 use crate::table::{Hold, Live};
 use crate::words::Count;
 use crate::{Completion, Context, VerbError, pace};
+
+const BACKLOG_REMINDER: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -34,6 +38,8 @@ pub(crate) struct Cq {
     inbox: Option<(Inbox, Block)>,
     channel: Option<Arc<CompletionChannel>>,
     arming: Arming,
+    /// The last poll left entries behind while the CQ was armed.
+    has_backlog: bool,
     overrun: bool,
 }
 
@@ -94,6 +100,7 @@ impl Context {
             inbox: None,
             channel,
             arming: Arming::Nothing,
+            has_backlog: false,
             overrun: false,
         });
         Ok((handle, capacity))
@@ -153,6 +160,13 @@ impl Context {
             self.free_room(&entry);
         }
         cq.publish_room();
+        let has_backlog = cq.arming == Arming::Everything && !cq.entries.is_empty();
+        if !std::mem::replace(&mut cq.has_backlog, has_backlog) && has_backlog {
+            self.set_alarm(
+                Sleeper::Cq(handle),
+                Some(Alarm { at: Some(Instant::now() + BACKLOG_REMINDER), hopeful: false }),
+            );
+        }
         drop(cq);
         pace::found_work();
         Ok(count)
@@ -182,6 +196,18 @@ impl Context {
     #[inline]
     pub(crate) fn cq(&self, handle: u32) -> Result<Live<'_, Cq>, VerbError> {
         self.cqs.lock(handle, |slot| &slot.cq)
+    }
+
+    /// Raises the event of an armed CQ that the program has polled in part and then left.
+    ///
+    /// On an adapter, completions trickle in, and later ones wake such a program. Here a whole queue
+    /// of requests completes at once, so none would.
+    pub(crate) fn remind_of_backlog(&self, handle: u32) {
+        let cq = self.cqs.get(handle).and_then(|slot| Live::new(slot.cq.lock()));
+        self.set_alarm(Sleeper::Cq(handle), None);
+        if let Some(mut cq) = cq.filter(|cq| cq.has_backlog) {
+            cq.notify(self);
+        }
     }
 
     /// Empties a CQ's inbox on the program's behalf, and returns whether the CQ has overrun.
@@ -307,6 +333,7 @@ impl Cq {
     #[cold]
     fn notify(&mut self, context: &Context) {
         self.arm(Arming::Nothing);
+        self.has_backlog = false;
         if self.channel.as_ref().is_some_and(|channel| channel.push(self.user_handle, 0).is_err()) {
             context.explain("a completion event was lost, because the program has left too many unread");
         }

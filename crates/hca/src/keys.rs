@@ -102,7 +102,7 @@ impl Registration {
         })?;
         let write = access.intersects(Access::LOCAL_WRITE | Access::MW_BIND);
         let unusable = maps::find_unusable(self.address..end, write)
-            .map_err(|error| VerbError::system("read /proc/self/maps", error))?;
+            .map_err(|error| VerbError::system("read the process's memory map", error))?;
         let (address, problem) = match unusable {
             None => return Ok(()),
             Some(Unusable::Unmapped(address)) => (address, "is not mapped"),

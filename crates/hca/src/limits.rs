@@ -1,8 +1,9 @@
 //! The adapter's limits, which `ibv_query_device` reports. Each applies to one open device.
 
-pub const MAX_QP: u32 = 1 << 16;
-pub const MAX_CQ: u32 = 1 << 16;
-pub const MAX_SRQ: u32 = 1 << 16;
+// The provider makes two mappings for a QP and one for a CQ or an SRQ, and Linux allows 65,530.
+pub const MAX_QP: u32 = 1 << 14;
+pub const MAX_CQ: u32 = 1 << 14;
+pub const MAX_SRQ: u32 = 1 << 13;
 pub const MAX_PD: u32 = 1 << 16;
 pub const MAX_AH: u32 = 1 << 20;
 /// Memory regions and windows together.

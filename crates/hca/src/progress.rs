@@ -6,7 +6,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ use crate::Context;
 use crate::events::AsyncEvent;
 use crate::table::lock;
 
-/// The QPs whose next request is waiting for something.
+/// The QPs whose next request is waiting for something, and the CQs that have been left unfinished.
 #[derive(Default)]
 pub(crate) struct Stalls {
     book: Mutex<StallBook>,
@@ -29,9 +29,15 @@ pub(crate) struct Stalls {
 
 #[derive(Default)]
 struct StallBook {
-    alarms: BTreeMap<u32, Alarm>,
+    alarms: BTreeMap<Sleeper, Alarm>,
     /// When the progress thread will next wake by itself.
     next_wake: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Sleeper {
+    Qp(u32),
+    Cq(u32),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,11 +48,11 @@ pub(crate) struct Alarm {
 }
 
 impl Context {
-    pub(crate) fn set_alarm(&self, qp: u32, alarm: Option<Alarm>) {
+    pub(crate) fn set_alarm(&self, sleeper: Sleeper, alarm: Option<Alarm>) {
         let mut book = lock(&self.stalls.book);
         let before = match alarm {
-            Some(alarm) => book.alarms.insert(qp, alarm),
-            None => book.alarms.remove(&qp),
+            Some(alarm) => book.alarms.insert(sleeper, alarm),
+            None => book.alarms.remove(&sleeper),
         };
         let hope = |alarm: Option<Alarm>| usize::from(alarm.is_some_and(|alarm| alarm.hopeful));
         self.stalls.hopeful.store(self.stalls.hopeful.load(Relaxed) + hope(alarm) - hope(before), Relaxed);
@@ -58,15 +64,22 @@ impl Context {
         }
     }
 
-    fn stalled(&self, chosen: impl Fn(&Alarm) -> bool) -> SmallVec<[u32; 8]> {
-        lock(&self.stalls.book).alarms.iter().filter(|(_, alarm)| chosen(alarm)).map(|(qp, _)| *qp).collect()
+    fn stalled(&self, chosen: impl Fn(&Alarm) -> bool) -> SmallVec<[Sleeper; 8]> {
+        lock(&self.stalls.book)
+            .alarms
+            .iter()
+            .filter(|(_, alarm)| chosen(alarm))
+            .map(|(sleeper, _)| *sleeper)
+            .collect()
     }
 
     #[inline]
     pub(crate) fn retry_hopeful_stalls(&self) {
         if self.stalls.hopeful.load(Relaxed) != 0 {
-            for qp in self.stalled(|alarm| alarm.hopeful) {
-                self.nudge_qp(qp);
+            for sleeper in self.stalled(|alarm| alarm.hopeful) {
+                if let Sleeper::Qp(qp) = sleeper {
+                    self.nudge_qp(qp);
+                }
             }
         }
     }
@@ -76,8 +89,10 @@ pub(crate) fn start(context: Arc<Context>) -> io::Result<JoinHandle<()>> {
     let ports =
         (1..=context.node().port_count).filter_map(|number| Some(context.port(number).ok()?.0)).collect();
     let mut progress = Progress { context: Arc::clone(&context), ports };
-    softib_sys::process::spawn_unsignalled("softib", move || {
+    let (started, has_started) = mpsc::sync_channel(1);
+    let thread = softib_sys::process::spawn_unsignalled("softib", move || {
         context.own.directory().process.lifeline.hold(|| {
+            let _ = started.send(());
             while !context.closing.load(Acquire) {
                 if catch_unwind(AssertUnwindSafe(|| progress.turn())).is_err() {
                     progress.fail_device();
@@ -85,7 +100,10 @@ pub(crate) fn start(context: Arc<Context>) -> io::Result<JoinHandle<()>> {
                 }
             }
         });
-    })
+    })?;
+    // Until the lifeline is held, this process's death would not cut it.
+    let _ = has_started.recv();
+    Ok(thread)
 }
 
 struct Progress {
@@ -113,10 +131,12 @@ impl Progress {
         }
         directory.flagged_qps.take(context.qps.extent()).for_each(|qp| context.service_qp(qp));
         let now = Instant::now();
-        context
-            .stalled(|alarm| alarm.at.is_some_and(|at| at <= now))
-            .into_iter()
-            .for_each(|qp| context.service_qp(qp));
+        for sleeper in context.stalled(|alarm| alarm.at.is_some_and(|at| at <= now)) {
+            match sleeper {
+                Sleeper::Qp(qp) => context.service_qp(qp),
+                Sleeper::Cq(cq) => context.remind_of_backlog(cq),
+            }
+        }
     }
 
     /// Returns whether the daemon has just ended.
@@ -131,7 +151,7 @@ impl Progress {
         let connection = context.services.connection();
         let mut fds =
             [PollFd::new(&context.own.doorbell, PollFlags::IN), PollFd::new(&connection, PollFlags::RDHUP)];
-        let watched = if context.member.orphaned.load(Relaxed) { 1 } else { 2 };
+        let watched = if context.has_failed.load(Relaxed) { 1 } else { 2 };
         let _ = poll(&mut fds[..watched], timeout.as_ref());
         if !fds[0].revents().is_empty() {
             let _ = rustix::io::read(&context.own.doorbell, &mut [0; 8]);
@@ -140,7 +160,7 @@ impl Progress {
     }
 
     fn fail_device(&self) {
-        self.context.member.orphaned.store(true, Release);
+        self.context.has_failed.store(true, Release);
         self.context.raise(AsyncEvent::DeviceFatal, 0);
         self.context.fail_qps("the fabric has stopped", |_| true);
     }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::io::Errno;
@@ -13,7 +13,7 @@ use softib_kernel::uverbs::{self, ObjectKind, Program};
 use softib_sys::fd::{FdSet, MAX_FD, PrivateFd};
 use softib_sys::program::ProgramMemory;
 
-use crate::process::host;
+use crate::process::{host, sheltered};
 use crate::verbs;
 
 pub static TRACKED: FdSet = FdSet::empty();
@@ -22,10 +22,10 @@ static CONTEXTS: [AtomicPtr<Context>; MAX_FD] = [const { AtomicPtr::new(ptr::nul
 /// Made on first use. A forked child starts another, since this one's lock may be held.
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
 
-struct Table {
-    pid: u32,
-    files: Mutex<HashMap<RawFd, File>>,
-}
+/// The process whose descriptors these are.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+type Table = Mutex<HashMap<RawFd, File>>;
 
 #[derive(Clone)]
 enum File {
@@ -44,20 +44,23 @@ fn inode_of(fd: RawFd) -> Inode {
 
 fn files() -> MutexGuard<'static, HashMap<RawFd, File>> {
     if TABLE.load(Acquire).is_null() {
-        let fresh = Box::into_raw(Box::new(Table { pid: std::process::id(), files: Mutex::default() }));
+        let fresh = Box::into_raw(Box::<Table>::default());
         if TABLE.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
             // SAFETY: the box was made above and never shared.
             drop(unsafe { Box::from_raw(fresh) });
         }
     }
     // SAFETY: a published table is never freed.
-    unsafe { &*TABLE.load(Acquire) }.files.lock().unwrap_or_else(PoisonError::into_inner)
+    unsafe { &*TABLE.load(Acquire) }.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The child of a `vfork` shares our memory but not our descriptors, and must change nothing.
 pub fn is_borrowing_memory() -> bool {
-    // SAFETY: a published table is never freed.
-    unsafe { TABLE.load(Acquire).as_ref() }.is_some_and(|table| table.pid != std::process::id())
+    OWNER.load(Acquire) != std::process::id()
+}
+
+pub fn note_owner() {
+    OWNER.store(std::process::id(), Release);
 }
 
 /// The context that libibverbs knows by this descriptor.
@@ -80,6 +83,8 @@ fn track(fd: RawFd, file: File) {
 }
 
 pub fn track_uverbs(fd: RawFd, device: u32) {
+    // Another library's constructor may open a device before ours has run.
+    let _ = OWNER.compare_exchange(0, std::process::id(), AcqRel, Acquire);
     track(fd, File::Uverbs { device, inode: inode_of(fd), context: None });
 }
 
@@ -98,6 +103,7 @@ pub fn release(fd: RawFd) {
 /// A forked child has neither its parent's shared memory nor its threads, so it leaks the objects
 /// that refer to them. It closes their descriptors, or peers would not see the parent die.
 pub unsafe extern "C" fn forget_parent() {
+    note_owner();
     if TABLE.swap(ptr::null_mut(), AcqRel).is_null() {
         return;
     }
@@ -120,14 +126,24 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
         }
         Some(File::Channel(_)) => None,
         None => {
-            let link = std::fs::read_link(format!("/proc/self/fd/{fd}")).ok()?;
-            link.to_str()?.contains(uverbs::FILE_NAME).then(|| {
-                let why = "a forked child cannot use a device that its parent opened; call ibv_open_device in the child";
-                host.explain(&VerbError::new(Errno::ACCESS, why).explain("a verb"));
-                Err(Errno::ACCESS)
-            })
+            let link = std::fs::read_link(format!("/proc/thread-self/fd/{fd}")).ok()?;
+            link.to_str()?.contains(uverbs::FILE_NAME).then(|| Err(refuse_inherited()))
         }
     }
+}
+
+/// The error for the use of a device that the parent opened. Linux gives the same.
+#[cold]
+pub fn refuse_inherited() -> Errno {
+    static EXPLAINED: AtomicBool = AtomicBool::new(false);
+    if !EXPLAINED.swap(true, AcqRel) {
+        let why =
+            "a forked child cannot use a device that its parent opened; call ibv_open_device in the child";
+        sheltered(None, || {
+            host().map(|host| host.explain(&VerbError::new(Errno::ACCESS, why).explain("a verb")))
+        });
+    }
+    Errno::ACCESS
 }
 
 /// The process, as seen by a command written to one descriptor.

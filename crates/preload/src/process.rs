@@ -52,7 +52,8 @@ extern "C" fn at_start() {
             }
         }));
         host();
-        hooks::resolve_signal_safe();
+        files::note_owner();
+        hooks::resolve_all();
         // SAFETY: the handler does only what is allowed in the child of a threaded program.
         unsafe { libc::pthread_atfork(None, None, Some(files::forget_parent)) };
     });
@@ -64,7 +65,7 @@ extern "C" fn at_exit() {
         return;
     }
     sheltered((), || {
-        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+        let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
         let maps = String::from_utf8_lossy(&maps);
         if let Some(host) =
             host().filter(|_| maps.contains("/libibverbs.so") && !maps.contains("/librxe-rdmav"))

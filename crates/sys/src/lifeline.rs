@@ -51,7 +51,7 @@ impl Lifeline {
         let head = ListHead { first, futex_offset, pending: ptr::null() };
         // SAFETY: `first` points at `entry`, which nothing else refers to.
         unsafe { first.write_volatile(Entry { next: &raw const head }) };
-        self.word.store(rustix::thread::gettid().as_raw_pid() as u32, Release);
+        self.word.store(crate::process::thread_id(), Release);
         let _held = Held(self);
         set_robust_list(&raw const head);
         body();

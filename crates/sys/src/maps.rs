@@ -22,7 +22,7 @@ struct Area {
 
 /// Finds the first part of `range` that cannot be read or, if `write` is set, written.
 pub fn find_unusable(range: Range<u64>, write: bool) -> io::Result<Option<Unusable>> {
-    let maps = File::open("/proc/self/maps")?;
+    let maps = File::open("/proc/thread-self/maps")?;
     // Linux 6.11 answers for one address at a time. Before it, the whole listing has to be read.
     scan(&range, write, |address| query(&maps, address)).or_else(|_| scan_listing(&range, write, &maps))
 }
@@ -111,7 +111,7 @@ mod tests {
             (constant..constant + 16, true, Some(Unusable::ReadOnly(constant))),
             (8..16, false, Some(Unusable::Unmapped(8))),
         ] {
-            let maps = File::open("/proc/self/maps").unwrap();
+            let maps = File::open("/proc/thread-self/maps").unwrap();
             assert_eq!(scan_listing(&range, write, &maps).unwrap(), expected);
             assert_eq!(find_unusable(range, write).unwrap(), expected);
         }

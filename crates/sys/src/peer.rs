@@ -8,8 +8,8 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -53,6 +53,27 @@ pub enum CopyCause {
     RemoteUnmapped,
 }
 
+crate::shared_struct! {
+    /// A `struct iovec` in shared memory, so that another process can call off the write it describes.
+    pub struct RevocableWrite {
+        address: AtomicU64,
+        length: AtomicU64,
+    }
+}
+
+const _: () = assert!(size_of::<RevocableWrite>() == size_of::<libc::iovec>());
+
+impl RevocableWrite {
+    /// Allows one word to be written, until it is revoked.
+    pub fn arm(&self) {
+        self.length.store(8, SeqCst);
+    }
+
+    pub fn revoke(&self) {
+        self.length.store(0, SeqCst);
+    }
+}
+
 #[derive(Debug)]
 pub struct PeerMemory {
     file: PrivateFd,
@@ -87,6 +108,17 @@ impl PeerMemory {
             }
         }
         Ok(())
+    }
+
+    /// Writes a word unless `permit` has been revoked, and returns whether it did.
+    pub fn write_word(&self, remote: u64, word: u64, permit: &RevocableWrite) -> Result<bool, CopyCause> {
+        permit.address.store((&raw const word).expose_provenance() as u64, SeqCst);
+        let file = self.file.as_fd().as_raw_fd();
+        // SAFETY: the vector describes `word`, or nothing.
+        let written = keeping_errno(|| unsafe {
+            libc::syscall(libc::SYS_pwritev, file, ptr::from_ref(permit), 1, remote, 0usize)
+        });
+        written.map(|bytes| bytes != 0).map_err(|_| CopyCause::RemoteUnmapped)
     }
 
     /// Returns how many bytes were copied.
@@ -154,7 +186,8 @@ fn keeping_errno(call: impl FnOnce() -> libc::c_long) -> Result<usize, libc::c_i
 
 /// Opens this process's memory, for peers to copy through.
 pub fn open_own_memory() -> io::Result<OwnedFd> {
-    let open = || rustix::fs::open("/proc/self/mem", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
+    // /proc/self is of no use once the main thread has exited.
+    let open = || rustix::fs::open("/proc/thread-self/mem", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
     match open() {
         // The file belongs to root while a process is not dumpable.
         Err(rustix::io::Errno::ACCESS) if dumpable_behavior()? != DumpableBehavior::Dumpable => {

@@ -7,7 +7,10 @@ use std::process::Command;
 use std::ptr;
 use std::thread::{self, JoinHandle};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
+
+use crate::fd::PrivateFd;
 
 #[inline]
 pub fn errno() -> i32 {
@@ -19,6 +22,19 @@ pub fn errno() -> i32 {
 pub fn set_errno(value: i32) {
     // SAFETY: as in `errno`.
     unsafe { *libc::__errno_location() = value }
+}
+
+pub fn thread_id() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
+}
+
+/// Whether a thread of any process is stopped, by a signal or a debugger.
+pub fn is_stopped(thread: u32) -> bool {
+    let mut text = [0; 64];
+    let file = rustix::fs::open(format!("/proc/{thread}/stat"), OFlags::CLOEXEC, Mode::empty());
+    let length = file.and_then(|file| rustix::io::read(PrivateFd::new(file), &mut text)).unwrap_or(0);
+    // The state follows the name, which is in brackets and may hold anything.
+    matches!(text[..length].rsplit(|byte| *byte == b')').next(), Some([b' ', b'T' | b't', ..]))
 }
 
 /// Starts a thread that never takes one of the program's signals.

@@ -29,7 +29,7 @@ impl Span {
 
     #[inline]
     pub fn end(self) -> u64 {
-        self.address + u64::from(self.length)
+        self.address.saturating_add(self.length.into())
     }
 }
 

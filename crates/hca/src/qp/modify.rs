@@ -8,6 +8,7 @@ use softib_wire::transport::Psn;
 use super::attributes::check_transition;
 use super::{AttributeMask, Failure, Qp, QpAttributes, SendQueue};
 use crate::limits::MAX_READS;
+use crate::progress::Sleeper;
 use crate::transport::Links;
 use crate::{Context, QpState, VerbError};
 
@@ -115,7 +116,7 @@ impl Context {
             activity.received.store(received + 1, Relaxed);
             srq.receives.polled.fetch_add(1, Relaxed);
         }
-        self.set_alarm(qp.handle, None);
+        self.set_alarm(Sleeper::Qp(qp.handle), None);
         slot.sends_polled.store(0, Relaxed);
         qp.sends = SendQueue::default();
         qp.links = Links::default();

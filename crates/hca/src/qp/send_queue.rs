@@ -9,7 +9,7 @@ use softib_wire::transport::{Qpn, ack_timeout, rnr_delay};
 use super::{Failure, Qp};
 use crate::cq::{Entry, Frees};
 use crate::events::AsyncEvent;
-use crate::progress::Alarm;
+use crate::progress::{Alarm, Sleeper};
 use crate::transport::{self, Attempt, Halt};
 use crate::words::{Repeats, counted};
 use crate::{Address, Completion, Context, Operation, QpKind, QpState, SendFlags, Sge, Status};
@@ -229,7 +229,7 @@ impl Context {
         }
         stall.wait = wait;
         stall.until = pause(now - stall.since).map(|pause| now + pause);
-        self.set_alarm(qp.handle, Some(stall.alarm()));
+        self.set_alarm(Sleeper::Qp(qp.handle), Some(stall.alarm()));
         false
     }
 
@@ -241,7 +241,7 @@ impl Context {
             return;
         };
         stall.explained = true;
-        self.set_alarm(qp.handle, Some(stall.alarm()));
+        self.set_alarm(Sleeper::Qp(qp.handle), Some(stall.alarm()));
         let why = match &stall.wait {
             Wait::NoReceive(why) | Wait::NoAnswer(why) => why,
             Wait::Busy => "a stopped process is in its way",
@@ -293,7 +293,7 @@ impl Context {
     fn complete(&self, qp: &mut Qp, count: usize, status: Status) -> bool {
         if qp.sends.stall.is_some() {
             qp.sends.stall = None;
-            self.set_alarm(qp.handle, None);
+            self.set_alarm(Sleeper::Qp(qp.handle), None);
         }
         let mut cq = None;
         for _ in 0..count {

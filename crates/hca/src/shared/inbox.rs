@@ -134,8 +134,9 @@ pub struct Arrival {
 }
 
 /// Bytes to carry in a record: from the sender's spans to the receiver's.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Cargo<'a> {
+    pub memory: ProgramMemory,
     pub from: &'a [Span],
     pub to: &'a [Span],
     pub length: u32,
@@ -196,6 +197,14 @@ impl Inbox {
         (words[STAMP].load(Acquire) == self.stamp(cursor)).then_some(Record(words))
     }
 
+    fn records_from(&self, mut cursor: Cursor) -> impl Iterator<Item = Record<'_>> {
+        std::iter::from_fn(move || {
+            let record = self.record_at(cursor)?;
+            cursor = cursor.after(record.lines());
+            Some(record)
+        })
+    }
+
     #[inline]
     fn head(&self) -> Cursor {
         Cursor(self.header.owner.head.load(Acquire))
@@ -223,9 +232,19 @@ impl Inbox {
         }
     }
 
-    /// Whether the owner has taken every record that was complete when this was called.
-    pub fn is_drained(&self) -> bool {
-        self.header.senders.tail.load(Acquire) == self.head().0
+    /// Runs `look` on the spans that a QP's unread records have still to fill. It takes no lock,
+    /// since the owner may be stopped while holding it.
+    pub fn survey<T>(&self, qp: u32, look: impl Fn(&mut dyn Iterator<Item = Span>) -> T) -> T {
+        loop {
+            let head = self.head();
+            let ours = self.records_from(head).filter(|record| record.qp() == qp);
+            let seen = look(&mut ours.flat_map(|record| record.unlanded()).map(|(span, _)| span));
+            // Until the head moves, no record after it is overwritten.
+            fence(Acquire);
+            if self.head() == head {
+                return seen;
+            }
+        }
     }
 
     /// Completes the next receive of `arrival`'s QP, whose lock the caller holds.
@@ -233,23 +252,22 @@ impl Inbox {
     pub fn push(
         &self,
         member: &Member,
-        memory: ProgramMemory,
         directory: &Directory,
         arrival: &Arrival,
-        cargo: &Cargo<'_>,
+        cargo: Option<&Cargo<'_>>,
     ) -> Pushed {
         let Some(held) = self.lock_for_sending(member, directory, Waiting::Forbidden) else {
             return Pushed::Busy;
         };
         let senders = &self.header.senders;
         let tail = Cursor(senders.tail.load(Relaxed));
-        let lines = lines_for(cargo.length, cargo.to.len());
+        let lines = cargo.map_or(1, |cargo| lines_for(cargo.length, cargo.to.len()));
         if !self.fits(tail, lines, self.place.slots()) {
             return Pushed::Full;
         }
         let received = &directory.qps[arrival.qp as usize].activity.received;
         let count = received.load(Relaxed) + 1;
-        Record(self.words_at(tail)).fill(memory, arrival, count, cargo, self.stamp(tail));
+        Record(self.words_at(tail)).fill(arrival, count, cargo, self.stamp(tail));
         received.store(count, Release);
         let tail = tail.after(lines);
         senders.tail.store(tail.0, Release);
@@ -336,12 +354,7 @@ pub struct Unread<'a> {
 
 impl Unread<'_> {
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
-        let mut cursor = self.inbox.head();
-        std::iter::from_fn(move || {
-            let record = self.inbox.record_at(cursor)?;
-            cursor = cursor.after(record.lines());
-            Some(record)
-        })
+        self.inbox.records_from(self.inbox.head())
     }
 
     /// Gives each record to `take`, and then its space back to the senders. At most one lap is
@@ -362,15 +375,16 @@ pub struct Record<'a>(&'a [AtomicU64]);
 
 impl<'a> Record<'a> {
     #[inline]
-    fn fill(self, memory: ProgramMemory, arrival: &Arrival, count: u64, cargo: &Cargo<'_>, stamp: u64) {
+    fn fill(self, arrival: &Arrival, count: u64, cargo: Option<&Cargo<'_>>, stamp: u64) {
+        let (length, to) = cargo.map_or((0, &[][..]), |cargo| (cargo.length, cargo.to));
         let (words, completion) = (self.0, &arrival.completion);
         let flag = |set: bool, flag: u64| if set { flag } else { 0 };
         let frame = u64::from(arrival.qp as u16)
             | u64::from(count as u16) << 16
-            | u64::from(cargo.length as u16) << 32
-            | (lines_for(cargo.length, cargo.to.len()) as u64) << 48
-            | flag(cargo.length != 0, UNLANDED)
-            | flag(cargo.to.len() > 1, SCATTERED)
+            | u64::from(length as u16) << 32
+            | (lines_for(length, to.len()) as u64) << 48
+            | flag(length != 0, UNLANDED)
+            | flag(to.len() > 1, SCATTERED)
             | flag(arrival.solicited, SOLICITED)
             | flag(completion.opcode == Opcode::ReceiveWrite, FOR_WRITE);
         let source = u64::from(completion.source_qpn.get())
@@ -380,11 +394,13 @@ impl<'a> Record<'a> {
             | u64::from(completion.dlid_path_bits) << 48
             | (completion.status as u64) << 56;
         let mut offset = PAYLOAD * 8;
-        for span in cargo.from {
-            memory.read_into_shared(*span, words, offset);
-            offset += span.length as usize;
+        if let Some(cargo) = cargo {
+            for span in cargo.from {
+                cargo.memory.read_into_shared(*span, words, offset);
+                offset += span.length as usize;
+            }
         }
-        let target = match cargo.to {
+        let target = match to {
             [] => 0,
             [only] => only.address,
             several => {
@@ -462,7 +478,12 @@ impl<'a> Record<'a> {
             (true, false) => (Some(Span { address: target, length }), 0),
             (true, true) => (None, target as usize),
         };
-        let list = self.payload()[(length as usize).div_ceil(8)..].chunks_exact(2).take(listed);
+        let list = self
+            .payload()
+            .get((length as usize).div_ceil(8)..)
+            .unwrap_or_default()
+            .chunks_exact(2)
+            .take(listed);
         let list =
             list.map(|pair| Span { address: pair[0].load(Relaxed), length: pair[1].load(Relaxed) as u32 });
         single.into_iter().chain(list).scan(0, |offset, span| {

@@ -84,14 +84,6 @@ pub struct Claim {
     pub via: Option<Qpn>,
 }
 
-/// Memory that a [`Claim`] has been granted.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Granted {
-    pub span: Span,
-    /// The key's index and its region's. Whoever revokes either waits for the copy.
-    pub indices: (u32, u32),
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyFault {
     Unknown,
@@ -146,7 +138,7 @@ impl KeyTable {
     }
 
     #[inline]
-    pub fn check(&self, claim: &Claim) -> Result<Granted, KeyFault> {
+    pub fn check(&self, claim: &Claim) -> Result<Span, KeyFault> {
         let grant = self.grant(claim.key)?;
         if grant.is_window && claim.via.is_none() {
             return Err(KeyFault::WindowAsLkey);
@@ -160,8 +152,7 @@ impl KeyTable {
         if !grant.access.contains(claim.needs) {
             return Err(KeyFault::Lacks(claim.needs));
         }
-        let span = Span { address: grant.locate(claim.address, claim.length.into())?, length: claim.length };
-        Ok(Granted { span, indices: (index_of(claim.key), grant.region) })
+        Ok(Span { address: grant.locate(claim.address, claim.length.into())?, length: claim.length })
     }
 }
 

@@ -104,7 +104,6 @@ impl Patience {
     pub fn wait(&mut self, member: &Member) -> bool {
         self.rounds = self.rounds.saturating_add(1);
         back_off(self.rounds);
-        !member.orphaned.load(Relaxed)
-            || self.orphaned_at.get_or_insert_with(Instant::now).elapsed() < ORPHAN_PATIENCE
+        !member.is_orphaned() || self.orphaned_at.get_or_insert_with(Instant::now).elapsed() < ORPHAN_PATIENCE
     }
 }

@@ -1,5 +1,6 @@
 //! The half of a QP that senders see: its settings, its state, and the lock that admits one at a time.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
@@ -14,6 +15,8 @@ use super::ring::ReceiveRing;
 use super::segment::{Place, Segment};
 use super::switchboard::Member;
 use crate::{Access, QpKind, QpState};
+
+const SEVERAL_KEYS: u32 = u32::MAX;
 
 shared_struct! {
     /// Rarely written, so that every process keeps it in cache.
@@ -48,8 +51,8 @@ shared_struct! {
     pub struct Activity {
         lock: Lock,
         visits: AtomicU32,
-        /// The indices of the one key and region that the holder is using, or 0 if it may use any.
-        touching: AtomicU64,
+        /// The index of the key that the holder last used, or `SEVERAL_KEYS`.
+        touching: AtomicU32,
         /// How many receives have been completed.
         pub received: AtomicU64,
         pub expected_psn: AtomicU32,
@@ -102,6 +105,7 @@ pub struct Settings {
 /// The lock on a [`Responder`].
 pub struct Entered<'a> {
     responder: &'a Responder,
+    has_touched: Cell<bool>,
     _held: Held<'a>,
 }
 
@@ -155,7 +159,7 @@ impl Responder {
             self.repair(member, segment, Waiting::Forbidden)?;
             held.needs_repair = false;
         }
-        Some(Entered { responder: self, _held: held })
+        Some(Entered { responder: self, has_touched: Cell::new(false), _held: held })
     }
 
     /// For the owner, which waits for a sender that is inside.
@@ -164,13 +168,12 @@ impl Responder {
         let mut held = self.activity.lock.take(member);
         self.published.wanted.store(0, Relaxed);
         held.needs_repair = held.needs_repair && self.repair(member, segment, Waiting::Allowed).is_none();
-        Entered { responder: self, _held: held }
+        Entered { responder: self, has_touched: Cell::new(false), _held: held }
     }
 
     /// A dead sender may have held the queues' locks too, and taking them completes its work.
     #[cold]
     fn repair(&self, member: &Member, segment: &Segment, waiting: Waiting) -> Option<()> {
-        self.activity.touching.store(0, SeqCst);
         let Some(settings) = self.settings() else { return Some(()) };
         if let Some(srq) = settings.srq {
             ReceiveRing::open(segment, srq).ok()?.lock(member, segment, waiting)?;
@@ -184,11 +187,9 @@ impl Responder {
         let activity = &self.activity;
         let visit = activity.visits.load(SeqCst);
         let mut patience = Patience::default();
-        let may_touch =
-            |touching: u64| touching == 0 || touching as u32 == index || (touching >> 32) as u32 == index;
         while activity.lock.has_live_holder(member)
             && activity.visits.load(SeqCst) == visit
-            && may_touch(activity.touching.load(SeqCst))
+            && [index, SEVERAL_KEYS].contains(&activity.touching.load(SeqCst))
             && patience.wait(member)
         {}
     }
@@ -230,10 +231,15 @@ impl Entered<'_> {
         self.responder.activity.notices.fetch_or(notices.bits(), SeqCst);
     }
 
-    /// Promises to use no other key in this visit, so that revoking others need not wait for it.
+    /// Announces a key before it is checked. Either the check sees it revoked, or whoever revokes it
+    /// sees this and waits. The last visit's key costs nothing.
     #[inline]
-    pub fn touch_only(&self, (key, region): (u32, u32)) {
-        self.responder.activity.touching.store(u64::from(key) << 32 | u64::from(region), Release);
+    pub fn touch(&self, index: u32) {
+        let touching = &self.responder.activity.touching;
+        let (announced, has_touched) = (touching.load(Relaxed), self.has_touched.replace(true));
+        if announced != index && !(has_touched && announced == SEVERAL_KEYS) {
+            touching.store(if has_touched { SEVERAL_KEYS } else { index }, SeqCst);
+        }
     }
 }
 
@@ -241,7 +247,6 @@ impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {
         let activity = &self.responder.activity;
-        activity.touching.store(0, Release);
         activity.visits.store(activity.visits.load(Relaxed).wrapping_add(1), Release);
     }
 }

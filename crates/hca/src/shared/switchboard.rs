@@ -4,15 +4,16 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use softib_fabric::PortId;
+use softib_sys::lifeline::Lifeline;
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Mapping, Shared};
 use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
-use super::lock::Lock;
+use super::atomics::{Ticket, WordLock};
 use crate::table::BLOCK;
 
 const CLIENT_SLOTS: u32 = 1 << 14;
@@ -34,13 +35,6 @@ impl ClientId {
 
 shared_struct! {
     #[repr(align(128))]
-    struct Stripe {
-        atomics: Lock,
-    }
-}
-
-shared_struct! {
-    #[repr(align(128))]
     struct Cpu {
         last_waiter: AtomicU64,
     }
@@ -56,10 +50,12 @@ shared_struct! {
 
 shared_struct! {
     struct Board {
+        daemon: Lifeline,
         clients: [AtomicU32; CLIENT_SLOTS as usize],
         /// The owner in the high half, and its own number for the block in the low.
         qpn_blocks: [AtomicU64; QPN_BLOCKS as usize],
-        stripes: [Stripe; STRIPES],
+        tickets: [Ticket; CLIENT_SLOTS as usize],
+        word_locks: [WordLock; STRIPES],
         cpus: [Cpu; STRIPES],
     }
 }
@@ -67,8 +63,6 @@ shared_struct! {
 /// A client's side of the switchboard.
 pub struct Member {
     pub id: ClientId,
-    /// The daemon is gone, so deaths are no longer recorded.
-    pub orphaned: AtomicBool,
     board: Shared<Board>,
     violations: Shared<[Violations]>,
 }
@@ -78,7 +72,12 @@ impl Member {
         let mapping = Mapping::whole(file)?;
         let parts = mapping.get(0).zip(mapping.slice(size_of::<Board>(), port_count));
         let (board, violations) = parts.ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { id, orphaned: AtomicBool::new(false), board, violations })
+        Ok(Self { id, board, violations })
+    }
+
+    /// Whether the daemon is gone, so that deaths are no longer recorded.
+    pub fn is_orphaned(&self) -> bool {
+        self.board.daemon.is_cut()
     }
 
     /// False only once none of the client's threads can run again.
@@ -95,9 +94,13 @@ impl Member {
 
     /// The lock for atomics on a word behind an adapter. Only the offset within a page selects it,
     /// since processes may map the same word at different addresses.
-    pub fn atomics_lock(&self, adapter: NodeId, address: u64) -> &Lock {
+    pub fn atomics_lock(&self, adapter: NodeId, address: u64) -> &WordLock {
         let word = address as usize % 4096 / 8;
-        &self.board.stripes[(adapter.index() * 521 + word) % STRIPES].atomics
+        &self.board.word_locks[(adapter.index() * 521 + word) % STRIPES]
+    }
+
+    pub fn ticket(&self, client: ClientId) -> &Ticket {
+        &self.board.tickets[client.slot()]
     }
 
     pub fn violations(&self, port: PortId) -> &Violations {
@@ -142,6 +145,12 @@ impl Registry {
 
     pub fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    /// Gives a function that runs the daemon's work, during which clients count on it to record deaths.
+    pub fn duty(&self) -> impl FnOnce(&mut dyn FnMut()) + use<> {
+        let board = self.board.clone();
+        move |work| board.daemon.hold(work)
     }
 
     pub fn admit(&mut self) -> Option<ClientId> {

@@ -36,7 +36,7 @@ pub fn resolve(origin: &Origin<'_>, request: &Request, spans: &mut Spans) -> Res
             let action = if fetches { "it was to fill" } else { "it was to read" };
             Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
         })?;
-        spans.push(granted.span);
+        spans.push(granted);
     }
     Ok(())
 }

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::mem::discriminant;
 
 use smallvec::SmallVec;
-use softib_sys::peer::{Direction, Piece};
+use softib_sys::peer::{CopyError, Direction, Piece};
 use softib_sys::program::Span;
 
 use super::Halt;
 use super::local::{self, Pieces, Spans};
 use super::visit::{Refusal, Stopped, Visit};
 use crate::qp::Request;
-use crate::shared::key::{Claim, Granted};
+use crate::shared::key::Claim;
 use crate::{Access, Operation, Remote};
 
 /// A system call takes requests until it has this many, or this many bytes, so that completions
@@ -50,7 +50,7 @@ impl Visit<'_> {
                 _ => break,
             }
         }
-        match self.copy(direction, &batch.pieces, batch.only_key()) {
+        match self.copy(direction, &batch.pieces) {
             Ok(()) => Ok(batch.ends.len()),
             Err(Stopped::Fault(fault)) if fault.piece >= batch.ends[0] => {
                 Ok(batch.ends.partition_point(|end| *end <= fault.piece))
@@ -62,31 +62,31 @@ impl Visit<'_> {
     /// Replaces a word, atomically with respect to every other atomic through the same adapter.
     pub fn update_word(&self, operation: &Operation, update: impl FnOnce(u64) -> u64) -> Result<u64, Halt> {
         let granted = self.grant(operation, 8).map_err(|(refusal, why)| self.refuse(refusal, why))?;
-        let member = &self.origin.context.member;
-        let mut held = member
-            .atomics_lock(self.target.port.node, granted.span.address)
-            .try_take(member)
-            .ok_or(Halt::Busy)?;
-        // The word changes by one write, which a dead holder either made or did not.
-        held.needs_repair = false;
-        let copy = |direction, bytes: &mut [u8; 8]| {
-            let piece = Piece { local: Span::of_mut(bytes).address, remote: granted.span.address, length: 8 };
-            self.copy(direction, &[piece], Some(granted.indices))
-                .map_err(|stopped| self.explain_stop(direction, stopped))
-        };
+        let (context, remote) = (self.origin.context, granted.address);
+        let _turn = context.atomic_turn.lock();
+        let permit = &context.member.ticket(context.member.id).write;
+        permit.arm();
+        let lock = context.member.atomics_lock(self.target.port.node, remote);
+        let _held = lock.try_take(&context.member, self.origin.is_resuming).ok_or(Halt::Busy)?;
         let mut bytes = [0; 8];
-        copy(Direction::FromPeer, &mut bytes)?;
+        let piece = Piece { local: Span::of_mut(&mut bytes).address, remote, length: 8 };
+        self.copy(Direction::FromPeer, &[piece])
+            .map_err(|stopped| self.explain_stop(Direction::FromPeer, stopped))?;
         let old = u64::from_ne_bytes(bytes);
         let new = update(old);
-        if new != old {
-            copy(Direction::ToPeer, &mut new.to_ne_bytes())?;
+        // A word that stays as it is was read in one step, whoever held the lock by then.
+        match if new == old { Ok(true) } else { self.target.peer.memory.write_word(remote, new, permit) } {
+            Ok(true) => Ok(old),
+            Ok(false) => Err(Halt::Busy),
+            Err(cause) => {
+                Err(self.explain_stop(Direction::ToPeer, Stopped::Fault(CopyError { piece: 0, cause })))
+            }
         }
-        Ok(old)
     }
 
     /// Checks a request against the QP's rights and the key's. It changes nothing.
     #[inline]
-    fn grant(&self, operation: &Operation, length: u32) -> Result<Granted, (Refusal, String)> {
+    fn grant(&self, operation: &Operation, length: u32) -> Result<Span, (Refusal, String)> {
         let (Remote { address, rkey }, needs, is_word) = match *operation {
             Operation::Write(remote) | Operation::WriteWithImmediate(remote, _) => {
                 (remote, Access::REMOTE_WRITE, false)
@@ -96,7 +96,7 @@ impl Visit<'_> {
             Operation::CompareSwap { remote, .. } | Operation::FetchAdd { remote, .. } => {
                 (remote, Access::REMOTE_ATOMIC, true)
             }
-            _ => return Ok(Granted::default()),
+            _ => return Ok(Span::default()),
         };
         let target = self.target;
         if !target.settings.access.contains(needs) {
@@ -116,11 +116,11 @@ impl Visit<'_> {
         }
         // An empty transfer's key and address are not looked at (IBA 9.4.3).
         if length == 0 {
-            return Ok(Granted::default());
+            return Ok(Span::default());
         }
         let claim =
             Claim { key: rkey, address, length, pd: target.settings.pd, needs, via: Some(target.qpn) };
-        target.peer.directory().keys.check(&claim).map_err(|fault| {
+        self.check_key(&claim).map_err(|fault| {
             (
                 Refusal::Access,
                 format!("{} {}, on {}", self.actor(operation), fault.explain(&claim), target.name()),
@@ -134,24 +134,17 @@ struct Batch {
     pieces: Pieces,
     /// For each request, how many pieces there are up to its last.
     ends: SmallVec<[usize; 8]>,
-    key: Option<(u32, u32)>,
-    several_keys: bool,
 }
 
 impl Batch {
     #[inline]
-    fn add(&mut self, direction: Direction, local: &[Span], granted: Granted) {
-        if granted.span.length != 0 {
-            local::pair(local, &[granted.span], &mut self.pieces);
+    fn add(&mut self, direction: Direction, local: &[Span], granted: Span) {
+        if granted.length != 0 {
+            local::pair(local, &[granted], &mut self.pieces);
             if direction == Direction::ToPeer {
                 local::split_last_line(&mut self.pieces);
             }
-            self.several_keys |= *self.key.get_or_insert(granted.indices) != granted.indices;
         }
         self.ends.push(self.pieces.len());
-    }
-
-    fn only_key(&self) -> Option<(u32, u32)> {
-        self.key.filter(|_| !self.several_keys)
     }
 }

@@ -62,27 +62,29 @@ impl<'a> Visit<'a> {
             }
         }
         let mut to = Spans::new();
-        let only_key = match self.scatter(posted, skip, arrival.completion.byte_len, &mut to) {
-            Ok(only_key) => only_key,
-            Err((status, why)) => return Err(self.fail_receive(arrival, status, &why)),
+        self.scatter(posted, skip, arrival.completion.byte_len, &mut to)
+            .map_err(|(status, why)| self.fail_receive(arrival, status, &why))?;
+        let cargo = Cargo {
+            memory: self.origin.context.memory,
+            from,
+            to: &to,
+            length: arrival.completion.byte_len - skip,
         };
-        let mut cargo = Cargo { from, to: &to, length: arrival.completion.byte_len - skip };
-        if self.target.inbox.can_carry(&cargo) {
+        let cargo = Some(&cargo).filter(|cargo| self.target.inbox.can_carry(cargo));
+        if cargo.is_some() {
             self.note_carried(&to);
         } else {
-            self.copy_directly(from, &to, only_key)?;
-            cargo = Cargo::default();
+            self.copy_directly(from, &to)?;
         }
-        let Operation::SendWithInvalidate(rkey) = request.operation else {
-            return self.announce(&arrival, &cargo);
-        };
         // The key is gone before the completion says so.
-        self.target.peer.directory().keys.revoke(rkey);
-        self.announce(&arrival, &cargo)
+        if let Operation::SendWithInvalidate(rkey) = request.operation {
+            self.target.peer.directory().keys.revoke(rkey);
+        }
+        self.announce(&arrival, cargo)
     }
 
     pub fn announce_write(&self, request: &Request, posted: Posted<'_>) -> Result<(), Halt> {
-        self.announce(&self.arrival(request, posted, Opcode::ReceiveWrite), &Cargo::default())
+        self.announce(&self.arrival(request, posted, Opcode::ReceiveWrite), None)
     }
 
     #[inline]
@@ -127,7 +129,7 @@ impl<'a> Visit<'a> {
     }
 
     /// Finds where bytes `skip..length` of a receive are, checking the keys of the entries that
-    /// they use. Returns the key's indices if there was just one entry.
+    /// they use.
     #[inline]
     fn scatter(
         &self,
@@ -135,10 +137,9 @@ impl<'a> Visit<'a> {
         mut skip: u32,
         length: u32,
         to: &mut Spans,
-    ) -> Result<Option<(u32, u32)>, (Status, String)> {
+    ) -> Result<(), (Status, String)> {
         let target = self.target;
         let mut left = length;
-        let mut indices = None;
         for sge in posted.sges() {
             let used = sge.length.min(left);
             let skipped = used.min(skip);
@@ -147,12 +148,11 @@ impl<'a> Visit<'a> {
                 let (pd, needs) = (target.settings.receive_pd, Access::LOCAL_WRITE);
                 let address = sge.address.wrapping_add(skipped.into());
                 let claim = Claim { key: sge.lkey, address, length: used - skipped, pd, needs, via: None };
-                let granted = target.peer.directory().keys.check(&claim);
+                let granted = self.check_key(&claim);
                 let granted = granted.map_err(|fault| {
                     (Status::LocalProtection, format!("it was to take {}", fault.explain(&claim)))
                 })?;
-                indices = to.is_empty().then_some(granted.indices);
-                to.push(granted.span);
+                to.push(granted);
             }
         }
         if left != 0 {
@@ -168,14 +168,13 @@ impl<'a> Visit<'a> {
             );
             return Err((Status::LocalLength, why));
         }
-        Ok(indices)
+        Ok(())
     }
 
-    fn copy_directly(&self, from: &[Span], to: &[Span], only_key: Option<(u32, u32)>) -> Result<(), Halt> {
+    fn copy_directly(&self, from: &[Span], to: &[Span]) -> Result<(), Halt> {
         let mut pieces = Pieces::new();
         local::pair(from, to, &mut pieces);
-        self.copy(Direction::ToPeer, &pieces, only_key)
-            .map_err(|stopped| self.explain_stop(Direction::ToPeer, stopped))
+        self.copy(Direction::ToPeer, &pieces).map_err(|stopped| self.explain_stop(Direction::ToPeer, stopped))
     }
 
     /// Only a type 2 window that is bound to this QP, or no longer bound, can be invalidated from afar.
@@ -193,10 +192,9 @@ impl<'a> Visit<'a> {
     }
 
     #[inline]
-    fn announce(&self, arrival: &Arrival, cargo: &Cargo<'_>) -> Result<(), Halt> {
+    fn announce(&self, arrival: &Arrival, cargo: Option<&Cargo<'_>>) -> Result<(), Halt> {
         let (context, target) = (self.origin.context, self.target);
-        let pushed =
-            target.inbox.push(&context.member, context.memory, target.peer.directory(), arrival, cargo);
+        let pushed = target.inbox.push(&context.member, target.peer.directory(), arrival, cargo);
         if matches!(pushed, Pushed::WakeOwner | Pushed::Full) {
             target.peer.flag_cq(target.inbox.cq());
         }
@@ -213,7 +211,7 @@ impl<'a> Visit<'a> {
         arrival.completion = Completion { wr_id: arrival.completion.wr_id, status, ..Completion::default() };
         // Whoever sees the completion must see the state too. If the inbox is busy, it is flushed instead.
         self.entered.set_state(QpState::Error);
-        let _ = self.announce(&arrival, &Cargo::default());
+        let _ = self.announce(&arrival, None);
         let why = format!(
             "the receive (wr_id {}) on {} failed with {status}: {why}",
             arrival.completion.wr_id,

@@ -9,6 +9,7 @@ use softib_wire::transport::Psn;
 use super::link::{Origin, Path, Target};
 use super::{Halt, local, psn_count};
 use crate::qp::Request;
+use crate::shared::key::{Claim, KeyFault, index_of};
 use crate::shared::lock::Waiting;
 use crate::shared::responder::{Entered, Notices, Responder};
 use crate::words::{Count, counted};
@@ -153,17 +154,15 @@ impl Visit<'_> {
         }
     }
 
-    /// Copies between this process and the responder's. `indices` name the only key used, if any.
-    pub fn copy(
-        &self,
-        direction: Direction,
-        pieces: &[Piece],
-        indices: Option<(u32, u32)>,
-    ) -> Result<(), Stopped> {
+    #[inline]
+    pub fn check_key(&self, claim: &Claim) -> Result<Span, KeyFault> {
+        self.entered.touch(index_of(claim.key));
+        self.target.peer.directory().keys.check(claim)
+    }
+
+    /// Copies between this process and the responder's.
+    pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), Stopped> {
         self.land_carried(pieces).map_err(|Busy| Stopped::Busy)?;
-        if let Some(indices) = indices {
-            self.entered.touch_only(indices);
-        }
         self.target.peer.memory.copy(direction, pieces).map_err(Stopped::Fault)
     }
 
@@ -186,8 +185,7 @@ impl Visit<'_> {
     /// Notes that a payload for these spans is in the responder's inbox.
     #[inline]
     pub fn note_carried(&self, spans: &[Span]) {
-        let bounds = |(low, high): (u64, u64), span: &Span| (low.min(span.address), high.max(span.end()));
-        self.target.carried.set(spans.iter().fold(self.target.carried.get(), bounds));
+        self.target.carried.set(spans.iter().fold(self.target.carried.get(), widen));
     }
 
     /// A direct copy must not overtake an earlier send to the same bytes whose payload is still in
@@ -200,16 +198,19 @@ impl Visit<'_> {
         if !touches(target.carried.get()) {
             return Ok(());
         }
-        if !target.inbox.is_drained() {
+        let (bounds, overlaps) = target.inbox.survey(target.handle, |spans| {
+            spans.fold((NOWHERE, false), |(bounds, overlaps), span| {
+                (widen(bounds, &span), overlaps || touches((span.address, span.end())))
+            })
+        });
+        if overlaps {
             let unread = target.inbox.unread(&self.origin.context.member, Waiting::Forbidden).ok_or(Busy)?;
-            let ours = || unread.iter().filter(|record| record.qp() == target.handle);
-            let mut spans = ours().flat_map(|record| record.unlanded()).peekable();
-            if spans.peek().is_some() && !spans.any(|(span, _)| touches((span.address, span.end()))) {
-                return Ok(());
-            }
-            ours().for_each(|record| target.peer.land(record));
+            unread
+                .iter()
+                .filter(|record| record.qp() == target.handle)
+                .for_each(|record| target.peer.land(record));
         }
-        target.carried.set((u64::MAX, 0));
+        target.carried.set(if overlaps { NOWHERE } else { bounds });
         Ok(())
     }
 
@@ -226,6 +227,13 @@ impl Visit<'_> {
 }
 
 struct Busy;
+
+const NOWHERE: (u64, u64) = (u64::MAX, 0);
+
+#[inline]
+fn widen((low, high): (u64, u64), span: &Span) -> (u64, u64) {
+    (low.min(span.address), high.max(span.end()))
+}
 
 /// Why a copy did not finish.
 #[derive(Clone, Copy)]

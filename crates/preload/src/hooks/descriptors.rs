@@ -19,12 +19,7 @@ static DUP2: Next = Next::new("dup2\0");
 static DUP3: Next = Next::new("dup3\0");
 static SOCKET: Next = Next::new("socket\0");
 
-/// These are called from signal handlers and forked children, where looking up a symbol is unsafe.
-pub fn resolve_signal_safe() {
-    for next in [&WRITE, &CLOSE, &DUP2, &DUP3] {
-        next.address();
-    }
-}
+pub(super) static NEXTS: [&Next; 7] = [&WRITE, &CLOSE, &CLOSE_RANGE, &CLOSE_FROM, &DUP2, &DUP3, &SOCKET];
 
 /// Prepares for the program closing `fd`, and returns whether it may.
 #[inline]

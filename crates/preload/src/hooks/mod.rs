@@ -11,11 +11,20 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use descriptors::resolve_signal_safe;
 use softib_sys::process::{errno, set_errno};
 
-/// The definition of a function that comes after ours. It is found on first use, since a hook may
-/// run before this library's constructor.
+/// Looking a symbol up later would be unsafe in a signal handler, and would wipe the program's
+/// pending `dlerror`.
+pub fn resolve_all() {
+    for next in descriptors::NEXTS.iter().chain(paths::NEXTS) {
+        next.address();
+    }
+    // SAFETY: it only clears the error of a lookup that failed.
+    unsafe { libc::dlerror() };
+}
+
+/// The definition of a function that comes after ours. A hook that runs before this library's
+/// constructor finds it then.
 struct Next {
     name: &'static CStr,
     address: AtomicPtr<c_void>,

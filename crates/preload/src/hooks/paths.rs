@@ -91,21 +91,25 @@ unsafe fn resolve(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_
 
 /// Defines hooks that pass their path through `$via`. `... name` is a variadic argument.
 macro_rules! hooks {
-    ($via:ident: $([$($name:ident),+] $signature:tt -> $result:ty;)*) => {
-        $($(hooks!(@one $via $name $signature $result);)+)*
+    ($($via:ident { $([$($name:ident),+] $signature:tt -> $result:ty;)* })*) => {
+        $($($(hooks!(@one $via $name $signature $result);)+)*)*
+        pub(super) static NEXTS: &[&Next] = &[$($($(&$name::NEXT,)+)*)*];
     };
     (@one $via:ident $name:ident
         ($($before:ident: $before_type:ty),* ; $($after:ident: $after_type:ty),* $(; ... $extra:ident)?) $result:ty
     ) => {
+        mod $name {
+            pub(super) static NEXT: super::Next = super::Next::new(concat!(stringify!($name), "\0"));
+        }
+
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(
             $($before: $before_type,)* path: Path, $($after: $after_type,)* $($extra: c_uint)?
         ) -> $result {
-            static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
             // SAFETY: the arguments are the caller's own, for a function of the same signature.
             unsafe {
                 $via(path, |path| next!(
-                    NEXT, fn($($before_type,)* Path, $($after_type,)* $($extra: ...)?) -> $result,
+                    $name::NEXT, fn($($before_type,)* Path, $($after_type,)* $($extra: ...)?) -> $result,
                     $($before,)* path $(, $after)* $(, $extra)?
                 ))
             }
@@ -114,38 +118,40 @@ macro_rules! hooks {
 }
 
 // The path stands where the first semicolon does.
-hooks! { open_file:
-    [open, open64] (; flags: c_int; ... mode) -> c_int;
-    [openat, openat64] (folder: c_int; flags: c_int; ... mode) -> c_int;
-    [__open_2, __open64_2] (; flags: c_int) -> c_int;
-    [__openat_2, __openat64_2] (folder: c_int; flags: c_int) -> c_int;
-}
+hooks! {
+    open_file {
+        [open, open64] (; flags: c_int; ... mode) -> c_int;
+        [openat, openat64] (folder: c_int; flags: c_int; ... mode) -> c_int;
+        [__open_2, __open64_2] (; flags: c_int) -> c_int;
+        [__openat_2, __openat64_2] (folder: c_int; flags: c_int) -> c_int;
+    }
 
-hooks! { open_stream:
-    [fopen, fopen64] (; mode: Path) -> Any;
-    [freopen, freopen64] (; mode: Path, stream: Any) -> Any;
-}
+    open_stream {
+        [fopen, fopen64] (; mode: Path) -> Any;
+        [freopen, freopen64] (; mode: Path, stream: Any) -> Any;
+    }
 
-hooks! { resolve:
-    [realpath] (; into: *mut c_char) -> *mut c_char;
-    [__realpath_chk] (; into: *mut c_char, size: usize) -> *mut c_char;
-    [canonicalize_file_name] (;) -> *mut c_char;
-}
+    resolve {
+        [realpath] (; into: *mut c_char) -> *mut c_char;
+        [__realpath_chk] (; into: *mut c_char, size: usize) -> *mut c_char;
+        [canonicalize_file_name] (;) -> *mut c_char;
+    }
 
-hooks! { redirect:
-    [opendir] (;) -> Any;
-    [scandir, scandir64] (; list: Any, filter: Any, compare: Any) -> c_int;
-    [chdir] (;) -> c_int;
-    [access, eaccess, euidaccess] (; mode: c_int) -> c_int;
-    [faccessat] (folder: c_int; mode: c_int, flags: c_int) -> c_int;
-    [stat, stat64, lstat, lstat64, statfs, statfs64] (; status: Any) -> c_int;
-    [fstatat, fstatat64] (folder: c_int; status: Any, flags: c_int) -> c_int;
-    [__xstat, __xstat64, __lxstat, __lxstat64] (version: c_int; status: Any) -> c_int;
-    [__fxstatat, __fxstatat64] (version: c_int, folder: c_int; status: Any, flags: c_int) -> c_int;
-    [statx] (folder: c_int; flags: c_int, mask: c_uint, status: Any) -> c_int;
-    [readlink] (; into: Any, size: usize) -> isize;
-    [__readlink_chk] (; into: Any, size: usize, room: usize) -> isize;
-    [readlinkat] (folder: c_int; into: Any, size: usize) -> isize;
-    [getxattr, lgetxattr] (; name: Path, into: Any, size: usize) -> isize;
-    [listxattr, llistxattr] (; into: Any, size: usize) -> isize;
+    redirect {
+        [opendir] (;) -> Any;
+        [scandir, scandir64] (; list: Any, filter: Any, compare: Any) -> c_int;
+        [chdir] (;) -> c_int;
+        [access, eaccess, euidaccess] (; mode: c_int) -> c_int;
+        [faccessat] (folder: c_int; mode: c_int, flags: c_int) -> c_int;
+        [stat, stat64, lstat, lstat64, statfs, statfs64] (; status: Any) -> c_int;
+        [fstatat, fstatat64] (folder: c_int; status: Any, flags: c_int) -> c_int;
+        [__xstat, __xstat64, __lxstat, __lxstat64] (version: c_int; status: Any) -> c_int;
+        [__fxstatat, __fxstatat64] (version: c_int, folder: c_int; status: Any, flags: c_int) -> c_int;
+        [statx] (folder: c_int; flags: c_int, mask: c_uint, status: Any) -> c_int;
+        [readlink] (; into: Any, size: usize) -> isize;
+        [__readlink_chk] (; into: Any, size: usize, room: usize) -> isize;
+        [readlinkat] (folder: c_int; into: Any, size: usize) -> isize;
+        [getxattr, lgetxattr] (; name: Path, into: Any, size: usize) -> isize;
+        [listxattr, llistxattr] (; into: Any, size: usize) -> isize;
+    }
 }

@@ -75,7 +75,7 @@ unsafe fn verb(
 ) -> c_int {
     // SAFETY: the caller's promise.
     let adapter = unsafe { files::context((*context).cmd_fd) };
-    let outcome = contained(Err(Errno::IO), || work(adapter.ok_or(Errno::ACCESS)?));
+    let outcome = contained(Err(Errno::IO), || work(adapter.ok_or_else(files::refuse_inherited)?));
     outcome.map_or_else(|errno| errno.raw_os_error(), |()| 0)
 }
 
