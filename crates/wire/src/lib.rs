@@ -4,6 +4,7 @@ mod address;
 mod layout;
 mod link;
 pub mod mad;
+pub mod message;
 pub mod smp;
 pub mod transport;
 

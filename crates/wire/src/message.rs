@@ -1,0 +1,27 @@
+//! A management message as software sends and receives it, above the kernel's MAD layer.
+
+use crate::transport::Qpn;
+use crate::{Gid, Lid};
+
+/// The other end of a message: its destination when sending, and its source when receiving.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Peer {
+    pub lid: Lid,
+    /// 0 for subnet management, and usually 1 for the rest.
+    pub qpn: Qpn,
+    pub sl: u8,
+    /// An index into our own port's P_Key table.
+    pub pkey_index: u16,
+    /// The low bits of our own LID.
+    pub path_bits: u8,
+    /// Set if the packet has a GRH.
+    pub gid: Option<Gid>,
+}
+
+/// One MAD or, if its RMPP header is active, a whole transfer: the class's headers once, and then all
+/// the data. The MAD layer cuts it into segments, and joins them again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub peer: Peer,
+    pub bytes: Vec<u8>,
+}
