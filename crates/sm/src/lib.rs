@@ -1,5 +1,6 @@
 //! The subnet manager: MADs and time in, MADs out. It does no I/O, and knows only what agents tell it.
 
+pub mod config;
 mod error;
 mod exchange;
 mod lids;

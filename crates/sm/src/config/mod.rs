@@ -1,0 +1,102 @@
+//! What an operator can tell the manager, and OpenSM's two files that say it.
+
+mod partitions;
+mod qos;
+
+use std::time::Duration;
+
+use softib_route::Engine;
+use softib_wire::Gid;
+
+pub use partitions::{EndPort, Group, Membership, Partition, Partitions, PortKind};
+pub use qos::{Arbitration, PortQos, Qos};
+
+/// The defaults are OpenSM's wherever another manager or a client could tell the difference.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub engine: Engine,
+    /// From 0 to 15. The highest is elected master, and of equals the lowest GUID.
+    pub priority: u8,
+    /// Discover and plan, but send no Set.
+    pub dry_run: bool,
+    pub subnet_prefix: u64,
+    /// Of adapters' ports. A switch has one LID.
+    pub lmc: u8,
+    pub m_key: u64,
+    /// PortInfo's M_KeyProtectBits, from 0 to 3.
+    pub m_key_protection: u8,
+    /// In seconds; 0 is for ever.
+    pub m_key_lease: u16,
+    /// Managers recognise each other by it.
+    pub sm_key: u64,
+    /// Makes a request to the administrator a trusted one.
+    pub sa_key: u64,
+    /// The time between light sweeps. With none, only traps start a sweep.
+    pub sweep_interval: Option<Duration>,
+    /// How long to wait for one response.
+    pub mad_timeout: Duration,
+    /// How often to send a request again, after the first time.
+    pub mad_retries: u32,
+    /// The most requests in flight; at least 1.
+    pub mad_window: usize,
+    /// The time between a standby's polls of the master.
+    pub polling_interval: Duration,
+    /// The unanswered polls in a row after which the master counts as dead; at least 1.
+    pub polling_retries: u32,
+    /// PortInfo's SubnetTimeOut: 4.096 µs times two to this power.
+    pub subnet_timeout: u8,
+    /// SwitchInfo's LifeTimeValue, in the same code.
+    pub packet_life_time: u8,
+    /// PortInfo's HOQLife, in the same code, of switches' ports that lead to switches.
+    pub hoq_life: u8,
+    /// The same, of those that lead to adapters.
+    pub leaf_hoq_life: u8,
+    /// The limit on PortInfo's OperationalVLs, in its code: 1 is VL 0 alone, and 5 is VLs 0 to 14.
+    pub max_operational_vls: u8,
+    /// Ignore the LIDs that ports have when this manager first becomes master.
+    pub reassign_lids: bool,
+    pub partitions: Partitions,
+    /// Whether switches check the P_Keys of packets from adapters.
+    pub enforce_inbound: bool,
+    /// Whether switches check the P_Keys of packets to adapters.
+    pub enforce_outbound: bool,
+    /// With none, SL-to-VL and arbitration tables are left as they are.
+    pub qos: Option<Qos>,
+}
+
+impl Config {
+    pub const MAX_PRIORITY: u8 = 15;
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            engine: Engine::Auto,
+            priority: 0,
+            dry_run: false,
+            subnet_prefix: Gid::DEFAULT_PREFIX,
+            lmc: 0,
+            m_key: 0,
+            m_key_protection: 0,
+            m_key_lease: 0,
+            sm_key: 1,
+            sa_key: 1,
+            sweep_interval: Some(Duration::from_secs(10)),
+            mad_timeout: Duration::from_millis(200),
+            mad_retries: 7,
+            mad_window: 64,
+            polling_interval: Duration::from_secs(1),
+            polling_retries: 3,
+            subnet_timeout: 18,
+            packet_life_time: 18,
+            hoq_life: 18,
+            leaf_hoq_life: 16,
+            max_operational_vls: 5,
+            reassign_lids: false,
+            partitions: Partitions::default(),
+            enforce_inbound: true,
+            enforce_outbound: true,
+            qos: None,
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Partitions: which ports hold which P_Keys, and the multicast groups that exist from the start.
+
+use std::collections::{BTreeMap, HashMap};
+
+use softib_wire::{Gid, Guid, Mtu, Pkey};
+
+pub(super) const FULL_MEMBER: u16 = 0x8000;
+pub(super) const DEFAULT_PARTITION: u16 = 0x7fff;
+
+/// Always has the default partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partitions {
+    /// By P_Key, without its membership bit.
+    partitions: BTreeMap<u16, Partition>,
+    /// The last rule about each subject in each partition.
+    rules: HashMap<Subject, BTreeMap<u16, Rule>>,
+    rule_count: usize,
+    /// Whether a port may hold a partition's full and limited keys at once. If not, it has the full one.
+    pub allow_both: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// Users' text.
+    pub name: String,
+    /// With the membership bit set.
+    pub pkey: Pkey,
+    /// The SL of the partition's path records. It counts only if QoS is on.
+    pub sl: u8,
+    pub groups: Vec<Group>,
+}
+
+/// A multicast group that exists even while it has no member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// Its scope is the group's.
+    pub mgid: Gid,
+    /// With the membership bit set.
+    pub pkey: Pkey,
+    pub qkey: u32,
+    pub mtu: Mtu,
+    /// As path records encode it: 3 is 10 Gb/s.
+    pub rate: u8,
+    pub sl: u8,
+    pub traffic_class: u8,
+    pub flow_label: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Membership {
+    Limited,
+    Full,
+    Both,
+}
+
+/// A port that has a LID, as rules see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EndPort {
+    pub guid: Guid,
+    pub kind: PortKind,
+    /// Whether this manager runs on it.
+    pub is_manager: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PortKind {
+    Adapter,
+    Switch,
+    Router,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Subject {
+    All,
+    Kind(PortKind),
+    Manager,
+    Port(Guid),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Rule {
+    /// Of two rules about one port, the later holds.
+    sequence: usize,
+    membership: Membership,
+    at_index_0: bool,
+}
+
+impl Partitions {
+    /// What holds before the first line of a file: everyone can reach the manager, and no one else.
+    pub(super) fn closed() -> Self {
+        let mut partitions =
+            Self { partitions: BTreeMap::new(), rules: HashMap::new(), rule_count: 0, allow_both: false };
+        partitions.define(DEFAULT_PARTITION, "Default");
+        partitions.admit(DEFAULT_PARTITION, Subject::All, Membership::Limited, false);
+        partitions
+    }
+
+    /// The partition with this key, which keeps the first name that it was given.
+    pub(super) fn define(&mut self, key: u16, name: &str) -> &mut Partition {
+        let new =
+            || Partition { name: name.to_owned(), pkey: Pkey(key | FULL_MEMBER), sl: 0, groups: Vec::new() };
+        self.partitions.entry(key).or_insert_with(new)
+    }
+
+    pub(super) fn admit(&mut self, key: u16, subject: Subject, membership: Membership, at_index_0: bool) {
+        self.rule_count += 1;
+        let rule = Rule { sequence: self.rule_count, membership, at_index_0 };
+        self.rules.entry(subject).or_default().insert(key, rule);
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Partition> {
+        self.partitions.values()
+    }
+
+    /// The partition that a key names, whatever its membership bit.
+    pub fn get(&self, pkey: Pkey) -> Option<&Partition> {
+        self.partitions.get(&(pkey.0 & !FULL_MEMBER))
+    }
+
+    /// No two have the same MGID.
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.iter().flat_map(|partition| &partition.groups)
+    }
+
+    /// A port's P_Key table. The key that a rule puts at index 0 is first, then the default
+    /// partition's, then the rest in order. The manager is a full member of the default partition
+    /// whatever the rules say, or no one could reach the administrator.
+    pub fn pkeys_of(&self, port: EndPort) -> Vec<Pkey> {
+        let subjects = [Subject::All, Subject::Kind(port.kind), Subject::Port(port.guid)];
+        let subjects = subjects.into_iter().chain(port.is_manager.then_some(Subject::Manager));
+        let mut rules: Vec<_> = subjects.filter_map(|subject| self.rules.get(&subject)).flatten().collect();
+        rules.sort_unstable_by_key(|&(&key, rule)| (key != DEFAULT_PARTITION, key, !rule.sequence));
+        rules.dedup_by_key(|(key, _)| **key);
+        let asks_to_be_first = (0..rules.len()).filter(|&index| rules[index].1.at_index_0);
+        if let Some(first) = asks_to_be_first.max_by_key(|&index| rules[index].1.sequence) {
+            rules[..=first].rotate_right(1);
+        }
+
+        let mut pkeys = Vec::with_capacity(rules.len());
+        for (&key, rule) in rules {
+            let is_full =
+                rule.membership != Membership::Limited || (port.is_manager && key == DEFAULT_PARTITION);
+            pkeys.push(Pkey(if is_full { key | FULL_MEMBER } else { key }));
+            if rule.membership == Membership::Both && self.allow_both {
+                pkeys.push(Pkey(key));
+            }
+        }
+        pkeys
+    }
+}
+
+impl Default for Partitions {
+    /// Everyone is a full member of the default partition, which has IPoIB's broadcast group.
+    fn default() -> Self {
+        let mut partitions = Self::closed();
+        partitions.admit(DEFAULT_PARTITION, Subject::All, Membership::Full, false);
+        partitions.define(DEFAULT_PARTITION, "").groups.push(Group::broadcast(Pkey::DEFAULT));
+        partitions
+    }
+}
+
+impl Group {
+    pub(super) const IPOIB_QKEY: u32 = 0x0b1b;
+
+    /// A partition's IPv4 broadcast group (RFC 4391, section 4), which every port is fast enough to join.
+    pub(super) fn broadcast(pkey: Pkey) -> Self {
+        Self {
+            mgid: Gid { prefix: 0xff12_401b << 32 | u64::from(pkey.0) << 16, guid: Guid(0xffff_ffff) },
+            pkey,
+            qkey: Self::IPOIB_QKEY,
+            mtu: Mtu::B2048,
+            rate: 3,
+            sl: 0,
+            traffic_class: 0,
+            flow_label: 0,
+        }
+    }
+
+    pub fn scope(&self) -> u8 {
+        (self.mgid.prefix >> 48) as u8 & 0xf
+    }
+}
