@@ -2,7 +2,8 @@
 //!
 //! Offsets count from the most significant bit of the first byte.
 
-use crate::{Guid, Lid, Pkey};
+use crate::transport::Qpn;
+use crate::{Gid, Guid, Lid, Pkey};
 
 /// A value that can sit in a field.
 pub(crate) trait Field: Sized {
@@ -51,16 +52,56 @@ impl<const N: usize> Field for [u8; N] {
     }
 }
 
-impl<const N: usize> Field for [Pkey; N] {
+impl Field for Gid {
     fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
-        let (keys, _) = bytes[offset / 8..][..width / 8].as_chunks();
-        std::array::from_fn(|index| Pkey(u16::from_be_bytes(keys[index])))
+        Gid::from_bytes(Field::read(bytes, offset, width))
     }
 
     fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
-        let (slots, _) = bytes[offset / 8..][..width / 8].as_chunks_mut();
-        slots.iter_mut().zip(self).for_each(|(slot, key)| *slot = key.0.to_be_bytes());
+        self.to_bytes().write(bytes, offset, width);
     }
+}
+
+/// Makes arrays of a [`Field`] fields too. Their elements share the width equally.
+macro_rules! array_field {
+    ($($type:ty),*) => {$(
+        impl<const N: usize> $crate::layout::Field for [$type; N] {
+            #[inline]
+            fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
+                let each = width / N;
+                std::array::from_fn(|index| $crate::layout::Field::read(bytes, offset + index * each, each))
+            }
+
+            #[inline]
+            fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
+                let each = width / N;
+                for (index, element) in self.iter().enumerate() {
+                    $crate::layout::Field::write(element, bytes, offset + index * each, each);
+                }
+            }
+        }
+    )*};
+}
+
+array_field!(u16, Pkey, Guid);
+
+/// Lets a layout of `$size` bytes sit, on a byte boundary, in a field of another.
+macro_rules! nested_field {
+    ($type:ty, $size:expr) => {
+        impl $crate::layout::Field for $type {
+            #[inline]
+            fn read(bytes: &[u8], offset: usize, _width: usize) -> Self {
+                Self::parse(&$crate::layout::Field::read(bytes, offset, 8 * $size))
+            }
+
+            #[inline]
+            fn write(&self, bytes: &mut [u8], offset: usize, _width: usize) {
+                let mut own: [u8; $size] = $crate::layout::Field::read(bytes, offset, 8 * $size);
+                <$type>::write(self, &mut own);
+                $crate::layout::Field::write(&own, bytes, offset, 8 * $size);
+            }
+        }
+    };
 }
 
 /// Makes a type a [`Field`], given its conversions from and to the field's bits.
@@ -88,6 +129,8 @@ field!(u16, |bits| bits as u16, |value| value);
 field!(u32, |bits| bits as u32, |value| value);
 field!(Lid, |bits| Lid(bits as u16), |value| value.0);
 field!(Guid, |bits| Guid(bits), |value| value.0);
+field!(Pkey, |bits| Pkey(bits as u16), |value| value.0);
+field!(Qpn, |bits| Qpn::new(bits as u32), |value| value.get());
 
 /// Declares a struct of plain values that is read from, and written to, `$size` bytes.
 ///
@@ -137,4 +180,4 @@ macro_rules! layout {
     };
 }
 
-pub(crate) use {field, layout};
+pub(crate) use {array_field, field, layout, nested_field};

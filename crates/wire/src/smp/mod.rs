@@ -1,10 +1,16 @@
 //! Subnet management packets and their attributes (IBA 14.2).
 
+mod lanes;
+mod manager;
 mod node;
+pub mod notice;
 mod port;
 
-pub use node::{LinearForwardingBlock, NodeDescription, NodeInfo, SwitchInfo};
-pub use port::{MlnxExtPortInfo, PkeyBlock, PortInfo, capability, capability2};
+pub use lanes::{SlToVlTable, VlArbitrationBlock, VlWeight, data_vls};
+pub use manager::{SmInfo, SmState, sm_control};
+pub use node::{LinearForwardingBlock, MulticastForwardingBlock, NodeDescription, NodeInfo, SwitchInfo};
+pub use notice::Notice;
+pub use port::{GuidBlock, MlnxExtPortInfo, PkeyBlock, PortInfo, PortInfoExtended, capability, capability2};
 
 use crate::Lid;
 use crate::layout::layout;
@@ -22,12 +28,19 @@ pub type Data = [u8; DATA_SIZE];
 pub mod attribute {
     use crate::mad::AttributeId;
 
+    pub const NOTICE: AttributeId = AttributeId::NOTICE;
     pub const NODE_DESCRIPTION: AttributeId = AttributeId(0x10);
     pub const NODE_INFO: AttributeId = AttributeId(0x11);
     pub const SWITCH_INFO: AttributeId = AttributeId(0x12);
+    pub const GUID_INFO: AttributeId = AttributeId(0x14);
     pub const PORT_INFO: AttributeId = AttributeId(0x15);
     pub const PKEY_TABLE: AttributeId = AttributeId(0x16);
+    pub const SL_TO_VL_TABLE: AttributeId = AttributeId(0x17);
+    pub const VL_ARBITRATION_TABLE: AttributeId = AttributeId(0x18);
     pub const LINEAR_FORWARDING_TABLE: AttributeId = AttributeId(0x19);
+    pub const MULTICAST_FORWARDING_TABLE: AttributeId = AttributeId(0x1b);
+    pub const SM_INFO: AttributeId = AttributeId(0x20);
+    pub const PORT_INFO_EXTENDED: AttributeId = AttributeId(0x33);
     pub const MLNX_EXT_PORT_INFO: AttributeId = AttributeId(0xff90);
 }
 
@@ -102,5 +115,10 @@ impl DirectedPath {
         self.hops += 1;
         *self.ports.get_mut(usize::from(self.hops))? = port;
         Some(self)
+    }
+
+    /// The port by which each hop leaves.
+    pub fn ports(&self) -> &[u8] {
+        &self.ports[1..=usize::from(self.hops)]
     }
 }

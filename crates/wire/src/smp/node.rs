@@ -93,3 +93,27 @@ impl LinearForwardingBlock {
     /// The entry that discards packets.
     pub const NO_PORT: u8 = 0xff;
 }
+
+layout! {
+    /// For 32 consecutive multicast LIDs, which of 16 ports get a copy (IBA 14.2.5.12). Bit 0 of a mask
+    /// is the port whose number is 16 times the position.
+    pub struct MulticastForwardingBlock[DATA_SIZE] {
+        masks: [u16; 32] = (0, 512),
+    }
+}
+
+impl MulticastForwardingBlock {
+    pub const LEN: usize = 32;
+    pub const PORTS_PER_POSITION: usize = 16;
+    /// The first LID of block 0.
+    pub const FIRST_LID: Lid = Lid(0xc000);
+
+    pub fn modifier(block: u16, position: u8) -> u32 {
+        u32::from(position) << 28 | u32::from(block)
+    }
+
+    /// The block and the position that a modifier names.
+    pub fn place(modifier: u32) -> (u16, u8) {
+        ((modifier & 0x1ff) as u16, (modifier >> 28) as u8)
+    }
+}

@@ -2,17 +2,29 @@
 
 use super::DATA_SIZE;
 use crate::layout::layout;
-use crate::{Lid, Pkey, Rate, Speed, Width};
+use crate::{Guid, Lid, Pkey, Rate, Speed, Width};
 
 /// Bits of [`PortInfo::capability_mask`].
 pub mod capability {
+    pub const IS_SM: u32 = 1 << 1;
+    pub const TRAPS: u32 = 1 << 3;
+    pub const SL_MAPPING: u32 = 1 << 6;
+    pub const SM_DISABLED: u32 = 1 << 10;
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     pub const MASK2: u32 = 1 << 15;
+    pub const COMMUNICATION_MANAGEMENT: u32 = 1 << 16;
+    /// An M_Key trap tells the directed route of the offending request.
+    pub const DIRECTED_ROUTE_NOTICE: u32 = 1 << 21;
+    /// A change to the capability mask raises trap 144.
+    pub const CAPABILITY_MASK_NOTICE: u32 = 1 << 22;
+    pub const CLIENT_REREGISTRATION: u32 = 1 << 25;
+    pub const MULTICAST_FDB_TOP: u32 = 1 << 30;
 }
 
 /// Bits of [`PortInfo::capability_mask2`].
 pub mod capability2 {
+    pub const PORT_INFO_EXTENDED: u16 = 1 << 1;
     pub const WIDTH_2X: u16 = 1 << 4;
     pub const HDR: u16 = 1 << 5;
     pub const NDR: u16 = 1 << 10;
@@ -189,5 +201,33 @@ impl PkeyBlock {
         let mut block = Self::default();
         block.keys[0] = Pkey::DEFAULT;
         block
+    }
+}
+
+layout! {
+    /// Eight of an end port's GUIDs. The modifier is the block's number (IBA 14.2.5.5).
+    pub struct GuidBlock[DATA_SIZE] {
+        guids: [Guid; 8] = (0, 512),
+    }
+}
+
+impl GuidBlock {
+    pub const LEN: usize = 8;
+}
+
+layout! {
+    /// A link's forward error correction. The modifier is the port's number.
+    pub struct PortInfoExtended[DATA_SIZE] {
+        capability_mask: u32 = (0, 32),
+        /// The number of a mode. The other fields are masks, with a bit for each number.
+        fec_active: u16 = (32, 16),
+        fdr_fec_supported: u16 = (48, 16),
+        fdr_fec_enabled: u16 = (64, 16),
+        edr_fec_supported: u16 = (80, 16),
+        edr_fec_enabled: u16 = (96, 16),
+        hdr_fec_supported: u16 = (112, 16),
+        hdr_fec_enabled: u16 = (128, 16),
+        ndr_fec_supported: u16 = (144, 16),
+        ndr_fec_enabled: u16 = (160, 16),
     }
 }
