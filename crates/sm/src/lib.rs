@@ -2,6 +2,8 @@
 
 pub mod config;
 mod error;
+mod event;
+mod interest;
 mod exchange;
 mod lids;
 mod manager;
@@ -10,5 +12,8 @@ mod request;
 mod survey;
 
 pub use error::Error;
-pub use manager::{Outcome, Phase, SubnetManager, Transmit};
+pub use config::Config;
+pub use event::{DryRun, Event, Outcome, Sets};
+pub use interest::{Interest, LISTENS_FOR};
+pub use manager::SubnetManager;
 pub use softib_route::Engine;

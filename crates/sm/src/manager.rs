@@ -2,22 +2,24 @@
 
 use std::time::Instant;
 
-use softib_route::Engine;
+use softib_route::{Engine, Tables};
 use softib_topo::{End, NodeId, NodeKind, Topology};
-use softib_wire::mad::{Class, Mad, Method, Status};
+use softib_wire::mad::{Class, Method, Status};
+use softib_wire::message::{Message, Peer};
 use softib_wire::smp::Smp;
 use softib_wire::{Lid, PortState};
 
-use crate::Error;
+use crate::config::Config;
 use crate::exchange::{Exchange, MAX_ATTEMPTS};
 use crate::plan::Plan;
 use crate::request::{Request, Task};
 use crate::survey::Survey;
+use crate::{Error, Event, Outcome};
 
 /// Brings up the subnet of the port through which its MADs go.
 ///
 /// Send all that [`poll_transmit`](Self::poll_transmit) gives, pass responses to
-/// [`handle_mad`](Self::handle_mad), and call [`handle_timeout`](Self::handle_timeout) at the time
+/// [`handle_message`](Self::handle_message), and call [`handle_timeout`](Self::handle_timeout) at the time
 /// that [`poll_timeout`](Self::poll_timeout) names, until there is an outcome. Responses may be
 /// lost, late, repeated or out of order.
 pub struct SubnetManager {
@@ -44,29 +46,9 @@ pub enum Phase {
     Failed,
 }
 
-#[derive(Clone, Debug)]
-pub struct Transmit {
-    pub dlid: Lid,
-    pub mad: Mad,
-}
-
-/// A subnet that is up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
-    /// The engine that made the tables, which is never [`Engine::Auto`].
-    pub engine: Engine,
-    pub switches: usize,
-    pub adapters: usize,
-    pub links: usize,
-    pub sm_lid: Lid,
-    pub top_lid: Lid,
-    /// The requests sent, retries included.
-    pub mads: u64,
-    pub retries: u64,
-}
-
 impl SubnetManager {
-    pub fn new(engine: Engine) -> Self {
+    pub fn new(config: Config) -> Self {
+        let engine = config.engine;
         let mut exchange = Exchange::default();
         exchange.queue([Request { end: End { node: NodeId(0), port: 0 }, task: Task::Identify }]);
         Self {
@@ -79,8 +61,16 @@ impl SubnetManager {
         }
     }
 
-    pub fn phase(&self) -> Phase {
-        self.phase
+    pub fn is_master(&self) -> bool {
+        self.plan.is_some()
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.phase >= Phase::Up
+    }
+
+    pub fn tables(&self) -> Option<&Tables> {
+        self.plan.as_ref().map(|plan| &plan.tables)
     }
 
     /// The cabling and LIDs of the subnet, once it has been discovered.
@@ -89,14 +79,14 @@ impl SubnetManager {
     }
 
     /// The next MAD to send, unless there is none or too many are in flight.
-    pub fn poll_transmit(&mut self, now: Instant) -> Option<Transmit> {
+    pub fn poll_transmit(&mut self, now: Instant) -> Option<Message> {
         let (request, transaction) = self.exchange.send(now)?;
         let mut smp = request.smp().along(&self.survey.path(request));
         smp.transaction = transaction.into();
         if let Some(data) = self.plan.as_ref().and_then(|plan| plan.data(&self.survey, request)) {
             smp.data = data;
         }
-        Some(Transmit { dlid: Lid::PERMISSIVE, mad: smp.emit() })
+        Some(Message { peer: Peer { lid: Lid::PERMISSIVE, ..Peer::default() }, bytes: smp.emit().to_vec() })
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout). `None` if nothing is in flight.
@@ -105,12 +95,13 @@ impl SubnetManager {
     }
 
     /// Gives the outcome once, when the subnet is up or cannot be brought up.
-    pub fn poll_outcome(&mut self) -> Option<Result<Outcome, Error>> {
-        self.outcome.take()
+    pub fn poll_event(&mut self) -> Option<Event> {
+        Some(self.outcome.take()?.map_or_else(Event::Failed, Event::SubnetUp))
     }
 
     /// Ignores whatever does not answer an open request.
-    pub fn handle_mad(&mut self, mad: &Mad) {
+    pub fn handle_message(&mut self, message: &Message, _now: Instant) {
+        let Some(mad) = message.bytes.first_chunk() else { return };
         let smp = Smp::parse(mad);
         // A busy agent is asked again when the request times out.
         if (smp.class, smp.method) != (Class::SUBNET_DIRECTED, Method::GET_RESPONSE)

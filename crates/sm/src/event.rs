@@ -1,0 +1,116 @@
+//! What the manager tells its driver, in words for an operator.
+
+use std::fmt;
+
+use softib_route::Engine;
+use softib_wire::{Guid, Lid};
+
+use crate::Error;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// After a master's first sweep, and each later one that changed something.
+    SubnetUp(Outcome),
+    /// This manager leaves the subnet to the one on the port with this GUID, and watches it.
+    Standby {
+        guid: Guid,
+        lid: Lid,
+        priority: u8,
+        place: String,
+    },
+    Master,
+    /// The master told this manager to stop taking part in elections.
+    Disabled,
+    /// A dry run ended. The manager does nothing more.
+    DryRun(DryRun),
+    /// Something is wrong with one node or port. The rest of the subnet comes up.
+    Problem(Error),
+    /// A sweep was given up before it set anything. A trap or the sweep interval starts another.
+    Failed(Error),
+}
+
+/// A subnet that is up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    /// The engine that made the tables, which is never [`Engine::Auto`].
+    pub engine: Engine,
+    pub switches: usize,
+    pub adapters: usize,
+    pub links: usize,
+    pub sm_lid: Lid,
+    pub top_lid: Lid,
+    /// The requests that the sweep sent, retries included.
+    pub mads: u64,
+    pub retries: u64,
+}
+
+/// What a sweep would have done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DryRun {
+    pub outcome: Outcome,
+    pub sets: Sets,
+    /// The ports that would get a LID other than the one they have.
+    pub new_lids: usize,
+    /// The port of a running manager to which this one would have deferred.
+    pub master: Option<Guid>,
+}
+
+/// How many Sets there are of each kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sets {
+    /// PortInfo and SwitchInfo.
+    pub settings: u64,
+    /// Blocks of unicast and multicast forwarding tables.
+    pub forwarding: u64,
+    pub pkeys: u64,
+    /// SL-to-VL and VL arbitration tables.
+    pub lanes: u64,
+}
+
+impl Sets {
+    pub fn total(&self) -> u64 {
+        self.settings + self.forwarding + self.pkeys + self.lanes
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Event::SubnetUp(outcome) => write!(f, "subnet up: {outcome}, in {} MADs", outcome.mads),
+            Event::Standby { guid, lid, priority, place } => write!(
+                f,
+                "standing by for the subnet manager on {place}, with port GUID {guid}, LID {lid} and \
+                 priority {priority}"
+            ),
+            Event::Master => f.write_str("this subnet manager is the master"),
+            Event::Disabled => f.write_str("the master has disabled this subnet manager"),
+            Event::DryRun(dry_run) => dry_run.fmt(f),
+            Event::Problem(error) => error.fmt(f),
+            Event::Failed(error) => write!(f, "the sweep was given up: {error}"),
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { engine, switches, adapters, links, top_lid, .. } = self;
+        write!(f, "{switches} switches, {adapters} adapters and {links} links, ")?;
+        write!(f, "LIDs up to {top_lid}, routed by {engine}")
+    }
+}
+
+impl fmt::Display for DryRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Sets { settings, forwarding, pkeys, lanes } = self.sets;
+        write!(
+            f,
+            "dry run: {}; as master it would give {} ports a new LID and send {} Sets ({settings} of \
+             port and switch settings, {forwarding} of forwarding tables, {pkeys} of P_Key tables, \
+             {lanes} of VL tables)",
+            self.outcome,
+            self.new_lids,
+            self.sets.total()
+        )?;
+        self.master.map_or(Ok(()), |guid| write!(f, ", but it would defer to the manager on port {guid}"))
+    }
+}

@@ -1,0 +1,44 @@
+//! The unsolicited MADs that a driver must register for.
+
+use softib_wire::mad::{Class, Method};
+use softib_wire::smp::CLASS_VERSION;
+
+/// One agent to register with the MAD layer. A message is sent through the agent of its class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interest {
+    pub class: u8,
+    pub class_version: u8,
+    pub methods: &'static [u8],
+    pub rmpp: bool,
+}
+
+const GET: u8 = Method::GET.0;
+const SET: u8 = Method::SET.0;
+
+pub const LISTENS_FOR: &[Interest] = &[
+    Interest {
+        class: Class::SUBNET_DIRECTED.0,
+        class_version: CLASS_VERSION,
+        methods: &[GET, SET],
+        rmpp: false,
+    },
+    Interest {
+        class: Class::SUBNET_LID_ROUTED.0,
+        class_version: CLASS_VERSION,
+        methods: &[GET, SET, Method::TRAP.0],
+        rmpp: false,
+    },
+    Interest {
+        class: Class::SUBNET_ADMINISTRATION.0,
+        class_version: 2,
+        methods: &[
+            GET,
+            SET,
+            Method::GET_TABLE.0,
+            Method::GET_TRACE_TABLE.0,
+            Method::GET_MULTI.0,
+            Method::DELETE.0,
+        ],
+        rmpp: true,
+    },
+];
