@@ -1,5 +1,8 @@
-//! Routing engines: a topology with LIDs in, forwarding tables out.
+//! Routing engines: a topology with LIDs in, forwarding tables out. And a check of any tables.
 
+mod check;
+mod dump;
+mod multicast;
 mod subnet;
 mod tables;
 mod updown;
@@ -7,8 +10,11 @@ mod updown;
 use std::fmt;
 use std::str::FromStr;
 
-use softib_topo::Topology;
+use softib_topo::{NodeId, Topology};
 
+pub use check::{LostRoute, Place, Report, check};
+pub use dump::write_dump;
+pub use multicast::multicast_tree;
 pub use tables::{RouteError, Tables};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,13 +39,25 @@ impl Engine {
     /// Routes every LID of the topology from every switch that is cabled to it through switches.
     /// The same topology always gives the same tables.
     pub fn route(self, topology: &Topology) -> Result<Tables, RouteError> {
+        self.reroute(topology, |_| None)
+    }
+
+    /// As [`route`](Self::route), but keeps each entry of a switch's `old` table that the engine
+    /// could have chosen itself. Few entries change, and none moves to a cable that has been added.
+    pub fn reroute<'a>(
+        self,
+        topology: &Topology,
+        old: impl Fn(NodeId) -> Option<&'a [u8]>,
+    ) -> Result<Tables, RouteError> {
         let (engine, fill) = match self {
             Engine::Auto | Engine::UpDown => (Engine::UpDown, updown::fill),
         };
         let mut tables = Tables::empty(topology, engine);
         for subnet in subnet::split(topology) {
             tables::check_lids(topology, &subnet)?;
-            fill(&subnet, &mut tables);
+            let old: Vec<_> =
+                subnet.switches.iter().map(|switch| old(switch.node).unwrap_or_default()).collect();
+            fill(&subnet, &old, &mut tables);
         }
         Ok(tables)
     }

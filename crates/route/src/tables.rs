@@ -7,7 +7,7 @@ use softib_wire::smp::LinearForwardingBlock;
 use softib_wire::{Guid, Lid};
 
 use crate::Engine;
-use crate::subnet::Subnet;
+use crate::subnet::{self, Subnet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tables {
@@ -15,6 +15,8 @@ pub struct Tables {
     top: Lid,
     /// By node, then by LID. An adapter's is empty.
     ports: Vec<Vec<u8>>,
+    /// By node: a switch's place in an order in which all but the first have a neighbour before them.
+    ranks: Vec<u32>,
 }
 
 impl Tables {
@@ -26,10 +28,24 @@ impl Tables {
             NodeKind::Switch => vec![LinearForwardingBlock::NO_PORT; usize::from(top.0) + 1],
             NodeKind::Adapter => Vec::new(),
         };
-        Self { engine, top, ports: topology.nodes().map(|(_, node)| table(node.kind)).collect() }
+        let ports = topology.nodes().map(|(_, node)| table(node.kind)).collect();
+        Self { engine, top, ports, ranks: vec![0; topology.nodes().len()] }
     }
 
-    /// The engine that made the tables, which is never [`Engine::Auto`].
+    /// Tables from elsewhere: `table` gives each switch's. Entries that it lacks have no route.
+    pub fn from_fn(topology: &Topology, mut table: impl FnMut(NodeId) -> Vec<u8>) -> Self {
+        let mut tables = Self::empty(topology, Engine::Auto);
+        for subnet in subnet::split(topology) {
+            tables.set_order(subnet.switches.iter().map(|switch| switch.node));
+            for switch in &subnet.switches {
+                let entries = tables.of_mut(switch.node).iter_mut();
+                entries.zip(table(switch.node)).for_each(|(entry, port)| *entry = port);
+            }
+        }
+        tables
+    }
+
+    /// The engine that made the tables. It is [`Engine::Auto`] only for those from elsewhere.
     pub fn engine(&self) -> Engine {
         self.engine
     }
@@ -42,6 +58,19 @@ impl Tables {
     /// A switch's output port for each LID from 0 to [`top`](Self::top); 255 where it has no route.
     pub fn of(&self, switch: NodeId) -> &[u8] {
         &self.ports[switch.index()]
+    }
+
+    /// Every node's table, in the order of the nodes. An adapter's is empty.
+    pub fn into_ports(self) -> Vec<Vec<u8>> {
+        self.ports
+    }
+
+    pub(crate) fn set_order(&mut self, top_down: impl Iterator<Item = NodeId>) {
+        top_down.zip(0..).for_each(|(switch, rank)| self.ranks[switch.index()] = rank);
+    }
+
+    pub(crate) fn rank(&self, switch: NodeId) -> u32 {
+        self.ranks[switch.index()]
     }
 
     pub(crate) fn of_mut(&mut self, switch: NodeId) -> &mut [u8] {

@@ -14,9 +14,12 @@ mod paths;
 use crate::Tables;
 use crate::subnet::Subnet;
 
-pub(crate) fn fill(subnet: &Subnet, tables: &mut Tables) {
-    let mut paths = paths::Paths::new(subnet, order::choose(subnet));
-    let mut balancer = balance::Balancer::new(subnet);
+/// `old` has, for each switch, the entries to keep if they fit.
+pub(crate) fn fill(subnet: &Subnet, old: &[&[u8]], tables: &mut Tables) {
+    let top_down = order::choose(subnet);
+    tables.set_order(top_down.iter().map(|&switch| subnet.switches[switch].node));
+    let mut paths = paths::Paths::new(subnet, top_down);
+    let mut balancer = balance::Balancer::new(subnet, old);
     for target in siblings_together(subnet) {
         paths.aim_at(target);
         balancer.route_to(target, &paths, tables);

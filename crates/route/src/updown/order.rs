@@ -28,23 +28,34 @@ pub(super) fn choose(subnet: &Subnet) -> Vec<usize> {
 /// For each switch, the sum of its distances to all hosts. It is least at the top of a fat tree,
 /// and a few hosts on spines hardly move it.
 fn remoteness(subnet: &Subnet) -> Vec<u64> {
-    let mut sums = vec![0; subnet.switches.len()];
-    for (source, switch) in subnet.switches.iter().enumerate().filter(|(_, switch)| switch.hosts > 0) {
-        let mut seen = vec![false; sums.len()];
-        seen[source] = true;
-        let mut queue = vec![(source, 0)];
-        let mut next = 0;
-        while let Some(&(at, distance)) = queue.get(next) {
-            next += 1;
-            sums[at] += distance * u64::from(switch.hosts);
-            if queue.len() == sums.len() {
-                continue;
+    let switches = &subnet.switches;
+    let mut sources: Vec<_> = (0..switches.len()).filter(|&at| switches[at].hosts > 0).collect();
+    sources.sort_by_key(|&at| switches[at].hosts);
+    let alike = sources.chunk_by(|&a, &b| switches[a].hosts == switches[b].hosts);
+    let mut sums = vec![0; switches.len()];
+    // Each bit of a word is one breadth-first search.
+    for batch in alike.flat_map(|sources| sources.chunks(u64::BITS as usize)) {
+        let hosts = u64::from(switches[batch[0]].hosts);
+        let mut frontier: Vec<(usize, u64)> =
+            batch.iter().zip(0..).map(|(&at, bit)| (at, 1 << bit)).collect();
+        let (mut seen, mut arriving) = (vec![0; sums.len()], vec![0; sums.len()]);
+        let (mut distance, mut reached) = (0, Vec::new());
+        while !frontier.is_empty() {
+            for &(at, searches) in &frontier {
+                seen[at] |= searches;
+                sums[at] += distance * hosts * u64::from(searches.count_ones());
             }
-            for channel in &subnet.switches[at].channels {
-                if !std::mem::replace(&mut seen[channel.to()], true) {
-                    queue.push((channel.to(), distance + 1));
+            for (at, searches) in frontier.drain(..) {
+                for next in switches[at].channels.iter().map(|channel| channel.to()) {
+                    let new = searches & !seen[next];
+                    if new != 0 && arriving[next] == 0 {
+                        reached.push(next);
+                    }
+                    arriving[next] |= new;
                 }
             }
+            frontier.extend(reached.drain(..).map(|at| (at, std::mem::take(&mut arriving[at]))));
+            distance += 1;
         }
     }
     sums

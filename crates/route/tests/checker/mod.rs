@@ -87,7 +87,7 @@ fn distances(topology: &Topology, source: NodeId) -> HashMap<NodeId, usize> {
 }
 
 /// Drops each wait on a channel that itself waits on nothing. What is left is a cycle, or leads to one.
-fn has_cycle(mut waits: HashSet<(End, End)>) -> bool {
+pub fn has_cycle(mut waits: HashSet<(End, End)>) -> bool {
     loop {
         let waiting: HashSet<End> = waits.iter().map(|&(channel, _)| channel).collect();
         let before = waits.len();

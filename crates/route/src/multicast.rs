@@ -1,0 +1,55 @@
+//! Spanning trees for multicast groups.
+//!
+//! Each switch of a tree hangs from a neighbour above it in the order that the unicast routes obey.
+//! A packet then goes up and only then down, as unicast packets do, so the two together make no
+//! cycle of turns.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use softib_topo::{End, NodeId, NodeKind, Topology};
+
+use crate::Tables;
+
+/// The ports of each switch in a tree that joins `members`, in order of node and port.
+///
+/// A member is an adapter's port, or port 0 of a switch. `tables` must be those of `topology`. The
+/// tree does not depend on the order of the members, and every branch of it ends at one.
+pub fn multicast_tree(topology: &Topology, tables: &Tables, members: &[End]) -> Vec<(NodeId, Vec<u8>)> {
+    let is_switch = |end: &End| topology.node(end.node).kind == NodeKind::Switch;
+    let mut tree = BTreeMap::<NodeId, BTreeSet<u8>>::new();
+    for member in members {
+        let link = topology.node(member.node).ports.get(usize::from(member.port)).and_then(|port| port.link);
+        let exit =
+            if is_switch(member) { Some(End { port: 0, ..*member }) } else { link.map(|link| link.peer) };
+        if let Some(exit) = exit.filter(is_switch) {
+            tree.entry(exit.node).or_default().insert(exit.port);
+        }
+    }
+
+    let mut loose: BTreeSet<_> = tree.keys().map(|&switch| (tables.rank(switch), switch)).collect();
+    let mut roots = Vec::new();
+    while let Some((rank, switch)) = loose.pop_last() {
+        let cables = topology.node(switch).links().map(|(port, link)| (port, link.peer));
+        let upward = cables.filter(|(_, peer)| is_switch(peer) && tables.rank(peer.node) < rank);
+        let best = upward.min_by_key(|(_, peer)| (!tree.contains_key(&peer.node), tables.rank(peer.node)));
+        let Some((port, parent)) = best else {
+            roots.push(switch);
+            continue;
+        };
+        tree.entry(switch).or_default().insert(port);
+        tree.entry(parent.node).or_default().insert(parent.port);
+        loose.insert((tables.rank(parent.node), parent.node));
+    }
+
+    // The stem above the highest fork leads to no member.
+    while let Some(root) = roots.pop() {
+        let only_port = tree[&root].first().filter(|_| tree[&root].len() == 1);
+        let link = only_port.and_then(|&port| topology.node(root).ports[usize::from(port)].link);
+        if let Some(child) = link.map(|link| link.peer).filter(is_switch) {
+            tree.remove(&root);
+            tree.entry(child.node).or_default().remove(&child.port);
+            roots.push(child.node);
+        }
+    }
+    tree.into_iter().map(|(switch, ports)| (switch, ports.into_iter().collect())).collect()
+}
