@@ -1,7 +1,7 @@
 //! The harness of the end-to-end tests: private fabrics, commands with deadlines, and C programs.
 //!
 //! Set `SOFTIB_RDMA_PREFIX` to the prefix of another rdma-core (a conda environment, say) to use its
-//! headers, libraries and `ibv_*` programs in place of the system's.
+//! headers, libraries, `ibv_*` programs and diagnostics in place of the system's.
 
 // Each test executable uses its own part of the harness.
 #![allow(dead_code, unused_imports)]
@@ -27,14 +27,28 @@ pub fn rdma_prefix() -> Option<PathBuf> {
     env::var_os("SOFTIB_RDMA_PREFIX").filter(|prefix| !prefix.is_empty()).map(PathBuf::from)
 }
 
-/// A command that finds the selected rdma-core's programs first, and belongs to no fabric.
+/// A command that belongs to no fabric, and looks for programs along [`search_path`].
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env_remove("SOFTIB_FABRIC");
-    if let Some(prefix) = rdma_prefix() {
-        let inherited = env::var_os("PATH").unwrap_or_default();
-        let folders = [prefix.join("bin")].into_iter().chain(env::split_paths(&inherited));
-        command.env("PATH", env::join_paths(folders).expect("SOFTIB_RDMA_PREFIX must hold no colon"));
-    }
+    command.env("PATH", env::join_paths(search_path()).expect("no folder on PATH may hold a colon"));
     command
+}
+
+/// Where [`command`] finds a program.
+#[track_caller]
+pub fn program(name: &str) -> String {
+    let found = search_path().map(|folder| folder.join(name)).find(|path| path.is_file());
+    let Some(path) = found else { panic!("{name} is missing; `make test` fetches what the tests need") };
+    path.into_os_string().into_string().unwrap()
+}
+
+/// The selected rdma-core, then PATH, then the folders of the diagnostics and OpenSM, which an
+/// ordinary user's PATH lacks.
+fn search_path() -> impl Iterator<Item = PathBuf> {
+    // scripts/require.sh unpacks it.
+    const UNPACKED_OPENSM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/opensm/usr/sbin");
+    let selected = rdma_prefix().into_iter().flat_map(|prefix| [prefix.join("bin"), prefix.join("sbin")]);
+    let inherited = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    selected.chain(inherited).chain(["/usr/sbin", UNPACKED_OPENSM].map(PathBuf::from))
 }
