@@ -1,13 +1,17 @@
-# Each target first installs the Debian packages that it lacks.
+# Each target first installs the Debian packages that it lacks. OpenSM's is only unpacked, in
+# target/opensm, since installing it would start a subnet manager on any real adapter.
 
 BUILD_PACKAGES := gcc libc6-dev
 DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
-TEST_PACKAGES  := $(DEMO_PACKAGES) libibverbs-dev infiniband-diags util-linux
-BENCH_PACKAGES := $(DEMO_PACKAGES) ucx-utils qperf util-linux
-LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev shellcheck clang-tidy
+SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3
+TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) libibverbs-dev libibumad-dev util-linux
+BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux
+LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev shellcheck clang-tidy
 
 REQUIRE    := scripts/require.sh
 CONDA_RDMA := $(CURDIR)/target/conda/rdma-core
+
+export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
 
 .PHONY: build demo test test-conda test-install bench lint
 
@@ -29,12 +33,14 @@ test:
 	@$(REQUIRE) $(TEST_PACKAGES)
 	cargo test --workspace
 
-# The pingpongs and the verbs tests again, on conda-forge's current rdma-core.
+# The pingpongs, the verbs tests and the diagnostics again, on conda-forge's current rdma-core.
 test-conda:
 	@$(REQUIRE) $(TEST_PACKAGES)
 	scripts/conda-rdma-core.sh "$(CONDA_RDMA)"
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test stock -- pingpong:: --skip ordinary_user
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test verbs
+	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test management -- \
+		--skip failover:: --skip opensm_needs_no_root
 
 # `cargo install` from a path and from a git URL. It takes two release builds.
 test-install:

@@ -16,4 +16,8 @@ action=create
 # The root prefix holds the downloads, which would otherwise go to the home folder.
 micromamba "$action" --yes --quiet --root-prefix "$(dirname "$prefix")/cache" --prefix "$prefix" \
   --override-channels --channel conda-forge rdma-core
+if [[ ! -x $prefix/sbin/ibnetdiscover ]]; then
+  echo "$prefix/sbin has no diagnostics, so the tests would use the system's in their place." >&2
+  exit 1
+fi
 basename "$prefix"/conda-meta/rdma-core-*.json .json

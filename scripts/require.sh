@@ -3,8 +3,10 @@
 # Checks for cargo, and installs those of the named Debian packages that the machine lacks.
 set -euo pipefail
 
+opensm_folder=$(realpath "$(dirname "$0")/..")/target/opensm
+
 # infiniband-diags is in sbin, which is not on an ordinary user's PATH.
-PATH=$PATH:/usr/sbin:/sbin
+PATH=$PATH:/usr/sbin:/sbin:$opensm_folder/usr/sbin
 
 fail() {
   printf '%s\n' "$@" >&2
@@ -21,14 +23,30 @@ provided() {
     gcc) have cc ;;
     libc6-dev) [[ -e /usr/include/stdio.h ]] ;;
     libibverbs-dev) [[ -e /usr/include/infiniband/verbs.h ]] ;;
+    libibumad-dev) [[ -e /usr/include/infiniband/umad.h ]] ;;
     ibverbs-providers) [[ -e /etc/libibverbs.d/rxe.driver ]] ;;
     ibverbs-utils) have ibv_devinfo ;;
     infiniband-diags) have ibstat ;;
+    ibsim-utils) have ibsim ;;
+    opensm) have opensm && [[ $(ldd "$(command -v opensm)") != *"not found"* ]] ;;
     perftest) have ib_write_bw ;;
     ucx-utils) have ucx_perftest ;;
     util-linux) have taskset && have unshare ;;
     *) have "$1" ;;
   esac
+}
+
+# Installing Debian's opensm starts a subnet manager on every real port, then and at each boot. So only
+# the libraries that it needs are installed, and its own files are unpacked where no service finds them.
+unpack_opensm() {
+  rm -rf "$opensm_folder"
+  mkdir -p "$opensm_folder"
+  (cd "$opensm_folder" && apt-get -qq download opensm)
+  dpkg-deb --extract "$opensm_folder"/opensm_*.deb "$opensm_folder"
+}
+
+opensm_needs() {
+  dpkg-deb --field "$opensm_folder"/opensm_*.deb Depends
 }
 
 have cargo || fail "softib is built with Rust, and cargo is not on PATH." \
@@ -40,14 +58,25 @@ for package in "$@"; do
 done
 ((${#missing[@]})) || exit 0
 
+installable=()
+lacks_opensm=false
+for package in "${missing[@]}"; do
+  if [[ $package == opensm ]]; then lacks_opensm=true; else installable+=("$package"); fi
+done
+
 have apt-get || fail "These Debian packages are needed, and there is no apt-get here: ${missing[*]}" \
   "Install your distribution's equivalents, then try again."
 
 # NEEDRESTART_SUSPEND keeps Ubuntu from restarting the machine's services afterwards.
 apt=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq -o DPkg::Lock::Timeout=120)
 if ((EUID != 0)); then
-  have sudo || fail "These packages are needed, and there is no sudo here. As root, run:" \
-    "  apt-get update && apt-get install --no-install-recommends ${missing[*]}"
+  if ! have sudo; then
+    advice=("  apt-get update && apt-get install --no-install-recommends ${installable[*]}")
+    if $lacks_opensm && unpack_opensm; then
+      advice+=("  apt-get satisfy --no-install-recommends '$(opensm_needs)'")
+    fi
+    fail "These packages are needed, and there is no sudo here. As root, run:" "${advice[@]}"
+  fi
   apt=(sudo "${apt[@]}")
 fi
 
@@ -55,4 +84,8 @@ echo "Installing ${missing[*]}" >&2
 # One broken source fails the update, yet the packages may well come from another.
 "${apt[@]}" update || echo "apt-get update failed; trying with the package lists as they are" >&2
 # None of these packages has a service, but rdma-core, which some recommend, starts several.
-"${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+"${apt[@]}" install --yes --no-install-recommends "${installable[@]}"
+if $lacks_opensm; then
+  unpack_opensm
+  "${apt[@]}" satisfy --yes --no-install-recommends "$(opensm_needs)"
+fi
