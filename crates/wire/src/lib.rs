@@ -5,6 +5,7 @@ mod layout;
 mod link;
 pub mod mad;
 pub mod message;
+pub mod sa;
 pub mod smp;
 pub mod transport;
 
