@@ -54,6 +54,18 @@ pub trait Subnet {
 
     /// Every subnet manager that is known, this one included.
     fn managers(&self) -> Vec<Manager>;
+
+    /// The SL of a partition's paths, where a query leaves it open.
+    fn partition_sl(&self, _pkey: Pkey) -> u8 {
+        0
+    }
+
+    /// How many MLIDs the smallest of the switches' multicast tables holds. It is asked each time a
+    /// group is created.
+    fn multicast_capacity(&self) -> u16 {
+        let switches = (0..self.node_count()).filter_map(|node| self.switch_info(NodeId(node)));
+        switches.map(|info| info.multicast_fdb_cap).filter(|&cap| cap != 0).min().unwrap_or(u16::MAX)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
