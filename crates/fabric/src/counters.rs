@@ -1,11 +1,15 @@
 //! Port counters. They are the daemon's own, so that counting shares no cache line.
+//!
+//! Every port has room for its volume of traffic. The other counters take room once they are not 0.
+//! A reset only notes where a counter stood, so that the totals survive it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use softib_wire::Lid;
+use softib_wire::{Lid, Pkey};
 
-use crate::forward::{Cause, Dropped, Lane};
-use crate::{Fabric, PortId};
+use crate::forward::{Cause, Dropped, Hop, Lane, MANAGEMENT_VL};
+use crate::multicast::Step;
+use crate::{Fabric, FabricView, Flow, PortId};
 
 /// Packets that all took one route. A word is four bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,74 +18,283 @@ pub struct Traffic {
     pub words: u64,
 }
 
-/// A port's data counters, which stop at their maximum (IBA 16.1.3.5). MADs are not counted.
+impl Traffic {
+    /// One MAD with no GRH, from its LRH to its invariant CRC.
+    pub(crate) const MAD: Traffic = Traffic { packets: 1, words: 72 };
+
+    fn add(&mut self, other: Traffic) {
+        self.packets = self.packets.saturating_add(other.packets);
+        self.words = self.words.saturating_add(other.words);
+    }
+}
+
+/// A port's counters, which stop at their maximum (IBA 16.1.3.5). MADs count like other packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PortCounters {
     pub xmit_words: u64,
     pub rcv_words: u64,
+    /// Unicast and multicast.
     pub xmit_packets: u64,
     pub rcv_packets: u64,
+    pub multicast_xmit_packets: u64,
+    pub multicast_rcv_packets: u64,
     /// Packets that could not leave by this port.
     pub xmit_discards: u64,
     /// Packets that came in by this port, and for which the switch had no way on.
     pub rcv_switch_relay_errors: u64,
-    /// Packets that ended here but were for another LID, or came while the port was not Active.
+    /// Packets that were for another address, or came in a state or on a VL that the port refuses.
     pub rcv_errors: u64,
+    pub link_downed: u64,
+    /// Packets that a switch's partition enforcement kept from leaving.
+    pub xmit_constraint_errors: u64,
+    /// Packets that a switch's partition enforcement kept from entering.
+    pub rcv_constraint_errors: u64,
+    /// SMPs whose directed route made no sense at this port.
+    pub vl15_dropped: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Counter {
+    XmitWords,
+    RcvWords,
+    XmitPackets,
+    RcvPackets,
+    UnicastXmitPackets,
+    UnicastRcvPackets,
+    MulticastXmitPackets,
+    MulticastRcvPackets,
+    XmitDiscards,
+    InactiveDiscards,
+    HeadOfQueueDiscards,
+    RcvErrors,
+    MalformedPackets,
+    RelayErrors,
+    DlidMappingErrors,
+    VlMappingErrors,
+    LoopingErrors,
+    LinkDowned,
+    XmitConstraintErrors,
+    RcvConstraintErrors,
+    Vl15Dropped,
+    /// These two equal the plain ones, but are reset apart from them.
+    OpRcvPackets,
+    OpRcvWords,
+    XmitWordsOnSl(u8),
+    RcvWordsOnSl(u8),
+    RcvPacketsOnVl(u8),
+    RcvWordsOnVl(u8),
+}
+
+#[derive(Clone, Copy, Default)]
+struct Volume {
+    sent: Traffic,
+    received: Traffic,
+    smps_received: u64,
+}
+
+pub(crate) struct Counters {
+    volumes: Vec<Volume>,
+    others: HashMap<(PortId, Counter), u64>,
+    at_reset: HashMap<(PortId, Counter), u64>,
+    /// The links of the route that is being counted. It is kept for its capacity.
+    hops: Vec<Hop>,
+}
+
+/// What a port needs to know of packets to count them.
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    traffic: Traffic,
+    sl: u8,
+    is_multicast: bool,
+}
+
+impl Load {
+    pub const SMP: Load = Load { traffic: Traffic::MAD, sl: 0, is_multicast: false };
+
+    pub fn of(flow: Flow, traffic: Traffic) -> Self {
+        Self { traffic, sl: flow.sl & 0xf, is_multicast: flow.dlid.is_multicast() }
+    }
 }
 
 impl Fabric {
+    /// A port's counters since performance management last reset each, as sysfs shows them.
     pub fn counters(&self, port: PortId) -> PortCounters {
-        self.counters[port.index()]
+        PortCounters::read(|counter| self.counters.since_reset(port, counter))
+    }
+
+    /// A port's counters since the fabric started.
+    pub fn totals(&self, port: PortId) -> PortCounters {
+        PortCounters::read(|counter| self.counters.total(port, counter))
     }
 
     /// Counts traffic on each link that it crosses by the present tables, and where it is dropped.
+    pub fn count_flow(&mut self, from: PortId, flow: Flow, traffic: Traffic) {
+        let (view, counters, load) = (&self.view, &mut self.counters, Load::of(flow, traffic));
+        if !flow.dlid.is_multicast() {
+            counters.carry(view, from, flow.dlid, flow.lane(), load);
+            return;
+        }
+        view.flood(from, flow, |step| match step {
+            Step::Crossed(hop) => counters.cross(hop, load),
+            Step::Dropped(dropped) => counters.drop_at(view, dropped, load),
+            Step::Arrived(_) => {}
+        });
+    }
+
+    /// [`count_flow`](Self::count_flow), on SL 0 in the default partition.
     pub fn count(&mut self, from: PortId, dlid: Lid, traffic: Traffic) {
-        let mut links = Vec::new();
-        let end = self.view.walk(from, dlid, Lane::Data, |sender, receiver| links.push((sender, receiver)));
-        if let Err(Dropped { at, cause }) = end {
-            let counter = match cause {
-                Cause::NotUnicast | Cause::CannotSend(_) => &mut self.counters[at.index()].xmit_discards,
-                Cause::NoEntry | Cause::NoSuchPort(_) | Cause::TurnsBack => {
-                    &mut self.counters[at.index()].rcv_switch_relay_errors
-                }
-                Cause::WrongLid => &mut self.counters[at.index()].rcv_errors,
-                Cause::CannotReceive(_) => {
-                    // The packets did leave the other end of the cable.
-                    if let Some(sender) = self.view.peer(at) {
-                        self.counters[sender.index()].transmit(traffic);
-                    }
-                    &mut self.counters[at.index()].rcv_errors
-                }
-                Cause::Loop => {
-                    // Packets go round once, and time out in the queue that closes the loop.
-                    let mut seen = HashSet::new();
-                    let repeat = links.iter().position(|&link| !seen.insert(link));
-                    let blocked = repeat.map_or(at, |index| links[index].0);
-                    links.truncate(repeat.unwrap_or(links.len()));
-                    &mut self.counters[blocked.index()].xmit_discards
-                }
-            };
-            add(counter, traffic.packets);
-        }
-        for (sender, receiver) in links {
-            self.counters[sender.index()].transmit(traffic);
-            self.counters[receiver.index()].receive(traffic);
-        }
+        self.count_flow(from, Flow { dlid, sl: 0, pkey: Pkey::DEFAULT }, traffic);
     }
 }
 
 impl PortCounters {
-    fn transmit(&mut self, traffic: Traffic) {
-        add(&mut self.xmit_packets, traffic.packets);
-        add(&mut self.xmit_words, traffic.words);
-    }
-
-    fn receive(&mut self, traffic: Traffic) {
-        add(&mut self.rcv_packets, traffic.packets);
-        add(&mut self.rcv_words, traffic.words);
+    fn read(value: impl Fn(Counter) -> u64) -> Self {
+        Self {
+            xmit_words: value(Counter::XmitWords),
+            rcv_words: value(Counter::RcvWords),
+            xmit_packets: value(Counter::XmitPackets),
+            rcv_packets: value(Counter::RcvPackets),
+            multicast_xmit_packets: value(Counter::MulticastXmitPackets),
+            multicast_rcv_packets: value(Counter::MulticastRcvPackets),
+            xmit_discards: value(Counter::XmitDiscards),
+            rcv_switch_relay_errors: value(Counter::RelayErrors),
+            rcv_errors: value(Counter::RcvErrors),
+            link_downed: value(Counter::LinkDowned),
+            xmit_constraint_errors: value(Counter::XmitConstraintErrors),
+            rcv_constraint_errors: value(Counter::RcvConstraintErrors),
+            vl15_dropped: value(Counter::Vl15Dropped),
+        }
     }
 }
 
-fn add(counter: &mut u64, amount: u64) {
-    *counter = counter.saturating_add(amount);
+impl Counters {
+    pub fn new(ports: usize) -> Self {
+        let volumes = vec![Volume::default(); ports];
+        Self { volumes, others: HashMap::new(), at_reset: HashMap::new(), hops: Vec::new() }
+    }
+
+    pub fn total(&self, port: PortId, counter: Counter) -> u64 {
+        use Counter::*;
+        let Volume { sent, received, smps_received } = self.volumes[port.index()];
+        let less = |all: u64, part| all.saturating_sub(self.total(port, part));
+        // Lane 0 has whatever the others do not, which spares most packets a look-up.
+        let rest = |all: u64, lane: fn(u8) -> Counter| (1..16).map(lane).fold(all, less);
+        match counter {
+            XmitWords => sent.words,
+            XmitPackets => sent.packets,
+            RcvWords | OpRcvWords => received.words,
+            RcvPackets | OpRcvPackets => received.packets,
+            UnicastXmitPackets => less(sent.packets, MulticastXmitPackets),
+            UnicastRcvPackets => less(received.packets, MulticastRcvPackets),
+            XmitWordsOnSl(0) => rest(sent.words, XmitWordsOnSl),
+            RcvWordsOnSl(0) => rest(received.words, RcvWordsOnSl),
+            RcvPacketsOnVl(0) => rest(received.packets, RcvPacketsOnVl),
+            RcvWordsOnVl(0) => rest(received.words, RcvWordsOnVl),
+            RcvPacketsOnVl(MANAGEMENT_VL) => smps_received,
+            RcvWordsOnVl(MANAGEMENT_VL) => smps_received * Traffic::MAD.words,
+            _ => self.others.get(&(port, counter)).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn since_reset(&self, port: PortId, counter: Counter) -> u64 {
+        self.total(port, counter).saturating_sub(self.at_reset.get(&(port, counter)).copied().unwrap_or(0))
+    }
+
+    pub fn reset(&mut self, port: PortId, counter: Counter) {
+        if let total @ 1.. = self.total(port, counter) {
+            self.at_reset.insert((port, counter), total);
+        }
+    }
+
+    /// Adds to a counter that is not derived from a port's volume.
+    pub fn add(&mut self, port: PortId, counter: Counter, amount: u64) {
+        if amount != 0 {
+            let count = self.others.entry((port, counter)).or_default();
+            *count = count.saturating_add(amount);
+        }
+    }
+
+    /// Counts unicast packets all along their route, and returns the port by which they enter their
+    /// destination's node, if they get there.
+    pub fn carry(
+        &mut self,
+        view: &FabricView,
+        from: PortId,
+        dlid: Lid,
+        lane: Lane,
+        load: Load,
+    ) -> Option<PortId> {
+        let mut hops = std::mem::take(&mut self.hops);
+        let end = view.walk(from, dlid, lane, |hop| hops.push(hop));
+        if let Err(mut dropped) = end {
+            if let Cause::Loop = dropped.cause {
+                // Packets go round once, and time out in the queue that closes the loop.
+                let mut seen = HashSet::new();
+                if let Some(repeat) = hops.iter().position(|hop| !seen.insert(hop.sender)) {
+                    dropped.at = hops[repeat].sender;
+                    hops.truncate(repeat);
+                }
+            }
+            self.drop_at(view, dropped, load);
+        }
+        hops.drain(..).for_each(|hop| self.cross(hop, load));
+        self.hops = hops;
+        end.ok()
+    }
+
+    #[inline]
+    pub fn cross(&mut self, hop: Hop, load: Load) {
+        self.transmit(hop.sender, load);
+        let (port, traffic) = (hop.receiver, load.traffic);
+        self.volumes[port.index()].received.add(traffic);
+        match hop.vl {
+            0 => {}
+            MANAGEMENT_VL => self.volumes[port.index()].smps_received += 1,
+            vl => {
+                self.add(port, Counter::RcvPacketsOnVl(vl), traffic.packets);
+                self.add(port, Counter::RcvWordsOnVl(vl), traffic.words);
+            }
+        }
+        if load.sl != 0 {
+            self.add(port, Counter::RcvWordsOnSl(load.sl), traffic.words);
+        }
+        if load.is_multicast {
+            self.add(port, Counter::MulticastRcvPackets, traffic.packets);
+        }
+    }
+
+    #[inline]
+    fn transmit(&mut self, port: PortId, load: Load) {
+        self.volumes[port.index()].sent.add(load.traffic);
+        if load.sl != 0 {
+            self.add(port, Counter::XmitWordsOnSl(load.sl), load.traffic.words);
+        }
+        if load.is_multicast {
+            self.add(port, Counter::MulticastXmitPackets, load.traffic.packets);
+        }
+    }
+
+    pub fn drop_at(&mut self, view: &FabricView, Dropped { at, cause }: Dropped, load: Load) {
+        use Counter::*;
+        let counters: &[Counter] = match cause {
+            Cause::NotUnicast => &[XmitDiscards],
+            Cause::CannotSend(_) => &[XmitDiscards, InactiveDiscards],
+            Cause::Loop => &[XmitDiscards, HeadOfQueueDiscards],
+            Cause::NoLane { output, .. } if output == at => &[XmitDiscards],
+            Cause::NoLane { .. } => &[RelayErrors, VlMappingErrors],
+            Cause::NoEntry | Cause::NoSuchPort(_) => &[RelayErrors, DlidMappingErrors],
+            Cause::TurnsBack => &[RelayErrors, LoopingErrors],
+            Cause::WrongLid | Cause::UnknownLane(_) => &[RcvErrors, MalformedPackets],
+            Cause::CannotReceive(_) => &[RcvErrors],
+            Cause::FilteredInbound => &[RcvConstraintErrors],
+            Cause::FilteredOutbound => &[XmitConstraintErrors],
+        };
+        counters.iter().for_each(|&counter| self.add(at, counter, load.traffic.packets));
+        // These packets did leave the other end of the cable.
+        if let Cause::CannotReceive(_) | Cause::UnknownLane(_) | Cause::FilteredInbound = cause
+            && let Some(sender) = view.peer(at)
+        {
+            self.transmit(sender, load);
+        }
+    }
 }

@@ -1,91 +1,163 @@
-//! Carries a MAD to its agent and the response back, by LID, by directed route or by both (IBA 14.2.2).
+//! Carries a MAD to an end port, and there to a built-in agent or to the host's software.
 
-use softib_wire::mad::{Class, Header, Mad, Method, Status};
-use softib_wire::smp::{MAX_HOPS, Smp};
-use softib_wire::{Lid, PortState};
+use std::time::Instant;
 
+use softib_wire::mad::{Class, Header, Mad, Method};
+use softib_wire::smp::{Smp, attribute};
+use softib_wire::transport::Qpn;
+use softib_wire::{Gid, Guid, Lid, Pkey};
+
+use crate::counters::{Counter, Load};
 use crate::forward::Lane;
-use crate::{Fabric, PortId};
+use crate::{Fabric, Flow, PortId, Traffic, Violation};
+
+const SUBNET_QPN: u32 = 0;
+const GENERAL_QPN: u32 = 1;
+const GRH_WORDS: u64 = 10;
+/// The alias by which clients may address a subnet's administrator, wherever it runs.
+const ADMINISTRATOR_GUID: Guid = Guid(0x0200_0000_0000_0002);
+
+/// A MAD with the fields of its packet's headers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Packet {
+    /// Both LIDs are permissive in an SMP that arrives by a directed route.
+    pub slid: Lid,
+    pub dlid: Lid,
+    pub sl: u8,
+    pub pkey: Pkey,
+    pub source_qpn: Qpn,
+    pub dest_qpn: Qpn,
+    /// The far end's, if the packet has a GRH: the destination when sending, and the source on arrival.
+    pub gid: Option<Gid>,
+    pub mad: Mad,
+}
+
+impl Packet {
+    /// An SMP between two QP0s. A route that is directed from its start ignores both LIDs.
+    pub fn smp(slid: Lid, dlid: Lid, mad: Mad) -> Self {
+        let qpn = Qpn::new(SUBNET_QPN);
+        Self { slid, dlid, sl: 0, pkey: Pkey::DEFAULT, source_qpn: qpn, dest_qpn: qpn, gid: None, mad }
+    }
+
+    fn turn_round(&mut self) {
+        std::mem::swap(&mut self.slid, &mut self.dlid);
+        std::mem::swap(&mut self.source_qpn, &mut self.dest_qpn);
+    }
+}
 
 impl Fabric {
-    /// Sends a MAD from an adapter's port or a switch's port 0, and returns the response.
+    /// Sends a MAD from an adapter's port or a switch's port 0. What comes of it is ready at once in
+    /// [`poll_arrival`](Self::poll_arrival), unless it is dropped on the way.
     ///
-    /// `None` means that the MAD needs no response, or that it or its response was dropped on the
-    /// way. A route that is directed from its start ignores `dlid`.
-    pub fn send_mad(&mut self, from: PortId, dlid: Lid, mad: &Mad) -> Option<Mad> {
+    /// The built-in agents answer subnet management (except SMInfo), performance management and
+    /// congestion control. So that they report data traffic, count it before sending.
+    pub fn send(&mut self, from: PortId, packet: Packet, now: Instant) {
         let from = self.view.end_port(from);
-        let header = Header::parse(mad);
-        let method = header.method.response()?;
-        if !header.class.is_subnet_management() {
-            return self.refuse_general_mad(from, dlid, mad);
+        // QP0 takes only SMPs, and no other QP takes them.
+        match (Header::parse(&packet.mad).class.is_subnet_management(), packet.dest_qpn.get()) {
+            (true, SUBNET_QPN) => self.send_smp(from, packet, now),
+            (false, GENERAL_QPN..) => self.send_general(from, packet, now),
+            _ => self.counters.add(from, Counter::XmitDiscards, 1),
         }
-        let mut smp = Smp::parse(mad);
-        if header.class == Class::SUBNET_DIRECTED {
-            self.exchange_directed(from, dlid, &mut smp)?;
-        } else {
-            self.exchange_by_lid(from, dlid, &mut smp)?;
+        self.send_raised_traps(now);
+    }
+
+    /// The next MAD that is for the software of an end port: any that no built-in agent took.
+    pub fn poll_arrival(&mut self) -> Option<(PortId, Packet)> {
+        self.arrivals.pop_front()
+    }
+
+    /// Sends an SMP, and returns the response of a built-in agent.
+    pub fn send_mad(&mut self, from: PortId, dlid: Lid, mad: &Mad) -> Option<Mad> {
+        self.send(from, Packet::smp(self.view.lid(from), dlid, *mad), Instant::now());
+        self.arrivals.drain(..).find(|(port, _)| *port == from).map(|(_, packet)| packet.mad)
+    }
+
+    pub(crate) fn send_smp(&mut self, from: PortId, mut packet: Packet, now: Instant) {
+        let mut smp = Smp::parse(&packet.mad);
+        let Some(mut entry) = self.carry_smp(from, &mut packet, &mut smp) else { return };
+        if smp.method == Method::TRAP_REPRESS && self.repress(entry, packet.slid, &smp, now) {
+            return;
         }
-        Some(Smp { method, ..smp }.emit())
+        let is_directed = smp.class == Class::SUBNET_DIRECTED;
+        if let Some(method) = smp.method.response()
+            && smp.attribute != attribute::SM_INFO
+            && !(is_directed && smp.returning)
+        {
+            if !self.answer_smp(entry, packet.slid, &mut smp, now) {
+                return;
+            }
+            (smp.method, smp.returning) = (method, is_directed);
+            packet.turn_round();
+            let Some(back) = self.carry_smp(self.view.end_port(entry), &mut packet, &mut smp) else { return };
+            entry = back;
+        }
+        smp.write(&mut packet.mad);
+        packet.gid = None;
+        self.arrivals.push_back((self.view.end_port(entry), packet));
     }
 
-    /// No agent serves the other classes. As on Linux, a Get or a Set is then refused, and the rest dropped.
-    fn refuse_general_mad(&self, from: PortId, dlid: Lid, mad: &Mad) -> Option<Mad> {
-        let header = Header::parse(mad);
-        let target = self.view.route(from, dlid).ok()?.to;
-        self.reach(target, self.view.lid(from), from, Lane::Data)?;
-        let mut response = *mad;
-        Header { method: Method::GET_RESPONSE, status: Status::UNSUPPORTED_ATTRIBUTE, ..header }
-            .write(&mut response);
-        [Method::GET, Method::SET].contains(&header.method).then_some(response)
+    /// Returns the port by which the SMP enters the node that it is for.
+    fn carry_smp(&mut self, from: PortId, packet: &mut Packet, smp: &mut Smp) -> Option<PortId> {
+        match smp.class {
+            Class::SUBNET_DIRECTED => self.carry_directed(from, packet, smp),
+            _ => self.carry_by_lid(from, packet.dlid, Lane::Management, Load::SMP),
+        }
     }
 
-    fn exchange_by_lid(&mut self, from: PortId, dlid: Lid, smp: &mut Smp) -> Option<()> {
-        let entry = self.view.walk(from, dlid, Lane::Management, |_, _| {}).ok()?;
-        let slid = self.view.lid(from);
-        self.answer(entry, smp);
-        self.reach(entry, slid, from, Lane::Management)
+    /// A MAD for its sender's own port crosses no link, and so moves no counter.
+    pub(crate) fn carry_by_lid(&mut self, from: PortId, dlid: Lid, lane: Lane, load: Load) -> Option<PortId> {
+        if self.view.answers_to(from, dlid) && self.view.may_send(from, lane).is_ok() {
+            return Some(from);
+        }
+        self.counters.carry(&self.view, from, dlid, lane, load)
     }
 
-    fn exchange_directed(&mut self, from: PortId, dlid: Lid, smp: &mut Smp) -> Option<()> {
-        let hops = usize::from(smp.hop_count);
-        if smp.returning || smp.hop_pointer != 0 || hops > MAX_HOPS {
+    fn send_general(&mut self, from: PortId, mut packet: Packet, now: Instant) {
+        let Some((mut to, own_key)) = self.carry_general(from, &mut packet) else { return };
+        let header = Header::parse(&packet.mad);
+        let has_agent = [Class::PERFORMANCE, Class::CONGESTION_CONTROL].contains(&header.class);
+        if let Some(method) = header.method.response()
+            && has_agent
+            && packet.dest_qpn.get() == GENERAL_QPN
+        {
+            if header.class == Class::PERFORMANCE {
+                self.answer_performance(to, &mut packet.mad);
+            } else if !self.answer_congestion(to, &mut packet.mad, now) {
+                return;
+            }
+            Header { method, ..Header::parse(&packet.mad) }.write(&mut packet.mad);
+            packet.turn_round();
+            packet.pkey = own_key;
+            let Some((back, _)) = self.carry_general(to, &mut packet) else { return };
+            to = back;
+        }
+        self.arrivals.push_back((to, packet));
+    }
+
+    /// Returns the end port that accepts the packet, and the P_Key by which it does.
+    fn carry_general(&mut self, from: PortId, packet: &mut Packet) -> Option<(PortId, Pkey)> {
+        let flow = Flow { dlid: packet.dlid, sl: packet.sl, pkey: packet.pkey };
+        let words = Traffic::MAD.words + packet.gid.map_or(0, |_| GRH_WORDS);
+        let load = Load::of(flow, Traffic { packets: 1, words });
+        let entry = self.carry_by_lid(from, flow.dlid, flow.lane(), load)?;
+        let to = self.view.end_port(entry);
+        if packet.gid.is_some_and(|gid| !self.answers_to_gid(to, gid)) {
+            self.counters.add(to, Counter::RcvErrors, 1);
+            self.counters.add(to, Counter::MalformedPackets, 1);
             return None;
         }
-        let starts_by_lid = smp.dr_slid != Lid::PERMISSIVE;
-        let mut at = match starts_by_lid {
-            true => self.view.walk(from, dlid, Lane::Management, |_, _| {}).ok()?,
-            false => from,
+        let Some((_, own_key)) = self.view.admitting_pkey(to, packet.pkey) else {
+            self.view.count_violation(to, Violation::Pkey);
+            return None;
         };
-        for hop in 1..=hops {
-            at = self.step(at, smp.initial_path[hop], hop == 1 && !starts_by_lid)?;
-            smp.return_path[hop] = self.view.number(at);
-        }
-        if smp.dr_dlid == Lid::PERMISSIVE {
-            self.answer(at, smp);
-        } else if hops == 0 || self.view.is_switch(self.view.node_of(at)) {
-            self.exchange_by_lid(self.view.end_port(at), smp.dr_dlid, smp)?;
-        } else {
-            return None;
-        }
-        // The way back may be gone: the request itself can disable a link.
-        smp.returning = true;
-        for hop in (1..=hops).rev() {
-            at = self.step(at, smp.return_path[hop], hop == hops)?;
-        }
-        if starts_by_lid { self.reach(at, smp.dr_slid, from, Lane::Management) } else { Some(()) }
+        packet.gid = packet.gid.map(|_| self.view.gid(from));
+        Some((to, own_key))
     }
 
-    /// One directed hop. An adapter forwards nothing, and sends its own SMPs only by the port they are on.
-    fn step(&self, at: PortId, number: u8, is_own: bool) -> Option<PortId> {
-        let node = self.view.node_of(at);
-        let out = self.view.port_id(node, number)?;
-        let may_leave = self.view.is_switch(node) || (is_own && out == at);
-        self.view.peer(out).filter(|_| may_leave && self.view.state(out) != PortState::Down)
-    }
-
-    /// `Some` if a response that `from` sends to `lid` comes to `requester`.
-    fn reach(&self, from: PortId, lid: Lid, requester: PortId, lane: Lane) -> Option<()> {
-        let arrival = self.view.walk(from, lid, lane, |_, _| {}).ok()?;
-        (self.view.end_port(arrival) == requester).then_some(())
+    fn answers_to_gid(&self, port: PortId, gid: Gid) -> bool {
+        let own = self.view.gid(port);
+        [own.prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix)
+            && (gid.guid == own.guid || (gid.guid == ADMINISTRATOR_GUID && self.ports[port.index()].is_sm()))
     }
 }

@@ -1,24 +1,43 @@
 //! The daemon's side of a fabric: powering it on, and publishing changes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Instant;
 use std::{fmt, io};
 
 use softib_topo::{Node, NodeId, NodeKind, Topology};
-use softib_wire::smp::{NodeDescription, NodeInfo, PkeyBlock, PortInfo, SwitchInfo};
+use softib_wire::PortState;
+use softib_wire::smp::{LinearForwardingBlock, NodeDescription, NodeInfo, SwitchInfo, data_vls};
 
+use crate::agent::{ArbitrationTables, CongestionSettings};
+use crate::counters::Counters;
 use crate::memory::{Counts, Memory, NONE, TABLE_LEN};
-use crate::{FabricView, PortCounters, PortId, port};
+use crate::port::Port;
+use crate::tables::{self, DEFAULT_SL_TO_VL, MULTICAST_TABLE_LEN};
+use crate::timers::{Timer, Timers};
+use crate::traps::Traps;
+use crate::{FabricView, PKEY_TABLE_LEN, Packet, PortId};
 
 /// A running fabric. Nodes keep the ids that they have in the topology.
 pub struct Fabric {
     file: OwnedFd,
     pub(crate) view: FabricView,
-    /// By port. The shared file holds a copy of the fields that clients need.
-    pub(crate) port_info: Vec<PortInfo>,
-    pub(crate) switch_info: HashMap<NodeId, SwitchInfo>,
-    pub(crate) counters: Vec<PortCounters>,
+    /// The shared file holds a copy of the fields that clients need.
+    pub(crate) ports: Vec<Port>,
+    /// In the order of their forwarding tables.
+    pub(crate) switches: Vec<SwitchInfo>,
+    /// The first word of the pool that no table has taken.
+    pub(crate) pool_used: u32,
+    /// Only of the ports that differ from the default.
+    pub(crate) arbitration: HashMap<PortId, ArbitrationTables>,
+    /// Only of the end ports that have been configured.
+    pub(crate) congestion: HashMap<PortId, CongestionSettings>,
+    pub(crate) counters: Counters,
+    pub(crate) traps: Traps,
+    pub(crate) timers: Timers,
+    pub(crate) arrivals: VecDeque<(PortId, Packet)>,
+    pub(crate) powered_on: Instant,
 }
 
 impl Fabric {
@@ -29,20 +48,28 @@ impl Fabric {
             nodes: nodes().len(),
             ports: nodes().map(|node| port_numbers(node).len()).sum(),
             switches: topology.count(NodeKind::Switch),
+            pool_words: tables::POOL_START as usize + nodes().map(tables::pool_words).sum::<usize>(),
             text_bytes: nodes().map(|node| node.description.len()).sum(),
         };
         let (file, memory) = Memory::create(&counts)?;
         let mut fabric = Self {
             file,
             view: FabricView { memory },
-            port_info: Vec::with_capacity(counts.ports),
-            switch_info: HashMap::with_capacity(counts.switches),
-            counters: vec![PortCounters::default(); counts.ports],
+            ports: Vec::with_capacity(counts.ports),
+            switches: Vec::with_capacity(counts.switches),
+            pool_used: tables::POOL_START,
+            arbitration: HashMap::new(),
+            congestion: HashMap::new(),
+            counters: Counters::new(counts.ports),
+            traps: Traps::default(),
+            timers: Timers::default(),
+            arrivals: VecDeque::new(),
+            powered_on: Instant::now(),
         };
         fabric.add_nodes(topology);
         for (id, node) in topology.nodes() {
-            for number in port_numbers(node) {
-                fabric.add_port(id, node, number);
+            for (number, port) in port_numbers(node).zip(Port::power_on(node)) {
+                fabric.add_port(id, node, number, port);
             }
         }
         fabric.advance_epoch();
@@ -84,6 +111,25 @@ impl Fabric {
         end_ports
     }
 
+    /// When [`handle_timeout`](Self::handle_timeout) next has work: a trap to send again, or a lease that ends.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        while let Some((port, timer)) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Trap(trap) => self.send_trap(port, trap, now),
+                Timer::MKeyLease => self.ports[port.index()].info.m_key_protect_bits = 0,
+                Timer::CcKeyLease => self.end_cc_key_lease(port),
+            }
+        }
+    }
+
+    pub(crate) fn switch_mut(&mut self, node: NodeId) -> Option<&mut SwitchInfo> {
+        self.switches.get_mut(self.view.node_record(node).table.load(Relaxed) as usize)
+    }
+
     /// Tells clients that what they have cached may be stale. Call it after the change.
     pub(crate) fn advance_epoch(&self) {
         self.view.memory.header.epoch.fetch_add(1, Release);
@@ -91,8 +137,20 @@ impl Fabric {
 
     /// Copies to the shared file the part of a port's PortInfo that clients see.
     pub(crate) fn publish(&self, id: PortId) {
-        let (info, record) = (&self.port_info[id.index()], self.view.port_record(id));
+        let (port, record) = (&self.ports[id.index()], self.view.port_record(id));
+        let info = &port.info;
         let before = self.view.port(id);
+        let mut filters_changed = false;
+        for (slot, value) in [
+            (&record.data_vls, data_vls(info.operational_vls)),
+            (&record.enforces_inbound, info.partition_enforcement_inbound.into()),
+            (&record.enforces_outbound, info.partition_enforcement_outbound.into()),
+        ] {
+            filters_changed |= slot.load(Relaxed) != value;
+            slot.store(value, Relaxed);
+        }
+        record.width.store(port.rate.width as u8, Relaxed);
+        record.speed.store(port.rate.speed as u8, Relaxed);
         record.gid_prefix.store(info.gid_prefix, Relaxed);
         record.capability_mask.store(info.capability_mask, Relaxed);
         record.lid.store(info.lid.0, Relaxed);
@@ -104,7 +162,14 @@ impl Fabric {
         record.vl_cap.store(info.vl_cap, Relaxed);
         record.physical.store(info.physical_state, Relaxed);
         record.state.store(info.state, Release);
-        if self.view.port(id) != before {
+        let after = self.view.port(id);
+        let waits = |state| port.cable.is_some() && matches!(state, PortState::Init | PortState::Armed);
+        match (waits(before.state), waits(after.state)) {
+            (false, true) => _ = self.view.memory.header.waiting_ports.fetch_add(1, Release),
+            (true, false) => _ = self.view.memory.header.waiting_ports.fetch_sub(1, Release),
+            _ => {}
+        }
+        if filters_changed || after != before {
             self.advance_epoch();
         }
     }
@@ -142,33 +207,39 @@ impl Fabric {
 
             record.table.store(NONE, Relaxed);
             if node.kind == NodeKind::Switch {
-                record.table.store(self.switch_info.len() as u32, Relaxed);
+                record.table.store(self.switches.len() as u32, Relaxed);
                 let info = SwitchInfo {
                     linear_fdb_cap: TABLE_LEN as u16,
                     port_state_change: node.links().next().is_some(),
+                    multicast_fdb_cap: MULTICAST_TABLE_LEN as u16,
+                    default_port: LinearForwardingBlock::NO_PORT,
+                    default_multicast_primary_port: LinearForwardingBlock::NO_PORT,
+                    default_multicast_not_primary_port: LinearForwardingBlock::NO_PORT,
+                    optimized_sl_to_vl: 1,
+                    partition_enforcement_cap: PKEY_TABLE_LEN,
+                    inbound_enforcement_cap: true,
+                    outbound_enforcement_cap: true,
                     enhanced_port0: true,
                     ..SwitchInfo::default()
                 };
-                self.switch_info.insert(id, info);
+                self.switches.push(info);
             }
         }
     }
 
-    fn add_port(&mut self, node_id: NodeId, node: &Node, number: u8) {
-        let id = PortId(self.port_info.len() as u32);
+    fn add_port(&mut self, node_id: NodeId, node: &Node, number: u8, port: Port) {
+        let id = PortId(self.ports.len() as u32);
         let (source, record) = (&node.ports[usize::from(number)], self.view.port_record(id));
         let peer = source.link.and_then(|link| self.view.port_id(link.peer.node, link.peer.port));
-        let rate = port::rate(node, number);
         record.node.store(node_id.0, Relaxed);
         record.number.store(number, Relaxed);
         record.guid.store(source.guid.0, Relaxed);
         record.peer.store(peer.map_or(NONE, |peer| peer.0), Relaxed);
-        record.width.store(rate.width as u8, Relaxed);
-        record.speed.store(rate.speed as u8, Relaxed);
-        for (slot, key) in record.pkeys.iter().zip(PkeyBlock::default_partition().keys) {
-            slot.store(key.0, Relaxed);
+        record.sl_to_vl.store(DEFAULT_SL_TO_VL.packed, Relaxed);
+        if peer.is_some_and(|peer| peer < id) {
+            self.view.memory.header.cables.fetch_add(1, Relaxed);
         }
-        self.port_info.push(port::power_on(node, number));
+        self.ports.push(port);
         self.publish(id);
     }
 }

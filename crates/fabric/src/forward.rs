@@ -3,10 +3,20 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use softib_topo::NodeId;
-use softib_wire::smp::LinearForwardingBlock;
-use softib_wire::{Lid, Mtu, PortState};
+use softib_wire::smp::{LinearForwardingBlock, SlToVlTable};
+use softib_wire::{Lid, Mtu, PhysicalState, Pkey, PortState};
 
 use crate::{FabricView, PortId};
+
+pub(crate) const MANAGEMENT_VL: u8 = 15;
+
+/// The fields of a data packet that decide where it goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Flow {
+    pub dlid: Lid,
+    pub sl: u8,
+    pub pkey: Pkey,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
@@ -22,13 +32,28 @@ pub struct NoRoute(String);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lane {
-    /// Needs ports that are Active.
-    Data,
+    /// Leaves only Active ports, and is subject to their tables.
+    Data { sl: u8, pkey: Pkey },
     /// VL15, which needs only a link.
     Management,
 }
 
+impl Flow {
+    pub(crate) fn lane(self) -> Lane {
+        Lane::Data { sl: self.sl & 0xf, pkey: self.pkey }
+    }
+}
+
+/// The crossing of one link. A packet for its sender's own LID has the same port at both ends.
+#[derive(Clone, Copy)]
+pub(crate) struct Hop {
+    pub sender: PortId,
+    pub receiver: PortId,
+    pub vl: u8,
+}
+
 /// The port at which a packet is dropped, and why.
+#[derive(Clone, Copy)]
 pub(crate) struct Dropped {
     pub at: PortId,
     pub cause: Cause,
@@ -44,42 +69,52 @@ pub(crate) enum Cause {
     TurnsBack,
     Loop,
     WrongLid,
+    /// The SL has no working VL on the way from the port where it is dropped to `output`.
+    NoLane {
+        output: PortId,
+        vl: u8,
+    },
+    /// The receiver does not operate the VL that the sender chose.
+    UnknownLane(u8),
+    FilteredInbound,
+    FilteredOutbound,
 }
 
 impl FabricView {
-    /// Follows a data packet from a port to `dlid`. A switch always sends from its port 0.
-    pub fn route(&self, from: PortId, dlid: Lid) -> Result<Route, NoRoute> {
+    /// Follows a unicast data packet from a port. A switch always sends from its port 0.
+    ///
+    /// Whether the destination accepts the P_Key is left to the caller, since that depends on the QP.
+    pub fn follow(&self, from: PortId, flow: Flow) -> Result<Route, NoRoute> {
         let mut mtu = self.mtu(self.end_port(from));
-        let narrow = |sender, receiver| mtu = mtu.min(self.mtu(sender)).min(self.mtu(receiver));
-        match self.walk(from, dlid, Lane::Data, narrow) {
+        match self.walk(from, flow.dlid, flow.lane(), |hop| mtu = mtu.min(self.hop_mtu(hop))) {
             Ok(arrival) => {
                 let to = self.end_port(arrival);
                 Ok(Route { to, mtu: mtu.min(self.mtu(to)) })
             }
-            Err(dropped) => Err(self.explain(&dropped, dlid)),
+            Err(dropped) => Err(self.explain(dropped, flow)),
         }
     }
 
-    /// Calls `cross` with the sender and receiver of each link, and returns the port by which the
-    /// packet enters its destination's node.
+    /// [`follow`](Self::follow), on SL 0 in the default partition.
+    pub fn route(&self, from: PortId, dlid: Lid) -> Result<Route, NoRoute> {
+        self.follow(from, Flow { dlid, sl: 0, pkey: Pkey::DEFAULT })
+    }
+
+    /// Calls `crossed` for each link, and returns the port by which the packet enters its destination's node.
     pub(crate) fn walk(
         &self,
         from: PortId,
         dlid: Lid,
         lane: Lane,
-        mut cross: impl FnMut(PortId, PortId),
+        mut crossed: impl FnMut(Hop),
     ) -> Result<PortId, Dropped> {
-        let require_up = |at: PortId, cause: fn(PortState) -> Cause| match (lane, self.state(at)) {
-            (_, PortState::Active) | (Lane::Management, PortState::Init | PortState::Armed) => Ok(()),
-            (_, state) => Err(Dropped { at, cause: cause(state) }),
-        };
         let from = self.end_port(from);
-        require_up(from, Cause::CannotSend)?;
+        self.may_send(from, lane)?;
         if !dlid.is_unicast() {
             return Err(Dropped { at: from, cause: Cause::NotUnicast });
         }
         if self.answers_to(from, dlid) {
-            cross(from, from);
+            crossed(Hop { sender: from, receiver: from, vl: 0 });
             return Ok(from);
         }
         let mut at = from;
@@ -90,16 +125,68 @@ impl FabricView {
                 false => at,
             };
             if hops > 0 && self.is_end_port(out) {
-                require_up(out, Cause::CannotReceive)?;
+                self.may_receive(out, lane)?;
                 let mismatch = Dropped { at: out, cause: Cause::WrongLid };
                 return if self.answers_to(out, dlid) { Ok(at) } else { Err(mismatch) };
             }
-            require_up(out, Cause::CannotSend)?;
-            at = self.peer(out).ok_or(Dropped { at: out, cause: Cause::CannotSend(PortState::Down) })?;
-            require_up(at, Cause::CannotReceive)?;
-            cross(out, at);
+            let hop = self.cross(at, out, lane)?;
+            crossed(hop);
+            at = hop.receiver;
         }
         Err(Dropped { at, cause: Cause::Loop })
+    }
+
+    /// Takes a packet that came in by `entry`, or starts there, over the link of `out`.
+    #[inline]
+    pub(crate) fn cross(&self, entry: PortId, out: PortId, lane: Lane) -> Result<Hop, Dropped> {
+        self.may_send(out, lane)?;
+        let no_link = Dropped { at: out, cause: Cause::CannotSend(PortState::Down) };
+        let receiver = self.peer(out).ok_or(no_link)?;
+        let Lane::Data { sl, pkey } = lane else {
+            return Ok(Hop { sender: out, receiver, vl: MANAGEMENT_VL });
+        };
+        let (near, far) = (self.port_record(out), self.port_record(receiver));
+        let vl = self.sl_to_vl(self.number(entry), out).vl(sl);
+        if vl >= near.data_vls.load(Relaxed) {
+            return Err(Dropped { at: entry, cause: Cause::NoLane { output: out, vl } });
+        }
+        // On the way out only the partition counts: two limited members are the end port's to refuse.
+        if near.enforces_outbound.load(Relaxed) != 0 && !self.vouches_for(out, pkey.as_limited()) {
+            return Err(Dropped { at: out, cause: Cause::FilteredOutbound });
+        }
+        self.may_receive(receiver, lane)?;
+        if vl >= far.data_vls.load(Relaxed) {
+            return Err(Dropped { at: receiver, cause: Cause::UnknownLane(vl) });
+        }
+        if far.enforces_inbound.load(Relaxed) != 0 && !self.vouches_for(receiver, pkey) {
+            return Err(Dropped { at: receiver, cause: Cause::FilteredInbound });
+        }
+        Ok(Hop { sender: out, receiver, vl })
+    }
+
+    pub(crate) fn may_send(&self, at: PortId, lane: Lane) -> Result<(), Dropped> {
+        match (lane, self.state(at)) {
+            (_, PortState::Active) | (Lane::Management, PortState::Init | PortState::Armed) => Ok(()),
+            (_, state) => Err(Dropped { at, cause: Cause::CannotSend(state) }),
+        }
+    }
+
+    /// An Armed port receives data, although it sends none (IBA 7.2.7).
+    pub(crate) fn may_receive(&self, at: PortId, lane: Lane) -> Result<(), Dropped> {
+        match (lane, self.state(at)) {
+            (_, PortState::Active | PortState::Armed) | (Lane::Management, PortState::Init) => Ok(()),
+            (_, state) => Err(Dropped { at, cause: Cause::CannotReceive(state) }),
+        }
+    }
+
+    pub(crate) fn hop_mtu(&self, hop: Hop) -> Mtu {
+        self.mtu(hop.sender).min(self.mtu(hop.receiver))
+    }
+
+    /// Whether a port's table grants at least the membership that `key` claims.
+    fn vouches_for(&self, port: PortId, key: Pkey) -> bool {
+        key.as_limited().0 != 0
+            && self.pkeys(port).keys.iter().any(|&own| own == key || own.as_limited() == key)
     }
 
     /// The port by which a switch passes on a packet that came in by `entry` (IBA 18.2.4.3).
@@ -116,22 +203,20 @@ impl FabricView {
         is_listed.then(|| table.get(dlid.0.into())).filter(|&port| port != LinearForwardingBlock::NO_PORT)
     }
 
-    fn answers_to(&self, port: PortId, dlid: Lid) -> bool {
+    pub(crate) fn answers_to(&self, port: PortId, dlid: Lid) -> bool {
         let (lid, lmc) = (self.lid(port), self.port_record(port).lmc.load(Relaxed));
         lid.is_unicast() && lid.0 >> lmc == dlid.0 >> lmc
     }
 
-    fn explain(&self, dropped: &Dropped, dlid: Lid) -> NoRoute {
+    fn explain(&self, dropped: Dropped, Flow { dlid, sl, pkey }: Flow) -> NoRoute {
         let (port, node) = (self.name(dropped.at), self.node_name(self.node_of(dropped.at)));
         NoRoute(match dropped.cause {
             Cause::NotUnicast => format!("{port} cannot send to LID {dlid}, which is not a unicast LID"),
+            Cause::CannotSend(PortState::Down) | Cause::CannotReceive(PortState::Down) => {
+                format!("{port} is in state Down: {}", self.why_down(dropped.at))
+            }
             Cause::CannotSend(state) | Cause::CannotReceive(state) => {
-                let reason = match (state, self.peer(dropped.at)) {
-                    (PortState::Down, None) => "it has no cable",
-                    (PortState::Down, Some(_)) => "its link is disabled",
-                    _ => "no subnet manager has activated it",
-                };
-                format!("{port} is in state {state:?}: {reason}")
+                format!("{port} is in state {state:?}: no subnet manager has activated it")
             }
             Cause::NoEntry => format!("{node} has no route to LID {dlid}"),
             Cause::NoSuchPort(number) => {
@@ -142,6 +227,26 @@ impl FabricView {
             Cause::WrongLid => {
                 format!("the route to LID {dlid} ends at {port}, whose LID is {}", self.lid(dropped.at))
             }
+            Cause::NoLane { output, vl: SlToVlTable::DROP } => {
+                format!("{} maps SL {sl} to VL 15, which discards data", self.name(output))
+            }
+            Cause::NoLane { output, vl } => {
+                format!("{} maps SL {sl} to VL {vl}, which it does not operate", self.name(output))
+            }
+            Cause::UnknownLane(vl) => format!("SL {sl} reaches {port} on VL {vl}, which it does not operate"),
+            Cause::FilteredInbound | Cause::FilteredOutbound => {
+                format!("{port} enforces partitions, and its table does not allow P_Key {pkey}")
+            }
         })
+    }
+
+    fn why_down(&self, port: PortId) -> &'static str {
+        let is_disabled = |end| self.port(end).physical == PhysicalState::Disabled;
+        match self.peer(port) {
+            None => "it has no cable",
+            Some(_) if self.is_unplugged(port) => "its cable is unplugged",
+            Some(peer) if is_disabled(port) || is_disabled(peer) => "its link is disabled",
+            Some(_) => "the ends of its link enable no common width and speed",
+        }
     }
 }

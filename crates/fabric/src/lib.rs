@@ -6,16 +6,23 @@
 mod agent;
 mod counters;
 mod delivery;
+mod directed;
 mod fabric;
 mod forward;
+mod link;
 mod memory;
+mod multicast;
 mod port;
+mod tables;
+mod timers;
+mod traps;
 mod view;
 
 pub use counters::{PortCounters, Traffic};
+pub use delivery::Packet;
 pub use fabric::Fabric;
-pub use forward::{NoRoute, Route};
-pub use view::{FabricView, NodeFacts, PortId, PortStatus};
+pub use forward::{Flow, NoRoute, Route};
+pub use view::{FabricView, NodeFacts, PortId, PortStatus, Violation};
 
-/// The entries in the P_Key table of an adapter's port or a switch's port 0.
+/// The entries in every port's P_Key table.
 pub const PKEY_TABLE_LEN: u16 = 32;

@@ -1,4 +1,5 @@
-//! The layout of the shared file: a header, nodes, ports, forwarding tables and descriptions.
+//! The layout of the shared file: a header, nodes, ports, forwarding tables, a pool for the other
+//! tables, and descriptions.
 //!
 //! Fields are relaxed atomics. The epoch orders them: the daemon advances it after a change, so a
 //! reader that saw part of a change finds a new epoch later. No reader ever waits for the daemon.
@@ -12,11 +13,10 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Mapping, Shareable, Shared};
 use softib_wire::Lid;
-
-use crate::PKEY_TABLE_LEN;
+use softib_wire::smp::LinearForwardingBlock;
 
 /// Its last byte is the version of this layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"softibF1");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibF2");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
 
@@ -28,7 +28,11 @@ shared_struct! {
     pub(crate) struct Header {
         pub epoch: AtomicU64,
         magic: AtomicU64,
-        counts: [AtomicU32; 4],
+        counts: [AtomicU32; 5],
+        /// Those that are plugged in.
+        pub cables: AtomicU32,
+        /// Ports that have a link, and that no subnet manager has made Active yet.
+        pub waiting_ports: AtomicU32,
     }
 }
 
@@ -41,10 +45,13 @@ shared_struct! {
         pub first_port: AtomicU32,
         /// The index of a switch's forwarding table.
         pub table: AtomicU32,
+        /// Where in the pool a switch's multicast table is, or 0 while it is empty.
+        pub multicast_table: AtomicU32,
         pub description_start: AtomicU32,
         pub description_length: AtomicU32,
         pub device_id: AtomicU16,
         pub table_top: AtomicU16,
+        pub multicast_top: AtomicU16,
         /// NodeInfo's code.
         pub node_type: AtomicU8,
         pub port_count: AtomicU8,
@@ -57,11 +64,22 @@ shared_struct! {
     pub(crate) struct PortRecord {
         pub guid: AtomicU64,
         pub gid_prefix: AtomicU64,
+        /// The SL-to-VL table of packets that leave by this port, unless it has `sl_to_vl_by_input`.
+        pub sl_to_vl: AtomicU64,
+        /// Where in the pool its table for each input port is, or 0 while they are all the same.
+        pub sl_to_vl_by_input: AtomicU32,
+        /// Where in the pool its P_Key table is, or 0 while that is the default one.
+        pub pkeys: AtomicU32,
+        /// By [`Violation`](crate::Violation). These alone are written by clients too.
+        pub violations: [AtomicU32; 2],
         pub node: AtomicU32,
         pub peer: AtomicU32,
         pub capability_mask: AtomicU32,
         pub lid: AtomicU16,
         pub sm_lid: AtomicU16,
+        pub link_downs: AtomicU16,
+        pub pkey_changes: AtomicU16,
+        pub reregistrations: AtomicU16,
         pub number: AtomicU8,
         /// Written last and read first, so that an Active port is never seen without its addresses.
         pub state: AtomicU8,
@@ -73,24 +91,43 @@ shared_struct! {
         pub sm_sl: AtomicU8,
         pub subnet_timeout: AtomicU8,
         pub vl_cap: AtomicU8,
-        pub pkeys: [AtomicU16; PKEY_TABLE_LEN as usize],
+        /// The number of data VLs in operation.
+        pub data_vls: AtomicU8,
+        pub enforces_inbound: AtomicU8,
+        pub enforces_outbound: AtomicU8,
+        pub is_unplugged: AtomicU8,
     }
 }
 
 shared_struct! {
     /// A linear forwarding table. Entries are inverted, so that an untouched page reads as "no port".
     pub(crate) struct Table {
-        inverted: [AtomicU8; TABLE_LEN],
+        inverted: [AtomicU64; TABLE_LEN / 8],
     }
 }
 
 impl Table {
     pub fn get(&self, lid: usize) -> u8 {
-        !self.inverted[lid].load(Relaxed)
+        (!self.inverted[lid / 8].load(Relaxed) >> (lid % 8 * 8)) as u8
     }
 
-    pub fn set(&self, lid: usize, port: u8) {
-        self.inverted[lid].store(!port, Relaxed);
+    pub fn block(&self, number: usize) -> LinearForwardingBlock {
+        let mut ports = [0; LinearForwardingBlock::LEN];
+        for (bytes, word) in ports.as_chunks_mut().0.iter_mut().zip(self.words(number)) {
+            *bytes = (!word.load(Relaxed)).to_le_bytes();
+        }
+        LinearForwardingBlock { ports }
+    }
+
+    pub fn set_block(&self, number: usize, block: &LinearForwardingBlock) {
+        for (bytes, word) in block.ports.as_chunks().0.iter().zip(self.words(number)) {
+            word.store(!u64::from_le_bytes(*bytes), Relaxed);
+        }
+    }
+
+    fn words(&self, block: usize) -> &[AtomicU64] {
+        const WORDS: usize = LinearForwardingBlock::LEN / 8;
+        &self.inverted[block * WORDS..][..WORDS]
     }
 }
 
@@ -98,6 +135,7 @@ pub(crate) struct Counts {
     pub nodes: usize,
     pub ports: usize,
     pub switches: usize,
+    pub pool_words: usize,
     pub text_bytes: usize,
 }
 
@@ -106,6 +144,7 @@ pub(crate) struct Memory {
     pub nodes: Shared<[NodeRecord]>,
     pub ports: Shared<[PortRecord]>,
     pub tables: Shared<[Table]>,
+    pub pool: Shared<[AtomicU64]>,
     pub text: Shared<[AtomicU8]>,
 }
 
@@ -116,11 +155,12 @@ impl Memory {
             + section_size::<NodeRecord>(counts.nodes)
             + section_size::<PortRecord>(counts.ports)
             + section_size::<Table>(counts.switches)
+            + section_size::<AtomicU64>(counts.pool_words)
             + section_size::<AtomicU8>(counts.text_bytes);
         let file = shm::create("softib-fabric", size as u64)?;
         let mapping = Mapping::whole(&file)?;
         let header = mapping.get::<Header>(0).ok_or_else(not_a_fabric)?;
-        let counts = [counts.nodes, counts.ports, counts.switches, counts.text_bytes];
+        let counts = [counts.nodes, counts.ports, counts.switches, counts.pool_words, counts.text_bytes];
         for (slot, count) in header.counts.iter().zip(counts) {
             slot.store(count.try_into().map_err(|_| io::ErrorKind::FileTooLarge)?, Relaxed);
         }
@@ -134,7 +174,7 @@ impl Memory {
 
     fn lay_over(mapping: &Arc<Mapping>) -> Option<Self> {
         let header = mapping.get::<Header>(0).filter(|header| header.magic.load(Relaxed) == MAGIC)?;
-        let [nodes, ports, switches, text_bytes] =
+        let [nodes, ports, switches, pool_words, text_bytes] =
             header.counts.each_ref().map(|count| count.load(Relaxed) as usize);
         let mut offset = section_size::<Header>(1);
         Some(Self {
@@ -142,6 +182,7 @@ impl Memory {
             nodes: next_section(mapping, &mut offset, nodes)?,
             ports: next_section(mapping, &mut offset, ports)?,
             tables: next_section(mapping, &mut offset, switches)?,
+            pool: next_section(mapping, &mut offset, pool_words)?,
             text: next_section(mapping, &mut offset, text_bytes)?,
         })
     }

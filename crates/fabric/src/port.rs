@@ -1,100 +1,150 @@
 //! A port's life: its PortInfo at power-on, and what a Set may change (IBA 14.2.5.6).
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use softib_topo::{Node, NodeKind};
 use softib_wire::mad::Status;
-use softib_wire::smp::{PortInfo, capability};
+use softib_wire::smp::{PortInfo, capability, capability2};
 use softib_wire::{Gid, Lid, Mtu, PhysicalState, PortState, Rate, Speed, Width};
 
-use crate::{Fabric, PortId};
+use crate::agent::{ARBITRATION_LEN, RESPONSE_TIME, require};
+use crate::link::supported_widths;
+use crate::{Fabric, PortId, Violation};
 
 /// What hardware reports for a port that has no link.
 const IDLE_RATE: Rate = Rate { width: Width::X4, speed: Speed::Sdr };
 /// The code for eight data VLs.
 const VL_CAP: u8 = 4;
-/// An agent answers within 4.096 us times two to this power.
-const RESPONSE_TIME: u8 = 16;
 const NO_CHANGE: u8 = 0;
+/// The value of `speed_ext_enabled` that turns every extended speed off.
+const NO_EXTENDED_SPEEDS: u8 = 30;
 
-/// A cable's rate. A switch's port 0 takes that of its fastest cable.
-pub(crate) fn rate(node: &Node, number: u8) -> Rate {
-    let rate = match number {
-        0 => node.links().map(|(_, link)| link.rate).max_by_key(|rate| rate.nominal_mbps()),
-        _ => node.ports[usize::from(number)].link.map(|link| link.rate),
-    };
-    rate.unwrap_or(IDLE_RATE)
+pub(crate) struct Port {
+    pub info: PortInfo,
+    /// The best rate of its cable. A switch's port 0 has that of the fastest.
+    pub cable: Option<Rate>,
+    /// The rate to which its link last trained.
+    pub rate: Rate,
+    pub enables_fdr10: bool,
 }
 
-pub(crate) fn power_on(node: &Node, number: u8) -> PortInfo {
-    let source = &node.ports[usize::from(number)];
-    let is_up = number == 0 || source.link.is_some();
+impl Port {
+    /// Each of a node's ports in turn.
+    pub fn power_on(node: &Node) -> impl Iterator<Item = Port> {
+        let first = usize::from(node.kind == NodeKind::Adapter);
+        node.ports.iter().enumerate().skip(first).map(|(number, source)| {
+            let cable = match number {
+                0 => node.links().map(|(_, link)| link.rate).max_by_key(|rate| rate.nominal_mbps()),
+                _ => source.link.map(|link| link.rate),
+            };
+            let (rate, is_up) = (cable.unwrap_or(IDLE_RATE), number == 0 || cable.is_some());
+            let mut info = link_defaults(rate);
+            if number == 0 || node.kind == NodeKind::Adapter {
+                add_capabilities(&mut info, node);
+                if is_up {
+                    info.lid = source.lid.filter(|lid| lid.is_unicast()).unwrap_or_default();
+                    info.lmc = if source.lmc <= Lid::MAX_LMC { source.lmc } else { 0 };
+                }
+            }
+            let mut port = Port { info, cable, rate, enables_fdr10: rate.speed >= Speed::Fdr10 };
+            port.show_link(is_up.then_some(rate));
+            port
+        })
+    }
+
+    pub fn is_sm(&self) -> bool {
+        self.info.capability_mask & capability::IS_SM != 0
+    }
+}
+
+fn link_defaults(rate: Rate) -> PortInfo {
     let mut info = PortInfo {
         link_down_default_state: PhysicalState::Polling as u8,
         mtu_cap: Mtu::B4096 as u8,
         neighbor_mtu: Mtu::B4096 as u8,
         vl_cap: VL_CAP,
         operational_vls: VL_CAP,
+        vl_arbitration_high_cap: ARBITRATION_LEN as u8,
+        vl_arbitration_low_cap: ARBITRATION_LEN as u8,
         ..PortInfo::default()
     };
-    info.set_rate(rate(node, number));
-    show_link(&mut info, is_up);
-    if number == 0 || node.kind == NodeKind::Adapter {
-        info.gid_prefix = Gid::DEFAULT_PREFIX;
-        info.guid_cap = 1;
-        info.response_time = RESPONSE_TIME;
-        info.capability_mask = capability::SYSTEM_IMAGE_GUID;
-        node.links().for_each(|(_, link)| info.advertise(link.rate));
-        if is_up {
-            info.lid = source.lid.filter(|lid| lid.is_unicast()).unwrap_or_default();
-            info.lmc = if source.lmc <= Lid::MAX_LMC { source.lmc } else { 0 };
-        }
-    }
+    info.set_rate(rate);
+    info.width_supported = supported_widths(rate);
+    info.width_enabled = info.width_supported;
     info
 }
 
-fn show_link(info: &mut PortInfo, is_up: bool) {
-    info.state = if is_up { PortState::Init } else { PortState::Down } as u8;
-    if !is_disabled(info) {
-        info.physical_state = if is_up { PhysicalState::LinkUp } else { PhysicalState::Polling } as u8;
+fn add_capabilities(info: &mut PortInfo, node: &Node) {
+    info.gid_prefix = Gid::DEFAULT_PREFIX;
+    info.guid_cap = 1;
+    info.response_time = RESPONSE_TIME;
+    info.capability_mask = capability::TRAPS
+        | capability::SL_MAPPING
+        | capability::SYSTEM_IMAGE_GUID
+        | capability::MASK2
+        | capability::DIRECTED_ROUTE_NOTICE
+        | capability::CAPABILITY_MASK_NOTICE
+        | match node.kind {
+            NodeKind::Adapter => capability::CLIENT_REREGISTRATION,
+            NodeKind::Switch => capability::MULTICAST_FDB_TOP,
+        };
+    info.capability_mask2 = capability2::PORT_INFO_EXTENDED;
+    for (_, link) in node.links() {
+        info.advertise(link.rate);
+        if supported_widths(link.rate) & Width::X2.bit() != 0 {
+            info.capability_mask2 |= capability2::WIDTH_2X;
+        }
     }
 }
 
-fn is_disabled(info: &PortInfo) -> bool {
-    info.physical_state == PhysicalState::Disabled as u8
-}
-
 impl Fabric {
+    pub(crate) fn port_info(&self, id: PortId) -> PortInfo {
+        let count = |violation| self.view.violations(id, violation).try_into().unwrap_or(u16::MAX);
+        PortInfo {
+            pkey_violations: count(Violation::Pkey),
+            qkey_violations: count(Violation::Qkey),
+            ..self.ports[id.index()].info
+        }
+    }
+
     /// Applies the whole of a Set, or none of it.
     pub(crate) fn set_port_info(&mut self, id: PortId, asked: &PortInfo) -> Result<(), Status> {
-        let mut info = self.port_info[id.index()];
+        let mut info = self.ports[id.index()].info;
+        set_rates(&mut info, asked)?;
         set_link_options(&mut info, asked)?;
-        if self.view.is_end_port(id) {
+        let is_end_port = self.view.is_end_port(id);
+        if is_end_port {
             set_addresses(&mut info, asked)?;
+        } else {
+            info.partition_enforcement_inbound = asked.partition_enforcement_inbound;
+            info.partition_enforcement_outbound = asked.partition_enforcement_outbound;
         }
         // A switch's port 0 has no physical layer to command.
         require(self.view.number(id) != 0 || asked.physical_state == NO_CHANGE)?;
         let goes_down = set_states(&mut info, asked)?;
-        self.port_info[id.index()] = info;
+        self.ports[id.index()].info = info;
         if goes_down {
             self.retrain(id);
         } else {
             self.publish(id);
         }
+        if is_end_port {
+            self.obey_commands(id, asked);
+        }
         Ok(())
     }
 
-    /// Takes a link down. It comes back in Init at once, unless one of its ends is disabled.
-    fn retrain(&mut self, id: PortId) {
-        let peer = self.view.peer(id);
-        let ends = || [Some(id), peer].into_iter().flatten();
-        let is_enabled = ends().all(|end| !is_disabled(&self.port_info[end.index()]));
-        let is_up = is_enabled && (peer.is_some() || self.view.number(id) == 0);
-        for end in ends() {
-            let was_up = self.view.state(end) != PortState::Down;
-            show_link(&mut self.port_info[end.index()], is_up);
-            if let Some(switch) = self.switch_info.get_mut(&self.view.node_of(end)) {
-                switch.port_state_change |= was_up || is_up;
+    /// The fields that ask for something to be done, and are not kept.
+    fn obey_commands(&self, id: PortId, asked: &PortInfo) {
+        let record = self.view.port_record(id);
+        for (count, asked) in record.violations.iter().zip([asked.pkey_violations, asked.qkey_violations]) {
+            if asked == 0 {
+                count.store(0, Relaxed);
             }
-            self.publish(end);
+        }
+        if asked.client_reregister {
+            record.reregistrations.fetch_add(1, Relaxed);
+            self.advance_epoch();
         }
     }
 }
@@ -119,8 +169,6 @@ fn set_states(info: &mut PortInfo, asked: &PortInfo) -> Result<bool, Status> {
 fn set_addresses(info: &mut PortInfo, asked: &PortInfo) -> Result<(), Status> {
     require(asked.lid.is_unicast() || asked.lid == info.lid)?;
     require(asked.sm_lid.is_unicast() || asked.sm_lid == info.sm_lid)?;
-    // M_Keys are not checked, and accepting one would promise protection.
-    require(asked.m_key == 0)?;
     *info = PortInfo {
         gid_prefix: asked.gid_prefix,
         lid: asked.lid,
@@ -128,35 +176,36 @@ fn set_addresses(info: &mut PortInfo, asked: &PortInfo) -> Result<(), Status> {
         sm_lid: asked.sm_lid,
         sm_sl: asked.sm_sl,
         subnet_timeout: asked.subnet_timeout,
+        m_key: asked.m_key,
         m_key_lease_period: asked.m_key_lease_period,
         m_key_protect_bits: asked.m_key_protect_bits,
+        // Managers write back what they read, which must not undo later counts.
+        m_key_violations: if asked.m_key_violations == 0 { 0 } else { info.m_key_violations },
         ..*info
     };
     Ok(())
 }
 
-fn set_link_options(info: &mut PortInfo, asked: &PortInfo) -> Result<(), Status> {
-    // A link runs only at its cable's rate, so that rate must stay enabled.
-    let enable = |enabled: &mut u8, asked: u8, all: u8, supported: u8, active: u8| {
-        if asked != NO_CHANGE {
+fn set_rates(info: &mut PortInfo, asked: &PortInfo) -> Result<(), Status> {
+    let enable = |enabled: &mut u8, asked: u8, all: u8, supported: u8| {
+        if asked != NO_CHANGE && supported != 0 {
             *enabled = if asked == all { supported } else { asked };
         }
-        require(*enabled & !supported == 0 && *enabled & active == active)
+        require(*enabled & !supported == 0)
     };
-    let now = *info;
-    enable(&mut info.width_enabled, asked.width_enabled, 0xff, now.width_supported, now.width_active)?;
-    enable(&mut info.speed_enabled, asked.speed_enabled, 0xf, now.speed_supported, now.speed_active)?;
-    let (supported, active) = (now.speed_ext_supported, now.speed_ext_active);
-    if supported != 0 {
-        enable(&mut info.speed_ext_enabled, asked.speed_ext_enabled, 0x1f, supported, active)?;
+    enable(&mut info.width_enabled, asked.width_enabled, 0xff, info.width_supported)?;
+    enable(&mut info.speed_enabled, asked.speed_enabled, 0xf, info.speed_supported)?;
+    match asked.speed_ext_enabled {
+        NO_EXTENDED_SPEEDS => info.speed_ext_enabled = 0,
+        speeds => enable(&mut info.speed_ext_enabled, speeds, 0x1f, info.speed_ext_supported)?,
     }
-    let (supported, active) = (now.speed_ext2_supported, now.speed_ext2_active);
-    if supported != 0 {
-        enable(&mut info.speed_ext2_enabled, asked.speed_ext2_enabled, 0x7, supported, active)?;
-    }
-    require([NO_CHANGE, now.link_down_default_state].contains(&asked.link_down_default_state))?;
-    require((Mtu::B256 as u8..=now.mtu_cap).contains(&asked.neighbor_mtu))?;
-    require(asked.operational_vls <= now.vl_cap)?;
+    enable(&mut info.speed_ext2_enabled, asked.speed_ext2_enabled, 0x7, info.speed_ext2_supported)
+}
+
+fn set_link_options(info: &mut PortInfo, asked: &PortInfo) -> Result<(), Status> {
+    require([NO_CHANGE, info.link_down_default_state].contains(&asked.link_down_default_state))?;
+    require((Mtu::B256 as u8..=info.mtu_cap).contains(&asked.neighbor_mtu))?;
+    require(asked.operational_vls <= info.vl_cap)?;
     if asked.operational_vls != NO_CHANGE {
         info.operational_vls = asked.operational_vls;
     }
@@ -170,8 +219,4 @@ fn set_link_options(info: &mut PortInfo, asked: &PortInfo) -> Result<(), Status>
         ..*info
     };
     Ok(())
-}
-
-pub(crate) fn require(is_valid: bool) -> Result<(), Status> {
-    if is_valid { Ok(()) } else { Err(Status::INVALID_VALUE) }
 }

@@ -1,12 +1,14 @@
 //! What any process can read of a running fabric.
 
+use std::ops::Range;
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::{fmt, io};
 
 use softib_topo::{NodeId, NodeKind};
 use softib_wire::smp::NodeDescription;
-use softib_wire::{Guid, Lid, Mtu, PhysicalState, Pkey, PortState, Rate, Speed, Width};
+use softib_wire::{Gid, Guid, Lid, Mtu, PhysicalState, Pkey, PortState, Rate, Speed, Width};
 
 use crate::memory::{Memory, NONE, NodeRecord, PortRecord, Table};
 
@@ -52,6 +54,20 @@ pub struct PortStatus {
     pub subnet_timeout: u8,
     /// PortInfo's code for the number of data VLs: 4 means eight.
     pub vl_cap: u8,
+    /// How often the link has gone down. This and the next two wrap, and tell a reader of events
+    /// that left no other trace.
+    pub link_downs: u16,
+    /// How often the P_Key table has changed.
+    pub pkey_changes: u16,
+    /// How often a subnet manager has asked clients to register again.
+    pub reregistrations: u16,
+}
+
+/// Why an end port refused a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Violation {
+    Pkey,
+    Qkey,
 }
 
 /// A reader of a fabric's shared file. Methods panic on an id that is not of this fabric.
@@ -82,9 +98,7 @@ impl FabricView {
 
     pub fn node(&self, id: NodeId) -> NodeFacts {
         let record = self.node_record(id);
-        let text = &self.memory.text[record.description_start.load(Relaxed) as usize..];
-        let text = &text[..record.description_length.load(Relaxed) as usize];
-        let description: Vec<u8> = text.iter().map(|byte| byte.load(Relaxed)).collect();
+        let description: Vec<u8> = self.description(id).iter().map(|byte| byte.load(Relaxed)).collect();
         NodeFacts {
             kind: if self.is_switch(id) { NodeKind::Switch } else { NodeKind::Adapter },
             guid: Guid(record.guid.load(Relaxed)),
@@ -126,13 +140,39 @@ impl FabricView {
             capability_mask: record.capability_mask.load(Relaxed),
             subnet_timeout: record.subnet_timeout.load(Relaxed),
             vl_cap: record.vl_cap.load(Relaxed),
+            link_downs: record.link_downs.load(Relaxed),
+            pkey_changes: record.pkey_changes.load(Relaxed),
+            reregistrations: record.reregistrations.load(Relaxed),
         }
     }
 
-    /// `None` beyond the end of the table, and on a switch's external ports, which have no table.
+    /// Whether there is a cable, and every port that has a link is Active.
+    pub fn subnet_is_up(&self) -> bool {
+        let header = &self.memory.header;
+        header.cables.load(Relaxed) != 0 && header.waiting_ports.load(Acquire) == 0
+    }
+
+    /// `None` beyond the end of the table, and on a switch's external ports, whose tables only filter.
     pub fn pkey(&self, id: PortId, index: u16) -> Option<Pkey> {
-        let key = self.port_record(id).pkeys.get(usize::from(index))?;
-        self.is_end_port(id).then(|| Pkey(key.load(Relaxed)))
+        self.pkeys(id).keys.get(usize::from(index)).copied().filter(|_| self.is_end_port(id))
+    }
+
+    /// The entry by which a port's QP1 accepts a packet that carries `key`: that of a full member, if any.
+    pub fn admitting_pkey(&self, id: PortId, key: Pkey) -> Option<(u16, Pkey)> {
+        let entries = (0..).zip(self.pkeys(id).keys).filter(|(_, own)| own.admits(key));
+        entries.min_by_key(|(_, own)| std::cmp::Reverse(own.0))
+    }
+
+    /// Records a packet that an end port refused. Any process may call it.
+    pub fn count_violation(&self, id: PortId, violation: Violation) {
+        let count = &self.port_record(id).violations[violation as usize];
+        // The count stays at its maximum.
+        let _ = count.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
+    }
+
+    /// How many packets the port has refused since a Set of its PortInfo last cleared the count.
+    pub fn violations(&self, id: PortId, violation: Violation) -> u32 {
+        self.port_record(id).violations[violation as usize].load(Relaxed)
     }
 
     /// A port's name for messages, such as `leaf1 port 3`. It is safe to print.
@@ -150,6 +190,12 @@ impl FabricView {
         }
     }
 
+    pub(crate) fn description(&self, id: NodeId) -> &[AtomicU8] {
+        let record = self.node_record(id);
+        let text = &self.memory.text[record.description_start.load(Relaxed) as usize..];
+        &text[..record.description_length.load(Relaxed) as usize]
+    }
+
     pub(crate) fn node_record(&self, id: NodeId) -> &NodeRecord {
         &self.memory.nodes[id.index()]
     }
@@ -163,7 +209,19 @@ impl FabricView {
     }
 
     pub(crate) fn is_switch(&self, node: NodeId) -> bool {
-        self.table(node).is_some()
+        self.node_record(node).table.load(Relaxed) != NONE
+    }
+
+    /// The number of a node's last port.
+    pub(crate) fn last_number(&self, node: NodeId) -> u8 {
+        self.node_record(node).port_count.load(Relaxed)
+    }
+
+    /// The indices of a node's ports.
+    pub(crate) fn port_range(&self, node: NodeId) -> Range<u32> {
+        let first = self.node_record(node).first_port.load(Relaxed);
+        let count = u32::from(self.last_number(node)) + u32::from(self.is_switch(node));
+        first..first + count
     }
 
     pub(crate) fn node_of(&self, id: PortId) -> NodeId {
@@ -183,7 +241,11 @@ impl FabricView {
         self.end_port(id) == id
     }
 
-    /// The other end of the port's cable.
+    pub(crate) fn is_unplugged(&self, id: PortId) -> bool {
+        self.port_record(id).is_unplugged.load(Relaxed) != 0
+    }
+
+    /// The other end of the port's cable, plugged in or not.
     pub(crate) fn peer(&self, id: PortId) -> Option<PortId> {
         Some(PortId(self.port_record(id).peer.load(Relaxed))).filter(|peer| peer.0 != NONE)
     }
@@ -194,6 +256,11 @@ impl FabricView {
 
     pub(crate) fn mtu(&self, id: PortId) -> Mtu {
         Mtu::from_code(self.port_record(id).mtu.load(Relaxed)).unwrap_or(Mtu::B256)
+    }
+
+    pub(crate) fn gid(&self, id: PortId) -> Gid {
+        let record = self.port_record(id);
+        Gid { prefix: record.gid_prefix.load(Relaxed), guid: Guid(record.guid.load(Relaxed)) }
     }
 
     pub(crate) fn lid(&self, id: PortId) -> Lid {

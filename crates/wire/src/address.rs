@@ -77,6 +77,11 @@ impl Pkey {
     pub const DEFAULT: Pkey = Pkey(0xffff);
     const FULL_MEMBER: u16 = 0x8000;
 
+    /// The key of a limited member of the same partition.
+    pub fn as_limited(self) -> Pkey {
+        Pkey(self.0 & !Self::FULL_MEMBER)
+    }
+
     /// Two keys match if they name one valid partition and at least one is a full member (IBA 10.9.3).
     pub fn admits(self, other: Pkey) -> bool {
         let partition = self.0 & !Self::FULL_MEMBER;

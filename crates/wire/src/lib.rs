@@ -1,10 +1,12 @@
 //! The vocabulary of the InfiniBand architecture. Nothing here does I/O.
 
 mod address;
+pub mod congestion;
 mod layout;
 mod link;
 pub mod mad;
 pub mod message;
+pub mod perf;
 pub mod sa;
 pub mod smp;
 pub mod transport;

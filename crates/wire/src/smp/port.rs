@@ -127,14 +127,26 @@ impl PortInfo {
 
     /// Makes `rate` active, with 1x and the slower speeds supported and enabled too.
     pub fn set_rate(&mut self, rate: Rate) {
-        let active = speed_bits(rate.speed);
-        let supported = active.map(|bit| (bit << 1).saturating_sub(1));
-        [self.speed_active, self.speed_ext_active, self.speed_ext2_active] = active;
+        self.set_active_rate(rate);
+        let supported = speed_bits(rate.speed).map(|bit| (bit << 1).saturating_sub(1));
         [self.speed_supported, self.speed_ext_supported, self.speed_ext2_supported] = supported;
         [self.speed_enabled, self.speed_ext_enabled, self.speed_ext2_enabled] = supported;
-        self.width_active = rate.width.bit();
         self.width_supported = self.width_active | Width::X1.bit();
         self.width_enabled = self.width_supported;
+    }
+
+    pub fn set_active_rate(&mut self, rate: Rate) {
+        [self.speed_active, self.speed_ext_active, self.speed_ext2_active] = speed_bits(rate.speed);
+        self.width_active = rate.width.bit();
+    }
+
+    /// Whether the port may train to a speed. FDR10 needs QDR, and XDR needs NDR, as which they show
+    /// to readers that do not know them.
+    pub fn enables(&self, speed: Speed) -> bool {
+        match speed_bits(speed) {
+            [base, 0, _] => self.speed_enabled & base != 0,
+            [_, ext, ext2] => self.speed_ext_enabled & ext != 0 && self.speed_ext2_enabled & ext2 == ext2,
+        }
     }
 
     /// Adds the capabilities without which readers would ignore the fields that spell `rate`.

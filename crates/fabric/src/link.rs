@@ -1,0 +1,92 @@
+//! The physical layer: which rates a link can run at, and how it goes down and trains again.
+//!
+//! As on hardware, a change to the enabled widths and speeds waits for the link's next training.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use softib_wire::{PhysicalState, PortState, Rate, Speed, Width};
+
+use crate::counters::Counter;
+use crate::port::Port;
+use crate::{Fabric, PortId};
+
+/// The widths of a port with this cable. Links of two lanes came with HDR.
+pub(crate) fn supported_widths(cable: Rate) -> u8 {
+    let has_2x = cable.width == Width::X2 || cable.speed >= Speed::Hdr;
+    let widths =
+        Width::ALL.into_iter().filter(|&width| width <= cable.width && (width != Width::X2 || has_2x));
+    widths.fold(0, |bits, width| bits | width.bit())
+}
+
+/// The best rate that both ends enable.
+fn negotiate(ends: [&Port; 2]) -> Option<Rate> {
+    let has_width = |width: &Width| ends.iter().all(|end| end.info.width_enabled & width.bit() != 0);
+    let has_speed = |&speed: &Speed| {
+        ends.iter().all(|end| end.info.enables(speed) && (speed != Speed::Fdr10 || end.enables_fdr10))
+    };
+    Some(Rate {
+        width: Width::ALL.into_iter().rfind(has_width)?,
+        speed: Speed::ALL.into_iter().rfind(has_speed)?,
+    })
+}
+
+impl Port {
+    /// Shows a link that has just trained to `rate`, or none. The last rate stays on show.
+    pub(crate) fn show_link(&mut self, rate: Option<Rate>) {
+        let (state, physical) = match rate {
+            Some(_) => (PortState::Init, PhysicalState::LinkUp),
+            None if self.is_disabled() => (PortState::Down, PhysicalState::Disabled),
+            None => (PortState::Down, PhysicalState::Polling),
+        };
+        (self.info.state, self.info.physical_state) = (state as u8, physical as u8);
+        self.rate = rate.unwrap_or(self.rate);
+        self.info.set_active_rate(self.rate);
+    }
+
+    fn is_disabled(&self) -> bool {
+        self.info.physical_state == PhysicalState::Disabled as u8
+    }
+}
+
+impl Fabric {
+    /// Pulls out the cable of a port, at both ends, or plugs it in again. A port with no cable ignores it.
+    pub fn set_cable(&mut self, port: PortId, plugged: bool, now: Instant) {
+        let Some(peer) = self.view.peer(port).filter(|_| self.view.is_unplugged(port) == plugged) else {
+            return;
+        };
+        for end in [port, peer] {
+            self.view.port_record(end).is_unplugged.store((!plugged).into(), Relaxed);
+        }
+        let cables = &self.view.memory.header.cables;
+        cables.store(cables.load(Relaxed).wrapping_add_signed(if plugged { 1 } else { -1 }), Relaxed);
+        self.retrain(port);
+        self.send_raised_traps(now);
+    }
+
+    /// Takes a link down. It comes back in Init at once, if its ends can agree on a rate.
+    pub(crate) fn retrain(&mut self, id: PortId) {
+        let peer = self.view.peer(id);
+        let rate = match peer {
+            Some(peer) => {
+                let ends = [&self.ports[id.index()], &self.ports[peer.index()]];
+                let may_train = !self.view.is_unplugged(id) && !ends.iter().any(|end| end.is_disabled());
+                negotiate(ends).filter(|_| may_train)
+            }
+            None => Some(self.ports[id.index()].rate).filter(|_| self.view.number(id) == 0),
+        };
+        for end in [Some(id), peer].into_iter().flatten() {
+            let was_up = self.view.state(end) != PortState::Down;
+            self.ports[end.index()].show_link(rate);
+            self.publish(end);
+            if was_up {
+                self.counters.add(end, Counter::LinkDowned, 1);
+                self.view.port_record(end).link_downs.fetch_add(1, Relaxed);
+                self.advance_epoch();
+            }
+            if was_up || rate.is_some() {
+                self.report_link_change(end);
+            }
+        }
+    }
+}
