@@ -127,6 +127,11 @@ impl Fabric {
         PortCounters::read(|counter| self.counters.total(port, counter))
     }
 
+    /// Sets every counter to 0, as at power-on.
+    pub fn clear_counters(&mut self) {
+        self.counters = Counters::new(self.view.port_count());
+    }
+
     /// Counts traffic on each link that it crosses by the present tables, and where it is dropped.
     pub fn count_flow(&mut self, from: PortId, flow: Flow, traffic: Traffic) {
         let (view, counters, load) = (&self.view, &mut self.counters, Load::of(flow, traffic));
