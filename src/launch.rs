@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use softib_daemon::runtime::Runtime;
 use softib_daemon::{Daemon, Settings};
+use softib_sm::Config;
 
 use crate::arguments::{DaemonOptions, Manager, ManagerOptions};
 use crate::fabric::Running;
@@ -108,7 +109,7 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
     let settings = Settings {
         runtime: Runtime::at(options.runtime),
         name,
-        engine: options.engine,
+        manager: options.engine.map(|engine| Config { engine, sweep_interval: None, ..Config::default() }),
         preload_library: PRELOAD_LIBRARY,
         log_copy: Box::new(io::stderr()),
         run: options.run,

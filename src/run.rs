@@ -89,9 +89,7 @@ fn supervise(command: &mut Command) -> Result<ExitStatus> {
 }
 
 fn moved_data(fabric: &Running) -> bool {
-    fabric
-        .counters()
-        .is_ok_and(|ports| ports.iter().any(|port| port.kind == "adapter" && port.rcv_packets != 0))
+    fabric.status().is_ok_and(|status| status.data_packets != 0)
 }
 
 fn explain(fabric: &Running) {

@@ -4,27 +4,38 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use softib_fabric::Fabric;
-use softib_hca::{ClientId, Identity, PeerFiles, PeerWatch, Reading, Registry};
+use softib_fabric::{Fabric, FabricView, Flow, PortStatus};
+use softib_hca::{ClientId, Group, Identity, PeerFiles, PeerWatch, Reading, Registry};
+use softib_topo::NodeId;
+use softib_wire::Pkey;
 use softib_wire::transport::Qpn;
 
 pub struct Client {
     pub identity: Identity,
-    /// The program's name and process id.
-    pub program: String,
     pub watch: PeerWatch,
     /// Those that it has sent to, or that have sent to it.
     acquaintances: HashSet<ClientId>,
+    groups: HashSet<(Group, Qpn)>,
+    /// Its adapter's ports, as they were when it was last told to look.
+    ports: Vec<PortStatus>,
 }
 
 pub struct Clients {
     registry: Registry,
     clients: HashMap<ClientId, Client>,
+    groups: HashMap<Group, HashMap<Qpn, NodeId>>,
+    /// The packets of verbs programs that have crossed the fabric, as of the last folding.
+    pub data_packets: u64,
 }
 
 impl Clients {
-    pub fn new(fabric: &Fabric) -> io::Result<Self> {
-        Ok(Self { registry: Registry::new(fabric.view().port_count())?, clients: HashMap::new() })
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            registry: Registry::new()?,
+            clients: HashMap::new(),
+            groups: HashMap::new(),
+            data_packets: 0,
+        })
     }
 
     pub fn switchboard(&self) -> BorrowedFd<'_> {
@@ -39,14 +50,13 @@ impl Clients {
         self.clients.len()
     }
 
-    pub fn get(&self, id: ClientId) -> Option<&Client> {
+    fn get(&self, id: ClientId) -> Option<&Client> {
         self.clients.get(&id)
     }
 
     pub fn admit(
         &mut self,
         identity: impl FnOnce(ClientId) -> Identity,
-        program: String,
         files: PeerFiles,
     ) -> io::Result<Identity> {
         let watch = PeerWatch::new(files)?;
@@ -59,7 +69,13 @@ impl Clients {
         let identity = identity(self.registry.admit().ok_or_else(full)?);
         self.clients.insert(
             identity.id,
-            Client { identity: identity.clone(), program, watch, acquaintances: HashSet::new() },
+            Client {
+                identity: identity.clone(),
+                watch,
+                ports: Vec::new(),
+                groups: HashSet::new(),
+                acquaintances: HashSet::new(),
+            },
         );
         Ok(identity)
     }
@@ -75,11 +91,46 @@ impl Clients {
         self.get(other)
     }
 
+    pub fn attach(&mut self, id: ClientId, qpn: Qpn, group: Group, is_attached: bool) {
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        let members = self.groups.entry(group).or_default();
+        if is_attached {
+            client.groups.insert((group, qpn));
+            members.insert(qpn, client.identity.node);
+        } else if client.groups.remove(&(group, qpn)) {
+            members.remove(&qpn);
+        }
+        if members.is_empty() {
+            self.groups.remove(&group);
+        }
+        self.registry.announce_roster_change();
+    }
+
+    pub fn members(&self, group: Group) -> impl Iterator<Item = (NodeId, Qpn)> {
+        self.groups.get(&group).into_iter().flatten().map(|(qpn, node)| (*node, *qpn))
+    }
+
+    /// Wakes the clients whose ports have changed, which then raise the events.
+    pub fn announce_port_changes(&mut self, view: &FabricView) {
+        for client in self.clients.values_mut() {
+            let ports: Vec<_> = (1..=u8::MAX)
+                .map_while(|number| Some(view.port(view.port_id(client.identity.node, number)?)))
+                .collect();
+            if ports != client.ports {
+                client.ports = ports;
+                client.watch.wake();
+            }
+        }
+    }
+
     /// Takes a client off the fabric, keeping what it has counted.
     pub fn dismiss(&mut self, id: ClientId, fabric: &mut Fabric) -> Option<Client> {
+        for (group, qpn) in self.get(id)?.groups.clone() {
+            self.attach(id, qpn, group, false);
+        }
         let mut client = self.clients.remove(&id)?;
         self.registry.dismiss(id);
-        client.watch.read_meters(|reading| fold(fabric, reading));
+        client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading));
         for other in &client.acquaintances {
             if let Some(other) = self.clients.get_mut(other) {
                 other.acquaintances.remove(&id);
@@ -92,16 +143,22 @@ impl Clients {
     /// Brings the ports' counters up to date.
     pub fn fold_traffic(&mut self, fabric: &mut Fabric) {
         for client in self.clients.values_mut() {
-            client.watch.read_meters(|reading| fold(fabric, reading));
+            client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading));
         }
     }
 }
 
-fn fold(fabric: &mut Fabric, reading: Reading) {
-    if reading.from.index() < fabric.view().port_count() {
-        fabric.count(reading.from, reading.dlid, reading.sent);
-        if let Ok(route) = fabric.view().route(reading.from, reading.dlid) {
-            fabric.count(route.to, reading.slid, reading.answered);
-        }
+/// Returns how many of the packets reached a port.
+fn fold(fabric: &mut Fabric, Reading { from, slid, flow, sent, answered }: Reading) -> u64 {
+    if from.index() >= fabric.view().port_count() {
+        return 0;
     }
+    fabric.count_flow(from, flow, sent);
+    let route = fabric.view().follow(from, flow);
+    if let Some(route) = route.as_ref().ok().filter(|_| answered.packets != 0) {
+        // If ours is a limited member's key, the other end's is a full one's.
+        let pkey = Pkey(flow.pkey.0 | 0x8000);
+        fabric.count_flow(route.to, Flow { dlid: slid, pkey, ..flow }, answered);
+    }
+    if route.is_ok() || flow.dlid.is_multicast() { sent.packets } else { 0 }
 }

@@ -3,9 +3,12 @@
 mod clients;
 mod hosts;
 pub mod log;
-mod manager;
+mod management;
 pub mod processes;
+mod requests;
 pub mod runtime;
 mod server;
+mod sessions;
+mod umad;
 
 pub use server::{Daemon, Settings};

@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, RwLock};
 use std::thread::JoinHandle;
 
 use rustix::io::Errno;
-use softib_fabric::{FabricView, NodeFacts, PortId, PortStatus};
+use softib_fabric::{FabricView, NodeFacts, PortId, PortStatus, Violation};
 use softib_sys::peer::Guard;
 use softib_sys::program::ProgramMemory;
 use softib_sys::spin::SpinLock;
+use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
 use crate::VerbError;
@@ -23,7 +24,7 @@ use crate::keys::Keys;
 use crate::limits::{MAX_AH, MAX_CQ, MAX_PD, MAX_QP, MAX_SRQ};
 use crate::peer::{self, Identity, Peer, PeerFiles};
 use crate::progress::{self, Stalls};
-use crate::qp::QpSlot;
+use crate::qp::{Group, QpSlot};
 use crate::shared::meter::MeterPool;
 use crate::shared::segment::{Arena, Block, Segment};
 use crate::shared::switchboard::{ClientId, Member};
@@ -36,6 +37,10 @@ pub trait Services: Send + Sync {
     fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>>;
     /// The first of a run of QP numbers for this client's `block`th block of handles.
     fn claim_qpns(&self, block: u32) -> io::Result<Option<Qpn>>;
+    /// Records that a QP takes a group's packets, or no longer does.
+    fn attach(&self, qpn: Qpn, group: Group, is_attached: bool) -> io::Result<()>;
+    /// The QPs that are attached to a group, all over the fabric.
+    fn members(&self, group: Group) -> io::Result<Vec<(NodeId, Qpn)>>;
     /// Logs why something failed.
     fn explain(&self, text: String);
     /// Logs something that is no fault.
@@ -72,6 +77,7 @@ pub struct Context {
     pub(crate) cqs: Table<CqSlot>,
     pub(crate) srqs: Table<SrqSlot>,
     pub(crate) qps: Table<QpSlot>,
+    pub(crate) attachments: AtomicU32,
     pub(crate) events: AsyncEvents,
     pub(crate) stalls: Stalls,
     pub(crate) closing: AtomicBool,
@@ -94,7 +100,7 @@ impl Context {
         peer::introduce(&files, guard.as_ref().map_or(0, Guard::address))?;
         let opening = register(&services, &files)?;
         let view = FabricView::open(opening.fabric)?;
-        let member = Member::join(opening.switchboard, opening.identity.id, view.port_count())?;
+        let member = Member::join(opening.switchboard, opening.identity.id)?;
         let own = Arc::new(Peer::open(opening.identity, files, memory)?);
         let (events, events_fd) = AsyncEvents::new()?;
         let context = Arc::new(Self {
@@ -114,6 +120,7 @@ impl Context {
             cqs: Table::new("CQ", MAX_CQ),
             srqs: Table::new("SRQ", MAX_SRQ),
             qps: Table::new("QP", MAX_QP),
+            attachments: AtomicU32::new(0),
             events,
             stalls: Stalls::default(),
             closing: AtomicBool::new(false),
@@ -153,8 +160,10 @@ impl Context {
     /// A port's status, and how many packets it has dropped for a wrong P_Key and Q_Key.
     pub fn port(&self, number: u8) -> Result<(PortStatus, [u32; 2]), VerbError> {
         let id = self.port_id(number)?;
-        let violations = self.member.violations(id);
-        Ok((self.view.port(id), [&violations.pkey, &violations.qkey].map(|count| count.load(Acquire))))
+        Ok((
+            self.view.port(id),
+            [Violation::Pkey, Violation::Qkey].map(|kind| self.view.violations(id, kind)),
+        ))
     }
 
     /// Fails once the daemon is gone. Objects may still be destroyed then, as after a hot unplug.

@@ -27,9 +27,12 @@ pub enum AsyncEvent {
     PortActive = 9,
     PortError = 10,
     LidChange = 11,
+    PkeyChange = 12,
     SmChange = 13,
     SrqLimit = 15,
     LastWqeReached = 16,
+    Reregister = 17,
+    GidChange = 18,
 }
 
 /// Records of `SIZE` bytes, each starting with the program's own name for an object.

@@ -28,7 +28,7 @@ pub use cq::CqEventCounts;
 pub use events::{AsyncEvent, CompletionChannel};
 pub use keys::{Registration, WindowKind};
 pub use peer::{Identity, PeerFiles, PeerWatch};
-pub use qp::{AttributeMask, Capacity, Poster, QpAttributes, QpDescription, QpRequest};
+pub use qp::{AttributeMask, Capacity, Group, Poster, QpAttributes, QpDescription, QpRequest};
 pub use shared::meter::Reading;
 pub use shared::switchboard::{ClientId, Registry};
 pub use srq::SrqAttributes;

@@ -169,11 +169,16 @@ impl Progress {
         for before in &mut self.ports {
             let Ok((now, _)) = self.context.port(before.number) else { continue };
             let is_active = |port: &PortStatus| port.state == PortState::Active;
+            // The link may have gone down and come up again since we last looked.
+            let has_dropped = now.link_downs != before.link_downs;
             for (happened, event) in [
+                (is_active(before) && (has_dropped || !is_active(&now)), AsyncEvent::PortError),
                 (now.lid != before.lid, AsyncEvent::LidChange),
                 (now.sm_lid != before.sm_lid, AsyncEvent::SmChange),
-                (is_active(&now) && !is_active(before), AsyncEvent::PortActive),
-                (!is_active(&now) && is_active(before), AsyncEvent::PortError),
+                (now.gid_prefix != before.gid_prefix, AsyncEvent::GidChange),
+                (now.pkey_changes != before.pkey_changes, AsyncEvent::PkeyChange),
+                (now.reregistrations != before.reregistrations, AsyncEvent::Reregister),
+                (is_active(&now) && (has_dropped || !is_active(before)), AsyncEvent::PortActive),
             ] {
                 if happened {
                     self.context.raise(event, now.number.into());

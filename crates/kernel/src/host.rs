@@ -44,3 +44,7 @@ impl Host {
             .and_then(|connection| connection.send(&Request::Explain(format!("{}: {text}", self.name)), &[]));
     }
 }
+
+pub fn program_name() -> String {
+    String::from_utf8_lossy(&std::fs::read("/proc/self/comm").unwrap_or_default()).trim().to_owned()
+}

@@ -1,9 +1,12 @@
-//! What Linux shows a process: sysfs and the uverbs device.
+//! What Linux shows a process: sysfs, and the uverbs, umad and issm devices.
 
 pub mod control;
 mod host;
+pub mod mad;
 pub mod paths;
 pub mod sysfs;
+pub mod umad;
 pub mod uverbs;
 
+use host::program_name;
 pub use host::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE};

@@ -9,31 +9,33 @@ pub type SysfsFile = (String, String);
 
 type Counter = fn(&PortCounters) -> u64;
 
-/// The counters that traffic moves. The data counters are in words of four bytes.
-pub const COUNTERS: [(&str, Counter); 9] = [
+/// The counters that can move. The data counters are in words of four bytes.
+pub const COUNTERS: [(&str, Counter); 15] = [
     ("port_xmit_data", |counters| counters.xmit_words),
     ("port_rcv_data", |counters| counters.rcv_words),
     ("port_xmit_packets", |counters| counters.xmit_packets),
     ("port_rcv_packets", |counters| counters.rcv_packets),
-    ("unicast_xmit_packets", |counters| counters.xmit_packets),
-    ("unicast_rcv_packets", |counters| counters.rcv_packets),
+    ("unicast_xmit_packets", |counters| {
+        counters.xmit_packets.saturating_sub(counters.multicast_xmit_packets)
+    }),
+    ("unicast_rcv_packets", |counters| counters.rcv_packets.saturating_sub(counters.multicast_rcv_packets)),
+    ("multicast_xmit_packets", |counters| counters.multicast_xmit_packets),
+    ("multicast_rcv_packets", |counters| counters.multicast_rcv_packets),
+    ("port_xmit_constraint_errors", |counters| counters.xmit_constraint_errors),
+    ("port_rcv_constraint_errors", |counters| counters.rcv_constraint_errors),
+    ("link_downed", |counters| counters.link_downed),
+    ("VL15_dropped", |counters| counters.vl15_dropped),
     ("port_xmit_discards", |counters| counters.xmit_discards),
     ("port_rcv_errors", |counters| counters.rcv_errors),
     ("port_rcv_switch_relay_errors", |counters| counters.rcv_switch_relay_errors),
 ];
 
 /// Counters of things that do not happen on this fabric. Monitoring tools expect the files.
-const IDLE_COUNTERS: [&str; 12] = [
-    "VL15_dropped",
+const IDLE_COUNTERS: [&str; 6] = [
     "excessive_buffer_overrun_errors",
-    "link_downed",
     "link_error_recovery",
     "local_link_integrity_errors",
-    "multicast_rcv_packets",
-    "multicast_xmit_packets",
-    "port_rcv_constraint_errors",
     "port_rcv_remote_physical_errors",
-    "port_xmit_constraint_errors",
     "port_xmit_wait",
     "symbol_error",
 ];
@@ -75,12 +77,37 @@ pub fn files(
             add(&format!("infiniband/{}/ports/{}", device.name, port.number), entries);
         }
     }
+    add("infiniband_mad", vec![("abi_version".to_owned(), "5".to_owned())]);
+    for (number, (device, id)) in ports(view, devices).enumerate() {
+        let entries = [
+            ("ibdev", device.name.clone()),
+            ("port", view.port(id).number.to_string()),
+            ("dev", STAND_IN_NUMBERS.to_owned()),
+        ];
+        for kind in ["umad", "issm"] {
+            add(
+                &format!("infiniband_mad/{kind}{number}"),
+                entries.clone().map(|(name, text)| (name.to_owned(), text)).into(),
+            );
+        }
+    }
     files
 }
 
+/// A host's ports, in the order in which its umad and issm devices are numbered.
+pub fn ports<'a>(view: &'a FabricView, devices: &'a [Device]) -> impl Iterator<Item = (&'a Device, PortId)> {
+    devices.iter().flat_map(move |device| {
+        (1..=u8::MAX).map_while(move |number| Some((device, view.port_id(device.node, number)?)))
+    })
+}
+
 /// The paths, below the host's root, of the links to [`STAND_IN_DEVICE`].
-pub fn device_files(devices: &[Device]) -> impl Iterator<Item = String> {
-    (0..devices.len()).map(|number| format!("dev/infiniband/uverbs{number}"))
+pub fn device_files(view: &FabricView, devices: &[Device]) -> impl Iterator<Item = String> + use<> {
+    let ports = ports(view, devices).count();
+    let kinds = [("uverbs", devices.len()), ("umad", ports), ("issm", ports)];
+    kinds
+        .into_iter()
+        .flat_map(|(kind, count)| (0..count).map(move |number| format!("dev/infiniband/{kind}{number}")))
 }
 
 /// The vendor and part that an adapter reports. Programs refuse 0, which is all that some files give.

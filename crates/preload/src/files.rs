@@ -1,14 +1,18 @@
 //! The program's descriptors that stand for something of ours.
 
 use std::collections::HashMap;
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustix::io::Errno;
+use rustix::fs::OFlags;
+use rustix::io::{DupFlags, Errno};
 use softib_hca::{CompletionChannel, Context, VerbError};
+use softib_kernel::paths::DeviceFile;
+use softib_kernel::umad::{self, Umad};
 use softib_kernel::uverbs::{self, ObjectKind, Program};
 use softib_sys::fd::{FdSet, MAX_FD, PrivateFd};
 use softib_sys::program::ProgramMemory;
@@ -31,14 +35,20 @@ type Table = Mutex<HashMap<RawFd, File>>;
 enum File {
     Uverbs { device: u32, inode: Inode, context: Option<Arc<Context>> },
     Channel(Arc<CompletionChannel>),
+    Umad { inode: Inode, device: Arc<Umad> },
 }
 
 /// Tells our file from another that took its number after a `close` that no hook saw.
 type Inode = Option<(u64, u64)>;
 
+/// For use during the call that the program passed `fd` to.
+pub fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
+    // SAFETY: if the program has closed it, system calls on it only fail.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
 fn inode_of(fd: RawFd) -> Inode {
-    // SAFETY: the descriptor is only asked about, which is harmless even if it is closed.
-    let status = rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(fd) }).ok()?;
+    let status = rustix::fs::fstat(borrow(fd)).ok()?;
     Some((status.st_dev, status.st_ino))
 }
 
@@ -82,10 +92,46 @@ fn track(fd: RawFd, file: File) {
     TRACKED.insert(fd);
 }
 
-pub fn track_uverbs(fd: RawFd, device: u32) {
+/// Turns the stand-in that the program has just opened into a device.
+pub fn open_device(fd: RawFd, (kind, number): (DeviceFile, u32)) -> Result<(), Errno> {
+    let Some(host) = host() else { return Ok(()) };
     // Another library's constructor may open a device before ours has run.
     let _ = OWNER.compare_exchange(0, std::process::id(), AcqRel, Acquire);
-    track(fd, File::Uverbs { device, inode: inode_of(fd), context: None });
+    let DeviceFile::Management(kind) = kind else {
+        track(fd, File::Uverbs { device: number, inode: inode_of(fd), context: None });
+        return Ok(());
+    };
+    let blocking = rustix::fs::fcntl_getfl(borrow(fd))? & OFlags::NONBLOCK;
+    let connection = umad::open(host, kind, number, blocking.is_empty())?;
+    rustix::fs::fcntl_setfl(&connection, blocking)?;
+    replace(fd, connection.as_fd())?;
+    if kind == umad::Kind::Umad {
+        track(fd, File::Umad { inode: inode_of(fd), device: Arc::default() });
+    }
+    Ok(())
+}
+
+/// Makes the program's descriptor refer to another file.
+fn replace(fd: RawFd, with: BorrowedFd<'_>) -> Result<(), Errno> {
+    let on_exec =
+        if rustix::io::fcntl_getfd(borrow(fd))?.is_empty() { DupFlags::empty() } else { DupFlags::CLOEXEC };
+    // SAFETY: the descriptor is open, and is not dropped here.
+    let mut target = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(fd) });
+    rustix::io::dup3(with, &mut target, on_exec)
+}
+
+/// The umad device behind a descriptor.
+pub fn umad(fd: RawFd) -> Option<Arc<Umad>> {
+    match files().get(&fd)? {
+        File::Umad { inode, device } if *inode == inode_of(fd) => Some(Arc::clone(device)),
+        _ => None,
+    }
+}
+
+/// Logs why a call on a umad device failed, and gives its errno.
+pub fn explain(call: &str, error: &VerbError) -> Errno {
+    host().inspect(|host| host.explain(&error.explain(call)));
+    error.errno()
 }
 
 /// Ends whatever a descriptor stood for.
@@ -120,7 +166,10 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
         Some(File::Uverbs { device, inode, context }) if inode == inode_of(fd) => {
             Some(uverbs::execute(host, device, context.as_deref(), &Writer { fd, device }, bytes))
         }
-        Some(File::Uverbs { .. }) => {
+        Some(File::Umad { inode, device }) if inode == inode_of(fd) => {
+            Some(device.write(borrow(fd), bytes).map_err(|error| explain("umad_send", &error)))
+        }
+        Some(File::Uverbs { .. } | File::Umad { .. }) => {
             release(fd);
             None
         }
@@ -160,9 +209,7 @@ impl Program for Writer {
 
     fn install(&self, context: Arc<Context>, rings: OwnedFd) -> Result<(), VerbError> {
         // libibverbs has by now checked that it opened a character device.
-        // SAFETY: the number is the program's open descriptor for this device, and stays so.
-        if unsafe { libc::syscall(libc::SYS_dup3, rings.as_raw_fd(), self.fd, libc::O_CLOEXEC) } < 0 {
-            let error = std::io::Error::last_os_error();
+        if let Err(error) = replace(self.fd, rings.as_fd()) {
             context.close();
             return Err(VerbError::system("replace the device's descriptor", error));
         }
@@ -182,7 +229,7 @@ impl Program for Writer {
     fn channel(&self, fd: RawFd) -> Option<Arc<CompletionChannel>> {
         match files().get(&fd)? {
             File::Channel(channel) => Some(Arc::clone(channel)),
-            File::Uverbs { .. } => None,
+            _ => None,
         }
     }
 

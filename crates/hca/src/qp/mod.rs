@@ -3,9 +3,11 @@
 mod attributes;
 mod failure;
 mod modify;
+mod multicast;
 mod post;
 mod send_queue;
 
+use std::collections::HashSet;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +17,7 @@ use softib_wire::transport::Qpn;
 
 pub use self::attributes::{AttributeMask, QpAttributes};
 use self::failure::Failure;
+pub use self::multicast::Group;
 pub use self::post::Poster;
 use self::send_queue::SendQueue;
 pub(crate) use self::send_queue::{Progress, Request};
@@ -117,6 +120,7 @@ pub(crate) struct Qp {
     inbox: Place,
     pub sends: SendQueue,
     pub links: Links,
+    groups: HashSet<Group>,
     /// Why the QP is in error, once its owner has noticed.
     failure: Option<Failure>,
     refusals: Repeats,
@@ -187,6 +191,7 @@ impl Context {
             inbox,
             sends: SendQueue::default(),
             links: Links::default(),
+            groups: HashSet::new(),
             failure: None,
             refusals: Repeats::default(),
             flushes: Repeats::default(),
@@ -229,6 +234,12 @@ impl Context {
     /// Returns how many of its events the program has read.
     pub fn destroy_qp(&self, handle: u32) -> Result<u32, VerbError> {
         let mut qp = self.qp(handle)?;
+        if let Some(group) = qp.groups.iter().next() {
+            return Err(VerbError::new(
+                Errno::BUSY,
+                format!("QP {} is still attached to {group}; detach it first", qp.qpn),
+            ));
+        }
         self.reset(&mut qp);
         self.enter(handle).publish(None);
         let qp = qp.remove();

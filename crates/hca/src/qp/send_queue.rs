@@ -49,6 +49,8 @@ pub(crate) enum Progress {
     Written,
     /// The responder is done, and its answer was lost. This is an atomic's saved result.
     Executed(u64),
+    /// A multicast datagram has been offered to this many members.
+    Offered(usize),
 }
 
 impl Request {

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-use softib_fabric::{PortId, Traffic};
+use softib_fabric::{Flow, PortId, Traffic};
 use softib_sys::shared_struct;
 use softib_sys::shm::Shared;
-use softib_wire::Lid;
+use softib_wire::{Lid, Pkey};
 
 use super::segment::Directory;
 use crate::table::lock;
@@ -44,9 +44,15 @@ shared_struct! {
     /// A meter's path never changes, so the daemon may read it at any time.
     #[repr(align(64))]
     struct Meter {
-        path: AtomicU64,
+        path: [AtomicU64; 2],
         sent: Tally,
         answered: Tally,
+    }
+}
+
+impl Meter {
+    fn path(&self) -> [u64; 2] {
+        self.path.each_ref().map(|word| word.load(Relaxed))
     }
 }
 
@@ -62,9 +68,9 @@ shared_struct! {
 pub struct Reading {
     pub from: PortId,
     pub slid: Lid,
-    pub dlid: Lid,
+    pub flow: Flow,
     pub sent: Traffic,
-    /// Acknowledgements and responses, which travel from `dlid` back to `slid`.
+    /// Acknowledgements and responses, which travel from the destination back to `slid`.
     pub answered: Traffic,
 }
 
@@ -75,10 +81,16 @@ impl Meters {
         for (meter, [sent, answered]) in self.meters.iter().zip(seen) {
             let (sent, answered) = (meter.sent.since(sent), meter.answered.since(answered));
             if sent.packets | sent.words | answered.packets | answered.words != 0 {
-                let path = meter.path.load(Relaxed);
-                let (from, slid, dlid) =
-                    (PortId((path >> 32) as u32), Lid((path >> 16) as u16), Lid(path as u16));
-                report(Reading { from, slid, dlid, sent, answered });
+                let [ends, labels] = meter.path();
+                let flow =
+                    Flow { dlid: Lid(ends as u16), sl: (labels >> 16) as u8, pkey: Pkey(labels as u16) };
+                report(Reading {
+                    from: PortId((ends >> 32) as u32),
+                    slid: Lid((ends >> 16) as u16),
+                    flow,
+                    sent,
+                    answered,
+                });
             }
         }
     }
@@ -86,7 +98,7 @@ impl Meters {
 
 /// The owner's meters that no QP is using, by path.
 #[derive(Clone, Default)]
-pub struct MeterPool(Arc<Mutex<HashMap<u64, Vec<usize>>>>);
+pub struct MeterPool(Arc<Mutex<HashMap<[u64; 2], Vec<usize>>>>);
 
 impl MeterPool {
     pub fn lease(
@@ -94,13 +106,17 @@ impl MeterPool {
         directory: &Shared<Directory>,
         from: PortId,
         slid: Lid,
-        dlid: Lid,
+        flow: Flow,
     ) -> Option<MeterLease> {
-        let path = u64::from(from.0) << 32 | u64::from(slid.0) << 16 | u64::from(dlid.0);
+        let path = [
+            u64::from(from.0) << 32 | u64::from(slid.0) << 16 | u64::from(flow.dlid.0),
+            u64::from(flow.sl) << 16 | u64::from(flow.pkey.0),
+        ];
         let mut idle = lock(&self.0);
         let index = idle.get_mut(&path).and_then(Vec::pop).or_else(|| {
             let count = directory.meters.count.load(Relaxed);
-            directory.meters.meters.get(count as usize)?.path.store(path, Relaxed);
+            let meter = directory.meters.meters.get(count as usize)?;
+            meter.path.iter().zip(path).for_each(|(word, value)| word.store(value, Relaxed));
             directory.meters.count.store(count + 1, Release);
             Some(count as usize)
         })?;
@@ -134,6 +150,6 @@ impl MeterLease {
 
 impl Drop for MeterLease {
     fn drop(&mut self) {
-        lock(&self.pool.0).entry(self.meter().path.load(Relaxed)).or_default().push(self.index);
+        lock(&self.pool.0).entry(self.meter().path()).or_default().push(self.index);
     }
 }

@@ -6,7 +6,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use softib_fabric::PortId;
 use softib_sys::lifeline::Lifeline;
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Mapping, Shared};
@@ -41,16 +40,9 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// Packets that a port dropped for a wrong key.
-    pub struct Violations {
-        pub pkey: AtomicU32,
-        pub qkey: AtomicU32,
-    }
-}
-
-shared_struct! {
     struct Board {
         daemon: Lifeline,
+        roster_version: AtomicU32,
         clients: [AtomicU32; CLIENT_SLOTS as usize],
         /// The owner in the high half, and its own number for the block in the low.
         qpn_blocks: [AtomicU64; QPN_BLOCKS as usize],
@@ -64,15 +56,11 @@ shared_struct! {
 pub struct Member {
     pub id: ClientId,
     board: Shared<Board>,
-    violations: Shared<[Violations]>,
 }
 
 impl Member {
-    pub fn join(file: impl AsFd, id: ClientId, port_count: usize) -> io::Result<Self> {
-        let mapping = Mapping::whole(file)?;
-        let parts = mapping.get(0).zip(mapping.slice(size_of::<Board>(), port_count));
-        let (board, violations) = parts.ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { id, board, violations })
+    pub fn join(file: impl AsFd, id: ClientId) -> io::Result<Self> {
+        Ok(Self { id, board: Mapping::whole(file)?.get(0).ok_or(io::ErrorKind::InvalidData)? })
     }
 
     /// Whether the daemon is gone, so that deaths are no longer recorded.
@@ -103,8 +91,9 @@ impl Member {
         &self.board.tickets[client.slot()]
     }
 
-    pub fn violations(&self, port: PortId) -> &Violations {
-        &self.violations[port.0 as usize]
+    /// Changes whenever a QP is attached to a multicast group or detached.
+    pub fn roster_version(&self) -> u32 {
+        self.board.roster_version.load(Acquire)
     }
 
     /// Signs this thread's processor, and returns whether another waiter had signed it since.
@@ -133,9 +122,8 @@ pub struct Registry {
 impl Registry {
     pub const MAX_CLIENTS: u32 = CLIENT_SLOTS - 1;
 
-    pub fn new(port_count: usize) -> io::Result<Self> {
-        let size = size_of::<Board>() + port_count * size_of::<Violations>();
-        let file = shm::create("softib-switchboard", size as u64)?;
+    pub fn new() -> io::Result<Self> {
+        let file = shm::create("softib-switchboard", size_of::<Board>() as u64)?;
         let board = Mapping::whole(&file)?.get(0).ok_or(io::ErrorKind::InvalidData)?;
         // The first block holds the management QPs, and the last the multicast number.
         let free_blocks = (1..(QPN_BLOCKS - 1) as u16).collect();
@@ -151,6 +139,10 @@ impl Registry {
     pub fn duty(&self) -> impl FnOnce(&mut dyn FnMut()) + use<> {
         let board = self.board.clone();
         move |work| board.daemon.hold(work)
+    }
+
+    pub fn announce_roster_change(&self) {
+        self.board.roster_version.fetch_add(1, Release);
     }
 
     pub fn admit(&mut self) -> Option<ClientId> {

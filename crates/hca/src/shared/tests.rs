@@ -26,10 +26,10 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        let mut registry = Registry::new(0).unwrap();
+        let mut registry = Registry::new().unwrap();
         let mut join = || {
             let id = registry.admit().unwrap();
-            Member::join(registry.file(), id, 0).unwrap()
+            Member::join(registry.file(), id).unwrap()
         };
         let (doomed, survivor) = (join(), join());
         let (segment, mut arena) = (Segment::open(Segment::create_file().unwrap()).unwrap(), Arena::new());

@@ -4,12 +4,12 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use softib_fabric::{NoRoute, PortId, PortStatus, Route};
+use softib_fabric::{Flow, NoRoute, PortId, PortStatus, Route, Violation};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid, Mtu, Pkey};
+use softib_wire::{Gid, Lid, Mtu};
 
+use super::multicast::Roster;
 use super::visit::Visit;
 use super::{Halt, packets};
 use crate::peer::Peer;
@@ -50,22 +50,31 @@ pub struct Links {
 
 pub struct Link {
     pub path: Path,
+    meter: MeterLease,
+    pub reach: Reach,
+    /// For a multicast address, in place of `reach`.
+    pub roster: Option<Roster>,
+}
+
+/// The QP at the end of a path, once it has been found.
+#[derive(Default)]
+pub struct Reach {
     target: Option<Target>,
     /// The name of the target, if it was reached and its process has since gone.
     departed: Option<String>,
 }
 
 /// The way through the switches.
+#[derive(Clone)]
 pub struct Path {
     pub address: Address,
-    qpn: Qpn,
-    epoch: u64,
-    from: PortId,
+    pub qpn: Qpn,
+    pub epoch: u64,
+    pub from: PortId,
     pub source: PortStatus,
     pub slid: Lid,
-    pkey: Pkey,
-    route: Result<Route, NoRoute>,
-    meter: MeterLease,
+    pub flow: Flow,
+    pub route: Result<Route, NoRoute>,
 }
 
 /// The QP at the end of a path, as it was at `version`.
@@ -130,14 +139,14 @@ impl Links {
         }
         self.current = Some(match self.others.remove(&key).filter(|link| link.path.epoch == epoch) {
             Some(link) => link,
-            None => Box::new(Link { path: Path::find(origin, key, epoch)?, target: None, departed: None }),
+            None => Box::new(Link::find(origin, key, epoch)?),
         });
         Ok(())
     }
 
     /// The queue in which the last message looked for a receive.
     pub fn receiver(&self) -> String {
-        match self.current.as_ref().and_then(|link| link.target.as_ref()) {
+        match self.current.as_ref().and_then(|link| link.reach.target.as_ref()) {
             Some(target) if target.srq.is_some() => format!("the SRQ of {}", target.name()),
             Some(target) => target.name(),
             None => "its destination".to_owned(),
@@ -146,19 +155,51 @@ impl Links {
 
     /// Lets go of peers that have gone, so that their memory and descriptors are released.
     pub fn forget_departed(&mut self, context: &Context) {
-        self.current.iter_mut().chain(self.others.values_mut()).for_each(|link| link.check_peer(context));
-        self.others.retain(|_, link| link.departed.is_none());
+        for link in self.current.iter_mut().chain(self.others.values_mut()) {
+            link.reach.check_peer(context);
+            link.roster.iter_mut().for_each(|roster| roster.forget_departed(context));
+        }
+        self.others.retain(|_, link| link.reach.departed.is_none());
     }
 }
 
 impl Link {
+    fn find(origin: &Origin<'_>, (address, qpn): (Address, Qpn), epoch: u64) -> Result<Self, Halt> {
+        let context = origin.context;
+        let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
+        let from = context.port_id(origin.attributes.port).map_err(|error| failed(error.to_string()))?;
+        let source = context.view.port(from);
+        let slid = Lid(source.lid.0 | path_bits(&source, address.source_path_bits.into()));
+        let pkey = context.view.pkey(from, origin.attributes.pkey_index).unwrap_or_default();
+        let flow = Flow { dlid: address.dlid, sl: address.sl, pkey };
+        let meter =
+            context.meters.lease(&context.own.segment.directory, from, slid, flow).ok_or_else(|| {
+                failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64)))
+            })?;
+        let path =
+            Path { address, qpn, epoch, from, source, slid, flow, route: context.view.follow(from, flow) };
+        Ok(Self { path, meter, reach: Reach::default(), roster: None })
+    }
+
     #[inline]
     pub fn mtu(&self) -> Mtu {
         self.path.source.mtu
     }
 
+    /// Counts a request's packets on the ports that they cross, and those of its answer.
     #[inline]
-    fn check_peer(&mut self, context: &Context) {
+    pub fn count(&self, origin: &Origin<'_>, request: &Request, answered: bool) {
+        let (mtu, is_global) = (origin.attributes.mtu(), self.path.address.global.is_some());
+        self.meter.count_sent(packets::outbound(request, mtu, is_global));
+        if answered {
+            self.meter.count_answered(packets::answer(request, mtu, is_global));
+        }
+    }
+}
+
+impl Reach {
+    #[inline]
+    pub fn check_peer(&mut self, context: &Context) {
         if let Some(target) = self.target.take_if(|target| !target.peer.is_answering(&context.member)) {
             self.departed = Some(target.name());
         }
@@ -169,6 +210,7 @@ impl Link {
     pub(super) fn visit<T>(
         &mut self,
         origin: &Origin<'_>,
+        path: &Path,
         work: impl FnOnce(Visit<'_>) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
         let context = origin.context;
@@ -178,29 +220,19 @@ impl Link {
                 let responder = target.responder();
                 let entered = responder.try_enter(&context.member, &target.peer.segment).ok_or(Halt::Busy)?;
                 if responder.version() == target.version {
-                    return work(Visit { origin, path: &self.path, target, responder, entered });
+                    return work(Visit { origin, path, target, responder, entered });
                 }
             }
-            self.find_target(origin)?;
+            self.find_target(origin, path)?;
         }
     }
 
     #[cold]
-    fn find_target(&mut self, origin: &Origin<'_>) -> Result<(), Halt> {
+    fn find_target(&mut self, origin: &Origin<'_>, path: &Path) -> Result<(), Halt> {
         self.target = None;
-        self.target = Some(self.path.find_target(origin, self.departed.as_deref()).map_err(Halt::NoAnswer)?);
+        self.target = Some(path.find_target(origin, self.departed.as_deref()).map_err(Halt::NoAnswer)?);
         self.departed = None;
         Ok(())
-    }
-
-    /// Counts a request's packets on the ports that they cross, and those of its answer.
-    #[inline]
-    pub fn count(&self, origin: &Origin<'_>, request: &Request, answered: bool) {
-        let (mtu, is_global) = (origin.attributes.mtu(), self.path.address.global.is_some());
-        self.path.meter.count_sent(packets::outbound(request, mtu, is_global));
-        if answered {
-            self.path.meter.count_answered(packets::answer(request, mtu, is_global));
-        }
     }
 }
 
@@ -215,37 +247,17 @@ pub fn path_bits(port: &PortStatus, lid: u16) -> u16 {
 }
 
 impl Path {
-    fn find(origin: &Origin<'_>, (address, qpn): (Address, Qpn), epoch: u64) -> Result<Self, Halt> {
-        let context = origin.context;
-        let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
-        let from = context.port_id(origin.attributes.port).map_err(|error| failed(error.to_string()))?;
-        let source = context.view.port(from);
-        let slid = Lid(source.lid.0 | path_bits(&source, address.source_path_bits.into()));
-        let meter =
-            context.meters.lease(&context.own.segment.directory, from, slid, address.dlid).ok_or_else(
-                || failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64))),
-            )?;
-        let pkey = context.view.pkey(from, origin.attributes.pkey_index).unwrap_or_default();
-        Ok(Self {
-            address,
-            qpn,
-            epoch,
-            from,
-            source,
-            slid,
-            pkey,
-            route: context.view.route(from, address.dlid),
-            meter,
-        })
-    }
-
     /// Makes the checks that a packet passes on its way to a QP (IBA 9.6), or says which it fails.
     fn find_target(&self, origin: &Origin<'_>, departed: Option<&str>) -> Result<Target, String> {
         let (context, view) = (origin.context, &origin.context.view);
         let route = *self.route.as_ref().map_err(NoRoute::to_string)?;
         let port = view.port(route.to);
         let arrival = || format!("LID {} leads to {}", self.address.dlid, view.name(route.to));
-        if let Some(global) = self.address.global.filter(|global| global.dgid != gid_of(&port)) {
+        if let Some(global) = self
+            .address
+            .global
+            .filter(|global| global.dgid != gid_of(&port) && !self.flow.dlid.is_multicast())
+        {
             return Err(format!("{}, whose GID is {}, not {}", arrival(), gid_of(&port), global.dgid));
         }
         let absent = || match departed {
@@ -282,9 +294,14 @@ impl Path {
             return Err(format!("{name} is of type {}, not {}", settings.kind, origin.kind));
         }
         let pkey = view.pkey(home, settings.pkey_index).unwrap_or_default();
-        if !pkey.admits(self.pkey) {
-            context.member.violations(home).pkey.fetch_add(1, Relaxed);
-            return Err(format!("its P_Key {} does not match the P_Key {pkey} of {name}", self.pkey));
+        if !pkey.admits(self.flow.pkey) {
+            view.count_violation(home, Violation::Pkey);
+            let limited =
+                if pkey == self.flow.pkey && pkey.0 != 0 { ": both are limited members" } else { "" };
+            return Err(format!(
+                "its P_Key {} does not match the P_Key {pkey} of {name}{limited}",
+                self.flow.pkey
+            ));
         }
         let base_lid = |lid: Lid| lid.0 - path_bits(&self.source, lid.0);
         if origin.kind != QpKind::Ud && base_lid(settings.peer_lid) != base_lid(self.slid) {
@@ -323,7 +340,14 @@ impl Path {
         name: &str,
     ) -> Option<String> {
         let view = &origin.context.view;
-        match view.route(home, settings.peer_lid) {
+        match view.follow(
+            home,
+            Flow {
+                dlid: settings.peer_lid,
+                sl: self.flow.sl,
+                pkey: view.pkey(home, settings.pkey_index).unwrap_or_default(),
+            },
+        ) {
             Err(lost) => Some(format!("the answers of {name} are lost: {lost}")),
             Ok(route) if route.to != self.from => {
                 Some(format!("the answers of {name} go to {}", view.name(route.to)))

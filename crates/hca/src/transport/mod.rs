@@ -5,6 +5,7 @@
 
 mod link;
 mod local;
+mod multicast;
 mod one_sided;
 mod packets;
 mod two_sided;
@@ -80,7 +81,10 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         );
         return Err(Halt::Failed(Status::LocalLength, why));
     }
-    let outcome = link.visit(&origin, |visit| deliver(&visit, requests, &local));
+    let outcome = match origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
+        true => multicast::send(&origin, link, &mut requests[0], &local),
+        false => link.reach.visit(&origin, &link.path, |visit| deliver(&visit, requests, &local)),
+    };
     let (sent, answered) = match &outcome {
         Ok(count) => (*count, origin.kind == QpKind::Rc),
         Err(Halt::Busy) => (0, false),

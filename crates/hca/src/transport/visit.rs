@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_fabric::Violation;
 use softib_sys::peer::{CopyCause, CopyError, Direction, Piece};
 use softib_sys::program::Span;
 use softib_wire::transport::Psn;
@@ -68,7 +69,7 @@ impl Visit<'_> {
         }
         if let Some(datagram) = request.datagram.filter(|_| self.origin.kind == QpKind::Ud) {
             if datagram.qkey != target.settings.qkey {
-                self.origin.context.member.violations(target.port_id).qkey.fetch_add(1, Relaxed);
+                self.origin.context.view.count_violation(target.port_id, Violation::Qkey);
                 let expected = format!("{} expects Q_Key {:#x}", target.name(), target.settings.qkey);
                 return Err(Halt::NoAnswer(format!("it carries Q_Key {:#x}, and {expected}", datagram.qkey)));
             }

@@ -61,6 +61,7 @@ structs! {
         user_handle: u64, pd: u32, send_cq: u32, recv_cq: u32, srq: u32, capacity: QpCapacity,
         sq_sig_all: u8, qp_type: u8, is_srq: u8, reserved: u8,
     }
+    Attachment(24) { mgid: [u8; 16], qp: u32, mlid: u16, reserved: u16 }
     CreatedQp(64) { handle: u32, qpn: u32, capacity: QpCapacity, reserved: u32, rings: [MapInfo; 2] }
     Destination(32) {
         dgid: [u8; 16], flow_label: u32, dlid: u16, reserved: u16, sgid_index: u8, hop_limit: u8,

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 
 use softib_hca::limits::COMPLETION_VECTORS;
-use softib_hca::{ClientId, Context, Identity, Opening, PeerFiles, Services, VerbError};
+use softib_hca::{ClientId, Context, Group, Identity, Opening, PeerFiles, Services, VerbError};
 use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
@@ -23,7 +23,7 @@ pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Progr
     let rings = idle_ring().map_err(failed)?;
     let daemon = Daemon { connection: host.connect().map_err(failed)?, turn: Mutex::new(()) };
     let (context, events) = Context::open(program.memory(), daemon, |daemon, files| {
-        let request = Request::Open { host: host.name.clone(), device, program: program_name() };
+        let request = Request::Open { host: host.name.clone(), device, program: crate::program_name() };
         let (reply, fds) = daemon.exchange(&request, &files.to_fds())?;
         let identity = identity(reply)?;
         let [fabric, switchboard] = fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
@@ -41,10 +41,6 @@ fn idle_ring() -> io::Result<OwnedFd> {
     // A write that escapes our hook then fails, since the file cannot grow.
     rustix::fs::seek(&file, rustix::fs::SeekFrom::End(0))?;
     Ok(file)
-}
-
-fn program_name() -> String {
-    String::from_utf8_lossy(&std::fs::read("/proc/self/comm").unwrap_or_default()).trim().to_owned()
 }
 
 fn identity(reply: Reply) -> io::Result<Identity> {
@@ -81,6 +77,21 @@ impl Services for Daemon {
         match self.exchange(&Request::ClaimQpns(block), &[])?.0 {
             Reply::Qpns(first) => Ok(Some(Qpn::new(first))),
             Reply::Absent => Ok(None),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    fn attach(&self, qpn: Qpn, group: Group, is_attached: bool) -> io::Result<()> {
+        let request =
+            Request::Attach { qpn: qpn.get(), mlid: group.mlid.0, mgid: group.mgid.to_bytes(), is_attached };
+        self.exchange(&request, &[]).map(drop)
+    }
+
+    fn members(&self, group: Group) -> io::Result<Vec<(NodeId, Qpn)>> {
+        match self.exchange(&Request::Members { mlid: group.mlid.0, mgid: group.mgid.to_bytes() }, &[])?.0 {
+            Reply::Members(members) => {
+                Ok(members.into_iter().map(|(node, qpn)| (NodeId(node), Qpn::new(qpn))).collect())
+            }
             other => Err(other.unexpected()),
         }
     }

@@ -1,13 +1,13 @@
 //! Commands for queue pairs.
 
 use softib_hca::{
-    Access, Address, AttributeMask, Capacity, GlobalRoute, QpAttributes, QpKind, QpRequest, QpState,
+    Access, Address, AttributeMask, Capacity, GlobalRoute, Group, QpAttributes, QpKind, QpRequest, QpState,
     VerbError,
 };
 use softib_wire::transport::{Psn, Qpn};
 use softib_wire::{Gid, Lid, Mtu};
 
-use super::abi::{CreateQp, CreatedQp, Destination, ModifyQp, QpCapacity, QueriedQp};
+use super::abi::{Attachment, CreateQp, CreatedQp, Destination, ModifyQp, QpCapacity, QueriedQp};
 use super::daemon::IDLE_RING;
 use super::{Call, ObjectKind};
 
@@ -104,6 +104,22 @@ pub(super) fn query(call: &Call<'_>) -> Result<(), VerbError> {
 
 pub(super) fn destroy(call: &Call<'_>) -> Result<(), VerbError> {
     call.command.respond(call.context.destroy_qp(call.command.read()?)?)
+}
+
+pub(super) fn attach(call: &Call<'_>) -> Result<(), VerbError> {
+    let (qp, group) = attachment(call)?;
+    call.context.attach(qp, group)
+}
+
+pub(super) fn detach(call: &Call<'_>) -> Result<(), VerbError> {
+    let (qp, group) = attachment(call)?;
+    call.context.detach(qp, group)
+}
+
+fn attachment(call: &Call<'_>) -> Result<(u32, Group), VerbError> {
+    let request: Attachment = call.command.read()?;
+    call.qpn.set(call.context.qpn(request.qp));
+    Ok((request.qp, Group { mlid: Lid(request.mlid), mgid: Gid::from_bytes(request.mgid) }))
 }
 
 impl From<QpCapacity> for Capacity {

@@ -5,6 +5,7 @@
 
 mod descriptors;
 mod paths;
+mod umad;
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
@@ -16,7 +17,7 @@ use softib_sys::process::{errno, set_errno};
 /// Looking a symbol up later would be unsafe in a signal handler, and would wipe the program's
 /// pending `dlerror`.
 pub fn resolve_all() {
-    for next in descriptors::NEXTS.iter().chain(paths::NEXTS) {
+    for next in descriptors::NEXTS.iter().chain(paths::NEXTS).chain(&umad::NEXTS) {
         next.address();
     }
     // SAFETY: it only clears the error of a lookup that failed.

@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustix::io::Errno;
 use softib_kernel::paths;
 
 use super::{Failure, Next, next};
@@ -66,11 +67,18 @@ unsafe fn open_stream<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R
 #[inline]
 unsafe fn open_file(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
     // SAFETY: the caller's promise.
-    let (fd, device) = unsafe { (open_stream(path, call), paths::uverbs_number(bytes(path))) };
-    if let Some(device) = device.filter(|_| fd >= 0) {
-        sheltered(None, || host().map(|_| files::track_uverbs(fd, device)));
+    let (fd, device) = unsafe { (open_stream(path, call), paths::device_file(bytes(path))) };
+    match device
+        .filter(|_| fd >= 0)
+        .map(|device| sheltered(Err(Errno::IO), || files::open_device(fd, device)))
+    {
+        Some(Err(errno)) => {
+            // SAFETY: the descriptor was opened above, and the program has not seen it.
+            unsafe { rustix::io::close(fd) };
+            Failure::with(errno.raw_os_error())
+        }
+        _ => fd,
     }
-    fd
 }
 
 /// Takes the host's tree off the front of a resolved path again.
@@ -93,7 +101,7 @@ unsafe fn resolve(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_
 macro_rules! hooks {
     ($($via:ident { $([$($name:ident),+] $signature:tt -> $result:ty;)* })*) => {
         $($($(hooks!(@one $via $name $signature $result);)+)*)*
-        pub(super) static NEXTS: &[&Next] = &[$($($(&$name::NEXT,)+)*)*];
+        pub(super) static NEXTS: &[&Next] = &[&RENAME, $($($(&$name::NEXT,)+)*)*];
     };
     (@one $via:ident $name:ident
         ($($before:ident: $before_type:ty),* ; $($after:ident: $after_type:ty),* $(; ... $extra:ident)?) $result:ty
@@ -115,6 +123,14 @@ macro_rules! hooks {
             }
         }
     };
+}
+
+static RENAME: Next = Next::new("rename\0");
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn rename(from: Path, to: Path) -> c_int {
+    // SAFETY: the arguments are the caller's own.
+    unsafe { redirect(from, |from| redirect(to, |to| next!(RENAME, fn(Path, Path) -> c_int, from, to))) }
 }
 
 // The path stands where the first semicolon does.
@@ -140,7 +156,10 @@ hooks! {
     redirect {
         [opendir] (;) -> Any;
         [scandir, scandir64] (; list: Any, filter: Any, compare: Any) -> c_int;
-        [chdir] (;) -> c_int;
+        [chdir, remove, rmdir, unlink] (;) -> c_int;
+        [unlinkat] (folder: c_int; flags: c_int) -> c_int;
+        [creat, creat64, mkdir, chmod] (; mode: c_uint) -> c_int;
+        [mkdirat] (folder: c_int; mode: c_uint) -> c_int;
         [access, eaccess, euidaccess] (; mode: c_int) -> c_int;
         [faccessat] (folder: c_int; mode: c_int, flags: c_int) -> c_int;
         [stat, stat64, lstat, lstat64, statfs, statfs64] (; status: Any) -> c_int;

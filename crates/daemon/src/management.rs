@@ -1,0 +1,207 @@
+//! The management plane: joins the MAD layer to the fabric, and runs the built-in subnet managers.
+//!
+//! A built-in manager has no back door. It is a set of agents on a switch's port 0, like any program.
+
+use std::time::Instant;
+
+use softib_fabric::{Fabric, FabricView, Packet, PortId};
+use softib_hca::VerbError;
+use softib_kernel::mad::{AgentId, MadLayer, Output, Patience, Registration, Rmpp};
+use softib_sm::config::Config;
+use softib_sm::{Engine, Error, Event, LISTENS_FOR, SubnetManager};
+use softib_wire::mad::{Class, Mad};
+use softib_wire::message::{Message, Peer};
+use softib_wire::transport::Qpn;
+use softib_wire::{Lid, Pkey};
+
+use crate::log::Log;
+
+/// Linux sends a table's segments again this often.
+const TRANSFER_RETRIES: u32 = 3;
+
+/// What the MAD layer has for a program.
+pub struct Delivery {
+    pub agent: AgentId,
+    pub message: Message,
+    pub timed_out: bool,
+}
+
+#[derive(Default)]
+pub struct Management {
+    pub layer: MadLayer,
+    managers: Vec<Builtin>,
+}
+
+struct Builtin {
+    manager: SubnetManager,
+    /// One for each class.
+    agents: Vec<(u8, AgentId)>,
+    engine: Option<Engine>,
+    failure: Option<Error>,
+}
+
+impl Management {
+    /// Puts a manager in each subnet.
+    pub fn start_managers(&mut self, fabric: &mut Fabric, config: &Config) -> Result<(), VerbError> {
+        for port in fabric.manager_ports() {
+            let agents = LISTENS_FOR.iter().map(|interest| {
+                let registration = Registration {
+                    qp: u32::from(!Class(interest.class).is_subnet_management()),
+                    class: interest.class,
+                    class_version: interest.class_version,
+                    methods: interest.methods.iter().fold(0, |mask, method| mask | 1 << (method & 0x7f)),
+                    oui: 0,
+                    rmpp: if interest.rmpp { Rmpp::Kernel } else { Rmpp::Nobody },
+                    takes_every_response: true,
+                };
+                Ok((interest.class, self.layer.register(port, registration)?))
+            });
+            let agents = agents.collect::<Result<_, VerbError>>()?;
+            fabric.set_is_sm(port, true, Instant::now());
+            self.managers.push(Builtin {
+                manager: SubnetManager::new(config.clone()),
+                agents,
+                engine: None,
+                failure: None,
+            });
+        }
+        Ok(())
+    }
+
+    /// Runs until the managers have brought their subnets up, or one has failed.
+    pub fn settle(&mut self, fabric: &mut Fabric, log: &mut Log) -> Result<(), Error> {
+        loop {
+            self.run(fabric, log);
+            if let Some(failure) = self.managers.iter_mut().find_map(|builtin| builtin.failure.take()) {
+                return Err(failure);
+            }
+            match self
+                .poll_timeout(fabric)
+                .filter(|_| self.managers.iter().any(|builtin| !builtin.manager.is_settled()))
+            {
+                Some(due) => std::thread::sleep(due.saturating_duration_since(Instant::now())),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// The engine of the tables in use, if a built-in manager is master.
+    pub fn engine(&self) -> Option<Engine> {
+        self.managers.iter().filter(|builtin| builtin.manager.is_master()).find_map(|builtin| builtin.engine)
+    }
+
+    pub fn poll_timeout(&self, fabric: &Fabric) -> Option<Instant> {
+        let managers = self.managers.iter().map(|builtin| builtin.manager.poll_timeout());
+        managers.chain([self.layer.poll_timeout(), fabric.poll_timeout()]).flatten().min()
+    }
+
+    /// Moves MADs until none is on its way, and returns those that are for programs.
+    pub fn run(&mut self, fabric: &mut Fabric, log: &mut Log) -> Vec<Delivery> {
+        let mut deliveries = Vec::new();
+        // What has arrived is taken in before any timer, so that a slow turn is not taken for a loss.
+        while self.step(fabric, log, &mut deliveries) {}
+        let now = Instant::now();
+        fabric.handle_timeout(now);
+        self.layer.handle_timeout(now);
+        for builtin in self
+            .managers
+            .iter_mut()
+            .filter(|builtin| builtin.manager.poll_timeout().is_some_and(|due| due <= now))
+        {
+            builtin.manager.handle_timeout(now);
+        }
+        while self.step(fabric, log, &mut deliveries) {}
+        deliveries
+    }
+
+    /// Returns whether anything moved.
+    fn step(&mut self, fabric: &mut Fabric, log: &mut Log, deliveries: &mut Vec<Delivery>) -> bool {
+        let now = Instant::now();
+        self.managers.iter_mut().for_each(|builtin| builtin.speak(&mut self.layer, log, now));
+        let mut has_moved = false;
+        loop {
+            while let Some((port, packet)) = fabric.poll_arrival() {
+                self.layer.handle_packet(port, sender_of(fabric.view(), port, &packet), &packet.mad, now);
+            }
+            let Some(output) = self.layer.poll_output() else { return has_moved };
+            has_moved = true;
+            let (agent, message, timed_out) = match output {
+                Output::Packet { port, peer, mad } => {
+                    fabric.send(port, packet_to(fabric.view(), port, peer, mad), now);
+                    continue;
+                }
+                Output::Received { agent, message } => (agent, message, false),
+                Output::TimedOut { agent, message } => (agent, message, true),
+            };
+            match self.managers.iter_mut().find(|builtin| builtin.agents.iter().any(|(_, own)| *own == agent))
+            {
+                Some(_) if timed_out => {}
+                Some(builtin) => builtin.manager.handle_message(&message, now),
+                None => deliveries.push(Delivery { agent, message, timed_out }),
+            }
+        }
+    }
+}
+
+impl Builtin {
+    fn speak(&mut self, layer: &mut MadLayer, log: &mut Log, now: Instant) {
+        while let Some(message) = self.manager.poll_transmit(now) {
+            let agent = self
+                .agents
+                .iter()
+                .find(|(class, _)| message.bytes.get(1) == Some(class))
+                .or(self.agents.first());
+            // A requester that asks again while its table is on the way is refused, and loses nothing.
+            let _ = agent.map(|(_, agent)| {
+                layer.send(
+                    *agent,
+                    message,
+                    Patience { retries: TRANSFER_RETRIES, ..Patience::default() },
+                    now,
+                )
+            });
+        }
+        while let Some(event) = self.manager.poll_event() {
+            let text = format!("subnet manager: {event}");
+            match event {
+                Event::Problem(..) | Event::Failed(_) => log.failure(&text),
+                _ => log.event(&text),
+            }
+            match event {
+                Event::SubnetUp(outcome) => self.engine = Some(outcome.engine),
+                Event::Failed(error) => self.failure = Some(error),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
+    let own = view.port(port);
+    let is_for_qp0 = Class(mad[1]).is_subnet_management();
+    Packet {
+        slid: Lid(own.lid.0 | u16::from(peer.path_bits) & ((1 << own.lmc) - 1)),
+        dlid: peer.lid,
+        sl: peer.sl & 15,
+        pkey: if is_for_qp0 { Pkey::DEFAULT } else { view.pkey(port, peer.pkey_index).unwrap_or_default() },
+        source_qpn: Qpn::new((!is_for_qp0).into()),
+        dest_qpn: peer.qpn,
+        gid: peer.gid,
+        mad,
+    }
+}
+
+fn sender_of(view: &FabricView, port: PortId, packet: &Packet) -> Peer {
+    Peer {
+        lid: packet.slid,
+        qpn: packet.source_qpn,
+        sl: packet.sl,
+        pkey_index: view.admitting_pkey(port, packet.pkey).map_or(0, |(index, _)| index),
+        path_bits: if packet.dlid.is_unicast() {
+            (packet.dlid.0 & ((1 << view.port(port).lmc) - 1)) as u8
+        } else {
+            0
+        },
+        gid: packet.gid,
+    }
+}

@@ -1,0 +1,135 @@
+//! The daemon's connections. None is ever waited for: what one is slow to read is queued.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use softib_fabric::PortId;
+use softib_hca::ClientId;
+use softib_kernel::control::{Connection, Listener, Reply};
+use softib_kernel::mad::AgentId;
+
+use crate::log::Log;
+
+/// Linux too drops the MADs of a program that has left this many unread.
+const MAX_BACKLOG: usize = 200_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionId(u64);
+
+/// The device that a connection stands for.
+#[derive(Default)]
+pub enum Role {
+    #[default]
+    Command,
+    Verbs(ClientId),
+    /// With its agents, by the descriptor's own numbers.
+    Umad(PortId, BTreeMap<u32, AgentId>),
+    Issm(PortId),
+}
+
+pub struct Session {
+    pub connection: Connection,
+    pub role: Role,
+    program: Option<String>,
+    backlog: VecDeque<Reply>,
+}
+
+impl Session {
+    pub fn assume(&mut self, role: Role, program: &str) {
+        (self.role, self.program) = (role, Some(format!("{program}, pid {}", self.connection.peer_pid)));
+    }
+
+    /// Adds the program's name to a line for the log.
+    pub fn signed(&self, text: &str) -> String {
+        self.program.as_ref().map_or_else(|| text.to_owned(), |program| format!("{text} [{program}]"))
+    }
+
+    pub fn queue(&mut self, reply: Reply) {
+        if self.backlog.len() < MAX_BACKLOG {
+            self.backlog.push_back(reply);
+        }
+    }
+}
+
+pub struct Sessions {
+    listener: Listener,
+    sessions: BTreeMap<SessionId, Session>,
+    last: u64,
+}
+
+impl Sessions {
+    pub fn new(listener: Listener) -> Self {
+        Self { listener, sessions: BTreeMap::new(), last: 0 }
+    }
+
+    pub fn get(&mut self, id: SessionId) -> Option<&mut Session> {
+        self.sessions.get_mut(&id)
+    }
+
+    pub fn remove(&mut self, id: SessionId) -> Option<Session> {
+        self.sessions.remove(&id)
+    }
+
+    /// Returns the sessions that may have something to read, or `None` once one of `stops` is ready.
+    pub fn wait(
+        &mut self,
+        stops: &[(BorrowedFd<'_>, PollFlags)],
+        until: Option<Instant>,
+        log: &mut Log,
+    ) -> io::Result<Option<Vec<SessionId>>> {
+        let interest = |session: &Session| {
+            if session.backlog.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
+        };
+        let sessions = self.sessions.values().map(|session| (session.connection.as_fd(), interest(session)));
+        let all = stops.iter().copied().chain(sessions).chain([(self.listener.as_fd(), PollFlags::IN)]);
+        let mut fds: Vec<_> = all.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
+        let timeout =
+            until.and_then(|until| Timespec::try_from(until.saturating_duration_since(Instant::now())).ok());
+        rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
+        let (stops, fds) = fds.split_at(stops.len());
+        if stops.iter().any(|fd| !fd.revents().is_empty()) {
+            return Ok(None);
+        }
+        let is_readable = |fd: &PollFd<'_>| !(fd.revents() - PollFlags::OUT).is_empty();
+        let mut ready: Vec<_> =
+            self.sessions.keys().zip(fds).filter(|(_, fd)| is_readable(fd)).map(|(id, _)| *id).collect();
+        if fds.last().is_some_and(is_readable) {
+            ready.extend(std::iter::from_fn(|| self.accept(log)));
+        }
+        Ok(Some(ready))
+    }
+
+    fn accept(&mut self, log: &mut Log) -> Option<SessionId> {
+        match self.listener.accept() {
+            Ok(connection) => {
+                self.last += 1;
+                let session =
+                    Session { connection, role: Role::Command, program: None, backlog: VecDeque::new() };
+                self.sessions.insert(SessionId(self.last), session);
+                Some(SessionId(self.last))
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+            Err(error) => {
+                log.failure(&format!("the daemon turned a connection away: {error}"));
+                // With no descriptor left the connection stays queued, and would be tried without end.
+                std::thread::sleep(Duration::from_millis(50));
+                None
+            }
+        }
+    }
+
+    /// Sends what is queued, as far as there is room. A closed connection is noticed when it is read.
+    pub fn flush(&mut self) {
+        for session in self.sessions.values_mut() {
+            while let Some(reply) = session.backlog.front() {
+                match session.connection.send(reply, &[]) {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    _ => drop(session.backlog.pop_front()),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The daemon's end of the umad and issm devices.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::io::Errno;
+use softib_fabric::PortId;
+use softib_kernel::control::{self, Envelope, Reply, Request};
+use softib_kernel::mad::{AgentId, Patience};
+use softib_kernel::sysfs;
+use softib_wire::message::{Message, Peer};
+use softib_wire::transport::Qpn;
+use softib_wire::{Gid, Lid};
+
+use crate::management::Delivery;
+use crate::server::Daemon;
+use crate::sessions::{Role, SessionId};
+
+#[derive(Default)]
+pub struct Devices {
+    /// Each agent's session, and its number there.
+    owners: HashMap<AgentId, (SessionId, u32)>,
+    /// The session that holds a port's issm, and behind it those that wait for it.
+    issm_queues: HashMap<PortId, VecDeque<SessionId>>,
+}
+
+impl Daemon {
+    fn host_port(&self, host: &str, number: u32) -> Result<PortId> {
+        let (_, host) = self.hosts.find(host)?;
+        let port = sysfs::ports(self.fabric.view(), &host.devices).nth(number as usize);
+        Ok(port.with_context(|| format!("{} has no port {number}", host.name))?.1)
+    }
+
+    pub(crate) fn open_umad(
+        &mut self,
+        id: SessionId,
+        host: &str,
+        number: u32,
+        program: &str,
+    ) -> Result<Reply> {
+        let role = Role::Umad(self.host_port(host, number)?, Default::default());
+        self.sessions.get(id).context("the session is closed")?.assume(role, program);
+        Ok(Reply::Done)
+    }
+
+    /// Gives no reply while another session holds the port.
+    pub(crate) fn open_issm(
+        &mut self,
+        id: SessionId,
+        host: &str,
+        number: u32,
+        program: &str,
+        may_wait: bool,
+    ) -> Result<Option<Reply>> {
+        let port = self.host_port(host, number)?;
+        let queue = self.devices.issm_queues.entry(port).or_default();
+        if !queue.is_empty() && !may_wait {
+            self.log.failure(&format!(
+                "{}: {program} cannot open issm, because another subnet manager holds it",
+                self.fabric.view().name(port)
+            ));
+            return Ok(Some(Reply::Failed(Errno::AGAIN.raw_os_error())));
+        }
+        queue.push_back(id);
+        let is_holder = queue.len() == 1;
+        self.sessions.get(id).context("the session is closed")?.assume(Role::Issm(port), program);
+        if is_holder {
+            self.fabric.set_is_sm(port, true, Instant::now());
+        }
+        Ok(is_holder.then_some(Reply::Done))
+    }
+
+    pub(crate) fn close_issm(&mut self, id: SessionId, port: PortId) {
+        let queue = self.devices.issm_queues.entry(port).or_default();
+        let was_holder = queue.front() == Some(&id);
+        queue.retain(|other| *other != id);
+        if was_holder {
+            self.fabric.set_is_sm(port, false, Instant::now());
+            if let Some(next) = queue.front().and_then(|next| self.sessions.get(*next)) {
+                self.fabric.set_is_sm(port, true, Instant::now());
+                next.queue(Reply::Done);
+            }
+        }
+    }
+
+    pub(crate) fn remove_agent(&mut self, agent: AgentId) {
+        self.management.layer.unregister(agent);
+        self.devices.owners.remove(&agent);
+    }
+
+    /// Carries out what a program asks of its umad device.
+    pub(crate) fn serve_umad(&mut self, id: SessionId, request: Request, fds: &[OwnedFd]) {
+        let Some(session) = self.sessions.get(id) else { return };
+        let Role::Umad(port, agents) = &mut session.role else { return };
+        let (port, layer) = (*port, &mut self.management.layer);
+        let reply =
+            match request {
+                Request::Register(number, registration) => match layer.register(port, registration) {
+                    Ok(agent) => {
+                        agents.insert(number, agent);
+                        self.devices.owners.insert(agent, (id, number));
+                        Reply::Done
+                    }
+                    Err(error) => Reply::Refused(error.to_string()),
+                },
+                Request::Unregister(number) => {
+                    agents.remove(&number).inspect(|agent| self.remove_agent(*agent));
+                    Reply::Done
+                }
+                Request::SendMad(envelope) => {
+                    let Some(agent) = agents.get(&envelope.agent) else { return };
+                    let patience = Patience {
+                        timeout: Duration::from_millis(envelope.timeout_ms.into()),
+                        retries: envelope.retries,
+                    };
+                    if let Err(error) = layer.send(*agent, unwrap(envelope), patience, Instant::now()) {
+                        self.log.failure(&session.signed(&format!(
+                            "{}: a MAD was dropped: {error}",
+                            self.fabric.view().name(port)
+                        )));
+                    }
+                    return;
+                }
+                _ => return,
+            };
+        let _ = fds.first().map(|socket| control::send(socket.as_fd(), &reply, &[]));
+    }
+
+    pub(crate) fn deliver(&mut self, Delivery { agent, message, timed_out }: Delivery) {
+        if let Some(&(id, number)) = self.devices.owners.get(&agent)
+            && let Some(session) = self.sessions.get(id)
+        {
+            let envelope = wrap(number, message);
+            session.queue(if timed_out { Reply::MadTimedOut(envelope) } else { Reply::Mad(envelope) });
+        }
+    }
+}
+
+fn unwrap(Envelope { lid, qpn, sl, pkey_index, path_bits, gid, bytes, .. }: Envelope) -> Message {
+    let peer =
+        Peer { lid: Lid(lid), qpn: Qpn::new(qpn), sl, pkey_index, path_bits, gid: gid.map(Gid::from_bytes) };
+    Message { peer, bytes }
+}
+
+fn wrap(agent: u32, Message { peer, bytes }: Message) -> Envelope {
+    let Peer { lid, qpn, sl, pkey_index, path_bits, gid } = peer;
+    let (lid, qpn, gid) = (lid.0, qpn.get(), gid.map(Gid::to_bytes));
+    Envelope { agent, lid, qpn, sl, pkey_index, path_bits, gid, bytes, ..Envelope::default() }
+}

@@ -1,0 +1,65 @@
+//! Attaching a QP to multicast groups. Joining a group, which puts the port in the switches' tables,
+//! is a separate matter between the program and the subnet administrator.
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::io::Errno;
+use softib_wire::{Gid, Lid};
+
+use crate::limits::MAX_ATTACHMENTS;
+use crate::words::Count;
+use crate::{Context, QpKind, VerbError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Group {
+    pub mlid: Lid,
+    pub mgid: Gid,
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the group {} (MLID {:#x})", self.mgid, self.mlid.0)
+    }
+}
+
+impl Context {
+    /// Attaching twice is as good as once.
+    pub fn attach(&self, handle: u32, group: Group) -> Result<(), VerbError> {
+        let mut qp = self.qp(handle)?;
+        if qp.kind != QpKind::Ud {
+            return Err(VerbError::invalid(format!("only a UD QP takes multicast, and this is {}", qp.kind)));
+        }
+        if !group.mlid.is_multicast() || group.mgid.to_bytes()[0] != 0xff {
+            return Err(VerbError::invalid(format!(
+                "{group} needs a GID that starts with ff, and a LID from 0xc000 to 0xfffe"
+            )));
+        }
+        if qp.groups.contains(&group) {
+            return Ok(());
+        }
+        if self.attachments.load(Relaxed) >= MAX_ATTACHMENTS {
+            return Err(VerbError::new(
+                Errno::NOMEM,
+                format!("the limit of {} attachments is reached", Count(MAX_ATTACHMENTS)),
+            ));
+        }
+        self.services
+            .attach(qp.qpn, group, true)
+            .map_err(|error| VerbError::system("reach the fabric", error))?;
+        self.attachments.fetch_add(1, Relaxed);
+        qp.groups.insert(group);
+        Ok(())
+    }
+
+    pub fn detach(&self, handle: u32, group: Group) -> Result<(), VerbError> {
+        let mut qp = self.qp(handle)?;
+        if !qp.groups.remove(&group) {
+            return Err(VerbError::invalid(format!("the QP is not attached to {group}")));
+        }
+        self.attachments.fetch_sub(1, Relaxed);
+        // With the fabric gone, nothing can arrive anyway.
+        let _ = self.services.attach(qp.qpn, group, false);
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Multicast: a datagram goes to each attached QP on a port that the switches' tables copy it to.
+
+use softib_fabric::Route;
+use softib_wire::PortState;
+use softib_wire::transport::Qpn;
+
+use super::Halt;
+use super::link::{Link, Origin, Path, Reach};
+use super::local::Spans;
+use crate::qp::{Progress, Request};
+use crate::{Context, Group};
+
+const MULTICAST_QPN: u32 = 0xff_ffff;
+
+/// The ways to a group's members, as they were at `version`.
+pub struct Roster {
+    version: u32,
+    members: Vec<(Path, Reach)>,
+}
+
+impl Roster {
+    fn find(origin: &Origin<'_>, path: &Path, group: Group) -> Result<Self, Halt> {
+        let (context, view) = (origin.context, &origin.context.view);
+        let version = context.member.roster_version();
+        let attached = context.services.members(group).map_err(|error| Halt::NoAnswer(error.to_string()))?;
+        let mut routes = view.multicast(path.from, path.flow);
+        // A switch never sends a packet back by the port it came in, so the adapter does.
+        routes.extend(
+            (path.source.state == PortState::Active).then_some(Route { to: path.from, mtu: path.source.mtu }),
+        );
+        routes.sort_by_key(|route| view.port(route.to).node);
+        let members = attached.into_iter().flat_map(|(node, qpn)| {
+            let first = routes.partition_point(|route| view.port(route.to).node < node);
+            let on_node = routes[first..].iter().take_while(move |route| view.port(route.to).node == node);
+            on_node.map(move |route| (Path { qpn, route: Ok(*route), ..path.clone() }, Reach::default()))
+        });
+        Ok(Self { version, members: members.collect() })
+    }
+
+    pub fn forget_departed(&mut self, context: &Context) {
+        self.members.iter_mut().for_each(|(_, reach)| reach.check_peer(context));
+    }
+}
+
+/// Succeeds if any member takes the datagram, and otherwise says why the last did not.
+pub fn send(
+    origin: &Origin<'_>,
+    link: &mut Link,
+    request: &mut Request,
+    local: &Spans,
+) -> Result<usize, Halt> {
+    let path = &link.path;
+    let route = path.address.global.filter(|_| path.qpn == Qpn::new(MULTICAST_QPN)).ok_or_else(|| {
+        Halt::NoAnswer(
+            "a multicast needs is_global, with the group's GID, and remote QP number 0xffffff".to_owned(),
+        )
+    })?;
+    let group = Group { mlid: path.flow.dlid, mgid: route.dgid };
+    // A datagram that had to wait goes on down the same list, so that no member gets it twice.
+    let offered = if let Progress::Offered(count) = request.progress { count } else { 0 };
+    let roster = match link.roster.take() {
+        Some(roster) if offered != 0 || roster.version == origin.context.member.roster_version() => roster,
+        _ => Roster::find(origin, path, group)?,
+    };
+    let mut outcome = (offered != 0).then_some(Ok(1));
+    for (index, (path, reach)) in link.roster.insert(roster).members.iter_mut().enumerate().skip(offered) {
+        match reach
+            .visit(origin, path, |visit| visit.accept(request).and_then(|()| visit.receive(request, local)))
+        {
+            Ok(()) => outcome = Some(Ok(1)),
+            Err(Halt::Busy) => {
+                request.progress = Progress::Offered(index);
+                return Err(Halt::Busy);
+            }
+            Err(_) if matches!(outcome, Some(Ok(_))) => {}
+            Err(Halt::NoReceive(_)) => {
+                outcome =
+                    Some(Err(Halt::NoAnswer(format!("no receive was posted on QP {} of {group}", path.qpn))))
+            }
+            Err(halt) => outcome = Some(Err(halt)),
+        }
+    }
+    outcome.unwrap_or_else(|| {
+        Err(Halt::NoAnswer(format!(
+            "no QP is attached to {group} on a port that the switches copy it to. Senders and receivers must join \
+             it through the subnet administrator, and receivers call ibv_attach_mcast"
+        )))
+    })
+}

@@ -1,0 +1,106 @@
+//! The protocol between the daemon and its clients: commands, and programs on hosts.
+
+mod messages;
+mod packets;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::retry_on_intr;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use softib_sys::fd::PrivateFd;
+
+pub use self::messages::{Envelope, PortTraffic, Reply, Request, Status};
+pub use self::packets::{peek, receive, send, send_waiting, skip};
+use crate::paths::SOCKET;
+
+/// Runs `work` with the address of a fabric's socket. An address holds only 108 bytes, so it goes
+/// through a descriptor for the folder.
+fn with_address(
+    directory: &Path,
+    work: impl FnOnce(&SocketAddrUnix) -> rustix::io::Result<()>,
+) -> io::Result<()> {
+    let folder =
+        rustix::fs::open(directory, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    Ok(work(&SocketAddrUnix::new(format!("/proc/thread-self/fd/{}/{SOCKET}", folder.as_raw_fd()))?)?)
+}
+
+fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)?)
+}
+
+/// The daemon's socket. Nothing on its side blocks.
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    pub fn bind(directory: &Path) -> io::Result<Self> {
+        let socket = socket(SocketFlags::NONBLOCK)?;
+        with_address(directory, |address| net::bind(&socket, address))?;
+        net::listen(&socket, 4096)?;
+        Ok(Self(socket))
+    }
+
+    pub fn accept(&self) -> io::Result<Connection> {
+        Connection::checked(PrivateFd::new(net::accept_with(
+            &self.0,
+            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        )?))
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    socket: PrivateFd,
+    pub peer_pid: i32,
+}
+
+impl Connection {
+    /// Connects to the daemon of the fabric in `directory`.
+    pub fn to(directory: &Path) -> io::Result<Self> {
+        let socket = PrivateFd::new(socket(SocketFlags::empty())?);
+        with_address(directory, |address| retry_on_intr(|| net::connect(&socket, address)))?;
+        Self::checked(socket)
+    }
+
+    /// Clients give the daemon their memory, so each end insists that the other is the same user.
+    fn checked(socket: PrivateFd) -> io::Result<Self> {
+        let peer = net::sockopt::socket_peercred(&socket)?;
+        match peer.uid == rustix::process::geteuid() {
+            true => Ok(Self { socket, peer_pid: peer.pid.as_raw_pid() }),
+            false => Err(rustix::io::Errno::ACCESS.into()),
+        }
+    }
+
+    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        send(self.as_fd(), message, fds)
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        receive(self.as_fd())
+    }
+
+    pub fn exchange(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<(Reply, Vec<OwnedFd>)> {
+        self.send(request, fds)?;
+        self.receive()
+    }
+
+    pub fn ask(&self, request: &Request) -> io::Result<Reply> {
+        Ok(self.exchange(request, &[])?.0)
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

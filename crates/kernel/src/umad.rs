@@ -1,0 +1,312 @@
+//! The umad and issm character devices, as a process sees them.
+//!
+//! Each descriptor is a connection to the daemon, which runs the MAD layer. So `poll` needs no hook,
+//! and the daemon learns of a close, or a death, as the kernel would.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use softib_hca::VerbError;
+use softib_sys::program::ProgramMemory;
+use zerocopy::byteorder::big_endian::{U16, U32};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::Host;
+use crate::control::{self, Connection, Envelope, Reply, Request};
+use crate::mad::{self, Registration, Rmpp};
+
+pub const MAX_AGENTS: usize = 32;
+
+/// `struct ib_user_mad_hdr`. Until a program asks for P_Key indices, it ends before `pkey_index`.
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct Header {
+    agent: u32,
+    status: u32,
+    timeout_ms: u32,
+    retries: u32,
+    length: u32,
+    qpn: U32,
+    qkey: U32,
+    lid: U16,
+    sl: u8,
+    path_bits: u8,
+    grh_present: u8,
+    gid_index: u8,
+    hop_limit: u8,
+    traffic_class: u8,
+    gid: [u8; 16],
+    flow_label: U32,
+    pkey_index: u16,
+    reserved: [u8; 6],
+}
+
+/// `struct ib_user_mad_reg_req`.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct RegisterRequest {
+    agent: u32,
+    methods: [u8; 16],
+    qpn: u8,
+    class: u8,
+    class_version: u8,
+    oui: [u8; 3],
+    rmpp_version: u8,
+    padding: u8,
+}
+
+/// `struct ib_user_mad_reg_req2`.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct RegisterRequest2 {
+    agent: u32,
+    qpn: u32,
+    class: u8,
+    class_version: u8,
+    reserved: u16,
+    flags: u32,
+    methods: [u8; 16],
+    oui: u32,
+    rmpp_version: u8,
+    padding: [u8; 3],
+}
+
+const USER_RMPP: u32 = 1;
+
+mod opcode {
+    use rustix::ioctl::{Opcode, opcode};
+
+    pub const REGISTER: Opcode = opcode::read_write::<super::RegisterRequest>(0x1b, 1);
+    pub const UNREGISTER: Opcode = opcode::write::<u32>(0x1b, 2);
+    pub const ENABLE_PKEY: Opcode = opcode::none(0x1b, 3);
+    pub const REGISTER_2: Opcode = opcode::read_write::<super::RegisterRequest2>(0x1b, 4);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Umad,
+    /// Holding it open marks the port as a subnet manager's.
+    Issm,
+}
+
+/// Connects to a host's `number`th port. An issm that another process holds is waited for if `may_wait`.
+pub fn open(host: &Host, kind: Kind, number: u32, may_wait: bool) -> Result<Connection, Errno> {
+    let (host_name, program) = (host.name.clone(), crate::program_name());
+    let request = match kind {
+        Kind::Umad => Request::OpenUmad { host: host_name, port: number, program },
+        Kind::Issm => Request::OpenIssm { host: host_name, port: number, program, may_wait },
+    };
+    let connection = host.connect().map_err(|_| Errno::NXIO)?;
+    match connection.ask(&request) {
+        Ok(Reply::Done) => Ok(connection),
+        Ok(Reply::Failed(errno)) => Err(Errno::from_raw_os_error(errno)),
+        _ => Err(Errno::NXIO),
+    }
+}
+
+/// An open umad device. It keeps what it takes to refuse a call with no word from the daemon.
+#[derive(Default)]
+pub struct Umad {
+    state: Mutex<State>,
+    reading: Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    has_pkey_index: bool,
+    /// The header's form is fixed by the first registration.
+    is_used: bool,
+    agents: [Option<Rmpp>; MAX_AGENTS],
+}
+
+impl Umad {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn header_size(&self) -> usize {
+        if self.state().has_pkey_index {
+            size_of::<Header>()
+        } else {
+            std::mem::offset_of!(Header, pkey_index)
+        }
+    }
+
+    /// `None` means that the request is not one of this device's.
+    pub fn ioctl(
+        &self,
+        fd: BorrowedFd<'_>,
+        request: u32,
+        argument: u64,
+        memory: ProgramMemory,
+    ) -> Option<Result<(), VerbError>> {
+        fn read<T: FromBytes + IntoBytes>(memory: ProgramMemory, address: u64) -> Result<T, VerbError> {
+            let mut value = T::new_zeroed();
+            if address == 0 {
+                return Err(VerbError::new(Errno::FAULT, "the argument is null"));
+            }
+            memory.read(address, value.as_mut_bytes());
+            Ok(value)
+        }
+        let mut state = self.state();
+        let register = |state: &mut State, registration| {
+            let agent = state.register(fd, registration)?;
+            memory.write(argument, &agent.to_ne_bytes());
+            Ok(())
+        };
+        Some(match request {
+            opcode::REGISTER => read(memory, argument).and_then(|request: RegisterRequest| {
+                let oui = u32::from_be_bytes([0, request.oui[0], request.oui[1], request.oui[2]]);
+                let RegisterRequest { qpn, class, class_version, methods, rmpp_version, .. } = request;
+                register(
+                    &mut state,
+                    registration(qpn.into(), [class, class_version], methods, oui, rmpp_version, 0)?,
+                )
+            }),
+            opcode::REGISTER_2 => read(memory, argument).and_then(|request: RegisterRequest2| {
+                let RegisterRequest2 { qpn, class, class_version, methods, oui, rmpp_version, flags, .. } =
+                    request;
+                if flags & !USER_RMPP != 0 {
+                    // The program is told which flags there are.
+                    memory.write(
+                        argument + std::mem::offset_of!(RegisterRequest2, flags) as u64,
+                        &USER_RMPP.to_ne_bytes(),
+                    );
+                    return Err(VerbError::invalid(format!("the flags {flags:#x} are unknown")));
+                }
+                let is_first = !state.is_used;
+                register(
+                    &mut state,
+                    registration(qpn, [class, class_version], methods, oui, rmpp_version, flags)?,
+                )?;
+                state.has_pkey_index |= is_first;
+                Ok(())
+            }),
+            opcode::UNREGISTER => read(memory, argument).and_then(|agent: u32| {
+                state.agents.get_mut(agent as usize).and_then(Option::take).ok_or_else(|| no_agent(agent))?;
+                call(fd, &Request::Unregister(agent))
+            }),
+            opcode::ENABLE_PKEY if state.is_used => {
+                Err(VerbError::invalid("P_Key indices must be enabled before any agent is registered"))
+            }
+            opcode::ENABLE_PKEY => {
+                state.has_pkey_index = true;
+                Ok(())
+            }
+            _ => return None,
+        })
+    }
+
+    pub fn write(&self, fd: BorrowedFd<'_>, bytes: &[u8]) -> Result<(), VerbError> {
+        let (head, mad) = bytes.split_at_checked(self.header_size()).unwrap_or((&[], &[]));
+        let mut header = Header::new_zeroed();
+        header.as_mut_bytes()[..head.len()].copy_from_slice(head);
+        let rmpp = self.state().agents.get(header.agent as usize).copied().flatten();
+        mad::check_message(mad, rmpp.ok_or_else(|| no_agent(header.agent))?)?;
+        let envelope = Envelope {
+            agent: header.agent,
+            timeout_ms: header.timeout_ms,
+            retries: header.retries,
+            lid: header.lid.get(),
+            qpn: header.qpn.get(),
+            sl: header.sl,
+            pkey_index: header.pkey_index,
+            path_bits: header.path_bits,
+            gid: (header.grh_present != 0).then_some(header.gid),
+            bytes: mad.to_vec(),
+        };
+        control::send_waiting(fd, &Request::SendMad(envelope), &[]).map_err(gone)
+    }
+
+    /// Does not wait. A message that does not fit stays, and its header says how long it is.
+    pub fn read(&self, fd: BorrowedFd<'_>, into: &mut [u8]) -> Result<usize, Errno> {
+        let _turn = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
+        let (envelope, status) = match control::peek(fd) {
+            Ok(Reply::Mad(envelope)) => (envelope, 0),
+            Ok(Reply::MadTimedOut(envelope)) => (envelope, Errno::TIMEDOUT.raw_os_error() as u32),
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return Err(Errno::AGAIN),
+            _ => return Err(Errno::IO),
+        };
+        let size = self.header_size();
+        let length = size + envelope.bytes.len();
+        let first = envelope.bytes.len().min(softib_wire::mad::MAD_SIZE);
+        if into.len() < size + first {
+            return Err(Errno::INVAL);
+        }
+        let header = Header {
+            agent: envelope.agent,
+            status,
+            length: length as u32,
+            qpn: envelope.qpn.into(),
+            lid: envelope.lid.into(),
+            sl: envelope.sl,
+            path_bits: envelope.path_bits,
+            grh_present: envelope.gid.is_some().into(),
+            gid: envelope.gid.unwrap_or_default(),
+            pkey_index: envelope.pkey_index,
+            ..Header::new_zeroed()
+        };
+        into[..size].copy_from_slice(&header.as_bytes()[..size]);
+        let copied = if into.len() < length { first } else { envelope.bytes.len() };
+        into[size..][..copied].copy_from_slice(&envelope.bytes[..copied]);
+        if into.len() < length {
+            return Err(Errno::NOSPC);
+        }
+        control::skip(fd)?;
+        Ok(length)
+    }
+}
+
+impl State {
+    fn register(&mut self, fd: BorrowedFd<'_>, registration: Registration) -> Result<u32, VerbError> {
+        let full = || VerbError::new(Errno::NOMEM, format!("a descriptor takes at most {MAX_AGENTS} agents"));
+        let agent = self.agents.iter().position(Option::is_none).ok_or_else(full)?;
+        call(fd, &Request::Register(agent as u32, registration))?;
+        (self.agents[agent], self.is_used) = (Some(registration.rmpp), true);
+        Ok(agent as u32)
+    }
+}
+
+fn registration(
+    qp: u32,
+    [class, class_version]: [u8; 2],
+    methods: [u8; 16],
+    oui: u32,
+    rmpp_version: u8,
+    flags: u32,
+) -> Result<Registration, VerbError> {
+    let rmpp = match rmpp_version {
+        2.. => return Err(VerbError::invalid(format!("there is no RMPP version {rmpp_version}"))),
+        _ if flags & USER_RMPP != 0 => Rmpp::User,
+        0 => Rmpp::Nobody,
+        1 => Rmpp::Kernel,
+    };
+    if oui >> 24 != 0 {
+        return Err(VerbError::invalid("an OUI has 24 bits"));
+    }
+    let [low, high]: [u64; 2] = zerocopy::transmute!(methods);
+    let methods = u128::from(high) << 64 | u128::from(low);
+    Ok(Registration { qp, class, class_version, methods, oui, rmpp, takes_every_response: false })
+}
+
+/// Makes a request whose reply comes by a socket of its own, so that it does not mix with MADs.
+fn call(fd: BorrowedFd<'_>, request: &Request) -> Result<(), VerbError> {
+    let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+        .map_err(|error| VerbError::system("make a socket", error))?;
+    control::send_waiting(fd, request, &[theirs.as_fd()]).map_err(gone)?;
+    drop(theirs);
+    match control::receive(ours.as_fd()).map_err(gone)?.0 {
+        Reply::Refused(why) => Err(VerbError::invalid(why)),
+        _ => Ok(()),
+    }
+}
+
+fn gone(_: std::io::Error) -> VerbError {
+    VerbError::new(Errno::IO, "the fabric has stopped")
+}
+
+fn no_agent(agent: u32) -> VerbError {
+    VerbError::invalid(format!("agent {agent} is not registered on this descriptor"))
+}

@@ -1,0 +1,84 @@
+//! Hooks that only umad devices need.
+
+use std::ffi::{c_int, c_ulong, c_void};
+
+use rustix::io::Errno;
+use softib_sys::program::ProgramMemory;
+
+use super::{Failure, Next, next};
+use crate::files::{self, TRACKED};
+use crate::process::sheltered;
+
+unsafe extern "C-unwind" {
+    /// Declared here because cancelling the thread unwinds out of it.
+    fn recv(fd: c_int, into: *mut c_void, length: usize, flags: c_int) -> isize;
+}
+
+static READ: Next = Next::new("read\0");
+static READ_CHECKED: Next = Next::new("__read_chk\0");
+static IOCTL: Next = Next::new("ioctl\0");
+
+pub(super) static NEXTS: [&Next; 3] = [&READ, &READ_CHECKED, &IOCTL];
+
+/// `None` if the descriptor is not a umad device.
+///
+/// # Safety
+/// `into` has room for `length` bytes.
+#[inline]
+unsafe fn read_mad(fd: c_int, into: *mut c_void, length: usize) -> Option<isize> {
+    if !TRACKED.contains(fd) || into.is_null() || sheltered(true, || files::umad(fd).is_none()) {
+        return None;
+    }
+    loop {
+        // Any waiting is left to libc, so that signals and cancellation behave as for any read.
+        // SAFETY: it reads no bytes.
+        if unsafe { recv(fd, into, 0, libc::MSG_PEEK) } < 0 {
+            return Some(-1);
+        }
+        // SAFETY: the caller's promise.
+        let into = unsafe { std::slice::from_raw_parts_mut(into.cast(), length) };
+        match sheltered(Err(Errno::IO), || files::umad(fd).ok_or(Errno::BADF)?.read(files::borrow(fd), into))
+        {
+            // Another thread was quicker.
+            Err(Errno::AGAIN) => {}
+            Err(errno) => return Some(Failure::with(errno.raw_os_error())),
+            Ok(length) => return Some(length as isize),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn read(fd: c_int, into: *mut c_void, length: usize) -> isize {
+    // SAFETY: the arguments are the caller's own, as in each hook below.
+    unsafe {
+        read_mad(fd, into, length)
+            .unwrap_or_else(|| next!(READ, fn(c_int, *mut c_void, usize) -> isize, fd, into, length))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn __read_chk(fd: c_int, into: *mut c_void, length: usize, room: usize) -> isize {
+    // SAFETY: as in `read`.
+    unsafe {
+        let ours = if length <= room { read_mad(fd, into, length) } else { None };
+        ours.unwrap_or_else(|| {
+            next!(READ_CHECKED, fn(c_int, *mut c_void, usize, usize) -> isize, fd, into, length, room)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) -> c_int {
+    let control = || {
+        // SAFETY: the device reads and writes only the structure that the program passes.
+        let memory = unsafe { ProgramMemory::new() };
+        let outcome = files::umad(fd)?.ioctl(files::borrow(fd), request as u32, argument as u64, memory)?;
+        Some(outcome.map_err(|error| files::explain("registering or removing a umad agent", &error)))
+    };
+    match if TRACKED.contains(fd) { sheltered(Some(Err(Errno::IO)), control) } else { None } {
+        Some(Ok(())) => 0,
+        Some(Err(errno)) => Failure::with(errno.raw_os_error()),
+        // SAFETY: as in `read`.
+        None => unsafe { next!(IOCTL, fn(c_int, c_ulong, ...) -> c_int, fd, request, argument) },
+    }
+}
