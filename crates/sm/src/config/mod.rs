@@ -1,15 +1,22 @@
 //! What an operator can tell the manager, and OpenSM's two files that say it.
 
+mod opensm_defaults;
+mod options_file;
 mod partitions;
+mod partitions_file;
 mod qos;
+mod text;
 
 use std::time::Duration;
 
 use softib_route::Engine;
 use softib_wire::Gid;
 
+pub use options_file::Options;
 pub use partitions::{EndPort, Group, Membership, Partition, Partitions, PortKind};
+pub use partitions_file::read_partitions;
 pub use qos::{Arbitration, PortQos, Qos};
+pub use text::{FileError, MAX_FILE_BYTES, Warning};
 
 /// The defaults are OpenSM's wherever another manager or a client could tell the difference.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +73,16 @@ pub struct Config {
 
 impl Config {
     pub const MAX_PRIORITY: u8 = 15;
+
+    /// Adopts a file's partitions under these options: with QoS off, their SLs become 0.
+    pub fn set_partitions(&mut self, partitions: Partitions) {
+        let allow_both = self.partitions.allow_both;
+        self.partitions = partitions;
+        self.partitions.allow_both = allow_both;
+        if self.qos.is_none() {
+            self.partitions.clear_sls();
+        }
+    }
 }
 
 impl Default for Config {

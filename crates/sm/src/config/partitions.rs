@@ -25,7 +25,7 @@ pub struct Partition {
     pub name: String,
     /// With the membership bit set.
     pub pkey: Pkey,
-    /// The SL of the partition's path records. It counts only if QoS is on.
+    /// The SL of the partition's path records.
     pub sl: u8,
     pub groups: Vec<Group>,
 }
@@ -106,6 +106,14 @@ impl Partitions {
         self.rule_count += 1;
         let rule = Rule { sequence: self.rule_count, membership, at_index_0 };
         self.rules.entry(subject).or_default().insert(key, rule);
+    }
+
+    /// A group that was given an SL of its own keeps it.
+    pub(super) fn clear_sls(&mut self) {
+        for partition in self.partitions.values_mut() {
+            let sl = std::mem::take(&mut partition.sl);
+            partition.groups.iter_mut().filter(|group| group.sl == sl).for_each(|group| group.sl = 0);
+        }
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Partition> {
