@@ -3,9 +3,9 @@
 
 BUILD_PACKAGES := gcc libc6-dev
 DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
-SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3
+SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3 python3-numpy
 TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) libibverbs-dev libibumad-dev util-linux
-BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux
+BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev shellcheck clang-tidy
 
 REQUIRE    := scripts/require.sh

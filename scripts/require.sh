@@ -30,6 +30,9 @@ provided() {
     ibsim-utils) have ibsim ;;
     opensm) have opensm && [[ $(ldd "$(command -v opensm)") != *"not found"* ]] ;;
     perftest) have ib_write_bw ;;
+    procps) have pgrep ;;
+    python3-numpy) python3 -c 'import numpy' 2>/dev/null ;;
+    time) [[ -x /usr/bin/time ]] ;;
     ucx-utils) have ucx_perftest ;;
     util-linux) have taskset && have unshare ;;
     *) have "$1" ;;
