@@ -146,14 +146,14 @@ nested_field!(SlSetting, 8);
 array_field!(SwitchPortSetting, SlSetting);
 
 layout! {
-    /// The settings of 32 ports. The modifier is the block's number.
+    /// The settings of 48 ports. The modifier is the block's number.
     pub struct SwitchPortBlock[DATA_SIZE] {
-        ports: [SwitchPortSetting; 32] = (0, 1024),
+        ports: [SwitchPortSetting; 48] = (0, 1536),
     }
 }
 
 impl SwitchPortBlock {
-    pub const LEN: usize = 32;
+    pub const LEN: usize = 48;
 }
 
 /// An adapter's settings. Each SL's takes eight bytes on the wire, of which three are reserved.

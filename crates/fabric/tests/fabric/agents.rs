@@ -1,10 +1,6 @@
-use proptest::prelude::*;
-use proptest::sample::select;
-use proptest::test_runner::RngSeed;
-use softib_fabric::PortId;
-use softib_wire::mad::{AttributeId, Class, Method, Status};
+use softib_wire::mad::{AttributeId, Method, Status};
 use softib_wire::smp::attribute::*;
-use softib_wire::smp::{MlnxExtPortInfo, NodeDescription, NodeInfo, PkeyBlock, PortInfo, Smp, SwitchInfo};
+use softib_wire::smp::{GuidBlock, MlnxExtPortInfo, NodeDescription, NodeInfo, PkeyBlock, Smp, SwitchInfo};
 use softib_wire::{Guid, Lid, PhysicalState, Pkey, PortState};
 
 use crate::rig::*;
@@ -32,13 +28,9 @@ fn what_cannot_be_delivered_is_dropped() {
         assert_eq!(rig.get(path, NODE_INFO, 0), None, "{path:?}");
     }
     let good = directed(&[1], Method::GET, NODE_INFO, 0);
-    for bad in [
-        Smp { hop_count: 64, ..good },
-        Smp { hop_pointer: 1, ..good },
-        Smp { returning: true, ..good },
-        Smp { method: Method::GET_RESPONSE, ..good },
-        Smp { method: Method::TRAP, ..good },
-    ] {
+    for bad in
+        [Smp { hop_count: 64, ..good }, Smp { hop_pointer: 1, ..good }, Smp { returning: true, ..good }]
+    {
         assert_eq!(rig.send(Lid::PERMISSIVE, bad), None);
     }
 }
@@ -74,7 +66,19 @@ fn what_is_unsupported_or_invalid_gets_its_status() {
         (get(&[], AttributeId(0x77), 0), Status::UNSUPPORTED_ATTRIBUTE),
         (get(&[], SWITCH_INFO, 0), Status::UNSUPPORTED_ATTRIBUTE),
         (get(&[], LINEAR_FORWARDING_TABLE, 0), Status::UNSUPPORTED_ATTRIBUTE),
-        (Smp { class: Class(4), ..get(&[], AttributeId(1), 0) }, Status::UNSUPPORTED_ATTRIBUTE),
+        (get(&[], MULTICAST_FORWARDING_TABLE, 0), Status::UNSUPPORTED_ATTRIBUTE),
+        (get(&[1], MULTICAST_FORWARDING_TABLE, 127), Status::OK),
+        (get(&[1], MULTICAST_FORWARDING_TABLE, 128), Status::INVALID_VALUE),
+        (get(&[1], MULTICAST_FORWARDING_TABLE, 1 << 28), Status::INVALID_VALUE),
+        (get(&[1], SL_TO_VL_TABLE, 0x0404), Status::OK),
+        (get(&[1], SL_TO_VL_TABLE, 0x0504), Status::INVALID_VALUE),
+        (get(&[1], SL_TO_VL_TABLE, 0x0405), Status::INVALID_VALUE),
+        (get(&[1], SL_TO_VL_TABLE, 0x3_0000), Status::INVALID_VALUE),
+        (get(&[1], VL_ARBITRATION_TABLE, 0x2_0001), Status::INVALID_VALUE),
+        (get(&[1], PORT_INFO_EXTENDED, 4), Status::OK),
+        (get(&[1], PORT_INFO_EXTENDED, 5), Status::INVALID_VALUE),
+        (get(&[], GUID_INFO, 1), Status::INVALID_VALUE),
+        (get(&[1], PKEY_TABLE, 5 << 16), Status::INVALID_VALUE),
         (get(&[1], LINEAR_FORWARDING_TABLE, 767), Status::OK),
         (get(&[1], LINEAR_FORWARDING_TABLE, 768), Status::INVALID_VALUE),
         (get(&[1], PORT_INFO, 0x8000_0004), Status::OK),
@@ -134,41 +138,16 @@ fn pkeys_can_be_set() {
     assert!(rig.0.view().epoch() > epoch);
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+#[test]
+fn a_ports_guid_is_read_only() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.set(&[], GUID_INFO, 0, [7; 64]), Status::OK);
+    let block = GuidBlock::parse(&rig.get(&[], GUID_INFO, 0).unwrap().data);
+    assert_eq!(block.guids[..2], [Guid(0x101), Guid(0)]);
+}
 
-    #[test]
-    fn a_refused_set_changes_nothing(
-        path in select(vec![&[][..], &[1], &[1, 2, 1]]),
-        attribute in select(vec![PORT_INFO, PORT_INFO, PORT_INFO, SWITCH_INFO, MLNX_EXT_PORT_INFO]),
-        modifier in 0..4u32,
-        damage in any::<[(u8, u8); 4]>(),
-    ) {
-        let mut rig = Rig::active();
-        let (epoch, before) = (rig.0.view().epoch(), rig.get(path, attribute, modifier).unwrap().data);
-        let mut data = if attribute == PORT_INFO { PortInfo::parse(&before).unchanged().emit() } else { before };
-        damage.iter().for_each(|&(index, byte)| data[usize::from(index % 64)] = byte);
-        let response = rig.send(Lid::PERMISSIVE, Smp { data, ..directed(path, Method::SET, attribute, modifier) });
-        if let Some(refusal) = response.filter(|response| response.status != Status::OK) {
-            prop_assert_eq!((refusal.data, rig.0.view().epoch()), (before, epoch));
-            prop_assert_eq!(rig.get(path, attribute, modifier).unwrap().data, before);
-        }
-    }
-
-    #[test]
-    fn any_bytes_are_dropped_or_answered(
-        mut mad in any::<[u8; 256]>(),
-        class in select(vec![1u8, 0x81, 4]),
-        (from, dlid, hops) in (0..14u32, 0..7u16, 0..4u8),
-    ) {
-        mad[..8].copy_from_slice(&[1, class, 1, 2, 0, 0, 0, hops]);
-        mad[128..].iter_mut().for_each(|port| *port %= 4);
-        for offset in [32, 34] {
-            let lid = if mad[offset] < 128 { Lid::PERMISSIVE.0 } else { u16::from(mad[offset] % 6) };
-            mad[offset..][..2].copy_from_slice(&lid.to_be_bytes());
-        }
-        if let Some(response) = Rig::active().0.send_mad(PortId(from), Lid(dlid), &mad) {
-            prop_assert_eq!((response[3], &response[8..18]), (Method::GET_RESPONSE.0, &mad[8..18]));
-        }
-    }
+#[test]
+fn a_long_description_is_cut_between_characters() {
+    let mut rig = Rig(fabric(&[&format!("a{}", "é".repeat(40))], &[]));
+    assert_eq!(description(rig.get(&[], NODE_DESCRIPTION, 0)).unwrap(), format!("a{}", "é".repeat(31)));
 }

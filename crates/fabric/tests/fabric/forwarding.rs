@@ -1,22 +1,29 @@
-use softib_fabric::{PortCounters, Route, Traffic};
+use softib_fabric::{PortCounters, PortId, Route};
 use softib_topo::NodeId;
-use softib_wire::{Lid, Mtu, PortState};
+use softib_wire::{Mtu, PortState};
 
 use crate::rig::*;
 
-const TRAFFIC: Traffic = Traffic { packets: 2, words: 100 };
-
 impl Rig {
     fn route(&self, dlid: u16) -> Result<Route, String> {
-        self.0.view().route(self.port(NODE1, 1), Lid(dlid)).map_err(|error| error.to_string())
+        self.follow(flow(dlid))
     }
 
-    fn count(&mut self, dlid: u16) {
-        self.0.count(self.port(NODE1, 1), Lid(dlid), TRAFFIC);
-    }
-
-    fn counters(&self, node: NodeId, number: u8) -> PortCounters {
-        self.0.counters(self.port(node, number))
+    /// What each port counts of traffic to a LID, without the MADs that came before.
+    fn counted(&mut self, dlid: u16) -> impl Fn(NodeId, u8) -> PortCounters {
+        let ports = 0..self.0.view().port_count() as u32;
+        let before: Vec<_> = ports.map(|port| self.0.counters(PortId(port))).collect();
+        self.count(flow(dlid));
+        move |node, number| {
+            let (before, after) = (before[self.port(node, number).index()], self.counters(node, number));
+            PortCounters {
+                xmit_words: after.xmit_words - before.xmit_words,
+                rcv_words: after.rcv_words - before.rcv_words,
+                xmit_packets: after.xmit_packets - before.xmit_packets,
+                rcv_packets: after.rcv_packets - before.rcv_packets,
+                ..after
+            }
+        }
     }
 }
 
@@ -47,8 +54,8 @@ fn data_needs_active_ports() {
         rig.route(4).unwrap_err(),
         "leaf2 port 2 is in state Init: no subnet manager has activated it"
     );
-    rig.count(4);
-    assert_eq!((rig.counters(LEAF1, 2).xmit_words, rig.counters(LEAF2, 2).rcv_errors), (100, 2));
+    let counted = rig.counted(4);
+    assert_eq!((counted(LEAF1, 2).xmit_words, counted(LEAF2, 2).rcv_errors), (100, 2));
 }
 
 #[test]
@@ -70,9 +77,9 @@ fn a_drop_is_explained_and_counted_where_it_happens() {
         rig.load(&[1, 2], &[outputs[1]; 7]);
         assert_eq!(rig.route(6).unwrap_err(), message);
         assert_eq!(rig.route(7).unwrap_err(), "leaf1 has no route to LID 7");
-        rig.count(6);
-        assert_eq!(counter(rig.counters(node, number)), 2, "{message}");
-        assert_eq!(rig.counters(LEAF1, 2).xmit_words, if outputs[0] == 2 { 100 } else { 0 }, "{message}");
+        let counted = rig.counted(6);
+        assert_eq!(counter(counted(node, number)), 2, "{message}");
+        assert_eq!(counted(LEAF1, 2).xmit_words, if outputs[0] == 2 { 100 } else { 0 }, "{message}");
     }
     for lid in [0, 0xc000, 0xffff] {
         assert!(Rig::active().route(lid).unwrap_err().ends_with("not a unicast LID"));
@@ -84,18 +91,16 @@ fn traffic_is_counted_on_each_port_that_it_crosses() {
     let sent = PortCounters { xmit_packets: 2, xmit_words: 100, ..PortCounters::default() };
     let received = PortCounters { rcv_packets: 2, rcv_words: 100, ..PortCounters::default() };
     let mut rig = Rig::active();
-    rig.count(5);
+    let counted = rig.counted(5);
     for (sender, receiver) in [((NODE1, 1), (LEAF1, 1)), ((LEAF1, 3), (LEAF2, 3)), ((LEAF2, 1), (NODE2, 1))] {
-        assert_eq!(
-            (rig.counters(sender.0, sender.1), rig.counters(receiver.0, receiver.1)),
-            (sent, received)
-        );
+        assert_eq!((counted(sender.0, sender.1), counted(receiver.0, receiver.1)), (sent, received));
     }
-    assert_eq!(rig.counters(LEAF1, 2), PortCounters::default());
+    assert_eq!(counted(LEAF1, 2), PortCounters::default());
 
-    rig.count(1);
-    assert_eq!(rig.counters(NODE1, 1), PortCounters { xmit_packets: 4, xmit_words: 200, ..received });
-    assert_eq!(rig.counters(LEAF1, 1), received);
+    let mut rig = Rig::active();
+    let counted = rig.counted(1);
+    assert_eq!(counted(NODE1, 1), PortCounters { xmit_packets: 2, xmit_words: 100, ..received });
+    assert_eq!(counted(LEAF1, 1), PortCounters::default());
 }
 
 #[test]

@@ -1,4 +1,11 @@
 mod agents;
+mod congestion;
+mod delivery;
 mod forwarding;
+mod garbage;
+mod links;
+mod performance;
 mod rig;
+mod tables;
+mod traps;
 mod view;

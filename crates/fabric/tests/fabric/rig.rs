@@ -2,11 +2,17 @@
 //!
 //! Each leaf has its host on port 1, the other leaf on ports 2 and 3, and nothing on port 4.
 
-use softib_fabric::{Fabric, PortId};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use softib_fabric::{Fabric, Flow, Packet, PortCounters, PortId, PortStatus, Route, Traffic};
 use softib_topo::{End, Node, NodeId, NodeKind, Topology};
-use softib_wire::mad::{AttributeId, Method, Status};
-use softib_wire::smp::{Data, DirectedPath, LinearForwardingBlock, PortInfo, Smp, SwitchInfo, attribute};
-use softib_wire::{Guid, Lid, PortState, Rate, Speed, Width};
+use softib_wire::mad::{AttributeId, Mad, Method, Status};
+use softib_wire::smp::{
+    Data, DirectedPath, LinearForwardingBlock, PkeyBlock, PortInfo, Smp, SwitchInfo, attribute,
+};
+use softib_wire::transport::Qpn;
+use softib_wire::{Guid, Lid, Pkey, PortState, Rate, Speed, Width};
 
 pub const RATE: Rate = Rate { width: Width::X4, speed: Speed::Fdr10 };
 /// Their LIDs are 1, 2, 3, and 4 with 5.
@@ -15,8 +21,29 @@ pub const LEAF1: NodeId = NodeId(1);
 pub const LEAF2: NodeId = NodeId(2);
 pub const NODE2: NodeId = NodeId(3);
 
+pub const TRAFFIC: Traffic = Traffic { packets: 2, words: 100 };
+
+/// The test's clock, which stands at 0 unless a test moves it.
+pub fn at(milliseconds: u64) -> Instant {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    *START + Duration::from_millis(milliseconds)
+}
+
+pub fn flow(dlid: u16) -> Flow {
+    Flow { dlid: Lid(dlid), sl: 0, pkey: Pkey::DEFAULT }
+}
+
+/// A MAD between two QP1s.
+pub fn general(slid: u16, dlid: u16, mad: Mad) -> Packet {
+    Packet { source_qpn: Qpn::new(1), dest_qpn: Qpn::new(1), ..Packet::smp(Lid(slid), Lid(dlid), mad) }
+}
+
 /// Nodes that start with `leaf` are switches of four ports, and the others adapters of two.
 pub fn fabric(nodes: &[&str], cables: &[[(u32, u8); 2]]) -> Fabric {
+    fabric_at(RATE, nodes, cables)
+}
+
+pub fn fabric_at(rate: Rate, nodes: &[&str], cables: &[[(u32, u8); 2]]) -> Fabric {
     let mut topology = Topology::default();
     for (lid, name) in (1..).zip(nodes) {
         let (kind, ports, own) =
@@ -27,7 +54,7 @@ pub fn fabric(nodes: &[&str], cables: &[[(u32, u8); 2]]) -> Fabric {
     }
     for cable in cables {
         let [a, b] = cable.map(|(node, port)| End { node: NodeId(node), port });
-        topology.connect(a, b, RATE).unwrap();
+        topology.connect(a, b, rate).unwrap();
     }
     Fabric::new(&topology).unwrap()
 }
@@ -36,8 +63,12 @@ pub struct Rig(pub Fabric);
 
 impl Rig {
     pub fn new() -> Self {
+        Self::at_rate(RATE)
+    }
+
+    pub fn at_rate(rate: Rate) -> Self {
         let cables = [[(0, 1), (1, 1)], [(1, 2), (2, 2)], [(1, 3), (2, 3)], [(2, 1), (3, 1)]];
-        Self(fabric(&["node1 hca0", "leaf1", "leaf2", "node2 hca0"], &cables))
+        Self(fabric_at(rate, &["node1 hca0", "leaf1", "leaf2", "node2 hca0"], &cables))
     }
 
     pub fn routed() -> Self {
@@ -60,9 +91,36 @@ impl Rig {
         self.0.view().port_id(node, number).unwrap()
     }
 
-    /// Sends from port 1 of the first node.
+    pub fn status(&self, node: NodeId, number: u8) -> PortStatus {
+        self.0.view().port(self.port(node, number))
+    }
+
+    pub fn counters(&self, node: NodeId, number: u8) -> PortCounters {
+        self.0.counters(self.port(node, number))
+    }
+
+    pub fn follow(&self, flow: Flow) -> Result<Route, String> {
+        self.0.view().follow(self.port(NODE1, 1), flow).map_err(|error| error.to_string())
+    }
+
+    pub fn count(&mut self, flow: Flow) {
+        self.0.count_flow(self.port(NODE1, 1), flow, TRAFFIC);
+    }
+
+    pub fn arrivals(&mut self) -> Vec<(PortId, Packet)> {
+        std::iter::from_fn(|| self.0.poll_arrival()).collect()
+    }
+
+    /// Sends from port 1 of the first node, and takes the first arrival, which must be there.
+    pub fn exchange(&mut self, packet: Packet) -> Option<Packet> {
+        self.0.send(self.port(NODE1, 1), packet, at(0));
+        let (port, packet) = self.0.poll_arrival()?;
+        assert_eq!(port, self.port(NODE1, 1));
+        Some(packet)
+    }
+
     pub fn send(&mut self, dlid: Lid, smp: Smp) -> Option<Smp> {
-        self.0.send_mad(self.port(NODE1, 1), dlid, &smp.emit()).map(|mad| Smp::parse(&mad))
+        self.exchange(Packet::smp(Lid(1), dlid, smp.emit())).map(|packet| Smp::parse(&packet.mad))
     }
 
     pub fn get(&mut self, path: &[u8], attribute: AttributeId, modifier: u32) -> Option<Smp> {
@@ -86,6 +144,12 @@ impl Rig {
         for state in [PortState::Armed, PortState::Active] {
             assert_eq!(self.change_port(path, number, |info| info.state = state as u8), Status::OK);
         }
+    }
+
+    /// `number` counts only on a switch.
+    pub fn set_pkeys(&mut self, path: &[u8], number: u32, keys: &[u16]) {
+        let block = PkeyBlock { keys: std::array::from_fn(|index| Pkey(*keys.get(index).unwrap_or(&0))) };
+        assert_eq!(self.set(path, attribute::PKEY_TABLE, number << 16, block.emit()), Status::OK);
     }
 
     pub fn load(&mut self, path: &[u8], entries: &[u8]) {

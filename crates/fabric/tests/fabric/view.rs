@@ -1,4 +1,4 @@
-use softib_fabric::{FabricView, PKEY_TABLE_LEN, PortId};
+use softib_fabric::{FabricView, PKEY_TABLE_LEN, PortId, Violation};
 use softib_topo::{NodeId, NodeKind};
 use softib_wire::{Lid, PhysicalState, Pkey, PortState};
 
@@ -66,4 +66,52 @@ fn each_cabled_subnet_has_one_manager() {
     let fabric = fabric(&nodes, &[[(0, 1), (1, 1)], [(0, 2), (3, 1)], [(2, 1), (3, 2)], [(5, 2), (6, 1)]]);
     let names: Vec<_> = fabric.manager_ports().into_iter().map(|port| fabric.view().name(port)).collect();
     assert_eq!(names, ["leaf1 port 0", "leaf2 port 0", "left port 2"]);
+}
+
+#[test]
+fn the_subnet_is_up_while_every_link_is_active() {
+    assert!(!fabric(&["leaf1", "alone"], &[]).view().subnet_is_up());
+    assert!(!Rig::routed().0.view().subnet_is_up());
+    let mut rig = Rig::active();
+    assert!(rig.0.view().subnet_is_up());
+    rig.0.set_cable(rig.port(LEAF1, 3), false, at(0));
+    assert!(rig.0.view().subnet_is_up());
+    rig.0.set_cable(rig.port(LEAF2, 3), true, at(0));
+    rig.activate(&[1], 3);
+    assert!(!rig.0.view().subnet_is_up());
+    rig.activate(&[1, 2], 3);
+    assert!(rig.0.view().subnet_is_up());
+}
+
+#[test]
+fn events_that_leave_no_other_trace_are_counted() {
+    let mut rig = Rig::new();
+    let events = |rig: &Rig| {
+        let status = rig.status(NODE1, 1);
+        ([status.link_downs, status.pkey_changes, status.reregistrations], rig.0.view().epoch())
+    };
+    let start = events(&rig);
+    rig.set_pkeys(&[], 0, &[0xffff]);
+    assert_eq!(events(&rig), ([0, 0, 0], start.1));
+    rig.change_port(&[1], 1, |info| info.state = PortState::Down as u8);
+    let bounced = events(&rig);
+    rig.set_pkeys(&[], 0, &[0x7fff]);
+    let rekeyed = events(&rig);
+    rig.change_port(&[], 1, |info| info.client_reregister = true);
+    let asked = events(&rig);
+    assert_eq!([bounced.0, rekeyed.0, asked.0], [[1, 0, 0], [1, 1, 0], [1, 1, 1]]);
+    assert!(start.1 < bounced.1 && bounced.1 < rekeyed.1 && rekeyed.1 < asked.1);
+}
+
+#[test]
+fn port_info_shows_and_clears_the_violations_that_clients_count() {
+    let mut rig = Rig::new();
+    let (client, port) = (FabricView::open(rig.0.file()).unwrap(), rig.port(NODE1, 1));
+    (0..70_000).for_each(|_| client.count_violation(port, Violation::Pkey));
+    client.count_violation(port, Violation::Qkey);
+    rig.change_port(&[], 1, |info| {
+        assert_eq!((info.pkey_violations, info.qkey_violations), (0xffff, 1));
+        info.pkey_violations = 0;
+    });
+    assert_eq!([Violation::Pkey, Violation::Qkey].map(|kind| client.violations(port, kind)), [0, 1]);
 }
