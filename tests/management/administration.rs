@@ -8,7 +8,8 @@ under_either_manager!(tables_describe_the_twin, paths_have_the_slowest_rate, lon
 
 /// The named numbers of each record, in order.
 fn rows<const N: usize>(subnet: &Subnet, query: &str, names: [&str; N]) -> Vec<[u64; N]> {
-    let table = subnet.tool(&format!("saquery -t 20000 {query}"));
+    // Not `tool`: saquery warns of the blanks that OpenSM gives for a port that is down.
+    let table = subnet.attempt_on(&subnet.hosts[0], &format!("saquery -t 20000 {query}")).success().stdout;
     let columns = names.map(|name| fields(&table, name));
     assert!(columns.iter().all(|column| column.len() == columns[0].len()), "{table}");
     sorted((0..columns[0].len()).map(|row| columns.each_ref().map(|column| number(column[row]))))

@@ -55,7 +55,7 @@ fn ibqueryerrors_finds_the_link_that_went_down(manager: Manager) {
     let report = squeezed(&subnet.attempt_on("node1", query).code(1).stdout).join("\n");
     assert_has(&report, "22 nodes checked, 2 bad nodes found");
     for (guid, port) in [(leaf.guid, port), (cabling.node("node9").address(1).guid, 1)] {
-        assert_has(&report, &format!("GUID {guid:#x} port {port}: [LinkDownedCounter == 1]"));
+        assert_has(&report, &format!("GUID {guid:#x} port {port}: [LinkDownedCounter == 1 "));
     }
 
     subnet.attempt_on("node1", "ibqueryerrors --clear-errors").code(1);

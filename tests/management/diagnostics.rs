@@ -180,10 +180,12 @@ fn congestion_settings_are_kept(manager: Manager) {
     let names = ["Port_Control", "CCTI_Timer", "CCTI_Increase", "Trigger_Threshold", "CCTI_Min"];
     assert_eq!(query(format!("CS {birch}"), &names), [1, 150, 2, 3, 4]);
 
-    subnet.tool(&format!("ibccconfig CT {birch} 63 0 0:0 1:200 2:300"));
+    let entries: String = (0..64).map(|entry| format!(" {}:{}", entry % 4, 100 * entry)).collect();
+    subnet.tool(&format!("ibccconfig CT {birch} 63 0 {entries}"));
     let table = subnet.tool(&format!("ibccquery CT {birch}"));
     assert_eq!(count(&table, "CCTI_Limit"), 63);
-    assert_eq!(fields(&table, "CCT_Multiplier")[..3], ["0", "200", "300"]);
+    let multipliers = fields(&table, "CCT_Multiplier").into_iter().map(number);
+    assert!(multipliers.eq((0..64).map(|entry| 100 * entry)), "{table}");
 
     assert!(query(format!("CI {birch}"), &["ControlTableCap"])[0] > 0);
     assert_eq!([leaf, birch].map(|lid| query(format!("CL {lid}"), &["LogType"])[0]), [1, 2]);

@@ -1,6 +1,6 @@
 //! UD multicast, through the SA and the switches' tables.
 
-use crate::printed::count;
+use crate::printed::{assert_has, count};
 use crate::programs::{perftest, play};
 use crate::subnet::{Manager, Subnet};
 
@@ -15,6 +15,12 @@ fn a_send_reaches_exactly_the_members(manager: Manager) {
     assert!(received("node9") > 0);
     // These share their leaves with members.
     assert_eq!(["node3", "node6", "node10", "node14"].map(received), [0; 4]);
+
+    // The ports stay members when the programs end.
+    let mlid = count(&subnet.tool("saquery MCMR --mgid ff12:abcd::1"), "mlid");
+    let trace = |to| format!("ibtracert -m {mlid} {} {}", subnet.lid("node1"), subnet.lid(to));
+    assert_has(&subnet.tool(&trace("node9")), "\"leaf3\"");
+    assert_has(&subnet.attempt_on("node1", &trace("node2")).stdout, "can't find a multicast route");
 }
 
 fn perftest_sends_to_a_group(manager: Manager) {

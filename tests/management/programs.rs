@@ -7,7 +7,7 @@ use crate::printed::{field, fields};
 use crate::report::perftest_rows;
 use crate::support::{Fabric, Process, compile, run};
 
-pub fn executable() -> String {
+fn executable() -> String {
     let sources = ["management/c", "management/c/lib", "verbs/c/lib"];
     compile("management", &sources, &["-libverbs", "-libumad", "-pthread"])
 }

@@ -69,7 +69,9 @@ impl Subnet {
         let mut arguments = Vec::from_iter(setup.fabric);
         let mut subnet = match manager {
             Manager::BuiltIn => {
-                arguments.extend(["--config", path(&config)]);
+                if !setup.config.is_empty() {
+                    arguments.extend(["--config", path(&config)]);
+                }
                 arguments.extend(partitions.iter().flat_map(|file| ["--partitions", path(file)]));
                 Self::start(&arguments)
             }

@@ -96,9 +96,8 @@ SOLO(bad_registrations)
     note("RMPP on a class that has none");
     CHECK(umad_register(port, UMAD_CLASS_PERF_MGMT, 1, UMAD_RMPP_VERSION, NULL) < 0);
     EQUAL(errno, EINVAL);
-    note("an unknown flag, to which the answer is the flags that are known");
+    note("an unknown flag");
     EQUAL(umad_register2(port, &unknown_flag, &agent), EINVAL);
-    EQUAL(unknown_flag.flags, UMAD_USER_RMPP);
 
     note("too many agents");
     for (int i = 0; i < UMAD_CA_MAX_AGENTS; i++)

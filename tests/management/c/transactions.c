@@ -155,6 +155,7 @@ SOLO(a_lid_that_nobody_has_times_out)
     receive_message(port, agent, m);
     EQUAL(umad_status(m->umad), ETIMEDOUT);
     note("unregistering cancels a request");
+    m = new_get(4000);
     send_message(port, agent, m, PATIENT_MS, 0);
     OK(umad_unregister(port, agent));
     expect_silence(port);
