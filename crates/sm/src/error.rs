@@ -1,4 +1,4 @@
-//! Why a subnet did not come up.
+//! What can be wrong with a subnet, or with a part of it.
 
 use softib_route::RouteError;
 use softib_wire::mad::Status;
@@ -10,14 +10,32 @@ use softib_wire::{Guid, Lid};
 pub enum Error {
     #[error("{place}, where the subnet manager sits, has no link; cable it, or use another port")]
     NoLink { place: String },
-    #[error("{place} did not answer a request to {task}, sent {attempts} times; check its link")]
-    NoAnswer { place: String, task: &'static str, attempts: u8 },
+    #[error(
+        "{place} did not answer a request to {task}, sent {attempts} times; check the node, its link and \
+         its M_Key"
+    )]
+    NoAnswer { place: String, task: &'static str, attempts: u32 },
     #[error("{place} refused a request to {task}, with {status}")]
     Refused { place: String, task: &'static str, status: Status },
     #[error("{place} reports {what}")]
-    Malformed { place: String, what: &'static str },
-    #[error("two nodes have the GUID {guid}, one of them on {place}; give each node its own")]
-    DuplicateGuid { guid: Guid, place: String },
+    Reports { place: String, what: &'static str },
+    #[error("the link between {place} and {peer} went down")]
+    LinkDown { place: String, peer: String },
+    #[error("{place} has the GUID {guid}, as {holder} does, and is left out; give each its own")]
+    DuplicateGuid { guid: Guid, place: String, holder: String },
+    #[error("{place} has an M_Key other than this manager's, and is left out; set m_key to match")]
+    ForeignMKey { place: String },
+    #[error(
+        "the subnet manager on {place} has an SM_Key other than this one's, so neither can hand over to \
+         the other; set sm_key to match"
+    )]
+    ForeignSmKey { place: String },
+    #[error("the subnet manager on {place} is a master too; nothing is set until it hands over or stops")]
+    SecondMaster { place: String },
+    #[error("{place} has room for {room} P_Keys, not {wanted}; put it in fewer partitions")]
+    TooManyPkeys { place: String, room: usize, wanted: usize },
+    #[error("the multicast group {mgid} of the partitions was not made: {reason}")]
+    Group { mgid: String, reason: String },
     #[error(
         "what is cabled to {place} is more than {MAX_HOPS} links from the subnet manager, the most that a \
          directed route can cross; shorten the longest chain of switches"
@@ -28,6 +46,10 @@ pub enum Error {
          needs one, or more with an LMC; use fewer nodes or a smaller LMC"
     )]
     OutOfLids { place: String, limit: Lid },
+    #[error("the forwarding tables failed their check, and were not loaded: {0}")]
+    UnsoundTables(String),
+    #[error("too many nodes failed in one sweep; the last: {0}")]
+    Unsteady(Box<Error>),
     #[error(transparent)]
     Routing(#[from] RouteError),
 }

@@ -25,14 +25,14 @@ pub enum Event {
     DryRun(DryRun),
     /// Something is wrong with one node or port. The rest of the subnet comes up.
     Problem(Error),
-    /// A sweep was given up before it set anything. A trap or the sweep interval starts another.
+    /// A sweep was given up. A trap or the sweep interval starts another.
     Failed(Error),
 }
 
 /// A subnet that is up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
-    /// The engine that made the tables, which is never [`Engine::Auto`].
+    /// The engine that made the tables, or [`Engine::Auto`] if they are another manager's, kept.
     pub engine: Engine,
     pub switches: usize,
     pub adapters: usize,
@@ -95,7 +95,10 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { engine, switches, adapters, links, top_lid, .. } = self;
         write!(f, "{switches} switches, {adapters} adapters and {links} links, ")?;
-        write!(f, "LIDs up to {top_lid}, routed by {engine}")
+        match engine {
+            Engine::Auto => write!(f, "LIDs up to {top_lid}, with the routes that were there"),
+            _ => write!(f, "LIDs up to {top_lid}, routed by {engine}"),
+        }
     }
 }
 

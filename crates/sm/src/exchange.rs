@@ -3,23 +3,24 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::request::Request;
+use softib_wire::mad::AttributeId;
 
-/// VL15 has no flow control, so the requests in flight are bounded.
-const WINDOW: usize = 64;
-const TIMEOUT: Duration = Duration::from_millis(200);
-pub(crate) const MAX_ATTEMPTS: u8 = 8;
+use crate::Config;
+use crate::request::Request;
 
 #[derive(Clone, Copy)]
 struct Attempt {
     request: Request,
-    /// A retry keeps it, so that a late response still counts. Linux uses the upper half of the field.
+    /// A retry keeps it, so that a late response still counts. MAD layers use the field's upper half.
     transaction: u32,
-    number: u8,
+    number: u32,
 }
 
-#[derive(Default)]
 pub(crate) struct Exchange {
+    /// VL15 has no flow control, so the requests in flight are bounded.
+    window: usize,
+    timeout: Duration,
+    pub attempts: u32,
     waiting: VecDeque<Request>,
     timed_out: VecDeque<Attempt>,
     /// In the order of their deadlines.
@@ -30,17 +31,56 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            window: config.mad_window.max(1),
+            timeout: config.mad_timeout,
+            attempts: config.mad_retries.saturating_add(1),
+            waiting: VecDeque::new(),
+            timed_out: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            last_transaction: 0,
+            sent: 0,
+            retries: 0,
+        }
+    }
+
     pub fn queue(&mut self, requests: impl IntoIterator<Item = Request>) {
         self.waiting.extend(requests);
+    }
+
+    pub fn queue_first(&mut self, request: Request) {
+        self.waiting.push_front(request);
+    }
+
+    /// Drops the requests that are not yet sent and that `is_useless` picks.
+    pub fn withdraw(&mut self, is_useless: impl Fn(Request) -> bool) {
+        self.waiting.retain(|&request| !is_useless(request));
+    }
+
+    /// Forgets every request. Responses that still come are ignored.
+    pub fn cancel(&mut self) {
+        self.waiting = VecDeque::new();
+        self.timed_out.clear();
+        self.in_flight.clear();
     }
 
     pub fn is_idle(&self) -> bool {
         self.waiting.is_empty() && self.timed_out.is_empty() && self.in_flight.is_empty()
     }
 
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn next_transaction(&mut self) -> u32 {
+        self.last_transaction = self.last_transaction.wrapping_add(1);
+        self.last_transaction
+    }
+
     /// The next request to send and its transaction, if the window has room.
     pub fn send(&mut self, now: Instant) -> Option<(Request, u32)> {
-        if self.in_flight.len() >= WINDOW {
+        if self.in_flight.len() >= self.window {
             return None;
         }
         let attempt = if let Some(attempt) = self.timed_out.pop_front() {
@@ -48,18 +88,19 @@ impl Exchange {
             Attempt { number: attempt.number + 1, ..attempt }
         } else {
             let request = self.waiting.pop_front()?;
-            self.last_transaction = self.last_transaction.wrapping_add(1);
-            Attempt { request, transaction: self.last_transaction, number: 1 }
+            Attempt { request, transaction: self.next_transaction(), number: 1 }
         };
         self.sent += 1;
-        self.in_flight.push_back((now + TIMEOUT, attempt));
+        self.in_flight.push_back((now + self.timeout, attempt));
         Some((attempt.request, attempt.transaction))
     }
 
-    /// Ends a transaction, if it is open and `fits` accepts its request.
-    pub fn finish(&mut self, transaction: u32, fits: impl Fn(Request) -> bool) -> Option<Request> {
-        let matches = |attempt: &Attempt| attempt.transaction == transaction && fits(attempt.request);
+    /// Ends a transaction, if it is open and about this attribute.
+    pub fn finish(&mut self, transaction: u32, attribute: AttributeId) -> Option<Request> {
+        let matches =
+            |attempt: &Attempt| attempt.transaction == transaction && attempt.request.header().1 == attribute;
         let attempt = match self.in_flight.iter().position(|(_, attempt)| matches(attempt)) {
+            Some(0) => self.in_flight.pop_front()?.1,
             Some(index) => self.in_flight.remove(index)?.1,
             None => self.timed_out.remove(self.timed_out.iter().position(matches)?)?,
         };
@@ -70,15 +111,17 @@ impl Exchange {
         self.in_flight.front().map(|&(deadline, _)| deadline)
     }
 
-    /// Queues overdue requests again. Fails with one that has had all of its attempts.
-    pub fn expire(&mut self, now: Instant) -> Result<(), Request> {
+    /// Queues overdue requests again, and returns those that have had all of their attempts.
+    pub fn expire(&mut self, now: Instant) -> Vec<Request> {
+        let mut unanswered = Vec::new();
         while let Some(&(_, attempt)) = self.in_flight.front().filter(|&&(deadline, _)| deadline <= now) {
-            if attempt.number == MAX_ATTEMPTS {
-                return Err(attempt.request);
-            }
             self.in_flight.pop_front();
-            self.timed_out.push_back(attempt);
+            if attempt.number >= attempt.request.task.attempts(self.attempts) {
+                unanswered.push(attempt.request);
+            } else {
+                self.timed_out.push_back(attempt);
+            }
         }
-        Ok(())
+        unanswered
     }
 }

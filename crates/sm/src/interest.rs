@@ -1,5 +1,6 @@
 //! The unsolicited MADs that a driver must register for.
 
+use softib_sa::METHODS;
 use softib_wire::mad::{Class, Method};
 use softib_wire::smp::CLASS_VERSION;
 
@@ -14,6 +15,15 @@ pub struct Interest {
 
 const GET: u8 = Method::GET.0;
 const SET: u8 = Method::SET.0;
+
+const ADMINISTRATOR_METHODS: [u8; METHODS.len()] = {
+    let (mut codes, mut index) = ([0; METHODS.len()], 0);
+    while index < codes.len() {
+        codes[index] = METHODS[index].0;
+        index += 1;
+    }
+    codes
+};
 
 pub const LISTENS_FOR: &[Interest] = &[
     Interest {
@@ -30,15 +40,8 @@ pub const LISTENS_FOR: &[Interest] = &[
     },
     Interest {
         class: Class::SUBNET_ADMINISTRATION.0,
-        class_version: 2,
-        methods: &[
-            GET,
-            SET,
-            Method::GET_TABLE.0,
-            Method::GET_TRACE_TABLE.0,
-            Method::GET_MULTI.0,
-            Method::DELETE.0,
-        ],
+        class_version: softib_wire::sa::CLASS_VERSION,
+        methods: &ADMINISTRATOR_METHODS,
         rmpp: true,
     },
 ];

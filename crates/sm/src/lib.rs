@@ -1,18 +1,26 @@
 //! The subnet manager: MADs and time in, MADs out. It does no I/O, and knows only what agents tell it.
 
 pub mod config;
+mod discovery;
+mod election;
 mod error;
 mod event;
-mod interest;
 mod exchange;
+mod interest;
+mod lanes;
 mod lids;
+mod loading;
 mod manager;
+mod multicast;
+mod pkeys;
 mod plan;
 mod request;
+mod routes;
 mod survey;
+mod view;
 
-pub use error::Error;
 pub use config::Config;
+pub use error::Error;
 pub use event::{DryRun, Event, Outcome, Sets};
 pub use interest::{Interest, LISTENS_FOR};
 pub use manager::SubnetManager;

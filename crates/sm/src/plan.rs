@@ -1,105 +1,185 @@
-//! What the subnet should become, and the Sets that take it there.
+//! What the subnet should be: a survey, with LIDs and routes that have passed their check.
 
-use softib_route::{Engine, Tables};
-use softib_topo::{End, Topology};
-use softib_wire::smp::{Data, LinearForwardingBlock, PkeyBlock, PortInfo, SwitchInfo};
-use softib_wire::{Gid, Lid, PortState};
+use softib_route::{Tables, multicast_tree};
+use softib_sa::GroupChange;
+use softib_topo::{End, NodeKind, Topology};
+use softib_wire::Lid;
+use softib_wire::smp::{MulticastForwardingBlock, PortInfo, SwitchInfo, capability};
 
-use crate::request::{Request, Task};
+use crate::lids::{Address, LidBook};
 use crate::survey::Survey;
-use crate::{Error, lids};
-
-/// These times are powers of two, times 4.096 us: 18 is about a second.
-const SUBNET_TIMEOUT: u8 = 18;
-const SWITCH_LIFE_TIME: u8 = 18;
-const HOQ_LIFE: u8 = 18;
+use crate::{Config, Error, Outcome, lanes, pkeys, routes};
 
 pub(crate) struct Plan {
+    pub survey: Survey,
     /// The cabling that was found, with the LIDs to assign.
     pub topology: Topology,
     pub tables: Tables,
-    pub sm_lid: Lid,
+    /// Whether the cabling or the LIDs differ from the previous plan's.
+    pub is_new: bool,
+    /// How many MLIDs every switch that has a multicast table can hold.
+    pub multicast_capacity: u16,
+    /// In the order of the survey's end ports.
+    addresses: Vec<Address>,
+    /// The end port of each LID.
+    owners: Vec<Option<End>>,
 }
 
 impl Plan {
-    pub fn new(survey: &Survey, engine: Engine) -> Result<Self, Error> {
-        let addresses = lids::assign(survey)?;
-        let topology = survey.topology(|end| addresses.get(&end).copied())?;
-        let sm_lid = survey.end_ports().next().map_or(Lid(0), |own| addresses[&own].0);
-        Ok(Self { tables: engine.route(&topology)?, topology, sm_lid })
-    }
-
-    pub fn port_requests(&self, survey: &Survey) -> impl Iterator<Item = Request> {
-        let differs =
-            survey.ports().filter(|&(end, port)| self.port_info(survey, end) != port.info.unchanged());
-        differs.map(|(end, _)| Request { end, task: Task::SetPortInfo })
-    }
-
-    /// Every block is sent, since a switch may hold another manager's entries.
-    pub fn table_requests(&self, survey: &Survey) -> impl Iterator<Item = Request> {
-        let blocks = 0..=self.tables.top().0 / LinearForwardingBlock::LEN as u16;
-        let tasks = blocks.map(Task::SetTableBlock).chain([Task::SetTableTop]);
-        survey.switches().flat_map(move |end| tasks.clone().map(move |task| Request { end, task }))
-    }
-
-    pub fn pkey_requests(survey: &Survey) -> impl Iterator<Item = Request> {
-        survey.end_ports().flat_map(|end| {
-            let blocks = survey.node(end.node).info.partition_cap.div_ceil(PkeyBlock::LEN as u16);
-            (0..blocks).map(move |block| Request { end, task: Task::SetPkeyBlock(block) })
-        })
-    }
-
-    pub fn state_requests(survey: &Survey, state: PortState) -> impl Iterator<Item = Request> {
-        // A switch's base port 0 has no state to set.
-        let behind = survey.ports().filter(move |(end, port)| {
-            let is_enhanced_port0 = end.port == 0 && survey.node(end.node).switch_info.enhanced_port0;
-            (port.peer.is_some() || is_enhanced_port0) && port.info.state < state as u8
-        });
-        behind.map(move |(end, _)| Request { end, task: Task::SetState(state) })
-    }
-
-    /// The data of a Set, or `None` for a Get.
-    pub fn data(&self, survey: &Survey, Request { end, task }: Request) -> Option<Data> {
-        Some(match task {
-            Task::SetPortInfo => self.port_info(survey, end).emit(),
-            Task::SetState(state) => PortInfo { state: state as u8, ..self.port_info(survey, end) }.emit(),
-            Task::SetTableBlock(block) => {
-                let entries =
-                    self.tables.of(end.node).chunks(LinearForwardingBlock::LEN).nth(block.into())?;
-                let mut ports = [LinearForwardingBlock::NO_PORT; LinearForwardingBlock::LEN];
-                ports[..entries.len()].copy_from_slice(entries);
-                LinearForwardingBlock { ports }.emit()
-            }
-            Task::SetTableTop => {
-                let found = survey.node(end.node).switch_info;
-                SwitchInfo { linear_fdb_top: self.tables.top(), life_time: SWITCH_LIFE_TIME, ..found }.emit()
-            }
-            Task::SetPkeyBlock(0) => PkeyBlock::default_partition().emit(),
-            Task::SetPkeyBlock(_) => PkeyBlock::default().emit(),
-            _ => return None,
-        })
-    }
-
-    fn port_info(&self, survey: &Survey, end: End) -> PortInfo {
-        let (found, planned) = (survey.port(end), &self.topology.node(end.node).ports[usize::from(end.port)]);
-        let mut info = found.info.unchanged();
-        if let Some(lid) = planned.lid {
-            info = PortInfo {
-                lid,
-                lmc: planned.lmc,
-                sm_lid: self.sm_lid,
-                sm_sl: 0,
-                gid_prefix: Gid::DEFAULT_PREFIX,
-                subnet_timeout: SUBNET_TIMEOUT,
-                ..info
-            };
+    pub fn new(
+        mut survey: Survey,
+        previous: Option<&Plan>,
+        lids: &mut LidBook,
+        config: &Config,
+    ) -> Result<Self, Error> {
+        let addresses = lids.assign(&survey, config)?;
+        let topology = survey.topology(&addresses);
+        let mut owners = Vec::new();
+        for (port, &(lid, lmc)) in survey.end_ports.iter().zip(&addresses) {
+            let lids = usize::from(lid.0)..usize::from(lid.0) + (1 << lmc);
+            owners.resize(owners.len().max(lids.end), None);
+            owners[lids].fill(Some(port.end));
         }
-        if let Some(peer) = found.peer.map(|peer| &survey.port(peer).info) {
-            info.neighbor_mtu = info.mtu_cap.min(peer.mtu_cap);
-            info.operational_vls = info.vl_cap.min(peer.vl_cap);
-            if survey.node(end.node).is_switch() {
-                info.hoq_life = HOQ_LIFE;
+        let same = previous.filter(|plan| plan.topology == topology);
+        let tables = match same {
+            Some(plan) => plan.tables.clone(),
+            None => routes::choose(&survey, &topology, &owners, previous, config.engine)?,
+        };
+        routes::compare(&mut survey, &tables, previous);
+        let mut multicast_capacity = u16::MAX;
+        for end in survey.switches().collect::<Vec<_>>() {
+            let (is_in_use, port_count) =
+                (routes::is_in_use(&survey, end), survey.node(end.node).info.port_count);
+            let switch = survey.switch_mut(end.node);
+            let (top, room) = (switch.info.multicast_fdb_top, switch.info.multicast_fdb_cap);
+            if room == 0 {
+                continue;
             }
+            multicast_capacity = multicast_capacity.min(room);
+            // Another manager's groups are not this one's: their members join again.
+            if !switch.is_inherited && (is_in_use || top.is_multicast()) {
+                let first = MulticastForwardingBlock::FIRST_LID;
+                let top = top.clamp(first, Lid(first.0.saturating_add(room - 1)));
+                switch.multicast.claim_up_to(top, port_count);
+            }
+        }
+        Ok(Self { survey, topology, tables, is_new: same.is_none(), multicast_capacity, addresses, owners })
+    }
+
+    pub fn sm_lid(&self) -> Lid {
+        self.addresses[0].0
+    }
+
+    pub fn owner(&self, lid: Lid) -> Option<End> {
+        *self.owners.get(usize::from(lid.0))?
+    }
+
+    /// How many ports do not have their LID yet.
+    pub fn new_lids(&self) -> usize {
+        let ports = self.survey.end_ports.iter().zip(&self.addresses);
+        ports.filter(|(port, address)| self.survey.port(port.end).info.lid != address.0).count()
+    }
+
+    pub fn outcome(&self, mads: u64, retries: u64) -> Outcome {
+        Outcome {
+            engine: self.tables.engine(),
+            switches: self.topology.count(NodeKind::Switch),
+            adapters: self.topology.count(NodeKind::Adapter),
+            links: self.topology.link_count(),
+            sm_lid: self.sm_lid(),
+            top_lid: self.tables.top(),
+            mads,
+            retries,
+        }
+    }
+
+    /// Puts a group's tree in the switches' multicast tables, in place of the one that it had.
+    pub fn route_group(&mut self, group: &GroupChange) {
+        let survey = &mut self.survey;
+        let members = || {
+            let found = |member: &softib_sa::Member| {
+                Some((*survey.by_port_guid.get(&member.port)?, member.join_state))
+            };
+            group.members.iter().filter_map(found)
+        };
+        let ends: Vec<_> = members().map(|(end, _)| end).collect();
+        let mut tree = multicast_tree(&self.topology, &self.tables, &ends);
+        // A send-only member needs the tree to reach its switch, but gets no copy.
+        for (end, _) in members().filter(|(_, state)| !state.receives()) {
+            let exit = survey.port(end).peer.unwrap_or(end);
+            if let Ok(index) = tree.binary_search_by_key(&exit.node, |&(switch, _)| switch) {
+                tree[index].1.retain(|&port| port != exit.port);
+            }
+        }
+        let mut tree = tree.iter().peekable();
+        for (index, node) in survey.nodes.iter_mut().enumerate() {
+            let Some(switch) = &mut node.switch else { continue };
+            let ports = tree.next_if(|(id, _)| id.index() == index).map_or(&[][..], |(_, ports)| ports);
+            switch.multicast.set(group.mlid, ports, node.info.port_count);
+        }
+    }
+
+    /// A port's PortInfo as it was read, with the addresses that it is to have.
+    pub fn addressed(&self, config: &Config, end: End) -> PortInfo {
+        let port = self.survey.port(end);
+        if self.survey.end_ports[port.end_port as usize].end != end {
+            return port.info;
+        }
+        let (lid, lmc) = self.addresses[port.end_port as usize];
+        PortInfo { lid, lmc, sm_lid: self.sm_lid(), gid_prefix: config.subnet_prefix, ..port.info }
+    }
+
+    /// The Set that gives a port its settings and leaves its state alone.
+    pub fn port_info(&self, config: &Config, end: End) -> PortInfo {
+        let survey = &self.survey;
+        let (port, mut info) = (survey.port(end), self.addressed(config, end).unchanged());
+        let is_end_port = survey.end_port(end).end == end;
+        if is_end_port {
+            info.sm_sl = 0;
+            info.subnet_timeout = config.subnet_timeout;
+            info.m_key = config.m_key;
+            info.m_key_protect_bits = config.m_key_protection;
+            info.m_key_lease_period = config.m_key_lease;
+        }
+        let Some(peer) = port.peer else { return info };
+        info.neighbor_mtu = info.mtu_cap.min(survey.port(peer).info.mtu_cap);
+        info.operational_vls = lanes::operational_vls(survey, config, end);
+        if let Some(qos) = lanes::settings(survey, config, end) {
+            info.vl_high_limit = qos.high_limit;
+        }
+        if !is_end_port {
+            let leads_to_switch = survey.node(peer.node).is_switch();
+            info.hoq_life = if leads_to_switch { config.hoq_life } else { config.leaf_hoq_life };
+            (info.partition_enforcement_inbound, info.partition_enforcement_outbound) =
+                pkeys::enforcement(survey, config, end);
+        }
+        info
+    }
+
+    pub fn needs_settings(&self, config: &Config, end: End) -> bool {
+        let port = self.survey.port(end);
+        match port.has_settings {
+            true => {
+                let wanted = self.addressed(config, end);
+                (wanted.lid, wanted.sm_lid) != (port.info.lid, port.info.sm_lid)
+            }
+            false => self.port_info(config, end) != port.info.unchanged(),
+        }
+    }
+
+    /// The Set that gives a switch its settings and leaves PortStateChange alone.
+    pub fn switch_info(&self, config: &Config, end: End) -> SwitchInfo {
+        let switch = self.survey.switch(end.node);
+        let mut info = SwitchInfo {
+            linear_fdb_top: self.tables.top(),
+            life_time: config.packet_life_time,
+            port_state_change: false,
+            ..switch.info
+        };
+        if self.survey.port(end).info.capability_mask & capability::MULTICAST_FDB_TOP != 0 {
+            let last = MulticastForwardingBlock::FIRST_LID.0.saturating_add(info.multicast_fdb_cap) - 1;
+            let needed = switch.multicast.top().map(|top| top.min(Lid(last)));
+            info.multicast_fdb_top = info.multicast_fdb_top.max(needed.unwrap_or_default());
         }
         info
     }

@@ -1,9 +1,9 @@
 //! The things that the manager asks of agents, kept small until they are sent.
 
-use softib_topo::End;
+use softib_topo::{End, NodeId};
 use softib_wire::PortState;
-use softib_wire::mad::Method;
-use softib_wire::smp::{Smp, attribute};
+use softib_wire::mad::{AttributeId, Method};
+use softib_wire::smp::{MulticastForwardingBlock, SlToVlTable, VlArbitrationBlock, attribute, sm_control};
 
 /// A task, and the port that it concerns. A task for a whole switch names its port 0.
 #[derive(Clone, Copy, Debug)]
@@ -14,55 +14,144 @@ pub(crate) struct Request {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Task {
-    /// Finds the manager's own node. Its request names no real port yet.
+    /// Finds the manager's own node.
     Identify,
     /// Finds the node at the other end of the port's cable.
     Probe,
+    /// Gets the description of that node, which is left out.
+    NameStranger,
     GetDescription,
     GetSwitchInfo,
     GetPortInfo,
     GetFdr10,
-    SetPortInfo,
-    SetTableBlock(u16),
-    SetTableTop,
-    SetPkeyBlock(u16),
-    SetState(PortState),
+    /// A manager that has just been given up for dead is not waited for again.
+    GetSmInfo {
+        is_presumed_dead: bool,
+    },
+    GetPkeys(u16),
+    GetRoutes(u16),
+    /// Sees whether a port is still as it was read.
+    RecheckPort,
+    /// Sees whether a switch's links are.
+    RecheckSwitch,
     /// Sees whether a port that refused a state has it already, from a Set whose response was lost.
     CheckState(PortState),
+    SetPort {
+        state: Option<PortState>,
+        reregister: bool,
+    },
+    /// Also clears PortStateChange.
+    SetSwitchInfo,
+    SetRoutes(u16),
+    SetPkeys(u16),
+    /// With no input port, the tables of all.
+    SetSlToVl {
+        input: Option<u8>,
+    },
+    SetArbitration(u8),
+    SetMulticast {
+        block: u16,
+        position: u8,
+    },
+    SetMulticastTop,
+    /// Asks the manager that a standby watches for its SMInfo.
+    Poll,
+    /// Makes that manager the master.
+    HandOver,
+    Acknowledge,
 }
 
 impl Request {
-    /// The SMP, without its route, data or transaction.
-    pub fn smp(self) -> Smp {
-        let port = self.end.port.into();
-        let (method, attribute, modifier) = match self.task {
-            Task::Identify | Task::Probe => (Method::GET, attribute::NODE_INFO, 0),
-            Task::GetDescription => (Method::GET, attribute::NODE_DESCRIPTION, 0),
-            Task::GetSwitchInfo => (Method::GET, attribute::SWITCH_INFO, 0),
-            Task::GetPortInfo | Task::CheckState(_) => (Method::GET, attribute::PORT_INFO, port),
-            Task::GetFdr10 => (Method::GET, attribute::MLNX_EXT_PORT_INFO, port),
-            Task::SetPortInfo | Task::SetState(_) => (Method::SET, attribute::PORT_INFO, port),
-            Task::SetTableBlock(block) => (Method::SET, attribute::LINEAR_FORWARDING_TABLE, block.into()),
-            Task::SetTableTop => (Method::SET, attribute::SWITCH_INFO, 0),
-            Task::SetPkeyBlock(block) => (Method::SET, attribute::PKEY_TABLE, block.into()),
-        };
-        Smp::request(method, attribute, modifier)
+    /// For the tasks that name no port of a survey.
+    pub fn placeless(task: Task) -> Self {
+        Self { end: End { node: NodeId(0), port: 0 }, task }
+    }
+
+    /// The SMP's method, attribute and modifier.
+    pub fn header(self) -> (Method, AttributeId, u32) {
+        use attribute::*;
+        let (get, set, port) = (Method::GET, Method::SET, self.end.port);
+        match self.task {
+            Task::Identify | Task::Probe => (get, NODE_INFO, 0),
+            Task::NameStranger | Task::GetDescription => (get, NODE_DESCRIPTION, 0),
+            Task::GetSwitchInfo | Task::RecheckSwitch => (get, SWITCH_INFO, 0),
+            Task::GetPortInfo | Task::RecheckPort | Task::CheckState(_) => (get, PORT_INFO, port.into()),
+            Task::GetFdr10 => (get, MLNX_EXT_PORT_INFO, port.into()),
+            Task::GetSmInfo { .. } | Task::Poll => (get, SM_INFO, 0),
+            Task::GetPkeys(block) => (get, PKEY_TABLE, block.into()),
+            Task::GetRoutes(block) => (get, LINEAR_FORWARDING_TABLE, block.into()),
+            Task::SetPort { .. } => (set, PORT_INFO, port.into()),
+            Task::SetSwitchInfo | Task::SetMulticastTop => (set, SWITCH_INFO, 0),
+            Task::SetRoutes(block) => (set, LINEAR_FORWARDING_TABLE, block.into()),
+            // An adapter ignores the port's number, here and in the two tables of VLs.
+            Task::SetPkeys(block) => (set, PKEY_TABLE, u32::from(port) << 16 | u32::from(block)),
+            Task::SetSlToVl { input } => {
+                let all = if input.is_none() { SlToVlTable::ALL_INPUTS } else { 0 };
+                (set, SL_TO_VL_TABLE, all | SlToVlTable::modifier(input.unwrap_or(0), port))
+            }
+            Task::SetArbitration(block) => {
+                (set, VL_ARBITRATION_TABLE, VlArbitrationBlock::modifier(block.into(), port))
+            }
+            Task::SetMulticast { block, position } => {
+                (set, MULTICAST_FORWARDING_TABLE, MulticastForwardingBlock::modifier(block, position))
+            }
+            Task::HandOver => (set, SM_INFO, sm_control::HANDOVER),
+            Task::Acknowledge => (set, SM_INFO, sm_control::ACKNOWLEDGE),
+        }
     }
 }
 
 impl Task {
+    pub fn is_multicast(self) -> bool {
+        matches!(self, Task::SetMulticast { .. } | Task::SetMulticastTop)
+    }
+
+    /// Whether a node that will not do this cannot be part of the subnet.
+    pub fn is_essential(self) -> bool {
+        use Task::*;
+        matches!(
+            self,
+            Identify
+                | GetSwitchInfo
+                | GetPortInfo
+                | RecheckPort
+                | RecheckSwitch
+                | CheckState(_)
+                | SetPort { .. }
+                | SetSwitchInfo
+                | SetRoutes(_)
+        )
+    }
+
+    /// How often to send the request, given the usual number.
+    pub fn attempts(self, usual: u32) -> u32 {
+        match self {
+            Task::Poll => 1,
+            Task::GetSmInfo { is_presumed_dead: true } => usual.min(2),
+            _ => usual,
+        }
+    }
+
     /// Completes "a request to ...".
     pub fn purpose(self) -> &'static str {
         match self {
             Task::Identify | Task::Probe => "identify itself",
-            Task::GetDescription => "give its NodeDescription",
-            Task::GetSwitchInfo => "give its SwitchInfo",
-            Task::GetPortInfo | Task::GetFdr10 => "give its PortInfo",
-            Task::SetPortInfo => "take its addresses and link settings",
-            Task::SetTableBlock(_) | Task::SetTableTop => "load its forwarding table",
-            Task::SetPkeyBlock(_) => "load its P_Key table",
-            Task::SetState(PortState::Armed) | Task::CheckState(PortState::Armed) => "become Armed",
-            Task::SetState(_) | Task::CheckState(_) => "become Active",
+            Task::NameStranger | Task::GetDescription => "give its NodeDescription",
+            Task::GetSwitchInfo | Task::RecheckSwitch => "give its SwitchInfo",
+            Task::GetPortInfo | Task::RecheckPort | Task::GetFdr10 => "give its PortInfo",
+            Task::GetSmInfo { .. } | Task::Poll => "give its SMInfo",
+            Task::GetPkeys(_) => "give its P_Key table",
+            Task::GetRoutes(_) => "give its forwarding table",
+            Task::SetPort { state: Some(PortState::Active), .. } | Task::CheckState(PortState::Active) => {
+                "become Active"
+            }
+            Task::SetPort { .. } | Task::CheckState(_) => "take its addresses and link settings",
+            Task::SetRoutes(_) | Task::SetSwitchInfo => "load its forwarding table",
+            Task::SetPkeys(_) => "load its P_Key table",
+            Task::SetSlToVl { .. } => "load its SL-to-VL table",
+            Task::SetArbitration(_) => "load its VL arbitration table",
+            Task::SetMulticast { .. } | Task::SetMulticastTop => "load its multicast forwarding table",
+            Task::HandOver | Task::Acknowledge => "take part in a handover",
         }
     }
 }

@@ -1,250 +1,129 @@
-//! Discovery: what the manager has learnt of the subnet, and what to ask next.
-//!
-//! It spreads one hop at a time, and waits for each hop's answers. Directed routes are therefore
-//! shortest, and the result does not depend on which responses were late.
+//! What the manager knows of each node and port: what it read, and what it has loaded since.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use softib_topo::{End, Node, NodeId, NodeKind, Topology};
-use softib_wire::smp::{
-    Data, DirectedPath, MlnxExtPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInfo,
-};
-use softib_wire::{Guid, Lid, PortState, Rate, Speed};
+use softib_wire::smp::{DirectedPath, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
+use softib_wire::{Guid, Lid, Pkey, PortState, Rate, Speed, Width};
 
 use crate::Error;
+use crate::multicast::MulticastTable;
 use crate::request::{Request, Task};
+use crate::routes::HeldRoutes;
 
 #[derive(Default)]
 pub(crate) struct Survey {
-    nodes: Vec<FoundNode>,
-    by_guid: HashMap<Guid, NodeId>,
-    /// The ports that need a LID, each with its directed route. The first is the manager's own.
-    end_ports: Vec<(End, DirectedPath)>,
-    /// Nodes that answered, each with the port through which it was probed.
-    sightings: Vec<(Option<End>, NodeInfo)>,
-    /// Ports through which to probe next.
-    frontier: Vec<End>,
+    pub nodes: Vec<FoundNode>,
+    pub by_guid: HashMap<Guid, NodeId>,
+    pub by_port_guid: HashMap<Guid, End>,
+    /// Adapters' ports and switches' ports 0, beginning with the manager's own.
+    pub end_ports: Vec<EndPort>,
+    /// The other subnet managers.
+    pub managers: BTreeMap<End, SmInfo>,
+    /// Ports that have a link to a node that is silent, each with that node's name if it ever gave one.
+    pub unanswered: BTreeMap<End, Option<String>>,
+}
+
+pub(crate) struct EndPort {
+    pub end: End,
+    pub guid: Guid,
+    pub path: DirectedPath,
 }
 
 pub(crate) struct FoundNode {
     pub info: NodeInfo,
-    pub switch_info: SwitchInfo,
-    description: String,
+    pub description: NodeDescription,
+    pub switch: Option<Box<Switch>>,
     /// By number. An adapter has only those that lie in this subnet.
-    ports: Vec<Option<FoundPort>>,
+    pub ports: Vec<Option<FoundPort>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Switch {
+    pub info: SwitchInfo,
+    /// Whether PortStateChange was set when the switch was found.
+    pub had_changed: bool,
+    /// Whether an earlier sweep of this manager has had charge of its tables.
+    pub is_inherited: bool,
+    pub routes: HeldRoutes,
+    pub multicast: MulticastTable,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct FoundPort {
-    pub guid: Guid,
     pub info: PortInfo,
     pub peer: Option<End>,
-    is_fdr10: bool,
     /// The index in `end_ports` of this port, or of its switch's port 0.
-    end_port: u32,
+    pub end_port: u32,
+    pub is_fdr10: bool,
+    /// Whether `info` is the port's answer to the settings that it should have. Agents ignore the
+    /// fields that they do not support, and are not asked again.
+    pub has_settings: bool,
+    /// Whether the port's clients know that this manager's administrator has to be told of them.
+    pub has_reregistered: bool,
+    /// Without the empty entries at its end.
+    pub pkeys: Box<[Pkey]>,
+    pub pkey_load: Load,
+    pub lane_load: Load,
+}
+
+/// How far a table of a port is known to hold what the manager has for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Load {
+    #[default]
+    Unknown,
+    /// Requests are under way.
+    Pending,
+    Done,
+    /// The port does not support the table.
+    Refused,
+}
+
+impl FoundPort {
+    pub fn is_up(&self) -> bool {
+        self.info.state > PortState::Down as u8
+    }
+
+    pub fn is_in(&self, state: PortState) -> bool {
+        self.info.state == state as u8
+    }
+
+    /// Whether `now` shows something that this manager did not do.
+    pub fn is_upset_by(&self, now: &PortInfo) -> bool {
+        now.state < self.info.state || (!self.is_up() && now.state > PortState::Down as u8)
+    }
 }
 
 impl FoundNode {
     pub fn is_switch(&self) -> bool {
-        self.info.node_type == NodeInfo::SWITCH
+        self.switch.is_some()
     }
 }
 
 impl Survey {
-    /// Takes in the data of a response.
-    pub fn record(&mut self, Request { end, task }: Request, data: &Data) {
-        match task {
-            Task::Identify => self.sightings.push((None, NodeInfo::parse(data))),
-            Task::Probe => self.sightings.push((Some(end), NodeInfo::parse(data))),
-            Task::GetDescription => {
-                self.nodes[end.node.index()].description = NodeDescription::parse(data).text();
-            }
-            Task::GetSwitchInfo | Task::SetTableTop => {
-                self.nodes[end.node.index()].switch_info = SwitchInfo::parse(data);
-            }
-            Task::GetPortInfo | Task::SetPortInfo | Task::SetState(_) | Task::CheckState(_) => {
-                self.port_mut(end).info = PortInfo::parse(data);
-            }
-            Task::GetFdr10 => {
-                self.port_mut(end).is_fdr10 =
-                    MlnxExtPortInfo::parse(data).speed_active & MlnxExtPortInfo::FDR10 != 0;
-            }
-            Task::SetTableBlock(_) | Task::SetPkeyBlock(_) => {}
-        }
-    }
-
-    /// What to ask once every earlier request has its answer. Empty when all is known.
-    pub fn next_round(&mut self) -> Result<Vec<Request>, Error> {
-        let mut requests = Vec::new();
-        let mut sightings = std::mem::take(&mut self.sightings);
-        sightings.sort_by_key(|&(through, _)| through);
-        for (through, info) in sightings {
-            self.add(through, info, &mut requests)?;
-        }
-        if requests.is_empty() {
-            for end in std::mem::take(&mut self.frontier) {
-                self.explore(end, &mut requests)?;
-            }
-        }
-        Ok(requests)
-    }
-
-    fn add(
-        &mut self,
-        through: Option<End>,
-        info: NodeInfo,
-        requests: &mut Vec<Request>,
-    ) -> Result<(), Error> {
-        let is_switch = info.node_type == NodeInfo::SWITCH;
-        let lowest_port = u8::from(through.is_some() || !is_switch);
-        if !(lowest_port..=info.port_count).contains(&info.local_port) {
-            return Err(Error::Malformed {
-                place: self.beyond(through),
-                what: "a port that it does not have",
-            });
-        }
-        let duplicate = |survey: &Self| Error::DuplicateGuid {
-            guid: info.guid,
-            place: through.map_or_else(String::new, |end| survey.name(end)),
-        };
-        let node = *self.by_guid.entry(info.guid).or_insert(NodeId(self.nodes.len() as u32));
-        let entry = End { node, port: info.local_port };
-        let end_port = if is_switch { End { node, port: 0 } } else { entry };
-        if node.index() == self.nodes.len() {
-            let ports = vec![None; usize::from(info.port_count) + 1];
-            self.nodes.push(FoundNode {
-                info,
-                switch_info: SwitchInfo::default(),
-                description: String::new(),
-                ports,
-            });
-            requests.push(Request { end: end_port, task: Task::GetDescription });
-        }
-        let known = self.node(node);
-        if (known.info.node_type, known.info.port_count) != (info.node_type, info.port_count) {
-            return Err(duplicate(self));
-        }
-        if known.ports[usize::from(entry.port)].is_none() {
-            self.add_end_port(end_port, info.port_guid, through, requests)?;
-        }
-        if let Some(through) = through {
-            for (end, peer) in [(through, entry), (entry, through)] {
-                if *self.port_mut(end).peer.get_or_insert(peer) != peer || end == peer {
-                    return Err(duplicate(self));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds an adapter's port, or a switch's port 0 and with it all the others.
-    fn add_end_port(
-        &mut self,
-        end: End,
-        guid: Guid,
-        through: Option<End>,
-        requests: &mut Vec<Request>,
-    ) -> Result<(), Error> {
-        if self.end_ports.len() == usize::from(Lid::MAX_UNICAST.0) {
-            return Err(Error::OutOfLids { place: self.beyond(through), limit: Lid::MAX_UNICAST });
-        }
-        let port = FoundPort { guid, end_port: self.end_ports.len() as u32, ..FoundPort::default() };
-        self.end_ports.push((end, through.map_or(Ok(DirectedPath::LOCAL), |end| self.path_through(end))?));
-        let node = &mut self.nodes[end.node.index()];
-        let mut numbers = end.port..=end.port;
-        if node.is_switch() {
-            numbers = 0..=node.info.port_count;
-            requests.push(Request { end, task: Task::GetSwitchInfo });
-        }
-        for number in numbers {
-            let end = End { port: number, ..end };
-            node.ports[usize::from(number)] = Some(port.clone());
-            requests.push(Request { end, task: Task::GetPortInfo });
-            if number != 0 && (node.is_switch() || through.is_none()) {
-                self.frontier.push(end);
-            }
-        }
-        Ok(())
-    }
-
-    fn explore(&self, end: End, requests: &mut Vec<Request>) -> Result<(), Error> {
-        let (node, port) = (self.node(end.node), self.port(end));
-        if port.info.state <= PortState::Down as u8 {
-            return if node.is_switch() { Ok(()) } else { Err(Error::NoLink { place: self.name(end) }) };
-        }
-        // A cable that is known is probed from this end too, which shows up nodes that share a GUID.
-        match self.path_through(end) {
-            Ok(_) => requests.push(Request { end, task: Task::Probe }),
-            Err(too_deep) if port.peer.is_none() => return Err(too_deep),
-            Err(_) => {}
-        }
-        if node.info.vendor_id == MlnxExtPortInfo::VENDOR_ID && self.rate(end)?.speed == Speed::Qdr {
-            requests.push(Request { end, task: Task::GetFdr10 });
-        }
-        Ok(())
-    }
-
-    /// The cabling that was found, with the LID and LMC that `address` gives each end port.
-    pub fn topology(&self, address: impl Fn(End) -> Option<(Lid, u8)>) -> Result<Topology, Error> {
-        let mut topology = Topology::default();
-        for (id, found) in (0..).map(NodeId).zip(&self.nodes) {
-            let NodeInfo { guid, port_count, system_guid, vendor_id, device_id, .. } = found.info;
-            let kind = if found.is_switch() { NodeKind::Switch } else { NodeKind::Adapter };
-            let mut node = Node {
-                system_guid,
-                vendor_id,
-                device_id,
-                ..Node::new(kind, guid, port_count, found.description.clone())
-            };
-            for (number, (port, found)) in (0..=u8::MAX).zip(node.ports.iter_mut().zip(&found.ports)) {
-                port.guid = found.as_ref().map_or(port.guid, |found| found.guid);
-                if let Some((lid, lmc)) = address(End { node: id, port: number }) {
-                    (port.lid, port.lmc) = (Some(lid), lmc);
-                }
-            }
-            if found.info.node_type == NodeInfo::ROUTER {
-                topology.add_router(node);
-            } else {
-                topology.add(node);
-            }
-        }
-        for (end, port) in self.ports() {
-            let Some(peer) = port.peer else { continue };
-            let duplicate =
-                || Error::DuplicateGuid { guid: self.node(end.node).info.guid, place: self.name(peer) };
-            if port.info.state <= PortState::Down as u8 {
-                return Err(duplicate());
-            }
-            if end < peer {
-                // Only one end may have been asked about FDR10.
-                let rate = self.rate(end)?.max(self.rate(peer)?);
-                topology.connect(end, peer, rate).map_err(|_| duplicate())?;
-            }
-        }
-        Ok(topology)
-    }
-
-    fn rate(&self, end: End) -> Result<Rate, Error> {
-        let port = self.port(end);
-        let capable = self.port(self.end_ports[port.end_port as usize].0);
-        let unknown =
-            || Error::Malformed { place: self.name(end), what: "a link width or speed that is not known" };
-        let rate = port.info.rate(&capable.info).ok_or_else(unknown)?;
-        Ok(if port.is_fdr10 { Rate { speed: Speed::Fdr10, ..rate } } else { rate })
-    }
-
     pub fn node(&self, id: NodeId) -> &FoundNode {
         &self.nodes[id.index()]
     }
 
-    pub fn port(&self, end: End) -> &FoundPort {
-        self.node(end.node).ports[usize::from(end.port)].as_ref().expect("only found ports are named")
+    pub fn switch(&self, id: NodeId) -> &Switch {
+        self.node(id).switch.as_ref().expect("only switches are asked for")
     }
 
-    fn port_mut(&mut self, end: End) -> &mut FoundPort {
-        self.nodes[end.node.index()].ports[usize::from(end.port)]
-            .as_mut()
-            .expect("only found ports are named")
+    pub fn switch_mut(&mut self, id: NodeId) -> &mut Switch {
+        self.nodes[id.index()].switch.as_mut().expect("only switches are asked for")
+    }
+
+    pub fn find_port(&self, end: End) -> Option<&FoundPort> {
+        self.nodes.get(end.node.index())?.ports.get(usize::from(end.port))?.as_ref()
+    }
+
+    pub fn port(&self, end: End) -> &FoundPort {
+        self.find_port(end).expect("only found ports are named")
+    }
+
+    pub fn port_mut(&mut self, end: End) -> &mut FoundPort {
+        let port = &mut self.nodes[end.node.index()].ports[usize::from(end.port)];
+        port.as_mut().expect("only found ports are named")
     }
 
     pub fn ports(&self) -> impl Iterator<Item = (End, &FoundPort)> {
@@ -255,54 +134,181 @@ impl Survey {
         })
     }
 
-    /// Adapters' ports and switches' ports 0, beginning with the manager's own.
-    pub fn end_ports(&self) -> impl Iterator<Item = End> {
-        self.end_ports.iter().map(|&(end, _)| end)
+    /// The ports that an end port's agent serves: all of a switch's, or the adapter's one.
+    pub fn ports_behind(&self, end: End) -> impl Iterator<Item = End> + use<> {
+        let last = if end.port == 0 { self.node(end.node).info.port_count } else { end.port };
+        (end.port..=last).map(move |port| End { port, ..end })
     }
 
     /// Each switch's port 0.
     pub fn switches(&self) -> impl Iterator<Item = End> {
-        self.end_ports().filter(|end| end.port == 0)
+        self.end_ports.iter().map(|port| port.end).filter(|end| end.port == 0)
+    }
+
+    pub fn own_port(&self) -> &EndPort {
+        &self.end_ports[0]
+    }
+
+    /// The port itself, or its switch's port 0.
+    pub fn end_port(&self, end: End) -> &EndPort {
+        &self.end_ports[self.port(end).end_port as usize]
+    }
+
+    /// The PortInfo that holds a port's capability masks.
+    pub fn capabilities(&self, end: End) -> &PortInfo {
+        &self.port(self.end_port(end).end).info
+    }
+
+    /// The port that is `end` of another survey.
+    pub fn counterpart(&self, other: &Survey, end: End) -> Option<End> {
+        let node = other.node(end.node);
+        let end = End { node: *self.by_guid.get(&node.info.guid)?, ..end };
+        (self.node(end.node).is_switch() == node.is_switch() && self.find_port(end).is_some()).then_some(end)
+    }
+
+    pub fn rate(&self, end: End) -> Option<Rate> {
+        let port = self.port(end);
+        let rate = port.info.rate(self.capabilities(end))?;
+        Some(if port.is_fdr10 { Rate { speed: Speed::Fdr10, ..rate } } else { rate })
+    }
+
+    /// The cabling, with the LID and LMC of each end port, in their order.
+    pub fn topology(&self, addresses: &[(Lid, u8)]) -> Topology {
+        let mut topology = Topology::default();
+        for found in &self.nodes {
+            let NodeInfo { guid, port_count, system_guid, vendor_id, device_id, .. } = found.info;
+            let kind = if found.is_switch() { NodeKind::Switch } else { NodeKind::Adapter };
+            let blank = Node::new(kind, guid, port_count, found.description.text());
+            let mut node = Node { system_guid, vendor_id, device_id, ..blank };
+            for (number, (port, found)) in node.ports.iter_mut().zip(&found.ports).enumerate() {
+                let Some(index) = found.as_ref().map(|found| found.end_port as usize) else { continue };
+                port.guid = self.end_ports[index].guid;
+                if number == usize::from(self.end_ports[index].end.port) {
+                    (port.lid, port.lmc) = (Some(addresses[index].0), addresses[index].1);
+                }
+            }
+            if found.info.node_type == NodeInfo::ROUTER {
+                topology.add_router(node);
+            } else {
+                topology.add(node);
+            }
+        }
+        for (end, port) in self.ports() {
+            let Some(peer) = port.peer.filter(|&peer| end < peer) else { continue };
+            // Only one end may have been asked about FDR10. A rate that is not known still carries data.
+            let rate = self.rate(end).max(self.rate(peer));
+            let rate = rate.unwrap_or(Rate { width: Width::X1, speed: Speed::Sdr });
+            topology.connect(end, peer, rate).expect("discovery records both ends of a link, once");
+        }
+        topology
+    }
+
+    /// Takes over what was loaded into the nodes of an earlier survey, unless they have been reset since.
+    pub fn inherit(&mut self, earlier: &Survey) {
+        for index in 0..self.end_ports.len() {
+            let end = self.end_ports[index].end;
+            let Some(old) = earlier.counterpart(self, end) else { continue };
+            let (info, was) = (self.port(end).info, earlier.port(old));
+            if (info.lid, info.sm_lid) != (was.info.lid, was.info.sm_lid) {
+                continue;
+            }
+            if end.port == 0 {
+                let (switch, was) = (self.switch_mut(end.node), earlier.switch(old.node));
+                if switch.info.linear_fdb_top != was.info.linear_fdb_top {
+                    continue;
+                }
+                switch.is_inherited = true;
+                switch.routes = was.routes.inherited(old.node);
+                switch.multicast = was.multicast.clone();
+            }
+            for end in self.ports_behind(end) {
+                if let Some(was) = earlier.find_port(End { node: old.node, ..end }) {
+                    self.port_mut(end).inherit(was);
+                }
+            }
+        }
+    }
+
+    /// The links that an earlier survey had, and of which this one found an end down.
+    pub fn lost_links(&self, earlier: &Survey) -> Vec<Error> {
+        let down = self.ports().filter(|(end, port)| end.port != 0 && !port.is_up());
+        let olds = down.filter_map(|(end, _)| earlier.counterpart(self, end));
+        let was_up = |&old: &End| earlier.port(old).is_up() || earlier.port(old).peer.is_some();
+        olds.filter(was_up).map(|old| earlier.link_down(old)).collect()
+    }
+
+    /// The same words from either end.
+    pub fn link_down(&self, end: End) -> Error {
+        let Some(peer) = self.port(end).peer else {
+            return Error::LinkDown { place: self.name(end), peer: "the node cabled to it".to_owned() };
+        };
+        let mut names = [self.name(end), self.name(peer)];
+        names.sort();
+        let [place, peer] = names;
+        Error::LinkDown { place, peer }
     }
 
     /// The directed route to the agent that serves a request.
     pub fn path(&self, request: Request) -> DirectedPath {
         match request.task {
             Task::Identify => DirectedPath::LOCAL,
-            Task::Probe => self.path_through(request.end).expect("a port out of reach is not probed"),
-            _ => self.path_to(request.end),
+            Task::Probe | Task::NameStranger => {
+                self.path_through(request.end).expect("a port out of reach is not probed")
+            }
+            _ => self.end_port(request.end).path,
         }
     }
 
-    fn path_to(&self, end: End) -> DirectedPath {
-        self.end_ports[self.port(end).end_port as usize].1
-    }
-
-    fn path_through(&self, end: End) -> Result<DirectedPath, Error> {
-        self.path_to(end).then(end.port).ok_or_else(|| Error::TooDeep { place: self.name(end) })
+    pub fn path_through(&self, end: End) -> Option<DirectedPath> {
+        self.end_port(end).path.then(end.port)
     }
 
     /// Names the agent that serves a request.
     pub fn place(&self, request: Request) -> String {
         match request.task {
             Task::Identify => self.beyond(None),
-            Task::Probe => self.beyond(Some(request.end)),
+            Task::Probe | Task::NameStranger => self.beyond(Some(request.end)),
             _ => self.name(request.end),
         }
     }
 
     pub fn name(&self, end: End) -> String {
-        let node = self.node(end.node);
-        match NodeDescription::printable(&node.description) {
-            name if name.is_empty() => format!("{} port {}", node.info.guid, end.port),
-            name => format!("{name} ({}) port {}", node.info.guid, end.port),
+        format!("{} port {}", self.node_name(end.node), end.port)
+    }
+
+    pub fn node_name(&self, id: NodeId) -> String {
+        let node = self.node(id);
+        match NodeDescription::printable(&node.description.text()) {
+            name if name.is_empty() => node.info.guid.to_string(),
+            name => format!("{name} ({})", node.info.guid),
         }
     }
 
-    fn beyond(&self, through: Option<End>) -> String {
+    pub fn beyond(&self, through: Option<End>) -> String {
         match through {
             Some(end) => format!("the node cabled to {}", self.name(end)),
             None => "the subnet manager's own node".to_owned(),
         }
+    }
+}
+
+impl FoundPort {
+    fn inherit(&mut self, was: &FoundPort) {
+        self.has_reregistered = was.has_reregistered;
+        // A link that has been down may lead to a node that was reset, or to another.
+        if !self.is_in(PortState::Active) || !was.is_in(PortState::Active) {
+            return;
+        }
+        let settings = |info: &PortInfo| PortInfo {
+            local_port: 0,
+            m_key_violations: 0,
+            pkey_violations: 0,
+            qkey_violations: 0,
+            ..info.unchanged()
+        };
+        let finished = |load| if load == Load::Pending { Load::Unknown } else { load };
+        self.has_settings = was.has_settings && settings(&self.info) == settings(&was.info);
+        self.pkeys = was.pkeys.clone();
+        (self.pkey_load, self.lane_load) = (finished(was.pkey_load), finished(was.lane_load));
     }
 }

@@ -1,0 +1,384 @@
+//! The heavy sweep: discover, elect, read, plan and load.
+//!
+//! A node that stops answering may be dead, or the route to it may have lost a cable. So the sweep
+//! starts again, and leaves the node out only if it fails twice. What was loaded is not sent again.
+
+use std::collections::HashSet;
+use std::mem::{replace, take};
+use std::time::Instant;
+
+use softib_wire::mad::{Method, Status};
+use softib_wire::smp::{Data, PkeyBlock, SmState};
+use softib_wire::{Guid, PortState};
+
+use super::{SubnetManager, Work};
+use crate::discovery::{Discovery, Shunned};
+use crate::election::Verdict;
+use crate::loading::Step;
+use crate::plan::Plan;
+use crate::request::{Request, Task};
+use crate::survey::{Load, Survey};
+use crate::{DryRun, Error, Event, Sets, pkeys, routes};
+
+/// How often a sweep starts again for nodes that fail, before it is given up.
+const MAX_RESTARTS: u32 = 64;
+/// How often it starts again for links that change, before it says that the subnet is up all the same.
+const MAX_REPEATS: u32 = 3;
+
+/// What lasts through the attempts at one sweep.
+#[derive(Default)]
+pub(super) struct Sweep {
+    presumed_dead: Option<Guid>,
+    restarts: u32,
+    repeats: u32,
+    /// The end ports that have failed to answer once.
+    suspects: HashSet<Guid>,
+    shunned: Shunned,
+    /// What an attempt had found when it was cut short.
+    abandoned: Option<Survey>,
+    /// Told at the end, since a cable that moves in mid-attempt can look like other faults.
+    problems: Vec<Error>,
+    /// Whether this attempt has left out a node that it had surveyed, and so must start again.
+    is_spoilt: bool,
+    /// Whether it has seen a link change since it was surveyed.
+    is_outdated: bool,
+    is_news: bool,
+    sets: Sets,
+    /// The exchange's counts of requests and retries at the start.
+    counts: (u64, u64),
+    /// The master to which a dry run would defer.
+    master: Option<Guid>,
+    /// Whether only another heavy sweep can tell if what went wrong has passed.
+    pub is_incomplete: bool,
+}
+
+impl SubnetManager {
+    pub(super) fn begin_heavy_sweep(&mut self, presumed_dead: Option<Guid>) {
+        self.told = [HashSet::new(), take(&mut self.told[0])];
+        let counts = (self.exchange.sent, self.exchange.retries);
+        self.sweep = Sweep { presumed_dead, counts, ..Sweep::default() };
+        self.begin_attempt();
+    }
+
+    fn begin_attempt(&mut self) {
+        let setbacks = self.due.setbacks;
+        self.stop_work();
+        self.due.setbacks = setbacks;
+        self.administration.interrupt();
+        self.sweep.problems.clear();
+        (self.sweep.is_spoilt, self.sweep.is_outdated) = (false, false);
+        self.work = Work::Discovering(Box::new(Discovery::new(&self.config, self.sweep.presumed_dead)));
+        self.exchange.queue([Request::placeless(Task::Identify)]);
+    }
+
+    fn restart(&mut self, now: Instant) {
+        self.sweep.restarts += 1;
+        if self.sweep.restarts > MAX_RESTARTS {
+            let last = self.sweep.problems.pop().or_else(|| self.sweep.shunned.values().next().cloned());
+            if let Some(last) = last {
+                return self.fail(Error::Unsteady(Box::new(last)), now);
+            }
+        }
+        match replace(&mut self.work, Work::Idle) {
+            Work::Discovering(discovery) => self.sweep.abandoned = Some(discovery.survey),
+            Work::Reading(survey) => self.sweep.abandoned = Some(*survey),
+            _ => {}
+        }
+        self.begin_attempt();
+    }
+
+    fn fail(&mut self, error: Error, now: Instant) {
+        let setbacks = self.due.setbacks;
+        self.stop_work();
+        self.due.setbacks = setbacks;
+        self.sweep = Sweep { is_incomplete: true, ..Sweep::default() };
+        if self.config.dry_run {
+            self.state = SmState::NotActive;
+        } else if let Error::NoLink { .. } = error {
+            // Whoever is master when the link returns has had the subnet to itself. No trap tells when.
+            self.resign(SmState::Discovering);
+            self.due.timer = Some(now + self.config.polling_interval);
+        } else {
+            self.schedule(matches!(error, Error::NoAnswer { .. } | Error::Unsteady(_)), now);
+        }
+        self.tell(Event::Failed(error));
+    }
+
+    pub(super) fn handle_sweep_answer(&mut self, request: Request, answer: Result<&Data, Status>) {
+        let (Request { end, task }, data) = match answer {
+            Ok(data) => (request, data),
+            Err(status) => return self.handle_refusal(request, status),
+        };
+        match (&mut self.work, &mut self.plan, task) {
+            (Work::Discovering(discovery), ..) => discovery.record(request, data),
+            (Work::Reading(survey), _, Task::GetPkeys(block)) => {
+                pkeys::record(survey.port_mut(end), block, &PkeyBlock::parse(data));
+            }
+            (Work::Reading(survey), _, Task::GetRoutes(block)) => {
+                let switch = survey.switch_mut(end.node);
+                switch.routes.record(block, data, switch.info.linear_fdb_top);
+            }
+            (Work::Loading { .. }, Some(plan), _) => {
+                if plan.record(request, data) {
+                    self.sweep.is_outdated = true;
+                } else if matches!(task, Task::CheckState(state) if plan.survey.port(end).info.state < state as u8)
+                {
+                    self.sweep.problems.push(self.refusal(request, Status::INVALID_VALUE));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn handle_refusal(&mut self, request: Request, status: Status) {
+        let error = self.refusal(request, status);
+        match request.task {
+            // Older hardware does not know the first, and a port can claim a manager that has not started.
+            Task::GetFdr10 | Task::GetSmInfo { .. } | Task::NameStranger | Task::GetRoutes(_) => {}
+            Task::SetPort { state: Some(state), .. } if status == Status::INVALID_VALUE => {
+                self.exchange.queue_first(Request { task: Task::CheckState(state), ..request });
+            }
+            Task::SetPort { .. } => self.sweep.problems.push(error),
+            task if task.is_essential() => self.shun(request, error),
+            _ => self.do_without(request, error),
+        }
+    }
+
+    pub(super) fn handle_sweep_silence(&mut self, requests: &[Request], now: Instant) {
+        let mut last_essential = None;
+        let mut silent = HashSet::new();
+        for &request in requests {
+            let error = self.no_answer(request);
+            match (request.task, &mut self.work) {
+                (Task::Identify, _) => return self.fail(error, now),
+                (Task::Acknowledge | Task::NameStranger | Task::GetSmInfo { is_presumed_dead: true }, _) => {}
+                (task, _) if task.is_essential() => {
+                    let guid = self.agent_of(request);
+                    if silent.insert(guid) && !self.sweep.suspects.insert(guid) {
+                        self.shun(request, error.clone());
+                    }
+                    last_essential = Some(error);
+                }
+                (task, work) => {
+                    match (task, work) {
+                        (Task::Probe, Work::Discovering(discovery)) => {
+                            discovery.survey.unanswered.insert(request.end, None);
+                        }
+                        (Task::GetFdr10, _) => self.withdraw_alike(request),
+                        _ => self.do_without(request, error),
+                    }
+                    // The answer tells a silent node from a dead link, and silence shows a broken route.
+                    self.exchange.queue_first(Request { task: Task::RecheckPort, ..request });
+                }
+            }
+        }
+        if let Some(error) = last_essential {
+            self.sweep.problems.push(error);
+            self.restart(now);
+        }
+    }
+
+    fn agent_of(&self, request: Request) -> Guid {
+        let survey = self.survey().filter(|survey| survey.find_port(request.end).is_some());
+        survey.map_or(self.guid, |survey| survey.end_port(request.end).guid)
+    }
+
+    /// Leaves a node out of the attempts that follow.
+    fn shun(&mut self, request: Request, reason: Error) {
+        self.sweep.is_incomplete |= matches!(reason, Error::NoAnswer { .. });
+        self.sweep.shunned.entry(self.agent_of(request)).or_insert(reason);
+        self.sweep.is_spoilt = true;
+    }
+
+    /// Goes on without a table or a fact that a node does not support.
+    fn do_without(&mut self, request: Request, reason: Error) {
+        self.sweep.problems.push(reason);
+        let survey = match (&mut self.work, &mut self.plan) {
+            (Work::Reading(survey), _) => survey,
+            (Work::Loading { .. }, Some(plan)) => &mut plan.survey,
+            _ => return,
+        };
+        let end = request.end;
+        match request.task {
+            Task::GetPkeys(_) | Task::SetPkeys(_) => survey.port_mut(end).pkey_load = Load::Refused,
+            Task::SetSlToVl { .. } | Task::SetArbitration(_) => {
+                survey.port_mut(end).lane_load = Load::Refused
+            }
+            Task::SetMulticast { block, position } => {
+                survey.switch_mut(end.node).multicast.confirm((block, position))
+            }
+            _ => {}
+        }
+        if let Task::SetSlToVl { .. } | Task::GetRoutes(_) = request.task {
+            self.exchange.withdraw(|other| other.end == end && other.header().1 == request.header().1);
+        }
+    }
+
+    fn withdraw_alike(&mut self, request: Request) {
+        self.exchange.withdraw(|other| other.end.node == request.end.node && other.task == request.task);
+    }
+
+    /// Goes on from a round of discovery, or from reading tables, once all is answered.
+    pub(super) fn continue_surveying(&mut self, now: Instant) {
+        if self.sweep.is_spoilt {
+            return match self.survey().is_some_and(|survey| survey.nodes.is_empty()) {
+                true => self.give_up_on_own_node(now),
+                false => self.restart(now),
+            };
+        }
+        let result = match replace(&mut self.work, Work::Idle) {
+            Work::Discovering(mut discovery) => discovery.next_round(&self.sweep.shunned).map(|requests| {
+                self.guid = discovery.survey.end_ports.first().map_or(self.guid, |own| own.guid);
+                if requests.is_empty() {
+                    self.conclude_discovery(*discovery, now);
+                } else {
+                    self.exchange.queue(requests);
+                    self.work = Work::Discovering(discovery);
+                }
+            }),
+            Work::Reading(survey) => self.adopt_plan(*survey, now),
+            _ => Ok(()),
+        };
+        if let Err(error) = result {
+            self.fail(error, now);
+        }
+    }
+
+    fn give_up_on_own_node(&mut self, now: Instant) {
+        let reason = self.sweep.shunned.remove(&self.guid).expect("the refusal was noted");
+        self.fail(reason, now);
+    }
+
+    fn conclude_discovery(&mut self, discovery: Discovery, now: Instant) {
+        let abandoned = self.sweep.abandoned.take();
+        let earlier = self.plan.as_ref().map(|plan| &plan.survey);
+        let (mut survey, problems) = discovery.finish(earlier.or(abandoned.as_ref()), self.exchange.attempts);
+        let mut lost: Vec<_> = earlier.iter().flat_map(|earlier| survey.lost_links(earlier)).collect();
+        if let Some(abandoned) = abandoned.filter(|_| lost.is_empty()) {
+            lost = survey.lost_links(&abandoned);
+        }
+        if let Some(earlier) = earlier {
+            survey.inherit(earlier);
+        }
+        self.sweep.problems.extend(problems);
+        lost.into_iter().for_each(|link| self.tell(Event::Problem(link)));
+
+        match self.elect(&survey) {
+            Verdict::StandBy(end) if self.config.dry_run => {
+                self.sweep.master = Some(survey.end_port(end).guid)
+            }
+            Verdict::Rule if self.config.dry_run => {}
+            Verdict::Rule => self.become_master(),
+            verdict => {
+                self.sweep.is_incomplete = true;
+                return self.give_way(verdict, &survey, now);
+            }
+        }
+        if self.shun_foreign_keys(&survey) {
+            return self.restart(now);
+        }
+        let mut requests = Vec::from_iter(self.acknowledgement(&survey));
+        for index in 0..survey.end_ports.len() {
+            let end = survey.end_ports[index].end;
+            pkeys::read(&mut survey, end, &mut requests);
+            if end.port == 0 {
+                routes::read(&mut survey, end, &mut requests);
+            }
+        }
+        self.exchange.queue(requests);
+        self.work = Work::Reading(Box::new(survey));
+    }
+
+    /// A port that shows a key other than this manager's would drop every Set.
+    fn shun_foreign_keys(&mut self, survey: &Survey) -> bool {
+        let before = self.sweep.shunned.len();
+        for port in &survey.end_ports {
+            if ![0, self.config.m_key].contains(&survey.port(port.end).info.m_key) {
+                self.sweep.shunned.insert(port.guid, Error::ForeignMKey { place: survey.name(port.end) });
+            }
+        }
+        self.sweep.shunned.len() > before
+    }
+
+    fn adopt_plan(&mut self, survey: Survey, now: Instant) -> Result<(), Error> {
+        let plan = Plan::new(survey, self.plan.as_ref(), &mut self.lids, &self.config)?;
+        self.sweep.is_news |= plan.is_new;
+        let previous = self.plan.replace(plan);
+        self.show_administrator(previous, now);
+        self.work = Work::Loading { step: Step::Tables, next: 0 };
+        Ok(())
+    }
+
+    /// Makes the next requests of a step, or ends it. Returns false if there are answers to wait for.
+    pub(super) fn continue_loading(&mut self, now: Instant) -> bool {
+        let (Work::Loading { step, next }, Some(plan)) = (&mut self.work, &mut self.plan) else {
+            return false;
+        };
+        let mut requests = Vec::new();
+        while let Some(port) = plan.survey.end_ports.get(*next).filter(|_| requests.len() < 64) {
+            plan.requests(&self.config, (*step, port.end), &mut requests, &mut self.sweep.problems);
+            *next += 1;
+        }
+        if !requests.is_empty() {
+            requests.iter().for_each(|&request| count(&mut self.sweep.sets, request));
+            if self.config.dry_run {
+                requests.into_iter().for_each(|request| pretend(plan, request));
+            } else {
+                self.exchange.queue(requests);
+            }
+            return true;
+        }
+        if !self.exchange.is_idle() {
+            return false;
+        }
+        match step.next() {
+            _ if self.sweep.is_spoilt => self.restart(now),
+            Some(following) => (*step, *next) = (following, 0),
+            None => self.end_heavy_sweep(now),
+        }
+        true
+    }
+
+    fn end_heavy_sweep(&mut self, now: Instant) {
+        if self.sweep.is_outdated && self.sweep.repeats < MAX_REPEATS {
+            self.sweep.repeats += 1;
+            return self.begin_attempt();
+        }
+        self.work = Work::Idle;
+        self.sweep.is_incomplete |= self.sweep.is_outdated;
+        let mut problems: Vec<_> = take(&mut self.sweep.shunned).into_iter().collect();
+        problems.sort_unstable_by_key(|&(guid, _)| guid);
+        for problem in problems.into_iter().map(|(_, reason)| reason).chain(take(&mut self.sweep.problems)) {
+            self.tell(Event::Problem(problem));
+        }
+        let (Some(plan), Sweep { sets, counts, master, .. }) = (&self.plan, &self.sweep) else { return };
+        let outcome = plan.outcome(self.exchange.sent - counts.0, self.exchange.retries - counts.1);
+        if self.config.dry_run {
+            let dry_run = DryRun { outcome, sets: *sets, new_lids: plan.new_lids(), master: *master };
+            self.events.push_back(Event::DryRun(dry_run));
+            self.state = SmState::NotActive;
+            return;
+        }
+        if self.sweep.is_news || sets.total() != 0 {
+            self.events.push_back(Event::SubnetUp(outcome));
+        }
+        self.schedule(self.has_loose_ends(), now);
+    }
+}
+
+fn count(sets: &mut Sets, request: Request) {
+    *match request.task {
+        Task::SetRoutes(_) | Task::SetMulticast { .. } => &mut sets.forwarding,
+        Task::SetPkeys(_) => &mut sets.pkeys,
+        Task::SetSlToVl { .. } | Task::SetArbitration(_) => &mut sets.lanes,
+        _ if request.header().0 == Method::SET => &mut sets.settings,
+        _ => return,
+    } += 1;
+}
+
+/// In a dry run, stands for an agent's answer as far as the later steps depend on it.
+fn pretend(plan: &mut Plan, Request { end, task }: Request) {
+    if let Task::SetPort { state: Some(PortState::Armed), .. } = task {
+        plan.survey.port_mut(end).info.state = PortState::Armed as u8;
+    }
+}

@@ -1,0 +1,143 @@
+//! Unicast routes: which tables a sweep settles on, and which of their blocks the switches lack.
+
+use softib_route::{Engine, Tables, check};
+use softib_topo::{End, NodeId, Topology};
+use softib_wire::smp::{Data, LinearForwardingBlock as Block};
+use softib_wire::{Lid, PortState};
+
+use crate::Error;
+use crate::plan::Plan;
+use crate::request::{Request, Task};
+use crate::survey::Survey;
+
+/// What a switch's linear forwarding table holds.
+#[derive(Default)]
+pub(crate) struct HeldRoutes {
+    source: Source,
+    /// By block, whether the switch is known to hold what the source says. After
+    /// [`compare`], the source is the plan's own table.
+    is_held: Vec<bool>,
+}
+
+#[derive(Default)]
+enum Source {
+    #[default]
+    Nothing,
+    /// This switch's table in the previous plan.
+    Previous(NodeId),
+    Read(Vec<u8>),
+}
+
+impl HeldRoutes {
+    pub fn inherited(&self, previous_id: NodeId) -> Self {
+        Self { source: Source::Previous(previous_id), is_held: self.is_held.clone() }
+    }
+
+    /// Takes in a block that was read. Entries above `top` do not act, whatever they hold.
+    pub fn record(&mut self, number: u16, data: &Data, top: Lid) {
+        let Source::Read(table) = &mut self.source else { return };
+        let first = usize::from(number) * Block::LEN;
+        let acting = (usize::from(top.0) + 1 - first).min(Block::LEN);
+        table[first..][..acting].copy_from_slice(&data[..acting]);
+        self.is_held[usize::from(number)] = data[acting..].iter().all(|&port| port == Block::NO_PORT);
+    }
+
+    pub fn confirm(&mut self, number: u16) {
+        self.is_held[usize::from(number)] = true;
+    }
+
+    pub fn missing(&self) -> impl Iterator<Item = u16> {
+        (0..).zip(&self.is_held).filter(|(_, is_held)| !**is_held).map(|(number, _)| number)
+    }
+
+    fn table<'a>(&'a self, previous: Option<&'a Plan>) -> Option<&'a [u8]> {
+        match &self.source {
+            Source::Nothing => None,
+            Source::Previous(id) => Some(previous?.tables.of(*id)),
+            Source::Read(table) => Some(table),
+        }
+    }
+}
+
+pub(crate) fn block(table: &[u8], number: u16) -> Data {
+    let entries = table.chunks(Block::LEN).nth(number.into()).unwrap_or_default();
+    let mut ports = [Block::NO_PORT; Block::LEN];
+    ports[..entries.len()].copy_from_slice(entries);
+    ports
+}
+
+fn block_count(top: Lid) -> u16 {
+    top.0 / Block::LEN as u16 + 1
+}
+
+/// Whether data may be passing through a switch.
+pub(crate) fn is_in_use(survey: &Survey, switch: End) -> bool {
+    survey.ports_behind(switch).skip(1).any(|end| survey.port(end).is_in(PortState::Active))
+}
+
+/// Asks for the table of a switch that another manager has put to use.
+pub(crate) fn read(survey: &mut Survey, end: End, requests: &mut Vec<Request>) {
+    let switch = survey.switch(end.node);
+    let top = switch.info.linear_fdb_top;
+    if matches!(switch.routes.source, Source::Nothing) && top.is_unicast() && is_in_use(survey, end) {
+        requests.extend((0..block_count(top)).map(|number| Request { end, task: Task::GetRoutes(number) }));
+        survey.switch_mut(end.node).routes = HeldRoutes {
+            source: Source::Read(vec![Block::NO_PORT; usize::from(top.0) + 1]),
+            is_held: vec![false; block_count(top).into()],
+        };
+    }
+}
+
+/// Tables that have passed the check, and that are as near to those held as can be. Only a new link
+/// between switches moves working routes, since it would otherwise stay idle.
+pub(crate) fn choose(
+    survey: &Survey,
+    topology: &Topology,
+    owners: &[Option<End>],
+    previous: Option<&Plan>,
+    engine: Engine,
+) -> Result<Tables, Error> {
+    let held = |switch: NodeId| survey.switch(switch).routes.table(previous);
+    let is_sound = |tables: &Tables| check(topology, tables).is_sound();
+    if survey.switches().any(|end| held(end.node).is_some()) && !has_new_trunk(survey, previous) {
+        if previous.is_none_or(|plan| plan.tables.engine() == Engine::Auto) {
+            let kept = Tables::from_fn(topology, |switch| {
+                let entries = held(switch).unwrap_or_default().iter().zip(owners);
+                entries.map(|(&port, owner)| owner.map_or(Block::NO_PORT, |_| port)).collect()
+            });
+            if is_sound(&kept) {
+                return Ok(kept);
+            }
+        }
+        let mended = engine.reroute(topology, held)?;
+        if is_sound(&mended) {
+            return Ok(mended);
+        }
+    }
+    let tables = engine.route(topology)?;
+    let report = check(topology, &tables);
+    if report.is_sound() { Ok(tables) } else { Err(Error::UnsoundTables(report.to_string())) }
+}
+
+fn has_new_trunk(survey: &Survey, previous: Option<&Plan>) -> bool {
+    let Some(Plan { survey: earlier, .. }) = previous else { return false };
+    let is_switch = |end: End| survey.node(end.node).is_switch();
+    survey
+        .ports()
+        .filter(|&(end, port)| is_switch(end) && port.peer.is_some_and(is_switch))
+        .any(|(end, _)| earlier.counterpart(survey, end).and_then(|old| earlier.port(old).peer).is_none())
+}
+
+/// Works out which blocks of `tables` each switch holds already.
+pub(crate) fn compare(survey: &mut Survey, tables: &Tables, previous: Option<&Plan>) {
+    for id in (0..survey.nodes.len() as u32).map(NodeId) {
+        let Some(switch) = &mut survey.nodes[id.index()].switch else { continue };
+        let held = switch.routes.table(previous).unwrap_or_default();
+        let is_held = |number: u16| {
+            switch.routes.is_held.get(usize::from(number)) == Some(&true)
+                && block(held, number) == block(tables.of(id), number)
+        };
+        let is_held = (0..block_count(tables.top())).map(is_held).collect();
+        switch.routes = HeldRoutes { source: Source::Nothing, is_held };
+    }
+}
