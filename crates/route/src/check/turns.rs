@@ -6,31 +6,33 @@ use softib_wire::smp::LinearForwardingBlock;
 use super::island::{Destination, Island, Switch};
 
 /// Tables are read this many LIDs at a time, so that all switches' entries for them stay in cache.
-const TILE: usize = 128;
+const TILE: usize = 192;
 
-/// The ports of the next switch by which packets leave.
-type PortSet = [u64; 4];
+/// A set of ports is a mask of this many words.
+const WORDS: usize = 4;
 
-/// By switch and output port.
-pub(super) struct Turns(Vec<Vec<PortSet>>);
+/// By switch, word and output port: the ports of the next switch by which packets leave. Few switches
+/// have ports beyond the first word, so this order keeps the rest out of cache.
+pub(super) struct Turns(Vec<Vec<u64>>);
 
 impl Turns {
     /// Also returns the destinations that some switch drops or misdelivers.
     pub fn record(island: &Island) -> (Self, Vec<Destination>) {
         let switches = &island.switches;
-        let mut turns: Vec<_> = switches.iter().map(|switch| vec![[0; 4]; switch.neighbours.len()]).collect();
+        let mut turns: Vec<_> =
+            switches.iter().map(|switch| vec![0; WORDS * switch.neighbours.len()]).collect();
         let mut strays = Vec::new();
         let mut tile = vec![[0; TILE]; switches.len()];
         for destinations in island.destinations.chunks(TILE) {
             copy_entries(switches, destinations, &mut tile);
             let mut is_stray = [false; TILE];
             for (at, (switch, turns)) in switches.iter().zip(&mut turns).enumerate() {
-                let turns = &mut turns[..switch.neighbours.len()];
+                let (turns, ports) = (&mut turns[..], switch.neighbours.len());
                 for (column, &port) in tile[at][..destinations.len()].iter().enumerate() {
                     match switch.neighbour(port) {
                         Some(next) => {
                             let onward = tile[next][column];
-                            turns[usize::from(port)][usize::from(onward / 64)] |= 1 << (onward % 64);
+                            turns[usize::from(onward / 64) * ports + usize::from(port)] |= 1 << (onward % 64);
                         }
                         None => is_stray[column] |= destinations[column].exit != (at, port),
                     }
@@ -44,14 +46,15 @@ impl Turns {
     /// A depth-first search, which uses up each turn as it takes it.
     pub fn find_cycle(mut self, island: &Island) -> Option<Vec<End>> {
         let switches = &island.switches;
-        let mut is_on_path: Vec<_> = self.0.iter().map(|ports| vec![false; ports.len()]).collect();
+        let mut is_on_path: Vec<_> =
+            switches.iter().map(|switch| vec![false; switch.neighbours.len()]).collect();
         let outputs = (0..switches.len())
             .flat_map(|at| (0..=u8::MAX).take(switches[at].neighbours.len()).map(move |port| (at, port)));
         let mut path = Vec::new();
         for start in outputs {
             path.push(start);
             while let Some(&(at, port)) = path.last() {
-                let turn = switches[at].neighbour(port).zip(take_one(&mut self.0[at][usize::from(port)]));
+                let turn = switches[at].neighbour(port).zip(self.take_one(at, port));
                 is_on_path[at][usize::from(port)] = turn.is_some();
                 match turn {
                     None => path.truncate(path.len() - 1),
@@ -66,6 +69,15 @@ impl Turns {
         }
         None
     }
+
+    fn take_one(&mut self, at: usize, port: u8) -> Option<u8> {
+        let ports = self.0[at].len() / WORDS;
+        let words = self.0[at].iter_mut().skip(port.into()).step_by(ports);
+        let (word, first) = words.zip([0, 64, 128, 192]).find(|(word, _)| **word != 0)?;
+        let onward = first + word.trailing_zeros() as u8;
+        *word &= *word - 1;
+        Some(onward)
+    }
 }
 
 fn copy_entries(switches: &[Switch], destinations: &[Destination], tile: &mut [[u8; TILE]]) {
@@ -79,11 +91,4 @@ fn copy_entries(switches: &[Switch], destinations: &[Destination], tile: &mut [[
         }
         column += run.len();
     }
-}
-
-fn take_one(set: &mut PortSet) -> Option<u8> {
-    let (word, first) = set.iter_mut().zip([0, 64, 128, 192]).find(|(word, _)| **word != 0)?;
-    let port = first + word.trailing_zeros() as u8;
-    *word &= *word - 1;
-    Some(port)
 }

@@ -1,8 +1,9 @@
 //! Shares LIDs among next hops, by the number of host-to-host routes that each channel carries.
 
 use super::paths::Paths;
+use super::staged::Staged;
 use crate::Tables;
-use crate::subnet::{Channel, Subnet};
+use crate::subnet::{Channel, EndPort, Subnet};
 
 /// The LIDs of one switch that are routed together: one for each bit of a mask.
 const BATCH: usize = u64::BITS as usize;
@@ -22,6 +23,7 @@ pub(super) struct Balancer<'a> {
     /// The LIDs so far, by which routes that carry no host's traffic take turns.
     turn: usize,
     choices: Choices,
+    staged: Staged,
 }
 
 impl<'a> Balancer<'a> {
@@ -35,38 +37,49 @@ impl<'a> Balancer<'a> {
             carried: vec![0; count],
             turn: 0,
             choices: Choices::new(),
+            staged: Staged::new(count),
         }
     }
 
     /// Fills in every switch's entries for the LIDs on `target`, at which `paths` must be aimed.
+    /// Some reach `tables` only at [`finish`](Self::finish).
     pub fn route_to(&mut self, target: usize, paths: &Paths, tables: &mut Tables) {
         let switch = &self.subnet.switches[target];
-        let mut lids = Vec::new();
-        for end in &switch.ends {
-            for lid in end.lids.clone().map(usize::from) {
-                tables.of_mut(switch.node)[lid] = end.exit;
-                lids.push((lid, end.is_host));
-            }
-        }
+        let ends = switch.ends.iter();
+        let lids: Vec<_> = ends.flat_map(|end| end.lids.clone().map(move |lid| (lid.into(), end))).collect();
         for batch in lids.chunks(BATCH) {
-            self.route_batch(batch, paths, tables);
+            self.staged.start_batch(batch.iter().map(|&(lid, _)| lid), self.subnet, tables);
+            self.staged
+                .batch_of(target)
+                .iter_mut()
+                .zip(batch)
+                .for_each(|(entry, (_, end))| *entry = end.exit);
+            self.route_batch(batch, paths);
             self.inflow[target].fill(0);
             self.carried.fill(0);
             self.turn += batch.len();
         }
     }
 
-    fn route_batch(&mut self, lids: &[(usize, bool)], paths: &Paths, tables: &mut Tables) {
-        let of_hosts = lids.iter().rev().fold(0, |mask, &(_, is_host)| mask << 1 | u64::from(is_host));
+    pub fn finish(mut self, tables: &mut Tables) {
+        self.staged.flush(self.subnet, tables);
+    }
+
+    fn route_batch(&mut self, lids: &[(usize, &EndPort)], paths: &Paths) {
+        let of_hosts = lids.iter().rev().fold(0, |mask, (_, end)| mask << 1 | u64::from(end.is_host));
         for &at in paths.farthest_first() {
             let (switch, next_hops) = (&self.subnet.switches[at], paths.next_hops(at));
-            let (table, old) = (tables.of_mut(switch.node), self.old[at]);
-            let mut turn = self.turn % next_hops.len();
-            for &(lid, _) in lids {
-                table[lid] = next_hops[turn].port;
-                turn = if turn + 1 == next_hops.len() { 0 } else { turn + 1 };
-            }
+            let (entries, old) = (self.staged.batch_of(at), self.old[at]);
             let busy = if switch.hosts > 0 { of_hosts } else { self.carried[at] };
+            if let [only] = next_hops {
+                entries.fill(only.port);
+            } else {
+                let mut turn = self.turn % next_hops.len();
+                for entry in &mut *entries {
+                    *entry = next_hops[turn].port;
+                    turn = if turn + 1 == next_hops.len() { 0 } else { turn + 1 };
+                }
+            }
             if busy == 0 && old.is_empty() {
                 continue;
             }
@@ -80,13 +93,13 @@ impl<'a> Balancer<'a> {
                     .for_each(|(hop, index)| self.choices.of_port[usize::from(hop.port)] = index);
                 for (bit, &(lid, _)) in lids.iter().enumerate() {
                     if let Some(&port) = old.get(lid).filter(|&&port| self.choices.has(next_hops, port)) {
-                        table[lid] = port;
+                        entries[bit] = port;
                         kept |= 1 << bit;
                     }
                 }
             }
             for bit in bits(busy) {
-                let entry = &mut table[lids[bit].0];
+                let entry = &mut entries[bit];
                 let routes = switch.hosts + std::mem::take(&mut self.inflow[at][bit]);
                 let index = match kept >> bit & 1u64 {
                     0 => self.choices.best(bit, routes.into()),

@@ -10,6 +10,7 @@
 mod balance;
 mod order;
 mod paths;
+mod staged;
 
 use crate::Tables;
 use crate::subnet::Subnet;
@@ -24,6 +25,7 @@ pub(crate) fn fill(subnet: &Subnet, old: &[&[u8]], tables: &mut Tables) {
         paths.aim_at(target);
         balancer.route_to(target, &paths, tables);
     }
+    balancer.finish(tables);
 }
 
 /// The switches, with those that share a neighbour side by side. Consecutive LIDs take turns on
