@@ -9,6 +9,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use softib_kernel::FABRIC_VARIABLE;
 use softib_route::Engine;
 
+use crate::sm::SmOptions;
+
 /// An InfiniBand fabric in software: run unmodified RDMA programs with no adapter and no root.
 #[derive(Parser)]
 #[command(version, after_help = "Try: softib run -- ibv_devinfo")]
@@ -61,6 +63,8 @@ pub enum Command {
     },
     /// Stop the fabric, and leave nothing behind
     Down,
+    /// Be the subnet manager, on a port that libibumad finds: hardware, ibsim or a host of a fabric
+    Sm(SmOptions),
     #[command(hide = true)]
     Daemon(DaemonOptions),
 }
@@ -92,9 +96,11 @@ pub struct ManagerOptions {
     /// The subnet manager. With none, ports stay in state Init
     #[arg(long, value_enum, default_value_t = Manager::Builtin, ignore_case = true)]
     pub sm: Manager,
-    /// The routing engine of the built-in manager
-    #[arg(long, value_name = "E", default_value = "auto")]
-    pub engine: Engine,
+    /// The routing engine of the built-in manager [default: auto]
+    #[arg(long, value_name = "E")]
+    pub engine: Option<Engine>,
+    #[command(flatten)]
+    pub settings: crate::sm::Settings,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -108,14 +114,10 @@ pub enum Manager {
 pub struct DaemonOptions {
     #[arg(long)]
     pub runtime: PathBuf,
-    /// With no recipe, standard input is a file that messages call by this name.
-    #[arg(long, required_unless_present = "recipe")]
-    pub file: Option<String>,
     #[arg(long)]
-    pub recipe: Option<String>,
-    /// With none, there is no manager.
-    #[arg(long)]
-    pub engine: Option<Engine>,
+    pub fabric: Option<OsString>,
+    #[command(flatten)]
+    pub manager: ManagerOptions,
     /// The mark of a `run`, with which the daemon ends.
     #[arg(long)]
     pub run: Option<String>,

@@ -7,6 +7,7 @@ mod log;
 mod program;
 mod report;
 mod run;
+mod sm;
 mod source;
 
 use std::io::{self, ErrorKind};
@@ -44,6 +45,7 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
     let name = arguments.fabric_name();
     match arguments.command {
         Command::Run(options) => return run::run(arguments.name, options),
+        Command::Sm(options) => return sm::run(options),
         Command::Daemon(options) => return Ok(launch::be_daemon(&name?, options)),
         Command::Up { fabric, manager } => {
             let (fabric, _) =

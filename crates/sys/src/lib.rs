@@ -14,3 +14,4 @@ pub mod process;
 pub mod program;
 pub mod shm;
 pub mod spin;
+pub mod umad;

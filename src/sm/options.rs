@@ -1,0 +1,124 @@
+//! The manager's options, and the files that they name.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{Args, value_parser};
+use softib_route::Engine;
+use softib_sm::config::{Config, MAX_FILE_BYTES, Options, Warning, read_partitions};
+use softib_wire::Guid;
+
+/// Where OpenSM looks unless told otherwise. Most subnets have no such file.
+const USUAL_PARTITIONS_FILE: &str = "etc/opensm/partitions.conf";
+const MAX_WARNINGS_PER_FILE: usize = 300;
+
+#[derive(Args)]
+pub struct SmOptions {
+    /// Exit once the subnet is up, or another manager is found to be its master
+    #[arg(long)]
+    pub once: bool,
+    /// Discover and route the subnet, say what would change, and exit. Sends no Set
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The routing engine [default: auto]
+    #[arg(long, value_name = "E")]
+    pub engine: Option<Engine>,
+    #[command(flatten)]
+    pub settings: Settings,
+    /// Write the forwarding tables to a file, in the form of OpenSM's dump
+    #[arg(long, value_name = "FILE")]
+    pub tables_out: Option<PathBuf>,
+    #[command(flatten)]
+    pub port: PortChoice,
+}
+
+#[derive(Args, Clone)]
+pub struct PortChoice {
+    /// The adapter to run on [default: the first with a link]
+    #[arg(long, short = 'C', value_name = "NAME")]
+    pub ca: Option<String>,
+    /// The number of the port to run on [default: the first with a link]
+    #[arg(long, short = 'P', value_name = "N")]
+    pub port: Option<u8>,
+    /// The GUID of the port to run on
+    #[arg(long, short, value_parser = guid, conflicts_with_all = ["ca", "port"])]
+    pub guid: Option<Guid>,
+}
+
+/// What any manager of ours can be told, the built-in one too.
+#[derive(Args, Clone, Default)]
+pub struct Settings {
+    /// The manager's priority, from 0 to 15. The highest becomes master [default: 0]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(..=i64::from(Config::MAX_PRIORITY)))]
+    pub priority: Option<u8>,
+    /// A partitions.conf of OpenSM [default: every port is a full member of one partition]
+    #[arg(long, value_name = "FILE")]
+    pub partitions: Option<PathBuf>,
+    /// An opensm.conf. Options on the command line override it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+impl Settings {
+    /// Reads the files. Also returns the port that they choose, and warnings.
+    pub fn read(&self) -> Result<(Config, Option<Guid>, Vec<String>)> {
+        let (mut options, mut warnings) = (Options::default(), Vec::new());
+        if let Some(path) = &self.config {
+            options =
+                Config::read_options(&contents(path)?).with_context(|| format!("cannot use {path:?}"))?;
+            warnings.extend(located(path, &options.warnings));
+        }
+        let Options { mut config, partitions_file, port, .. } = options;
+        config.priority = self.priority.unwrap_or(config.priority);
+
+        let is_absent =
+            |path: &Path| path.ends_with(USUAL_PARTITIONS_FILE) && matches!(path.try_exists(), Ok(false));
+        let partitions = match (&self.partitions, &partitions_file) {
+            (Some(path), _) => Some((path, contents(path)?)),
+            (None, Some(path)) if !is_absent(path) => {
+                let cure = "correct partition_config_file, or override it with --partitions";
+                Some((path, contents(path).context(cure)?))
+            }
+            _ => None,
+        };
+        if let Some((path, bytes)) = partitions {
+            let (partitions, said) =
+                read_partitions(&bytes).with_context(|| format!("cannot use {path:?}"))?;
+            config.set_partitions(partitions);
+            warnings.extend(located(path, &said));
+        }
+        Ok((config, port, warnings))
+    }
+
+    /// The same, for a manager whose port is already settled.
+    pub fn config(&self) -> Result<(Config, Vec<String>)> {
+        let (config, port, mut warnings) = self.read()?;
+        warnings.extend(
+            port.map(|port| format!("the option guid {port} is ignored: only `softib sm` chooses a port")),
+        );
+        Ok((config, warnings))
+    }
+}
+
+/// One byte more than the limit is enough for the reader to refuse the file.
+fn contents(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {path:?}"))?;
+    Ok(bytes)
+}
+
+fn located(path: &Path, warnings: &[Warning]) -> impl Iterator<Item = String> {
+    let (shown, rest) = warnings.split_at(warnings.len().min(MAX_WARNINGS_PER_FILE));
+    let more = (!rest.is_empty()).then(|| format!("{path:?}: and {} more warnings", rest.len()));
+    shown.iter().map(move |warning| format!("{path:?}: {warning}")).chain(more)
+}
+
+fn guid(text: &str) -> Result<Guid, &'static str> {
+    let digits = text.strip_prefix("0x").unwrap_or(text).replace(':', "");
+    u64::from_str_radix(&digits, 16)
+        .map(Guid)
+        .map_err(|_| "a GUID is up to 16 hexadecimal digits, as ibstat prints it")
+}
