@@ -31,7 +31,7 @@ provided() {
     opensm) have opensm && [[ $(ldd "$(command -v opensm)") != *"not found"* ]] ;;
     perftest) have ib_write_bw ;;
     procps) have pgrep ;;
-    python3-numpy) python3 -c 'import numpy' 2>/dev/null ;;
+    python3-numpy) python3 -c 'import numpy' 2>/dev/null || /usr/bin/python3 -c 'import numpy' 2>/dev/null ;;
     time) [[ -x /usr/bin/time ]] ;;
     ucx-utils) have ucx_perftest ;;
     util-linux) have taskset && have unshare ;;
