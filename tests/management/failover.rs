@@ -85,7 +85,6 @@ impl Users {
 /// Kills a master whose standby is at `heir`.
 #[track_caller]
 fn assert_takeover(subnet: &Subnet, master: &Process, heir: u64) {
-    wait_for_state(subnet, heir, "STANDBY");
     let users = Users::start(subnet);
     master.signal(Signal::KILL);
     let killed = Instant::now();
@@ -104,6 +103,7 @@ fn our_standby_takes_over_from_our_master() {
     wait_until_up(&subnet);
     assert_delivered(&subnet, ["node1", "node9"], "");
     let _standby = softib_sm(&subnet, "node5", 1);
+    wait_for_state(&subnet, subnet.lid("node5"), "STANDBY");
     assert_takeover(&subnet, &master, subnet.lid("node5"));
 }
 
@@ -113,6 +113,7 @@ fn our_standby_takes_over_from_opensm() {
     let master = opensm(&subnet, "node16", 5);
     master.wait_for("SUBNET UP");
     let _standby = softib_sm(&subnet, "node5", 1);
+    wait_for_state(&subnet, subnet.lid("node5"), "STANDBY");
     assert_takeover(&subnet, &master.process, subnet.lid("node5"));
 }
 
@@ -124,6 +125,7 @@ fn the_built_in_manager_hands_over_to_opensm_and_outlives_it() {
     master.wait_for("SUBNET UP");
     wait_for_master(&subnet, subnet.lid("node16"));
     users.assert_undisturbed(&subnet);
+    wait_for_state(&subnet, built_in, "STANDBY");
     assert_takeover(&subnet, &master.process, built_in);
 }
 
@@ -164,11 +166,15 @@ under_either_manager!(by_default_softib_sm_defers_to_a_running_master);
 fn by_default_softib_sm_defers_to_a_running_master(manager: Manager) {
     let subnet = Subnet::up(manager);
     let master = master_lid(&subnet);
-    let _standby = subnet.spawn("node1", &[SOFTIB, "sm"]);
-    wait_for_state(&subnet, subnet.lid("node1"), "STANDBY");
+    let standby = subnet.spawn("node1", &[SOFTIB, "sm"]);
+    standby.wait_for_stdout("standing by");
 
     // A master hands over at the end of a sweep, so make it sweep.
     bounce_cable(&subnet, "node12");
     assert_eq!(field(&subnet.tool_on("node12", "ibstat"), "SM lid"), master.to_string());
     assert!(subnet.tool(&format!("sminfo {master}")).contains("SMINFO_MASTER"));
+
+    if let Some(opensm) = &subnet.opensm {
+        assert_takeover(&subnet, &opensm.process, subnet.lid("node1"));
+    }
 }

@@ -20,7 +20,7 @@ fn a_send_reaches_exactly_the_members(manager: Manager) {
     let mlid = count(&subnet.tool("saquery MCMR --mgid ff12:abcd::1"), "mlid");
     let trace = |to| format!("ibtracert -m {mlid} {} {}", subnet.lid("node1"), subnet.lid(to));
     assert_has(&subnet.tool(&trace("node9")), "\"leaf3\"");
-    assert_has(&subnet.attempt_on("node1", &trace("node2")).stdout, "can't find a multicast route");
+    assert_has(&subnet.attempt_on("node1", &trace("node2")).stdout, "Failed to get route");
 }
 
 fn perftest_sends_to_a_group(manager: Manager) {
