@@ -1,15 +1,15 @@
 //! Starting a daemon: both the command's side and the daemon's.
 //!
-//! The daemon is this executable again. It gets a fabric's file on standard input, reports on
+//! The daemon is this executable again. It reads the user's files before it detaches, reports on
 //! standard output once it is up or has failed, and copies its log to standard error.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::process::{Child, Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use softib_daemon::runtime::Runtime;
 use softib_daemon::{Daemon, Settings};
@@ -17,8 +17,7 @@ use softib_sm::Config;
 
 use crate::arguments::{DaemonOptions, Manager, ManagerOptions};
 use crate::fabric::Running;
-use crate::source::Source;
-use crate::{program, tell};
+use crate::{program, source, tell};
 
 static PRELOAD_LIBRARY: &[u8] = include_bytes!(env!("SOFTIB_PRELOAD"));
 
@@ -42,28 +41,27 @@ pub fn start(
     manager: &ManagerOptions,
     lifetime: Lifetime<'_>,
 ) -> Result<(Running, Child)> {
-    let source = Source::choose(fabric)?;
     let runtime = Runtime::from_environment()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["daemon", "--name", name, "--runtime"]).arg(runtime.folder());
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).current_dir("/");
-    command.arg(match &source {
-        Source::Recipe(recipe) => format!("--recipe={recipe}"),
-        Source::File { name, .. } => format!("--file={name}"),
-    });
-    if manager.sm == Manager::Builtin {
-        command.arg(format!("--engine={}", manager.engine));
-    }
+    command.stdout(Stdio::piped()).stderr(Stdio::null());
+    let settings = &manager.settings;
+    let options = [
+        ("--fabric=", fabric.map(OsString::from)),
+        ("--sm=", (manager.sm == Manager::None).then(|| "none".into())),
+        ("--engine=", manager.engine.map(|engine| engine.to_string().into())),
+        ("--priority=", settings.priority.map(|priority| priority.to_string().into())),
+        ("--partitions=", settings.partitions.clone().map(OsString::from)),
+        ("--config=", settings.config.clone().map(OsString::from)),
+    ];
+    command.args(
+        options.into_iter().filter_map(|(option, value)| Some([option.into(), value?].join(OsStr::new("")))),
+    );
     if let Lifetime::Run { mark, log } = lifetime {
         command.args(["--run", mark]).stderr(log.map_or(Stdio::null(), Stdio::from));
     }
     program::take_off_host(&mut command);
-    softib_sys::process::detach(&mut command).context("cannot read /proc, which softib needs")?;
     let mut daemon = command.spawn().context("cannot start the daemon")?;
-    if let (Some(mut input), Source::File { bytes, .. }) = (daemon.stdin.take(), source) {
-        // If the daemon has failed, its report says why.
-        let _ = input.write_all(&bytes);
-    }
     let mut line = String::new();
     BufReader::new(daemon.stdout.as_mut().context("the daemon has no output")?).read_line(&mut line)?;
     match serde_json::from_str(&line) {
@@ -98,21 +96,39 @@ pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
 }
 
 fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)> {
-    let source = match options.recipe {
-        Some(recipe) => Source::Recipe(recipe),
-        None => Source::read(options.file.unwrap_or_default(), io::stdin())?,
-    };
-    let (topology, mut warnings) = source.load()?;
+    let (manager, mut warnings) = manager_config(&options.manager)?;
+    let (topology, about_file) = source::load(options.fabric.as_deref())?;
+    warnings.extend(about_file);
+    softib_sys::process::detach().context("cannot read /proc, which softib needs")?;
     if topology.link_count() == 0 {
         warnings.push("the fabric has no cables, so its ports stay Down".to_owned());
     }
     let settings = Settings {
         runtime: Runtime::at(options.runtime),
         name,
-        manager: options.engine.map(|engine| Config { engine, sweep_interval: None, ..Config::default() }),
+        manager,
         preload_library: PRELOAD_LIBRARY,
         log_copy: Box::new(io::stderr()),
         run: options.run,
     };
     Ok((Daemon::start(topology, settings)?, warnings))
+}
+
+fn manager_config(options: &ManagerOptions) -> Result<(Option<Config>, Vec<String>)> {
+    let settings = &options.settings;
+    if options.sm == Manager::None {
+        let is_told =
+            settings.priority.is_some() || settings.partitions.is_some() || settings.config.is_some();
+        ensure!(
+            !is_told,
+            "--priority, --partitions and --config are for the built-in manager, which --sm none leaves out"
+        );
+        return Ok((None, Vec::new()));
+    }
+    let (config, warnings) = settings.config()?;
+    // Traps tell it of every change, and an idle fabric is to use no processor time.
+    Ok((
+        Some(Config { engine: options.engine.unwrap_or(config.engine), sweep_interval: None, ..config }),
+        warnings,
+    ))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use softib_fabric::{Fabric, FabricView, PortStatus};
-use softib_kernel::{paths, sysfs};
+use softib_kernel::{opensm, paths, sysfs};
 use softib_topo::Host;
 
 pub struct Trees {
@@ -73,6 +73,6 @@ fn create(
         Ok(path)
     };
     files.iter().try_for_each(|(path, text)| fs::write(place(path)?, format!("{text}\n")))?;
-    paths::MANAGERS_FOLDERS.iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
+    opensm::FOLDERS.iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
     devices.try_for_each(|path| symlink(sysfs::STAND_IN_DEVICE, place(&path)?))
 }

@@ -18,7 +18,7 @@ impl Daemon {
         let reply = match self.sessions.get(id).map(|session| &session.role) {
             Some(Role::Command) => self.serve_command(id, request, fds),
             Some(&Role::Verbs(client)) => self.serve_verbs(id, client, request),
-            _ => Ok(None),
+            _ => return self.serve_umad(id, request, &fds),
         };
         let reply = reply.unwrap_or_else(|error| Some(Reply::Refused(format!("{error:#}"))));
         if let Some((session, reply)) = self.sessions.get(id).zip(reply) {

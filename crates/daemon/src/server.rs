@@ -150,6 +150,15 @@ impl Daemon {
             .run(&mut self.fabric, &mut self.log)
             .into_iter()
             .for_each(|delivery| self.deliver(delivery));
+        // What a program closed before it asked for the same again must be free by now.
+        if requests
+            .iter()
+            .any(|(_, (request, _))| matches!(request, Request::Register(..) | Request::OpenIssm { .. }))
+        {
+            for id in self.sessions.hung_up() {
+                while self.next_request(id).is_some() {}
+            }
+        }
         for (id, (request, fds)) in requests {
             match request {
                 Request::Down => return Ok(false),
@@ -178,9 +187,7 @@ impl Daemon {
             match session.connection.receive() {
                 Ok((Request::Explain(text), _)) => self.log.failure(&session.signed(&text)),
                 Ok((Request::Note(text), _)) => self.log.event(&session.signed(&text)),
-                Ok((request, fds)) if matches!(session.role, Role::Umad(..)) => {
-                    self.serve_umad(id, request, &fds)
-                }
+                Ok((request @ Request::SendMad(_), fds)) => self.serve_umad(id, request, &fds),
                 Ok(request) => return Some(request),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => self.close(id, &error),

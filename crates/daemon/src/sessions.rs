@@ -102,6 +102,16 @@ impl Sessions {
         Ok(Some(ready))
     }
 
+    pub fn hung_up(&self) -> Vec<SessionId> {
+        let mut fds: Vec<_> = self
+            .sessions
+            .values()
+            .map(|session| PollFd::new(&session.connection, PollFlags::RDHUP))
+            .collect();
+        let _ = poll(&mut fds, Some(&Timespec::default()));
+        self.sessions.keys().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty()).map(|(id, _)| *id).collect()
+    }
+
     fn accept(&mut self, log: &mut Log) -> Option<SessionId> {
         match self.listener.accept() {
             Ok(connection) => {

@@ -95,36 +95,39 @@ impl Daemon {
         let Some(session) = self.sessions.get(id) else { return };
         let Role::Umad(port, agents) = &mut session.role else { return };
         let (port, layer) = (*port, &mut self.management.layer);
-        let reply =
-            match request {
-                Request::Register(number, registration) => match layer.register(port, registration) {
-                    Ok(agent) => {
-                        agents.insert(number, agent);
-                        self.devices.owners.insert(agent, (id, number));
-                        Reply::Done
-                    }
-                    Err(error) => Reply::Refused(error.to_string()),
-                },
-                Request::Unregister(number) => {
-                    agents.remove(&number).inspect(|agent| self.remove_agent(*agent));
+        let reply = match request {
+            Request::Register(number, registration) => match layer.register(port, registration) {
+                Ok(agent) => {
+                    agents.insert(number, agent);
+                    self.devices.owners.insert(agent, (id, number));
                     Reply::Done
                 }
-                Request::SendMad(envelope) => {
-                    let Some(agent) = agents.get(&envelope.agent) else { return };
-                    let patience = Patience {
-                        timeout: Duration::from_millis(envelope.timeout_ms.into()),
-                        retries: envelope.retries,
-                    };
-                    if let Err(error) = layer.send(*agent, unwrap(envelope), patience, Instant::now()) {
+                Err(error) => Reply::Refused(error.to_string()),
+            },
+            Request::Unregister(number) => {
+                agents.remove(&number).inspect(|agent| self.remove_agent(*agent));
+                Reply::Done
+            }
+            Request::SendMad(envelope) => {
+                let Some(agent) = agents.get(&envelope.agent) else { return };
+                let patience = Patience {
+                    timeout: Duration::from_millis(envelope.timeout_ms.into()),
+                    retries: envelope.retries,
+                };
+                match layer.send(*agent, unwrap(envelope), patience, Instant::now()) {
+                    Ok(()) => Reply::Done,
+                    Err(error) if fds.is_empty() => {
                         self.log.failure(&session.signed(&format!(
                             "{}: a MAD was dropped: {error}",
                             self.fabric.view().name(port)
                         )));
+                        return;
                     }
-                    return;
+                    Err(error) => Reply::Refused(error.to_string()),
                 }
-                _ => return,
-            };
+            }
+            _ => return,
+        };
         let _ = fds.first().map(|socket| control::send(socket.as_fd(), &reply, &[]));
     }
 

@@ -3,6 +3,7 @@
 pub mod control;
 mod host;
 pub mod mad;
+pub mod opensm;
 pub mod paths;
 pub mod sysfs;
 pub mod umad;

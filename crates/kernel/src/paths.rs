@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::sysfs::COUNTERS;
-use crate::umad;
+use crate::{opensm, umad};
 
 pub const SOCKET: &str = "socket";
 pub const LIBRARY: &str = "libsoftib.so";
@@ -24,20 +24,6 @@ const TAKEN_OVER: [&[u8]; 7] = [
     b"/sys/class/misc/rdma_cm",
 ];
 
-/// A subnet manager's cache, logs and dumps start with one of these. The machine may be a real
-/// cluster's manager, so a host has its own.
-const MANAGERS_FILES: [&[u8]; 6] = [
-    b"/run/opensm",
-    b"/var/cache/opensm",
-    b"/var/log/opensm",
-    b"/var/log/osm",
-    b"/var/log/torus-2QoS",
-    b"/var/run/opensm",
-];
-
-/// The folders in a host's tree that those files go in.
-pub const MANAGERS_FOLDERS: [&str; 4] = ["run", "var/cache/opensm", "var/log", "var/run"];
-
 pub fn host_root(fabric: &Path, host: &str) -> PathBuf {
     fabric.join("hosts").join(host)
 }
@@ -46,14 +32,7 @@ pub fn host_root(fabric: &Path, host: &str) -> PathBuf {
 #[inline]
 pub fn is_taken_over(path: &[u8]) -> bool {
     TAKEN_OVER.iter().any(|root| path.strip_prefix(*root).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
-        || MANAGERS_FILES.iter().any(|start| starts_with(path, start))
-}
-
-/// OpenSM joins its folders and files with a slash too many.
-fn starts_with(path: &[u8], start: &[u8]) -> bool {
-    let mut bytes =
-        path.iter().enumerate().filter(|(index, byte)| **byte != b'/' || path.get(index + 1) != Some(&b'/'));
-    start.iter().all(|wanted| bytes.next().is_some_and(|(_, byte)| byte == wanted))
+        || opensm::is_usual_file(path)
 }
 
 /// Whether a path may be that of a port's counter. A program that has changed folder gives only
@@ -94,7 +73,6 @@ mod tests {
             is_taken_over(b"/sys/class/infiniband") && is_taken_over(b"/sys/class/infiniband_verbs/uverbs0")
         );
         assert!(!is_taken_over(b"/dev/infiniband.txt") && !is_taken_over(b"/sys/class/net"));
-        assert!(is_taken_over(b"/var/log//opensm-subnet.lst") && !is_taken_over(b"/var/log/syslog"));
         assert!(names_counter(b"port_xmit_data") && names_counter(b"1/counters/port_rcv_packets"));
         assert!(!names_counter(b"my_port_xmit_data"));
     }

@@ -3,6 +3,7 @@
 //! Each descriptor is a connection to the daemon, which runs the MAD layer. So `poll` needs no hook,
 //! and the daemon learns of a close, or a death, as the kernel would.
 
+use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -119,6 +120,8 @@ struct State {
     /// The header's form is fixed by the first registration.
     is_used: bool,
     agents: [Option<Rmpp>; MAX_AGENTS],
+    /// The requests whose response or timeout has not been read.
+    awaited: HashSet<[u8; 5]>,
 }
 
 impl Umad {
@@ -217,7 +220,16 @@ impl Umad {
             gid: (header.grh_present != 0).then_some(header.gid),
             bytes: mad.to_vec(),
         };
-        control::send_waiting(fd, &Request::SendMad(envelope), &[]).map_err(gone)
+        // Only the daemon knows whether an id is still in use, so for one that may be, it is asked.
+        let is_awaited = header.timeout_ms != 0 && mad[3] & 0x80 == 0;
+        let may_clash = self.state().awaited.contains(&exchange(mad));
+        if is_awaited {
+            self.state().awaited.insert(exchange(mad));
+        }
+        match may_clash {
+            true => call(fd, &Request::SendMad(envelope)),
+            false => control::send_waiting(fd, &Request::SendMad(envelope), &[]).map_err(gone),
+        }
     }
 
     /// Does not wait. A message that does not fit stays, and its header says how long it is.
@@ -255,6 +267,7 @@ impl Umad {
             return Err(Errno::NOSPC);
         }
         control::skip(fd)?;
+        self.state().awaited.remove(&exchange(&envelope.bytes));
         Ok(length)
     }
 }
@@ -301,6 +314,11 @@ fn call(fd: BorrowedFd<'_>, request: &Request) -> Result<(), VerbError> {
         Reply::Refused(why) => Err(VerbError::invalid(why)),
         _ => Ok(()),
     }
+}
+
+/// A MAD's class, and the program's half of its transaction id.
+fn exchange(mad: &[u8]) -> [u8; 5] {
+    [1, 12, 13, 14, 15].map(|index| mad.get(index).copied().unwrap_or(0))
 }
 
 fn gone(_: std::io::Error) -> VerbError {

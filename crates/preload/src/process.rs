@@ -2,11 +2,12 @@
 
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_kernel::Host;
+use softib_kernel::{Host, opensm};
 use softib_sys::process::{errno, set_errno};
 
 use crate::{files, hooks};
@@ -18,6 +19,9 @@ const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
 /// Set once the program has listed the uverbs devices.
 pub static LOOKED_FOR_DEVICES: AtomicBool = AtomicBool::new(false);
+
+/// More paths that lead into the host's tree, beyond those that do in every process.
+pub static PRIVATE_PATHS: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
 /// `None` if the environment names no host. It is read once, since the program may clear it.
 pub fn host() -> Option<&'static Host> {
@@ -51,9 +55,9 @@ extern "C" fn at_start() {
                 host.explain(&format!("internal error in softib, please report it: {panic}"));
             }
         }));
-        host();
         files::note_owner();
         hooks::resolve_all();
+        let _ = PRIVATE_PATHS.set(host().map(opensm::configured_files).unwrap_or_default());
         // SAFETY: the handler does only what is allowed in the child of a threaded program.
         unsafe { libc::pthread_atfork(None, None, Some(files::forget_parent)) };
     });

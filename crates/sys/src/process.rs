@@ -75,21 +75,21 @@ pub fn die_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(arrange) };
 }
 
-/// Gives `command` a session of its own, and no descriptor beyond the standard three: one that
-/// leaked would keep a pipe open, and its reader waiting, for as long as the command runs.
-pub fn detach(command: &mut Command) -> io::Result<()> {
+/// Leaves this process's session, folder and standard input, and closes every other descriptor that
+/// it inherited: one that stayed would keep a pipe open, and its reader waiting, for as long as it runs.
+pub fn detach() -> io::Result<()> {
+    rustix::process::setsid()?;
+    rustix::process::chdir("/")?;
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
-    let inherited: Vec<i32> =
-        names.filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect();
-    let arrange = move || {
-        rustix::process::setsid()?;
-        for fd in &inherited {
-            // SAFETY: setting a descriptor's flag is harmless, whether or not it is open.
-            unsafe { libc::fcntl(*fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+    let open: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect();
+    for fd in open {
+        // SAFETY: whatever Rust opens is closed on exec, so one that is not has no owner here.
+        unsafe {
+            if libc::fcntl(fd, libc::F_GETFD) == 0 {
+                libc::close(fd);
+            }
         }
-        Ok(())
-    };
-    // SAFETY: as in `die_with_parent`.
-    unsafe { command.pre_exec(arrange) };
+    }
     Ok(())
 }

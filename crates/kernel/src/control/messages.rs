@@ -47,7 +47,7 @@ pub enum Request {
     /// Each of these two carries the socket for its reply.
     Register(u32, Registration),
     Unregister(u32),
-    /// It has no reply.
+    /// It has a reply only if it too carries a socket.
     SendMad(Envelope),
     /// Logs a failure. It has no reply.
     Explain(String),

@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
-use softib_kernel::paths;
+use softib_kernel::{opensm, paths};
 
 use super::{Failure, Next, next};
 use crate::files;
-use crate::process::{LOOKED_FOR_DEVICES, host, sheltered};
+use crate::process::{LOOKED_FOR_DEVICES, PRIVATE_PATHS, host, sheltered};
 
 type Path = *const c_char;
 type Any = *mut c_void;
@@ -32,7 +32,9 @@ unsafe fn bytes<'a>(path: Path) -> &'a [u8] {
 unsafe fn redirect<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
     // SAFETY: the caller's promise.
     let name = unsafe { bytes(path) };
-    if paths::is_taken_over(name) { in_host_tree(name, path, call) } else { call(path) }
+    let is_private =
+        || PRIVATE_PATHS.get().into_iter().flatten().any(|start| opensm::starts_with(name, start));
+    if paths::is_taken_over(name) || is_private() { in_host_tree(name, path, call) } else { call(path) }
 }
 
 /// Kept apart, so that other calls do not pay for its buffer.
