@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use softib_wire::{Lid, Pkey};
+use softib_wire::Lid;
 
 use crate::forward::{Cause, Dropped, Hop, Lane, MANAGEMENT_VL};
 use crate::multicast::Step;
@@ -144,11 +144,6 @@ impl Fabric {
             Step::Dropped(dropped) => counters.drop_at(view, dropped, load),
             Step::Arrived(_) => {}
         });
-    }
-
-    /// [`count_flow`](Self::count_flow), on SL 0 in the default partition.
-    pub fn count(&mut self, from: PortId, dlid: Lid, traffic: Traffic) {
-        self.count_flow(from, Flow { dlid, sl: 0, pkey: Pkey::DEFAULT }, traffic);
     }
 }
 

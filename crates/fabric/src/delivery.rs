@@ -67,12 +67,6 @@ impl Fabric {
         self.arrivals.pop_front()
     }
 
-    /// Sends an SMP, and returns the response of a built-in agent.
-    pub fn send_mad(&mut self, from: PortId, dlid: Lid, mad: &Mad) -> Option<Mad> {
-        self.send(from, Packet::smp(self.view.lid(from), dlid, *mad), Instant::now());
-        self.arrivals.drain(..).find(|(port, _)| *port == from).map(|(_, packet)| packet.mad)
-    }
-
     pub(crate) fn send_smp(&mut self, from: PortId, mut packet: Packet, now: Instant) {
         let mut smp = Smp::parse(&packet.mad);
         let Some(mut entry) = self.carry_smp(from, &mut packet, &mut smp) else { return };

@@ -95,11 +95,6 @@ impl FabricView {
         }
     }
 
-    /// [`follow`](Self::follow), on SL 0 in the default partition.
-    pub fn route(&self, from: PortId, dlid: Lid) -> Result<Route, NoRoute> {
-        self.follow(from, Flow { dlid, sl: 0, pkey: Pkey::DEFAULT })
-    }
-
     /// Calls `crossed` for each link, and returns the port by which the packet enters its destination's node.
     pub(crate) fn walk(
         &self,

@@ -83,7 +83,34 @@ macro_rules! array_field {
     )*};
 }
 
-array_field!(u16, Pkey, Guid);
+array_field!(Guid);
+
+/// P_Key and multicast tables are read often, so these go by whole bytes.
+impl<const N: usize> Field for [u16; N] {
+    #[inline]
+    fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
+        let (pairs, _) = bytes[offset / 8..][..width / 8].as_chunks();
+        std::array::from_fn(|index| u16::from_be_bytes(pairs[index]))
+    }
+
+    #[inline]
+    fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
+        let (pairs, _) = bytes[offset / 8..][..width / 8].as_chunks_mut();
+        pairs.iter_mut().zip(self).for_each(|(pair, value)| *pair = value.to_be_bytes());
+    }
+}
+
+impl<const N: usize> Field for [Pkey; N] {
+    #[inline]
+    fn read(bytes: &[u8], offset: usize, width: usize) -> Self {
+        <[u16; N]>::read(bytes, offset, width).map(Pkey)
+    }
+
+    #[inline]
+    fn write(&self, bytes: &mut [u8], offset: usize, width: usize) {
+        self.map(|key| key.0).write(bytes, offset, width);
+    }
+}
 
 /// Lets a layout of `$size` bytes sit, on a byte boundary, in a field of another.
 macro_rules! nested_field {
