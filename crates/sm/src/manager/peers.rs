@@ -19,6 +19,8 @@ use crate::{Config, Error, Event};
 pub(super) struct Watch {
     guid: Guid,
     lid: Lid,
+    /// Whether this manager would outrank it by GUID alone.
+    is_equal_below: bool,
     pub path: DirectedPath,
     /// The trap that asks it for a handover.
     claim: Notice,
@@ -96,10 +98,13 @@ impl SubnetManager {
                 place: survey.name(end),
             });
         }
+        let own = self.sm_info(self.state);
+        let is_equal_below = own.priority == other.priority && own.guid < other.guid;
         let next_poll = Some(now + self.config.polling_interval);
         self.watch = Some(Watch {
             guid,
             lid,
+            is_equal_below,
             path: port.path,
             claim: claim(survey),
             next_poll,
@@ -185,7 +190,7 @@ impl SubnetManager {
         if !has_key && (request.method == Method::SET || m_key_protection >= 2) {
             return;
         }
-        let mut own = self.sm_info(self.state);
+        let mut own = self.sm_info(self.state_shown_to(request));
         let status = match (request.attribute, request.method) {
             (attribute::SM_INFO, Method::GET) => Status::OK,
             (attribute::SM_INFO, _) => self.obey(request.modifier, &SmInfo::parse(&request.data), now),
@@ -198,6 +203,16 @@ impl SubnetManager {
         let returning = request.class == Class::SUBNET_DIRECTED;
         let response = Smp { method: Method::GET_RESPONSE, status, returning, data, ..*request };
         self.outbox.push_back(Message { peer, bytes: response.emit().to_vec() });
+    }
+
+    /// OpenSM as master hands over, unasked, to any lower GUID of its own priority unless that manager
+    /// is not active. A manager that means to defer says so to it, as does one that does not know yet.
+    /// OpenSM asks by directed route and with no data; our managers send their own SMInfo.
+    fn state_shown_to(&self, request: &Smp) -> SmState {
+        let is_from_other_make = (request.class, request.method) == (Class::SUBNET_DIRECTED, Method::GET)
+            && SmInfo::parse(&request.data).guid == Guid(0);
+        let must_not_win = !self.is_master() && self.watch.as_ref().is_none_or(|watch| watch.is_equal_below);
+        if is_from_other_make && must_not_win { SmState::NotActive } else { self.state }
     }
 
     /// Carries out a control packet, if its sender and this manager are in states that allow it.

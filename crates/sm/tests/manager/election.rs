@@ -3,8 +3,8 @@
 use softib_sm::{Config, Error, Event};
 use softib_wire::mad::{Method, Status};
 use softib_wire::smp::notice::{LocalChange, trap};
-use softib_wire::smp::{Notice, SmInfo, SmState, Smp, attribute, sm_control};
-use softib_wire::{Guid, PortState};
+use softib_wire::smp::{DirectedPath, Notice, SmInfo, SmState, Smp, attribute, sm_control};
+use softib_wire::{Guid, Lid, PortState};
 
 use crate::rig::{Rig, SECOND, quiet, tree};
 
@@ -52,6 +52,27 @@ fn a_newcomer_of_equal_priority_defers_whatever_its_guid() {
     let [Event::Standby { guid, lid, priority: 0, .. }] = rig.seats[1].events[..] else { panic!() };
     assert_eq!((guid, lid), (rig.status(rig.host(9)).guid, rig.lid(rig.host(9))));
     assert_eq!((state(&mut rig, 0), state(&mut rig, 1)), (Some(SmState::Master), Some(SmState::Standby)));
+}
+
+#[test]
+fn a_standby_keeps_out_of_the_elections_that_only_its_guid_would_win() {
+    for (hosts, shown) in
+        [([9, 1], SmState::NotActive), ([4, 1], SmState::NotActive), ([2, 4], SmState::Standby)]
+    {
+        let mut rig = one_by_one(&hosts.map(|host| (host, 0)));
+        let path = DirectedPath::LOCAL.then(1).and_then(|path| path.then(hosts[1] as u8)).unwrap();
+        let request = Smp::request(Method::GET, attribute::SM_INFO, 0).along(&path);
+        let response = Smp::parse(&rig.ask(rig.host(3), Lid::PERMISSIVE, request.emit()).unwrap());
+        assert_eq!(SmInfo::parse(&response.data).state, shown as u8);
+    }
+}
+
+#[test]
+fn a_handover_that_is_offered_is_taken() {
+    let mut rig = one_by_one(&[(9, 0), (1, 0)]);
+    rig.kill(0);
+    assert_eq!(control(&mut rig, 1, sm_control::HANDOVER, 1), Status::OK);
+    assert_master(&rig, 1);
 }
 
 #[test]
