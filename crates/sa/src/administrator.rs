@@ -84,10 +84,9 @@ impl Administrator {
         self.services.expire(now);
         let request =
             Request { view, peer, header, data, requester, is_trusted: is_trusted && header.sm_key != 0 };
-        let answer =
-            self.answer(now, &request).unwrap_or_else(|status| reply::refusal(&header, data, status));
-        let group = joined_or_left(&header, &answer);
-        let answer = Message { peer, bytes: answer };
+        let refusal = |status| (reply::refusal(&header, data, status), None);
+        let (bytes, group) = self.answer(now, &request).unwrap_or_else(refusal);
+        let answer = Message { peer, bytes };
         self.outgoing.extend(match group {
             Some(mlid) => self.groups.hold(mlid, answer),
             None => Some(answer),
@@ -167,27 +166,31 @@ impl Administrator {
         View { subnet, prefix: self.config.subnet_prefix }
     }
 
-    fn answer(&mut self, now: Instant, request: &Request) -> Answer {
+    /// The response and, after a join or a leave, the group for whose tree it must wait.
+    fn answer(&mut self, now: Instant, request: &Request) -> Result<(Vec<u8>, Option<Lid>), Status> {
         let (header, lifetime) = (&request.header, self.config.subnet_timeout);
         if header.class_version != sa::CLASS_VERSION {
             return Err(Status::BAD_VERSION);
         }
-        match (header.method, header.attribute) {
+        let answer = match (header.method, header.attribute) {
             (Method::GET, AttributeId::CLASS_PORT_INFO) => Ok(reply::single(header, &class_port_info())),
             (Method::GET | Method::GET_TABLE, _) => self.query(now, request),
             (Method::GET_MULTI, sa::MultiPathRecord::ATTRIBUTE) => paths::multipaths(request, lifetime),
             (Method::SET, sa::McMemberRecord::ATTRIBUTE) => {
-                Ok(reply::single(header, &self.groups.join(request, lifetime)?))
+                let record = self.groups.join(request, lifetime)?;
+                return Ok((reply::single(header, &record), Some(record.mlid)));
             }
             (Method::DELETE, sa::McMemberRecord::ATTRIBUTE) => {
-                Ok(reply::single(header, &self.groups.leave(request)?))
+                let (mlid, record) = self.groups.leave(request)?;
+                return Ok((reply::single(header, &record), Some(mlid)));
             }
             (Method::SET, sa::ServiceRecord::ATTRIBUTE) => self.services.register(request, now),
             (Method::DELETE, sa::ServiceRecord::ATTRIBUTE) => self.services.delete(request, now),
             (Method::SET, AttributeId::INFORM_INFO) => self.subscriptions.set(request),
             (Method::SET | Method::DELETE | Method::GET_MULTI, _) => Err(Status::UNSUPPORTED_ATTRIBUTE),
             _ => Err(Status::UNSUPPORTED_METHOD),
-        }
+        };
+        Ok((answer?, None))
     }
 
     fn query(&self, now: Instant, request: &Request) -> Answer {
@@ -243,14 +246,6 @@ impl Administrator {
             self.outgoing.push_back(self.reports.start(now, peer, response_time, report));
         }
     }
-}
-
-/// The MLID in the answer to a join or a leave that succeeded.
-fn joined_or_left(request: &SaHeader, answer: &[u8]) -> Option<Lid> {
-    let (header, data) = SaHeader::split(answer)?;
-    let is_change = [Method::SET, Method::DELETE].contains(&request.method) && header.status == Status::OK;
-    (is_change && header.attribute == sa::McMemberRecord::ATTRIBUTE)
-        .then(|| sa::McMemberRecord::decode(data).map(|record| record.mlid))?
 }
 
 fn class_port_info() -> ClassPortInfo {

@@ -102,7 +102,7 @@ pub(crate) fn links(request: &Request) -> Answer {
             };
             let record = LinkRecord { from_lid: from.lid(), from_port, to_port, to_lid: to.lid() };
             let is_wanted = to_lid.is_none_or(|lid| to.lids().contains(&lid.0)) && pattern.matches(&record);
-            if is_wanted && request.sees(end) && request.sees(peer) {
+            if is_wanted && request.sees(end) && request.sees(peer) && view.sees(end, peer) {
                 table.push(&record)?;
             }
         }

@@ -1,8 +1,8 @@
 //! Creating, joining and leaving groups (IBA 15.2.5.17). Every check comes before any change.
 
-use softib_wire::Gid;
 use softib_wire::mad::Status;
 use softib_wire::sa::{JoinState, McMemberRecord, Scale, Selector, status};
+use softib_wire::{Gid, Lid};
 
 use super::query::agrees;
 use super::{Group, Groups, Membership, mgid};
@@ -50,8 +50,9 @@ impl Groups {
         Ok(McMemberRecord { mlid, port_gid: asked.port_gid, join_state, proxy_join: old.by_proxy, ..record })
     }
 
-    /// Takes join states from a port that has them all, and gives its record with those that remain.
-    pub fn leave(&mut self, request: &Request) -> Result<McMemberRecord, Status> {
+    /// Takes join states from a port that has them all, and gives the group's MLID and the answer. As
+    /// with OpenSM, that repeats the request, with the states that remain.
+    pub fn leave(&mut self, request: &Request) -> Result<(Lid, McMemberRecord), Status> {
         let asked = membership_query(request)?.0.record;
         let group = self.by_mgid(asked.mgid).ok_or(status::REQUEST_INVALID)?;
         let port = request.view.by_guid(asked.port_gid.guid).ok_or(status::REQUEST_INVALID)?;
@@ -62,7 +63,12 @@ impl Groups {
         let (record, state) = (group.record, JoinState(old.state.0 & !asked.join_state.0));
         self.set_membership(record.mlid, port.guid, Membership { state, ..old });
         let join_state = if self.by_mlid(record.mlid).is_some() { state } else { JoinState::NONE };
-        Ok(McMemberRecord { port_gid: asked.port_gid, join_state, proxy_join: old.by_proxy, ..record })
+        let [mtu_selector, rate_selector, lifetime_selector] = [Selector::Exactly; 3];
+        let scope = record.scope;
+        Ok((
+            record.mlid,
+            McMemberRecord { mtu_selector, rate_selector, lifetime_selector, scope, join_state, ..asked },
+        ))
     }
 
     /// The record of the group that a join would create.

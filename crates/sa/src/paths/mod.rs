@@ -59,11 +59,10 @@ pub(crate) fn paths(request: &Request, groups: &Groups, subnet_timeout: u8) -> A
 /// The visible ports that one end of a query names: all of them, if it gives neither GID nor LID.
 fn named_ports(request: &Request, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<EndPort>, Status> {
     let Some(gid) = gid else { return Ok(request.visible_ports(lid).collect()) };
-    let port = request.view.by_gid(gid).filter(|port| request.sees(port.end));
-    match (port, lid.map(|lid| request.view.by_lid(lid))) {
+    match (request.view.by_gid(gid), lid.map(|lid| request.view.by_lid(lid))) {
         (None, _) | (_, Some(None)) => Ok(Vec::new()),
         (Some(port), Some(Some(other))) if port.end != other.end => Err(status::REQUEST_INVALID),
-        (Some(port), _) => Ok(vec![port]),
+        (Some(port), _) => Ok(request.sees(port.end).then_some(port).into_iter().collect()),
     }
 }
 
