@@ -27,7 +27,7 @@ pub(super) struct Administration {
 impl Administration {
     pub fn new(config: &Config) -> Self {
         let &Config { sa_key, subnet_prefix, subnet_timeout, .. } = config;
-        let config = softib_sa::Config { sa_key, subnet_prefix, subnet_timeout, ..Default::default() };
+        let config = softib_sa::Config { sa_key, subnet_prefix, subnet_timeout };
         Self { administrator: Administrator::new(config), loading: Vec::new(), open_requests: 0 }
     }
 

@@ -1,7 +1,7 @@
 //! Lost MADs, and nodes and cables that fail: each is named, and the rest comes up.
 
 use proptest::prelude::*;
-use softib_fabric::Fabric;
+use softib_fabric::{Fabric, PortId};
 use softib_sm::{Config, Error};
 use softib_topo::{Node, NodeId, Topology};
 use softib_wire::mad::{AttributeId, Method, Status};
@@ -224,6 +224,45 @@ proptest! {
         prop_assert_eq!(rig.problems(), []);
         let addresses = |rig: &Rig| Vec::from_iter(rig.ports().iter().map(|port| (port.lid, port.state)));
         prop_assert_eq!(addresses(&rig), addresses(&Rig::up(&topology, quiet())));
+        rig.assert_up();
+    }
+}
+
+proptest! {
+    #![proptest_config(graphs::seeded(200))]
+
+    /// Cables move in mid-sweep, MADs are lost, and a manager dies. In the end one master has it all up.
+    #[test]
+    fn three_managers_outlast_any_upheaval(
+        priorities in [0..3u8, 0..3u8, 0..3u8],
+        pulls in proptest::collection::vec((0..1500usize, 0..70u32), 0..8),
+        (victim, death) in (0..3usize, 0..8000u32),
+        seed: u64,
+    ) {
+        let mut rig = Rig::new(&tree());
+        let (mut count, mut out, mut back, cables) = (0, dice(seed, 50), dice(!seed, 50), pulls.clone());
+        rig.tap_incoming(move |_, _, _| !back());
+        rig.tap_outgoing(move |fabric, _, now| {
+            count += 1;
+            for &(_, port) in cables.iter().filter(|&&(moment, _)| moment == count) {
+                fabric.set_cable(PortId(port), false, now);
+            }
+            !out()
+        });
+        for (host, priority) in [1, 7, 16].into_iter().zip(priorities) {
+            rig.start(rig.host(host), Config { priority, ..Config::default() });
+        }
+        rig.run_for(SECOND * death / 1000);
+        rig.kill(victim);
+        rig.run_for(20 * SECOND);
+        rig.tap_outgoing(|_, _, _| true);
+        pulls.iter().for_each(|&(_, port)| rig.fabric.set_cable(PortId(port), true, rig.now));
+        rig.run_for(60 * SECOND);
+
+        let masters: Vec<_> = rig.seats.iter().filter(|seat| seat.is_running && seat.manager.is_master()).collect();
+        prop_assert_eq!(masters.len(), 1);
+        prop_assert!((1..=16).all(|host| rig.status(rig.host(host)).sm_lid == rig.lid(masters[0].port)));
+        prop_assert_eq!(rig.assert_active_ports_talk(), 22);
         rig.assert_up();
     }
 }
