@@ -10,6 +10,11 @@ use crate::lids::{Address, LidBook};
 use crate::survey::Survey;
 use crate::{Config, Error, Outcome, lanes, pkeys, routes};
 
+/// A VL counts as stalled after this many packets in a row have outlived HOQLife.
+const VL_STALL_COUNT: u8 = 7;
+/// The link errors and buffer overruns at which a port sends a trap.
+const ERROR_THRESHOLD: u8 = 8;
+
 pub(crate) struct Plan {
     pub survey: Survey,
     /// The cabling that was found, with the LIDs to assign.
@@ -143,12 +148,14 @@ impl Plan {
         }
         let Some(peer) = port.peer else { return info };
         info.neighbor_mtu = info.mtu_cap.min(survey.port(peer).info.mtu_cap);
+        (info.local_phy_errors, info.overrun_errors) = (ERROR_THRESHOLD, ERROR_THRESHOLD);
         info.operational_vls = lanes::operational_vls(survey, config, end);
         if let Some(qos) = lanes::settings(survey, config, end) {
             info.vl_high_limit = qos.high_limit;
         }
         if !is_end_port {
             let leads_to_switch = survey.node(peer.node).is_switch();
+            info.vl_stall_count = VL_STALL_COUNT;
             info.hoq_life = if leads_to_switch { config.hoq_life } else { config.leaf_hoq_life };
             (info.partition_enforcement_inbound, info.partition_enforcement_outbound) =
                 pkeys::enforcement(survey, config, end);
