@@ -23,6 +23,11 @@ fn a_send_reaches_exactly_the_members(manager: Manager) {
     assert_has(&subnet.attempt_on("node1", &trace("node2")).stdout, "Failed to get route");
 }
 
+#[test]
+fn bad_attachments_are_refused() {
+    play(&Subnet::up(Manager::BuiltIn), "bad_attachments", "ud", "");
+}
+
 fn perftest_sends_to_a_group(manager: Manager) {
     let subnet = Subnet::up(manager);
     perftest(&subnet, ["node1", "node9"], "ib_send_bw -c UD -g", 1024, 200);

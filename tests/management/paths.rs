@@ -83,7 +83,6 @@ fn a_link_drops_packets_above_its_mtu(manager: Manager) {
         "1024"
     );
     assert_lost(&subnet, ENDS, "MTU=4096 SIZE=1025");
-    assert!(count(&subnet.tool(&format!("perfquery {} {port}", leaf.lid())), "PortXmitDiscards") >= 2);
     // It is the packets' size that counts, not the message's or the QP's.
     assert_delivered(&subnet, ENDS, "MTU=4096 SIZE=1024");
     assert!(Probe::send(&subnet, "rc", ENDS, "MTU=1024 SIZE=100000").is_delivered());

@@ -4,14 +4,18 @@ use std::fmt::Write;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
+
+use rustix::process::geteuid;
+use tempfile::TempDir;
 
 use crate::account::Account;
 use crate::cabling::Cabling;
 use crate::opensm::{CACHE, assert_cache_is_private, file_of, path};
 use crate::printed::{assert_has, field};
 use crate::subnet::{CLUSTER, Manager, Subnet, shared_cluster};
-use crate::support::{Process, Sandbox, program, run};
+use crate::support::{Fabric, Process, SOFTIB, Sandbox, program, run};
 
 under_either_manager!(ibnetdiscover_gives_back_the_file, ibnetdiscover_gives_back_real_clusters);
 
@@ -74,6 +78,37 @@ fn opensm_needs_no_root() {
 #[test]
 fn opensm_leaves_the_machines_files_alone() {
     assert_opensm_keeps_to_its_host(&Account::current());
+}
+
+#[test]
+fn paths_in_the_machines_own_opensm_conf_lead_into_the_host_too() {
+    let fabric = Fabric::up(&["--sm", "none"]);
+    let unshare = || {
+        let mut command = fabric.command("unshare");
+        command.arg("--mount").args((!geteuid().is_root()).then_some("--map-root-user"));
+        command
+    };
+    let probe = run(unshare().arg("true"));
+    if !probe.status.success() {
+        return eprintln!("skipped: {probe}");
+    }
+    assert_cache_is_private(fabric.on("node1", &[]));
+
+    // OpenSM sees a private /etc, whose options send its files to `site`.
+    let (etc, site) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let options = format!("log_file {0}/sm.log\ndump_files_dir {0}\nlog_flags 0x43\n", site.path().display());
+    fs::create_dir(etc.path().join("opensm")).unwrap();
+    fs::write(etc.path().join("opensm/opensm.conf"), options).unwrap();
+    let script = r#"mount --bind "$0" /etc && exec "$1" exec node1 -- opensm --once"#;
+    let output = run(unshare().args(["sh", "-c", script]).arg(etc.path()).arg(SOFTIB)).success();
+
+    assert_has(&output.stdout, "Reading Cached Option File: /etc/opensm/opensm.conf");
+    assert_eq!(fabric.status()["subnet_up"], true);
+    assert_eq!(fs::read_dir(site.path()).unwrap().count(), 0);
+    for name in ["sm.log", "opensm-lfts.dump"] {
+        let found = run(Command::new("find").arg(fabric.runtime_dir()).args(["-name", name, "-size", "+0"]));
+        assert_has(&found.stdout, site.path().join(name).to_str().unwrap());
+    }
 }
 
 /// A chain of switches with 250 hosts on each, in ibsim's short form.

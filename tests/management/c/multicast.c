@@ -153,6 +153,28 @@ static bool reaches_exactly(char sender, unsigned group, const char *letters)
         CHECK(reaches_exactly(__VA_ARGS__));      \
     } while (0)
 
+SOLO(bad_attachments)
+{
+    const union ibv_gid mgid = mgid_of(0);
+    struct side *connected = side_beside(s);
+    struct ibv_device_attr device;
+
+    OK(ibv_query_device(s->context, &device));
+    CHECK(device.max_mcast_grp > 0 && device.max_mcast_qp_attach > 0);
+    connected->type = IBV_QPT_RC;
+    connect_locally(connected, connected);
+    EQUAL(ibv_attach_mcast(connected->qp, &mgid, 0xc001), EINVAL);
+    close_side(connected);
+
+    connect_locally(s, s);
+    EQUAL(ibv_attach_mcast(s->qp, &mgid, s->local.lid), EINVAL);
+    EQUAL(ibv_attach_mcast(s->qp, &s->local.gid, 0xc001), EINVAL);
+    EQUAL(ibv_detach_mcast(s->qp, &mgid, 0xc001), EINVAL);
+    OK(ibv_attach_mcast(s->qp, &mgid, 0xc001));
+    EQUAL(ibv_destroy_qp(s->qp), EBUSY);
+    OK(ibv_detach_mcast(s->qp, &mgid, 0xc001));
+}
+
 SOLO(a_send_reaches_exactly_the_members)
 {
     for (size_t i = 0; i < COUNT(hosts); i++)

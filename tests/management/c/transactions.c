@@ -185,7 +185,9 @@ PAIR(readable_while_a_mad_waits)
         send_message(port, agent, m, 0, 0);
     }
     meet(s);
-    for (uint32_t id = 0; id < 500 && !s->requester; id++) {
+    if (s->requester)
+        return;
+    for (uint32_t id = 0; id < 500; id++) {
         note("MAD %u", id);
         EQUAL(epoll_wait(epoll, &event, 1, PATIENT_MS), 1);
         EQUAL(poll_now(port), POLLIN | POLLOUT);

@@ -201,7 +201,6 @@ SOLO(thousands_of_regions)
 /* What is not there says so, and is not advertised. */
 SOLO(unsupported_features)
 {
-    const union ibv_gid group = { .raw = { 0xff, 0x12 } };
     struct ibv_xrcd_init_attr xrcd = { .comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
                                        .fd = -1,
                                        .oflags = O_CREAT };
@@ -210,9 +209,6 @@ SOLO(unsupported_features)
 
     OK(ibv_query_device_ex(s->context, NULL, &device));
     connect_locally(s, s);
-    EQUAL(ibv_attach_mcast(s->qp, &group, 0xc001), EOPNOTSUPP);
-    EQUAL(device.orig_attr.max_mcast_grp, 0);
-    explained("ibv_attach_mcast");
 
     NOT_MADE(ibv_reg_mr(s->pd, s->buffer, 8, ALL_RIGHTS | IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
     EQUAL(device.odp_caps.general_caps, 0);
