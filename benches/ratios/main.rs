@@ -12,6 +12,7 @@ mod pair;
 #[path = "../../tests/stock/report.rs"]
 mod report;
 
+mod bring_up;
 mod programs;
 mod startup;
 mod table;
@@ -90,7 +91,11 @@ fn main() -> ExitCode {
     // Cargo adds `--bench`.
     let words: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let chosen = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
-    let names: Vec<_> = PAIRS.iter().map(|pair| pair.name).chain(["startup", "selene"]).collect();
+    let names: Vec<_> = PAIRS
+        .iter()
+        .map(|pair| pair.name)
+        .chain(["startup", "selene", "subnet_3456", "subnet_11664", "subnet_40000"])
+        .collect();
     if !names.iter().any(|name| chosen(name)) {
         eprintln!("no row matches; the rows are {}", names.join(", "));
         return ExitCode::from(2);
@@ -111,6 +116,14 @@ fn main() -> ExitCode {
     }
     if chosen("selene") {
         limits.extend(startup::selene());
+    }
+    for (hosts, radix) in [(3_456, 24), (11_664, 36)] {
+        if chosen(&format!("subnet_{hosts}")) {
+            rows.extend(bring_up::beside_opensm(hosts, radix));
+        }
+    }
+    if chosen("subnet_40000") {
+        limits.extend(bring_up::largest());
     }
     table::print(&rows, &limits);
     ExitCode::SUCCESS
@@ -134,7 +147,7 @@ impl Pair {
         }
         let better = if self.unit == Unit::Microseconds { Better::Lower } else { Better::Higher };
         Row {
-            ours: self.ours.0,
+            ours: self.ours.0.to_owned(),
             beside: self.beside.0,
             unit: self.unit,
             better,

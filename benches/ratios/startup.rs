@@ -1,5 +1,6 @@
 //! What it costs to start a fabric.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -23,14 +24,15 @@ pub fn selene() -> Vec<Limit> {
         return vec![];
     };
     let file = Path::new(&shared).join("fabrics/ibnetdiscover/selene-compute-hdr.txt");
-    let (times, peaks): (Vec<_>, Vec<_>) = (0..5).map(|_| time_and_peak_memory(&file)).unzip();
+    let (times, peaks): (Vec<_>, Vec<_>) = (0..5).map(|_| time_and_peak_memory(file.as_os_str())).unzip();
     vec![
         Limit { what: "softib up, Selene", unit: Unit::Seconds, measured: median(times), under: 3.0 },
         Limit { what: "its daemon's peak memory", unit: Unit::Bytes, measured: median(peaks), under: 300e6 },
     ]
 }
 
-fn time_and_peak_memory(fabric: &Path) -> (f64, f64) {
+/// From `softib up` to subnet up, in seconds, and the daemon's memory in bytes.
+pub fn time_and_peak_memory(fabric: &OsStr) -> (f64, f64) {
     let sandbox = Sandbox::new();
     let time = seconds(sandbox.softib(&["up"]).arg(fabric));
     let status = run(&mut sandbox.softib(&["status", "--json"])).success().json();

@@ -2,7 +2,7 @@
 
 /// A pair's results.
 pub struct Row {
-    pub ours: &'static str,
+    pub ours: String,
     pub beside: &'static str,
     pub unit: Unit,
     pub better: Better,
@@ -24,6 +24,8 @@ pub struct Limit {
 pub enum Better {
     Lower,
     Higher,
+    /// A time, whose ratio is shown as a speed-up.
+    Sooner,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,16 +63,22 @@ pub fn print(rows: &[Row], limits: &[Limit]) {
 
 impl Row {
     fn cells(&self) -> [String; 7] {
-        let ratios = || self.rounds.iter().map(|(ours, beside)| ours / beside);
+        let ratios = || {
+            self.rounds.iter().map(|&(ours, beside)| match self.better {
+                Better::Sooner => beside / ours,
+                Better::Lower | Better::Higher => ours / beside,
+            })
+        };
         let ratio = median(ratios());
         let (least, most) = (ratios().fold(ratio, f64::min), ratios().fold(ratio, f64::max));
         let judge = |target: f64| match self.better {
             Better::Lower => format!("<= {target}x {}", verdict(ratio <= target)),
             Better::Higher => format!(">= {target}x {}", verdict(ratio >= target)),
+            Better::Sooner => format!(">= {target}x faster {}", verdict(ratio >= target)),
         };
         let [needed, goal] = self.targets.map(|targets| targets.map(judge)).unwrap_or_default();
         [
-            self.ours.to_owned(),
+            self.ours.clone(),
             self.unit.show(median(self.rounds.iter().map(|round| round.0))),
             self.beside.to_owned(),
             self.unit.show(median(self.rounds.iter().map(|round| round.1))),
