@@ -128,8 +128,7 @@ fn it_serves_until_a_signal_and_then_gives_up_its_claim() {
 fn the_options_file_and_the_partitions_that_it_names_are_applied() {
     let ibsim = Simulator::of_recipe(RECIPE);
     fs::write(ibsim.path("p.conf"), "storage=0x12: ALL_CAS=full;").unwrap();
-    fs::write(ibsim.path("o.conf"), "partition_config_file p.conf\nlmc 2\nperfmgr TRUE\n")
-        .unwrap();
+    fs::write(ibsim.path("o.conf"), "partition_config_file p.conf\nlmc 2\nperfmgr TRUE\n").unwrap();
     let output = run(&mut ibsim.sm(SECOND, "--once --config o.conf")).success();
     assert!(output.stderr.contains("\"o.conf\": line 3: perfmgr is not supported"), "{output}");
     let lid = ibsim.diagnose("ibnetdiscover -p").stdout;
