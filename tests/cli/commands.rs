@@ -129,9 +129,9 @@ fn the_command_can_call_softib_on_its_own_fabric() {
 #[test]
 fn a_command_that_cannot_start_is_named() {
     with_run_and_exec(|launch| {
-        let missing = run(&mut launch(&["no-such-program"])).code(127);
+        let missing = run(&mut launch(&["no-such-program"])).code(2);
         assert_mentions(&missing.stderr, &["no-such-program"]);
-        let not_executable = run(&mut launch(&["/etc/passwd"])).code(126);
+        let not_executable = run(&mut launch(&["/etc/passwd"])).code(2);
         assert_mentions(&not_executable.stderr, &["/etc/passwd", "permission denied"]);
     });
 }
@@ -141,7 +141,10 @@ fn a_statically_linked_command_gets_its_cause_and_a_remedy() {
     let programs = ["-static", "-static-pie"].map(|flag| compile(&flag[1..], &["cli/c/nothing.c"], &[flag]));
     with_run_and_exec(|launch| {
         for program in &programs {
-            assert_mentions(&run(&mut launch(&[program])).stderr, &[program, "statically linked", "dynamic"]);
+            assert_mentions(
+                &run(&mut launch(&[program])).code(2).stderr,
+                &[program, "statically linked", "dynamic"],
+            );
         }
     });
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use rustix::process::{Pid, geteuid};
 
-use crate::support::{Output, Process, Sandbox, run};
+use crate::support::{Fabric, Output, Process, Sandbox, run};
 
 /// Two hosts on one switch, in ibsim's short form.
 pub const TWO_HOSTS: &str = r#"Switch 8 "edge"
@@ -36,6 +36,12 @@ pub fn assert_mentions(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.to_lowercase().contains(&phrase.to_lowercase()), "no {phrase:?} in:\n{text}");
     }
+}
+
+/// The lines of the log that explain a failure.
+pub fn failures(fabric: &Fabric) -> String {
+    let is_failure = |line: &&str| line.split_whitespace().nth(1) == Some("failure");
+    fabric.log().split_inclusive('\n').filter(is_failure).collect()
 }
 
 /// Waits for a script to print `ready`, and returns the lines before it.

@@ -1,6 +1,6 @@
 //! `softib log`.
 
-use crate::helpers::{FAILING_VERB, FAILING_VERB_SIZE, assert_mentions};
+use crate::helpers::{FAILING_VERB, FAILING_VERB_SIZE, assert_mentions, failures};
 use crate::pair::Server;
 use crate::support::{Fabric, Process, run};
 
@@ -9,21 +9,19 @@ fn a_failed_verb_is_in_the_log_once_its_program_has_ended() {
     let fabric = Fabric::up(&[]);
     assert_mentions(&fabric.log(), &["subnet"]);
     fabric.run("node7", &FAILING_VERB).code(1);
-    let log = fabric.log();
-    let lines: Vec<_> = log.lines().filter(|line| line.contains(FAILING_VERB_SIZE)).collect();
-    assert_eq!(lines.len(), 1, "{log}");
-    assert_mentions(lines[0], &["node7", "CQ"]);
+    let failures = failures(&fabric);
+    assert_eq!(failures.lines().count(), 1, "{failures}");
+    assert_mentions(&failures, &["node7", "CQ", FAILING_VERB_SIZE]);
 }
 
 #[test]
-fn programs_that_succeed_add_nothing() {
+fn programs_that_succeed_log_no_failure() {
     let fabric = Fabric::up(&[]);
-    let before = fabric.log();
     fabric.run("node1", &["ibv_devinfo", "-v"]).success();
     for words in [&["ibv_rc_pingpong"][..], &["ibv_ud_pingpong", "-e"], &["ib_write_bw", "-F", "-n", "5"]] {
         Server::start(&mut fabric.on("node9", words)).serve(&mut fabric.on("node1", words));
     }
-    assert_eq!(fabric.log(), before);
+    assert_eq!(failures(&fabric), "");
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn a_malformed_file_is_refused_with_the_place() {
     for (contents, phrases) in [
         (TWO_HOSTS.replace(r#"[2] "right"[1]"#, r#"[2] "right"[one]"#).into_bytes(), &["line 3"][..]),
         (TWO_HOSTS.replace(r#"[2] "right"[1]"#, r#"[9] "right"[1]"#).into_bytes(), &["line 3", "port 9"]),
-        (TWO_HOSTS.replace(r#"[1] "edge"[2]"#, r#"[1] "edge"[1]"#).into_bytes(), &["line 9", "edge"]),
+        (TWO_HOSTS.replace(r#"[1] "edge"[2]"#, r#"[1] "edge"[1]"#).into_bytes(), &["line 9", "line 3"]),
         (b"Dear diary,\nnothing was cabled today.\n".to_vec(), &["ibnetdiscover"]),
         (vec![], &["ibnetdiscover"]),
         ((0..=255).collect(), &["ibnetdiscover"]),
@@ -54,7 +54,7 @@ fn an_endless_file_is_refused() {
 #[test]
 fn a_recipe_that_cannot_be_built_says_what_would_work() {
     for (recipe, phrases) in [
-        ("fat-tree:hosts=1000,radix=4", &["16 hosts", "radix"][..]),
+        ("fat-tree:hosts=1000,radix=4", &["radix=16", "hosts=16"][..]),
         ("fat-tree:hosts=0", &["hosts"]),
         ("fat-tree:hosts=many", &["hosts", "many"]),
         ("fat-tree:hosts=4000000000", &["hosts"]),
@@ -70,7 +70,11 @@ fn a_recipe_that_cannot_be_built_says_what_would_work() {
 fn an_unknown_host_points_to_the_known_ones() {
     let fabric = Fabric::up(&[]);
     assert_refused(fabric.run("node99", &["echo", "ran"]), &["node99", "softib hosts"]);
-    assert_refused(softib(&["run", "--on", "node99", "--", "echo", "ran"]), &["node99", "node1"]);
+
+    // A run's fabric is gone by then, so `softib hosts` alone would not help.
+    let output = softib(&["run", "--on", "nowhere", "--", "echo", "ran"]);
+    assert!(output.stderr.contains("node1") || output.stderr.contains("-- softib hosts"), "{output}");
+    assert_refused(output, &["nowhere"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `--sm none`: with no subnet manager, ports stay in Init and nothing is delivered.
 
-use crate::helpers::{assert_mentions, softib};
+use crate::helpers::{assert_mentions, failures, softib};
 use crate::pair::Server;
 use crate::report::{ibstat, values};
 use crate::support::{Fabric, wait_until};
@@ -32,12 +32,11 @@ fn programs_that_check_the_port_give_up() {
 #[test]
 fn a_program_that_sends_regardless_delivers_nothing_and_is_told_why() {
     let fabric = Fabric::up(&["--sm", "none"]);
-    let before = fabric.log();
     let server = Server::start(&mut fabric.on("node2", &["ibv_ud_pingpong", "-n", "1"]));
     let client = server.connect(&mut fabric.on("node1", &["ibv_ud_pingpong", "-n", "1"]));
-    wait_until("the log says what went wrong", || fabric.log() != before);
+    wait_until("the log says what went wrong", || !failures(&fabric).is_empty());
 
-    assert_mentions(&fabric.log()[before.len()..], &["subnet manager"]);
+    assert_mentions(&failures(&fabric), &["subnet manager"]);
     assert!(fabric.counters().iter().all(|port| port.rcv_packets == 0), "{:#?}", fabric.counters());
     for end in [&server.process, &client] {
         assert!(!end.stdout().contains("iters in"), "{end}");
