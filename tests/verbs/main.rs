@@ -200,6 +200,7 @@ cases! {
         solicited_only: [rc uc ud] [two_hosts extended];
         errors_wake_a_sleeper: [rc] [two_hosts one_process];
         channel_works_with_epoll: [rc] [solo];
+        half_polled_cq_wakes_its_owner: [rc] [solo solo_extended];
         destroy_cq_with_unread_events: [rc] [solo];
         destroy_qp_with_an_unread_event: [rc] [solo];
         destroy_qp_waits_for_the_acknowledgement: [rc] [two_hosts];
@@ -252,6 +253,7 @@ cases! {
     guest {
         children_do_not_disturb_their_parent: [rc] two_processes;
         writes_reach_the_parent_and_not_the_child: [rc] two_processes;
+        vfork_before_and_after_fork: [rc] [solo];
         dead_peer_with_a_living_child: [rc] [solo];
         threads_share_a_qp: [rc] [two_hosts extended itself];
         threads_share_a_context: [rc] [solo];
@@ -261,6 +263,8 @@ cases! {
         signals_go_to_the_program: [rc] [solo];
         verbs_survive_frequent_signals: [rc] [solo];
         other_calls_pass_through: [rc] [solo];
+        sysfs_is_seen_by_glob: [rc] [solo];
+        pending_dlerror_survives_other_calls: [rc] [solo];
     }
     waiting {
         small_sends_make_no_system_call: [rc uc ud] [two_hosts extended];
@@ -298,6 +302,16 @@ fn nothing_is_delivered_without_a_subnet_manager() {
         }
     }
     assert!(fabric.counters().iter().all(|port| port.rcv_bytes == 0));
+}
+
+#[test]
+fn the_first_switch_counts_packets_for_an_unassigned_lid() {
+    let fabric = Fabric::up(&[]);
+    runner::check_on(&fabric, "unassigned_lid", "ud", Placement::two_hosts);
+    let dropping = fabric.counters().into_iter().filter(|port| port.rcv_switch_relay_errors != 0);
+    let dropped: Vec<_> = dropping.map(|port| (port.node, port.rcv_switch_relay_errors)).collect();
+    assert_eq!(dropped, [("leaf1".to_owned(), 2)]);
+    assert_eq!(fabric.port("node9 hca0", 1).rcv_packets, 0);
 }
 
 #[test]

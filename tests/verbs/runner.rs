@@ -34,7 +34,7 @@ impl Placement {
 
 /// The executable that holds every case.
 pub fn program() -> String {
-    support::compile("verbs", &["verbs/c", "verbs/c/lib"], &["-libverbs", "-pthread"])
+    support::compile("verbs", &["verbs/c", "verbs/c/lib"], &["-libverbs", "-ldl", "-pthread"])
 }
 
 /// Plays a case on the default fabric.
@@ -69,15 +69,18 @@ fn printed<'a>(output: &'a Output, prefix: &'a str) -> impl Iterator<Item = &'a 
 
 /// Every failure must be explained, and a case without failures must have none in the log.
 fn check_log(output: &Output, log: &str) {
-    let failures: Vec<_> = log.lines().filter_map(|line| Some(line.split_once(" failure ")?.1)).collect();
-    let wanted: Vec<_> = printed(output, "explained ").collect();
-    // On a loaded machine any request may wait long enough to be remarked on.
-    let only_waits = failures.iter().all(|line| line.contains("is still waiting"));
-    assert!(!wanted.is_empty() || only_waits, "nothing failed, but the log says {failures:#?}");
-    let explains = |line: &str, phrases: &str| phrases.split('|').all(|phrase| mentions(line, phrase));
-    let missing: Vec<_> =
-        wanted.iter().filter(|phrases| !failures.iter().any(|line| explains(line, phrases))).collect();
-    assert!(missing.is_empty(), "no line of the log has {missing:#?}");
+    let entries = |kind| log.lines().filter(move |line| line.split_whitespace().nth(1) == Some(kind));
+    for (prefix, kind) in [("explained ", "failure"), ("logged ", "event")] {
+        let has_all = |line: &str, phrases: &str| phrases.split('|').all(|phrase| mentions(line, phrase));
+        let is_missing = |phrases: &&str| !entries(kind).any(|line| has_all(line, phrases));
+        let missing: Vec<_> = printed(output, prefix).filter(is_missing).collect();
+        assert!(missing.is_empty(), "no {kind} in the log has {missing:#?}");
+    }
+    if printed(output, "explained ").next().is_none() {
+        // On a loaded machine any request may wait long enough to be remarked on.
+        let failures: Vec<_> = entries("failure").filter(|line| !line.contains("is still waiting")).collect();
+        assert!(failures.is_empty(), "nothing failed, but the log says {failures:#?}");
+    }
 }
 
 /// Like `contains`, except that "QP 0x12" is not found in "QP 0x123".

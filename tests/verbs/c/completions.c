@@ -126,7 +126,7 @@ PAIR(solicited_only)
         move_to(s, IBV_QPS_ERR);
         expect_cq_event(s, s->recv_cq);
         expect_recv(s, 1, IBV_WC_WR_FLUSH_ERR);
-        explained("%s|flushed 1 receive|the program moved it", s->local.name);
+        logged("%s|flushed 1 receive|the program moved it", s->local.name);
     }
 }
 
@@ -183,6 +183,27 @@ SOLO(channel_works_with_epoll)
         EQUAL(epoll_wait(epoll, &event, 1, 1000 * DEADLINE_SECONDS), 1);
         take_cq_event(s, armed);
     }
+}
+
+/* Some programs arm, poll one batch and sleep, trusting later completions to wake them for the rest. */
+SOLO(half_polled_cq_wakes_its_owner)
+{
+    open_channel(s);
+    connect_locally(s, s);
+    for (unsigned i = 0; i < 4; i++)
+        post(s, IBV_WR_RDMA_WRITE, .id = i, .length = 8, .remote_offset = 8);
+    /* Its receive shows that the writes before it have completed. */
+    post_recv(s, 0, 0, 0);
+    post(s, IBV_WR_SEND, .unsignalled = true);
+    expect_recv(s, 0, IBV_WC_SUCCESS);
+    for (unsigned i = 0; i < 4; i++) {
+        OK(ibv_req_notify_cq(s->send_cq, 0));
+        expect_send(s, i, IBV_WC_SUCCESS);
+        if (i < 3)
+            expect_cq_event(s, s->send_cq);
+    }
+    let_things_settle();
+    expect_no_cq_event(s);
 }
 
 /* A destroyed CQ's unread events vanish; those of the channel's other CQs stay. */

@@ -1,7 +1,11 @@
 /* Programs may fork, exec, use threads and take signals, and the library keeps out of their way. */
+#include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 
 #include "lib/case.h"
@@ -79,6 +83,35 @@ PAIR(children_do_not_disturb_their_parent)
     OK(system("true"));
     pass_message(s, 100, 9);
     explained("fork");
+}
+
+/* As Python's subprocess does. The vfork child shares its parent's memory, but not its descriptors. */
+static void spawn_by_vfork(void)
+{
+    const pid_t child = vfork();
+
+    if (!child) {
+        closefrom(3);
+        _exit(0);
+    }
+    CHECK(child > 0);
+    expect_exit_success(child);
+}
+
+static void vfork_and_then_open_the_device(struct side *s)
+{
+    spawn_by_vfork();
+    open_the_device_afresh(s);
+}
+
+SOLO(vfork_before_and_after_fork)
+{
+    connect_locally(s, s);
+    spawn_by_vfork();
+    pass_locally(s, s, 100 * KiB, 1);
+    in_a_child(s, vfork_and_then_open_the_device);
+    pass_locally(s, s, 100 * KiB, 2);
+    open_the_device_afresh(s);
 }
 
 /* Copy-on-write must leave the registered pages with the parent. */
@@ -378,4 +411,37 @@ SOLO(other_calls_pass_through)
     EQUAL(dup2(ends[1], number), number);
     EQUAL(write(number, "y", 1), 1);
     CHECK(read(ends[0], &byte, 1) == 1 && byte == 'y');
+}
+
+#define KEEPS_DLERROR(call) (CHECK(!dlopen("/absent/library.so", RTLD_NOW)), CHECK(call), CHECK(dlerror()))
+
+/* A hook that looked up libc's function on its first call would clear the program's pending error. */
+SOLO(pending_dlerror_survives_other_calls)
+{
+    struct stat status;
+    struct dirent **entries;
+    glob_t matches;
+
+    connect_locally(s, s);
+    KEEPS_DLERROR(!access("/", F_OK));
+    KEEPS_DLERROR(!faccessat(AT_FDCWD, "/", F_OK, 0));
+    KEEPS_DLERROR(!lstat("/", &status));
+    KEEPS_DLERROR(!fstatat(AT_FDCWD, "/sys/class/infiniband/hca0", &status, 0));
+    KEEPS_DLERROR(realpath("/sys/class/infiniband/hca0", NULL));
+    KEEPS_DLERROR(scandir("/sys/class/infiniband", &entries, NULL, NULL) > 0);
+    KEEPS_DLERROR(!glob("/*", 0, NULL, &matches));
+    KEEPS_DLERROR(!chdir("/"));
+    KEEPS_DLERROR(!close(dup(STDOUT_FILENO)));
+}
+
+/* libc's glob reads folders by calls of its own, which no other hook sees. */
+SOLO(sysfs_is_seen_by_glob)
+{
+    glob_t matches;
+
+    OK(glob("/sys/class/infiniband/*/ports/*/lid", 0, NULL, &matches));
+    EQUAL(matches.gl_pathc, 1);
+    OK(strcmp(matches.gl_pathv[0], "/sys/class/infiniband/hca0/ports/1/lid"));
+    globfree(&matches);
+    (void)s;
 }

@@ -154,7 +154,7 @@ PAIR(memory_unmapped_while_registered)
         reconnect(s);
     }
     pass_message(s, 100, 1);
-    explained("%s|mapped", s->local.name);
+    explained("%s|unmapped|still registered", s->local.name);
     OK(ibv_dereg_mr(mr));
 }
 
@@ -172,7 +172,7 @@ static enum ibv_wc_status write_until_refused(struct side *s, struct region targ
 
 /* Ends the requester's access in the middle of a stream of writes. What is cleared then must stay clear. */
 static void revoke_during_writes(struct side *s, void (*revoke)(struct side *, struct ibv_mr **),
-                                 enum ibv_wc_status status)
+                                 enum ibv_wc_status status, const char *why)
 {
     give_up_quickly(s);
     for (unsigned round = 0; round < 20; round++) {
@@ -183,7 +183,7 @@ static void revoke_during_writes(struct side *s, void (*revoke)(struct side *, s
         connect_sides(s);
         if (s->requester) {
             EQUAL(write_until_refused(s, target, length), status);
-            explained("%s", s->local.name);
+            explained("%s|%s", s->local.name, why);
             meet(s);
         } else {
             WAIT_UNTIL(((volatile uint8_t *)s->buffer)[length - 1]);
@@ -223,17 +223,17 @@ static void reset(struct side *s, struct ibv_mr **mr)
 
 PAIR(nothing_lands_after_dereg_mr)
 {
-    revoke_during_writes(s, deregister, IBV_WC_REM_ACCESS_ERR);
+    revoke_during_writes(s, deregister, IBV_WC_REM_ACCESS_ERR, "deregistered");
 }
 
 PAIR(nothing_lands_after_destroy_qp)
 {
-    revoke_during_writes(s, destroy, IBV_WC_RETRY_EXC_ERR);
+    revoke_during_writes(s, destroy, IBV_WC_RETRY_EXC_ERR, "has no QP");
 }
 
 PAIR(nothing_lands_after_a_reset)
 {
-    revoke_during_writes(s, reset, IBV_WC_RETRY_EXC_ERR);
+    revoke_during_writes(s, reset, IBV_WC_RETRY_EXC_ERR, "state RESET");
 }
 
 /* A completed send may be copied out late, but not after its memory has been given back. */

@@ -401,7 +401,7 @@ SOLO(receive_whose_region_was_deregistered)
     expect_send(s, 0, IBV_WC_REM_OP_ERR);
     expect_recv(receiver, 0, IBV_WC_LOC_PROT_ERR);
     check_zero(s->buffer + START, REGION);
-    explained("%s|receive|lkey", receiver->local.name);
+    explained("%s|receive|lkey|deregistered", receiver->local.name);
     close_side(receiver);
 }
 
@@ -420,6 +420,6 @@ SOLO(message_longer_than_the_port_allows)
     connect_locally(s, s);
     post(s, IBV_WR_RDMA_WRITE, .sges = sges, .sge_count = MAX_SGE);
     expect_send(s, 0, IBV_WC_LOC_LEN_ERR);
-    explained("%s|bytes", s->local.name);
+    explained("%s|at most 2 GiB", s->local.name);
     OK(ibv_dereg_mr(mr));
 }

@@ -232,7 +232,7 @@ PAIR(wrong_gid)
     make_ready(s);
     expect_no_delivery(s, true);
     if (s->requester)
-        explained("%s|GID", s->local.name);
+        explained("%s|whose GID is", s->local.name);
 }
 
 PAIR(transports_differ)
@@ -242,7 +242,8 @@ PAIR(transports_differ)
     introduce_impatiently(s);
     make_ready(s);
     expect_no_delivery(s, true);
-    explained("%s|%s", s->local.name, s->type == IBV_QPT_RC ? "RC" : s->type == IBV_QPT_UC ? "UC" : "UD");
+    if (s->requester)
+        explained("%s|%s is of type %s", s->local.name, s->remote.name, s->type == IBV_QPT_RC ? "UC" : "RC");
 }
 
 PAIR(responder_in_the_wrong_state)
@@ -264,7 +265,7 @@ PAIR(responder_in_the_wrong_state)
         if (!s->requester)
             move_to(s, wrong->state);
         expect_no_delivery(s, !s->requester && wrong->state == IBV_QPS_INIT);
-        explained("%s|%s", s->local.name, wrong->name);
+        explained("%s|is in state %s", s->local.name, wrong->name);
         reconnect(s);
     }
 }
@@ -302,7 +303,7 @@ SOLO(waiting_for_ever_can_be_cancelled)
     expect_empty(s, s->send_cq);
     move_to(s, IBV_QPS_ERR);
     expect_send(s, 0, IBV_WC_WR_FLUSH_ERR);
-    explained("%s|flushed 1 send", s->local.name);
+    logged("%s|flushed 1 send", s->local.name);
 
     move_to(s, IBV_QPS_RESET);
     raise_to(s, IBV_QPS_RTS);

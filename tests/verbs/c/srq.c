@@ -271,7 +271,7 @@ static void kill_senders(struct side *s, bool with_srq)
                 serve(&hub, true);
     }
     if (!with_srq)
-        explained("flushed|receive|the program moved it");
+        logged("flushed|receive|the program moved it");
     note("every receive must come back, including those that the dead had taken");
     SPIN_UNTIL(!any_posted(&hub, 0, COUNT(hub.posted)))
         serve(&hub, false);

@@ -64,7 +64,7 @@ SOLO(missing_and_surplus_attributes)
                 continue;
             note("%s towards %s", attribute->name, state_names[state]);
             EQUAL(try_modify(s, state, required ^ attribute->bit), EINVAL);
-            explained("ibv_modify_qp|QP %#x|to %s %s %s", s->local.qpn, state_names[state],
+            explained("%s: ibv_modify_qp|to %s %s %s", s->local.name, state_names[state],
                       required & attribute->bit ? "needs" : "does not take", attribute->name);
             EQUAL(state_of(s), state - 1);
         }
@@ -94,7 +94,7 @@ SOLO(only_legal_transitions)
                   legal ? 0 : EINVAL);
             EQUAL(state_of(s), legal ? to : from);
             if (!legal)
-                explained("ibv_modify_qp|QP %#x|from %s to %s", s->local.qpn, state_names[from],
+                explained("%s: ibv_modify_qp|from %s to %s", s->local.name, state_names[from],
                           state_names[to]);
         }
     }
@@ -105,7 +105,7 @@ SOLO(only_legal_transitions)
         const struct ibv_qp_attr good = (s)->attr;                                  \
         (s)->attr.field = (value);                                                  \
         EQUAL(try_modify(s, state, required_attributes((s)->type, state)), EINVAL); \
-        explained("ibv_modify_qp|QP %#x|%s", (s)->local.qpn, why);                  \
+        explained("%s: ibv_modify_qp|%s", (s)->local.name, why);                    \
         (s)->attr = good;                                                           \
     } while (0)
 
@@ -236,7 +236,7 @@ SOLO(error_flushes_in_order)
     /* The usual way to drain a QP: post a marker, and wait for it. */
     post_recv(s, 11, MiB, 100);
     expect_recv(s, 11, IBV_WC_WR_FLUSH_ERR);
-    explained("%s|flushed 10 sends and 9 receives|the program moved it", s->local.name);
+    logged("%s|flushed 10 sends and 9 receives|the program moved it", s->local.name);
     close_side(other);
 }
 

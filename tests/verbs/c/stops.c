@@ -99,6 +99,9 @@ static void reach_a_target_stopped_anywhere(struct side *s, bool target_uses_ato
         for (int i = 0; i < 8; i++)
             perform(target, IBV_WR_SEND, .length = 4 * KiB);
         stop_peer_soon(target);
+        /* Every other time, the requester must find its way to the target afresh. */
+        if (round % 2)
+            OK(try_modify(target, IBV_QPS_RTS, IBV_QP_MIN_RNR_TIMER));
         perform(target, IBV_WR_RDMA_WRITE, .length = 4 * KiB, .remote_offset = 8 * KiB);
         perform(target, IBV_WR_RDMA_READ, .offset = MiB, .length = 4 * KiB, .remote_offset = 8 * KiB);
         check_pattern(s->buffer + MiB, 4 * KiB, round);

@@ -128,7 +128,7 @@ PAIR(type_2_window)
         if (!s->requester)
             EQUAL(perform(s, IBV_WR_LOCAL_INV, .rkey = window->rkey).opcode, IBV_WC_LOCAL_INV);
     }
-    expect_shut(s, target, 0, "window");
+    expect_shut(s, target, 0, "window has been invalidated");
     OK(ibv_dealloc_mw(window));
 }
 
@@ -155,7 +155,7 @@ PAIR(send_with_invalidate)
             EQUAL(wc.invalidated_rkey, target.rkey);
         }
     }
-    expect_shut(s, target, 0, "window");
+    expect_shut(s, target, 0, "window has been invalidated");
     OK(ibv_dealloc_mw(window));
 }
 
@@ -188,7 +188,7 @@ PAIR(type_2_window_belongs_to_one_qp)
     connect_sides(other);
     const struct region target = bind_and_share(s, window, range_of(s, REMOTE_RIGHTS));
 
-    expect_shut(other, target, 0, "window");
+    expect_shut(other, target, 0, "bound to another QP");
     expect_open(s, target, 1);
     close_side(other);
     OK(ibv_dealloc_mw(window));
@@ -246,7 +246,7 @@ SOLO(type_2_window_cannot_be_bound_twice)
     post_bind(s, window, range_of(s, REMOTE_RIGHTS));
     expect_send(s, 9, IBV_WC_SUCCESS);
     post_bind(s, window, range_of(s, REMOTE_RIGHTS));
-    expect_bind_error(s, "window|bound");
+    expect_bind_error(s, "still bound");
     OK(ibv_dealloc_mw(window));
 }
 
@@ -260,6 +260,6 @@ SOLO(window_is_no_local_key)
     post(s, IBV_WR_RDMA_WRITE, .sges = &(struct ibv_sge){ (uintptr_t)s->buffer + START, 8, window->rkey },
          .sge_count = 1);
     expect_send(s, 0, IBV_WC_LOC_PROT_ERR);
-    explained("%s|lkey", s->local.name);
+    explained("%s|windows have no lkey", s->local.name);
     OK(ibv_dealloc_mw(window));
 }

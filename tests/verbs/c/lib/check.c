@@ -66,6 +66,14 @@ void explained(const char *format, ...)
     any_explanation = true;
 }
 
+void logged(const char *format, ...)
+{
+    char phrases[500];
+
+    FORMAT_INTO(phrases, format);
+    dprintf(STDOUT_FILENO, "logged %s\n", phrases);
+}
+
 bool anything_was_explained(void)
 {
     return any_explanation;

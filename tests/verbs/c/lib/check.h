@@ -32,9 +32,11 @@ void *check_made(const char *what, void *object);
 #define MADE(call) (HERE, (typeof(call))check_made(#call, (call)))
 #define NOT_MADE(call, error) (errno = 0, CHECK(!(call)), check_equal("errno of " #call, errno, (error)))
 
-/* Asks the Rust side to find one line of `softib log` with all these phrases, which '|' separates. */
+/* Asks the Rust side to find a failure in `softib log` with all these phrases, which '|' separates. */
 void explained(const char *format, ...) PRINTF(1);
 bool anything_was_explained(void);
+/* The same for an event, which is no failure. */
+void logged(const char *format, ...) PRINTF(1);
 
 /* Tallies payload known to have arrived, which the Rust side then looks for in the port counters. */
 void count_payload(size_t bytes);
