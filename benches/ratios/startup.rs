@@ -1,7 +1,7 @@
 //! What it costs to start a fabric.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 use std::{env, fs};
 
@@ -44,8 +44,8 @@ fn time_and_peak_memory(fabric: &Path) -> (f64, f64) {
 /// The harness polls for a command's end, which is too coarse for timing it.
 fn seconds(command: &mut Command) -> f64 {
     let start = Instant::now();
-    let status = command.stdout(Stdio::null()).status().unwrap();
+    let output = command.output().unwrap();
     let time = start.elapsed();
-    assert!(status.success(), "{command:?} ended with {status}");
+    assert!(output.status.success(), "{command:?}: {output:?}");
     time.as_secs_f64()
 }

@@ -39,7 +39,7 @@ fn passes_with_each_option(condition: Condition, verb: Verb, measure: Measure) {
     let options = [
         ("-a", verb != Verb::Atomic),
         ("-b", measure == Measure::Bandwidth),
-        ("-q 4", measure == Measure::Bandwidth),
+        ("-q 2", measure == Measure::Bandwidth),
         ("-e", verb != Verb::Write),
     ];
     let allowed: Vec<_> = options.iter().filter(|(_, allowed)| *allowed).map(|(option, _)| *option).collect();
@@ -63,7 +63,7 @@ fn passes_with_each_option(condition: Condition, verb: Verb, measure: Measure) {
 fn combinations(verb: Verb, allowed: &[&'static str]) -> Vec<Vec<&'static str>> {
     // With all three, `ib_send_bw` polls one QP's worth of receives for each event, and then sleeps
     // for ever on those that it left in the CQ.
-    const CLASH: [&str; 3] = ["-b", "-q 4", "-e"];
+    const CLASH: [&str; 3] = ["-b", "-q 2", "-e"];
     let without = |left_out| allowed.iter().copied().filter(|option| *option != left_out).collect();
     if verb == Verb::Send && CLASH.iter().all(|option| allowed.contains(option)) {
         CLASH.map(without).into()
@@ -130,7 +130,7 @@ impl Case {
 
     /// The bytes of payload that go to the server and to the client.
     fn payload(&self) -> (u64, u64) {
-        let queue_pairs = if self.has("-q 4") { 4 } else { 1 };
+        let queue_pairs = if self.has("-q 2") { 2 } else { 1 };
         let bytes = self.sizes().iter().sum::<u64>() * self.iterations() * queue_pairs;
         match (self.verb, self.measure) {
             _ if self.has("-b") => (bytes, bytes),
