@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use softib_daemon::runtime::Runtime;
 use softib_kernel::control::{Connection, PortTraffic, Reply, Request, Status};
 
@@ -76,8 +78,11 @@ impl Running {
 
     /// Returns once nothing is left.
     pub fn stop(self) {
-        // The daemon answers by closing the connection.
+        let daemon =
+            Pid::from_raw(self.connection.peer_pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        // The daemon answers by closing the connection, and exits a moment later.
         let _ = self.connection.ask(&Request::Down);
+        let _ = daemon.map(|daemon| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], None));
         // If it was killed instead, its folder is still there.
         let _ = self.runtime.sweep();
     }

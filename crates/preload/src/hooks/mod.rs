@@ -4,6 +4,7 @@
 //! function is given a fixed last argument, which on Linux is passed in the same way.
 
 mod descriptors;
+mod glob;
 mod paths;
 
 use std::ffi::{CStr, c_void};
@@ -16,7 +17,7 @@ use softib_sys::process::{errno, set_errno};
 /// Looking a symbol up later would be unsafe in a signal handler, and would wipe the program's
 /// pending `dlerror`.
 pub fn resolve_all() {
-    for next in descriptors::NEXTS.iter().chain(paths::NEXTS) {
+    for next in descriptors::NEXTS.iter().chain(&glob::NEXTS).chain(paths::NEXTS) {
         next.address();
     }
     // SAFETY: it only clears the error of a lookup that failed.
