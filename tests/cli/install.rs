@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -39,6 +40,10 @@ fn from_a_git_url() {
 }
 
 fn installs_and_runs_the_demo(source: &[&str]) {
+    // Cargo unlocks the build folder before it copies the program out.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+
     let root = TempDir::new().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     cargo

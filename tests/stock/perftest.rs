@@ -53,24 +53,9 @@ fn passes_with_each_option(condition: Condition, verb: Verb, measure: Measure) {
         for option in &allowed {
             case(&[option]).run(&testbed, real_clock);
         }
-        for options in combinations(verb, &allowed) {
-            case(&options).run(&testbed, false);
+        if allowed.len() > 1 {
+            case(&allowed).run(&testbed, false);
         }
-    }
-}
-
-/// The largest sets of options that perftest can take together.
-fn combinations(verb: Verb, allowed: &[&'static str]) -> Vec<Vec<&'static str>> {
-    // With all three, `ib_send_bw` polls one QP's worth of receives for each event, and then sleeps
-    // for ever on those that it left in the CQ.
-    const CLASH: [&str; 3] = ["-b", "-q 2", "-e"];
-    let without = |left_out| allowed.iter().copied().filter(|option| *option != left_out).collect();
-    if verb == Verb::Send && CLASH.iter().all(|option| allowed.contains(option)) {
-        CLASH.map(without).into()
-    } else if allowed.len() > 1 {
-        vec![allowed.to_vec()]
-    } else {
-        vec![]
     }
 }
 
