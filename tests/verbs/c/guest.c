@@ -117,7 +117,7 @@ SOLO(vfork_before_and_after_fork)
 /* Copy-on-write must leave the registered pages with the parent. */
 PAIR(writes_reach_the_parent_and_not_the_child)
 {
-    int release[2];
+    int release[2] = {-1, -1};
     pid_t child = 0;
 
     fill(s->buffer, MiB, s->requester);

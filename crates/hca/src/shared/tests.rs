@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_wire::transport::Qpn;
 use softib_wire::{Lid, Mtu};
 
-use super::inbox::{Arrival, Cargo, Inbox, Pushed};
+use super::inbox::{Arrival, Inbox, Pushed};
 use super::lock::Waiting;
 use super::responder::{Responder, Settings};
 use super::ring::{Handover, ReceiveRing};
