@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::helpers::assert_mentions;
 use crate::report::values;
-use crate::support::{Fabric, Process, SOFTIB, compile, run};
+use crate::support::{Fabric, Process, SOFTIB, command, compile, run};
 
 /// Calls `check` for `run` and for `exec`, with a way to make a command that starts some words.
 fn with_run_and_exec(check: impl Fn(&dyn Fn(&[&str]) -> Command)) {
@@ -67,7 +67,7 @@ fn the_command_starts_with_the_usual_signal_settings_and_descriptors() {
     let probes = [&["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"][..], &["ls", "/proc/self/fd"]];
     with_run_and_exec(|launch| {
         for probe in probes {
-            let direct = inherited(Command::new("env").arg("--default-signal").args(probe));
+            let direct = inherited(command("env").arg("--default-signal").args(probe));
             assert_eq!(inherited(&mut launch(probe)), direct, "{probe:?}");
         }
     });
