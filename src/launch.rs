@@ -126,9 +126,7 @@ fn manager_config(options: &ManagerOptions) -> Result<(Option<Config>, Vec<Strin
         return Ok((None, Vec::new()));
     }
     let (config, warnings) = settings.config()?;
-    // Traps tell it of every change, and an idle fabric is to use no processor time.
-    Ok((
-        Some(Config { engine: options.engine.unwrap_or(config.engine), sweep_interval: None, ..config }),
-        warnings,
-    ))
+    // Traps tell it of every change, so unless a file asks for sweeps, an idle fabric does no work.
+    let sweep_interval = config.sweep_interval.filter(|_| settings.config.is_some());
+    Ok((Some(Config { engine: options.engine.unwrap_or(config.engine), sweep_interval, ..config }), warnings))
 }

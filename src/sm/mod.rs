@@ -24,6 +24,8 @@ use tables_file::TablesFile;
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 /// Timers get their turn after this many messages, however many more there are.
 const MAX_BURST: usize = 1024;
+/// A master hands over at the end of its next sweep.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(options: SmOptions) -> Result<ExitCode> {
     let (mut config, port_in_file, warnings) = options.settings.read()?;
@@ -47,6 +49,8 @@ pub fn run(options: SmOptions) -> Result<ExitCode> {
     tell(format_args!("running on {} with priority {}", port.name, config.priority));
 
     let mut driver = Driver {
+        priority: config.priority,
+        handover_deadline: None,
         manager: SubnetManager::new(config),
         port,
         tables_file,
@@ -73,6 +77,9 @@ struct Driver {
     port: Port,
     tables_file: Option<TablesFile>,
     is_once: bool,
+    priority: u8,
+    /// Set while a single run waits for a master of lower priority to hand over.
+    handover_deadline: Option<Instant>,
     has_problems: bool,
     /// Those that have been reported.
     send_errors: HashSet<io::ErrorKind>,
@@ -86,6 +93,12 @@ impl Driver {
             if self.report(event)? && self.is_once {
                 return Ok(Some(ExitCode::from(u8::from(self.has_problems))));
             }
+        }
+
+        if self.handover_deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            bail!(
+                "the master has a lower priority, but did not hand over; check that both use the same sm_key"
+            );
         }
 
         let until = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
@@ -128,10 +141,15 @@ impl Driver {
                 Err(error) if !self.is_once => tell(format_args!("warning: {error:#}")),
                 result => result?,
             },
+            Event::Standby { priority, .. } if self.is_once && *priority < self.priority => {
+                self.handover_deadline.get_or_insert(Instant::now() + HANDOVER_PATIENCE);
+                return Ok(false);
+            }
             Event::Standby { .. } | Event::Disabled if self.is_once && self.tables_file.is_some() => {
                 bail!("{event}, so there are no tables to write; --dry-run makes them beside a master")
             }
-            Event::Standby { .. } | Event::Disabled | Event::Master => {}
+            Event::Standby { .. } | Event::Disabled => {}
+            Event::Master => self.handover_deadline = None,
         }
         // Nor is a closed pipe.
         let _ = writeln!(io::stdout(), "{event}");

@@ -178,3 +178,12 @@ fn by_default_softib_sm_defers_to_a_running_master(manager: Manager) {
         assert_takeover(&subnet, &opensm.process, subnet.lid("node1"));
     }
 }
+
+#[test]
+fn a_single_run_with_a_higher_priority_waits_for_the_handover() {
+    for manager in [Manager::BuiltIn, Manager::OpenSm] {
+        let subnet = Subnet::up(manager);
+        let output = subnet.run("node2", &[SOFTIB, "sm", "--once", "--priority", "5"]).success();
+        assert!(output.stdout.contains("subnet up"), "{}", output.stdout);
+    }
+}

@@ -74,3 +74,13 @@ fn routes_go_around_a_disabled_uplink(manager: Manager) {
     wait_until("there is a new route", || Probe::send(&subnet, "rc", ["node1", "node9"], "").is_delivered());
     assert_eq!(subnet.discover().cables().count(), cabling.cables().count() - 2);
 }
+
+#[test]
+fn two_adapters_back_to_back_come_up_again_after_a_reset() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "Ca 1 \"left\"\n[1] \"right\"[1]\n\nCa 1 \"right\"\n[1] \"left\"[1]\n").unwrap();
+    let subnet = Subnet::start(&[file.path().to_str().unwrap()]);
+    subnet.tool_on("left", "ibportstate -D 0 1 reset");
+    wait_until("a second sweep", || subnet.log().matches("subnet up").count() == 2);
+    assert_eq!(subnet.status()["subnet_up"], true);
+}

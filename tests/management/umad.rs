@@ -33,6 +33,8 @@ cases! {
         a_lid_that_nobody_has_times_out
         readable_while_a_mad_waits
         a_blocking_read_waits
+        the_last_mad_before_a_close_is_sent
+        a_copy_of_the_descriptor_is_the_same_port
     }
     rmpp {
         vendor_messages_of_many_sizes

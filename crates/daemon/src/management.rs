@@ -2,7 +2,7 @@
 //!
 //! A built-in manager has no back door. It is a set of agents on a switch's port 0, like any program.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use softib_fabric::{Fabric, FabricView, Packet, PortId};
 use softib_hca::VerbError;
@@ -12,12 +12,15 @@ use softib_sm::{Engine, Error, Event, LISTENS_FOR, SubnetManager};
 use softib_wire::mad::{Class, Mad};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
-use softib_wire::{Lid, Pkey};
+use softib_wire::{Lid, Pkey, PortState};
 
 use crate::log::Log;
 
 /// Linux sends a table's segments again this often.
 const TRANSFER_RETRIES: u32 = 3;
+/// A sweep or a long table gives way to the daemon's other work this often.
+const LONGEST_TURN: Duration = Duration::from_millis(20);
+const OUTPUTS_PER_STEP: usize = 1024;
 
 /// What the MAD layer has for a program.
 pub struct Delivery {
@@ -30,10 +33,15 @@ pub struct Delivery {
 pub struct Management {
     pub layer: MadLayer,
     managers: Vec<Builtin>,
+    /// The last turn ended with MADs still on their way.
+    is_behind: bool,
 }
 
 struct Builtin {
     manager: SubnetManager,
+    port: PortId,
+    /// How often its own link had gone down when it last swept because of that.
+    link_downs: u16,
     /// One for each class.
     agents: Vec<(u8, AgentId)>,
     engine: Option<Engine>,
@@ -60,6 +68,8 @@ impl Management {
             fabric.set_is_sm(port, true, Instant::now());
             self.managers.push(Builtin {
                 manager: SubnetManager::new(config.clone()),
+                port,
+                link_downs: 0,
                 agents,
                 engine: None,
                 failure: None,
@@ -75,31 +85,37 @@ impl Management {
             if let Some(failure) = self.managers.iter_mut().find_map(|builtin| builtin.failure.take()) {
                 return Err(failure);
             }
-            match self
-                .poll_timeout(fabric)
-                .filter(|_| self.managers.iter().any(|builtin| !builtin.manager.is_settled()))
-            {
+            match self.poll_timeout(fabric).filter(|_| {
+                self.is_behind || self.managers.iter().any(|builtin| !builtin.manager.is_settled())
+            }) {
                 Some(due) => std::thread::sleep(due.saturating_duration_since(Instant::now())),
                 None => return Ok(()),
             }
         }
     }
 
-    /// The engine of the tables in use, if a built-in manager is master.
+    /// The engine of the tables in use, if a built-in manager is master and made them.
     pub fn engine(&self) -> Option<Engine> {
         self.managers.iter().filter(|builtin| builtin.manager.is_master()).find_map(|builtin| builtin.engine)
     }
 
     pub fn poll_timeout(&self, fabric: &Fabric) -> Option<Instant> {
         let managers = self.managers.iter().map(|builtin| builtin.manager.poll_timeout());
-        managers.chain([self.layer.poll_timeout(), fabric.poll_timeout()]).flatten().min()
+        managers
+            .chain([self.layer.poll_timeout(), fabric.poll_timeout(), self.is_behind.then(Instant::now)])
+            .flatten()
+            .min()
     }
 
-    /// Moves MADs until none is on its way, and returns those that are for programs.
+    /// Moves MADs until none is on its way or the turn is over, and returns those for programs.
     pub fn run(&mut self, fabric: &mut Fabric, log: &mut Log) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
+        let end = Instant::now() + LONGEST_TURN;
         // What has arrived is taken in before any timer, so that a slow turn is not taken for a loss.
-        while self.step(fabric, log, &mut deliveries) {}
+        self.drain(fabric, log, &mut deliveries, end);
+        if self.is_behind {
+            return deliveries;
+        }
         let now = Instant::now();
         fabric.handle_timeout(now);
         self.layer.handle_timeout(now);
@@ -110,21 +126,29 @@ impl Management {
         {
             builtin.manager.handle_timeout(now);
         }
-        while self.step(fabric, log, &mut deliveries) {}
+        self.drain(fabric, log, &mut deliveries, end);
         deliveries
+    }
+
+    fn drain(&mut self, fabric: &mut Fabric, log: &mut Log, deliveries: &mut Vec<Delivery>, end: Instant) {
+        self.is_behind = true;
+        while self.is_behind && Instant::now() < end {
+            self.is_behind = self.step(fabric, log, deliveries);
+        }
     }
 
     /// Returns whether anything moved.
     fn step(&mut self, fabric: &mut Fabric, log: &mut Log, deliveries: &mut Vec<Delivery>) -> bool {
         let now = Instant::now();
-        self.managers.iter_mut().for_each(|builtin| builtin.speak(&mut self.layer, log, now));
-        let mut has_moved = false;
-        loop {
+        for builtin in &mut self.managers {
+            builtin.watch_own_link(fabric.view());
+            builtin.speak(&mut self.layer, log, now);
+        }
+        for moved in 0..OUTPUTS_PER_STEP {
             while let Some((port, packet)) = fabric.poll_arrival() {
                 self.layer.handle_packet(port, sender_of(fabric.view(), port, &packet), &packet.mad, now);
             }
-            let Some(output) = self.layer.poll_output() else { return has_moved };
-            has_moved = true;
+            let Some(output) = self.layer.poll_output() else { return moved != 0 };
             let (agent, message, timed_out) = match output {
                 Output::Packet { port, peer, mad } => {
                     fabric.send(port, packet_to(fabric.view(), port, peer, mad), now);
@@ -140,10 +164,20 @@ impl Management {
                 None => deliveries.push(Delivery { agent, message, timed_out }),
             }
         }
+        true
     }
 }
 
 impl Builtin {
+    /// Between two adapters there is no switch to send a trap when the link returns.
+    fn watch_own_link(&mut self, view: &FabricView) {
+        let port = view.port(self.port);
+        if port.state == PortState::Init && port.link_downs != self.link_downs {
+            self.link_downs = port.link_downs;
+            self.manager.request_sweep();
+        }
+    }
+
     fn speak(&mut self, layer: &mut MadLayer, log: &mut Log, now: Instant) {
         while let Some(message) = self.manager.poll_transmit(now) {
             let agent = self
@@ -168,7 +202,9 @@ impl Builtin {
                 _ => log.event(&text),
             }
             match event {
-                Event::SubnetUp(outcome) => self.engine = Some(outcome.engine),
+                Event::SubnetUp(outcome) => {
+                    self.engine = Some(outcome.engine).filter(|engine| *engine != Engine::Auto)
+                }
                 Event::Failed(error) => self.failure = Some(error),
                 _ => {}
             }

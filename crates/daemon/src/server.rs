@@ -190,6 +190,8 @@ impl Daemon {
                 Ok((request @ Request::SendMad(_), fds)) => self.serve_umad(id, request, &fds),
                 Ok(request) => return Some(request),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                // A client that left replies unread is reported before its own last messages.
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
                 Err(error) => self.close(id, &error),
             }
         }
@@ -198,7 +200,7 @@ impl Daemon {
 
     fn close(&mut self, id: SessionId, error: &io::Error) {
         let Some(session) = self.sessions.remove(id) else { return };
-        if !matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) {
+        if error.kind() != ErrorKind::UnexpectedEof {
             self.log.failure(&session.signed(&format!("the daemon dropped a connection: {error}")));
         }
         match &session.role {

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, socketpair};
 use softib_hca::VerbError;
 use softib_sys::program::ProgramMemory;
 use zerocopy::byteorder::big_endian::{U16, U32};
@@ -100,7 +100,12 @@ pub fn open(host: &Host, kind: Kind, number: u32, may_wait: bool) -> Result<Conn
         Kind::Issm => Request::OpenIssm { host: host_name, port: number, program, may_wait },
     };
     let connection = host.connect().map_err(|_| Errno::NXIO)?;
-    match connection.ask(&request) {
+    connection.send(&request, &[]).map_err(|_| Errno::NXIO)?;
+    if kind == Kind::Issm && may_wait {
+        // A signal may end this wait.
+        rustix::net::recv(&connection, &mut [0; 1], RecvFlags::PEEK)?;
+    }
+    match connection.receive().map(|(reply, _)| reply) {
         Ok(Reply::Done) => Ok(connection),
         Ok(Reply::Failed(errno)) => Err(Errno::from_raw_os_error(errno)),
         _ => Err(Errno::NXIO),

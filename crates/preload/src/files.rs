@@ -10,6 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::OFlags;
 use rustix::io::{DupFlags, Errno};
+use rustix::net::SocketType;
+use rustix::net::sockopt::socket_type;
 use softib_hca::{CompletionChannel, Context, VerbError};
 use softib_kernel::paths::DeviceFile;
 use softib_kernel::umad::{self, Umad};
@@ -134,6 +136,17 @@ pub fn explain(call: &str, error: &VerbError) -> Errno {
     error.errno()
 }
 
+/// Makes a copy of a umad device's or a channel's descriptor stand for the same thing.
+pub fn duplicate(from: RawFd, to: RawFd) {
+    let file = files().get(&from).cloned();
+    match file {
+        Some(File::Uverbs { .. }) => {}
+        Some(file) => track(to, file),
+        // It is the parent's, and the copy is refused too.
+        None => TRACKED.insert(to),
+    }
+}
+
 /// Ends whatever a descriptor stood for.
 pub fn release(fd: RawFd) {
     if !TRACKED.remove(fd) {
@@ -176,7 +189,8 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
         Some(File::Channel(_)) => None,
         None => {
             let link = std::fs::read_link(format!("/proc/thread-self/fd/{fd}")).ok()?;
-            link.to_str()?.contains(uverbs::FILE_NAME).then(|| Err(refuse_inherited()))
+            let is_umad = socket_type(borrow(fd)) == Ok(SocketType::SEQPACKET);
+            (is_umad || link.to_str()?.contains(uverbs::FILE_NAME)).then(|| Err(refuse_inherited()))
         }
     }
 }
@@ -186,8 +200,7 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
 pub fn refuse_inherited() -> Errno {
     static EXPLAINED: AtomicBool = AtomicBool::new(false);
     if !EXPLAINED.swap(true, AcqRel) {
-        let why =
-            "a forked child cannot use a device that its parent opened; call ibv_open_device in the child";
+        let why = "a forked child cannot use a device that its parent opened; open it in the child, with ibv_open_device or umad_open_port";
         sheltered(None, || {
             host().map(|host| host.explain(&VerbError::new(Errno::ACCESS, why).explain("a verb")))
         });

@@ -212,3 +212,42 @@ PAIR(a_blocking_read_waits)
         EQUAL(m->umad->length, umad_size() + MAD_SIZE);
     }
 }
+
+/* The requester closes its port at once, with a response still unread. */
+PAIR(the_last_mad_before_a_close_is_sent)
+{
+    const int listener = open_port(), agent = agent_for(s, listener);
+    struct message *m = new_get(swap_lids(s));
+
+    for (int round = 0; round < 50; round++) {
+        tell(s, round);
+        EQUAL(hear(s), round);
+        if (s->requester) {
+            const int port = open_port(), asker = agent_for(s, port);
+
+            send_message(port, asker, m, PATIENT_MS, 0);
+            OK(umad_poll(port, PATIENT_MS));
+            send_message(port, asker, m, 0, 0);
+            OK(umad_close_port(port));
+        } else {
+            receive_message(listener, agent, m);
+            answer(listener, agent, m);
+            receive_message(listener, agent, m);
+        }
+    }
+}
+
+PAIR(a_copy_of_the_descriptor_is_the_same_port)
+{
+    const int original = open_port(), agent = agent_for(s, original);
+    const int port = s->requester ? dup(original) : fcntl(original, F_DUPFD_CLOEXEC, 0);
+    struct message *m = new_get(swap_lids(s));
+
+    OK(close(original));
+    if (s->requester)
+        send_message(port, agent, m, PATIENT_MS, 0);
+    receive_message(port, agent, m);
+    EQUAL(m->header->method, s->requester ? UMAD_METHOD_GET_RESP : UMAD_METHOD_GET);
+    if (!s->requester)
+        answer(port, agent, m);
+}

@@ -15,11 +15,15 @@ static WRITE: Next = Next::new("write\0");
 static CLOSE: Next = Next::new("close\0");
 static CLOSE_RANGE: Next = Next::new("close_range\0");
 static CLOSE_FROM: Next = Next::new("closefrom\0");
+static DUP: Next = Next::new("dup\0");
+static FCNTL: Next = Next::new("fcntl\0");
+static FCNTL_64: Next = Next::new("fcntl64\0");
 static DUP2: Next = Next::new("dup2\0");
 static DUP3: Next = Next::new("dup3\0");
 static SOCKET: Next = Next::new("socket\0");
 
-pub(super) static NEXTS: [&Next; 7] = [&WRITE, &CLOSE, &CLOSE_RANGE, &CLOSE_FROM, &DUP2, &DUP3, &SOCKET];
+pub(super) static NEXTS: [&Next; 10] =
+    [&WRITE, &CLOSE, &CLOSE_RANGE, &CLOSE_FROM, &DUP, &FCNTL, &FCNTL_64, &DUP2, &DUP3, &SOCKET];
 
 /// Prepares for the program closing `fd`, and returns whether it may.
 #[inline]
@@ -52,13 +56,49 @@ unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     if give_up(fd) { unsafe { next!(CLOSE, fn(c_int) -> c_int, fd) } } else { Failure::with(libc::EBADF) }
 }
 
+/// Takes note of a call's result, which is a copy of `from` unless it is negative.
+#[inline]
+fn follow_copy(from: c_int, copy: c_int) -> c_int {
+    if copy >= 0 && copy != from && TRACKED.contains(from) && !files::is_borrowing_memory() {
+        sheltered((), || files::duplicate(from, copy));
+    }
+    copy
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn dup(from: c_int) -> c_int {
+    // SAFETY: as in `write`.
+    follow_copy(from, unsafe { next!(DUP, fn(c_int) -> c_int, from) })
+}
+
+/// # Safety
+/// The arguments are those of a call to `fcntl`.
+#[inline]
+unsafe fn control(next: &Next, fd: c_int, command: c_int, argument: usize) -> c_int {
+    // SAFETY: the caller's promise.
+    let result = unsafe { next!(next, fn(c_int, c_int, ...) -> c_int, fd, command, argument) };
+    if matches!(command, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) { follow_copy(fd, result) } else { result }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int {
+    // SAFETY: as in `write`.
+    unsafe { control(&FCNTL, fd, command, argument) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn fcntl64(fd: c_int, command: c_int, argument: usize) -> c_int {
+    // SAFETY: as in `write`.
+    unsafe { control(&FCNTL_64, fd, command, argument) }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dup2(from: c_int, to: c_int) -> c_int {
     if from != to && !give_up(to) {
         return Failure::with(libc::EBUSY);
     }
     // SAFETY: as in `write`.
-    unsafe { next!(DUP2, fn(c_int, c_int) -> c_int, from, to) }
+    follow_copy(from, unsafe { next!(DUP2, fn(c_int, c_int) -> c_int, from, to) })
 }
 
 #[unsafe(no_mangle)]
@@ -67,7 +107,7 @@ unsafe extern "C-unwind" fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int 
         return Failure::with(libc::EBUSY);
     }
     // SAFETY: as in `write`.
-    unsafe { next!(DUP3, fn(c_int, c_int, c_int) -> c_int, from, to, flags) }
+    follow_copy(from, unsafe { next!(DUP3, fn(c_int, c_int, c_int) -> c_int, from, to, flags) })
 }
 
 /// Closes the stretches of `first..=last` that lie between our own descriptors, except the last

@@ -18,7 +18,10 @@ use softib_sys::process::{errno, set_errno};
 /// Looking a symbol up later would be unsafe in a signal handler, and would wipe the program's
 /// pending `dlerror`.
 pub fn resolve_all() {
-    for next in [&descriptors::NEXTS[..], &glob::NEXTS, paths::NEXTS, &umad::NEXTS].into_iter().flatten() {
+    for next in [&descriptors::NEXTS[..], &glob::NEXTS, paths::NEXTS, paths::PAIR_NEXTS, &umad::NEXTS]
+        .into_iter()
+        .flatten()
+    {
         next.address();
     }
     // SAFETY: it only clears the error of a lookup that failed.

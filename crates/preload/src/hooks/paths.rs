@@ -99,18 +99,25 @@ unsafe fn resolve(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_
     }
 }
 
+/// Defines `$name::NEXT`.
+macro_rules! next_of {
+    ($name:ident) => {
+        mod $name {
+            pub(super) static NEXT: super::Next = super::Next::new(concat!(stringify!($name), "\0"));
+        }
+    };
+}
+
 /// Defines hooks that pass their path through `$via`. `... name` is a variadic argument.
 macro_rules! hooks {
     ($($via:ident { $([$($name:ident),+] $signature:tt -> $result:ty;)* })*) => {
         $($($(hooks!(@one $via $name $signature $result);)+)*)*
-        pub(super) static NEXTS: &[&Next] = &[&RENAME, $($($(&$name::NEXT,)+)*)*];
+        pub(super) static NEXTS: &[&Next] = &[$($($(&$name::NEXT,)+)*)*];
     };
     (@one $via:ident $name:ident
         ($($before:ident: $before_type:ty),* ; $($after:ident: $after_type:ty),* $(; ... $extra:ident)?) $result:ty
     ) => {
-        mod $name {
-            pub(super) static NEXT: super::Next = super::Next::new(concat!(stringify!($name), "\0"));
-        }
+        next_of!($name);
 
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(
@@ -127,12 +134,32 @@ macro_rules! hooks {
     };
 }
 
-static RENAME: Next = Next::new("rename\0");
+/// Defines hooks for the functions that take two paths.
+macro_rules! pair_hooks {
+    ($($name:ident($($parameter:ident: $type:ty),*) with $from:ident, $to:ident;)*) => {
+        $(
+            next_of!($name);
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn rename(from: Path, to: Path) -> c_int {
-    // SAFETY: the arguments are the caller's own.
-    unsafe { redirect(from, |from| redirect(to, |to| next!(RENAME, fn(Path, Path) -> c_int, from, to))) }
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $name($($parameter: $type),*) -> c_int {
+                // SAFETY: the arguments are the caller's own, for a function of the same signature.
+                unsafe {
+                    redirect($from, |$from| {
+                        redirect($to, |$to| next!($name::NEXT, fn($($type),*) -> c_int, $($parameter),*))
+                    })
+                }
+            }
+        )*
+        pub(super) static PAIR_NEXTS: &[&Next] = &[$(&$name::NEXT),*];
+    };
+}
+
+pair_hooks! {
+    rename(from: Path, to: Path) with from, to;
+    renameat(from_folder: c_int, from: Path, to_folder: c_int, to: Path) with from, to;
+    renameat2(from_folder: c_int, from: Path, to_folder: c_int, to: Path, flags: c_uint) with from, to;
+    link(from: Path, to: Path) with from, to;
+    linkat(from_folder: c_int, from: Path, to_folder: c_int, to: Path, flags: c_int) with from, to;
 }
 
 // The path stands where the first semicolon does.
@@ -161,6 +188,8 @@ hooks! {
         [chdir, remove, rmdir, unlink] (;) -> c_int;
         [unlinkat] (folder: c_int; flags: c_int) -> c_int;
         [creat, creat64, mkdir, chmod] (; mode: c_uint) -> c_int;
+        [truncate, truncate64] (; length: i64) -> c_int;
+        [utimensat] (folder: c_int; times: Any, flags: c_int) -> c_int;
         [mkdirat] (folder: c_int; mode: c_uint) -> c_int;
         [access, eaccess, euidaccess] (; mode: c_int) -> c_int;
         [faccessat] (folder: c_int; mode: c_int, flags: c_int) -> c_int;

@@ -9,8 +9,9 @@ use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
 use crate::process::sheltered;
 
+// Declared here because cancelling the thread unwinds out of them.
 unsafe extern "C-unwind" {
-    /// Declared here because cancelling the thread unwinds out of it.
+    fn usleep(microseconds: u32) -> c_int;
     fn recv(fd: c_int, into: *mut c_void, length: usize, flags: c_int) -> isize;
 }
 
@@ -41,6 +42,12 @@ unsafe fn read_mad(fd: c_int, into: *mut c_void, length: usize) -> Option<isize>
         {
             // Another thread was quicker.
             Err(Errno::AGAIN) => {}
+            Err(Errno::IO) => {
+                // The fabric is gone. OpenSM would otherwise spin, and fill a disk with its complaints.
+                // SAFETY: the function has no preconditions.
+                unsafe { usleep(100_000) };
+                return Some(Failure::with(libc::EIO));
+            }
             Err(errno) => return Some(Failure::with(errno.raw_os_error())),
             Ok(length) => return Some(length as isize),
         }
