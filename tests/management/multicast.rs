@@ -1,6 +1,6 @@
 //! UD multicast, through the SA and the switches' tables.
 
-use crate::printed::{assert_has, count};
+use crate::printed::count;
 use crate::programs::{perftest, play};
 use crate::subnet::{Manager, Subnet};
 
@@ -18,9 +18,15 @@ fn a_send_reaches_exactly_the_members(manager: Manager) {
 
     // The ports stay members when the programs end.
     let mlid = count(&subnet.tool("saquery MCMR --mgid ff12:abcd::1"), "mlid");
-    let trace = |to| format!("ibtracert -m {mlid} {} {}", subnet.lid("node1"), subnet.lid(to));
-    assert_has(&subnet.tool(&trace("node9")), "\"leaf3\"");
-    assert_has(&subnet.attempt_on("node1", &trace("node2")).stdout, "Failed to get route");
+    let cabling = subnet.discover();
+    // `ibtracert -m` would do, but current rdma-core's uses memory that it has freed.
+    let is_in_the_tree = |host| {
+        let (leaf, port) = cabling.socket_of(host);
+        let table = subnet.tool(&format!("ibroute -M {}", leaf.lid()));
+        let column = "     Ports: ".len() + 2 * port as usize;
+        table.lines().any(|row| row.starts_with(&format!("{mlid:#x}")) && row[column..].starts_with('x'))
+    };
+    assert_eq!(["node1", "node2", "node9", "node10"].map(is_in_the_tree), [true, false, true, false]);
 }
 
 #[test]
