@@ -242,6 +242,7 @@ cases! {
         target_stopped_at_any_moment: [rc] [solo solo_copies_refused];
         target_stopped_in_its_own_atomic: [rc] [solo];
         sender_stopped_at_any_moment: [rc] [solo];
+        target_stopped_in_a_large_transfer: [rc] [solo solo_copies_refused];
     }
     deaths {
         two_hundred_killed_peers: [rc] [solo solo_copies_refused];

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::thread::JoinHandle;
 
 use rustix::io::Errno;
@@ -70,7 +70,8 @@ pub struct Context {
     pub(crate) domains: Table<SpinLock<Option<Hold>>>,
     pub(crate) addresses: Table<SpinLock<Option<AddressHandle>>>,
     pub(crate) keys: Mutex<Keys>,
-    /// Read-locked while a read or an atomic fills local memory, so that deregistering can wait.
+    /// Read-locked while one of this process's threads fills registered memory: for a read, for an
+    /// atomic, or to help a sender.
     pub(crate) fetching: RwLock<()>,
     /// Held during an atomic, since a client has one ticket.
     pub(crate) atomic_turn: SpinLock<()>,
@@ -205,6 +206,10 @@ impl Context {
             peers.insert(id, Arc::new(Peer::open(identity, files, self.memory)?));
         }
         Ok(peers.get(&id).cloned())
+    }
+
+    pub(crate) fn wait_for_fetches(&self) {
+        drop(self.fetching.write().unwrap_or_else(PoisonError::into_inner));
     }
 
     /// Makes a queue in this device's shared memory.

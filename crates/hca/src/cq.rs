@@ -35,7 +35,7 @@ pub(crate) struct Cq {
     capacity: u32,
     entries: VecDeque<Entry>,
     /// Made when the first QP chooses this CQ for its receives.
-    inbox: Option<(Inbox, Block)>,
+    inbox: Option<Box<(Inbox, Block)>>,
     channel: Option<Arc<CompletionChannel>>,
     arming: Arming,
     /// The last poll left entries behind while the CQ was armed.
@@ -125,8 +125,8 @@ impl Context {
         let cq = self.cq(handle)?;
         cq.hold.require_unused(|_| "a QP".to_owned())?;
         let cq = cq.remove();
-        if let Some((_, block)) = cq.inbox {
-            self.release(block);
+        if let Some(inbox) = cq.inbox {
+            self.release(inbox.1);
         }
         self.cqs.release(handle);
         Ok(CqEventCounts {
@@ -249,13 +249,13 @@ impl Cq {
     }
 
     pub fn inbox_place(&mut self, context: &Context) -> Result<Place, VerbError> {
-        let (inbox, _) =
-            match &mut self.inbox {
-                Some(inbox) => inbox,
-                none => none.insert(context.allocate(|segment, arena| {
-                    Inbox::create(segment, arena, self.hold.handle, self.capacity)
-                })?),
-            };
+        let create = |segment: &_, arena: &mut _| {
+            Inbox::create(segment, arena, self.hold.handle, self.capacity).map(Box::new)
+        };
+        let (inbox, _) = match &mut self.inbox {
+            Some(inbox) => &**inbox,
+            none => &**none.insert(context.allocate(create)?),
+        };
         inbox.arm(self.arming);
         Ok(inbox.place)
     }
@@ -288,13 +288,14 @@ impl Cq {
 
     #[inline]
     fn collect(&mut self, context: &Context, caller: Caller) {
-        if self.inbox.as_ref().is_some_and(|(inbox, _)| inbox.has_records()) {
+        if self.inbox.as_deref().is_some_and(|(inbox, _)| inbox.has_records()) {
             self.drain_inbox(context, caller);
         }
     }
 
     fn drain_inbox(&mut self, context: &Context, caller: Caller) {
-        let Some((inbox, block)) = self.inbox.take() else { return };
+        let Some(taken) = self.inbox.take() else { return };
+        let inbox = &taken.0;
         let arming = self.arming;
         let waiting = if caller == Caller::Poller { Waiting::Forbidden } else { Waiting::Allowed };
         if let Some(unread) = inbox.unread(&context.member, waiting) {
@@ -314,7 +315,7 @@ impl Cq {
         if self.arming != arming {
             inbox.arm(self.arming);
         }
-        self.inbox = Some((inbox, block));
+        self.inbox = Some(taken);
         self.publish_room();
     }
 
@@ -358,14 +359,14 @@ impl Cq {
 
     fn arm(&mut self, arming: Arming) {
         self.arming = arming;
-        if let Some((inbox, _)) = &self.inbox {
+        if let Some((inbox, _)) = self.inbox.as_deref() {
             inbox.arm(arming);
         }
     }
 
     #[inline]
     fn publish_room(&self) {
-        if let Some((inbox, _)) = &self.inbox {
+        if let Some((inbox, _)) = self.inbox.as_deref() {
             inbox.set_room(self.capacity - self.entries.len() as u32);
         }
     }

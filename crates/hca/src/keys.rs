@@ -1,7 +1,6 @@
 //! Memory regions and windows. Once a key is withdrawn, nothing more lands through it.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::PoisonError;
 
 use rustix::io::Errno;
 use softib_sys::maps::{self, Unusable};
@@ -153,7 +152,7 @@ impl Context {
         self.key_table().revoke(region.key);
         drop(keys);
         self.wait_until_unused(region.key);
-        drop(self.fetching.write().unwrap_or_else(PoisonError::into_inner));
+        self.wait_for_fetches();
         self.land_carried_payloads();
         lock(&self.keys).free.push_back(region.key);
         Ok(())

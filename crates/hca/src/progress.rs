@@ -1,5 +1,5 @@
-//! The thread that does what an adapter does while the program is not looking: timers, events, and
-//! the effects of remote errors. It sleeps until its doorbell rings or a timer is due.
+//! The thread that does what an adapter does while the program is not looking: timers, events, the
+//! effects of remote errors, and help with large copies. It sleeps until its doorbell rings or a timer is due.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -76,10 +76,15 @@ impl Context {
     #[inline]
     pub(crate) fn retry_hopeful_stalls(&self) {
         if self.stalls.hopeful.load(Relaxed) != 0 {
-            for sleeper in self.stalled(|alarm| alarm.hopeful) {
-                if let Sleeper::Qp(qp) = sleeper {
-                    self.nudge_qp(qp);
-                }
+            self.retry_stalls();
+        }
+    }
+
+    #[cold]
+    fn retry_stalls(&self) {
+        for sleeper in self.stalled(|alarm| alarm.hopeful) {
+            if let Sleeper::Qp(qp) = sleeper {
+                self.nudge_qp(qp);
             }
         }
     }
@@ -113,7 +118,8 @@ struct Progress {
 
 impl Progress {
     fn turn(&mut self) {
-        if self.sleep() {
+        let is_busy = self.context.assist();
+        if self.sleep(is_busy) {
             self.fail_device();
         }
         self.report_ports();
@@ -140,7 +146,7 @@ impl Progress {
     }
 
     /// Returns whether the daemon has just ended.
-    fn sleep(&self) -> bool {
+    fn sleep(&self, is_busy: bool) -> bool {
         let context = &*self.context;
         let timeout = {
             let mut book = lock(&context.stalls.book);
@@ -148,6 +154,7 @@ impl Progress {
             book.next_wake.map(|at| at.saturating_duration_since(Instant::now()))
         };
         let timeout = timeout.and_then(|wait| Timespec::try_from(wait.max(Duration::from_micros(20))).ok());
+        let timeout = if is_busy { Some(Timespec::default()) } else { timeout };
         let connection = context.services.connection();
         let mut fds =
             [PollFd::new(&context.own.doorbell, PollFlags::IN), PollFd::new(&connection, PollFlags::RDHUP)];

@@ -34,6 +34,11 @@ impl Lifeline {
         self.word.load(Acquire) & OWNER_DIED != 0
     }
 
+    /// The id of the thread that holds it.
+    pub fn holder(&self) -> u32 {
+        self.word.load(Acquire) & !OWNER_DIED
+    }
+
     /// Holds the lifeline while `body` runs, and cuts it afterwards. It replaces libc's list of
     /// robust mutexes for good, so it is for threads of our own.
     pub fn hold(&self, body: impl FnOnce()) {

@@ -54,23 +54,70 @@ pub enum CopyCause {
 }
 
 crate::shared_struct! {
-    /// A `struct iovec` in shared memory, so that another process can call off the write it describes.
-    pub struct RevocableWrite {
+    /// The local vectors of a copy, in shared memory, so that another process can call the copy off.
+    pub struct Permit {
+        probe: [AtomicU64; 2],
         address: AtomicU64,
         length: AtomicU64,
     }
 }
 
-const _: () = assert!(size_of::<RevocableWrite>() == size_of::<libc::iovec>());
+const _: () = assert!(size_of::<Permit>() == 2 * size_of::<libc::iovec>());
 
-impl RevocableWrite {
-    /// Allows one word to be written, until it is revoked.
-    pub fn arm(&self) {
-        self.length.store(8, SeqCst);
+impl Permit {
+    pub fn grant(&self, length: u32) {
+        self.length.store(length.into(), SeqCst);
     }
 
-    pub fn revoke(&self) {
-        self.length.store(0, SeqCst);
+    /// Returns whether the holder can no longer copy: it is seen stopped, and so outside the system
+    /// call, after the length has become 0.
+    pub fn withdraw(&self, is_holder_stopped: impl Fn() -> bool) -> bool {
+        is_holder_stopped() && {
+            self.length.store(0, SeqCst);
+            is_holder_stopped()
+        }
+    }
+}
+
+/// Copies to or from the process with this id and guard, and returns whether all was copied.
+/// `permit` has been granted for the piece's length.
+pub fn copy_with_permit(
+    _local: ProgramMemory,
+    (pid, guard): (u32, u64),
+    direction: Direction,
+    piece: Piece,
+    permit: &Permit,
+) -> bool {
+    let mut probe = 0u8;
+    permit.probe[0].store((&raw mut probe).expose_provenance() as u64, Relaxed);
+    permit.probe[1].store(1, Relaxed);
+    permit.address.store(piece.local, SeqCst);
+    let remote = [vector(guard, 1), vector(piece.remote, piece.length)];
+    // SAFETY: the local vectors describe `probe`, and nothing or what `ProgramMemory` allows.
+    let copied = keeping_errno(|| unsafe {
+        libc::syscall(
+            direction.call_by_pid(),
+            pid,
+            ptr::from_ref(permit),
+            2usize,
+            remote.as_ptr(),
+            2usize,
+            0usize,
+        )
+    });
+    copied == Ok(piece.length as usize + 1)
+}
+
+fn vector(address: u64, length: u32) -> libc::iovec {
+    libc::iovec { iov_base: ptr::with_exposed_provenance_mut(address as usize), iov_len: length as usize }
+}
+
+impl Direction {
+    fn call_by_pid(self) -> libc::c_long {
+        match self {
+            Self::ToPeer => libc::SYS_process_vm_writev,
+            Self::FromPeer => libc::SYS_process_vm_readv,
+        }
     }
 }
 
@@ -110,23 +157,19 @@ impl PeerMemory {
         Ok(())
     }
 
-    /// Writes a word unless `permit` has been revoked, and returns whether it did.
-    pub fn write_word(&self, remote: u64, word: u64, permit: &RevocableWrite) -> Result<bool, CopyCause> {
+    /// Writes a word unless `permit` has been withdrawn, and returns whether it did.
+    pub fn write_word(&self, remote: u64, word: u64, permit: &Permit) -> Result<bool, CopyCause> {
         permit.address.store((&raw const word).expose_provenance() as u64, SeqCst);
         let file = self.file.as_fd().as_raw_fd();
         // SAFETY: the vector describes `word`, or nothing.
         let written = keeping_errno(|| unsafe {
-            libc::syscall(libc::SYS_pwritev, file, ptr::from_ref(permit), 1, remote, 0usize)
+            libc::syscall(libc::SYS_pwritev, file, permit.address.as_ptr(), 1usize, remote, 0usize)
         });
         written.map(|bytes| bytes != 0).map_err(|_| CopyCause::RemoteUnmapped)
     }
 
     /// Returns how many bytes were copied.
     fn copy_by_pid(&self, direction: Direction, pieces: &[Piece]) -> usize {
-        let vector = |address: u64, length: u32| libc::iovec {
-            iov_base: ptr::with_exposed_provenance_mut(address as usize),
-            iov_len: length as usize,
-        };
         let mut probe = 0u8;
         let mut local = SmallVec::<[_; 40]>::new();
         let mut remote = SmallVec::<[_; 40]>::new();
@@ -134,10 +177,7 @@ impl PeerMemory {
         remote.push(vector(self.guard, 1));
         local.extend(pieces.iter().map(|piece| vector(piece.local, piece.length)));
         remote.extend(pieces.iter().map(|piece| vector(piece.remote, piece.length)));
-        let call = match direction {
-            Direction::ToPeer => libc::SYS_process_vm_writev,
-            Direction::FromPeer => libc::SYS_process_vm_readv,
-        };
+        let call = direction.call_by_pid();
         let count = local.len();
         // SAFETY: both lists are valid, and the local addresses are those `ProgramMemory` allows.
         let copied = keeping_errno(|| unsafe {

@@ -8,6 +8,7 @@
 static const struct request busy_mix[] = {
     { IBV_WR_SEND, .length = 64 },
     { IBV_WR_RDMA_WRITE, .length = 256 * KiB },
+    { IBV_WR_RDMA_WRITE, .length = MiB },
     { IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8 },
     { IBV_WR_SEND, .length = 64 * KiB },
     { IBV_WR_RDMA_READ, .length = 64 * KiB },

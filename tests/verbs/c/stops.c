@@ -172,3 +172,39 @@ PAIR(daemon_is_stopped)
         OK(kill(daemon_pid(), SIGCONT));
     }
 }
+
+PEER(sleeping_target)
+{
+    connect_sides(s);
+    for (;;)
+        pause();
+}
+
+/* The target's adapter may be part way through a large copy when its process stops. */
+SOLO(target_stopped_in_a_large_transfer)
+{
+    struct side *target = start_peer(s, far_host(0), "sleeping_target");
+
+    connect_sides(target);
+    for (unsigned round = 0; round < STOPS; round++) {
+        const unsigned stop_at = 4 + random_below(4);
+
+        note("round %u", round);
+        fill(s->buffer, MiB, round);
+        for (unsigned i = 0; i < 10; i++) {
+            if (i == stop_at)
+                OK(kill(target->peer_pid, SIGSTOP));
+            perform(target, round % 2 && i ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, .length = MiB);
+        }
+        check_pattern(s->buffer, MiB, round);
+        /* Nothing that was under way may move these bytes, or overwrite them, once it continues. */
+        fill(s->buffer, MiB, round + 1);
+        resume_peer(target);
+        sleep_ms(1);
+        check_pattern(s->buffer, MiB, round + 1);
+        perform(target, IBV_WR_RDMA_READ, .offset = MiB, .length = MiB);
+        check_pattern(s->buffer + MiB, MiB, round);
+    }
+    kill_peer(target);
+    close_side(target);
+}

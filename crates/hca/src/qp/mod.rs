@@ -19,6 +19,7 @@ pub use self::attributes::{AttributeMask, QpAttributes};
 use self::failure::Failure;
 pub use self::multicast::Group;
 pub use self::post::Poster;
+use self::post::Staged;
 use self::send_queue::SendQueue;
 pub(crate) use self::send_queue::{Progress, Request};
 use crate::limits::{MAX_INLINE, MAX_SGE, MAX_WR};
@@ -119,6 +120,7 @@ pub(crate) struct Qp {
     block: Block,
     inbox: Place,
     pub sends: SendQueue,
+    staged: Staged,
     pub links: Links,
     groups: HashSet<Group>,
     /// Why the QP is in error, once its owner has noticed.
@@ -190,6 +192,7 @@ impl Context {
             block,
             inbox,
             sends: SendQueue::default(),
+            staged: Staged::default(),
             links: Links::default(),
             groups: HashSet::new(),
             failure: None,
@@ -269,6 +272,7 @@ impl Context {
     }
 
     fn enter(&self, handle: u32) -> Entered<'_> {
-        self.responder(handle).enter(&self.member, &self.own.segment)
+        // Our thread may still be helping a sender that has died.
+        self.responder(handle).enter(&self.member, &self.own.segment, || self.wait_for_fetches())
     }
 }

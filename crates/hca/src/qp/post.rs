@@ -6,29 +6,31 @@ use rustix::io::Errno;
 use softib_sys::program::Span;
 use softib_wire::transport::Qpn;
 
+use super::Qp;
 use super::send_queue::{Datagram, Request};
-use super::{Qp, QpSlot};
 use crate::table::Live;
 use crate::words::{Count, counted};
 use crate::{Context, Operation, QpKind, QpState, SendFlags, Sge, VerbError, pace};
 
 /// The sole use of a send queue. Requests are staged, then admitted or refused as a group, and
-/// those admitted start when the poster is finished.
+/// those admitted start when the poster is finished. It is two words, and so moves in registers.
 pub struct Poster<'a> {
     context: &'a Context,
-    slot: &'a QpSlot,
     qp: Live<'a, Qp>,
-    staged: usize,
-    /// The first fault found in the staged requests.
+}
+
+/// The requests at the end of a send queue that have not been admitted.
+#[derive(Default)]
+pub(super) struct Staged {
+    count: usize,
+    /// The first fault found in them.
     error: Option<VerbError>,
 }
 
 impl Context {
     #[inline]
-    pub fn post_send(&self, qp: u32) -> Result<Poster<'_>, Errno> {
-        let slot = self.qps.get(qp).ok_or(Errno::INVAL)?;
-        let qp = Live::new(slot.qp.lock()).ok_or(Errno::INVAL)?;
-        Ok(Poster { context: self, slot, qp, staged: 0, error: None })
+    pub fn post_send(&self, qp: u32) -> Option<Poster<'_>> {
+        Some(Poster { context: self, qp: Live::new(self.qps.get(qp)?.qp.lock())? })
     }
 }
 
@@ -41,7 +43,7 @@ impl Poster<'_> {
     /// Stages a request with no data. The `set_*` methods complete it.
     #[inline]
     pub fn stage(&mut self, wr_id: u64, flags: SendFlags, operation: Operation) {
-        if self.error.is_some() {
+        if self.qp.staged.error.is_some() {
             return;
         }
         let qp = &mut *self.qp;
@@ -49,7 +51,8 @@ impl Poster<'_> {
             let why = format!("wr_id {wr_id}: a {} QP cannot do {}", qp.kind, operation.name());
             return self.refuse(VerbError::invalid(why));
         }
-        if qp.sends.posted().wrapping_sub(self.slot.sends_polled.load(Acquire)) >= qp.capacity.send_wr {
+        let polled = self.context.qps.get(qp.handle).map_or(0, |slot| slot.sends_polled.load(Acquire));
+        if qp.sends.posted().wrapping_sub(polled) >= qp.capacity.send_wr {
             let why = format!(
                 "the send queue is full. Each of its {} places is freed only when its own completion, or a later \
                  one, is polled; so some requests must be signalled",
@@ -59,17 +62,18 @@ impl Poster<'_> {
         }
         let flags = if qp.signal_all { flags | SendFlags::SIGNALED } else { flags };
         qp.sends.requests.push_back(Request::new(wr_id, flags, operation));
-        self.staged += 1;
+        qp.staged.count += 1;
     }
 
     #[cold]
     pub fn refuse(&mut self, error: VerbError) {
-        self.error.get_or_insert(error);
+        self.qp.staged.error.get_or_insert(error);
     }
 
     #[inline]
     fn amend(&mut self, change: impl FnOnce(&mut Request) -> Result<(), String>) {
-        let last = self.qp.sends.requests.back_mut().filter(|_| self.staged != 0 && self.error.is_none());
+        let qp = &mut *self.qp;
+        let last = qp.sends.requests.back_mut().filter(|_| qp.staged.count != 0 && qp.staged.error.is_none());
         let Some(request) = last else {
             return self.refuse(VerbError::invalid("data was set before any work request was begun"));
         };
@@ -136,17 +140,24 @@ impl Poster<'_> {
     pub fn admit(&mut self, verb: &str) -> Result<(), Errno> {
         let state = self.context.responder(self.qp.handle).state();
         if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
-            self.error =
+            self.qp.staged.error =
                 Some(VerbError::invalid(format!("the QP is in state {state}; move it to RTS first")));
         }
         if self.is_datagram()
-            && self.qp.sends.requests.iter().rev().take(self.staged).any(|request| request.datagram.is_none())
+            && self
+                .qp
+                .sends
+                .requests
+                .iter()
+                .rev()
+                .take(self.qp.staged.count)
+                .any(|request| request.datagram.is_none())
         {
             self.refuse(VerbError::invalid("a UD send needs an address handle"));
         }
-        match self.error.take() {
+        match self.qp.staged.error.take() {
             None => {
-                self.staged = 0;
+                self.qp.staged.count = 0;
                 Ok(())
             }
             Some(error) => Err(self.reject(verb, &error)),
@@ -164,7 +175,7 @@ impl Poster<'_> {
 
     #[inline]
     fn discard_staged(&mut self) {
-        let kept = self.qp.sends.requests.len() - std::mem::take(&mut self.staged);
+        let kept = self.qp.sends.requests.len() - std::mem::take(&mut self.qp.staged.count);
         self.qp.sends.requests.truncate(kept);
     }
 
@@ -172,7 +183,7 @@ impl Poster<'_> {
     #[inline]
     pub fn finish(mut self) {
         self.discard_staged();
-        let Self { context, mut qp, .. } = self;
+        let Self { context, mut qp } = self;
         let wrote =
             qp.sends.requests.back().is_some_and(|request| matches!(request.operation, Operation::Write(_)));
         context.advance(&mut qp);

@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use softib_sys::peer::RevocableWrite;
+use softib_sys::peer::Permit;
 use softib_sys::shared_struct;
 use softib_sys::spin::SPINS;
 
@@ -25,7 +25,7 @@ shared_struct! {
     /// The atomic that a client is in the middle of. It makes one at a time.
     #[repr(align(64))]
     pub struct Ticket {
-        pub write: RevocableWrite,
+        pub permit: Permit,
         attempts: AtomicU32,
         thread: AtomicU32,
     }
@@ -37,7 +37,7 @@ pub struct WordHold<'a> {
 }
 
 impl WordLock {
-    /// The caller has armed its ticket's write. A stopped holder is looked for only if `insist`.
+    /// The caller has granted its ticket's permit. A stopped holder is looked for only if `insist`.
     pub fn try_take(&self, member: &Member, insist: bool) -> Option<WordHold<'_>> {
         let ticket = member.ticket(member.id);
         ticket.thread.store(softib_sys::process::thread_id(), Relaxed);
@@ -56,14 +56,8 @@ impl WordLock {
 }
 
 impl Ticket {
-    /// Returns whether the holder can no longer write: it is seen stopped, and so outside the
-    /// system call, after its write was revoked.
     fn disarm(&self) -> bool {
-        let is_stopped = || softib_sys::process::is_stopped(self.thread.load(SeqCst));
-        is_stopped() && {
-            self.write.revoke();
-            is_stopped()
-        }
+        self.permit.withdraw(|| softib_sys::process::is_stopped(self.thread.load(SeqCst)))
     }
 }
 

@@ -191,7 +191,7 @@ impl Inbox {
         self.header.settings.secret.load(Relaxed) ^ cursor.0
     }
 
-    #[inline]
+    #[inline(always)]
     fn record_at(&self, cursor: Cursor) -> Option<Record<'_>> {
         let words = self.words_at(cursor);
         (words[STAMP].load(Acquire) == self.stamp(cursor)).then_some(Record(words))

@@ -3,6 +3,7 @@
 //! A process may be killed between any two instructions. So each update takes effect with one
 //! store, and whoever next takes the dead process's lock finishes the bookkeeping.
 
+pub mod assist;
 pub mod atomics;
 pub mod inbox;
 pub mod key;

@@ -162,12 +162,15 @@ impl Responder {
         Some(Entered { responder: self, has_touched: Cell::new(false), _held: held })
     }
 
-    /// For the owner, which waits for a sender that is inside.
-    pub fn enter(&self, member: &Member, segment: &Segment) -> Entered<'_> {
+    /// For the owner, which waits for a sender that is inside, and calls `on_death` if one died there.
+    pub fn enter(&self, member: &Member, segment: &Segment, on_death: impl FnOnce()) -> Entered<'_> {
         self.published.wanted.store(1, Relaxed);
         let mut held = self.activity.lock.take(member);
         self.published.wanted.store(0, Relaxed);
-        held.needs_repair = held.needs_repair && self.repair(member, segment, Waiting::Allowed).is_none();
+        if held.needs_repair {
+            on_death();
+            held.needs_repair = self.repair(member, segment, Waiting::Allowed).is_none();
+        }
         Entered { responder: self, has_touched: Cell::new(false), _held: held }
     }
 

@@ -12,6 +12,7 @@ use softib_sys::lifeline::Lifeline;
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Mapping, Shareable, Shared};
 
+use super::assist::Assist;
 use super::key::KeyTable;
 use super::meter::Meters;
 use super::responder::Responder;
@@ -57,6 +58,7 @@ shared_struct! {
 shared_struct! {
     pub struct Directory {
         pub process: Process,
+        pub assist: Assist,
         pub flagged_qps: Flags,
         pub flagged_cqs: Flags,
         pub qps: [Responder; MAX_QP as usize],

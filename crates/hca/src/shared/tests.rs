@@ -38,7 +38,7 @@ impl Bench {
         let (inbox, _) = Inbox::create(&segment, &mut arena, 0, 16).unwrap();
         (0..3).for_each(|position| srq.write(position, 100 + position, std::iter::empty()));
         for (responder, ring) in segment.directory.qps.iter().zip(&rings) {
-            responder.enter(&survivor, &segment).publish(Some(&Settings {
+            responder.enter(&survivor, &segment, || ()).publish(Some(&Settings {
                 kind: QpKind::Ud,
                 port: 1,
                 pd: 0,

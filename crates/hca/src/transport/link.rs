@@ -10,6 +10,7 @@ use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu};
 
 use super::multicast::Roster;
+use super::teamwork::Teamwork;
 use super::visit::Visit;
 use super::{Halt, packets};
 use crate::peer::Peer;
@@ -95,6 +96,7 @@ pub struct Target {
     pub lost_answer: Option<String>,
     /// Bounds on the addresses of the payloads that we left in its inbox, and that may not have landed.
     pub carried: Cell<(u64, u64)>,
+    pub teamwork: Teamwork,
 }
 
 impl Target {
@@ -328,6 +330,7 @@ impl Path {
                 .flatten(),
             // An earlier link to this QP may have left payloads anywhere.
             carried: Cell::new((0, u64::MAX)),
+            teamwork: Teamwork::default(),
             peer,
         })
     }

@@ -8,6 +8,7 @@ mod local;
 mod multicast;
 mod one_sided;
 mod packets;
+mod teamwork;
 mod two_sided;
 mod visit;
 

@@ -64,8 +64,8 @@ impl Visit<'_> {
         let granted = self.grant(operation, 8).map_err(|(refusal, why)| self.refuse(refusal, why))?;
         let (context, remote) = (self.origin.context, granted.address);
         let _turn = context.atomic_turn.lock();
-        let permit = &context.member.ticket(context.member.id).write;
-        permit.arm();
+        let permit = &context.member.ticket(context.member.id).permit;
+        permit.grant(8);
         let lock = context.member.atomics_lock(self.target.port.node, remote);
         let _held = lock.try_take(&context.member, self.origin.is_resuming).ok_or(Halt::Busy)?;
         let mut bytes = [0; 8];

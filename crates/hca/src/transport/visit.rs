@@ -164,7 +164,10 @@ impl Visit<'_> {
     /// Copies between this process and the responder's.
     pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), Stopped> {
         self.land_carried(pieces).map_err(|Busy| Stopped::Busy)?;
-        self.target.peer.memory.copy(direction, pieces).map_err(Stopped::Fault)
+        self.target
+            .teamwork
+            .copy(self.origin.context, &self.target.peer, direction, pieces)
+            .map_err(Stopped::Fault)
     }
 
     #[cold]

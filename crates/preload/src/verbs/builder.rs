@@ -45,7 +45,7 @@ unsafe extern "C" fn start(qp: *mut IbvQp) {
     // SAFETY: the verb's contract: the QP is valid until the matching `complete` or `abort`.
     unsafe {
         verb((*qp).context, |adapter| {
-            let poster = adapter.post_send((*qp).handle)?;
+            let poster = adapter.post_send((*qp).handle).ok_or(Errno::INVAL)?;
             POSTERS.with(|posters| posters.open(qp, poster));
             Ok(())
         });

@@ -15,7 +15,7 @@ pub unsafe extern "C" fn send(qp: *mut IbvQp, first: *mut SendWr, bad: *mut *mut
     // SAFETY: the verb's contract: the QP, the list and what its requests point at are valid.
     unsafe {
         let status = verb((*qp).context, |adapter| {
-            let mut poster = adapter.post_send((*qp).handle)?;
+            let mut poster = adapter.post_send((*qp).handle).ok_or(Errno::INVAL)?;
             let mut outcome = Ok(());
             while !request.is_null() {
                 stage(&mut poster, request);
@@ -150,7 +150,7 @@ pub unsafe extern "C" fn bind_window(qp: *mut IbvQp, window: *mut IbvMw, bind: *
         verb((*qp).context, |adapter| {
             let new_rkey = (*window).rkey & !0xff | (*window).rkey.wrapping_add(1) & 0xff;
             let (wr_id, flags): (u64, c_uint) = ((*bind).wr_id, (*bind).flags);
-            let mut poster = adapter.post_send((*qp).handle)?;
+            let mut poster = adapter.post_send((*qp).handle).ok_or(Errno::INVAL)?;
             let flags = SendFlags::from_bits_truncate(flags);
             stage_bind(
                 &mut poster,
