@@ -228,11 +228,13 @@ fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
 }
 
 fn sender_of(view: &FabricView, port: PortId, packet: &Packet) -> Peer {
+    // Partitions do not apply to subnet management.
+    let pkey = (packet.dest_qpn.get() != 0).then(|| view.admitting_pkey(port, packet.pkey)).flatten();
     Peer {
         lid: packet.slid,
         qpn: packet.source_qpn,
         sl: packet.sl,
-        pkey_index: view.admitting_pkey(port, packet.pkey).map_or(0, |(index, _)| index),
+        pkey_index: pkey.map_or(0, |(index, _)| index),
         path_bits: if packet.dlid.is_unicast() {
             (packet.dlid.0 & ((1 << view.port(port).lmc) - 1)) as u8
         } else {

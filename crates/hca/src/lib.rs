@@ -1,7 +1,7 @@
 //! An adapter: verbs objects and the RC, UC and UD transports.
 //!
 //! Each open device is a [`Context`], which keeps what peers need of it in shared memory. The
-//! thread that posts a request does the work of both adapters, so the target's process takes no
+//! thread that posts a request does the work of both adapters, so the target's process need take no
 //! part. `docs/architecture.md` describes the scheme and why it survives a killed process.
 
 mod address;
