@@ -48,6 +48,8 @@ test-install:
 	cargo test --workspace --test cli -- --ignored install::
 
 # `make bench ROWS="send_lat write_bw"` runs only the rows whose names contain one of the words.
+# The rows on real clusters and beside OpenSM need the shared folder, found as .ci/run finds it.
+bench: export SOFTIB_SHARED ?= $(realpath ../shared)
 bench:
 	@$(REQUIRE) $(BENCH_PACKAGES)
 	cargo bench --bench ratios -- $(ROWS)

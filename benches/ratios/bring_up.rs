@@ -15,7 +15,7 @@ const OPENSM_LIMIT: Duration = Duration::from_secs(900);
 
 /// Time and peak memory for a full three-level fat tree. Both sides read the same file.
 pub fn beside_opensm(hosts: u32, radix: u32) -> Vec<Row> {
-    let Some(shared) = env::var_os("SOFTIB_SHARED") else {
+    let Some(shared) = env::var_os("SOFTIB_SHARED").filter(|folder| !folder.is_empty()) else {
         eprintln!("subnet_{hosts}: skipped, as SOFTIB_SHARED is not set");
         return vec![];
     };

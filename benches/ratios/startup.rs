@@ -19,7 +19,7 @@ pub fn empty_run() -> Limit {
 
 /// NVIDIA's Selene has 666 switches and 4,341 adapters.
 pub fn selene() -> Vec<Limit> {
-    let Some(shared) = env::var_os("SOFTIB_SHARED") else {
+    let Some(shared) = env::var_os("SOFTIB_SHARED").filter(|folder| !folder.is_empty()) else {
         eprintln!("selene: skipped, as SOFTIB_SHARED is not set");
         return vec![];
     };
