@@ -4,6 +4,7 @@ mod clients;
 mod hosts;
 pub mod log;
 mod management;
+mod network;
 pub mod processes;
 mod requests;
 pub mod runtime;

@@ -13,6 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_fabric::Fabric;
 use softib_kernel::control::{Listener, Request, Status};
+use softib_kernel::net::Plan;
 use softib_kernel::{RUNTIME_VARIABLE, paths};
 use softib_sm::config::Config;
 use softib_topo::{Hosts, NodeKind, Topology};
@@ -21,6 +22,7 @@ use crate::clients::Clients;
 use crate::hosts::Trees;
 use crate::log::Log;
 use crate::management::Management;
+use crate::network::Network;
 use crate::processes;
 use crate::runtime::{Claim, Runtime};
 use crate::sessions::{Role, SessionId, Sessions};
@@ -48,6 +50,7 @@ pub struct Daemon {
     pub(crate) management: Management,
     pub(crate) devices: Devices,
     pub(crate) hosts: Hosts,
+    pub(crate) network: Network,
     pub(crate) trees: Trees,
     pub(crate) clients: Clients,
     pub(crate) log: Log,
@@ -74,6 +77,7 @@ impl Daemon {
         let mut log = Log::create(&claim.directory, settings.log_copy)?;
         let mut fabric = Fabric::new(&topology).context("cannot get shared memory for the fabric")?;
         let hosts = Hosts::of(&topology);
+        let network = Network::claim(Plan::of(&hosts, fabric.view()))?;
         let (adapters, switches) = (topology.count(NodeKind::Adapter), topology.count(NodeKind::Switch));
         let links = topology.link_count();
         drop(topology);
@@ -113,6 +117,7 @@ impl Daemon {
             claim,
             fabric,
             hosts,
+            network,
             log,
         })
     }

@@ -3,6 +3,7 @@
 pub mod control;
 mod host;
 pub mod mad;
+pub mod net;
 pub mod opensm;
 pub mod paths;
 pub mod sysfs;

@@ -1,0 +1,62 @@
+//! Gives a fabric addresses that no other fabric in the network namespace has, whoever runs it.
+//!
+//! Each stretch of 127/8 is claimed by binding an abstract Unix socket that is named after it, so
+//! the kernel frees it however the daemon ends.
+
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result, bail};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, netdevice};
+use softib_kernel::net::Plan;
+
+const FIRST: u32 = Ipv4Addr::new(127, 77, 0, 0).to_bits();
+const END: u32 = Ipv4Addr::new(128, 0, 0, 0).to_bits();
+const STRETCH: u32 = 4096;
+/// Far above a machine's own, yet within the 15 bits that Open MPI keeps.
+const FIRST_IFINDEX: u32 = 30_000;
+
+pub struct Network {
+    pub plan: Plan,
+    _claims: Vec<OwnedFd>,
+}
+
+impl Network {
+    pub fn claim(plan: Plan) -> Result<Self> {
+        let (step, span) = (plan.subnet_size().max(STRETCH), plan.span());
+        for base in (FIRST.next_multiple_of(step)..=END.saturating_sub(span)).step_by(step as usize) {
+            match (base..base + span)
+                .step_by(STRETCH as usize)
+                .map(claim_stretch)
+                .collect::<Result<Vec<_>, _>>()
+            {
+                Err(Errno::ADDRINUSE) => {}
+                claims => {
+                    let _claims = claims.context("cannot claim addresses for the hosts")?;
+                    let ifindex = free_ifindexes(&_claims[0], plan.rails() as u32);
+                    return Ok(Self { plan: plan.place(base.into(), ifindex), _claims });
+                }
+            }
+        }
+        bail!("127.0.0.0/8 has no room for the {span} addresses that the hosts need; stop another fabric")
+    }
+}
+
+fn claim_stretch(start: u32) -> Result<OwnedFd, Errno> {
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    let name = format!("softib/addresses/{}", Ipv4Addr::from(start));
+    net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+    Ok(socket)
+}
+
+/// The first of `count` numbers that none of the machine's interfaces has.
+fn free_ifindexes(socket: &OwnedFd, count: u32) -> u32 {
+    let mut first = FIRST_IFINDEX;
+    while let Some(taken) =
+        (first..first + count).find(|index| netdevice::index_to_name(socket, *index).is_ok())
+    {
+        first = taken + 1;
+    }
+    first
+}

@@ -1,0 +1,5 @@
+//! A host's place on the network: its names, interfaces and addresses.
+
+mod plan;
+
+pub use plan::{Interface, Plan};

@@ -1,0 +1,237 @@
+//! Which address belongs to which port of which host.
+//!
+//! A fabric has one IPv4 subnet inside 127/8. The Nth host's `ib0` is its Nth address, and hosts'
+//! further interfaces follow the last `ib0`. Copies of the subnet, called planes, lie above it.
+//! Programs never see those: they carry what is not plain IPv4.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+use softib_fabric::{FabricView, PortId};
+use softib_topo::Hosts;
+use softib_wire::Guid;
+
+use crate::sysfs;
+
+const SMALLEST_SUBNET: u32 = 256;
+/// How many of a host's interfaces have planes of their own.
+pub(super) const RAILS_WITH_PLANES: usize = 16;
+
+/// An IPoIB interface. Each port of a host has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interface {
+    /// Its host's position in `Hosts`.
+    pub host: usize,
+    /// The N of `ibN`, which is its port's position in [`sysfs::ports`].
+    pub number: usize,
+    /// The same on every host. It is also the scope of the link-local address.
+    pub ifindex: u32,
+    pub port: PortId,
+    pub guid: Guid,
+    pub ipv4: Ipv4Addr,
+    pub prefix_length: u8,
+}
+
+impl Interface {
+    pub fn name(&self) -> String {
+        format!("ib{}", self.number)
+    }
+
+    /// RFC 4391, section 8: the port's GUID, with the universal bit set.
+    pub fn link_local(&self) -> Ipv6Addr {
+        link_local(self.guid.0)
+    }
+
+    pub fn netmask(&self) -> Ipv4Addr {
+        (u32::MAX << (32 - self.prefix_length)).into()
+    }
+
+    pub fn subnet(&self) -> Ipv4Addr {
+        self.ipv4 & self.netmask()
+    }
+
+    pub fn broadcast(&self) -> Ipv4Addr {
+        self.ipv4 | !self.netmask()
+    }
+}
+
+fn link_local(guid: u64) -> Ipv6Addr {
+    (0xfe80 << 112 | u128::from(guid | 1 << 57)).into()
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Slot {
+    host: u32,
+    number: u32,
+    port: u32,
+    guid: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Plan {
+    base: u32,
+    first_ifindex: u32,
+    /// The most interfaces that any host has.
+    rails: usize,
+    /// The hosts' names, end to end, so that a program reads thousands in one piece.
+    names: String,
+    name_ends: Vec<u32>,
+    /// In the order of their addresses.
+    slots: Vec<Slot>,
+}
+
+impl Plan {
+    /// A plan that has yet to be [placed](Self::place).
+    pub fn of(hosts: &Hosts, view: &FabricView) -> Self {
+        Self::from_ports(hosts.iter().map(|host| {
+            (&*host.name, sysfs::ports(view, &host.devices).map(|(_, id)| (id, view.port(id).guid)))
+        }))
+    }
+
+    /// Each host must have a port.
+    pub fn from_ports<'a>(
+        hosts: impl Iterator<Item = (&'a str, impl Iterator<Item = (PortId, Guid)>)>,
+    ) -> Self {
+        let (mut plan, mut further) = (Self::default(), Vec::new());
+        for (host, (name, ports)) in (0..).zip(hosts) {
+            plan.names.push_str(name);
+            plan.name_ends.push(plan.names.len() as u32);
+            for (number, (port, guid)) in (0..).zip(ports) {
+                let slots = if number == 0 { &mut plan.slots } else { &mut further };
+                slots.push(Slot { host, number, port: port.0, guid: guid.0 });
+                plan.rails = plan.rails.max(number as usize + 1);
+            }
+        }
+        plan.slots.append(&mut further);
+        plan
+    }
+
+    /// `base` is a multiple of [`Self::subnet_size`], and starts [`Self::span`] free addresses.
+    pub fn place(self, base: Ipv4Addr, first_ifindex: u32) -> Self {
+        Self { base: base.into(), first_ifindex, ..self }
+    }
+
+    pub fn subnet_size(&self) -> u32 {
+        (self.slots.len() as u32 + 2).next_power_of_two().max(SMALLEST_SUBNET)
+    }
+
+    /// How many addresses the subnet and its planes take.
+    pub fn span(&self) -> u32 {
+        self.subnet_size() * (2 + 2 * self.rails.min(RAILS_WITH_PLANES) as u32)
+    }
+
+    pub fn rails(&self) -> usize {
+        self.rails
+    }
+
+    pub fn host_name(&self, host: usize) -> &str {
+        let start = host.checked_sub(1).map_or(0, |before| self.name_ends[before]);
+        &self.names[start as usize..self.name_ends[host] as usize]
+    }
+
+    /// The position of the host with this name, in any letter case.
+    pub fn host_named(&self, name: &str) -> Option<usize> {
+        (0..self.name_ends.len()).find(|host| self.host_name(*host).eq_ignore_ascii_case(name))
+    }
+
+    /// A host's interfaces, from `ib0` on.
+    pub fn interfaces(&self, host: usize) -> impl Iterator<Item = Interface> + '_ {
+        let hosts = self.name_ends.len();
+        let further = hosts + self.slots[hosts..].partition_point(|slot| (slot.host as usize) < host);
+        let slots = (host < hosts).then_some(host).into_iter().chain(further..);
+        slots.map_while(move |slot| self.interface(slot).filter(|interface| interface.host == host))
+    }
+
+    /// The interface that has an address, which may be IPv4 mapped into IPv6.
+    pub fn interface_at(&self, address: IpAddr) -> Option<Interface> {
+        match address.to_canonical() {
+            IpAddr::V4(address) => {
+                self.locate(address).filter(|(plane, _)| *plane == 0).map(|(_, interface)| interface)
+            }
+            IpAddr::V6(address) if address.is_unicast_link_local() => {
+                self.interface(self.slots.iter().position(|slot| link_local(slot.guid) == address)?)
+            }
+            IpAddr::V6(_) => None,
+        }
+    }
+
+    /// Whether an address is in the fabric's subnet, be it a host's or not.
+    pub fn is_in_subnet(&self, address: Ipv4Addr) -> bool {
+        u32::from(address).wrapping_sub(self.base) < self.subnet_size()
+    }
+
+    /// The plane that an address is in, and the interface that it stands for.
+    pub(super) fn locate(&self, address: Ipv4Addr) -> Option<(u32, Interface)> {
+        let offset = u32::from(address).checked_sub(self.base).filter(|offset| *offset < self.span())?;
+        let slot = (offset % self.subnet_size()).checked_sub(1)?;
+        Some((offset / self.subnet_size(), self.interface(slot as usize)?))
+    }
+
+    fn interface(&self, index: usize) -> Option<Interface> {
+        let slot = self.slots.get(index)?;
+        Some(Interface {
+            host: slot.host as usize,
+            number: slot.number as usize,
+            ifindex: self.first_ifindex + slot.number,
+            port: PortId(slot.port),
+            guid: Guid(slot.guid),
+            ipv4: (self.base + index as u32 + 1).into(),
+            prefix_length: 32 - self.subnet_size().ilog2() as u8,
+        })
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Hosts `node1`, `node2`, ... with so many ports each.
+    pub fn plan(ports: &[u32]) -> Plan {
+        let names: Vec<_> = (1..=ports.len()).map(|number| format!("node{number}")).collect();
+        let hosts = names.iter().zip(ports).zip(0..).map(|((name, count), host)| {
+            let ids = (0..*count).map(move |number| host * 100 + number);
+            (&**name, ids.map(|id| (PortId(id), Guid(0x0002_c903_0000_0000 + u64::from(id)))))
+        });
+        Plan::from_ports(hosts).place(Ipv4Addr::new(127, 77, 0, 0), 30_000)
+    }
+
+    #[test]
+    fn the_nth_host_has_the_nth_address() {
+        let shown = |interface: Interface| {
+            format!(
+                "{} {}/{} {}",
+                interface.name(),
+                interface.ipv4,
+                interface.prefix_length,
+                interface.link_local()
+            )
+        };
+        assert_eq!(
+            plan(&[1, 2, 1]).interfaces(1).map(shown).collect::<Vec<_>>(),
+            ["ib0 127.77.0.2/24 fe80::202:c903:0:64", "ib1 127.77.0.4/24 fe80::202:c903:0:65"]
+        );
+        assert_eq!(
+            plan(&[1; 40_000]).interfaces(39_999).map(shown).next().unwrap()[..20],
+            *"ib0 127.77.156.64/16"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn each_address_leads_back_to_its_interface(ports in prop::collection::vec(1..5u32, 1..150)) {
+            let plan = plan(&ports);
+            for (host, count) in ports.iter().enumerate() {
+                prop_assert!(plan.interfaces(host).map(|interface| interface.number).eq(0..*count as usize));
+                for interface in plan.interfaces(host) {
+                    prop_assert_eq!(plan.interface_at(interface.ipv4.into()), Some(interface));
+                    prop_assert_eq!(plan.interface_at(interface.link_local().into()), Some(interface));
+                    prop_assert_eq!(plan.interface_at(interface.broadcast().into()), None);
+                }
+            }
+        }
+    }
+}
