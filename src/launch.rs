@@ -17,7 +17,7 @@ use softib_sm::Config;
 
 use crate::arguments::{DaemonOptions, Manager, ManagerOptions};
 use crate::fabric::Running;
-use crate::{program, source, tell};
+use crate::{environment, source, tell};
 
 static PRELOAD_LIBRARY: &[u8] = include_bytes!(env!("SOFTIB_PRELOAD"));
 
@@ -60,7 +60,7 @@ pub fn start(
     if let Lifetime::Run { mark, log } = lifetime {
         command.args(["--run", mark]).stderr(log.map_or(Stdio::null(), Stdio::from));
     }
-    program::take_off_host(&mut command);
+    environment::take_off_host(&mut command);
     let mut daemon = command.spawn().context("cannot start the daemon")?;
     let mut line = String::new();
     BufReader::new(daemon.stdout.as_mut().context("the daemon has no output")?).read_line(&mut line)?;

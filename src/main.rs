@@ -1,8 +1,10 @@
 //! The `softib` command.
 
 mod arguments;
+mod environment;
 mod fabric;
 mod launch;
+mod launchers;
 mod log;
 mod program;
 mod report;
@@ -19,12 +21,16 @@ use clap::Parser;
 
 use crate::arguments::{Arguments, Command};
 use crate::fabric::Running;
+use crate::launchers::remote_shell;
 use crate::program::Program;
 
 /// The exit status for a request that could not be carried out.
 const CANNOT: u8 = 2;
 
 fn main() -> ExitCode {
+    if remote_shell::is_called() {
+        return remote_shell::run();
+    }
     dispatch(Arguments::parse()).unwrap_or_else(|error| {
         // The reader of our output has seen enough.
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {

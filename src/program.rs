@@ -4,19 +4,15 @@ use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, bail};
 use elf::ElfStream;
 use elf::endian::AnyEndian;
-use softib_daemon::processes::RUN_VARIABLE;
-use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, paths};
 
 use crate::fabric::Running;
-use crate::tell;
-
-const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
+use crate::{environment, tell};
 
 pub struct Program {
     words: Vec<OsString>,
@@ -48,25 +44,9 @@ impl Program {
     }
 
     pub fn on_host(&self, fabric: &Running, host: &str) -> Command {
-        let directory = fabric.directory();
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
-        command
-            .env(RUNTIME_VARIABLE, fabric.runtime.folder())
-            .env(FABRIC_VARIABLE, &fabric.name)
-            .env(HOST_VARIABLE, host);
-        // The user's own libraries stay first, as sanitizers require.
-        command.env(PRELOAD_VARIABLE, join(users_preloads().chain([directory.join(paths::LIBRARY)])));
-        let programs = directory.join(paths::PROGRAMS);
-        let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-        command.env(
-            "PATH",
-            join(
-                [programs.clone()]
-                    .into_iter()
-                    .chain(env::split_paths(&path).filter(|folder| *folder != programs)),
-            ),
-        );
+        environment::apply(&mut command, fabric, host, &self.words);
         command
     }
 
@@ -78,24 +58,6 @@ impl Program {
             if is_missing { ", which is not on PATH" } else { "" }
         )
     }
-}
-
-/// Keeps a command off whatever host this process is on, and clear of the libraries meant for its programs.
-pub fn take_off_host(command: &mut Command) {
-    for variable in [PRELOAD_VARIABLE, FABRIC_VARIABLE, HOST_VARIABLE, RUN_VARIABLE] {
-        command.env_remove(variable);
-    }
-}
-
-fn users_preloads() -> impl Iterator<Item = PathBuf> {
-    let list = env::var_os(PRELOAD_VARIABLE).unwrap_or_default();
-    let paths = list.as_bytes().split(|byte| b" :".contains(byte)).filter(|path| !path.is_empty());
-    let paths: Vec<_> = paths.map(|path| PathBuf::from(std::ffi::OsStr::from_bytes(path))).collect();
-    paths.into_iter().filter(|path| !path.ends_with(paths::LIBRARY))
-}
-
-fn join(paths: impl Iterator<Item = PathBuf>) -> OsString {
-    paths.map(PathBuf::into_os_string).collect::<Vec<_>>().join(":".as_ref())
 }
 
 fn is_static(path: &Path) -> bool {

@@ -235,5 +235,7 @@ fn furnish(claim: &Claim, preload_library: &[u8]) -> Result<()> {
     fs::write(claim.directory.join(paths::LIBRARY), preload_library)?;
     let programs = claim.directory.join(paths::PROGRAMS);
     fs::create_dir(&programs)?;
+    fs::create_dir(claim.directory.join(paths::SESSIONS))?;
+    symlink("softib", claim.directory.join(paths::REMOTE_SHELL))?;
     Ok(symlink(env::current_exe()?, programs.join("softib"))?)
 }

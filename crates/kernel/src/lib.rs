@@ -4,6 +4,7 @@ pub mod control;
 mod host;
 pub mod mad;
 pub mod net;
+pub mod openmpi;
 pub mod opensm;
 pub mod paths;
 pub mod sysfs;

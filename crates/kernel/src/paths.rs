@@ -7,8 +7,12 @@ use crate::{opensm, umad};
 
 pub const SOCKET: &str = "socket";
 pub const LIBRARY: &str = "libsoftib.so";
-/// Goes on a host's `PATH`, and holds `softib` alone, so that it hides no other program.
+/// Goes on a host's `PATH`, and holds only softib's own names, so that it hides no other program.
 pub const PROGRAMS: &str = "bin";
+/// What launchers run in place of ssh.
+pub const REMOTE_SHELL: &str = "bin/softib-rsh";
+/// Where Open MPI makes its session folders.
+pub const SESSIONS: &str = "sessions";
 pub const LOG: &str = "log";
 /// The older half of the log.
 pub const EARLIER_LOG: &str = "log.1";

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
-use softib_kernel::{opensm, paths};
+use softib_kernel::{openmpi, opensm, paths};
 
 use super::{Failure, Next, next};
 use crate::files;
@@ -66,6 +66,18 @@ unsafe fn open_stream<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R
     unsafe { redirect(path, call) }
 }
 
+/// Open MPI reads its settings with `fopen`. Whatever writes them, or reads them otherwise, gets the file.
+#[inline]
+unsafe fn open_in_mode(path: Path, mode: Path, call: impl FnOnce(Path) -> Any) -> Any {
+    // SAFETY: the caller's promise, which holds for `mode` too.
+    let is_settings = unsafe { bytes(path) == openmpi::SETTINGS.as_bytes() && bytes(mode) == b"r" };
+    match is_settings.then(|| sheltered(None, || host().and_then(|_| openmpi::Settings::for_a_host()))) {
+        Some(Some(settings)) => call(settings.path.as_ptr()),
+        // SAFETY: the caller's promise.
+        _ => unsafe { open_stream(path, call) },
+    }
+}
+
 #[inline]
 unsafe fn open_file(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
     // SAFETY: the caller's promise.
@@ -108,14 +120,16 @@ macro_rules! next_of {
     };
 }
 
-/// Defines hooks that pass their path through `$via`. `... name` is a variadic argument.
+/// Defines hooks that pass their path through `$via`. `... name` is a variadic argument, and `$via` is
+/// also given the argument that follows `with`.
 macro_rules! hooks {
     ($($via:ident { $([$($name:ident),+] $signature:tt -> $result:ty;)* })*) => {
         $($($(hooks!(@one $via $name $signature $result);)+)*)*
         pub(super) static NEXTS: &[&Next] = &[$($($(&$name::NEXT,)+)*)*];
     };
     (@one $via:ident $name:ident
-        ($($before:ident: $before_type:ty),* ; $($after:ident: $after_type:ty),* $(; ... $extra:ident)?) $result:ty
+        ($($before:ident: $before_type:ty),* ; $($after:ident: $after_type:ty),* $(; ... $extra:ident)?
+        $(; with $also:ident)?) $result:ty
     ) => {
         next_of!($name);
 
@@ -125,7 +139,7 @@ macro_rules! hooks {
         ) -> $result {
             // SAFETY: the arguments are the caller's own, for a function of the same signature.
             unsafe {
-                $via(path, |path| next!(
+                $via(path, $($also,)? |path| next!(
                     $name::NEXT, fn($($before_type,)* Path, $($after_type,)* $($extra: ...)?) -> $result,
                     $($before,)* path $(, $after)* $(, $extra)?
                 ))
@@ -171,8 +185,11 @@ hooks! {
         [__openat_2, __openat64_2] (folder: c_int; flags: c_int) -> c_int;
     }
 
+    open_in_mode {
+        [fopen, fopen64] (; mode: Path; with mode) -> Any;
+    }
+
     open_stream {
-        [fopen, fopen64] (; mode: Path) -> Any;
         [freopen, freopen64] (; mode: Path, stream: Any) -> Any;
     }
 

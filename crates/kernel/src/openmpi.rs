@@ -1,0 +1,56 @@
+//! Open MPI's system-wide settings, as a cluster with InfiniBand has them.
+//!
+//! Debian and Ubuntu turn off UCX and libfabric there, for machines without adapters. A variable could
+//! turn them on again, but would also outrank the user's own files. So Open MPI is shown the file without
+//! those lines, and every other source of settings keeps its rank.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create, open};
+
+pub const SETTINGS: &str = "/etc/openmpi/openmpi-mca-params.conf";
+
+/// The distribution's lines. Any other value is an administrator's choice. Its `btl` line stays, as
+/// that only turns off transports which UCX and libfabric replace.
+const EXCLUSIONS: [(&str, &str); 3] = [("pml", "^ucx"), ("mtl", "^ofi"), ("osc", "^ucx,pt2pt")];
+
+/// An anonymous file that holds the settings without the exclusions.
+pub struct Settings {
+    /// Opens it, while this lasts.
+    pub path: CString,
+    _file: File,
+}
+
+impl Settings {
+    pub fn for_a_host() -> Option<Self> {
+        let mut text = Vec::new();
+        let machines = open(SETTINGS, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        File::from(machines).read_to_end(&mut text).ok()?;
+        let mut file = File::from(memfd_create("openmpi-mca-params.conf", MemfdFlags::CLOEXEC).ok()?);
+        file.write_all(without_exclusions(&String::from_utf8_lossy(&text)).as_bytes()).ok()?;
+        Some(Self { path: CString::new(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?, _file: file })
+    }
+}
+
+/// They become comments, so that Open MPI's messages give the right line numbers.
+fn without_exclusions(text: &str) -> String {
+    let is_exclusion = |line: &str| {
+        line.split_once('=').is_some_and(|(name, value)| EXCLUSIONS.contains(&(name.trim(), value.trim())))
+    };
+    text.split_inclusive('\n').flat_map(|line| [if is_exclusion(line) { "# " } else { "" }, line]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_distributions_lines_go() {
+        let text = "# pml = ^ucx\nmtl = ^ofi\nbtl = ^uct,openib,ofi\npml=^ucx\npml = ob1\nosc = ^ucx";
+        let expected = "# pml = ^ucx\n# mtl = ^ofi\nbtl = ^uct,openib,ofi\n# pml=^ucx\npml = ob1\nosc = ^ucx";
+        assert_eq!(without_exclusions(text), expected);
+    }
+}

@@ -1,0 +1,72 @@
+//! The variables that put a process on a host.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use softib_daemon::processes::RUN_VARIABLE;
+use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, paths};
+
+use crate::fabric::Running;
+use crate::launchers::defaults;
+
+const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// A variable's new value, or `None` to remove it.
+pub type Change = (&'static str, Option<OsString>);
+
+/// What to change in `inherited`, which may be that of another host or fabric. `command` is what will
+/// run, if that is known.
+pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[OsString]) -> Vec<Change> {
+    let folder = fabric.directory();
+    let variable = |name| inherited.get(OsStr::new(name)).map(OsString::as_os_str);
+
+    let preloads = variable(PRELOAD_VARIABLE).unwrap_or_default().as_bytes();
+    let preloads = preloads.split(|byte| b" :".contains(byte)).filter(|path| !path.is_empty());
+    let (ours, users): (Vec<_>, Vec<_>) = preloads
+        .map(|path| Path::new(OsStr::from_bytes(path)))
+        .partition(|path| path.ends_with(paths::LIBRARY));
+    let earlier_folder = ours.first().and_then(|library| library.parent());
+    // The user's own libraries stay first, as sanitizers require.
+    let preloads = users.into_iter().map(Path::to_owned).chain([folder.join(paths::LIBRARY)]);
+
+    let programs = folder.join(paths::PROGRAMS);
+    let path = env::split_paths(variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
+    let path = [programs.clone()].into_iter().chain(path.filter(|other| *other != programs));
+
+    let placement = [
+        (RUNTIME_VARIABLE, fabric.runtime.folder().into()),
+        (FABRIC_VARIABLE, (&fabric.name).into()),
+        (HOST_VARIABLE, host.into()),
+        (PRELOAD_VARIABLE, join(preloads)),
+        ("PATH", join(path)),
+    ];
+    let placement = placement.into_iter().map(|(name, value)| (name, Some(value)));
+    placement.chain(defaults::changes(&folder, earlier_folder, inherited, command)).collect()
+}
+
+/// Puts a child of this process on a host. `words` are those of the user's command.
+pub fn apply(command: &mut Command, fabric: &Running, host: &str, words: &[OsString]) {
+    for (name, value) in on_host(fabric, host, &env::vars_os().collect(), words) {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
+/// Keeps a command off whatever host this process is on, and clear of the libraries meant for its programs.
+pub fn take_off_host(command: &mut Command) {
+    for variable in [PRELOAD_VARIABLE, FABRIC_VARIABLE, HOST_VARIABLE, RUN_VARIABLE] {
+        command.env_remove(variable);
+    }
+}
+
+fn join(paths: impl Iterator<Item = PathBuf>) -> OsString {
+    paths.map(PathBuf::into_os_string).collect::<Vec<_>>().join(":".as_ref())
+}

@@ -1,0 +1,149 @@
+//! `softib-rsh`: what launchers run in place of ssh. It is this executable under another name.
+//!
+//! It becomes a shell on a host of the caller's fabric, with the caller's environment and folder. It
+//! opens no connection, so no name can lead it off the machine.
+
+use std::convert::Infallible;
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use softib_kernel::{Host, paths};
+
+use crate::fabric::Running;
+use crate::{environment, tell};
+
+/// As with ssh, a launcher can tell our failure from the command's.
+const FAILED: u8 = 255;
+const USAGE: &str = "usage: softib-rsh [ssh options] [USER@]HOST [COMMAND...]";
+
+/// ssh's and rsh's options that only concern the connection, of which there is none.
+const IGNORED_FLAGS: &str = "1246AaCdgKkqTtvXxYy";
+const IGNORED_WITH_VALUE: &str = "BbcEeFIiJlmopS";
+
+#[derive(Debug, PartialEq)]
+struct Request {
+    host: String,
+    /// For the shell. Empty means an interactive one.
+    command: OsString,
+    has_input: bool,
+}
+
+pub fn is_called() -> bool {
+    let name = env::args_os().next().unwrap_or_default();
+    Path::new(&name).file_name() == Path::new(paths::REMOTE_SHELL).file_name()
+}
+
+pub fn run() -> ExitCode {
+    let Err(error) = Request::parse(env::args_os().skip(1)).and_then(become_shell);
+    tell(format_args!("{error:#}"));
+    ExitCode::from(FAILED)
+}
+
+fn become_shell(request: Request) -> Result<Infallible> {
+    let here = Host::from_environment()
+        .context("softib-rsh works only on a host; use `softib exec` to get on one")?;
+    let fabric = Running::find(&here.directory.file_name().unwrap_or_default().to_string_lossy())?;
+    let host =
+        fabric.prepare_host(&host_meant(&request.host, &here)).context("cannot start a remote shell")?;
+
+    // Open MPI writes for the user's own shell, and only the C shells cannot read what it writes for sh.
+    let users_shell = env::var_os("SHELL").filter(|shell| !shell.is_empty());
+    let shell = users_shell.filter(|shell| request.command.is_empty() || shell.as_bytes().ends_with(b"csh"));
+    let mut shell = Command::new(shell.unwrap_or_else(|| "/bin/sh".into()));
+    if !request.command.is_empty() {
+        shell.arg("-c").arg(&request.command);
+    }
+    if !request.has_input {
+        shell.stdin(Stdio::null());
+    }
+    environment::apply(&mut shell, &fabric, &host, &[]);
+    Err(shell.exec()).with_context(|| format!("cannot run {}", shell.get_program().display()))
+}
+
+fn host_meant(name: &str, here: &Host) -> String {
+    if ["localhost", "127.0.0.1", "::1"].contains(&name) { here.name.clone() } else { name.to_owned() }
+}
+
+impl Request {
+    /// Options may stand on either side of the host, and the words after them are joined by spaces.
+    fn parse(words: impl Iterator<Item = OsString>) -> Result<Self> {
+        let mut words = words.peekable();
+        let (mut host, mut has_input, mut options_ended) = (None, true, false);
+        loop {
+            let is_option = |word: &OsString| !options_ended && word.as_bytes().starts_with(b"-");
+            match words.next_if(is_option).as_deref().map(|word| word.to_string_lossy()).as_deref() {
+                Some("--") => options_ended = true,
+                Some(option) => {
+                    for (place, letter) in option.char_indices().skip(1) {
+                        if IGNORED_WITH_VALUE.contains(letter) {
+                            let has_value = place + 1 < option.len() || words.next().is_some();
+                            ensure!(has_value, "-{letter} needs a value; {USAGE}");
+                            break;
+                        }
+                        let is_known = letter == 'n' || IGNORED_FLAGS.contains(letter);
+                        ensure!(is_known, "softib-rsh only runs commands, and cannot do what {option} asks");
+                        has_input &= letter != 'n';
+                    }
+                }
+                None if host.is_some() => break,
+                None => match words.next() {
+                    Some(word) => host = Some(word.to_string_lossy().into_owned()),
+                    None => bail!("no host was named; {USAGE}"),
+                },
+            }
+        }
+        // Every host's programs run as the one user who owns the fabric.
+        let host = host.as_deref().and_then(|host| host.rsplit('@').next()).unwrap_or_default().to_owned();
+        Ok(Self { host, command: Vec::from_iter(words).join(" ".as_ref()), has_input })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(line: &str) -> Result<Request> {
+        Request::parse(line.split_whitespace().map(OsString::from))
+    }
+
+    #[test]
+    fn the_lines_that_launchers_write_are_understood() {
+        for (line, has_input) in [
+            ("node2 ls -l", true),
+            ("-x me@node2 ls -l", true),
+            ("-xq -o BatchMode=yes -oPort=22 -p 22 -- node2 ls -l", true),
+            ("node2 -n -l me ls -l", false),
+            ("-nxlme node2 -- ls -l", false),
+        ] {
+            let expected = Request { host: "node2".into(), command: "ls -l".into(), has_input };
+            assert_eq!(parse(line).unwrap(), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn what_needs_a_connection_is_refused() {
+        for (line, why) in
+            [("-L 80:a:80 node2", "-L"), ("-xf node2", "-xf"), ("node2 -o", "value"), ("-x", "no host")]
+        {
+            assert!(parse(line).unwrap_err().to_string().contains(why), "{line}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_command_is_the_end_of_the_line(words in prop::collection::vec("-{0,2}[nxolé@]{0,3}", 0..6)) {
+            if let Ok(request) = Request::parse(words.iter().map(OsString::from)) {
+                prop_assert!(words.join(" ").ends_with(request.command.to_str().unwrap()));
+            }
+        }
+    }
+}
