@@ -1,7 +1,7 @@
 //! Open MPI's system-wide settings, as a cluster with InfiniBand has them.
 //!
-//! Debian and Ubuntu turn off UCX and libfabric there, for machines without adapters. A variable could
-//! turn them on again, but would also outrank the user's own files. So Open MPI is shown the file without
+//! Debian and Ubuntu turn off UCX there, for machines without adapters. A variable could
+//! turn it on again, but would also outrank the user's own files. So Open MPI is shown the file without
 //! those lines, and every other source of settings keeps its rank.
 
 use std::ffi::CString;
@@ -13,9 +13,9 @@ use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create, open};
 
 pub const SETTINGS: &str = "/etc/openmpi/openmpi-mca-params.conf";
 
-/// The distribution's lines. Any other value is an administrator's choice. Its `btl` line stays, as
-/// that only turns off transports which UCX and libfabric replace.
-const EXCLUSIONS: [(&str, &str); 3] = [("pml", "^ucx"), ("mtl", "^ofi"), ("osc", "^ucx,pt2pt")];
+/// The distribution's lines. Any other value is an administrator's choice. Its `btl` and `mtl` lines stay:
+/// UCX replaces what they turn off, and naming libfabric on the command line outranks them.
+const EXCLUSIONS: [(&str, &str); 2] = [("pml", "^ucx"), ("osc", "^ucx,pt2pt")];
 
 /// An anonymous file that holds the settings without the exclusions.
 pub struct Settings {
@@ -35,12 +35,14 @@ impl Settings {
     }
 }
 
-/// They become comments, so that Open MPI's messages give the right line numbers.
+/// They become empty lines, so that Open MPI's messages give the right line numbers.
 fn without_exclusions(text: &str) -> String {
     let is_exclusion = |line: &str| {
         line.split_once('=').is_some_and(|(name, value)| EXCLUSIONS.contains(&(name.trim(), value.trim())))
     };
-    text.split_inclusive('\n').flat_map(|line| [if is_exclusion(line) { "# " } else { "" }, line]).collect()
+    text.split_inclusive('
+').map(|line| if is_exclusion(line) { "
+" } else { line }).collect()
 }
 
 #[cfg(test)]
@@ -49,8 +51,18 @@ mod tests {
 
     #[test]
     fn only_the_distributions_lines_go() {
-        let text = "# pml = ^ucx\nmtl = ^ofi\nbtl = ^uct,openib,ofi\npml=^ucx\npml = ob1\nosc = ^ucx";
-        let expected = "# pml = ^ucx\n# mtl = ^ofi\nbtl = ^uct,openib,ofi\n# pml=^ucx\npml = ob1\nosc = ^ucx";
-        assert_eq!(without_exclusions(text), expected);
+        let text = "# pml = ^ucx
+mtl = ^ofi
+pml=^ucx
+pml = ob1
+osc = ^ucx
+osc = ^ucx,pt2pt";
+        assert_eq!(without_exclusions(text), "# pml = ^ucx
+mtl = ^ofi
+
+pml = ob1
+osc = ^ucx
+
+");
     }
 }
