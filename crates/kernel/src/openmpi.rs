@@ -40,9 +40,7 @@ fn without_exclusions(text: &str) -> String {
     let is_exclusion = |line: &str| {
         line.split_once('=').is_some_and(|(name, value)| EXCLUSIONS.contains(&(name.trim(), value.trim())))
     };
-    text.split_inclusive('
-').map(|line| if is_exclusion(line) { "
-" } else { line }).collect()
+    text.split_inclusive('\n').map(|line| if is_exclusion(line) { "\n" } else { line }).collect()
 }
 
 #[cfg(test)]
@@ -51,18 +49,7 @@ mod tests {
 
     #[test]
     fn only_the_distributions_lines_go() {
-        let text = "# pml = ^ucx
-mtl = ^ofi
-pml=^ucx
-pml = ob1
-osc = ^ucx
-osc = ^ucx,pt2pt";
-        assert_eq!(without_exclusions(text), "# pml = ^ucx
-mtl = ^ofi
-
-pml = ob1
-osc = ^ucx
-
-");
+        let text = "# pml = ^ucx\nmtl = ^ofi\npml=^ucx\npml = ob1\nosc = ^ucx\nosc = ^ucx,pt2pt";
+        assert_eq!(without_exclusions(text), "# pml = ^ucx\nmtl = ^ofi\n\npml = ob1\nosc = ^ucx\n\n");
     }
 }
