@@ -72,20 +72,26 @@ impl Server {
     #[track_caller]
     pub fn serve(self, client: &mut Command) -> Outputs {
         let client = self.connect(client);
-        wait_until_either_ends(&self.process, &client);
-        // An end that fails may leave the other waiting for ever, so judge the first to end first.
-        let judge = |first: Process, second: Process| {
-            let first = first.wait();
-            assert!(first.status.success(), "{first}\nIts peer: {second}");
-            (first, second.wait().success())
-        };
-        if client.has_ended() {
-            let (client, server) = judge(client, self.process);
-            Outputs { server, client }
-        } else {
-            let (server, client) = judge(self.process, client);
-            Outputs { server, client }
-        }
+        wait_for_both(self.process, client)
+    }
+}
+
+/// Fails the test unless both ends succeed.
+#[track_caller]
+pub fn wait_for_both(server: Process, client: Process) -> Outputs {
+    wait_until_either_ends(&server, &client);
+    // An end that fails may leave the other waiting for ever, so judge the first to end first.
+    let judge = |first: Process, second: Process| {
+        let first = first.wait();
+        assert!(first.status.success(), "{first}\nIts peer: {second}");
+        (first, second.wait().success())
+    };
+    if client.has_ended() {
+        let (client, server) = judge(client, server);
+        Outputs { server, client }
+    } else {
+        let (server, client) = judge(server, client);
+        Outputs { server, client }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Plays one C case on a fabric of its own, then checks the log and the counters against what it printed.
 
+use std::process::Command;
+
 use crate::support::{self, Fabric, Output, PortCounters};
 
 /// Where the two ends of a case are, and what they have to put up with.
@@ -43,22 +45,35 @@ pub fn check(case: &str, transport: &str, placement: Placement) {
 }
 
 pub fn check_on(fabric: &Fabric, case: &str, transport: &str, placement: Placement) {
-    let log_before = fabric.log();
-    let counters_before = fabric.counters();
-    let output = play(fabric, case, transport, placement);
-    check_log(&output, fabric.log().strip_prefix(&log_before).expect("the log only grows"));
-    check_counters(&output, &counters_before, &fabric.counters(), placement);
+    judge(fabric, command(fabric, &program(), case, transport, placement), placement);
 }
 
 /// Runs a case to a successful end, and checks nothing else about the fabric.
 pub fn play(fabric: &Fabric, case: &str, transport: &str, placement: Placement) -> Output {
+    finish(command(fabric, &program(), case, transport, placement))
+}
+
+/// A case of any program that is built on `c/lib/case.h`.
+pub fn command(fabric: &Fabric, program: &str, case: &str, transport: &str, placement: Placement) -> Command {
     let mut command = fabric.on("node1", &[]);
     if placement.copies_refused {
         command.arg(support::refuse_vm_copy());
     }
-    command.args([&program(), case, transport, placement.argument, "node1"]);
+    command.args([program, case, transport, placement.argument, "node1"]);
     command.env("TEST_DAEMON_PID", fabric.daemon_pid().as_raw_nonzero().to_string());
-    let output = support::run(&mut command).success();
+    command
+}
+
+pub fn judge(fabric: &Fabric, case: Command, placement: Placement) {
+    let log_before = fabric.log();
+    let counters_before = fabric.counters();
+    let output = finish(case);
+    check_log(&output, fabric.log().strip_prefix(&log_before).expect("the log only grows"));
+    check_counters(&output, &counters_before, &fabric.counters(), placement);
+}
+
+pub fn finish(mut case: Command) -> Output {
+    let output = support::run(&mut case).success();
     assert!(output.stderr.is_empty(), "the library must not print in its host program: {output}");
     output
 }
