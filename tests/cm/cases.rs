@@ -1,0 +1,200 @@
+//! Plays the cases in `c/`, which are written like those of the verbs.
+//!
+//! The table makes a test of each case in each of its ways, such as `cases::endings::timewait_ends::rc`.
+//! A way is words joined by `_`, each of which changes the default: RC over IPv4, between node1 and node9,
+//! under the built-in manager.
+
+use rustix::process::Signal;
+
+use crate::runner::{self, Placement};
+use crate::subnet::{Manager, Setup, Subnet};
+use crate::support::{self, Fabric};
+
+macro_rules! cases {
+    ($($topic:ident { $($(#[$mark:meta])? $case:ident: $ways:tt;)* })*) => {
+        const CASES: &[&str] = &[$($(stringify!($case),)*)*];
+        $(mod $topic { $(mod $case { ways!($case [$(#[$mark])?] $ways); })* })*
+    };
+}
+
+macro_rules! ways {
+    ($case:ident $marks:tt [$($way:ident)*]) => { $(ways!($case $marks $way);)* };
+    ($case:ident [$(#[$mark:meta])?] $way:ident) => {
+        #[test]
+        $(#[$mark])?
+        fn $way() {
+            crate::cases::check(stringify!($case), stringify!($way));
+        }
+    };
+}
+
+cases! {
+    connecting {
+        connect_and_send: [
+            rc rc_ipv6 rc_gid rc_ib rc_gid_ib rc_local rc_ipv6_local rc_gid_local rc_threads rc_opensm rc_gid_opensm
+        ];
+        ends_agree_on_addresses: [rc rc_ipv6 rc_gid];
+        parameters_reach_the_qps: [rc];
+        retry_counts_stop_at_seven: [rc];
+        rights_follow_responder_resources: [rc];
+        the_handshake_crosses_the_fabric: [rc];
+        datagram_service_is_resolved: [ud ud_ipv6 ud_gid ud_ipoib ud_local ud_ipoib_opensm];
+        many_connections_at_once: [rc rc_threads];
+        synchronous_endpoints: [rc ud rc_ib ud_ib];
+    }
+    private_data {
+        request_and_reply_carry_data: [rc rc_ipv6 rc_gid ud ud_gid];
+        reject_carries_data: [rc ud];
+        too_much_data_is_refused: [rc rc_gid ud ud_gid];
+    }
+    refusals {
+        no_listener: [rc rc_ipv6 rc_gid rc_local ud];
+        synchronous_connect_is_refused: [rc];
+        unknown_ip_address: [rc rc_ipv6];
+        unknown_gid: [rc rc_opensm];
+        dropped_request_is_rejected: [rc ud];
+        request_outlives_its_listener: [rc ud];
+        requester_rejects_the_reply: [rc];
+        stale_connection: [rc];
+        full_backlog: [rc];
+        requester_gives_up: [rc];
+        #[ignore = "waits out the CM's timers; `make soak` runs it"]
+        late_answer: [rc];
+        #[ignore = "waits out the CM's timers; `make soak` runs it"]
+        datagram_listener_never_answers: [ud];
+    }
+    endings {
+        disconnect_from_either_end: [rc];
+        disconnect_from_both_ends: [rc];
+        timewait_ends: [rc];
+        destroying_an_id_disconnects: [rc];
+        closing_a_channel_disconnects: [rc];
+        listener_is_killed: [rc];
+        requester_is_killed: [rc];
+        port_is_free_once_its_holder_is_dead: [rc];
+    }
+    binding {
+        binding_picks_a_port_and_a_device: [rc rc_ipv6 rc_gid];
+        ports_clash: [rc rc_ipv6 rc_gid ud];
+        only_own_addresses_can_be_bound: [rc rc_ipv6 rc_gid];
+        reuse_address: [rc];
+        wildcard_listener: [rc rc_ipv6 rc_gid ud];
+        one_family_or_both: [rc];
+        listener_of_another_family: [rc];
+        hosts_listen_on_the_same_port: [rc ud];
+        localhost_finds_the_only_listener: [rc ud];
+        localhost_does_not_reach_a_specific_listener: [rc];
+        listener_on_localhost: [rc_local];
+        requester_chooses_its_source: [rc rc_ipv6];
+    }
+    options {
+        ack_timeout_and_type_of_service: [rc rc_opensm];
+        default_ack_timeout: [rc];
+        path_given_by_the_program: [rc rc_gid];
+        bad_options: [rc ud];
+        establish_with_own_qps: [rc];
+        notify_establishes: [rc];
+        ece_is_rejected: [rc];
+    }
+    channels {
+        non_blocking_channel: [rc];
+        edge_triggered_epoll: [rc];
+        destroying_an_id_takes_its_events: [rc];
+        several_blocked_readers: [rc];
+        signals_interrupt_or_restart: [rc];
+        blocked_reader_is_cancelled: [rc];
+        destroy_waits_for_acknowledgement: [rc];
+        waiting_events_migrate_with_their_id: [rc];
+        connection_migrates: [rc];
+        connection_survives_a_child: [rc];
+    }
+    wrong_states {
+        calls_before_a_connection: [rc ud];
+        calls_during_a_connection: [rc];
+        rejected_id_is_spent: [rc];
+        unknown_port_space: [rc];
+    }
+    multicast {
+        join_send_and_leave: [ud ud_ipv6 ud_gid ud_ipoib ud_ipv6_ipoib ud_local ud_opensm];
+        send_only_member: [ud ud_opensm];
+        ids_share_their_ports_membership: [ud];
+        administrator_chooses_the_mgid: [ud];
+        group_address_resolves: [ud];
+        join_of_a_unicast_gid_fails: [ud];
+        dead_member_leaves: [ud];
+    }
+    outages {
+        partition_forbids_the_path: [rc_limited rc_gid_limited rc_gid_limited_opensm];
+        connection_in_a_partition: [rc_gid_limited_storage ud_gid_limited_storage];
+        partition_that_the_host_is_not_in: [rc_storage];
+        without_a_subnet_manager: [rc_unmanaged];
+        manager_has_died: [rc_gid_opensm_dead];
+        cable_is_pulled_and_put_back: [rc];
+        #[ignore = "waits out the CM's timers; `make soak` runs it"]
+        peer_is_cut_off: [rc];
+        fabric_stops: [];
+    }
+    churn {
+        ten_thousand_connections: [rc];
+        channels_come_and_go: [rc];
+    }
+}
+
+/// node1 and node9 cannot reach each other, except in `storage`.
+const PARTITIONS: &str = "
+    Default=0x7fff, ipoib : ALL=limited, SELF=full ;
+    storage=0x0042, ipoib : 0x0002c90000010001=full, 0x0002c90000090001=limited ;
+";
+
+fn program() -> String {
+    support::compile("cm", &["cm/c", "cm/c/lib", "verbs/c/lib"], &["-lrdmacm", "-libverbs", "-pthread"])
+}
+
+fn check(case: &str, way: &str) {
+    let (mut transport, mut placement, mut settings) = ("rc", Placement::two_hosts, vec![]);
+    let (mut manager, mut setup, mut manager_dies) = (Some(Manager::BuiltIn), Setup::default(), false);
+    for word in way.split('_') {
+        match word {
+            "rc" | "ud" => transport = word,
+            "ipv6" => settings.push(("TEST_FAMILY", libc::AF_INET6)),
+            "gid" => settings.push(("TEST_FAMILY", libc::AF_IB)),
+            "ib" => settings.push(("TEST_PORT_SPACE", 0x13f)),
+            "ipoib" => settings.push(("TEST_PORT_SPACE", 0x002)),
+            "storage" => settings.push(("TEST_PKEY", 0x8042)),
+            "local" => placement = Placement::one_host,
+            "threads" => placement = Placement::one_process,
+            "opensm" => manager = Some(Manager::OpenSm),
+            "unmanaged" => manager = None,
+            "dead" => manager_dies = true,
+            "limited" => setup.partitions = Some(PARTITIONS),
+            _ => panic!("no way has the word {word}"),
+        }
+    }
+    let mut subnet = match manager {
+        Some(manager) => Subnet::with(manager, setup),
+        None => Subnet::start(&["--sm", "none"]),
+    };
+    if manager_dies {
+        subnet.opensm = None;
+    }
+    let mut command = runner::command(&subnet, &program(), case, transport, placement);
+    command.envs(settings.iter().map(|(name, value)| (name, value.to_string())));
+    runner::judge(&subnet, command, placement);
+}
+
+#[test]
+fn a_blocked_program_learns_that_the_fabric_has_stopped() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let fabric = Fabric::up(&[]);
+        let mut command = runner::command(&fabric, &program(), "fabric_stops", "rc", Placement::solo);
+        command.env("TEST_SIGNAL", signal.as_raw().to_string());
+        runner::finish(command);
+    }
+}
+
+#[test]
+fn the_table_lists_every_case() {
+    let listing = support::run(&mut support::command(program())).success().stdout;
+    let unlisted: Vec<_> = listing.lines().filter(|case| !CASES.contains(case)).collect();
+    assert!(unlisted.is_empty(), "never run: {unlisted:?}");
+}

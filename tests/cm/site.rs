@@ -1,0 +1,103 @@
+//! Where a stock server and its client run, and whether their data crossed the fabric.
+
+use std::process::Command;
+
+use crate::pair::{Outputs, free_port, wait_for_both, wait_for_listener};
+use crate::subnet::{Manager, Subnet, shared_cluster};
+use crate::support::{PortCounters, Process, wait_until};
+
+pub struct Site {
+    subnet: Subnet,
+    pub client: String,
+    pub server: String,
+}
+
+impl Site {
+    pub fn two_hosts() -> Option<Self> {
+        Some(Self::between(Subnet::up(Manager::BuiltIn), "node1", "node9"))
+    }
+
+    pub fn under_opensm() -> Option<Self> {
+        Some(Self::between(Subnet::up(Manager::OpenSm), "node1", "node9"))
+    }
+
+    pub fn one_host() -> Option<Self> {
+        Some(Self::between(Subnet::up(Manager::BuiltIn), "node9", "node9"))
+    }
+
+    /// The first and last hosts of a real cluster, which have several adapters each.
+    pub fn on_a_twin() -> Option<Self> {
+        let subnet = Subnet::twin(Manager::BuiltIn, &shared_cluster("dgx-ndr-2025.txt")?);
+        let [client, server] = [subnet.hosts.first(), subnet.hosts.last()].map(|host| host.unwrap().clone());
+        Some(Self::between(subnet, &client, &server))
+    }
+
+    fn between(subnet: Subnet, client: &str, server: &str) -> Self {
+        Self { subnet, client: client.to_owned(), server: server.to_owned() }
+    }
+
+    pub fn is_one_host(&self) -> bool {
+        self.client == self.server
+    }
+
+    pub fn on(&self, host: &str, line: &str) -> Command {
+        self.subnet.on(host, &line.split_whitespace().collect::<Vec<_>>())
+    }
+
+    pub fn on_client(&self, line: &str) -> Command {
+        self.on(&self.client, line)
+    }
+
+    pub fn on_server(&self, line: &str) -> Command {
+        self.on(&self.server, line)
+    }
+
+    /// Starts a program, and waits until the log says that its host has done what `verb` says.
+    #[track_caller]
+    pub fn start_until(&self, command: &mut Command, verb: &str) -> Process {
+        let count = || self.subnet.log().lines().filter(|line| line.contains(verb)).count();
+        let before = count();
+        let process = Process::spawn(command);
+        wait_until(&format!("the server {verb}"), || {
+            assert!(!process.has_ended(), "{process}");
+            count() > before
+        });
+        process
+    }
+
+    /// Runs a server that listens through rdma_cm, and then its client.
+    #[track_caller]
+    pub fn connect(&self, server: &str, client: &str) -> Outputs {
+        let server = self.start_until(&mut self.on_server(server), "listens");
+        wait_for_both(server, Process::spawn(&mut self.on_client(client)))
+    }
+
+    /// The same for programs that meet at a TCP port first. Each line is given the port after an option.
+    #[track_caller]
+    pub fn meet(&self, line: &str, [server_option, client_option]: [&str; 2]) -> Outputs {
+        let port = free_port();
+        let server = Process::spawn(&mut self.on_server(&format!("{line} {server_option} {port}")));
+        wait_for_listener(&server, port);
+        let client = format!("{line} {client_option} {port} {}", self.server);
+        wait_for_both(server, Process::spawn(&mut self.on_client(&client)))
+    }
+
+    /// Checks that the adapters, and the switches between two hosts, count `payload` bytes during `action`.
+    #[track_caller]
+    pub fn carries<T>(&self, what: &str, payload: u64, action: impl FnOnce() -> T) -> T {
+        let before = self.subnet.counters();
+        let outcome = action();
+        let after = self.subnet.counters();
+        for is_switch in [false, true].into_iter().filter(|&is_switch| !(is_switch && self.is_one_host())) {
+            for bytes in [|port: &PortCounters| port.xmit_bytes, |port: &PortCounters| port.rcv_bytes] {
+                let total = |ports: &[PortCounters]| {
+                    ports.iter().filter(|port| port.is_switch == is_switch).map(bytes).sum::<u64>()
+                };
+                let (counted, who) =
+                    (total(&after) - total(&before), if is_switch { "switches" } else { "adapters" });
+                assert!(counted >= payload, "{what}: the {who} counted {counted} bytes for {payload}");
+            }
+        }
+        outcome
+    }
+}
