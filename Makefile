@@ -4,16 +4,17 @@
 BUILD_PACKAGES := gcc libc6-dev
 DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
 SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3 python3-numpy
-TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) libibverbs-dev libibumad-dev util-linux
+CM_PACKAGES    := librdmacm-dev rdmacm-utils libfabric-bin ucx-utils
+TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) libibverbs-dev libibumad-dev util-linux
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps
-LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev shellcheck clang-tidy
+LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev shellcheck clang-tidy
 
 REQUIRE    := scripts/require.sh
 CONDA_RDMA := $(CURDIR)/target/conda/rdma-core
 
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
 
-.PHONY: build demo test test-conda test-install bench lint
+.PHONY: build demo test test-conda test-install soak soak-short bench lint
 
 # Two targets at once would fight over apt's lock, and spoil the benchmark.
 .NOTPARALLEL:
@@ -33,12 +34,14 @@ test:
 	@$(REQUIRE) $(TEST_PACKAGES)
 	cargo test --workspace
 
-# The pingpongs, the verbs tests and the diagnostics again, on conda-forge's current rdma-core.
+# The pingpongs, the verbs and rdma_cm tests and the diagnostics again, on conda-forge's current rdma-core.
 test-conda:
 	@$(REQUIRE) $(TEST_PACKAGES)
 	scripts/conda-rdma-core.sh "$(CONDA_RDMA)"
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test stock -- pingpong:: --skip ordinary_user
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test verbs
+	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test cm -- two_hosts connecting:: \
+		--skip perftest --skip fi_pingpong
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test management -- \
 		--skip failover:: --skip opensm_needs_no_root
 
@@ -46,6 +49,20 @@ test-conda:
 test-install:
 	@$(REQUIRE) $(TEST_PACKAGES) git
 	cargo test --workspace --test cli -- --ignored install::
+
+# The stock programs that connect by address, again and again while every core is busy. Then the
+# cases that wait out the connection manager's timers.
+ROUNDS := 20
+soak:
+	@$(MAKE) --no-print-directory soak-short SHORT_ROUNDS=$(ROUNDS)
+	cargo test --workspace --test cm -- --ignored --test-threads 3
+
+SHORT_ROUNDS := 1
+SOAKED_TESTS := cargo test --quiet --workspace --test cm
+soak-short:
+	@$(REQUIRE) $(TEST_PACKAGES)
+	$(SOAKED_TESTS) --no-run
+	scripts/soak.sh $(SHORT_ROUNDS) $(SOAKED_TESTS) -- ::two_hosts
 
 # `make bench ROWS="send_lat write_bw"` runs only the rows whose names contain one of the words.
 # The rows on real clusters and beside OpenSM need the shared folder, found as .ci/run finds it.

@@ -24,6 +24,9 @@ provided() {
     libc6-dev) [[ -e /usr/include/stdio.h ]] ;;
     libibverbs-dev) [[ -e /usr/include/infiniband/verbs.h ]] ;;
     libibumad-dev) [[ -e /usr/include/infiniband/umad.h ]] ;;
+    librdmacm-dev) [[ -e /usr/include/rdma/rdma_cma.h ]] ;;
+    libfabric-bin) have fi_pingpong ;;
+    rdmacm-utils) have rping ;;
     ibverbs-providers) [[ -e /etc/libibverbs.d/rxe.driver ]] ;;
     ibverbs-utils) have ibv_devinfo ;;
     infiniband-diags) have ibstat ;;
