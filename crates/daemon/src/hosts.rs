@@ -1,11 +1,12 @@
 //! Hosts' sysfs trees: real files, made when a host is first used.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use softib_fabric::{Fabric, FabricView, PortStatus};
+use softib_kernel::sysfs::Entry;
 use softib_kernel::{opensm, paths, sysfs};
 use softib_topo::Host;
 
@@ -34,12 +35,14 @@ impl Trees {
         let root = paths::host_root(&self.directory, &host.name);
         let files = sysfs::files(fabric.view(), &host.devices, |port| fabric.counters(port));
         match self.trees.get(&host.name) {
-            None => create(&root, &files, sysfs::device_files(fabric.view(), &host.devices))?,
+            None => create(&root, &files)?,
             Some(before) => {
                 // A reader sees the old text or the new, and never half of one.
                 let draft = root.join("draft");
-                for ((path, text), _) in files.iter().zip(&before.files).filter(|(now, before)| now != before)
+                for ((path, entry), _) in
+                    files.iter().zip(&before.files).filter(|(now, before)| now != before)
                 {
+                    let Entry::Text(text) = entry else { continue };
                     fs::write(&draft, format!("{text}\n"))?;
                     fs::rename(&draft, root.join(path))?;
                 }
@@ -60,19 +63,29 @@ impl Trees {
     }
 }
 
-fn create(
-    root: &Path,
-    files: &[sysfs::SysfsFile],
-    mut devices: impl Iterator<Item = String>,
-) -> io::Result<()> {
+fn create(root: &Path, files: &[sysfs::SysfsFile]) -> io::Result<()> {
     // An attempt that ran out of space may have left a part.
     let _ = fs::remove_dir_all(root);
-    let place = |path: &str| -> io::Result<PathBuf> {
-        let path = root.join(path);
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        Ok(path)
-    };
-    files.iter().try_for_each(|(path, text)| fs::write(place(path)?, format!("{text}\n")))?;
-    opensm::FOLDERS.iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
-    devices.try_for_each(|path| symlink(sysfs::STAND_IN_DEVICE, place(&path)?))
+    let mut folders = HashSet::new();
+    // Most files hold the same text as another, and a second name is much cheaper than a new file.
+    // They still change one by one, since a change replaces the file.
+    let mut first_with: HashMap<&str, PathBuf> = HashMap::new();
+    for (name, entry) in files {
+        let (folder, _) = name.rsplit_once('/').unwrap_or_default();
+        if folders.insert(folder) {
+            fs::create_dir_all(root.join(folder))?;
+        }
+        let path = root.join(name);
+        match entry {
+            Entry::Text(text) => {
+                if first_with.get(&**text).is_none_or(|first| fs::hard_link(first, &path).is_err()) {
+                    fs::write(&path, format!("{text}\n"))?;
+                    first_with.insert(text, path);
+                }
+            }
+            Entry::Link(target) => symlink(target, path)?,
+            Entry::Folder => fs::create_dir_all(path)?,
+        }
+    }
+    opensm::FOLDERS.iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))
 }

@@ -26,3 +26,5 @@ pub use view::{FabricView, NodeFacts, PortId, PortStatus, Violation};
 
 /// The entries in every port's P_Key table.
 pub const PKEY_TABLE_LEN: u16 = 32;
+/// One block of GUIDInfo. Only the first entry, the port's own GUID, is ever assigned.
+pub const GID_TABLE_LEN: u8 = 8;

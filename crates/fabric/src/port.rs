@@ -9,7 +9,7 @@ use softib_wire::{Gid, Lid, Mtu, PhysicalState, PortState, Rate, Speed, Width};
 
 use crate::agent::{ARBITRATION_LEN, RESPONSE_TIME, require};
 use crate::link::supported_widths;
-use crate::{Fabric, PortId, Violation};
+use crate::{Fabric, GID_TABLE_LEN, PortId, Violation};
 
 /// What hardware reports for a port that has no link.
 const IDLE_RATE: Rate = Rate { width: Width::X4, speed: Speed::Sdr };
@@ -76,7 +76,7 @@ fn link_defaults(rate: Rate) -> PortInfo {
 
 fn add_capabilities(info: &mut PortInfo, node: &Node) {
     info.gid_prefix = Gid::DEFAULT_PREFIX;
-    info.guid_cap = 1;
+    info.guid_cap = if node.kind == NodeKind::Adapter { GID_TABLE_LEN } else { 1 };
     info.response_time = RESPONSE_TIME;
     info.capability_mask = capability::TRAPS
         | capability::SL_MAPPING

@@ -1,6 +1,5 @@
 //! Address handles, which name a datagram's destination.
 
-use crate::limits::GID_TABLE_LEN;
 use crate::table::Hold;
 use crate::{Address, Context, VerbError};
 
@@ -34,8 +33,8 @@ impl Context {
         self.port_id(address.port)
             .map_err(|error| VerbError::invalid(format!("ah_attr.port_num: {error}")))?;
         match address.global {
-            Some(route) if route.sgid_index >= GID_TABLE_LEN => Err(VerbError::invalid(format!(
-                "grh.sgid_index is {}, and an InfiniBand port's only GID is at index 0",
+            Some(route) if route.sgid_index != 0 => Err(VerbError::invalid(format!(
+                "sgid_index {} names no GID: an InfiniBand port has one, at index 0",
                 route.sgid_index
             ))),
             _ => Ok(()),

@@ -18,5 +18,4 @@ pub const MAX_MESSAGE: u32 = 1 << 31;
 pub const MAX_READS: u8 = 16;
 /// Attachments of a QP to a multicast group.
 pub const MAX_ATTACHMENTS: u32 = 1 << 16;
-pub const GID_TABLE_LEN: u8 = 1;
 pub const COMPLETION_VECTORS: u32 = 8;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::sysfs::COUNTERS;
+use crate::sysfs::{COUNTERS, pci};
 use crate::{opensm, umad};
 
 pub const SOCKET: &str = "socket";
@@ -18,7 +18,7 @@ pub const LOG: &str = "log";
 pub const EARLIER_LOG: &str = "log.1";
 
 /// Everything below these is ours, so a program never sees the machine's real adapters.
-const TAKEN_OVER: [&[u8]; 7] = [
+const TAKEN_OVER: [&[u8]; 9] = [
     b"/dev/infiniband",
     b"/sys/class/infiniband",
     b"/sys/class/infiniband_cm",
@@ -26,6 +26,8 @@ const TAKEN_OVER: [&[u8]; 7] = [
     b"/sys/class/infiniband_srp",
     b"/sys/class/infiniband_verbs",
     b"/sys/class/misc/rdma_cm",
+    pci::ROOT.as_bytes(),
+    pci::DRIVER.as_bytes(),
 ];
 
 pub fn host_root(fabric: &Path, host: &str) -> PathBuf {
@@ -36,6 +38,7 @@ pub fn host_root(fabric: &Path, host: &str) -> PathBuf {
 #[inline]
 pub fn is_taken_over(path: &[u8]) -> bool {
     TAKEN_OVER.iter().any(|root| path.strip_prefix(*root).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
+        || path.starts_with(pci::LISTED.as_bytes())
         || opensm::is_usual_file(path)
 }
 

@@ -1,6 +1,6 @@
 //! Queries of the device and its ports.
 
-use softib_fabric::PKEY_TABLE_LEN;
+use softib_fabric::{GID_TABLE_LEN, PKEY_TABLE_LEN};
 use softib_hca::{Context, VerbError, limits};
 use softib_wire::{Mtu, Speed};
 
@@ -92,7 +92,7 @@ pub(super) fn query_port(call: &Call<'_>) -> Result<(), VerbError> {
         max_msg_sz: limits::MAX_MESSAGE,
         bad_pkey_cntr,
         qkey_viol_cntr,
-        gid_tbl_len: limits::GID_TABLE_LEN.into(),
+        gid_tbl_len: GID_TABLE_LEN.into(),
         pkey_tbl_len: PKEY_TABLE_LEN,
         lid: port.lid.0,
         sm_lid: port.sm_lid.0,

@@ -1,0 +1,208 @@
+//! The text of a host's sysfs files, as Linux's `ib_core` writes it.
+
+pub mod pci;
+mod tree;
+
+use std::slice;
+
+use softib_fabric::{FabricView, GID_TABLE_LEN, NodeFacts, PKEY_TABLE_LEN, PortCounters, PortId, PortStatus};
+use softib_topo::Device;
+use softib_wire::{Guid, PhysicalState, Pkey, PortState};
+
+use self::pci::Slot;
+pub use self::tree::{Entry, SysfsFile, Tree};
+
+type Counter = fn(&PortCounters) -> u64;
+
+/// The counters that can move. The data counters are in words of four bytes.
+pub const COUNTERS: [(&str, Counter); 15] = [
+    ("port_xmit_data", |counters| counters.xmit_words),
+    ("port_rcv_data", |counters| counters.rcv_words),
+    ("port_xmit_packets", |counters| counters.xmit_packets),
+    ("port_rcv_packets", |counters| counters.rcv_packets),
+    ("unicast_xmit_packets", |counters| {
+        counters.xmit_packets.saturating_sub(counters.multicast_xmit_packets)
+    }),
+    ("unicast_rcv_packets", |counters| counters.rcv_packets.saturating_sub(counters.multicast_rcv_packets)),
+    ("multicast_xmit_packets", |counters| counters.multicast_xmit_packets),
+    ("multicast_rcv_packets", |counters| counters.multicast_rcv_packets),
+    ("port_xmit_constraint_errors", |counters| counters.xmit_constraint_errors),
+    ("port_rcv_constraint_errors", |counters| counters.rcv_constraint_errors),
+    ("link_downed", |counters| counters.link_downed),
+    ("VL15_dropped", |counters| counters.vl15_dropped),
+    ("port_xmit_discards", |counters| counters.xmit_discards),
+    ("port_rcv_errors", |counters| counters.rcv_errors),
+    ("port_rcv_switch_relay_errors", |counters| counters.rcv_switch_relay_errors),
+];
+
+/// Counters of things that do not happen on this fabric. Monitoring tools expect the files.
+const IDLE_COUNTERS: [&str; 6] = [
+    "excessive_buffer_overrun_errors",
+    "link_error_recovery",
+    "local_link_integrity_errors",
+    "port_rcv_remote_physical_errors",
+    "port_xmit_wait",
+    "symbol_error",
+];
+
+/// libibverbs insists on a character device, so each device file is a link to this one.
+const STAND_IN_DEVICE: &str = "/dev/null";
+const STAND_IN_NUMBERS: &str = "1:3";
+
+/// Every file of a host with these devices.
+pub fn files(
+    view: &FabricView,
+    devices: &[Device],
+    counters: impl Fn(PortId) -> PortCounters,
+) -> Vec<SysfsFile> {
+    let mut tree = Tree::default();
+    tree.texts("sys/class", [("infiniband_verbs/abi_version", 6), ("infiniband_mad/abi_version", 5)]);
+    tree.texts("sys/class/misc/rdma_cm", [("abi_version", "4"), ("dev", STAND_IN_NUMBERS)]);
+    tree.0.push(("dev/infiniband/rdma_cm".to_owned(), Entry::Link(STAND_IN_DEVICE.to_owned())));
+    for (number, device) in devices.iter().enumerate() {
+        let (node, slot) = (view.node(device.node), Slot::new(number));
+        let card = slot.folder();
+        let ports: Vec<_> = ports(view, slice::from_ref(device)).map(|(_, id)| (id, view.port(id))).collect();
+        let fastest = ports.iter().map(|(_, port)| port.rate.nominal_mbps()).max();
+        slot.describe(&mut tree, &node, fastest.unwrap_or(0));
+
+        let folder = add_to_class(&mut tree, &card, "infiniband", &device.name);
+        tree.texts(&folder, node_files(&node));
+        tree.texts(&folder, [("uevent", format!("NAME={}", device.name))]);
+        for (id, port) in ports {
+            let folder = format!("{folder}/ports/{}", port.number);
+            tree.texts(&folder, port_files(&port));
+            add_tables(&mut tree, &folder, &port, |index| view.pkey(id, index).unwrap_or_default());
+            let (folder, counters) = (format!("{folder}/counters"), counters(id));
+            tree.texts(&folder, COUNTERS.map(|(name, read)| (name, read(&counters))));
+            tree.texts(&folder, IDLE_COUNTERS.map(|name| (name, 0)));
+        }
+        let verbs = add_device_file(&mut tree, &card, "infiniband_verbs", &format!("uverbs{number}"));
+        tree.texts(&verbs, [("ibdev", &*device.name), ("abi_version", "2")]);
+    }
+    for (number, (card, device, id)) in ports_on_cards(view, devices).enumerate() {
+        let port = view.port(id).number;
+        for kind in ["umad", "issm"] {
+            let folder = add_device_file(&mut tree, &card, "infiniband_mad", &format!("{kind}{number}"));
+            tree.texts(&folder, [("ibdev", device.name.clone()), ("port", port.to_string())]);
+        }
+        let interface = interface_folder(&card, number);
+        tree.link(&format!("{interface}/device"), &card);
+        tree.texts(
+            &interface,
+            [("dev_port", (port - 1).to_string()), ("dev_id", format!("{:#x}", port - 1))],
+        );
+    }
+    tree.0
+}
+
+/// Gives a card a member of a class, linked both ways, and returns its folder.
+fn add_to_class(tree: &mut Tree, card: &str, class: &str, name: &str) -> String {
+    let (folder, class) = (format!("{card}/{class}/{name}"), format!("sys/class/{class}"));
+    tree.link(&format!("{class}/{name}"), &folder);
+    tree.link(&format!("{folder}/device"), card);
+    tree.link(&format!("{folder}/subsystem"), &class);
+    folder
+}
+
+/// The same, for a member that has a file in `/dev`.
+fn add_device_file(tree: &mut Tree, card: &str, class: &str, name: &str) -> String {
+    let folder = add_to_class(tree, card, class, name);
+    tree.texts(&folder, [("dev", STAND_IN_NUMBERS)]);
+    tree.0.push((format!("dev/infiniband/{name}"), Entry::Link(STAND_IN_DEVICE.to_owned())));
+    folder
+}
+
+fn add_tables(tree: &mut Tree, folder: &str, port: &PortStatus, pkey: impl Fn(u16) -> Pkey) {
+    tree.texts(&format!("{folder}/pkeys"), (0..PKEY_TABLE_LEN).map(|index| (index, pkey(index))));
+    for index in 0..GID_TABLE_LEN {
+        let halves = if index == 0 { [Guid(port.gid_prefix), port.guid] } else { [Guid(0); 2] };
+        tree.texts(&format!("{folder}/gids"), [(index, halves.map(groups).join(":"))]);
+        tree.texts(&format!("{folder}/gid_attrs/types"), [(index, "IB/RoCE v1")]);
+    }
+    tree.folder(&format!("{folder}/gid_attrs/ndevs"));
+}
+
+/// A host's ports, in the order in which its umad and issm devices are numbered.
+pub fn ports<'a>(view: &'a FabricView, devices: &'a [Device]) -> impl Iterator<Item = (&'a Device, PortId)> {
+    devices.iter().flat_map(move |device| {
+        (1..=u8::MAX).map_while(move |number| Some((device, view.port_id(device.node, number)?)))
+    })
+}
+
+fn ports_on_cards<'a>(
+    view: &'a FabricView,
+    devices: &'a [Device],
+) -> impl Iterator<Item = (String, &'a Device, PortId)> {
+    devices.iter().enumerate().flat_map(move |(number, device)| {
+        ports(view, slice::from_ref(device)).map(move |(device, id)| (Slot::new(number).folder(), device, id))
+    })
+}
+
+fn interface_folder(card: &str, number: usize) -> String {
+    format!("{card}/net/ib{number}")
+}
+
+/// The folder, below the host's root, of each port's network interface, in the order of [`ports`].
+pub fn interface_folders(view: &FabricView, devices: &[Device]) -> Vec<String> {
+    ports_on_cards(view, devices)
+        .enumerate()
+        .map(|(number, (card, ..))| interface_folder(&card, number))
+        .collect()
+}
+
+/// The vendor and part that an adapter reports. Programs refuse 0, which is all that some files give.
+pub fn model(node: &NodeFacts) -> (u32, u16) {
+    const CONNECTX_5: (u32, u16) = (0x2c9, 4119);
+    if node.vendor_id == 0 { CONNECTX_5 } else { (node.vendor_id, node.device_id) }
+}
+
+/// softib's own version stands for the firmware's.
+pub fn firmware_version() -> [u16; 3] {
+    [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")]
+        .map(|part| part.parse().unwrap_or(0))
+}
+
+fn node_files(node: &NodeFacts) -> [(&'static str, String); 8] {
+    let [major, minor, patch] = firmware_version();
+    [
+        ("node_type", "1: CA".to_owned()),
+        ("node_guid", groups(node.guid)),
+        ("sys_image_guid", groups(node.system_guid)),
+        ("node_desc", node.description.clone()),
+        ("fw_ver", format!("{major}.{minor}.{patch}")),
+        ("hw_rev", "0".to_owned()),
+        ("hca_type", format!("MT{}", model(node).1)),
+        ("board_id", "SOFTIB".to_owned()),
+    ]
+}
+
+fn port_files(port: &PortStatus) -> [(&'static str, String); 9] {
+    let state = match port.state {
+        PortState::Down => "DOWN",
+        PortState::Init => "INIT",
+        PortState::Armed => "ARMED",
+        PortState::Active => "ACTIVE",
+    };
+    let physical = match port.physical {
+        PhysicalState::Polling => "Polling",
+        PhysicalState::Disabled => "Disabled",
+        PhysicalState::LinkUp => "LinkUp",
+    };
+    let gbps = f64::from(port.rate.nominal_mbps()) / 1000.0;
+    [
+        ("state", format!("{}: {state}", port.state as u8)),
+        ("phys_state", format!("{}: {physical}", port.physical as u8)),
+        ("lid", format!("{:#x}", port.lid.0)),
+        ("lid_mask_count", port.lmc.to_string()),
+        ("sm_lid", format!("{:#x}", port.sm_lid.0)),
+        ("sm_sl", port.sm_sl.to_string()),
+        ("cap_mask", format!("{:#010x}", port.capability_mask)),
+        ("rate", format!("{gbps} Gb/sec ({}X {})", port.rate.width.lanes(), port.rate.speed.name())),
+        ("link_layer", "InfiniBand".to_owned()),
+    ]
+}
+
+fn groups(Guid(value): Guid) -> String {
+    [48, 32, 16, 0].map(|shift| format!("{:04x}", (value >> shift) as u16)).join(":")
+}
