@@ -1,6 +1,7 @@
 //! Runs one fabric: its clients, clean-up and event log.
 
 mod clients;
+mod connections;
 mod hosts;
 pub mod log;
 mod management;

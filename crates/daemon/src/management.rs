@@ -2,6 +2,7 @@
 //!
 //! A built-in manager has no back door. It is a set of agents on a switch's port 0, like any program.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use softib_fabric::{Fabric, FabricView, Packet, PortId};
@@ -12,7 +13,7 @@ use softib_sm::{Engine, Error, Event, LISTENS_FOR, SubnetManager};
 use softib_wire::mad::{Class, Mad};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
-use softib_wire::{Lid, Pkey, PortState};
+use softib_wire::{Lid, Pkey, PortState, cm};
 
 use crate::log::Log;
 
@@ -32,6 +33,8 @@ pub struct Delivery {
 #[derive(Default)]
 pub struct Management {
     pub layer: MadLayer,
+    /// What has arrived for the connection manager.
+    pub for_connections: VecDeque<(PortId, Peer, Mad)>,
     managers: Vec<Builtin>,
     /// The last turn ended with MADs still on their way.
     is_behind: bool,
@@ -146,7 +149,11 @@ impl Management {
         }
         for moved in 0..OUTPUTS_PER_STEP {
             while let Some((port, packet)) = fabric.poll_arrival() {
-                self.layer.handle_packet(port, sender_of(fabric.view(), port, &packet), &packet.mad, now);
+                let sender = sender_of(fabric.view(), port, &packet);
+                match cm::Message::is_one(&packet.mad) {
+                    true => self.for_connections.push_back((port, sender, packet.mad)),
+                    false => self.layer.handle_packet(port, sender, &packet.mad, now),
+                }
             }
             let Some(output) = self.layer.poll_output() else { return moved != 0 };
             let (agent, message, timed_out) = match output {

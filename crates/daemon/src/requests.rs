@@ -36,6 +36,8 @@ impl Daemon {
             Request::OpenIssm { host, port, program, may_wait } => {
                 return self.open_issm(id, &host, port, &program, may_wait);
             }
+            Request::OpenChannel { host, program } => self.open_channel(id, &host, &program)?,
+            Request::Call(call) => self.serve_call(&call),
             Request::PrepareHost(name) => {
                 let (_, host) = self.hosts.find(&name)?;
                 let folder = self.claim.directory.display();

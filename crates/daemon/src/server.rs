@@ -19,6 +19,7 @@ use softib_sm::config::Config;
 use softib_topo::{Hosts, NodeKind, Topology};
 
 use crate::clients::Clients;
+use crate::connections::Connections;
 use crate::hosts::Trees;
 use crate::log::Log;
 use crate::management::Management;
@@ -49,6 +50,7 @@ pub struct Daemon {
     pub(crate) fabric: Fabric,
     pub(crate) management: Management,
     pub(crate) devices: Devices,
+    pub(crate) connections: Connections,
     pub(crate) hosts: Hosts,
     pub(crate) network: Network,
     pub(crate) trees: Trees,
@@ -100,6 +102,7 @@ impl Daemon {
             signals,
             management,
             devices: Devices::default(),
+            connections: Connections::default(),
             trees: Trees::new(&claim.directory),
             clients: Clients::new()?,
             status: Status {
@@ -142,7 +145,8 @@ impl Daemon {
     fn turn(&mut self, owner: Option<BorrowedFd<'_>>) -> Result<bool> {
         let owner = owner.map(|pipe| (pipe, PollFlags::empty()));
         let stops: Vec<_> = [(self.signals.as_fd(), PollFlags::IN)].into_iter().chain(owner).collect();
-        let until = self.management.poll_timeout(&self.fabric);
+        let timers = [self.management.poll_timeout(&self.fabric), self.connections.manager.poll_timeout()];
+        let until = timers.into_iter().flatten().min();
         let Some(ready) = self.sessions.wait(&stops, until, &mut self.log)? else { return Ok(false) };
         let epoch = self.fabric.view().epoch();
 
@@ -151,15 +155,12 @@ impl Daemon {
             ready.into_iter().filter_map(|id| Some((id, self.next_request(id)?))).collect();
         // Traffic is counted along the tables that carried it, before a MAD changes them or reads it.
         self.clients.fold_traffic(&mut self.fabric);
-        self.management
-            .run(&mut self.fabric, &mut self.log)
-            .into_iter()
-            .for_each(|delivery| self.deliver(delivery));
+        self.move_mads();
         // What a program closed before it asked for the same again must be free by now.
-        if requests
-            .iter()
-            .any(|(_, (request, _))| matches!(request, Request::Register(..) | Request::OpenIssm { .. }))
-        {
+        if requests.iter().any(|(_, (request, _))| match request {
+            Request::Call(call) => call.takes_port_number(),
+            other => matches!(other, Request::Register(..) | Request::OpenIssm { .. }),
+        }) {
             for id in self.sessions.hung_up() {
                 while self.next_request(id).is_some() {}
             }
@@ -170,11 +171,8 @@ impl Daemon {
                 request => self.answer(id, request, fds),
             }
         }
-        // Opening issm sends a trap.
-        self.management
-            .run(&mut self.fabric, &mut self.log)
-            .into_iter()
-            .for_each(|delivery| self.deliver(delivery));
+        // Opening issm sends a trap, and many calls of rdma_cm send MADs.
+        self.move_mads();
         if self.fabric.view().epoch() != epoch {
             self.clients.announce_port_changes(self.fabric.view());
             if let Err(error) = self.trees.follow_ports(&self.fabric) {
@@ -183,6 +181,21 @@ impl Daemon {
         }
         self.sessions.flush();
         Ok(true)
+    }
+
+    fn move_mads(&mut self) {
+        self.drain_connections();
+        loop {
+            for delivery in self.management.run(&mut self.fabric, &mut self.log) {
+                if let Some(delivery) = self.offer_to_connections(delivery) {
+                    self.deliver(delivery);
+                }
+            }
+            self.receive_for_connections();
+            if !self.drain_connections() {
+                return;
+            }
+        }
     }
 
     /// Takes in a session's messages, up to its next request that needs an answer.
@@ -217,6 +230,7 @@ impl Daemon {
             }
             Role::Umad(_, agents) => agents.values().for_each(|agent| self.remove_agent(*agent)),
             Role::Issm(port) => self.close_issm(id, *port),
+            Role::Channel { .. } => self.close_channel(id),
         }
     }
 }

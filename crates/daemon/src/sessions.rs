@@ -17,7 +17,7 @@ use crate::log::Log;
 const MAX_BACKLOG: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SessionId(u64);
+pub struct SessionId(pub u64);
 
 /// The device that a connection stands for.
 #[derive(Default)]
@@ -28,6 +28,11 @@ pub enum Role {
     /// With its agents, by the descriptor's own numbers.
     Umad(PortId, BTreeMap<u32, AgentId>),
     Issm(PortId),
+    /// An rdma_cm event channel, with the number of tokens that make it readable.
+    Channel {
+        host: usize,
+        tokens: usize,
+    },
 }
 
 pub struct Session {

@@ -1,4 +1,4 @@
-//! What Linux shows a process: sysfs, and the uverbs, umad and issm devices.
+//! What Linux shows a process: sysfs, and the uverbs, umad, issm and rdma_cm devices.
 
 pub mod control;
 mod host;
@@ -8,6 +8,7 @@ pub mod openmpi;
 pub mod opensm;
 pub mod paths;
 pub mod sysfs;
+pub mod ucma;
 pub mod umad;
 pub mod uverbs;
 

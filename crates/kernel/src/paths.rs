@@ -55,11 +55,15 @@ pub fn names_counter(path: &[u8]) -> bool {
 pub enum DeviceFile {
     Uverbs,
     Management(umad::Kind),
+    Connections,
 }
 
 /// The kind and number of the device that a path names.
 pub fn device_file(path: &[u8]) -> Option<(DeviceFile, u32)> {
     let name = str::from_utf8(path.strip_prefix(b"/dev/infiniband/")?).ok()?;
+    if name == "rdma_cm" {
+        return Some((DeviceFile::Connections, 0));
+    }
     let (kind, number) = name.split_at(name.find(|c: char| c.is_ascii_digit())?);
     let kind = match kind {
         "uverbs" => DeviceFile::Uverbs,

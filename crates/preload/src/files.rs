@@ -13,7 +13,9 @@ use rustix::io::{DupFlags, Errno};
 use rustix::net::SocketType;
 use rustix::net::sockopt::socket_type;
 use softib_hca::{CompletionChannel, Context, VerbError};
+use softib_kernel::control::Connection;
 use softib_kernel::paths::DeviceFile;
+use softib_kernel::ucma;
 use softib_kernel::umad::{self, Umad};
 use softib_kernel::uverbs::{self, ObjectKind, Program};
 use softib_sys::fd::{FdSet, MAX_FD, PrivateFd};
@@ -38,6 +40,7 @@ enum File {
     Uverbs { device: u32, inode: Inode, context: Option<Arc<Context>> },
     Channel(Arc<CompletionChannel>),
     Umad { inode: Inode, device: Arc<Umad> },
+    Events { inode: Inode, channel: ucma::Channel },
 }
 
 /// Tells our file from another that took its number after a `close` that no hook saw.
@@ -99,16 +102,27 @@ pub fn open_device(fd: RawFd, (kind, number): (DeviceFile, u32)) -> Result<(), E
     let Some(host) = host() else { return Ok(()) };
     // Another library's constructor may open a device before ours has run.
     let _ = OWNER.compare_exchange(0, std::process::id(), AcqRel, Acquire);
-    let DeviceFile::Management(kind) = kind else {
-        track(fd, File::Uverbs { device: number, inode: inode_of(fd), context: None });
-        return Ok(());
-    };
     let blocking = rustix::fs::fcntl_getfl(borrow(fd))? & OFlags::NONBLOCK;
-    let connection = umad::open(host, kind, number, blocking.is_empty())?;
-    rustix::fs::fcntl_setfl(&connection, blocking)?;
-    replace(fd, connection.as_fd())?;
-    if kind == umad::Kind::Umad {
-        track(fd, File::Umad { inode: inode_of(fd), device: Arc::default() });
+    let become_connection = |connection: Connection| {
+        rustix::fs::fcntl_setfl(&connection, blocking)?;
+        replace(fd, connection.as_fd()).map(|()| inode_of(fd))
+    };
+    match kind {
+        DeviceFile::Uverbs => track(fd, File::Uverbs { device: number, inode: inode_of(fd), context: None }),
+        DeviceFile::Management(kind) => {
+            let inode = become_connection(umad::open(host, kind, number, blocking.is_empty())?)?;
+            if kind == umad::Kind::Umad {
+                track(fd, File::Umad { inode, device: Arc::default() });
+            }
+        }
+        DeviceFile::Connections => {
+            let sibling = files().values().find_map(|file| match file {
+                File::Events { channel, .. } => Some(channel.clone()),
+                _ => None,
+            });
+            let (channel, connection) = ucma::Channel::open(host, sibling)?;
+            track(fd, File::Events { inode: become_connection(connection)?, channel });
+        }
     }
     Ok(())
 }
@@ -126,6 +140,14 @@ fn replace(fd: RawFd, with: BorrowedFd<'_>) -> Result<(), Errno> {
 pub fn umad(fd: RawFd) -> Option<Arc<Umad>> {
     match files().get(&fd)? {
         File::Umad { inode, device } if *inode == inode_of(fd) => Some(Arc::clone(device)),
+        _ => None,
+    }
+}
+
+/// The rdma_cm event channel behind a descriptor.
+pub fn event_channel(fd: RawFd) -> Option<ucma::Channel> {
+    match files().get(&fd)? {
+        File::Events { inode, channel } if *inode == inode_of(fd) => Some(channel.clone()),
         _ => None,
     }
 }
@@ -182,15 +204,23 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
         Some(File::Umad { inode, device }) if inode == inode_of(fd) => {
             Some(device.write(borrow(fd), bytes).map_err(|error| explain("umad_send", &error)))
         }
-        Some(File::Uverbs { .. } | File::Umad { .. }) => {
+        Some(File::Events { inode, channel }) if inode == inode_of(fd) => {
+            // SAFETY: the device uses only the addresses that the command gives it.
+            let memory = unsafe { ProgramMemory::new() };
+            Some(
+                channel
+                    .write(borrow(fd), bytes, memory, |other| Some((event_channel(other)?, borrow(other)))),
+            )
+        }
+        Some(File::Uverbs { .. } | File::Umad { .. } | File::Events { .. }) => {
             release(fd);
             None
         }
         Some(File::Channel(_)) => None,
         None => {
             let link = std::fs::read_link(format!("/proc/thread-self/fd/{fd}")).ok()?;
-            let is_umad = socket_type(borrow(fd)) == Ok(SocketType::SEQPACKET);
-            (is_umad || link.to_str()?.contains(uverbs::FILE_NAME)).then(|| Err(refuse_inherited()))
+            let is_connection = socket_type(borrow(fd)) == Ok(SocketType::SEQPACKET);
+            (is_connection || link.to_str()?.contains(uverbs::FILE_NAME)).then(|| Err(refuse_inherited()))
         }
     }
 }
@@ -200,7 +230,7 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
 pub fn refuse_inherited() -> Errno {
     static EXPLAINED: AtomicBool = AtomicBool::new(false);
     if !EXPLAINED.swap(true, AcqRel) {
-        let why = "a forked child cannot use a device that its parent opened; open it in the child, with ibv_open_device or umad_open_port";
+        let why = "a forked child cannot use a device that its parent opened; open it in the child, with ibv_open_device, rdma_create_event_channel or umad_open_port";
         sheltered(None, || {
             host().map(|host| host.explain(&VerbError::new(Errno::ACCESS, why).explain("a verb")))
         });

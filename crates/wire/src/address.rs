@@ -77,6 +77,11 @@ impl Pkey {
     pub const DEFAULT: Pkey = Pkey(0xffff);
     const FULL_MEMBER: u16 = 0x8000;
 
+    /// The key of a full member of the same partition.
+    pub fn as_full(self) -> Pkey {
+        Pkey(self.0 | Self::FULL_MEMBER)
+    }
+
     /// The key of a limited member of the same partition.
     pub fn as_limited(self) -> Pkey {
         Pkey(self.0 & !Self::FULL_MEMBER)

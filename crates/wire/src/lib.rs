@@ -1,6 +1,7 @@
 //! The vocabulary of the InfiniBand architecture. Nothing here does I/O.
 
 mod address;
+pub mod cm;
 pub mod congestion;
 mod layout;
 mod link;

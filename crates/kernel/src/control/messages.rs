@@ -5,6 +5,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::mad::Registration;
+use crate::ucma::{Call, Outcome};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -60,6 +61,13 @@ pub enum Request {
     Counters,
     /// The connection closes, with no reply, once nothing is left.
     Down,
+    /// Makes the connection an rdma_cm event channel. Gets `Channel`, and then a `Done` as each token.
+    OpenChannel {
+        host: String,
+        program: String,
+    },
+    /// Gets `Outcome`.
+    Call(Call),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -84,6 +92,8 @@ pub enum Reply {
     Hosts(Vec<String>),
     Counters(Vec<PortTraffic>),
     Refused(String),
+    Channel(u64),
+    Outcome(Outcome),
 }
 
 /// A message to or from a umad device, with the other end's address.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use softib_fabric::PortId;
 use softib_hca::VerbError;
-use softib_wire::mad::{Class, Header, Mad};
+use softib_wire::cm;
+use softib_wire::mad::{Class, Header, Mad, Method};
 
 use super::rmpp;
 
@@ -60,6 +61,9 @@ impl Registration {
             }
             () if self.rmpp == Rmpp::Kernel && rmpp::data_offset(class).is_none() => {
                 format!("class {class:#x} does not use RMPP")
+            }
+            () if self.takes(Class::COMMUNICATION.0, cm::CLASS_VERSION, 0, 1 << Method::SEND.0) => {
+                "the kernel's connection manager takes those MADs".to_owned()
             }
             () => return Ok(()),
         })

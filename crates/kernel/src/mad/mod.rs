@@ -189,6 +189,11 @@ impl MadLayer {
         Ok(())
     }
 
+    /// Sends a MAD of the kernel's own, which keeps its transaction id and waits for nothing.
+    pub fn send_alone(&mut self, port: PortId, peer: Peer, mad: Mad) {
+        self.outputs.push_back(Output::Packet { port, peer, mad });
+    }
+
     /// Sends a request, or the segments that are due, and waits.
     fn transmit(&mut self, key: Key, mut pending: Pending, now: Instant) {
         let Work::Sending { message, patience, transfer } = &mut pending.work else { return };

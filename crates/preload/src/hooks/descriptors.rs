@@ -40,6 +40,9 @@ unsafe extern "C-unwind" fn write(fd: c_int, data: *const c_void, length: usize)
     if TRACKED.contains(fd) && !data.is_null() && !files::is_borrowing_memory() {
         // SAFETY: the caller's buffer holds `length` bytes.
         let bytes = unsafe { std::slice::from_raw_parts(data.cast(), length) };
+        if let Some(result) = super::cm::wait_for_event(fd, bytes) {
+            return result;
+        }
         match sheltered(Some(Err(Errno::IO)), || files::write(fd, bytes)) {
             Some(Ok(())) => return length as isize,
             Some(Err(errno)) => return Failure::with(errno.raw_os_error()),

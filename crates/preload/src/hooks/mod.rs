@@ -3,6 +3,7 @@
 //! They use the `C-unwind` convention, because cancelling a thread unwinds through them. A variadic
 //! function is given a fixed last argument, which on Linux is passed in the same way.
 
+mod cm;
 mod descriptors;
 mod glob;
 mod paths;
@@ -18,9 +19,10 @@ use softib_sys::process::{errno, set_errno};
 /// Looking a symbol up later would be unsafe in a signal handler, and would wipe the program's
 /// pending `dlerror`.
 pub fn resolve_all() {
-    for next in [&descriptors::NEXTS[..], &glob::NEXTS, paths::NEXTS, paths::PAIR_NEXTS, &umad::NEXTS]
-        .into_iter()
-        .flatten()
+    for next in
+        [&descriptors::NEXTS[..], &cm::NEXTS, &glob::NEXTS, paths::NEXTS, paths::PAIR_NEXTS, &umad::NEXTS]
+            .into_iter()
+            .flatten()
     {
         next.address();
     }

@@ -1,0 +1,16 @@
+//! What Linux does for every host's connections, with no I/O.
+//!
+//! `ib` speaks InfiniBand's connection protocol. [`RdmaCm`] sits on it, and adds addresses, port numbers,
+//! routes, multicast groups and the queues of events that programs read.
+
+mod address;
+mod event;
+mod ib;
+mod network;
+mod rdma;
+
+pub use address::{IbAddress, SocketAddress};
+pub use event::{Datagrams, Event, EventKind, Parameters, VendorOptions};
+pub use ib::{ACK_DELAY, QpSettings, Stage};
+pub use network::{HostId, Network, Port};
+pub use rdma::{Attachment, ChannelId, Handle, Location, Output, PortSpace, QpType, RdmaCm, Setting};

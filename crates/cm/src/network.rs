@@ -1,0 +1,74 @@
+//! What the connection managers need to know of the hosts that they serve.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use softib_fabric::PortId;
+use softib_hca::{Address, GlobalRoute};
+use softib_wire::sa::PathRecord;
+use softib_wire::{Gid, Guid, Lid, Pkey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostId(pub usize);
+
+pub trait Network {
+    fn host_name(&self, host: HostId) -> &str;
+    /// In the order of the host's interfaces, and never empty.
+    fn ports(&self, host: HostId) -> Vec<Port>;
+    /// `None` unless the port is a host's.
+    fn port(&self, id: PortId) -> Option<Port>;
+    /// The port whose interface has this address.
+    fn port_at(&self, address: IpAddr) -> Option<Port>;
+    /// Whether a host would look for this address on its InfiniBand interfaces.
+    fn is_on_link(&self, address: IpAddr) -> bool;
+    fn pkeys(&self, id: PortId) -> Vec<Pkey>;
+
+    /// The entry for a partition: that of a full member, if there is one.
+    fn pkey_index(&self, id: PortId, pkey: Pkey) -> Option<u16> {
+        let entries = (0..).zip(self.pkeys(id)).filter(|(_, own)| own.admits(pkey.as_full()));
+        entries.min_by_key(|(_, own)| std::cmp::Reverse(own.0)).map(|(index, _)| index)
+    }
+}
+
+/// A host's port as it is now, with its interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub id: PortId,
+    pub host: HostId,
+    pub node_guid: Guid,
+    pub number: u8,
+    pub gid: Gid,
+    pub lid: Lid,
+    pub lmc: u8,
+    pub sm_lid: Lid,
+    pub sm_sl: u8,
+    pub is_active: bool,
+    /// Changes whenever the subnet administrator may have forgotten what the port had joined.
+    pub registration: u32,
+    pub interface_index: u32,
+    pub ipv4: Ipv4Addr,
+    pub ipv6: Ipv6Addr,
+}
+
+impl Port {
+    pub(crate) fn path_bits(&self, lid: Lid) -> u8 {
+        (lid.0 & ((1 << self.lmc) - 1)) as u8
+    }
+
+    /// How this port addresses packets along a path that starts here.
+    pub(crate) fn address(&self, path: &PathRecord) -> Address {
+        Address {
+            port: self.number,
+            dlid: path.dlid,
+            sl: path.sl,
+            source_path_bits: self.path_bits(path.slid),
+            static_rate: path.rate,
+            global: (path.hop_limit > 0).then_some(GlobalRoute {
+                dgid: path.dgid,
+                flow_label: path.flow_label,
+                sgid_index: 0,
+                hop_limit: path.hop_limit,
+                traffic_class: path.traffic_class,
+            }),
+        }
+    }
+}

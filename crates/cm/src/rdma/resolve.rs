@@ -1,0 +1,273 @@
+//! From an address to a port, and from a port to a path.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use softib_hca::VerbError;
+use softib_wire::mad::Method;
+use softib_wire::sa::PathRecord;
+
+use super::bind::interface_of;
+use super::{Answer, Attachment, Handle, Id, Purpose, RdmaCm, State, port_of};
+use crate::{Event, EventKind, HostId, IbAddress, Network, Port, SocketAddress};
+
+/// Why an IP address leads to no port.
+enum Miss {
+    /// No InfiniBand interface leads there.
+    Elsewhere(String),
+    /// ARP would get no answer, as things are now.
+    Silent(String),
+}
+
+/// A host's first port that is up, or else its first.
+fn usual_port(network: &impl Network, host: HostId) -> Port {
+    let ports = network.ports(host);
+    *ports.iter().find(|port| port.is_active).unwrap_or(&ports[0])
+}
+
+impl RdmaCm {
+    pub fn resolve_address(
+        &mut self,
+        network: &impl Network,
+        handle: Handle,
+        source: Option<SocketAddress>,
+        destination: SocketAddress,
+        deadline: Instant,
+    ) -> Result<(), VerbError> {
+        if self.id(handle).state != State::Bound {
+            let unspecified = match destination {
+                SocketAddress::Ib(IbAddress { pkey, .. }) => {
+                    SocketAddress::Ib(IbAddress { pkey, ..Default::default() })
+                }
+                SocketAddress::Ip(_) => destination.wildcard(),
+            };
+            self.bind(network, handle, source.unwrap_or(unspecified))?;
+        }
+        let id = self.id_mut(handle);
+        if !id.location.source.is_some_and(|source| source.is_same_family(&destination)) {
+            return Err(VerbError::invalid(format!(
+                "{destination} is not of the family that the id is bound to"
+            )));
+        }
+        id.location.destination = Some(destination);
+        match destination {
+            _ if destination.is_any() => self.resolve_loopback(network, handle, &destination),
+            SocketAddress::Ib(address) => resolve_gid(network, id, &address)?,
+            SocketAddress::Ip(_) => {
+                self.set_state(handle, State::ResolvingAddress(deadline));
+                self.resolve_ip(network, handle, false);
+                return Ok(());
+            }
+        }
+        self.set_state(handle, State::AddressResolved);
+        self.post(handle, Event::new(EventKind::AddressResolved));
+        Ok(())
+    }
+
+    /// Loopback leads to the id's own port. As with TCP, it also leads to the one other host, if there is
+    /// just one, that listens there for any address.
+    fn resolve_loopback(&mut self, network: &impl Network, handle: Handle, destination: &SocketAddress) {
+        let id = self.id(handle);
+        let mut hosts: Vec<_> = (self.listeners(id.service_id(destination), None))
+            .filter(|(_, listener)| listener.location.attachment.is_none() && !listener.is_native())
+            .map(|(_, listener)| listener.host)
+            .collect();
+        hosts.dedup();
+        let other = match hosts[..] {
+            _ if id.is_native() || hosts.contains(&id.host) => None,
+            [] => None,
+            [only] => Some(usual_port(network, only).gid),
+            [one, two, ..] => {
+                let [one, two] = [one, two].map(|host| network.host_name(host));
+                let why = format!(
+                    "{destination} means this host, because both {one} and {two} listen there; connect to one by name"
+                );
+                self.explain(handle, why);
+                None
+            }
+        };
+        let id = self.id_mut(handle);
+        let (host, location) = (id.host, &mut id.location);
+        if location.attachment.is_none() {
+            location.source = location.source.map(|source| source.loopback());
+        }
+        let own =
+            location.attachment.get_or_insert_with(|| interface_of(network, &usual_port(network, host)));
+        location.destination_gid = other.unwrap_or(own.gid);
+    }
+
+    fn resolve_ip(&mut self, network: &impl Network, handle: Handle, is_last_try: bool) {
+        let (errno, why) = match neighbours(network, self.id(handle)) {
+            Ok((own, other)) => {
+                let location = &mut self.id_mut(handle).location;
+                location.source = location.source.map(|source| match source.ip() {
+                    Some(IpAddr::V4(_)) => SocketAddress::on(&own, own.ipv4.into(), source.port()),
+                    _ => SocketAddress::on(&own, own.ipv6.into(), source.port()),
+                });
+                (location.attachment, location.destination_gid) =
+                    (Some(interface_of(network, &own)), other.gid);
+                self.set_state(handle, State::AddressResolved);
+                return self.post(handle, Event::new(EventKind::AddressResolved));
+            }
+            Err(Miss::Elsewhere(why)) => (Errno::NODEV, why),
+            Err(Miss::Silent(why)) if is_last_try => (Errno::TIMEDOUT, why),
+            Err(Miss::Silent(_)) => return,
+        };
+        self.explain(
+            handle,
+            format!("rdma_resolve_addr gave ADDR_ERROR for {}: {why}", self.id(handle).destination()),
+        );
+        self.set_state(handle, State::Bound);
+        self.post(handle, Event::failure(EventKind::AddressError, errno));
+    }
+
+    pub(super) fn resolve_waiting(&mut self, network: &impl Network) {
+        for (_, handle) in self.resolving.clone() {
+            self.resolve_ip(network, handle, false);
+        }
+    }
+
+    pub(super) fn give_up_resolving(&mut self, network: &impl Network, now: Instant) {
+        while let Some(&(_, handle)) = self.resolving.first().filter(|(deadline, _)| *deadline <= now) {
+            self.resolve_ip(network, handle, true);
+        }
+    }
+
+    pub fn resolve_route(
+        &mut self,
+        network: &impl Network,
+        handle: Handle,
+        patience: Duration,
+    ) -> Result<(), VerbError> {
+        let id = self.id(handle);
+        let own = id.attachment()?;
+        if patience.is_zero() {
+            return Err(VerbError::invalid("timeout_ms is 0"));
+        }
+        id.expect(&[State::AddressResolved])?;
+        let port = port_of(network, &own);
+        if !port.sm_lid.is_unicast() {
+            return Err(VerbError::new(Errno::AGAIN, "no subnet manager has brought the port up"));
+        }
+        let mut record = PathRecord {
+            service_id: id.location.destination.map_or(0, |address| id.service_id(&address)),
+            sgid: own.gid,
+            dgid: id.location.destination_gid,
+            pkey: own.pkey,
+            path_count: 1,
+            reversible: true,
+            ..PathRecord::default()
+        };
+        let flow = match id.location.source {
+            Some(SocketAddress::Ip(std::net::SocketAddr::V6(source))) => Some(source.flowinfo()),
+            Some(SocketAddress::Ib(source)) => Some(source.flow),
+            _ => None,
+        };
+        match flow {
+            Some(flow) => record.traffic_class = (flow >> 20) as u8,
+            None => record.qos_class = id.type_of_service.into(),
+        }
+        let mask = PathRecord::SERVICE_ID
+            | PathRecord::SGID
+            | PathRecord::DGID
+            | PathRecord::PKEY
+            | PathRecord::PATH_COUNT
+            | PathRecord::REVERSIBLE
+            | if flow.is_some() { PathRecord::TRAFFIC_CLASS } else { PathRecord::QOS_CLASS };
+        let query = self.query(network, &port, (Method::GET, record, mask), patience, Purpose::Route(handle));
+        self.set_state(handle, State::ResolvingRoute(query));
+        Ok(())
+    }
+
+    pub(super) fn finish_route(
+        &mut self,
+        network: &impl Network,
+        handle: Handle,
+        answer: Answer<PathRecord>,
+    ) {
+        self.set_state(handle, State::AddressResolved);
+        match answer {
+            Ok(path) => self.take_path(handle, path),
+            Err((errno, why)) => {
+                let id = self.id(handle);
+                let (name, pkey) = (network.host_name(id.host), id.location.attachment.map(|own| own.pkey));
+                let route = format!(
+                    "a path from {name} to {} in partition {}",
+                    id.destination(),
+                    pkey.unwrap_or_default()
+                );
+                self.explain(
+                    handle,
+                    format!("rdma_resolve_route gave ROUTE_ERROR when it asked for {route}: {why}"),
+                );
+                self.post(handle, Event::failure(EventKind::RouteError, errno));
+            }
+        }
+    }
+
+    /// Uses a path that the program has found for itself.
+    pub fn set_path(&mut self, handle: Handle, path: PathRecord) -> Result<(), VerbError> {
+        self.id(handle).expect(&[State::AddressResolved]).map(|()| self.take_path(handle, path))
+    }
+
+    fn take_path(&mut self, handle: Handle, path: PathRecord) {
+        self.id_mut(handle).location.path = Some(path);
+        self.set_state(handle, State::RouteResolved);
+        self.post(handle, Event::new(EventKind::RouteResolved));
+    }
+}
+
+/// A GID needs no looking up, only a port in its subnet and partition to start from.
+fn resolve_gid(network: &impl Network, id: &mut Id, destination: &IbAddress) -> Result<(), VerbError> {
+    let IbAddress { gid, pkey, .. } = *destination;
+    if let (None, Some(SocketAddress::Ib(source))) = (id.location.attachment, &mut id.location.source) {
+        let leads_there = |port: &Port| port.gid == gid || port.is_active && port.gid.prefix == gid.prefix;
+        let port = (network.ports(id.host).into_iter())
+            .find(|port| leads_there(port) && network.pkey_index(port.id, pkey).is_some())
+            .ok_or_else(|| {
+                VerbError::new(
+                    Errno::NODEV,
+                    format!("no active port is in the subnet of {gid} and in partition {pkey}"),
+                )
+            })?;
+        source.gid = port.gid;
+        id.location.attachment = Some(Attachment::new(&port, source.pkey));
+    }
+    id.location.destination_gid = gid;
+    Ok(())
+}
+
+/// The ports at the two ends of the way to an id's IP destination.
+fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Port), Miss> {
+    let destination = id.location.destination.expect("an id that resolves has a destination");
+    let address = destination.ip().expect("only IP addresses are looked for");
+    let ports = network.ports(id.host);
+    let chosen = match (id.location.attachment, destination.scope()) {
+        (Some(own), _) => Some(port_of(network, &own)),
+        (None, None | Some(0)) => None,
+        (None, Some(scope)) => {
+            Some(*ports.iter().find(|port| port.interface_index == scope).ok_or_else(|| {
+                Miss::Elsewhere(format!("its scope, interface {scope}, is not on an RDMA device"))
+            })?)
+        }
+    };
+    let Some(other) = network.port_at(address) else {
+        let why =
+            format!("no host has that address; that of {} is {}", network.host_name(id.host), ports[0].ipv4);
+        return Err(if network.is_on_link(address) { Miss::Silent(why) } else { Miss::Elsewhere(why) });
+    };
+    // Rails may be separate subnets, so the same rail as the other end's is the best.
+    let rail = network.ports(other.host).iter().position(|port| port.id == other.id);
+    let same_rail =
+        rail.and_then(|rail| ports.get(rail)).filter(|port| port.is_active || port.id == other.id);
+    let own = chosen.or(same_rail.copied()).unwrap_or_else(|| usual_port(network, id.host));
+    match [own, other].into_iter().find(|port| !port.is_active).filter(|_| own.id != other.id) {
+        Some(down) => Err(Miss::Silent(format!(
+            "port {} of {} is not Active",
+            down.number,
+            network.host_name(down.host)
+        ))),
+        None => Ok((own, other)),
+    }
+}

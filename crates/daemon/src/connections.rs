@@ -1,0 +1,251 @@
+//! The daemon's end of the rdma_cm device: joins the connection manager to programs and to the fabric.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use softib_cm::{ChannelId, HostId, Network, Output, Port, RdmaCm};
+use softib_fabric::{FabricView, PKEY_TABLE_LEN, PortId};
+use softib_kernel::control::Reply;
+use softib_kernel::mad::{AgentId, Patience, Registration, Rmpp};
+use softib_kernel::net::{Interface, Plan};
+use softib_kernel::ucma::{self, Call, Outcome};
+use softib_wire::mad::Mad;
+use softib_wire::message::{Message, Peer};
+use softib_wire::{Gid, Pkey, PortState};
+
+use crate::log::Log;
+use crate::management::Delivery;
+use crate::server::Daemon;
+use crate::sessions::{Role, SessionId};
+
+/// Each event has a token, which gives `epoll` its edge, until a channel has this many unread.
+const MAX_TOKENS: usize = 64;
+
+#[derive(Default)]
+pub struct Connections {
+    pub manager: RdmaCm,
+    /// Through which each port asks the subnet administrator.
+    agents: HashMap<PortId, AgentId>,
+    ours: HashSet<AgentId>,
+    interfaces: OnceCell<HashMap<PortId, Interface>>,
+    /// The fabric's, when the manager last looked at the ports.
+    epoch: u64,
+}
+
+/// The hosts as they are now.
+struct Hosts<'a> {
+    plan: &'a Plan,
+    view: &'a FabricView,
+    count: usize,
+    interfaces: &'a OnceCell<HashMap<PortId, Interface>>,
+}
+
+impl Hosts<'_> {
+    fn describe(&self, interface: Interface) -> Port {
+        let port = self.view.port(interface.port);
+        Port {
+            id: interface.port,
+            host: HostId(interface.host),
+            node_guid: self.view.node(port.node).guid,
+            number: port.number,
+            gid: Gid { prefix: port.gid_prefix, guid: port.guid },
+            lid: port.lid,
+            lmc: port.lmc,
+            sm_lid: port.sm_lid,
+            sm_sl: port.sm_sl,
+            is_active: port.state == PortState::Active,
+            registration: u32::from(port.link_downs) << 16 | u32::from(port.reregistrations),
+            interface_index: interface.ifindex,
+            ipv4: interface.ipv4,
+            ipv6: interface.link_local(),
+        }
+    }
+}
+
+impl Network for Hosts<'_> {
+    fn host_name(&self, host: HostId) -> &str {
+        self.plan.host_name(host.0)
+    }
+
+    fn ports(&self, host: HostId) -> Vec<Port> {
+        self.plan.interfaces(host.0).map(|interface| self.describe(interface)).collect()
+    }
+
+    fn port(&self, id: PortId) -> Option<Port> {
+        let all = || {
+            (0..self.count).flat_map(|host| self.plan.interfaces(host)).map(|own| (own.port, own)).collect()
+        };
+        self.interfaces.get_or_init(all).get(&id).map(|interface| self.describe(*interface))
+    }
+
+    fn port_at(&self, address: IpAddr) -> Option<Port> {
+        // Linux has no route to an IPv4 address in IPv6's form.
+        let interface = self.plan.interface_at(address).filter(|_| address.to_canonical() == address);
+        interface.map(|interface| self.describe(interface))
+    }
+
+    fn is_on_link(&self, address: IpAddr) -> bool {
+        match address {
+            IpAddr::V4(address) => self.plan.is_in_subnet(address) || address.is_multicast(),
+            IpAddr::V6(address) => address.is_unicast_link_local() || address.is_multicast(),
+        }
+    }
+
+    fn pkeys(&self, id: PortId) -> Vec<Pkey> {
+        (0..PKEY_TABLE_LEN).map_while(|index| self.view.pkey(id, index)).collect()
+    }
+}
+
+impl Daemon {
+    fn with_connections<T>(&mut self, work: impl FnOnce(&mut RdmaCm, &Hosts<'_>) -> T) -> T {
+        let Connections { manager, interfaces, .. } = &mut self.connections;
+        work(
+            manager,
+            &Hosts {
+                plan: &self.network.plan,
+                view: self.fabric.view(),
+                count: self.hosts.len(),
+                interfaces,
+            },
+        )
+    }
+
+    pub(crate) fn open_channel(&mut self, id: SessionId, host: &str, program: &str) -> Result<Reply> {
+        let (host, _) = self.hosts.find(host)?;
+        self.sessions
+            .get(id)
+            .context("the session is closed")?
+            .assume(Role::Channel { host, tokens: 0 }, program);
+        self.connections.manager.open_channel(
+            ChannelId(id.0),
+            HostId(host),
+            rustix::process::geteuid().is_root(),
+        );
+        Ok(Reply::Channel(id.0))
+    }
+
+    pub(crate) fn close_channel(&mut self, id: SessionId) {
+        self.with_connections(|manager, hosts| manager.close_channel(hosts, ChannelId(id.0), Instant::now()));
+    }
+
+    pub(crate) fn serve_call(&mut self, call: &Call) -> Reply {
+        let result =
+            self.with_connections(|manager, hosts| ucma::execute(manager, hosts, call, Instant::now()));
+        if let Some(error) = result.as_ref().err().filter(|error| !call.expects(error.errno())) {
+            self.log_for(ChannelId(call.channel), Log::failure, &error.explain(call.function()));
+        }
+        let spent_tokens = [Some(call.channel), call.other_channel].map(|channel| {
+            let Some((tokens, waiting)) = channel.and_then(|channel| self.tokens(ChannelId(channel))) else {
+                return 0;
+            };
+            let spent = tokens.saturating_sub(waiting);
+            *tokens -= spent;
+            spent
+        });
+        Reply::Outcome(Outcome { result: result.map_err(|error| error.errno().raw_os_error()), spent_tokens })
+    }
+
+    /// How many tokens a channel has, and how many events.
+    fn tokens(&mut self, channel: ChannelId) -> Option<(&mut usize, usize)> {
+        let Role::Channel { tokens, .. } = &mut self.sessions.get(SessionId(channel.0))?.role else {
+            return None;
+        };
+        Some((tokens, self.connections.manager.events_waiting(channel)))
+    }
+
+    fn wake(&mut self, channel: ChannelId) {
+        let Some((tokens, _)) =
+            self.tokens(channel).filter(|(tokens, waiting)| **tokens < MAX_TOKENS.min(*waiting))
+        else {
+            return;
+        };
+        *tokens += 1;
+        // Not queued, since it must be there before the reply to the call that made the event.
+        let _ =
+            self.sessions.get(SessionId(channel.0)).map(|session| session.connection.send(&Reply::Done, &[]));
+    }
+
+    fn log_for(&mut self, channel: ChannelId, write: fn(&mut Log, &str), text: &str) {
+        if let Some(session) = self.sessions.get(SessionId(channel.0))
+            && let Role::Channel { host, .. } = session.role
+        {
+            write(&mut self.log, &session.signed(&format!("{}: {text}", self.network.plan.host_name(host))));
+        }
+    }
+
+    /// Carries out what the connection manager wants done. Returns whether it sent any MAD.
+    pub(crate) fn drain_connections(&mut self) -> bool {
+        let mut has_sent = false;
+        while let Some(output) = self.connections.manager.poll_output() {
+            has_sent |= matches!(output, Output::Packet { .. } | Output::Query { .. });
+            match output {
+                Output::Packet { port, peer, mad } => self.management.layer.send_alone(port, peer, mad),
+                Output::Query { port, peer, mad, timeout, retries } => {
+                    self.ask(port, peer, mad, Patience { timeout, retries })
+                }
+                Output::Wake(channel) => self.wake(channel),
+                Output::Explain(channel, text) => self.log_for(channel, Log::failure, &text),
+                Output::Note(channel, text) => self.log_for(channel, Log::event, &text),
+                Output::Refusal(host, text) => {
+                    self.log.failure(&format!("{}: {text}", self.network.plan.host_name(host.0)))
+                }
+            }
+        }
+        has_sent
+    }
+
+    fn ask(&mut self, port: PortId, peer: Peer, mad: Mad, patience: Patience) {
+        const ASKS_ONLY: Registration = Registration {
+            qp: 1,
+            class: 0,
+            class_version: 0,
+            methods: 0,
+            oui: 0,
+            rmpp: Rmpp::Nobody,
+            takes_every_response: false,
+        };
+        let layer = &mut self.management.layer;
+        let agent =
+            self.connections.agents.get(&port).copied().map_or_else(|| layer.register(port, ASKS_ONLY), Ok);
+        let sent = agent.and_then(|agent| {
+            self.connections.agents.insert(port, agent);
+            self.connections.ours.insert(agent);
+            layer.send(agent, Message { peer, bytes: mad.to_vec() }, patience, Instant::now())
+        });
+        if sent.is_err() {
+            self.with_connections(|manager, hosts| manager.handle_answer(hosts, query_number(&mad), None));
+        }
+    }
+
+    /// Gives back a delivery that is a program's.
+    pub(crate) fn offer_to_connections(&mut self, delivery: Delivery) -> Option<Delivery> {
+        if !self.connections.ours.contains(&delivery.agent) {
+            return Some(delivery);
+        }
+        let bytes = &delivery.message.bytes[..];
+        let response = Some(bytes).filter(|_| !delivery.timed_out);
+        self.with_connections(|manager, hosts| manager.handle_answer(hosts, query_number(bytes), response));
+        None
+    }
+
+    pub(crate) fn receive_for_connections(&mut self) {
+        while let Some((port, peer, mad)) = self.management.for_connections.pop_front() {
+            self.with_connections(|manager, hosts| {
+                manager.handle_packet(hosts, port, peer, &mad, Instant::now())
+            });
+        }
+        let epoch = self.fabric.view().epoch();
+        if std::mem::replace(&mut self.connections.epoch, epoch) != epoch {
+            self.with_connections(|manager, hosts| manager.handle_port_changes(hosts));
+        }
+        self.with_connections(|manager, hosts| manager.handle_timeout(hosts, Instant::now()));
+    }
+}
+
+/// The half of a transaction id that the MAD layer leaves alone.
+fn query_number(mad: &[u8]) -> u32 {
+    u32::from_be_bytes([12, 13, 14, 15].map(|index| mad[index]))
+}

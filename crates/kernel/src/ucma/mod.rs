@@ -1,0 +1,152 @@
+//! The rdma_cm character device, as a process sees it.
+//!
+//! An event channel is a connection to the daemon, which keeps its ids and its events. The daemon puts
+//! tokens on it while events wait, so `poll` needs no hook, and sees it close as the kernel would.
+//! Commands and their responses go over one more connection, which a process's channels share.
+
+mod abi;
+mod commands;
+mod encode;
+mod ledger;
+
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use softib_sys::program::ProgramMemory;
+use zerocopy::FromBytes;
+
+pub use self::commands::execute;
+use self::ledger::Ledger;
+use crate::Host;
+use crate::control::{self, Connection, Reply, Request};
+
+/// The longest value of an option: room for 50 paths, where only one is used.
+const MAX_OPTION: u32 = 3600;
+
+/// A command, with what it points to in the program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub channel: u64,
+    /// The channel that an id is to leave.
+    pub other_channel: Option<u64>,
+    command: u32,
+    body: Vec<u8>,
+    option: Vec<u8>,
+    /// The size of the program's buffer for the response.
+    room: u16,
+}
+
+impl Call {
+    pub fn function(&self) -> &'static str {
+        abi::function(self.command)
+    }
+
+    /// Whether it may want a port number that a program which has just ended had.
+    pub fn takes_port_number(&self) -> bool {
+        matches!(self.command, abi::BIND | abi::BIND_IP | abi::LISTEN)
+    }
+
+    /// Whether programs get this error in the normal course of things.
+    pub fn expects(&self, errno: Errno) -> bool {
+        matches!((self.command, errno), (abi::GET_EVENT, Errno::AGAIN) | (abi::NOTIFY, Errno::ISCONN))
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The response, or an errno.
+    pub result: Result<Vec<u8>, i32>,
+    /// How many tokens no longer stand for events, on the call's channel and on the other.
+    pub spent_tokens: [usize; 2],
+}
+
+/// Whether a `write` asks for the next event, and so may have to wait.
+pub fn wants_event(bytes: &[u8]) -> bool {
+    abi::Header::read_from_prefix(bytes).is_ok_and(|(header, _)| header.command == abi::GET_EVENT)
+}
+
+#[derive(Clone)]
+pub struct Channel {
+    number: u64,
+    commands: Arc<Mutex<(Connection, Ledger)>>,
+}
+
+impl Channel {
+    /// Returns the channel, and the connection that the program's descriptor is to be.
+    pub fn open(host: &Host, sibling: Option<Channel>) -> Result<(Self, Connection), Errno> {
+        let connect = || {
+            host.connect().map_err(|error| match Errno::from_io_error(&error) {
+                Some(errno @ (Errno::MFILE | Errno::NFILE)) => errno,
+                _ => Errno::NODEV,
+            })
+        };
+        let commands = sibling.map_or_else(
+            || connect().map(|own| Arc::new((own, Ledger::default()).into())),
+            |sibling| Ok(sibling.commands),
+        )?;
+        let connection = connect()?;
+        match connection
+            .ask(&Request::OpenChannel { host: host.name.clone(), program: crate::program_name() })
+        {
+            Ok(Reply::Channel(number)) => Ok((Self { number, commands }, connection)),
+            _ => Err(Errno::NODEV),
+        }
+    }
+
+    /// Carries out a `write` to `fd`. `channel_at` finds the program's other channels.
+    pub fn write<'a>(
+        &self,
+        fd: BorrowedFd<'_>,
+        bytes: &[u8],
+        memory: ProgramMemory,
+        channel_at: impl Fn(RawFd) -> Option<(Channel, BorrowedFd<'a>)>,
+    ) -> Result<(), Errno> {
+        let (abi::Header { command, length, room }, rest) =
+            abi::Header::read_from_prefix(bytes).map_err(|_| Errno::INVAL)?;
+        let body = rest.get(..length.into()).ok_or(Errno::INVAL)?;
+        let word_at =
+            |offset: usize| body.get(offset..).and_then(|rest| Some(u64::read_from_prefix(rest).ok()?.0));
+        let response = abi::response_offset(command).and_then(word_at);
+        if response == Some(0) {
+            return Err(Errno::FAULT);
+        }
+        let other = abi::Ask::read_from_prefix(body).ok().filter(|_| command == abi::MIGRATE_ID);
+        let other = other.and_then(|(ask, _)| channel_at(ask.value as RawFd));
+        let call = Call {
+            channel: self.number,
+            other_channel: other.as_ref().map(|(channel, _)| channel.number),
+            command,
+            body: body.to_vec(),
+            option: if command == abi::SET_OPTION { read_option(body, memory)? } else { Vec::new() },
+            room,
+        };
+        // Held until the tokens are taken, so that no thread sees a channel ready once it has been told otherwise.
+        let (daemon, ledger) = &mut *self.commands.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = match daemon.ask(&Request::Call(call.clone())) {
+            Ok(Reply::Outcome(Outcome { result, spent_tokens })) => {
+                for (fd, count) in [fd].into_iter().chain(other.map(|(_, fd)| fd)).zip(spent_tokens) {
+                    let _ = (0..count).try_for_each(|_| control::skip(fd));
+                }
+                result.map_err(Errno::from_raw_os_error)
+            }
+            _ => ledger.answer_alone(&call),
+        }?;
+        ledger.follow(&call, &bytes);
+        response.inspect(|address| memory.write(*address, &bytes));
+        Ok(())
+    }
+}
+
+fn read_option(body: &[u8], memory: ProgramMemory) -> Result<Vec<u8>, Errno> {
+    match abi::SetOption::read_from_prefix(body).map_err(|_| Errno::INVAL)?.0 {
+        abi::SetOption { length, .. } if length > MAX_OPTION => Err(Errno::INVAL),
+        abi::SetOption { value: 0, length: 1.., .. } => Err(Errno::FAULT),
+        abi::SetOption { value, length, .. } => {
+            let mut option = vec![0; length as usize];
+            memory.read(value, &mut option);
+            Ok(option)
+        }
+    }
+}

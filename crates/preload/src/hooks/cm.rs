@@ -1,0 +1,79 @@
+//! Hooks that only rdma_cm's event channels need.
+
+use std::ffi::{c_int, c_void};
+
+use rustix::io::Errno;
+use softib_kernel::ucma;
+
+use super::{Failure, Next, next};
+use crate::files::{self, TRACKED};
+use crate::process::sheltered;
+
+// Declared here because cancelling the thread unwinds out of it.
+unsafe extern "C-unwind" {
+    fn recv(fd: c_int, into: *mut c_void, length: usize, flags: c_int) -> isize;
+}
+
+static FSTAT: Next = Next::new("fstat\0");
+static FSTAT_64: Next = Next::new("fstat64\0");
+static OLD_FSTAT: Next = Next::new("__fxstat\0");
+static OLD_FSTAT_64: Next = Next::new("__fxstat64\0");
+
+pub(super) static NEXTS: [&Next; 4] = [&FSTAT, &FSTAT_64, &OLD_FSTAT, &OLD_FSTAT_64];
+
+fn is_channel(fd: c_int) -> bool {
+    TRACKED.contains(fd) && sheltered(false, || files::event_channel(fd).is_some())
+}
+
+/// Carries out a `write` that asks a channel for its next event. `None` if it is anything else.
+pub(super) fn wait_for_event(fd: c_int, bytes: &[u8]) -> Option<isize> {
+    if !ucma::wants_event(bytes) || !is_channel(fd) {
+        return None;
+    }
+    loop {
+        // Any waiting is left to libc, so that signals and cancellation behave as for any write.
+        // SAFETY: it reads no bytes.
+        if unsafe { recv(fd, std::ptr::null_mut(), 0, libc::MSG_PEEK) } < 0 {
+            return Some(-1);
+        }
+        match sheltered(Some(Err(Errno::IO)), || files::write(fd, bytes))? {
+            // Another thread was quicker.
+            Err(Errno::AGAIN) => {}
+            Err(errno) => return Some(Failure::with(errno.raw_os_error())),
+            Ok(()) => return Some(bytes.len() as isize),
+        }
+    }
+}
+
+/// librdmacm refuses a channel that is not a character device.
+///
+/// # Safety
+/// `result` is that of a call which was to fill `status`.
+#[inline]
+unsafe fn disguise(fd: c_int, status: *mut libc::stat64, result: c_int) -> c_int {
+    if result == 0 && is_channel(fd) {
+        // SAFETY: the call has just written there. On 64-bit Linux `stat` and `stat64` are the same.
+        unsafe { (*status).st_mode = libc::S_IFCHR | 0o666 };
+    }
+    result
+}
+
+macro_rules! status_hooks {
+    ($($name:ident($($version:ident)?) = $next:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($($version: c_int,)? fd: c_int, status: *mut libc::stat64) -> c_int {
+            // SAFETY: the arguments are the caller's own.
+            unsafe {
+                let result = next!($next, fn($($version: c_int,)? c_int, *mut libc::stat64) -> c_int, $($version,)? fd, status);
+                disguise(fd, status, result)
+            }
+        }
+    )*};
+}
+
+status_hooks! {
+    fstat() = FSTAT;
+    fstat64() = FSTAT_64;
+    __fxstat(version) = OLD_FSTAT;
+    __fxstat64(version) = OLD_FSTAT_64;
+}
