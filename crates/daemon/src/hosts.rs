@@ -1,17 +1,22 @@
 //! Hosts' sysfs trees: real files, made when a host is first used.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::RandomState;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use softib_fabric::{Fabric, FabricView, PortStatus};
+use softib_kernel::net::{self, Plan};
 use softib_kernel::sysfs::Entry;
 use softib_kernel::{opensm, paths, sysfs};
 use softib_topo::Host;
 
 pub struct Trees {
     directory: PathBuf,
+    plan: Plan,
+    /// Hosts' boot ids come from this.
+    boot: RandomState,
     trees: HashMap<String, Tree>,
 }
 
@@ -27,13 +32,15 @@ fn ports_of(host: &Host, view: &FabricView) -> Vec<PortStatus> {
 }
 
 impl Trees {
-    pub fn new(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), trees: HashMap::new() }
+    pub fn new(directory: &Path, plan: Plan) -> Self {
+        Self { directory: directory.to_owned(), plan, boot: RandomState::new(), trees: HashMap::new() }
     }
 
     pub fn update(&mut self, host: &Host, fabric: &Fabric) -> io::Result<()> {
         let root = paths::host_root(&self.directory, &host.name);
-        let files = sysfs::files(fabric.view(), &host.devices, |port| fabric.counters(port));
+        let mut files = sysfs::files(fabric.view(), &host.devices, |port| fabric.counters(port));
+        let position = self.plan.host_named(&host.name).ok_or(io::ErrorKind::NotFound)?;
+        files.extend(net::files::of(&self.plan, position, fabric.view(), &host.devices, &self.boot));
         match self.trees.get(&host.name) {
             None => create(&root, &files)?,
             Some(before) => {

@@ -9,9 +9,9 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result, bail};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, netdevice};
-use softib_kernel::net::Plan;
+use softib_kernel::net::{FIRST_ADDRESS, Plan};
 
-const FIRST: u32 = Ipv4Addr::new(127, 77, 0, 0).to_bits();
+const FIRST: u32 = FIRST_ADDRESS.to_bits();
 const END: u32 = Ipv4Addr::new(128, 0, 0, 0).to_bits();
 const STRETCH: u32 = 4096;
 /// Far above a machine's own, yet within the 15 bits that Open MPI keeps.

@@ -80,6 +80,7 @@ impl Daemon {
         let mut fabric = Fabric::new(&topology).context("cannot get shared memory for the fabric")?;
         let hosts = Hosts::of(&topology);
         let network = Network::claim(Plan::of(&hosts, fabric.view()))?;
+        network.plan.publish(&claim.directory).context("cannot write the hosts' addresses")?;
         let (adapters, switches) = (topology.count(NodeKind::Adapter), topology.count(NodeKind::Switch));
         let links = topology.link_count();
         drop(topology);
@@ -103,7 +104,7 @@ impl Daemon {
             management,
             devices: Devices::default(),
             connections: Connections::default(),
-            trees: Trees::new(&claim.directory),
+            trees: Trees::new(&claim.directory, network.plan.clone()),
             clients: Clients::new()?,
             status: Status {
                 hosts: hosts.len(),

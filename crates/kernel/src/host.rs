@@ -3,8 +3,10 @@
 use std::env;
 use std::io;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use crate::control::{Connection, Reply, Request};
+use crate::net::Network;
 use crate::paths;
 
 /// The folder that holds one folder for each of a user's fabrics.
@@ -19,13 +21,23 @@ pub struct Host {
     pub directory: PathBuf,
     /// What stands in for `/` in the paths that we take over.
     pub root: PathBuf,
+    network: OnceLock<Network>,
 }
 
 impl Host {
     pub fn from_environment() -> Option<Self> {
         let directory = PathBuf::from(env::var_os(RUNTIME_VARIABLE)?).join(env::var_os(FABRIC_VARIABLE)?);
         let name = env::var(HOST_VARIABLE).ok()?;
-        Some(Self { root: paths::host_root(&directory, &name), name, directory })
+        Some(Self { root: paths::host_root(&directory, &name), name, directory, network: OnceLock::new() })
+    }
+
+    /// It is read on first use, and is `None` if the fabric had gone by then.
+    pub fn network(&self) -> Option<&Network> {
+        if self.network.get().is_none() {
+            // Read outside the cell's lock, which a `fork` could leave held.
+            let _ = self.network.set(Network::read(self)?);
+        }
+        self.network.get()
     }
 
     pub fn connect(&self) -> io::Result<Connection> {

@@ -13,12 +13,17 @@ pub const PROGRAMS: &str = "bin";
 pub const REMOTE_SHELL: &str = "bin/softib-rsh";
 /// Where Open MPI makes its session folders.
 pub const SESSIONS: &str = "sessions";
+/// The hosts' names and addresses.
+pub const PLAN: &str = "addresses";
+/// A folder of notes on which sockets were bound to the wildcard address.
+pub const SOCKET_NOTES: &str = "wildcards";
 pub const LOG: &str = "log";
 /// The older half of the log.
 pub const EARLIER_LOG: &str = "log.1";
 
-/// Everything below these is ours, so a program never sees the machine's real adapters.
-const TAKEN_OVER: [&[u8]; 9] = [
+/// Everything below these is ours, so a program never sees the machine's real adapters, name or
+/// interfaces.
+const TAKEN_OVER: &[&[u8]] = &[
     b"/dev/infiniband",
     b"/sys/class/infiniband",
     b"/sys/class/infiniband_cm",
@@ -26,6 +31,13 @@ const TAKEN_OVER: [&[u8]; 9] = [
     b"/sys/class/infiniband_srp",
     b"/sys/class/infiniband_verbs",
     b"/sys/class/misc/rdma_cm",
+    b"/sys/class/net",
+    b"/etc/hostname",
+    b"/proc/net/dev",
+    b"/proc/net/if_inet6",
+    b"/proc/net/route",
+    b"/proc/sys/kernel/hostname",
+    b"/proc/sys/kernel/random/boot_id",
     pci::ROOT.as_bytes(),
     pci::DRIVER.as_bytes(),
 ];
@@ -37,6 +49,10 @@ pub fn host_root(fabric: &Path, host: &str) -> PathBuf {
 /// Whether a host's own tree answers for this path. It allocates nothing.
 #[inline]
 pub fn is_taken_over(path: &[u8]) -> bool {
+    // Most paths are told apart by their first bytes.
+    if !matches!(path, [b'/', b'd' | b'e' | b'p' | b'r' | b's' | b'v' | b'/', ..]) {
+        return false;
+    }
     TAKEN_OVER.iter().any(|root| path.strip_prefix(*root).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
         || path.starts_with(pci::LISTED.as_bytes())
         || opensm::is_usual_file(path)
@@ -83,7 +99,8 @@ mod tests {
         assert!(
             is_taken_over(b"/sys/class/infiniband") && is_taken_over(b"/sys/class/infiniband_verbs/uverbs0")
         );
-        assert!(!is_taken_over(b"/dev/infiniband.txt") && !is_taken_over(b"/sys/class/net"));
+        assert!(!is_taken_over(b"/dev/infiniband.txt") && !is_taken_over(b"/proc/net/dev_mcast"));
+        assert!(TAKEN_OVER.iter().all(|path| is_taken_over(path)));
         assert!(names_counter(b"port_xmit_data") && names_counter(b"1/counters/port_rcv_packets"));
         assert!(!names_counter(b"my_port_xmit_data"));
     }

@@ -13,5 +13,6 @@ pub mod peer;
 pub mod process;
 pub mod program;
 pub mod shm;
+pub mod socket;
 pub mod spin;
 pub mod umad;

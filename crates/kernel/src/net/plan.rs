@@ -5,17 +5,30 @@
 //! Programs never see those: they carry what is not plain IPv4.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use softib_fabric::{FabricView, PortId};
 use softib_topo::Hosts;
 use softib_wire::Guid;
 
-use crate::sysfs;
+use crate::{paths, sysfs};
 
+/// No fabric's addresses are lower.
+pub const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 0);
 const SMALLEST_SUBNET: u32 = 256;
 /// How many of a host's interfaces have planes of their own.
 pub(super) const RAILS_WITH_PLANES: usize = 16;
+
+/// Whether it is worth looking an address up in a plan.
+#[inline]
+pub fn may_be_a_hosts(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.is_loopback() && address >= FIRST_ADDRESS,
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
+}
 
 /// An IPoIB interface. Each port of a host has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +124,17 @@ impl Plan {
         Self { base: base.into(), first_ifindex, ..self }
     }
 
+    /// Leaves the plan where the fabric's programs look for it.
+    pub fn publish(&self, fabric: &Path) -> io::Result<()> {
+        fs::create_dir(fabric.join(paths::SOCKET_NOTES))?;
+        let bytes = postcard::to_allocvec(self).map_err(|error| io::Error::other(error.to_string()))?;
+        fs::write(fabric.join(paths::PLAN), bytes)
+    }
+
+    pub fn read(fabric: &Path) -> Option<Self> {
+        postcard::from_bytes(&fs::read(fabric.join(paths::PLAN)).ok()?).ok()
+    }
+
     pub fn subnet_size(&self) -> u32 {
         (self.slots.len() as u32 + 2).next_power_of_two().max(SMALLEST_SUBNET)
     }
@@ -160,9 +184,14 @@ impl Plan {
         u32::from(address).wrapping_sub(self.base) < self.subnet_size()
     }
 
+    /// Whether an address is in the subnet or one of its planes.
+    pub(super) fn spans(&self, address: Ipv4Addr) -> bool {
+        u32::from(address).wrapping_sub(self.base) < self.span()
+    }
+
     /// The plane that an address is in, and the interface that it stands for.
     pub(super) fn locate(&self, address: Ipv4Addr) -> Option<(u32, Interface)> {
-        let offset = u32::from(address).checked_sub(self.base).filter(|offset| *offset < self.span())?;
+        let offset = self.spans(address).then(|| u32::from(address) - self.base)?;
         let slot = (offset % self.subnet_size()).checked_sub(1)?;
         Some((offset / self.subnet_size(), self.interface(slot as usize)?))
     }
@@ -194,7 +223,7 @@ pub(super) mod tests {
             let ids = (0..*count).map(move |number| host * 100 + number);
             (&**name, ids.map(|id| (PortId(id), Guid(0x0002_c903_0000_0000 + u64::from(id)))))
         });
-        Plan::from_ports(hosts).place(Ipv4Addr::new(127, 77, 0, 0), 30_000)
+        Plan::from_ports(hosts).place(FIRST_ADDRESS, 30_000)
     }
 
     #[test]
@@ -219,7 +248,7 @@ pub(super) mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 32, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::net::seeded())]
 
         #[test]
         fn each_address_leads_back_to_its_interface(ports in prop::collection::vec(1..5u32, 1..150)) {

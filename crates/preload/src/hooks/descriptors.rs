@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use rustix::io::Errno;
 use softib_sys::fd::PrivateFd;
 
+use super::net::netlink;
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
 use crate::process::{host, sheltered};
@@ -50,7 +51,10 @@ unsafe extern "C-unwind" fn write(fd: c_int, data: *const c_void, length: usize)
         }
     }
     // SAFETY: the arguments are the caller's own, as in each hook below.
-    unsafe { next!(WRITE, fn(c_int, *const c_void, usize) -> isize, fd, data, length) }
+    unsafe {
+        netlink::write(fd, data, length)
+            .unwrap_or_else(|| next!(WRITE, fn(c_int, *const c_void, usize) -> isize, fd, data, length))
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -156,5 +160,9 @@ unsafe extern "C-unwind" fn socket(family: c_int, kind: c_int, protocol: c_int) 
         return Failure::with(libc::EPROTONOSUPPORT);
     }
     // SAFETY: as in `write`.
-    unsafe { next!(SOCKET, fn(c_int, c_int, c_int) -> c_int, family, kind, protocol) }
+    let fd = unsafe { next!(SOCKET, fn(c_int, c_int, c_int) -> c_int, family, kind, protocol) };
+    if (family, protocol) == (libc::AF_NETLINK, libc::NETLINK_ROUTE) {
+        netlink::note_route_socket(fd);
+    }
+    fd
 }

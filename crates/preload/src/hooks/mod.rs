@@ -6,6 +6,7 @@
 mod cm;
 mod descriptors;
 mod glob;
+mod net;
 mod paths;
 mod umad;
 
@@ -24,6 +25,9 @@ pub fn resolve_all() {
             .into_iter()
             .flatten()
     {
+        next.address();
+    }
+    for next in net::NEXTS.into_iter().flatten() {
         next.address();
     }
     // SAFETY: it only clears the error of a lookup that failed.
@@ -85,6 +89,14 @@ impl Failure for i32 {
     const VALUE: Self = -1;
 }
 
+impl Failure for u32 {
+    const VALUE: Self = 0;
+}
+
+impl Failure for i64 {
+    const VALUE: Self = -1;
+}
+
 impl Failure for isize {
     const VALUE: Self = -1;
 }
@@ -109,3 +121,14 @@ macro_rules! next {
     };
 }
 use next;
+
+/// Defines `$name::NEXT`.
+macro_rules! next_of {
+    ($name:ident) => {
+        mod $name {
+            pub(super) static NEXT: $crate::hooks::Next =
+                $crate::hooks::Next::new(concat!(stringify!($name), "\0"));
+        }
+    };
+}
+use next_of;

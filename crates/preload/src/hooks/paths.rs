@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::io::Errno;
 use softib_kernel::{openmpi, opensm, paths};
 
-use super::{Failure, Next, next};
+use super::{Failure, Next, next, next_of};
 use crate::files;
 use crate::process::{LOOKED_FOR_DEVICES, PRIVATE_PATHS, host, sheltered};
 
@@ -109,15 +109,6 @@ unsafe fn resolve(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_
         }
         resolved
     }
-}
-
-/// Defines `$name::NEXT`.
-macro_rules! next_of {
-    ($name:ident) => {
-        mod $name {
-            pub(super) static NEXT: super::Next = super::Next::new(concat!(stringify!($name), "\0"));
-        }
-    };
 }
 
 /// Defines hooks that pass their path through `$via`. `... name` is a variadic argument, and `$via` is

@@ -1,10 +1,11 @@
-//! Hooks that only umad devices need.
+//! Hooks for `read` and `ioctl`, which umad devices need. Sockets get their turn too.
 
 use std::ffi::{c_int, c_ulong, c_void};
 
 use rustix::io::Errno;
 use softib_sys::program::ProgramMemory;
 
+use super::net::{interfaces, netlink};
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
 use crate::process::sheltered;
@@ -54,11 +55,19 @@ unsafe fn read_mad(fd: c_int, into: *mut c_void, length: usize) -> Option<isize>
     }
 }
 
+/// # Safety
+/// As for [`read_mad`].
+#[inline]
+unsafe fn read_ours(fd: c_int, into: *mut c_void, length: usize) -> Option<isize> {
+    // SAFETY: the caller's promise.
+    unsafe { read_mad(fd, into, length).or_else(|| netlink::read(fd, into, length)) }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn read(fd: c_int, into: *mut c_void, length: usize) -> isize {
     // SAFETY: the arguments are the caller's own, as in each hook below.
     unsafe {
-        read_mad(fd, into, length)
+        read_ours(fd, into, length)
             .unwrap_or_else(|| next!(READ, fn(c_int, *mut c_void, usize) -> isize, fd, into, length))
     }
 }
@@ -67,7 +76,7 @@ unsafe extern "C-unwind" fn read(fd: c_int, into: *mut c_void, length: usize) ->
 unsafe extern "C-unwind" fn __read_chk(fd: c_int, into: *mut c_void, length: usize, room: usize) -> isize {
     // SAFETY: as in `read`.
     unsafe {
-        let ours = if length <= room { read_mad(fd, into, length) } else { None };
+        let ours = if length <= room { read_ours(fd, into, length) } else { None };
         ours.unwrap_or_else(|| {
             next!(READ_CHECKED, fn(c_int, *mut c_void, usize, usize) -> isize, fd, into, length, room)
         })
@@ -86,6 +95,9 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) 
         Some(Ok(())) => 0,
         Some(Err(errno)) => Failure::with(errno.raw_os_error()),
         // SAFETY: as in `read`.
-        None => unsafe { next!(IOCTL, fn(c_int, c_ulong, ...) -> c_int, fd, request, argument) },
+        None => unsafe {
+            interfaces::control(fd, request as u32, std::ptr::with_exposed_provenance_mut(argument))
+                .unwrap_or_else(|| next!(IOCTL, fn(c_int, c_ulong, ...) -> c_int, fd, request, argument))
+        },
     }
 }

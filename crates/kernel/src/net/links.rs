@@ -1,0 +1,129 @@
+//! The interfaces that a host lists: `lo`, and one for each port.
+//!
+//! The machine's others are left out. They would have the same address on every host, and no host's
+//! wildcard server answers there, so a stack that advertised one could not be reached.
+
+use std::fs;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use softib_fabric::PortStatus;
+use softib_wire::PortState;
+
+use super::{Interface, Network};
+
+const IFF_UP: u32 = 0x1;
+const IFF_BROADCAST: u32 = 0x2;
+const IFF_LOOPBACK: u32 = 0x8;
+const IFF_RUNNING: u32 = 0x40;
+const IFF_MULTICAST: u32 = 0x1000;
+const IFF_LOWER_UP: u32 = 0x1_0000;
+
+const ARPHRD_INFINIBAND: u16 = 32;
+const ARPHRD_LOOPBACK: u16 = 772;
+
+/// RFC 4391, section 9.1.1: a byte of flags and a QP number go before the GID.
+const QP: [u8; 4] = [0, 0, 0, 0x48];
+/// The default partition's broadcast group.
+const BROADCAST: [u8; 20] =
+    [0, 0xff, 0xff, 0xff, 0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];
+/// A 2,048-byte datagram, less IPoIB's header.
+const DATAGRAM_MTU: u32 = 2044;
+
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub name: String,
+    pub index: u32,
+    /// An `ARPHRD_` number.
+    pub hardware_type: u16,
+    pub hardware_address: Vec<u8>,
+    pub hardware_broadcast: Vec<u8>,
+    pub has_carrier: bool,
+    pub mtu: u32,
+    pub queue_length: u32,
+    /// Each with the length of its prefix.
+    pub ipv4: (Ipv4Addr, u8),
+    pub ipv6: Option<(Ipv6Addr, u8)>,
+}
+
+impl Link {
+    pub(super) fn loopback() -> Self {
+        let has_ipv6 = fs::read("/proc/sys/net/ipv6/conf/lo/disable_ipv6").is_ok_and(|text| text == b"0\n");
+        Self {
+            name: "lo".to_owned(),
+            index: 1,
+            hardware_type: ARPHRD_LOOPBACK,
+            hardware_address: vec![0; 6],
+            hardware_broadcast: vec![0; 6],
+            has_carrier: true,
+            mtu: 65536,
+            queue_length: 1000,
+            ipv4: (Ipv4Addr::LOCALHOST, 8),
+            ipv6: has_ipv6.then_some((Ipv6Addr::LOCALHOST, 128)),
+        }
+    }
+
+    pub(super) fn on_port(interface: Interface, port: &PortStatus) -> Self {
+        let address = [&QP[..], &port.gid_prefix.to_be_bytes(), &port.guid.0.to_be_bytes()].concat();
+        Self::ipoib(interface, address, port.state == PortState::Active)
+    }
+
+    fn ipoib(interface: Interface, hardware_address: Vec<u8>, has_carrier: bool) -> Self {
+        Self {
+            name: interface.name(),
+            index: interface.ifindex,
+            hardware_type: ARPHRD_INFINIBAND,
+            hardware_address,
+            hardware_broadcast: BROADCAST.into(),
+            has_carrier,
+            mtu: DATAGRAM_MTU,
+            queue_length: 256,
+            ipv4: (interface.ipv4, interface.prefix_length),
+            ipv6: Some((interface.link_local(), 64)),
+        }
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.hardware_type == ARPHRD_LOOPBACK
+    }
+
+    /// The flags that do not follow the carrier, which are all that sysfs shows.
+    pub(super) fn settings(&self) -> u32 {
+        IFF_UP | if self.is_loopback() { IFF_LOOPBACK } else { IFF_BROADCAST | IFF_MULTICAST }
+    }
+
+    pub fn flags(&self) -> u32 {
+        self.settings() | if self.has_carrier { IFF_RUNNING | IFF_LOWER_UP } else { 0 }
+    }
+
+    pub fn netmask(&self) -> Ipv4Addr {
+        (u32::MAX << (32 - self.ipv4.1)).into()
+    }
+
+    pub fn broadcast(&self) -> Option<Ipv4Addr> {
+        (!self.is_loopback()).then(|| self.ipv4.0 | !self.netmask())
+    }
+}
+
+impl Network {
+    /// What changes is read from the host's tree, which the daemon keeps up to date.
+    pub fn link(&self, interface: Interface) -> Link {
+        let folder = self.root.join("sys/class/net").join(interface.name());
+        let read = |name| fs::read_to_string(folder.join(name)).unwrap_or_default();
+        let address = read("address");
+        let address = address.trim().split(':').filter_map(|byte| u8::from_str_radix(byte, 16).ok());
+        Link::ipoib(interface, address.collect(), read("carrier").trim() == "1")
+    }
+
+    pub fn links(&self) -> Vec<Link> {
+        [Link::loopback()]
+            .into_iter()
+            .chain(self.interfaces().map(|interface| self.link(interface)))
+            .collect()
+    }
+}
+
+/// Whether a name is of the kinds that Linux and udev give to IPoIB interfaces, such as `ib0`,
+/// `ib0.8001` and `ibp3s0`. On a host it never means one of the machine's.
+pub fn is_infiniband_name(name: &[u8]) -> bool {
+    matches!(name, [b'i', b'b', b'0'..=b'9', ..] | [b'i', b'b', b'p' | b'P' | b's' | b'o', b'0'..=b'9', ..])
+}

@@ -1,0 +1,138 @@
+//! The kernel's own list of who is bound to a port. Nothing of ours could be as up to date.
+
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+
+use rustix::net::netlink::{SOCK_DIAG, SocketAddrNetlink};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use zerocopy::byteorder::network_endian::U16;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::netlink::{self, DONE, DUMP, Header, REQUEST};
+
+const BY_FAMILY: u16 = 20;
+const LISTENING: u8 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Tcp = 6,
+    Udp = 17,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        if self == Self::Tcp { "tcp" } else { "udp" }
+    }
+}
+
+/// A TCP listener or any UDP socket. Mapped addresses are given as IPv4.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Bound {
+    pub local: IpAddr,
+    pub peer: Option<SocketAddr>,
+}
+
+impl Bound {
+    fn new(local: IpAddr, peer: IpAddr, peer_port: u16) -> Self {
+        Self {
+            local: local.to_canonical(),
+            peer: (peer_port != 0).then(|| (peer.to_canonical(), peer_port).into()),
+        }
+    }
+}
+
+pub(super) fn bound_to(protocol: Protocol, port: u16) -> Vec<Bound> {
+    // Some kernels lack the modules for the quick way.
+    let ask = |(family, suffix)| {
+        from_netlink(family, protocol, port).unwrap_or_else(|| from_proc(suffix, protocol, port))
+    };
+    [(AddressFamily::INET, ""), (AddressFamily::INET6, "6")].into_iter().flat_map(ask).collect()
+}
+
+/// `struct inet_diag_sockid`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Ends {
+    local_port: U16,
+    peer_port: U16,
+    local: [u8; 16],
+    peer: [u8; 16],
+    interface_and_cookie: [u8; 12],
+}
+
+fn from_netlink(family: AddressFamily, protocol: Protocol, port: u16) -> Option<Vec<Bound>> {
+    let socket =
+        net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(SOCK_DIAG))
+            .ok()?;
+    let states: u32 = if protocol == Protocol::Tcp { 1 << LISTENING } else { u32::MAX };
+    let wanted = Ends { local_port: port.into(), ..Ends::new_zeroed() };
+    let body =
+        [&[family.as_raw() as u8, protocol as u8, 0, 0], states.as_bytes(), wanted.as_bytes()].concat();
+    let request =
+        netlink::message(Header { kind: BY_FAMILY, flags: REQUEST | DUMP, ..Header::default() }, &body);
+    net::sendto(&socket, &request, SendFlags::empty(), &SocketAddrNetlink::new(0, 0)).ok()?;
+
+    let address = |bytes @ [a, b, c, d, ..]: [u8; 16]| match family {
+        AddressFamily::INET => IpAddr::from([a, b, c, d]),
+        _ => IpAddr::from(bytes),
+    };
+    let (mut found, mut buffer) = (Vec::new(), vec![0; 32 * 1024]);
+    loop {
+        let (length, _) = net::recv(&socket, &mut buffer[..], RecvFlags::DONTWAIT).ok()?;
+        for (header, body) in netlink::messages(&buffer[..length]) {
+            if header.kind != BY_FAMILY {
+                return (header.kind == DONE && body.starts_with(&[0; 4])).then_some(found);
+            }
+            let (ends, _) = Ends::read_from_prefix(body.get(4..)?).ok()?;
+            if ends.local_port == port {
+                found.push(Bound::new(address(ends.local), address(ends.peer), ends.peer_port.get()));
+            }
+        }
+    }
+}
+
+fn from_proc(suffix: &str, protocol: Protocol, port: u16) -> Vec<Bound> {
+    let end = |text: &str| {
+        let (address, port) = text.split_once(':')?;
+        let words =
+            (0..address.len()).step_by(8).map(|at| u32::from_str_radix(address.get(at..at + 8)?, 16).ok());
+        let address = match *words.collect::<Option<Vec<_>>>()?.as_bytes() {
+            [a, b, c, d] => IpAddr::from([a, b, c, d]),
+            ref bytes => <[u8; 16]>::try_from(bytes).ok()?.into(),
+        };
+        Some((address, u16::from_str_radix(port, 16).ok()?))
+    };
+    let entry = |line: &str| {
+        let mut fields = line.split_whitespace().skip(1);
+        let ((local, local_port), (peer, peer_port)) = (end(fields.next()?)?, end(fields.next()?)?);
+        let counts = protocol == Protocol::Udp || u8::from_str_radix(fields.next()?, 16) == Ok(LISTENING);
+        (counts && local_port == port).then(|| Bound::new(local, peer, peer_port))
+    };
+    let text = fs::read_to_string(format!("/proc/thread-self/net/{}{suffix}", protocol.name()));
+    text.unwrap_or_default().lines().filter_map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, UdpSocket};
+
+    use super::*;
+
+    #[test]
+    fn both_sources_list_the_same_sockets() {
+        let listener = TcpListener::bind("127.76.1.2:0").unwrap();
+        let datagrams = UdpSocket::bind("127.76.1.3:0").unwrap();
+        let peer = "127.76.1.4:9".parse().unwrap();
+        datagrams.connect(peer).unwrap();
+        let ends = [
+            (Protocol::Tcp, listener.local_addr(), None),
+            (Protocol::Udp, datagrams.local_addr(), Some(peer)),
+        ];
+        for (protocol, local, peer) in ends {
+            let local = local.unwrap();
+            let expected = Bound { local: local.ip(), peer };
+            assert!(bound_to(protocol, local.port()).contains(&expected));
+            assert!(from_proc("", protocol, local.port()).contains(&expected));
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Hooks that give a host its own name, interfaces and addresses.
+
+mod address;
+mod hostent;
+pub(super) mod interfaces;
+mod messages;
+mod names;
+pub(super) mod netlink;
+mod sockets;
+
+use softib_kernel::Host;
+use softib_kernel::net::Network;
+
+use super::Next;
+use crate::process::{host, sheltered};
+
+pub(super) static NEXTS: [&[&Next]; 5] =
+    [hostent::NEXTS, interfaces::NEXTS, messages::NEXTS, names::NEXTS, sockets::NEXTS];
+
+/// Every hook here asks through this, and leaves the call alone on `None`.
+fn on_host<T>(work: impl FnOnce(&'static Host) -> Option<T>) -> Option<T> {
+    sheltered(None, || work(host()?))
+}
+
+fn on_network<T>(work: impl FnOnce(&'static Network) -> Option<T>) -> Option<T> {
+    on_host(|host| work(host.network()?))
+}
+
+/// Defines hooks, and `NEXTS`. In each body, the name after `else` calls the next definition.
+macro_rules! intercept {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty, else $real:ident $body:block)*) => {
+        $(
+            $crate::hooks::next_of!($name);
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+                // SAFETY: the arguments are the caller's own, and so are as the function's manual
+                // requires. The next definition has the same signature.
+                unsafe {
+                    let $real = |$($argument: $type),*| {
+                        $crate::hooks::next!($name::NEXT, fn($($type),*) -> $result, $($argument),*)
+                    };
+                    $body
+                }
+            }
+        )*
+        pub(super) static NEXTS: &[&$crate::hooks::Next] = &[$(&$name::NEXT),*];
+    };
+}
+use intercept;

@@ -1,0 +1,116 @@
+//! Hooks for binding and connecting sockets, and for asking their addresses.
+
+use std::ffi::{c_int, c_void};
+use std::slice;
+
+use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, sockaddr, socklen_t};
+use rustix::net::SocketAddrAny;
+use softib_kernel::net::{is_infiniband_name, sockets};
+
+use super::address::{Returned, Translation, consult};
+use super::{intercept, on_host, on_network};
+use crate::files::borrow;
+use crate::hooks::Failure;
+
+/// Runs a call that leaves an address of `fd`'s, or with no `fd` of the socket that it returns.
+///
+/// # Safety
+/// As for [`Returned::at`].
+unsafe fn with_name(
+    fd: Option<c_int>,
+    (address, length): (*mut sockaddr, *mut socklen_t),
+    translation: Translation,
+    call: impl FnOnce() -> c_int,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let returned = unsafe { Returned::at(address, length) };
+    let result = call();
+    if result >= 0 {
+        returned.translate(fd.unwrap_or(result), translation);
+    }
+    result
+}
+
+/// The outcome of tying a socket to one of the host's interfaces, all of which lead to the same place.
+fn bind_to_device(option: c_int, value: &[u8]) -> Option<c_int> {
+    let exists = on_network(|network| match option {
+        libc::SO_BINDTODEVICE => {
+            let name = value.split(|byte| *byte == 0).next().filter(|name| is_infiniband_name(name))?;
+            Some(network.interface_named(name).is_some())
+        }
+        _ => network.interface_with_index(u32::from_ne_bytes(*value.first_chunk()?)).map(|_| true),
+    })?;
+    Some(if exists { 0 } else { Failure::with(libc::ENODEV) })
+}
+
+intercept! {
+    fn bind(fd: c_int, address: *const sockaddr, length: socklen_t) -> c_int, else real {
+        match consult(fd, address, length, sockets::bind) {
+            Some(Ok(())) => 0,
+            Some(Err(errno)) => Failure::with(errno.raw_os_error()),
+            None => real(fd, address, length),
+        }
+    }
+
+    fn listen(fd: c_int, backlog: c_int) -> c_int, else real {
+        on_host(|host| (fd >= 0).then(|| sockets::listen(host, borrow(fd))));
+        real(fd, backlog)
+    }
+
+    fn connect(fd: c_int, address: *const sockaddr, length: socklen_t) -> c_int, else real {
+        match consult(fd, address, length, sockets::connect) {
+            Some(Ok(to)) => {
+                let to = SocketAddrAny::from(to);
+                real(fd, to.as_ptr().cast(), to.addr_len())
+            }
+            Some(Err(errno)) => Failure::with(errno.raw_os_error()),
+            None => real(fd, address, length),
+        }
+    }
+
+    fn accept(fd: c_int, address: *mut sockaddr, length: *mut socklen_t) -> c_int, else real {
+        with_name(None, (address, length), sockets::peer_name, || real(fd, address, length))
+    }
+
+    fn accept4(fd: c_int, address: *mut sockaddr, length: *mut socklen_t, flags: c_int) -> c_int, else real {
+        with_name(None, (address, length), sockets::peer_name, || real(fd, address, length, flags))
+    }
+
+    fn getsockname(fd: c_int, address: *mut sockaddr, length: *mut socklen_t) -> c_int, else real {
+        with_name(Some(fd), (address, length), sockets::own_name, || real(fd, address, length))
+    }
+
+    fn getpeername(fd: c_int, address: *mut sockaddr, length: *mut socklen_t) -> c_int, else real {
+        with_name(Some(fd), (address, length), sockets::peer_name, || real(fd, address, length))
+    }
+
+    fn setsockopt(fd: c_int, level: c_int, option: c_int, value: *const c_void, length: socklen_t) -> c_int, else real {
+        match (level, option) {
+            _ if fd < 0 || value.is_null() => {}
+            (SOL_SOCKET, libc::SO_BINDTODEVICE | libc::SO_BINDTOIFINDEX) => {
+                let value = slice::from_raw_parts(value.cast(), libc::IFNAMSIZ.min(length as usize));
+                if let Some(result) = bind_to_device(option, value) {
+                    return result;
+                }
+            }
+            (IPPROTO_IP, libc::IP_ADD_MEMBERSHIP | libc::IP_ADD_SOURCE_MEMBERSHIP)
+            | (IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP)
+            | (IPPROTO_IP | IPPROTO_IPV6, libc::MCAST_JOIN_GROUP | libc::MCAST_JOIN_SOURCE_GROUP) => {
+                on_host(|host| sockets::join_group(host, borrow(fd)).into());
+            }
+            _ => {}
+        }
+        real(fd, level, option, value, length)
+    }
+
+    fn getsockopt(fd: c_int, level: c_int, option: c_int, value: *mut c_void, length: *mut socklen_t) -> c_int, else real {
+        let result = real(fd, level, option, value, length);
+        if (result, level, option) == (0, IPPROTO_IPV6, libc::IPV6_V6ONLY)
+            && *length as usize == size_of::<c_int>()
+            && on_host(|host| sockets::is_ipv6_only(host, borrow(fd))) == Some(true)
+        {
+            value.cast::<c_int>().write_unaligned(1);
+        }
+        result
+    }
+}
