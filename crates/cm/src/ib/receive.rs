@@ -233,7 +233,7 @@ impl Connections {
 
     fn on_disconnect(&mut self, arrival: &Arrival, disconnect: &cm::Disconnect) -> Outcome {
         let found = self.find(arrival, disconnect.remote_id, disconnect.local_id);
-        let Some(id) = found.filter(|id| self[*id].state != State::TimeWait) else {
+        let Some(id) = found.filter(|id| !matches!(self[*id].state, State::TimeWait | State::Idle)) else {
             let ids = Confirmation { local_id: disconnect.remote_id, remote_id: disconnect.local_id };
             self.respond(arrival, Body::Disconnected(ids));
             return None;
