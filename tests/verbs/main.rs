@@ -186,6 +186,21 @@ cases! {
         no_receive_lands_after_dereg_mr: [rc] [solo];
         nothing_lands_after_exec: [rc] [solo solo_copies_refused];
     }
+    paging {
+        paging_is_advertised: [rc] [solo];
+        pages_come_and_go_under_a_region: [rc uc ud] two_qps;
+        one_region_covers_every_address: [rc] two_qps;
+        remote_page_that_cannot_be_used: [rc] two_qps;
+        local_page_that_cannot_be_used: [rc] two_qps;
+        receive_into_a_page_that_cannot_be_used: [rc] two_qps;
+        prefetching: [rc] [solo];
+    }
+    changes {
+        reregistration: [rc] [solo];
+        reregistration_moves_what_a_child_lacks: [rc] [solo];
+        a_qp_can_block_its_own_multicast: [ud] [solo];
+        unassigned_gids: [rc] [solo];
+    }
     extended {
         poll_to_the_end_of_a_batch: [rc] [solo];
         poll_part_of_a_batch_then_the_classic_way: [rc] [solo];

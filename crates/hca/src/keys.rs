@@ -23,6 +23,15 @@ pub struct Registration {
     pub access: Access,
 }
 
+/// What `ibv_rereg_mr` is to change.
+#[derive(Clone, Copy, Debug)]
+pub struct RegionChange {
+    pub pd: Option<u32>,
+    /// An address and a length.
+    pub range: Option<(u64, u64)>,
+    pub access: Option<Access>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WindowKind {
     Type1 = 1,
@@ -36,7 +45,7 @@ struct Key {
 
 /// Regions and windows by handle, which is the index of their key.
 pub(crate) struct Keys {
-    regions: HashMap<u32, Key>,
+    regions: HashMap<u32, (Key, Registration)>,
     windows: HashMap<u32, (Key, WindowKind)>,
     /// The last key of each index that is free again, oldest first.
     free: VecDeque<u32>,
@@ -69,11 +78,21 @@ impl Keys {
 }
 
 impl Registration {
+    fn grant(&self, key: u32) -> Grant {
+        Grant {
+            pd: self.pd,
+            access: self.access,
+            iova: if self.access.contains(Access::ZERO_BASED) { 0 } else { self.iova },
+            length: self.length,
+            address: self.address,
+            region: index_of(key),
+            is_window: false,
+            qpn: None,
+        }
+    }
+
     fn check(&self) -> Result<(), VerbError> {
         let access = self.access;
-        if access.contains(Access::ON_DEMAND) {
-            return Err(VerbError::unsupported("on-demand paging"));
-        }
         if access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT) {
             return Err(VerbError::unsupported("the FLUSH operation"));
         }
@@ -99,6 +118,10 @@ impl Registration {
         let end = end.filter(|_| self.length != 0).ok_or_else(|| {
             VerbError::invalid(format!("a region cannot be {} long", counted(self.length, "byte")))
         })?;
+        // Such memory need be there only when a request uses it.
+        if access.contains(Access::ON_DEMAND) {
+            return Ok(());
+        }
         let write = access.intersects(Access::LOCAL_WRITE | Access::MW_BIND);
         let unusable = maps::find_unusable(self.address..end, write)
             .map_err(|error| VerbError::system("read the process's memory map", error))?;
@@ -126,36 +149,56 @@ impl Context {
         request.check()?;
         let mut keys = lock(&self.keys);
         let key = keys.allocate()?;
-        let grant = Grant {
-            pd: pd.handle,
-            access: request.access,
-            iova: if request.access.contains(Access::ZERO_BASED) { 0 } else { request.iova },
-            length: request.length,
-            address: request.address,
-            region: index_of(key),
-            is_window: false,
-            qpn: None,
-        };
-        self.key_table().publish(key, &grant);
-        keys.regions.insert(index_of(key), Key { key, pd });
+        self.key_table().publish(key, &request.grant(key));
+        keys.regions.insert(index_of(key), (Key { key, pd }, *request));
         Ok((index_of(key), key))
     }
 
     pub fn deregister(&self, handle: u32) -> Result<(), VerbError> {
+        let key = self.retire_region(handle)?;
+        lock(&self.keys).free.push_back(key);
+        Ok(())
+    }
+
+    /// Changes a region, which keeps its key, and returns its rights. If it fails, nothing has changed.
+    pub fn reregister(&self, handle: u32, change: &RegionChange) -> Result<Access, VerbError> {
+        let old = lock(&self.keys).regions.get(&handle).map(|(_, registration)| *registration);
+        let old = old.ok_or_else(|| unknown("memory region", handle))?;
+        let mut new = Registration {
+            pd: change.pd.unwrap_or(old.pd),
+            access: change.access.unwrap_or(old.access),
+            ..old
+        };
+        if let Some((address, length)) = change.range {
+            new = Registration { address, length, iova: address, ..new };
+        }
+        if (new.access ^ old.access).contains(Access::ON_DEMAND) {
+            return Err(VerbError::unsupported("turning a region's on-demand paging on or off"));
+        }
+        let pd = self.hold_pd(new.pd)?;
+        new.check()?;
+        let key = self.retire_region(handle)?;
+        let mut keys = lock(&self.keys);
+        self.key_table().publish(key, &new.grant(key));
+        keys.regions.insert(handle, (Key { key, pd }, new));
+        Ok(new.access)
+    }
+
+    /// Takes a region away, and returns its key once nothing more can land through it.
+    fn retire_region(&self, handle: u32) -> Result<u32, VerbError> {
         let mut keys = lock(&self.keys);
         let mut bound =
             keys.windows.values().filter_map(|(window, _)| self.key_table().grant(window.key).ok());
         if bound.any(|window| window.region == handle) {
             return Err(VerbError::new(Errno::BUSY, "a memory window is still bound to the region"));
         }
-        let region = keys.regions.remove(&handle).ok_or_else(|| unknown("memory region", handle))?;
+        let (region, _) = keys.regions.remove(&handle).ok_or_else(|| unknown("memory region", handle))?;
         self.key_table().revoke(region.key);
         drop(keys);
         self.wait_until_unused(region.key);
         self.wait_for_fetches();
         self.land_carried_payloads();
-        lock(&self.keys).free.push_back(region.key);
-        Ok(())
+        Ok(region.key)
     }
 
     /// Returns the handle and the first rkey.
@@ -229,7 +272,7 @@ impl Context {
         })?;
         Ok(Grant {
             pd,
-            access: binding.access & Access::REMOTE,
+            access: binding.access & Access::REMOTE | region.access & Access::ON_DEMAND,
             iova: if binding.access.contains(Access::ZERO_BASED) { 0 } else { binding.address },
             length: binding.length,
             address,
@@ -269,7 +312,7 @@ impl Context {
 impl Keys {
     /// How many regions and windows a domain has.
     pub fn count_in(&self, pd: u32) -> [usize; 2] {
-        let regions = self.regions.values().filter(|region| region.pd.handle == pd).count();
+        let regions = self.regions.values().filter(|(region, _)| region.pd.handle == pd).count();
         [regions, self.windows.values().filter(|(window, _)| window.pd.handle == pd).count()]
     }
 

@@ -17,7 +17,8 @@ use rustix::process::{DumpableBehavior, dumpable_behavior, set_dumpable_behavior
 use smallvec::SmallVec;
 
 use crate::fd::PrivateFd;
-use crate::program::ProgramMemory;
+use crate::maps;
+use crate::program::{ProgramMemory, Span};
 
 /// Linux takes 1,024 pieces in a call, and the guard is one.
 const MAX_PIECES: usize = 1023;
@@ -123,6 +124,7 @@ impl Direction {
 
 #[derive(Debug)]
 pub struct PeerMemory {
+    local: ProgramMemory,
     file: PrivateFd,
     pid: libc::pid_t,
     guard: u64,
@@ -131,8 +133,9 @@ pub struct PeerMemory {
 
 impl PeerMemory {
     /// `file` is the peer's [`open_own_memory`], and `guard` its [`Guard::address`], or 0.
-    pub fn new(_local: ProgramMemory, file: OwnedFd, pid: u32, guard: u64) -> Self {
+    pub fn new(local: ProgramMemory, file: OwnedFd, pid: u32, guard: u64) -> Self {
         Self {
+            local,
             file: PrivateFd::new(file),
             pid: pid as libc::pid_t,
             guard,
@@ -142,16 +145,33 @@ impl PeerMemory {
 
     /// Copies the pieces, each wholly before the next. No byte is copied twice.
     pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), CopyError> {
+        self.copy_pieces::<false>(direction, pieces)
+    }
+
+    /// Like [`Self::copy`], for memory whose protection nobody has checked. The descriptor, being a
+    /// debugger's, would write to a read-only page.
+    pub fn copy_if_permitted(&self, direction: Direction, pieces: &[Piece]) -> Result<(), CopyError> {
+        self.copy_pieces::<true>(direction, pieces)
+    }
+
+    fn copy_pieces<const CHECKS: bool>(
+        &self,
+        direction: Direction,
+        pieces: &[Piece],
+    ) -> Result<(), CopyError> {
         for (number, batch) in pieces.chunks(MAX_PIECES).enumerate() {
             let effort: usize = batch.iter().map(|piece| 1 + piece.length as usize / 4096).sum();
-            let by_pid = effort > SMALL_COPY && self.by_pid.load(Relaxed);
+            let by_pid = (CHECKS || effort > SMALL_COPY) && self.by_pid.load(Relaxed);
             let mut done = if by_pid { self.copy_by_pid(direction, batch) } else { 0 };
             // What is left goes through the descriptor, which also tells the causes of failure apart.
             for (index, piece) in batch.iter().enumerate() {
                 let skip = done.min(piece.length as usize);
                 done -= skip;
-                self.copy_by_file(direction, *piece, skip)
-                    .map_err(|cause| CopyError { piece: number * MAX_PIECES + index, cause })?;
+                let error = |cause| CopyError { piece: number * MAX_PIECES + index, cause };
+                if CHECKS && skip < piece.length as usize && self.forbids(direction, *piece) {
+                    return Err(error(CopyCause::RemoteUnmapped));
+                }
+                self.copy_by_file(direction, *piece, skip).map_err(error)?;
             }
         }
         Ok(())
@@ -166,6 +186,37 @@ impl PeerMemory {
             libc::syscall(libc::SYS_pwritev, file, permit.address.as_ptr(), 1usize, remote, 0usize)
         });
         written.map(|bytes| bytes != 0).map_err(|_| CopyCause::RemoteUnmapped)
+    }
+
+    /// Like [`Self::write_word`], as [`Self::copy_if_permitted`] is like [`Self::copy`].
+    pub fn write_word_if_permitted(
+        &self,
+        remote: u64,
+        word: u64,
+        permit: &Permit,
+    ) -> Result<bool, CopyCause> {
+        let words = [word];
+        let piece = Piece { local: Span::of(&words).address, remote, length: 8 };
+        let target = (self.pid as u32, self.guard);
+        if self.by_pid.load(Relaxed) && copy_with_permit(self.local, target, Direction::ToPeer, piece, permit)
+        {
+            return Ok(true);
+        }
+        if self.forbids(Direction::ToPeer, piece) {
+            return Err(CopyCause::RemoteUnmapped);
+        }
+        self.write_word(remote, word, permit)
+    }
+
+    /// Whether the peer's memory map rules a copy out. A map that lacks the guard is not the peer's.
+    #[cold]
+    fn forbids(&self, direction: Direction, piece: Piece) -> bool {
+        let path = format!("/proc/{}/maps", self.pid);
+        let find = |start: u64, length: u32, write| {
+            maps::find_unusable_in(&path, start..start.saturating_add(length.into()), write)
+        };
+        matches!(find(piece.remote, piece.length, direction == Direction::ToPeer), Ok(Some(_)))
+            && matches!(find(self.guard, 1, false), Ok(None))
     }
 
     /// Returns how many bytes were copied.
@@ -282,7 +333,6 @@ impl Drop for Guard {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::program::Span;
 
     fn own_memory(pid: u32, guard: u64) -> PeerMemory {
         // SAFETY: these tests pass spans of their own live buffers.

@@ -210,9 +210,8 @@ SOLO(unsupported_features)
     OK(ibv_query_device_ex(s->context, NULL, &device));
     connect_locally(s, s);
 
-    NOT_MADE(ibv_reg_mr(s->pd, s->buffer, 8, ALL_RIGHTS | IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
-    EQUAL(device.odp_caps.general_caps, 0);
-    explained("ibv_reg_mr|demand");
+    NOT_MADE(ibv_import_device(s->context->cmd_fd), EOPNOTSUPP);
+    explained("ibv_import_device");
 
     NOT_MADE(ibv_open_xrcd(s->context, &xrcd), EOPNOTSUPP);
     EQUAL(device.orig_attr.device_cap_flags & IBV_DEVICE_XRC, 0);

@@ -114,6 +114,7 @@ pub(crate) struct Qp {
     user_handle: u64,
     capacity: Capacity,
     signal_all: bool,
+    pub blocks_own_multicast: bool,
     /// Its `state` and `rq_psn` are out of date: senders change those, in the [`Responder`].
     pub attributes: QpAttributes,
     ring: ReceiveRing,
@@ -187,6 +188,7 @@ impl Context {
             user_handle: request.user_handle,
             capacity,
             signal_all: request.signal_all,
+            blocks_own_multicast: false,
             attributes: QpAttributes::default(),
             ring,
             block,

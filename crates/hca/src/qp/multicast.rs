@@ -52,6 +52,12 @@ impl Context {
         Ok(())
     }
 
+    /// Keeps a QP that has just been created from receiving what it sends to a group.
+    pub fn block_own_multicast(&self, handle: u32) -> Result<(), VerbError> {
+        self.qp(handle)?.blocks_own_multicast = true;
+        Ok(())
+    }
+
     pub fn detach(&self, handle: u32, group: Group) -> Result<(), VerbError> {
         let mut qp = self.qp(handle)?;
         if !qp.groups.remove(&group) {

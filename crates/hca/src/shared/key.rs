@@ -137,8 +137,9 @@ impl KeyTable {
         })
     }
 
+    /// Returns where the bytes are, and whether they are paged on demand.
     #[inline]
-    pub fn check(&self, claim: &Claim) -> Result<Span, KeyFault> {
+    pub fn check(&self, claim: &Claim) -> Result<(Span, bool), KeyFault> {
         let grant = self.grant(claim.key)?;
         if grant.is_window && claim.via.is_none() {
             return Err(KeyFault::WindowAsLkey);
@@ -150,9 +151,10 @@ impl KeyTable {
             return Err(KeyFault::OtherQp(owner));
         }
         if !grant.access.contains(claim.needs) {
-            return Err(KeyFault::Lacks(claim.needs));
+            return Err(KeyFault::Lacks(claim.needs - grant.access));
         }
-        Ok(Span { address: grant.locate(claim.address, claim.length.into())?, length: claim.length })
+        let span = Span { address: grant.locate(claim.address, claim.length.into())?, length: claim.length };
+        Ok((span, grant.access.contains(Access::ON_DEMAND)))
     }
 }
 

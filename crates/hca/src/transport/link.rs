@@ -34,6 +34,9 @@ pub struct Origin<'a> {
     pub attributes: &'a QpAttributes,
     /// Its first request has had to wait. If the QP is draining, no other may start.
     pub is_resuming: bool,
+    /// Set once a key has led to memory that is paged on demand. It may be absent or protected, so
+    /// only the kernel may touch it.
+    pub is_paging: std::cell::Cell<bool>,
 }
 
 impl Origin<'_> {

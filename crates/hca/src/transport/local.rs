@@ -32,10 +32,11 @@ pub fn resolve(origin: &Origin<'_>, request: &Request, spans: &mut Spans) -> Res
             needs,
             via: None,
         };
-        let granted = origin.context.key_table().check(&claim).map_err(|fault| {
+        let (granted, is_on_demand) = origin.context.key_table().check(&claim).map_err(|fault| {
             let action = if fetches { "it was to fill" } else { "it was to read" };
             Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
         })?;
+        origin.is_paging.update(|so_far| so_far | is_on_demand);
         spans.push(granted);
     }
     Ok(())
@@ -74,14 +75,21 @@ pub fn split_last_line(pieces: &mut Pieces) {
 }
 
 /// Gives the program an atomic's result.
-pub fn store(origin: &Origin<'_>, local: &[Span], result: u64) {
+pub fn store(origin: &Origin<'_>, local: &[Span], result: u64) -> Result<(), Halt> {
     let bytes = result.to_ne_bytes();
+    if origin.is_paging.get() {
+        let mut pieces = Pieces::new();
+        pair(local, &[Span::of(&bytes)], &mut pieces);
+        let copied = origin.context.own.memory.copy(Direction::FromPeer, &pieces);
+        return copied.map_err(|_| unmapped(Direction::FromPeer));
+    }
     let mut rest = &bytes[..];
     for span in local {
         let (part, after) = rest.split_at(span.length as usize);
         origin.context.memory.write(span.address, part);
         rest = after;
     }
+    Ok(())
 }
 
 #[cold]
@@ -89,7 +97,7 @@ pub fn unmapped(direction: Direction) -> Halt {
     let buffer = if direction == Direction::ToPeer { "source" } else { "destination" };
     Halt::Failed(
         Status::LocalProtection,
-        format!("its {buffer} buffer was unmapped or protected while still registered"),
+        format!("its {buffer} buffer is unmapped or protected, though still registered"),
     )
 }
 

@@ -51,7 +51,8 @@ pub(crate) enum Attempt {
 #[inline]
 pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Result<usize, Halt> {
     let (qpn, kind, pd, is_resuming) = (qp.qpn, qp.kind, qp.pd.handle, qp.sends.has_begun());
-    let origin = Origin { context, qpn, kind, pd, attributes: &qp.attributes, is_resuming };
+    let origin =
+        Origin { context, qpn, kind, pd, attributes: &qp.attributes, is_resuming, is_paging: false.into() };
     let requests = &mut qp.sends.requests;
     let first = &requests[0];
     let bind_failed = |why| Halt::Failed(Status::WindowBind, why);
@@ -83,7 +84,7 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         return Err(Halt::Failed(Status::LocalLength, why));
     }
     let outcome = match origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
-        true => multicast::send(&origin, link, &mut requests[0], &local),
+        true => multicast::send(&origin, link, &mut requests[0], &local, qp.blocks_own_multicast),
         false => link.reach.visit(&origin, &link.path, |visit| deliver(&visit, requests, &local)),
     };
     let (sent, answered) = match &outcome {
@@ -134,7 +135,7 @@ fn deliver(visit: &Visit<'_>, requests: &mut VecDeque<Request>, local: &Spans) -
         return Err(Halt::NoAnswer(why.to_owned()));
     }
     if matches!(requests[0].operation, Operation::CompareSwap { .. } | Operation::FetchAdd { .. }) {
-        local::store(visit.origin, local, result);
+        local::store(visit.origin, local, result)?;
     }
     Ok(count)
 }

@@ -48,6 +48,7 @@ pub fn send(
     link: &mut Link,
     request: &mut Request,
     local: &Spans,
+    skips_sender: bool,
 ) -> Result<usize, Halt> {
     let path = &link.path;
     let route = path.address.global.filter(|_| path.qpn == Qpn::new(MULTICAST_QPN)).ok_or_else(|| {
@@ -64,6 +65,13 @@ pub fn send(
     };
     let mut outcome = (offered != 0).then_some(Ok(1));
     for (index, (path, reach)) in link.roster.insert(roster).members.iter_mut().enumerate().skip(offered) {
+        if skips_sender
+            && path.qpn == origin.qpn
+            && path.route.as_ref().is_ok_and(|route| route.to == path.from)
+        {
+            outcome = outcome.or(Some(Ok(1)));
+            continue;
+        }
         match reach
             .visit(origin, path, |visit| visit.accept(request).and_then(|()| visit.receive(request, local)))
         {

@@ -74,8 +74,14 @@ impl Visit<'_> {
             .map_err(|stopped| self.explain_stop(Direction::FromPeer, stopped))?;
         let old = u64::from_ne_bytes(bytes);
         let new = update(old);
-        // A word that stays as it is was read in one step, whoever held the lock by then.
-        match if new == old { Ok(true) } else { self.target.peer.memory.write_word(remote, new, permit) } {
+        let memory = &self.target.peer.memory;
+        let written = match self.origin.is_paging.get() {
+            true => memory.write_word_if_permitted(remote, new, permit),
+            // A word that stays as it is was read in one step, whoever held the lock by then.
+            false if new == old => Ok(true),
+            false => memory.write_word(remote, new, permit),
+        };
+        match written {
             Ok(true) => Ok(old),
             Ok(false) => Err(Halt::Busy),
             Err(cause) => {

@@ -1,17 +1,17 @@
 //! Sends, and writes with immediate data: requests that complete a receive.
 //!
 //! A small payload rides in the receiver's inbox with its completion, and needs no system call. A
-//! large one is copied straight into the receive's buffers.
+//! large one, or one in memory that is paged on demand, is copied straight into the receive's buffers.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_sys::peer::Direction;
+use softib_sys::peer::{CopyCause, CopyError, Direction};
 use softib_sys::program::Span;
 use softib_wire::transport::{Grh, size};
 
 use super::link::{gid_of, path_bits};
 use super::local::{self, Pieces, Spans};
-use super::visit::{Refusal, Visit};
+use super::visit::{Refusal, Stopped, Visit};
 use super::{Halt, packets};
 use crate::qp::Request;
 use crate::shared::inbox::{Arrival, Cargo, Pushed};
@@ -70,11 +70,12 @@ impl<'a> Visit<'a> {
             to: &to,
             length: arrival.completion.byte_len - skip,
         };
-        let cargo = Some(&cargo).filter(|cargo| self.target.inbox.can_carry(cargo));
+        let cargo =
+            Some(&cargo).filter(|cargo| !self.origin.is_paging.get() && self.target.inbox.can_carry(cargo));
         if cargo.is_some() {
             self.note_carried(&to);
         } else {
-            self.copy_directly(from, &to)?;
+            self.copy_directly(arrival, from, &to)?;
         }
         // The key is gone before the completion says so.
         if let Operation::SendWithInvalidate(rkey) = request.operation {
@@ -171,10 +172,16 @@ impl<'a> Visit<'a> {
         Ok(())
     }
 
-    fn copy_directly(&self, from: &[Span], to: &[Span]) -> Result<(), Halt> {
+    fn copy_directly(&self, arrival: Arrival, from: &[Span], to: &[Span]) -> Result<(), Halt> {
         let mut pieces = Pieces::new();
         local::pair(from, to, &mut pieces);
-        self.copy(Direction::ToPeer, &pieces).map_err(|stopped| self.explain_stop(Direction::ToPeer, stopped))
+        self.copy(Direction::ToPeer, &pieces).map_err(|stopped| match stopped {
+            Stopped::Fault(CopyError { cause: CopyCause::RemoteUnmapped, .. }) => {
+                let why = "its buffer is unmapped or protected, though still registered";
+                self.fail_receive(arrival, Status::LocalProtection, why)
+            }
+            _ => self.explain_stop(Direction::ToPeer, stopped),
+        })
     }
 
     /// Only a type 2 window that is bound to this QP, or no longer bound, can be invalidated from afar.

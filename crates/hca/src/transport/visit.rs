@@ -158,12 +158,17 @@ impl Visit<'_> {
     #[inline]
     pub fn check_key(&self, claim: &Claim) -> Result<Span, KeyFault> {
         self.entered.touch(index_of(claim.key));
-        self.target.peer.directory().keys.check(claim)
+        let (span, is_on_demand) = self.target.peer.directory().keys.check(claim)?;
+        self.origin.is_paging.update(|so_far| so_far | is_on_demand);
+        Ok(span)
     }
 
     /// Copies between this process and the responder's.
     pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), Stopped> {
         self.land_carried(pieces).map_err(|Busy| Stopped::Busy)?;
+        if self.origin.is_paging.get() {
+            return self.target.peer.memory.copy_if_permitted(direction, pieces).map_err(Stopped::Fault);
+        }
         self.target
             .teamwork
             .copy(self.origin.context, &self.target.peer, direction, pieces)
@@ -181,7 +186,7 @@ impl Visit<'_> {
             }
             Stopped::Fault(CopyError { cause: CopyCause::RemoteUnmapped, .. }) => self.refuse(
                 Refusal::Access,
-                format!("the owner of {name} unmapped the memory while it was still registered"),
+                format!("the memory of {name} is unmapped or protected, though still registered"),
             ),
         }
     }

@@ -34,7 +34,8 @@ structs! {
         max_pkeys: u16, local_ca_ack_delay: u8, phys_port_cnt: u8, reserved: [u8; 4],
     }
     ExtendedDeviceAttributes(232) {
-        base: DeviceAttributes, comp_mask: u32, response_length: u32, odp_caps: [u64; 3],
+        base: DeviceAttributes, comp_mask: u32, response_length: u32,
+        odp_general_caps: u64, odp_transport_caps: [u32; 3], odp_reserved: u32,
         timestamp_mask: u64, hca_core_clock: u64, device_cap_flags_ex: u64,
     }
     PortAttributes(40) {
@@ -62,7 +63,10 @@ structs! {
         sq_sig_all: u8, qp_type: u8, is_srq: u8, reserved: u8,
     }
     Attachment(24) { mgid: [u8; 16], qp: u32, mlid: u16, reserved: u16 }
-    CreatedQp(64) { handle: u32, qpn: u32, capacity: QpCapacity, reserved: u32, rings: [MapInfo; 2] }
+    ExtendedCreateQp(56) { base: CreateQp, comp_mask: u32, flags: u32 }
+    QpNumbers(32) { handle: u32, qpn: u32, capacity: QpCapacity, reserved: u32 }
+    CreatedQp(64) { base: QpNumbers, rings: [MapInfo; 2] }
+    ExtendedCreatedQp(72) { base: QpNumbers, comp_mask: u32, response_length: u32, rings: [MapInfo; 2] }
     Destination(32) {
         dgid: [u8; 16], flow_label: u32, dlid: u16, reserved: u16, sgid_index: u8, hop_limit: u8,
         traffic_class: u8, sl: u8, src_path_bits: u8, static_rate: u8, is_global: u8, port: u8,

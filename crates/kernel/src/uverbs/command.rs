@@ -30,7 +30,11 @@ impl<'a> Command<'a> {
         let (body, response, room) = if is_extended {
             let (extended, body) = ExtendedHeader::read_from_prefix(rest).map_err(|_| malformed())?;
             let fits = body.len() == 8 * (in_words + usize::from(extended.provider_in_words));
-            fits.then_some((body, extended.response, 8 * out_words))
+            fits.then_some((
+                body,
+                extended.response,
+                8 * (out_words + usize::from(extended.provider_out_words)),
+            ))
         } else if bytes.len() != 4 * in_words {
             None
         } else if out_words == 0 {

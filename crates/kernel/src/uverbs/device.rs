@@ -28,6 +28,20 @@ const CAPABILITIES: u32 = {
         | MEMORY_EXTENSIONS
         | WINDOWS_TYPE_2B
 };
+/// Regions can be paged on demand, and one can cover the whole address space.
+const PAGING: u64 = 1 | 1 << 1;
+/// The operations of RC, UC and UD that can use such regions: all of them.
+const PAGED_OPERATIONS: [u32; 3] = {
+    const SEND: u32 = 1;
+    const RECEIVE: u32 = 1 << 1;
+    const WRITE: u32 = 1 << 2;
+    const READ: u32 = 1 << 3;
+    const ATOMIC: u32 = 1 << 4;
+    const SHARED_RECEIVE: u32 = 1 << 5;
+    const ATOMIC_WRITE: u32 = 1 << 7;
+    const MESSAGES: u32 = SEND | RECEIVE | SHARED_RECEIVE;
+    [MESSAGES | WRITE | READ | ATOMIC | ATOMIC_WRITE, MESSAGES | WRITE, MESSAGES]
+};
 /// Atomics are atomic among themselves, and not with respect to the processor.
 const ATOMIC_HCA: u32 = 1;
 const LINK_LAYER_INFINIBAND: u8 = 1;
@@ -80,6 +94,8 @@ pub(super) fn query_extended(call: &Call<'_>) -> Result<(), VerbError> {
     call.command.respond(ExtendedDeviceAttributes {
         base: attributes(call.context),
         response_length: size_of::<ExtendedDeviceAttributes>() as u32,
+        odp_general_caps: PAGING,
+        odp_transport_caps: PAGED_OPERATIONS,
         device_cap_flags_ex: CAPABILITIES.into(),
         ..ExtendedDeviceAttributes::default()
     })

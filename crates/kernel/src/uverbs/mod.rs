@@ -76,7 +76,7 @@ fn lookup(command: &Command<'_>) -> (&'static str, Result<Handler, &'static str>
         (false, 19) => ("ibv_resize_cq", Ok(objects::resize_cq)),
         (false, 20) => ("ibv_destroy_cq", Ok(objects::destroy_cq)),
         (false, 24) => ("ibv_create_qp", Ok(qp::create)),
-        (true, 24) => ("ibv_create_qp_ex", Err("QP creation flags")),
+        (true, 24) => ("ibv_create_qp_ex", Ok(qp::create_extended)),
         (false, 25) => ("ibv_query_qp", Ok(qp::query)),
         (false, 26) => ("ibv_modify_qp", Ok(qp::modify)),
         (false, 27) => ("ibv_destroy_qp", Ok(qp::destroy)),

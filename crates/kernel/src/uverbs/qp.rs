@@ -7,12 +7,33 @@ use softib_hca::{
 use softib_wire::transport::{Psn, Qpn};
 use softib_wire::{Gid, Lid, Mtu};
 
-use super::abi::{Attachment, CreateQp, CreatedQp, Destination, ModifyQp, QpCapacity, QueriedQp};
+use super::abi::{
+    Attachment, CreateQp, CreatedQp, Destination, ExtendedCreateQp, ExtendedCreatedQp, ModifyQp, QpCapacity,
+    QpNumbers, QueriedQp,
+};
 use super::daemon::IDLE_RING;
 use super::{Call, ObjectKind};
 
 pub(super) fn create(call: &Call<'_>) -> Result<(), VerbError> {
-    let request: CreateQp = call.command.read()?;
+    let base = create_from(call, call.command.read()?)?;
+    call.command.respond(CreatedQp { base, rings: [IDLE_RING; 2] })
+}
+
+/// The library sends this whenever the program names creation flags, even none.
+pub(super) fn create_extended(call: &Call<'_>) -> Result<(), VerbError> {
+    let request: ExtendedCreateQp = call.command.read()?;
+    if request.comp_mask != 0 || request.flags != 0 {
+        return Err(VerbError::unsupported("QP creation flags or indirection tables"));
+    }
+    call.command.respond(ExtendedCreatedQp {
+        base: create_from(call, request.base)?,
+        comp_mask: 0,
+        response_length: std::mem::offset_of!(ExtendedCreatedQp, rings) as u32,
+        rings: [IDLE_RING; 2],
+    })
+}
+
+fn create_from(call: &Call<'_>, request: CreateQp) -> Result<QpNumbers, VerbError> {
     let kind = QpKind::from_code(request.qp_type).ok_or_else(|| {
         VerbError::unsupported(format_args!("QP type {}, only RC, UC and UD", request.qp_type))
     })?;
@@ -32,13 +53,7 @@ pub(super) fn create(call: &Call<'_>) -> Result<(), VerbError> {
         user_handle: request.user_handle,
     })?;
     let qp = call.context.query_qp(handle)?;
-    call.command.respond(CreatedQp {
-        handle,
-        qpn: qp.qpn.get(),
-        capacity: qp.capacity.into(),
-        reserved: 0,
-        rings: [IDLE_RING; 2],
-    })
+    Ok(QpNumbers { handle, qpn: qp.qpn.get(), capacity: qp.capacity.into(), reserved: 0 })
 }
 
 pub(super) fn modify(call: &Call<'_>) -> Result<(), VerbError> {

@@ -26,6 +26,27 @@ pub struct IbvContext {
     pub cmd_fd: c_int,
 }
 
+/// `struct verbs_context` ends in the context, and grows at its start. This many words come between
+/// the start of each of these entries and the context.
+pub const ADVISE_MR_BEFORE_CONTEXT: usize = 39;
+pub const CREATE_QP_EX_BEFORE_CONTEXT: usize = 7;
+
+/// The start of `struct ibv_qp_init_attr_ex`.
+#[repr(C)]
+pub struct QpInitAttributes {
+    qp_context_and_queues: [*mut c_void; 4],
+    capacity_type_and_signalling: [u32; 7],
+    pub comp_mask: u32,
+    domains: [*mut c_void; 2],
+    pub flags: u32,
+}
+
+#[repr(C)]
+pub struct IbvPd {
+    pub context: *mut IbvContext,
+    pub handle: u32,
+}
+
 /// `struct ibv_cq_ex`, which begins as `struct ibv_cq`. The provider allocates it for both.
 #[repr(C)]
 pub struct IbvCq {
@@ -77,9 +98,11 @@ pub struct IbvAh {
 
 #[repr(C)]
 pub struct IbvMr {
-    context_pd_and_address: [*mut c_void; 3],
-    length: usize,
-    handle: u32,
+    pub context: *mut IbvContext,
+    pub pd: *mut IbvPd,
+    pub address: *mut c_void,
+    pub length: usize,
+    pub handle: u32,
     pub lkey: u32,
 }
 

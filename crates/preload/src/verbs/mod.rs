@@ -5,9 +5,12 @@
 
 mod abi;
 mod builder;
+mod creation;
 mod nested;
 mod poll;
 mod post;
+mod regions;
+mod symbols;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicPtr;
@@ -17,7 +20,7 @@ use rustix::io::Errno;
 use softib_hca::{Context, VerbError};
 use softib_kernel::uverbs::ObjectKind;
 
-use self::abi::{Entry, IbvContext, IbvCq, IbvQp};
+use self::abi::{ADVISE_MR_BEFORE_CONTEXT, Entry, IbvContext, IbvCq, IbvQp};
 use crate::files;
 use crate::process::contained;
 
@@ -35,6 +38,8 @@ pub unsafe fn adopt(kind: ObjectKind, object: *mut c_void) -> Result<(), VerbErr
         replace(&raw mut (*context).bind_mw, &[post::bind_window as Entry]);
         replace(&raw mut (*context).poll_cq, &[poll::poll_cq as Entry]);
         replace(&raw mut (*context).req_notify_cq, &[poll::arm as Entry]);
+        replace(context.cast::<Entry>().sub(ADVISE_MR_BEFORE_CONTEXT), &[regions::advise as Entry]);
+        creation::adopt(context);
         match kind {
             ObjectKind::Srq => {}
             ObjectKind::Cq => replace((&raw mut (*object.cast::<IbvCq>()).functions).cast(), &poll::EXTENDED),

@@ -186,6 +186,8 @@ void create_qp(struct side *s)
     s->init.srq = s->srq;
     s->init.pd = s->pd;
     s->init.comp_mask = IBV_QP_INIT_ATTR_PD | (s->extended ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0);
+    if (s->init.create_flags)
+        s->init.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
     s->init.send_ops_flags = operations_of(s->type);
     /* With no other bit in the mask, this is plain ibv_create_qp. */
     s->qp = MADE(ibv_create_qp_ex(s->context, &s->init));

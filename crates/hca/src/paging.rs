@@ -1,0 +1,50 @@
+//! Advice about regions that are paged on demand.
+
+use rustix::io::Errno;
+use softib_sys::maps;
+
+use crate::shared::key::{Claim, KeyFault};
+use crate::words::Count;
+use crate::{Access, Context, Sge, VerbError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefetch {
+    ForReading,
+    ForWriting,
+    /// Only the pages that are present already, which the adapter here always reaches.
+    WithoutFaults,
+}
+
+impl Context {
+    /// Faults pages in before a request needs them. The errors are those of Linux's mlx5 driver, which
+    /// reports a page that cannot be had only to a caller that waits.
+    pub fn prefetch(&self, pd: u32, kind: Prefetch, waits: bool, sges: &[Sge]) -> Result<(), VerbError> {
+        let write = kind == Prefetch::ForWriting;
+        let needs = Access::ON_DEMAND | if write { Access::LOCAL_WRITE } else { Access::empty() };
+        for sge in sges {
+            let claim =
+                Claim { key: sge.lkey, address: sge.address, length: sge.length, pd, needs, via: None };
+            let (span, _) = self.key_table().check(&claim).map_err(|fault| {
+                let is_on_demand = self
+                    .key_table()
+                    .grant(sge.lkey)
+                    .is_ok_and(|grant| grant.access.contains(Access::ON_DEMAND));
+                let errno = match fault {
+                    KeyFault::Lacks(_) if !is_on_demand => Errno::INVAL,
+                    KeyFault::Lacks(_) | KeyFault::OtherDomain => Errno::PERM,
+                    KeyFault::Range { .. } => Errno::FAULT,
+                    _ => Errno::NOENT,
+                };
+                VerbError::new(errno, format!("it was to prefetch {}", fault.explain(&claim)))
+            })?;
+            let range = span.address..span.end();
+            if kind != Prefetch::WithoutFaults && !maps::fault_in(range, write) && waits {
+                let need = if write { "writable" } else { "readable" };
+                let why =
+                    format!("not all of the {} bytes at {:#x} are {need}", Count(span.length), span.address);
+                return Err(VerbError::new(Errno::FAULT, why));
+            }
+        }
+        Ok(())
+    }
+}

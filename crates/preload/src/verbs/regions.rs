@@ -1,0 +1,132 @@
+//! The verbs on memory regions that the provider lacks: `ibv_advise_mr` and `ibv_rereg_mr`.
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use rustix::io::Errno;
+use softib_hca::{Access, Context, Prefetch, RegionChange, Sge, VerbError};
+use softib_sys::process::set_errno;
+
+use super::abi::{IbvContext, IbvMr, IbvPd};
+use super::symbols::in_libibverbs;
+use super::{items, verb};
+use crate::process::{host, sheltered};
+
+/// Like [`verb`], for one that makes system calls, and whose failure is logged.
+///
+/// # Safety
+/// `context` is open.
+unsafe fn slow_verb(
+    name: &str,
+    context: *const IbvContext,
+    work: impl FnOnce(&Context) -> Result<(), VerbError>,
+) -> c_int {
+    let logged = |adapter: &Context| {
+        adapter.require_fabric().and_then(|()| work(adapter)).map_err(|error| {
+            adapter.explain(&error.explain(name));
+            error.errno()
+        })
+    };
+    // SAFETY: the caller's promise.
+    unsafe { verb(context, |adapter| sheltered(Err(Errno::IO), || logged(adapter))) }
+}
+
+pub unsafe extern "C" fn advise(
+    pd: *const IbvPd,
+    advice: c_uint,
+    flags: u32,
+    sges: *const Sge,
+    count: u32,
+) -> c_int {
+    const WAIT: u32 = 1;
+    // SAFETY: the verb's contract: the domain and the list are valid.
+    unsafe {
+        slow_verb("ibv_advise_mr", (*pd).context, |adapter| {
+            let kind = match advice {
+                0 => Prefetch::ForReading,
+                1 => Prefetch::ForWriting,
+                2 => Prefetch::WithoutFaults,
+                _ => return Err(VerbError::unsupported(format_args!("advice {advice}"))),
+            };
+            if flags & !WAIT != 0 || count == 0 {
+                return Err(VerbError::invalid("it takes one or more ranges, and no flag but FLUSH"));
+            }
+            adapter.prefetch((*pd).handle, kind, flags == WAIT, items(sges, count).unwrap_or_default())
+        })
+    }
+}
+
+// The flags of `ibv_rereg_mr`, and its results.
+const NEW_RANGE: c_int = 1;
+const NEW_DOMAIN: c_int = 1 << 1;
+const NEW_ACCESS: c_int = 1 << 2;
+const BAD_INPUT: c_int = -1;
+const NEW_RANGE_FORKS: c_int = -2;
+const OLD_RANGE_DOES_NOT_FORK: c_int = -3;
+const REFUSED: c_int = -4;
+/// Access flags that an adapter may ignore.
+const OPTIONAL_ACCESS: u32 = 0x3ff << 20;
+
+type Reregister = unsafe extern "C" fn(*mut IbvMr, c_int, *mut IbvPd, *mut c_void, usize, c_int) -> c_int;
+type MarkRange = unsafe extern "C" fn(*mut c_void, usize) -> c_int;
+
+/// No public table holds this verb, so it is interposed.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_rereg_mr(
+    mr: *mut IbvMr,
+    flags: c_int,
+    pd: *mut IbvPd,
+    address: *mut c_void,
+    length: usize,
+    access: c_int,
+) -> c_int {
+    let fail = |result, errno| {
+        set_errno(errno);
+        result
+    };
+    let asks = |flag| flags & flag != 0;
+    // SAFETY: the verb's contract: the region is valid and, if it is to change, the domain. The
+    // types are those of libibverbs' functions.
+    unsafe {
+        if sheltered(None, host).is_none()
+            && let Some(theirs) = in_libibverbs::<Reregister>(c"ibv_rereg_mr")
+        {
+            return theirs(mr, flags, pd, address, length, access);
+        }
+        if asks(!(NEW_RANGE | NEW_DOMAIN | NEW_ACCESS))
+            || asks(NEW_RANGE) && (length == 0 || address.is_null())
+            || asks(NEW_DOMAIN) && (pd.is_null() || (*pd).context != (*mr).context)
+            || !asks(NEW_ACCESS) && access != 0
+        {
+            return fail(BAD_INPUT, libc::EINVAL);
+        }
+        let change = RegionChange {
+            pd: asks(NEW_DOMAIN).then(|| (*pd).handle),
+            range: asks(NEW_RANGE).then_some((address.expose_provenance() as u64, length as u64)),
+            access: asks(NEW_ACCESS).then_some(Access::from_bits_retain(access as u32 & !OPTIONAL_ACCESS)),
+        };
+        let mut granted = Access::empty();
+        let errno = slow_verb("ibv_rereg_mr", (*mr).context, |adapter| {
+            adapter.reregister((*mr).handle, &change).map(|access| granted = access)
+        });
+        if errno != 0 {
+            return fail(REFUSED, errno);
+        }
+        if asks(NEW_DOMAIN) {
+            (*mr).pd = pd;
+        }
+        if !asks(NEW_RANGE) {
+            return 0;
+        }
+        let old = ((*mr).address, (*mr).length);
+        ((*mr).address, (*mr).length) = (address, length);
+        // After `ibv_fork_init`, the library keeps count of the ranges that a child is not to inherit.
+        let fails = |name, (address, length)| {
+            !granted.contains(Access::ON_DEMAND)
+                && in_libibverbs::<MarkRange>(name).is_some_and(|mark| mark(address, length) != 0)
+        };
+        if fails(c"ibv_dontfork_range", (address, length)) {
+            return NEW_RANGE_FORKS;
+        }
+        if fails(c"ibv_dofork_range", old) { OLD_RANGE_DOES_NOT_FORK } else { 0 }
+    }
+}

@@ -1,0 +1,57 @@
+//! Functions of libibverbs whose answer depends on interfaces that the device lacks: netlink, and a
+//! character device behind an open context.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::{mem, ptr};
+
+use softib_hca::VerbError;
+use softib_sys::process::set_errno;
+
+use crate::files;
+use crate::process::{host, sheltered};
+
+/// libibverbs' own function of this name. `RTLD_NEXT` would miss a library that a plug-in brought in.
+///
+/// # Safety
+/// `F` is the function's type.
+pub unsafe fn in_libibverbs<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: the names are C strings, the program keeps the library that it is calling loaded, and
+    // the type is the caller's promise.
+    sheltered(None, || unsafe {
+        let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if library.is_null() {
+            return None;
+        }
+        let function = libc::dlsym(library, name.as_ptr());
+        libc::dlclose(library);
+        (!function.is_null()).then(|| mem::transmute_copy(&function))
+    })
+}
+
+/// Registration pins no page, so a fork needs no preparation.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_is_fork_initialized() -> c_int {
+    const UNNEEDED: c_int = 2;
+    match sheltered(None, host) {
+        Some(_) => UNNEEDED,
+        // SAFETY: that is the function's type.
+        None => unsafe {
+            in_libibverbs::<extern "C" fn() -> c_int>(c"ibv_is_fork_initialized").map_or(0, |theirs| theirs())
+        },
+    }
+}
+
+/// The library would blame the descriptor, with `EINVAL`.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_import_device(fd: c_int) -> *mut c_void {
+    // SAFETY: that is the function's type.
+    if sheltered(None, host).is_none()
+        && let Some(theirs) = unsafe { in_libibverbs::<extern "C" fn(c_int) -> _>(c"ibv_import_device") }
+    {
+        return theirs(fd);
+    }
+    let refusal = VerbError::unsupported("importing a context; open the device again");
+    sheltered((), || _ = files::explain("ibv_import_device", &refusal));
+    set_errno(libc::EOPNOTSUPP);
+    ptr::null_mut()
+}

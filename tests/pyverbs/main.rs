@@ -1,0 +1,149 @@
+//! rdma-core's own test suite, as Debian's `python3-pyverbs` ships it.
+//!
+//! The suite skips whatever a device refuses, so a test that is skipped fails here unless [`SKIPS`]
+//! has a reason for it.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use support::{Fabric, Output};
+use tempfile::TempDir;
+
+const SUITE: &str = "/usr/share/doc/rdma-core/tests";
+/// The one that sees Debian's modules.
+const PYTHON: &str = "/usr/bin/python3";
+const VENDORS: [&str; 3] = ["mlx5", "efa", "cuda"];
+
+/// Parts of the names of tests that may be skipped. `docs/verbs.md` gives the reasons.
+const SKIPS: &[&str] = &[
+    // Ethernet only.
+    "_roce",
+    "test_create_raw_qp_no_attr",
+    "test_create_raw_qp_with_attr",
+    "test_create_raw_qp_ex_no_attr",
+    "test_create_raw_qp_ex_with_attr",
+    "test_query_raw_qp",
+    "test_flow.",
+    "test_rss_traffic.",
+    // Features that the device lacks.
+    "_xrc_",
+    "DMTest.",
+    "DeviceMemory",
+    "test_tag_matching.",
+    "test_parent_domain.",
+    "test_shared_pd.",
+    // These depend on the machine.
+    "DmaBuf",
+    "_huge_",
+];
+
+/// How many tests of rdma-core 44 pass on any machine.
+const LEAST_PASSES: usize = 114;
+
+/// Each test's full name, and how it ended.
+type Results = BTreeMap<String, String>;
+
+#[test]
+fn the_suite_passes_in_one_process() {
+    let suite = Suite::unpack();
+    let runner = suite.folder.path().join("tests/run_tests.py");
+    let mut words = vec![runner.to_str().unwrap().to_owned(), "-v".into(), "--dev".into(), "hca0".into()];
+    words.extend(suite.modules());
+    let output = suite.run(&words);
+    judge(&parse_report(&output.stderr), &output);
+}
+
+/// With the list of tests that Soft-RoCE passes, and a runner that forks for each.
+#[test]
+fn the_suite_passes_with_a_process_for_each_test() {
+    let Some(shared) = env::var_os("SOFTIB_SHARED").filter(|folder| !folder.is_empty()) else { return };
+    let (tools, suite) = (PathBuf::from(shared).join("tools"), Suite::unpack());
+    let table = suite.folder.path().join("results.tsv");
+    let paths = [&tools.join("pyverbs-tsv.py"), suite.folder.path(), &table];
+    let mut words = paths.map(|path| path.to_str().unwrap().to_owned()).to_vec();
+    words.extend([format!("^tests.(?!test_({}))", VENDORS.join("|")), "--dev".into(), "hca0".into()]);
+    let output = suite.run(&words);
+
+    let table = fs::read_to_string(table).unwrap();
+    let rows = table.lines().skip(1).filter_map(|row| row.split_once('\t'));
+    let results: Results = rows.map(|(name, rest)| (name.to_owned(), rest.to_owned())).collect();
+    judge(&results, &output);
+    for name in fs::read_to_string(tools.join("pyverbs-required.txt")).unwrap().split_whitespace() {
+        assert!(results[name].starts_with("pass"), "{name}: {}", results[name]);
+    }
+}
+
+struct Suite {
+    folder: TempDir,
+}
+
+impl Suite {
+    fn unpack() -> Self {
+        assert!(fs::exists(SUITE).unwrap(), "{SUITE} is missing; `make test` fetches what the tests need");
+        let folder = TempDir::new().unwrap();
+        support::run(support::command("cp").args(["-rL", SUITE]).arg(folder.path())).success();
+        support::run(support::command("gzip").arg("-drq").arg(folder.path()));
+        Self { folder }
+    }
+
+    /// Those that are not tied to a vendor.
+    fn modules(&self) -> Vec<String> {
+        let files = fs::read_dir(self.folder.path().join("tests")).unwrap();
+        let names = files.filter_map(|file| {
+            let name = file.unwrap().file_name().into_string().ok()?;
+            let topic = name.strip_prefix("test_")?.strip_suffix(".py")?;
+            VENDORS.iter().all(|vendor| !topic.starts_with(vendor)).then(|| format!("tests.test_{topic}"))
+        });
+        let mut names: Vec<_> = names.collect();
+        names.sort();
+        names
+    }
+
+    /// Runs Python on a host, and checks that the suite's traffic went through its port.
+    fn run(&self, words: &[String]) -> Output {
+        let fabric = Fabric::up(&[]);
+        let mut command = fabric.on("node1", &[PYTHON]);
+        let output = support::run(command.args(words).current_dir(self.folder.path())).success();
+        let port = fabric.port("node1 hca0", 1);
+        assert!(port.xmit_bytes.min(port.rcv_bytes) > 1 << 20, "{port:?}");
+        // The rdma_cm tests play in child processes, and take a child's crash for a pass.
+        assert!(!output.stdout.contains("Player "), "{output}");
+        let log = fabric.log();
+        assert!(log.contains("joined multicast group") && !log.contains("ADDR_ERROR"), "{log}");
+        output
+    }
+}
+
+/// Reads what `unittest -v` prints: `NAME (tests.MODULE.CLASS...)`, perhaps a line about the test, and
+/// then `... ok`.
+fn parse_report(report: &str) -> Results {
+    let (mut results, mut name) = (Results::new(), String::new());
+    for line in report.lines() {
+        if let Some((method, rest)) = line.split_once(" (tests.") {
+            let class: Vec<_> = rest.split(['.', ')']).take(2).collect();
+            name = format!("tests.{}.{method}", class.join("."));
+            results.insert(name.clone(), "no result".to_owned());
+        }
+        match line.rsplit_once(" ... ").map_or(line, |(_, result)| result) {
+            "ok" => results.insert(name.clone(), "pass".to_owned()),
+            result if result.starts_with("skipped ") => results.insert(name.clone(), result.to_owned()),
+            _ => None,
+        };
+    }
+    results
+}
+
+#[track_caller]
+fn judge(results: &Results, output: &Output) {
+    let is_excused =
+        |name: &str, result: &str| result.starts_with("skip") && SKIPS.iter().any(|part| name.contains(part));
+    let (passes, others): (Vec<_>, Vec<_>) =
+        results.iter().partition(|(_, result)| result.starts_with("pass"));
+    let faults: Vec<_> = others.into_iter().filter(|(name, result)| !is_excused(name, result)).collect();
+    assert!(faults.is_empty(), "{faults:#?}\n{output}");
+    assert!(passes.len() >= LEAST_PASSES, "only {} tests passed: {output}", passes.len());
+}
