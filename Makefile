@@ -5,7 +5,7 @@ BUILD_PACKAGES := gcc libc6-dev
 DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
 SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3 python3-numpy
 CM_PACKAGES    := librdmacm-dev rdmacm-utils libfabric-bin ucx-utils
-TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) libibverbs-dev libibumad-dev util-linux
+TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) libibverbs-dev libibumad-dev python3-pyverbs util-linux
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev shellcheck clang-tidy
 

@@ -35,6 +35,7 @@ provided() {
     perftest) have ib_write_bw ;;
     procps) have pgrep ;;
     python3-numpy) python3 -c 'import numpy' 2>/dev/null || /usr/bin/python3 -c 'import numpy' 2>/dev/null ;;
+    python3-pyverbs) [[ -d /usr/share/doc/rdma-core/tests ]] ;;
     time) [[ -x /usr/bin/time ]] ;;
     ucx-utils) have ucx_perftest ;;
     util-linux) have taskset && have unshare ;;

@@ -118,6 +118,29 @@ fn a_host_sees_all_of_its_adapters_and_no_others() {
 }
 
 #[test]
+fn each_adapter_is_a_pcie_card_that_can_feed_its_ports() {
+    let fabric = around_one_switch(SEVERAL_ADAPTERS);
+    let shell = |script: &str| stdout(&fabric, "big", &["sh", "-ec", script]);
+    for (number, (speed, interfaces)) in [("16.0", "ib0\nib1\n"), ("32.0", "ib2\n")].into_iter().enumerate() {
+        let card = shell(&format!("realpath /sys/class/infiniband/mlx5_{number}/device"));
+        let card = card.trim();
+        let address = card.rsplit('/').next().unwrap();
+        assert!(card.starts_with("/sys/devices/pci"), "{card}");
+        for other_way in
+            [format!("class/infiniband_verbs/uverbs{number}/device"), format!("bus/pci/devices/{address}")]
+        {
+            assert_eq!(shell(&format!("realpath /sys/{other_way}")).trim(), card);
+        }
+        assert_eq!(
+            shell(&format!("cd {card}; cat vendor device class current_link_speed current_link_width")),
+            format!("0x15b3\n0x1017\n0x020700\n{speed} GT/s PCIe\n16\n")
+        );
+        assert_eq!(shell(&format!("ls {card}/net")), interfaces);
+        assert_eq!(shell(&format!("realpath -e {card}/driver")), "/sys/bus/pci/drivers/mlx5_core\n");
+    }
+}
+
+#[test]
 fn each_port_of_an_adapter_has_its_own_state() {
     let fabric = around_one_switch(SEVERAL_ADAPTERS);
     let both = stdout(&fabric, "big", &[ibstat(), "mlx5_0"]);

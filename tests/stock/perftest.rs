@@ -72,6 +72,9 @@ fn other_common_options_pass() {
         (Write, Bandwidth, "RC", "--use_old_post_send"),
         (Write, Latency, "RC", "-I 0"),
         (Read, Bandwidth, "RC", "-o 1"),
+        (Send, Latency, "UD", "--odp"),
+        (Write, Bandwidth, "RC", "--odp"),
+        (Read, Bandwidth, "RC", "--odp"),
         (Atomic, Latency, "RC", "-A CMP_AND_SWAP"),
     ] {
         Case { verb, measure, connection, options: vec![option] }.run(&testbed, false);

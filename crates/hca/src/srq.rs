@@ -50,9 +50,6 @@ impl Context {
     pub fn create_srq(&self, pd: u32, max_wr: u32, max_sge: u32, user_handle: u64) -> Result<u32, VerbError> {
         VerbError::check_limit("max_wr", max_wr, MAX_WR)?;
         VerbError::check_limit("max_sge", max_sge, MAX_SGE)?;
-        if max_wr == 0 {
-            return Err(VerbError::invalid("an SRQ needs room for at least 1 receive"));
-        }
         let pd = self.hold_pd(pd)?;
         let (capacity, max_sge) = (max_wr.next_power_of_two(), max_sge.max(1));
         let (handle, slot) = self.srqs.allocate()?;
