@@ -86,6 +86,7 @@ cases! {
         localhost_does_not_reach_a_specific_listener: [rc];
         listener_on_localhost: [rc_local];
         requester_chooses_its_source: [rc rc_ipv6];
+        addresses_select_ports: [rc_rails ud_rails];
     }
     options {
         ack_timeout_and_type_of_service: [rc rc_opensm];
@@ -130,6 +131,7 @@ cases! {
         without_a_subnet_manager: [rc_unmanaged];
         manager_has_died: [rc_gid_opensm_dead];
         cable_is_pulled_and_put_back: [rc];
+        membership_ends_with_the_link: [ud];
         #[ignore = "waits out the CM's timers; `make soak` runs it"]
         peer_is_cut_off: [rc];
         fabric_stops: [];
@@ -166,6 +168,7 @@ fn check(case: &str, way: &str) {
             "opensm" => manager = Some(Manager::OpenSm),
             "unmanaged" => manager = None,
             "dead" => manager_dies = true,
+            "rails" => setup.fabric = Some("fat-tree:hosts=12,rails=2,ports=2"),
             "limited" => setup.partitions = Some(PARTITIONS),
             _ => panic!("no way has the word {word}"),
         }

@@ -257,3 +257,27 @@ PAIR(requester_chooses_its_source)
     }
     use_up(s, id);
 }
+
+/* On hosts with two adapters of two ports each, an interface's address selects its adapter and port. */
+PAIR(addresses_select_ports)
+{
+    struct rdma_cm_id *listener = s->requester ? NULL : listen_at(s, anywhere(AF_INET)), *id;
+
+    for (int round = 0; round < 16; round++) {
+        int number = s->requester ? round / 4 : round % 4;
+        union endpoint own = address_of((char[]){ 'i', 'b', '0' + number, 0 }, AF_INET);
+
+        note("ib%d", number);
+        if (s->requester) {
+            resolve_address(id = bound_to(s, own), hear_address(s));
+            resolve_route(id);
+            connect_id(add_qp(s, id), NULL);
+        } else {
+            tell_address(s, at_port(own, PORT));
+            id = accept_next(s, listener);
+        }
+        OK(strcmp(ibv_get_device_name(id->verbs->device), number < 2 ? "hca0" : "hca1"));
+        EQUAL(id->port_num, number % 2 + 1);
+        use_up(s, id);
+    }
+}

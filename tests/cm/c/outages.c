@@ -113,6 +113,25 @@ PAIR(cable_is_pulled_and_put_back)
     take_event(s, IBV_EVENT_CLIENT_REREGISTER, NULL);
 }
 
+/* A port that goes down loses its groups, and it is for the program to join again. */
+PAIR(membership_ends_with_the_link)
+{
+    union endpoint group = parse_ip("239.1.2.3");
+    struct rdma_cm_id *id = bound_to(s, own_address(s, AF_INET));
+
+    OK(rdma_join_multicast(id, &group.any, NULL));
+    expect(id, EVENT(MULTICAST_JOIN), 0);
+    set_responders_cable(s, false);
+    if (!s->requester)
+        expect(id, EVENT(MULTICAST_ERROR), -ENETRESET);
+    set_responders_cable(s, true);
+    expect_quiet(id->channel);
+    OK(rdma_leave_multicast(id, &group.any));
+    OK(rdma_join_multicast(id, &group.any, NULL));
+    expect(id, EVENT(MULTICAST_JOIN), 0);
+    take_event(s, IBV_EVENT_CLIENT_REREGISTER, NULL);
+}
+
 /* Both messages are sent 16 times, in about 66 s. */
 PAIR(peer_is_cut_off)
 {

@@ -46,26 +46,28 @@ union endpoint wildcard(int family)
     return address;
 }
 
+union endpoint address_of(const char *interface, int family)
+{
+    union endpoint address = { .any.sa_family = AF_UNSPEC };
+    struct ifaddrs *entries;
+
+    OK(getifaddrs(&entries));
+    for (struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
+        if (!strcmp(entry->ifa_name, interface) && entry->ifa_addr && entry->ifa_addr->sa_family == family)
+            address = copy_address(entry->ifa_addr);
+    freeifaddrs(entries);
+    if (address.any.sa_family != family)
+        fail("%s has no address of family %d", interface, family);
+    return address;
+}
+
 union endpoint own_address(struct side *s, int family)
 {
     union endpoint address = wildcard(family);
-    struct ifaddrs *interfaces;
-    bool found = false;
 
-    if (family == AF_IB) {
-        OK(ibv_query_gid(s->context, 1, 0, (union ibv_gid *)&address.ib.sib_addr));
-        return address;
-    }
-    OK(getifaddrs(&interfaces));
-    for (struct ifaddrs *entry = interfaces; entry && !found; entry = entry->ifa_next) {
-        found =
-            !strcmp(entry->ifa_name, INTERFACE) && entry->ifa_addr && entry->ifa_addr->sa_family == family;
-        if (found)
-            address = copy_address(entry->ifa_addr);
-    }
-    freeifaddrs(interfaces);
-    if (!found)
-        fail("%s has no address of family %d", INTERFACE, family);
+    if (family != AF_IB)
+        return address_of(INTERFACE, family);
+    OK(ibv_query_gid(s->context, 1, 0, (union ibv_gid *)&address.ib.sib_addr));
     return address;
 }
 

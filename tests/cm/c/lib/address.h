@@ -21,6 +21,7 @@ uint16_t chosen_pkey(void);
 
 /* These have port 0. ib0 has the IP addresses, and the first port's GID serves for AF_IB. */
 union endpoint own_address(struct side *s, int family);
+union endpoint address_of(const char *interface, int family);
 union endpoint wildcard(int family);
 union endpoint parse_ip(const char *text);
 /* An address beside the host's own, that no host has. */
