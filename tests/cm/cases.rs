@@ -81,8 +81,8 @@ cases! {
         wildcard_listener: [rc rc_ipv6 rc_gid ud];
         one_family_or_both: [rc];
         listener_of_another_family: [rc];
-        hosts_listen_on_the_same_port: [rc ud];
-        localhost_finds_the_only_listener: [rc ud];
+        hosts_listen_on_the_same_port: [rc_solo ud_solo];
+        localhost_finds_the_only_listener: [rc_solo ud_solo];
         localhost_does_not_reach_a_specific_listener: [rc];
         listener_on_localhost: [rc_local];
         requester_chooses_its_source: [rc rc_ipv6];
@@ -108,6 +108,7 @@ cases! {
         waiting_events_migrate_with_their_id: [rc];
         connection_migrates: [rc];
         connection_survives_a_child: [rc];
+        child_opens_a_channel: [rc];
     }
     wrong_states {
         calls_before_a_connection: [rc ud];
@@ -120,7 +121,7 @@ cases! {
         send_only_member: [ud ud_opensm];
         ids_share_their_ports_membership: [ud];
         administrator_chooses_the_mgid: [ud];
-        group_address_resolves: [ud];
+        group_address_resolves: [ud ud_ipv6];
         join_of_a_unicast_gid_fails: [ud];
         dead_member_leaves: [ud];
     }
@@ -129,7 +130,7 @@ cases! {
         connection_in_a_partition: [rc_gid_limited_storage ud_gid_limited_storage];
         partition_that_the_host_is_not_in: [rc_storage];
         without_a_subnet_manager: [rc_unmanaged];
-        manager_has_died: [rc_gid_opensm_dead];
+        manager_is_gone: [rc_gid_opensm_killed rc_gid_opensm_stopped];
         cable_is_pulled_and_put_back: [rc];
         membership_ends_with_the_link: [ud];
         #[ignore = "waits out the CM's timers; `make soak` runs it"]
@@ -154,7 +155,7 @@ fn program() -> String {
 
 fn check(case: &str, way: &str) {
     let (mut transport, mut placement, mut settings) = ("rc", Placement::two_hosts, vec![]);
-    let (mut manager, mut setup, mut manager_dies) = (Some(Manager::BuiltIn), Setup::default(), false);
+    let (mut manager, mut setup, mut signal) = (Some(Manager::BuiltIn), Setup::default(), None);
     for word in way.split('_') {
         match word {
             "rc" | "ud" => transport = word,
@@ -164,10 +165,12 @@ fn check(case: &str, way: &str) {
             "ipoib" => settings.push(("TEST_PORT_SPACE", 0x002)),
             "storage" => settings.push(("TEST_PKEY", 0x8042)),
             "local" => placement = Placement::one_host,
+            "solo" => placement = Placement::solo,
             "threads" => placement = Placement::one_process,
             "opensm" => manager = Some(Manager::OpenSm),
             "unmanaged" => manager = None,
-            "dead" => manager_dies = true,
+            "killed" => signal = Some(Signal::KILL),
+            "stopped" => signal = Some(Signal::STOP),
             "rails" => setup.fabric = Some("fat-tree:hosts=12,rails=2,ports=2"),
             "limited" => setup.partitions = Some(PARTITIONS),
             _ => panic!("no way has the word {word}"),
@@ -177,8 +180,11 @@ fn check(case: &str, way: &str) {
         Some(manager) => Subnet::with(manager, setup),
         None => Subnet::start(&["--sm", "none"]),
     };
-    if manager_dies {
-        subnet.opensm = None;
+    if let Some(signal) = signal {
+        settings.push(("TEST_SIGNAL", signal.as_raw()));
+        subnet.opensm.as_ref().unwrap().process.signal(signal);
+        // Dropping it waits for its end.
+        subnet.opensm.take_if(|_| signal == Signal::KILL);
     }
     let mut command = runner::command(&subnet, &program(), case, transport, placement);
     command.envs(settings.iter().map(|(name, value)| (name, value.to_string())));

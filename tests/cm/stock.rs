@@ -57,7 +57,7 @@ fn udaddy(site: &Site) {
 fn mckey(site: &Site) {
     let line = |host| format!("mckey -m 239.1.1.1 -b {host} -C 100 -S 1000");
     let ends = site.carries("mckey", 100 * 1000, || {
-        let receiver = site.start_until(&mut site.on_server(&line(&site.server)), "join");
+        let receiver = site.start_until(&mut site.on_server(&line(&site.server)), "joined");
         wait_for_both(receiver, Process::spawn(site.on_client(&line(&site.client)).arg("-s")))
     });
     assert_printed(&ends.server, "data transfers complete");

@@ -89,8 +89,8 @@ impl Network for Hosts<'_> {
 
     fn is_on_link(&self, address: IpAddr) -> bool {
         match address {
-            IpAddr::V4(address) => self.plan.is_in_subnet(address) || address.is_multicast(),
-            IpAddr::V6(address) => address.is_unicast_link_local() || address.is_multicast(),
+            IpAddr::V4(address) => self.plan.is_in_subnet(address),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
         }
     }
 

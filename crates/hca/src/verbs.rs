@@ -52,12 +52,21 @@ impl VerbError {
     pub fn explain(&self, verb: &str) -> String {
         let errno = match self.errno() {
             Errno::ACCESS => "EACCES",
+            Errno::ADDRINUSE => "EADDRINUSE",
+            Errno::ADDRNOTAVAIL => "EADDRNOTAVAIL",
+            Errno::AFNOSUPPORT => "EAFNOSUPPORT",
+            Errno::AGAIN => "EAGAIN",
             Errno::BUSY => "EBUSY",
             Errno::FAULT => "EFAULT",
             Errno::INVAL => "EINVAL",
             Errno::IO => "EIO",
+            Errno::NODEV => "ENODEV",
+            Errno::NOENT => "ENOENT",
             Errno::NOMEM => "ENOMEM",
+            Errno::NOSPC => "ENOSPC",
+            Errno::NOSYS => "ENOSYS",
             Errno::OPNOTSUPP => "EOPNOTSUPP",
+            Errno::PROTONOSUPPORT => "EPROTONOSUPPORT",
             other => &format!("errno {}", other.raw_os_error()),
         };
         format!("{verb} failed with {errno}: {self}")

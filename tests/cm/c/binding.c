@@ -69,7 +69,7 @@ PAIR(only_own_addresses_can_be_bound)
     union endpoint own = own_address(s, chosen_family());
 
     tell_address(s, own);
-    REFUSED(try_bind(id, hear_address(s)), chosen_family() == AF_INET ? EADDRNOTAVAIL : ENODEV);
+    REFUSED(try_bind(id, hear_address(s)), chosen_family() == AF_IB ? ENODEV : EADDRNOTAVAIL);
     if (chosen_family() == AF_INET6) {
         union endpoint unscoped = own;
 

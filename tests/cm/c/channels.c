@@ -25,11 +25,11 @@ SOLO(non_blocking_channel)
     EQUAL(fcntl(channel->fd, F_GETFD), FD_CLOEXEC);
     EQUAL(fcntl(channel->fd, F_GETFL) & O_NONBLOCK, 0);
     OK(fcntl(channel->fd, F_SETFL, O_NONBLOCK));
-    REFUSED(rdma_get_cm_event(channel, &event), EAGAIN);
+    FAILS(rdma_get_cm_event(channel, &event), EAGAIN);
     id = with_an_event(s);
     expect(id, EVENT(ADDR_RESOLVED), 0);
     CHECK(!readable_within(channel->fd, 0));
-    REFUSED(rdma_get_cm_event(channel, &event), EAGAIN);
+    FAILS(rdma_get_cm_event(channel, &event), EAGAIN);
 }
 
 /* Each event is an edge, even when an earlier one has not been read. */
@@ -234,4 +234,21 @@ PAIR(connection_survives_a_child)
     OK(rdma_disconnect(id));
     expect(id, EVENT(DISCONNECTED), 0);
     destroy_id(id);
+}
+
+/* A child's own channel has nothing to do with its parent's. */
+SOLO(child_opens_a_channel)
+{
+    struct rdma_cm_id *parents = listen_at(s, wildcard(AF_INET)), *childs;
+    pid_t child = fork();
+
+    if (!child) {
+        OK(rdma_create_id(MADE(rdma_create_event_channel()), &childs, NULL, RDMA_PS_TCP));
+        REFUSED(try_bind(childs, local_address(parents)), EADDRNOTAVAIL);
+        OK(rdma_listen(childs, 0));
+        _exit(0);
+    }
+    expect_exit_success(child);
+    expect(with_an_event(s), EVENT(ADDR_RESOLVED), 0);
+    destroy_id(parents);
 }

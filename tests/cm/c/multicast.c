@@ -83,6 +83,9 @@ static void pass_to_group(struct side *s, struct member *member)
         hear(s);
         SPIN_UNTIL(readable_within(s->link, 5))
             perform(side, IBV_WR_SEND, .length = KiB);
+        /* Any repeat is dropped, and logged. With this one, that is certain. */
+        perform(side, IBV_WR_SEND, .length = KiB);
+        explained("no receive was posted");
     } else {
         post_recv(side, 3, 0, KiB);
         tell(s, 0);
@@ -101,7 +104,7 @@ PAIR(join_send_and_leave)
     CHECK(group_exists(&member));
     meet(s);
     leave(&member);
-    REFUSED(rdma_leave_multicast(member.id, &member.address.any), EADDRNOTAVAIL);
+    FAILS(rdma_leave_multicast(member.id, &member.address.any), EADDRNOTAVAIL);
     WAIT_UNTIL(!group_exists(&member));
     destroy_id(member.id);
 }
@@ -157,9 +160,10 @@ SOLO(group_address_resolves)
 {
     union ibv_gid mgid;
     union endpoint address = group(s, &mgid);
-    struct rdma_cm_id *id = bound_to(s, own_address(s, AF_INET));
+    struct rdma_cm_id *id = new_id(s);
 
     resolve_address(id, address);
+    CHECK(id->verbs && id->route.addr.addr.ibaddr.dgid.raw[0] == 0xff);
     OK(rdma_join_multicast(id, &address.any, NULL));
     await_event(id->channel);
     /* Leaving takes the unread event away. */

@@ -137,7 +137,7 @@ PAIR(establish_with_own_qps)
         OK(rdma_establish(id));
     } else {
         expect(id, EVENT(ESTABLISHED), 0);
-        REFUSED(rdma_notify(id, IBV_EVENT_COMM_EST), EISCONN);
+        FAILS(rdma_notify(id, IBV_EVENT_COMM_EST), EISCONN);
     }
     expect_quiet(id->channel);
     meet(s);

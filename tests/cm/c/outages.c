@@ -57,14 +57,18 @@ PAIR(without_a_subnet_manager)
     }
 }
 
-PAIR(manager_has_died)
+/* A stopped manager says nothing. For a dead one, its host answers that nobody takes such queries. */
+PAIR(manager_is_gone)
 {
+    bool is_stopped = setting("TEST_SIGNAL", 0) == SIGSTOP;
+
     if (s->requester) {
         struct rdma_cm_id *id = new_id(s);
 
         resolve_address(id, hear_address(s));
-        OK(rdma_resolve_route(id, GIVE_UP_MS));
-        expect(id, EVENT(ROUTE_ERROR), -ETIMEDOUT);
+        OK(rdma_resolve_route(id, is_stopped ? GIVE_UP_MS : RESOLVE_MS));
+        expect(id, EVENT(ROUTE_ERROR), is_stopped ? -ETIMEDOUT : -EINVAL);
+        explained("no subnet administrator");
     } else {
         open_listener(s);
     }
@@ -87,8 +91,9 @@ static void set_responders_cable(struct side *s, bool up)
                      : "softib exec node10 -- ibportstate -D 0,1 1 disable >/dev/null"));
         WAIT_UNTIL(port_state(s) == (up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN));
         expect_event(s, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, NULL);
-        logged("node9");
+        WAIT_UNTIL(!system("softib log | grep 'went down' >/dev/null"));
     }
+    explained("node9|went down");
     meet(s);
 }
 
@@ -110,7 +115,6 @@ PAIR(cable_is_pulled_and_put_back)
         id = accept_next(s, id);
     use_up(s, id);
     use_up(s, old);
-    take_event(s, IBV_EVENT_CLIENT_REREGISTER, NULL);
 }
 
 /* A port that goes down loses its groups, and it is for the program to join again. */
@@ -129,7 +133,6 @@ PAIR(membership_ends_with_the_link)
     OK(rdma_leave_multicast(id, &group.any));
     OK(rdma_join_multicast(id, &group.any, NULL));
     expect(id, EVENT(MULTICAST_JOIN), 0);
-    take_event(s, IBV_EVENT_CLIENT_REREGISTER, NULL);
 }
 
 /* Both messages are sent 16 times, in about 66 s. */

@@ -29,7 +29,8 @@ SOLO(synchronous_connect_is_refused)
     OK(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
     OK(try_resolve(id, local_address(deaf), RESOLVE_MS));
     OK(rdma_resolve_route(id, RESOLVE_MS));
-    REFUSED(rdma_connect(add_qp(s, id), NULL), ECONNREFUSED);
+    FAILS(rdma_connect(add_qp(s, id), NULL), ECONNREFUSED);
+    explained("gave REJECTED|nothing listens");
     EQUAL(id->event->status, REJ_INVALID_SERVICE_ID);
     destroy_id(id);
 }
@@ -162,6 +163,7 @@ PAIR(full_backlog)
         struct rdma_cm_id *listener = bound_to(s, own_address(s, AF_INET));
 
         OK(rdma_listen(listener, 1));
+        explained("backlog is full");
         tell_address(s, local_address(listener));
         meet(s);
         /* Had the second request been queued, it would come before the first one's ESTABLISHED. */

@@ -102,6 +102,11 @@ impl RdmaCm {
     }
 
     pub fn disconnect(&mut self, handle: Handle, now: Instant) -> Result<(), VerbError> {
+        let id = self.id(handle);
+        if id.state == State::Listening && id.location.attachment.is_some() {
+            // Linux ignores the call on a listener that has a device.
+            return Ok(());
+        }
         self.connection(handle).map(|connection| self.connections.disconnect(connection, now))
     }
 

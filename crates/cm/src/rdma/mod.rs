@@ -275,6 +275,10 @@ fn answer<R: Record>(response: Option<&[u8]>) -> Answer<R> {
             R::decode(data).ok_or((Errno::IO, "the subnet administrator's answer is cut short".into()))
         }
         NO_RECORDS => Err((Errno::INVAL, "the subnet administrator knows of none".into())),
+        // The port's MAD layer answers so when no program has registered for the query.
+        Status::UNSUPPORTED_ATTRIBUTE => {
+            Err((Errno::INVAL, "no subnet administrator is running at the port's SM LID any more".into()))
+        }
         status => Err((Errno::INVAL, format!("the subnet administrator refused, with {status}"))),
     }
 }

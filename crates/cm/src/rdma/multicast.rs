@@ -315,7 +315,7 @@ fn ip_mgid(signature: u16, pkey: Pkey, group: u128) -> Gid {
     )
 }
 
-fn mgid_of(address: &SocketAddress, space: PortSpace, pkey: Pkey) -> Gid {
+pub(super) fn mgid_of(address: &SocketAddress, space: PortSpace, pkey: Pkey) -> Gid {
     // The UDP port space has a signature of its own, so that its groups are not IPoIB's.
     let protocol = if space == PortSpace::Udp { 0x01 } else { 0x1b };
     match address {

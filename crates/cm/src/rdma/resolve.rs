@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use softib_hca::VerbError;
+use softib_wire::Gid;
 use softib_wire::mad::Method;
 use softib_wire::sa::PathRecord;
 
 use super::bind::interface_of;
-use super::{Answer, Attachment, Handle, Id, Purpose, RdmaCm, State, port_of};
+use super::multicast::mgid_of;
+use super::{Answer, Attachment, Handle, Id, PortSpace, Purpose, RdmaCm, State, port_of};
 use crate::{Event, EventKind, HostId, IbAddress, Network, Port, SocketAddress};
 
 /// Why an IP address leads to no port.
@@ -99,14 +101,13 @@ impl RdmaCm {
 
     fn resolve_ip(&mut self, network: &impl Network, handle: Handle, is_last_try: bool) {
         let (errno, why) = match neighbours(network, self.id(handle)) {
-            Ok((own, other)) => {
+            Ok((own, gid)) => {
                 let location = &mut self.id_mut(handle).location;
                 location.source = location.source.map(|source| match source.ip() {
                     Some(IpAddr::V4(_)) => SocketAddress::on(&own, own.ipv4.into(), source.port()),
                     _ => SocketAddress::on(&own, own.ipv6.into(), source.port()),
                 });
-                (location.attachment, location.destination_gid) =
-                    (Some(interface_of(network, &own)), other.gid);
+                (location.attachment, location.destination_gid) = (Some(interface_of(network, &own)), gid);
                 self.set_state(handle, State::AddressResolved);
                 return self.post(handle, Event::new(EventKind::AddressResolved));
             }
@@ -238,8 +239,8 @@ fn resolve_gid(network: &impl Network, id: &mut Id, destination: &IbAddress) -> 
     Ok(())
 }
 
-/// The ports at the two ends of the way to an id's IP destination.
-fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Port), Miss> {
+/// The port that leads to an id's IP destination, and the GID there.
+fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
     let destination = id.location.destination.expect("an id that resolves has a destination");
     let address = destination.ip().expect("only IP addresses are looked for");
     let ports = network.ports(id.host);
@@ -252,6 +253,11 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Port), Miss> {
             })?)
         }
     };
+    if address.is_multicast() {
+        // A group's address maps to its MGID, so nobody need answer for it.
+        let own = chosen.unwrap_or_else(|| usual_port(network, id.host));
+        return Ok((own, mgid_of(&destination, PortSpace::Ipoib, interface_of(network, &own).pkey)));
+    }
     let Some(other) = network.port_at(address) else {
         let why =
             format!("no host has that address; that of {} is {}", network.host_name(id.host), ports[0].ipv4);
@@ -268,6 +274,6 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Port), Miss> {
             down.number,
             network.host_name(down.host)
         ))),
-        None => Ok((own, other)),
+        None => Ok((own, other.gid)),
     }
 }

@@ -72,6 +72,8 @@ void check_event(const struct event *event, enum rdma_cm_event_type type, int st
     if (event->cm.event != type || event->cm.status != status)
         fail("got %s with status %d, not %s with %d", rdma_event_str(event->cm.event), event->cm.status,
              rdma_event_str(type), status);
+    if (status)
+        explained("gave %s", rdma_event_str(type) + strlen("RDMA_CM_EVENT_"));
 }
 
 struct event expect(struct rdma_cm_id *id, enum rdma_cm_event_type type, int status)

@@ -18,7 +18,9 @@ enum { REJ_TIMEOUT = 4, REJ_INVALID_SERVICE_ID = 8, REJ_CONSUMER = 28, REJ_VENDO
 enum { SIDR_UNSUPPORTED = 1, SIDR_REJECTED = 2 };
 
 /* For calls that return -1 and an errno. */
-#define REFUSED(call, error) (errno = 0, EQUAL(call, -1), check_equal("errno of " #call, errno, (error)))
+#define FAILS(call, error) (errno = 0, EQUAL(call, -1), check_equal("errno of " #call, errno, (error)))
+/* The same, where `softib log` must give the reason. */
+#define REFUSED(call, error) (FAILS(call, error), explained("failed with %s", strerrorname_np(error)))
 #define EVENT(name) RDMA_CM_EVENT_##name
 #define PARAM(...) (&(struct rdma_conn_param){ __VA_ARGS__ })
 
@@ -37,6 +39,7 @@ struct rdma_cm_id *new_id(struct side *s);
 void destroy_id(struct rdma_cm_id *id);
 
 struct event next_event(struct rdma_event_channel *channel);
+/* An event with a status other than 0 must have its reason in `softib log`. */
 void check_event(const struct event *event, enum rdma_cm_event_type type, int status);
 /* The next event on the id's channel is this one, for this id or for a request to it. */
 struct event expect(struct rdma_cm_id *id, enum rdma_cm_event_type type, int status);
