@@ -82,7 +82,8 @@ SOLO(a_qp_can_block_its_own_multicast)
     }
     fill(s->buffer, 100, 1);
     perform(s, IBV_WR_SEND, .length = 100);
-    expect_recv(other, 0, IBV_WC_SUCCESS);
+    /* The adapter makes this copy itself, so its port counts nothing as received. */
+    EQUAL(next_completion(other, other->recv_cq).status, IBV_WC_SUCCESS);
     OK(memcmp(s->buffer + MiB + GRH_SIZE, s->buffer, 100));
     expect_empty(s, s->recv_cq);
     FOR_EACH(member, members)
