@@ -87,13 +87,22 @@ impl Network {
         let (mut wrapped, mut any_is_ours) = (Vec::new(), false);
         for (header, body) in netlink::messages(datagram) {
             let request = netlink::message(header, body);
-            if body.len() <= LONGEST_REQUEST && self.answer(header, body).is_some() {
-                let body = [ENVELOPE.as_bytes(), &attribute(0, &request)].concat();
-                wrapped.extend(netlink::message(Header { kind: GET_LINK, flags: REQUEST, ..header }, &body));
-                any_is_ours = true;
-            } else {
+            let Some(answer) = self.answer(header, body).filter(|_| body.len() <= LONGEST_REQUEST) else {
                 wrapped.extend(request);
+                continue;
+            };
+            // As in Linux, a dump's end is a datagram of its own. UCX looks for it only at the start of one.
+            let end = netlink::message(Header { kind: DONE, ..header }, &[]);
+            let parts = match answer {
+                Answer::Many(_, bodies) if bodies.is_empty() => vec![end],
+                Answer::Many(..) => vec![request, end],
+                _ => vec![request],
+            };
+            for part in parts {
+                let body = [ENVELOPE.as_bytes(), &attribute(0, &part)].concat();
+                wrapped.extend(netlink::message(Header { kind: GET_LINK, flags: REQUEST, ..header }, &body));
             }
+            any_is_ours = true;
         }
         any_is_ours.then_some(wrapped)
     }
@@ -107,12 +116,11 @@ impl Network {
         let (header, body) = netlink::messages(request).next()?;
 
         let reply = |kind, flags, body: &[u8]| netlink::message(Header { kind, flags, ..refusal }, body);
+        if header.kind == DONE {
+            return Some(reply(DONE, MULTI, &[0; 4]));
+        }
         Some(match self.answer(header, body)? {
-            Answer::Many(kind, bodies) => bodies
-                .iter()
-                .flat_map(|body| reply(kind, MULTI, body))
-                .chain(reply(DONE, MULTI, &[0; 4]))
-                .collect(),
+            Answer::Many(kind, bodies) => bodies.iter().flat_map(|body| reply(kind, MULTI, body)).collect(),
             Answer::One(kind, body) if header.flags & ACK == 0 => reply(kind, 0, &body),
             Answer::One(kind, body) => {
                 [reply(kind, 0, &body), reply(ERROR, 0, &[&[0; 4], header.as_bytes()].concat())].concat()
@@ -315,7 +323,12 @@ mod tests {
             let request = netlink::message(Header { kind, flags, sequence, ..Header::default() }, &body);
             prop_assert_eq!(network.unwrap_reply(&refusal(&request)), None);
             if let Some(wrapped) = network.wrap_requests(&request) {
-                let reply = network.unwrap_reply(&refusal(&wrapped)).unwrap();
+                let envelopes = netlink::messages(&wrapped).map(|(header, body)| netlink::message(header, body));
+                let datagrams: Vec<_> = envelopes.map(|one| network.unwrap_reply(&refusal(&one)).unwrap()).collect();
+                for datagram in &datagrams {
+                    prop_assert!(netlink::messages(datagram).skip(1).all(|(header, _)| header.kind != DONE));
+                }
+                let reply = datagrams.concat();
                 let headers: Vec<_> = netlink::messages(&reply).map(|(header, _)| header).collect();
                 prop_assert_eq!(headers.iter().map(|header| header.length.next_multiple_of(4)).sum::<u32>(), reply.len() as u32);
                 prop_assert!(headers.iter().all(|header| (header.sequence, header.port) == (sequence, 77)));
