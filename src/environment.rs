@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use softib_daemon::processes::RUN_VARIABLE;
-use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, paths};
+use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, hop_variables, paths};
 
 use crate::fabric::Running;
 use crate::launchers::defaults;
@@ -18,7 +18,7 @@ const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 pub type Variables = BTreeMap<OsString, OsString>;
 
 /// A variable's new value, or `None` to remove it.
-pub type Change = (&'static str, Option<OsString>);
+pub type Change = (String, Option<OsString>);
 
 /// What to change in `inherited`, which may be that of another host or fabric. `command` is what will
 /// run, if that is known.
@@ -37,7 +37,9 @@ pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[O
 
     let programs = folder.join(paths::PROGRAMS);
     let path = env::split_paths(variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
-    let path = [programs.clone()].into_iter().chain(path.filter(|other| *other != programs));
+    let earlier_programs = earlier_folder.map(|folder| folder.join(paths::PROGRAMS));
+    let path = path.filter(|other| *other != programs && Some(other) != earlier_programs.as_ref());
+    let path = [programs.clone()].into_iter().chain(path);
 
     let placement = [
         (RUNTIME_VARIABLE, fabric.runtime.folder().into()),
@@ -46,8 +48,10 @@ pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[O
         (PRELOAD_VARIABLE, join(preloads)),
         ("PATH", join(path)),
     ];
-    let placement = placement.into_iter().map(|(name, value)| (name, Some(value)));
-    placement.chain(defaults::changes(&folder, earlier_folder, inherited, command)).collect()
+    let placement = placement.into_iter().map(|(name, value)| (name.to_owned(), Some(value)));
+    let hops =
+        hop_variables().take_while(|hop| inherited.contains_key(OsStr::new(hop))).map(|hop| (hop, None));
+    placement.chain(hops).chain(defaults::changes(&folder, earlier_folder, inherited, command)).collect()
 }
 
 /// Puts a child of this process on a host. `words` are those of the user's command.

@@ -56,6 +56,13 @@ const SETTINGS: &[Setting] = &[
     Setting { variables: &[("I_MPI_HYDRA_BOOTSTRAP_EXEC", REMOTE_SHELL)], ..PLAIN },
     // Open MPI 4 would ask DNS about each name that is no host's, to see whether it is its own.
     Setting { variables: &[("OMPI_MCA_if_base_do_not_resolve", Text("1"))], ..PLAIN },
+    // By default Open MPI's TCP transport shuns all of 127/8, where every host's address is.
+    Setting {
+        variables: &[("OMPI_MCA_btl_tcp_if_exclude", Text("lo"))],
+        also_chosen_by: &["OMPI_MCA_btl_tcp_if_include"],
+        conflicts: &["btl_tcp_if_include"],
+        ..PLAIN
+    },
     // Hosts share the machine's cores, and each would bind its first rank to the first.
     Setting {
         variables: &[
@@ -153,7 +160,7 @@ pub fn changes(
     changes.retain(|(name, _)| !names.contains(name));
     changes.extend(wanted.iter().map(|(name, value)| (*name, Some(value.text(folder)))));
     changes.push((OURS_VARIABLE, Some(names.join(",").into())));
-    changes
+    changes.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 impl Setting {

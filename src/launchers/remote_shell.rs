@@ -4,15 +4,17 @@
 //! opens no connection, so no name can lead it off the machine.
 
 use std::convert::Infallible;
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use softib_kernel::{Host, paths};
+use rustix::process::{Pid, Signal, getppid, kill_process};
+use softib_kernel::net::Lookup;
+use softib_kernel::{Host, hop_variables, paths};
 
 use crate::fabric::Running;
 use crate::{environment, tell};
@@ -41,7 +43,19 @@ pub fn is_called() -> bool {
 pub fn run() -> ExitCode {
     let Err(error) = Request::parse(env::args_os().skip(1)).and_then(become_shell);
     tell(format_args!("{error:#}"));
+    end_waiting_hydra();
     ExitCode::from(FAILED)
+}
+
+/// MPICH 4.0's Hydra does not notice that a remote shell has failed, and would wait for ever.
+fn end_waiting_hydra() {
+    let is_hydra = |parent: &Pid| {
+        fs::read_link(format!("/proc/{}/exe", parent.as_raw_nonzero()))
+            .is_ok_and(|path| path.ends_with("mpiexec.hydra"))
+    };
+    if let Some(hydra) = getppid().filter(is_hydra) {
+        let _ = kill_process(hydra, Signal::TERM);
+    }
 }
 
 fn become_shell(request: Request) -> Result<Infallible> {
@@ -62,11 +76,19 @@ fn become_shell(request: Request) -> Result<Infallible> {
         shell.stdin(Stdio::null());
     }
     environment::apply(&mut shell, &fabric, &host, &[]);
+    let hops = hop_variables().take_while(|hop| env::var_os(hop).is_some()).count();
+    shell.envs(hop_variables().take(hops + 1).map(|hop| (hop, &host)));
     Err(shell.exec()).with_context(|| format!("cannot run {}", shell.get_program().display()))
 }
 
+/// A name that means no host comes back as it is, for the daemon to refuse.
 fn host_meant(name: &str, here: &Host) -> String {
-    if ["localhost", "127.0.0.1", "::1"].contains(&name) { here.name.clone() } else { name.to_owned() }
+    let Some(network) = here.network() else { return name.to_owned() };
+    match name.parse().map_or_else(|_| network.resolve(name), |address| network.owner_of(address)) {
+        Lookup::Found(interface) => network.plan.host_name(interface.host).to_owned(),
+        _ if ["localhost", "127.0.0.1", "::1"].contains(&name) => here.name.clone(),
+        _ => name.to_owned(),
+    }
 }
 
 impl Request {

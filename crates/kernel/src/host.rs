@@ -14,6 +14,12 @@ pub const RUNTIME_VARIABLE: &str = "SOFTIB_RUNTIME_DIR";
 pub const FABRIC_VARIABLE: &str = "SOFTIB_FABRIC";
 pub const HOST_VARIABLE: &str = "SOFTIB_HOST";
 
+/// `SOFTIB_HOST_1`, `SOFTIB_HOST_2`, ...: each remote shell names its host in the first that is free, and the
+/// last one counts. Hydra lays the launcher's own variables over each rank's, so only a new name gets through.
+pub fn hop_variables() -> impl Iterator<Item = String> {
+    (1u32..).map(|hop| format!("{HOST_VARIABLE}_{hop}"))
+}
+
 #[derive(Debug)]
 pub struct Host {
     pub name: String,
@@ -27,7 +33,8 @@ pub struct Host {
 impl Host {
     pub fn from_environment() -> Option<Self> {
         let directory = PathBuf::from(env::var_os(RUNTIME_VARIABLE)?).join(env::var_os(FABRIC_VARIABLE)?);
-        let name = env::var(HOST_VARIABLE).ok()?;
+        let first = env::var(HOST_VARIABLE).ok()?;
+        let name = hop_variables().map_while(|hop| env::var(hop).ok()).last().unwrap_or(first);
         Some(Self { root: paths::host_root(&directory, &name), name, directory, network: OnceLock::new() })
     }
 

@@ -13,4 +13,4 @@ pub mod umad;
 pub mod uverbs;
 
 use host::program_name;
-pub use host::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE};
+pub use host::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE, hop_variables};
