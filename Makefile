@@ -5,11 +5,14 @@ BUILD_PACKAGES := gcc libc6-dev
 DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
 SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3 python3-numpy
 CM_PACKAGES    := librdmacm-dev rdmacm-utils libfabric-bin ucx-utils
-TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) libibverbs-dev libibumad-dev python3-pyverbs util-linux
+MPI_PACKAGES   := openmpi-bin libopenmpi-dev mpich libmpich-dev
+TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) \
+                  libibverbs-dev libibumad-dev python3-pyverbs util-linux
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps
-LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev shellcheck clang-tidy
+LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy
 
 REQUIRE    := scripts/require.sh
+CONDA      := scripts/conda-install.sh
 CONDA_RDMA := $(CURDIR)/target/conda/rdma-core
 
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
@@ -35,9 +38,13 @@ test:
 	cargo test --workspace
 
 # The pingpongs, the verbs and rdma_cm tests and the diagnostics again, on conda-forge's current rdma-core.
+# Also its MVAPICH and Open MPI.
 test-conda:
 	@$(REQUIRE) $(TEST_PACKAGES)
-	scripts/conda-rdma-core.sh "$(CONDA_RDMA)"
+	$(CONDA) rdma-core sbin/ibnetdiscover
+	$(CONDA) mvapich bin/mpirun
+	$(CONDA) openmpi lib/libucp.so ucx
+	cargo test --workspace --test mpi -- --ignored conda::
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test stock -- pingpong:: --skip ordinary_user
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test verbs
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test cm -- two_hosts connecting:: \
@@ -50,11 +57,14 @@ test-install:
 	@$(REQUIRE) $(TEST_PACKAGES) git
 	cargo test --workspace --test cli -- --ignored install::
 
-# The stock programs that connect by address, again and again while every core is busy. Then the
+# The stock programs that connect by address, and MPI, again and again while every core is busy. Then the
 # cases that wait out the connection manager's timers.
 ROUNDS := 20
 soak:
 	@$(MAKE) --no-print-directory soak-short SHORT_ROUNDS=$(ROUNDS)
+	$(CONDA) mvapich bin/mpirun
+	scripts/soak.sh $(ROUNDS) cargo test --quiet --workspace --test mpi -- --include-ignored \
+		results::open_mpi conda::mvapich_validates
 	cargo test --workspace --test cm -- --ignored --test-threads 3
 
 SHORT_ROUNDS := 1
@@ -69,12 +79,13 @@ soak-short:
 bench: export SOFTIB_SHARED ?= $(realpath ../shared)
 bench:
 	@$(REQUIRE) $(BENCH_PACKAGES)
+	$(if $(or $(findstring osu,$(ROWS)),$(if $(ROWS),,all)),$(CONDA) mvapich bin/mpirun)
 	cargo bench --bench ratios -- $(ROWS)
 
 lint:
 	@$(REQUIRE) $(LINT_PACKAGES)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh tests/mpi/decoys/ssh
 	clang-tidy --quiet --config-file=.ci/clang-tidy.yml $$(find tests benches -name '*.c') -- \
-		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics
+		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics $$(mpicc.openmpi --showme:compile)

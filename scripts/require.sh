@@ -17,6 +17,10 @@ have() {
   command -v "$1" >/dev/null
 }
 
+finds_mpi_header() {
+  "$1" -E -x c - <<<'#include <mpi.h>' &>/dev/null
+}
+
 # Looks for what a package provides, so that another distribution's packages count too.
 provided() {
   case $1 in
@@ -31,6 +35,10 @@ provided() {
     ibverbs-utils) have ibv_devinfo ;;
     infiniband-diags) have ibstat ;;
     ibsim-utils) have ibsim ;;
+    openmpi-bin) have mpirun.openmpi ;;
+    libopenmpi-dev) finds_mpi_header mpicc.openmpi ;;
+    mpich) have mpirun.mpich ;;
+    libmpich-dev) finds_mpi_header mpicc.mpich ;;
     opensm) have opensm && [[ $(ldd "$(command -v opensm)") != *"not found"* ]] ;;
     perftest) have ib_write_bw ;;
     procps) have pgrep ;;

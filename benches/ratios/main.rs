@@ -7,12 +7,15 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+#[path = "../../tests/mpi/library.rs"]
+mod library;
 #[path = "../../tests/stock/pair.rs"]
 mod pair;
 #[path = "../../tests/stock/report.rs"]
 mod report;
 
 mod bring_up;
+mod osu;
 mod programs;
 mod startup;
 mod table;
@@ -20,6 +23,7 @@ mod table;
 use std::env;
 use std::process::ExitCode;
 
+use osu::Medium;
 use programs::{Column, MIB, Programs};
 use table::{Better, Row, Unit};
 
@@ -78,6 +82,34 @@ const PAIRS: &[Pair] = &[
         name: "tcp_bw",
         ours: ("ib_write_bw, 1 MiB", write_bandwidth),
         beside: ("qperf tcp_bw", |it| it.qperf("tcp_bw", MIB)),
+        unit: Unit::BytesPerSecond,
+        targets: None,
+    },
+    Pair {
+        name: "osu_latency_shm",
+        ours: ("osu_latency, 8 B", |it| it.osu_latency(Medium::Fabric)),
+        beside: ("MVAPICH, shared memory", |it| it.osu_latency(Medium::SharedMemory)),
+        unit: Unit::Microseconds,
+        targets: Some([3.0, 2.0]),
+    },
+    Pair {
+        name: "osu_bw_shm",
+        ours: ("osu_bw, 1 MiB", |it| it.osu_bandwidth(Medium::Fabric)),
+        beside: ("MVAPICH, shared memory", |it| it.osu_bandwidth(Medium::SharedMemory)),
+        unit: Unit::BytesPerSecond,
+        targets: Some([0.9, 1.0]),
+    },
+    Pair {
+        name: "osu_latency_tcp",
+        ours: ("osu_latency, 8 B", |it| it.osu_latency(Medium::Fabric)),
+        beside: ("MVAPICH, TCP", |it| it.osu_latency(Medium::Tcp)),
+        unit: Unit::Microseconds,
+        targets: None,
+    },
+    Pair {
+        name: "osu_bw_tcp",
+        ours: ("osu_bw, 1 MiB", |it| it.osu_bandwidth(Medium::Fabric)),
+        beside: ("MVAPICH, TCP", |it| it.osu_bandwidth(Medium::Tcp)),
         unit: Unit::BytesPerSecond,
         targets: None,
     },

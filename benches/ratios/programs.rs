@@ -27,9 +27,9 @@ pub struct CallTime {
 }
 
 pub struct Programs {
-    fabric: Fabric,
-    client_cpu: String,
-    server_cpu: String,
+    pub fabric: Fabric,
+    pub client_cpu: String,
+    pub server_cpu: String,
 }
 
 impl Programs {
