@@ -51,10 +51,12 @@ PEER(fork_safe)
 {
     void *first = map_zeroes(getpagesize()), *second = map_zeroes(getpagesize());
     struct ibv_mr *mr = MADE(ibv_reg_mr(s->pd, first, 100, 0));
+    /* Newer libraries mark nothing once they hear that there is no need. */
+    const bool is_marked = !child_inherits(first);
 
-    CHECK(!child_inherits(first));
     OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, second, 100, 0));
-    CHECK(child_inherits(first) && !child_inherits(second));
+    CHECK(child_inherits(first));
+    EQUAL(child_inherits(second), !is_marked);
     OK(ibv_dereg_mr(mr));
     CHECK(child_inherits(second));
 }
