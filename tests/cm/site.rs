@@ -82,21 +82,25 @@ impl Site {
         wait_for_both(server, Process::spawn(&mut self.on_client(&client)))
     }
 
-    /// Checks that the adapters, and the switches between two hosts, count `payload` bytes during `action`.
+    /// The bytes in so many MADs between the two ends. Those from a port to itself are not counted.
+    pub fn mads(&self, count: u64) -> u64 {
+        if self.is_one_host() { 0 } else { count * 256 }
+    }
+
+    /// Checks that `payload` bytes leave the adapters during `action`, and cross switches to another host's.
     #[track_caller]
     pub fn carries<T>(&self, what: &str, payload: u64, action: impl FnOnce() -> T) -> T {
         let before = self.subnet.counters();
         let outcome = action();
         let after = self.subnet.counters();
-        for is_switch in [false, true].into_iter().filter(|&is_switch| !(is_switch && self.is_one_host())) {
-            for bytes in [|port: &PortCounters| port.xmit_bytes, |port: &PortCounters| port.rcv_bytes] {
-                let total = |ports: &[PortCounters]| {
-                    ports.iter().filter(|port| port.is_switch == is_switch).map(bytes).sum::<u64>()
-                };
-                let (counted, who) =
-                    (total(&after) - total(&before), if is_switch { "switches" } else { "adapters" });
-                assert!(counted >= payload, "{what}: the {who} counted {counted} bytes for {payload}");
-            }
+        let check = |counter: &str, bytes: fn(&PortCounters) -> u64| {
+            let counted = after.iter().map(bytes).sum::<u64>() - before.iter().map(bytes).sum::<u64>();
+            assert!(counted >= payload, "{what}: {counter} {counted} bytes for {payload}");
+        };
+        check("adapters sent", |port| if port.is_switch { 0 } else { port.xmit_bytes });
+        if !self.is_one_host() {
+            check("switches sent", |port| if port.is_switch { port.xmit_bytes } else { 0 });
+            check("adapters received", |port| if port.is_switch { 0 } else { port.rcv_bytes });
         }
         outcome
     }

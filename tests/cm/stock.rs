@@ -66,14 +66,14 @@ fn mckey(site: &Site) {
 fn rdma_server(site: &Site) {
     let client = format!("rdma_client -s {}", site.server);
     // The two messages have only 16 bytes each, so this counts the REQ, REP and RTU too.
-    let ends = site.carries("rdma_server", 2 * 16 + 3 * 256, || site.connect("rdma_server", &client));
+    let ends = site.carries("rdma_server", 2 * 16 + site.mads(3), || site.connect("rdma_server", &client));
     assert_printed(&ends.server, "rdma_server: end 0");
     assert_printed(&ends.client, "rdma_client: end 0");
 }
 
-/// It sends no data: each of 100 connections takes a REQ, REP, RTU, DREQ and DREP.
+/// It sends no data: each of 100 connections takes a path query, and a REQ, REP, RTU, DREQ and DREP.
 fn cmtime(site: &Site) {
-    let client = site.carries("cmtime", 100 * 5 * 256, || {
+    let client = site.carries("cmtime", 100 * (256 + site.mads(5)), || {
         if rdma_prefix().is_some() {
             return current_cmtime(site);
         }
