@@ -147,11 +147,19 @@ impl Context {
         if cq.entries.len() < most {
             cq.collect(self, Caller::Poller);
         }
-        let count = cq.entries.len().min(most);
-        if count == 0 {
+        if cq.entries.len().min(most) == 0 {
             drop(cq);
             self.retry_hopeful_stalls();
-            pace::idle(self);
+            if !pace::idle(self) {
+                return Ok(0);
+            }
+            // "Empty" must not be a time slice old. A program that next hears of a disconnect would
+            // destroy its QP, and with it the peer's last message.
+            cq = self.cq(handle)?;
+            cq.collect(self, Caller::Poller);
+        }
+        let count = cq.entries.len().min(most);
+        if count == 0 {
             return Ok(0);
         }
         for _ in 0..count {

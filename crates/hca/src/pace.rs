@@ -38,21 +38,23 @@ pub fn found_work() {
     PACE.with(|pace| pace.empty_polls.set(0));
 }
 
-/// A poll found nothing.
+/// A poll found nothing. Returns whether the thread gave up its processor.
 #[inline]
-pub fn idle(context: &Context) {
+pub fn idle(context: &Context) -> bool {
     PACE.with(|pace| {
         let polls = pace.empty_polls.get().wrapping_add(1);
         pace.empty_polls.set(polls);
         if !polls.is_multiple_of(POLLS_PER_LOOK) {
-            return;
+            return false;
         }
         let owed = if pace.sign(context) { YIELDS_PER_SIGHTING } else { pace.yields_owed.get() };
         pace.yields_owed.set(owed.saturating_sub(1));
-        if owed != 0 || polls.is_multiple_of(POLLS_PER_BLIND_YIELD) {
+        let yields = owed != 0 || polls.is_multiple_of(POLLS_PER_BLIND_YIELD);
+        if yields {
             rustix::thread::sched_yield();
         }
-    });
+        yields
+    })
 }
 
 /// An RDMA write has landed. Its author may now watch memory for an answer, calling no verb, so
