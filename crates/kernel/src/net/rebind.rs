@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, ipproto, sockopt};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, ipproto, sockopt};
 use softib_sys::socket;
 
 use super::table::Protocol;
@@ -22,7 +22,7 @@ pub(super) struct Socket<'a> {
 pub(super) enum Effort {
     /// It has no port.
     Unbound,
-    /// The kernel chose its port, and lets go of such a port on a disconnect.
+    /// It is UDP and the kernel chose its port, which it then lets go of on a disconnect.
     InPlace,
     /// A new socket takes over its descriptor.
     Replace,
@@ -75,27 +75,18 @@ impl<'a> Socket<'a> {
             Err(Errno::INVAL) if effort >= Effort::InPlace => {}
             done => return done,
         }
-        self.disconnect()?;
-        match self.bind(same_port, is_ipv6_only) {
-            // Another host has the same port, and the program did not choose it.
-            Err(Errno::ADDRINUSE) => bind_any(),
-            Err(Errno::INVAL) if effort == Effort::Replace => self.replace(same_port, is_ipv6_only),
-            done => done,
-        }
-    }
-
-    /// Fails for a TCP socket that is in use.
-    fn disconnect(self) -> Result<(), Errno> {
         if self.protocol == Protocol::Udp {
-            return net::connect_unspec(self.fd);
-        }
-        if sockopt::socket_acceptconn(self.fd)? {
+            net::connect_unspec(self.fd)?;
+            match self.bind(same_port, is_ipv6_only) {
+                Err(Errno::INVAL) => {}
+                // Another host has the same port, and the program did not choose it.
+                Err(Errno::ADDRINUSE) => return bind_any(),
+                done => return done,
+            }
+        } else if sockopt::socket_acceptconn(self.fd)? || socket::peer(self.fd).is_some() {
             return Err(Errno::ISCONN);
         }
-        match net::listen(self.fd, 0) {
-            Err(Errno::ADDRINUSE) => Ok(()),
-            listening => listening.and_then(|()| net::shutdown(self.fd, Shutdown::Read)),
-        }
+        if effort == Effort::Replace { self.replace(same_port, is_ipv6_only) } else { Err(Errno::INVAL) }
     }
 
     fn replace(self, address: SocketAddr, is_ipv6_only: bool) -> Result<(), Errno> {

@@ -45,7 +45,12 @@ pub fn bind(host: &Host, fd: BorrowedFd<'_>, address: SocketAddr) -> Option<Resu
         {
             interface
         }
-        _ => return Some(Err(Errno::ADDRNOTAVAIL)),
+        _ => {
+            host.explain(&format!(
+                "bind to {ip} failed with EADDRNOTAVAIL: the address is not this host's, or not on that interface"
+            ));
+            return Some(Err(Errno::ADDRNOTAVAIL));
+        }
     };
     if is_under_wildcard(host, socket, ip, port) {
         return Some(Err(Errno::ADDRINUSE));

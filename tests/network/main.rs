@@ -1,0 +1,20 @@
+//! Hosts' names, interfaces and addresses, and TCP and UDP between them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[path = "../stock/pair.rs"]
+mod pair;
+
+mod identity;
+mod outside;
+mod puppet;
+mod tcp;
+mod udp;
+
+use support::Fabric;
+
+/// Each host has `ib0` and `ib1`.
+fn two_rails() -> Fabric {
+    Fabric::up(&["fat-tree:hosts=4,rails=2"])
+}
