@@ -119,6 +119,11 @@ fn fabrics_side_by_side_do_not_meet() {
 
     let server = Server::start(&mut theirs(&["exec", "node9", "--", "ibv_rc_pingpong"]));
     let client = server.connect(&mut ours.on("node1", &["ibv_rc_pingpong"])).wait().code(1);
+    assert_mentions(&client.stderr, &["Couldn't connect"]);
+    // Even if the programs are introduced, their packets stay apart.
+    let address = run(&mut theirs(&["exec", "node9", "--", "hostname", "-i"])).success().stdout;
+    let introduced = format!("exec ibv_rc_pingpong $1 $2 {address}");
+    let client = server.connect(&mut ours.on("node1", &["sh", "-c", &introduced, "sh"])).wait().code(1);
     assert_mentions(&client.stderr, &["retry counter exceeded"]);
     assert_eq!(run(&mut theirs(&["counters", "--json"])).json()["ports"], json!([]));
 

@@ -85,6 +85,19 @@ fn an_interface_is_made_from_its_port() {
 }
 
 #[test]
+fn a_hosts_name_leads_to_a_port_that_has_a_cable() {
+    // Only the second of elm's two ports has one.
+    let fabric = Fabric::up(&[concat!(env!("CARGO_MANIFEST_DIR"), "/tests/management/cluster.txt")]);
+    let ([dead, _], [live, _]) = (addresses(&fabric, "elm", "ib0"), addresses(&fabric, "elm", "ib1"));
+    let script =
+        "hostname -I; getent hosts elm elm-ib0; cd /sys/class/net; cat ib0/carrier ib1/carrier ib1/dev_port";
+    assert_eq!(
+        says(&fabric, "elm", script),
+        format!("{live} {dead} {live} elm elm-ib1 {dead} elm-ib0 0 1 1")
+    );
+}
+
+#[test]
 fn the_carrier_follows_the_port() {
     let fabric = Fabric::up(&["--sm", "none"]);
     let state = || {

@@ -38,13 +38,15 @@ pub fn of(
 
     tree.0.push(("sys/class/net/lo".to_owned(), Entry::Link("/sys/devices/virtual/net/lo".to_owned())));
     let mut links = vec![Link::loopback()];
-    for (interface, folder) in plan.interfaces(host).zip(sysfs::interface_folders(view, devices)) {
+    let folders = sysfs::interface_folders(view, devices);
+    for interface in plan.interfaces(host) {
+        let folder = &folders[interface.number];
         let port = view.port(interface.port);
         let link = Link::on_port(interface, &port);
-        tree.link(&format!("sys/class/net/{}", link.name), &folder);
+        tree.link(&format!("sys/class/net/{}", link.name), folder);
         tree.link(&format!("{folder}/subsystem"), "sys/class/net");
-        tree.texts(&folder, attributes(&link));
-        tree.texts(&folder, [("speed", port.rate.nominal_mbps())]);
+        tree.texts(folder, attributes(&link));
+        tree.texts(folder, [("speed", port.rate.nominal_mbps())]);
         tree.texts(&format!("{folder}/statistics"), STATISTICS.map(|name| (name, 0)));
         links.push(link);
     }

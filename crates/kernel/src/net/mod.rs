@@ -38,7 +38,7 @@ impl Network {
         Some(Self { host: plan.host_named(&host.name)?, plan, root: host.root.clone() })
     }
 
-    /// This host's interfaces, from `ib0` on.
+    /// This host's interfaces, by rank.
     pub fn interfaces(&self) -> impl Iterator<Item = Interface> + '_ {
         self.plan.interfaces(self.host)
     }

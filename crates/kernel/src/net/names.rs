@@ -1,4 +1,4 @@
-//! Hosts' names. `node1` and `node1-ib0` name a host's first interface, `node1-ib1` its second.
+//! Hosts' names. `node1` names a host's first interface, and `node1-ib1` the one called `ib1`.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -33,10 +33,12 @@ impl Network {
         let name = name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase();
         let with_interface = || {
             let (host, number) = name.rsplit_once("-ib")?;
-            Some((self.plan.host_named(host)?, number.parse().ok()?))
+            Some((self.plan.host_named(host)?, Some(number.parse().ok()?)))
         };
-        match self.plan.host_named(&name).map(|host| (host, 0)).or_else(with_interface) {
-            Some((host, number)) => self.plan.interfaces(host).nth(number).into(),
+        match self.plan.host_named(&name).map(|host| (host, None)).or_else(with_interface) {
+            Some((host, number)) => {
+                self.plan.interfaces(host).find(|own| number.is_none_or(|number| own.number == number)).into()
+            }
             None => Lookup::Foreign,
         }
     }
@@ -53,7 +55,7 @@ impl Network {
     pub fn names_of(&self, interface: Interface) -> (String, Option<String>) {
         let host = self.plan.host_name(interface.host);
         let long = format!("{host}-{}", interface.name());
-        if interface.number == 0 { (host.to_owned(), Some(long)) } else { (long, None) }
+        if interface.rank == 0 { (host.to_owned(), Some(long)) } else { (long, None) }
     }
 
     /// Reads an address such as `fe80::1%ib0`, and gives the interface's index with it.

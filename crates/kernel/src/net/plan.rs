@@ -1,7 +1,7 @@
 //! Which address belongs to which port of which host.
 //!
-//! A fabric has one IPv4 subnet inside 127/8. The Nth host's `ib0` is its Nth address, and hosts'
-//! further interfaces follow the last `ib0`. Copies of the subnet, called planes, lie above it.
+//! A fabric has one IPv4 subnet inside 127/8. The Nth host's first interface has its Nth address,
+//! and further interfaces follow. Copies of the subnet, called planes, lie above it.
 //! Programs never see those: they carry what is not plain IPv4.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -11,7 +11,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use softib_fabric::{FabricView, PortId};
 use softib_topo::Hosts;
-use softib_wire::Guid;
+use softib_wire::{Guid, PhysicalState};
 
 use crate::{paths, sysfs};
 
@@ -37,6 +37,9 @@ pub struct Interface {
     pub host: usize,
     /// The N of `ibN`, which is its port's position in [`sysfs::ports`].
     pub number: usize,
+    /// Its place among its host's interfaces. Those with a cable come first, because programs take
+    /// the first that they find.
+    pub rank: usize,
     /// The same on every host. It is also the scope of the link-local address.
     pub ifindex: u32,
     pub port: PortId,
@@ -76,6 +79,7 @@ fn link_local(guid: u64) -> Ipv6Addr {
 struct Slot {
     host: u32,
     number: u32,
+    rank: u32,
     port: u32,
     guid: u64,
 }
@@ -96,22 +100,27 @@ pub struct Plan {
 impl Plan {
     /// A plan that has yet to be [placed](Self::place).
     pub fn of(hosts: &Hosts, view: &FabricView) -> Self {
-        Self::from_ports(hosts.iter().map(|host| {
-            (&*host.name, sysfs::ports(view, &host.devices).map(|(_, id)| (id, view.port(id).guid)))
-        }))
+        let describe = |id| (id, view.port(id).guid, view.port(id).physical == PhysicalState::LinkUp);
+        Self::from_ports(
+            hosts
+                .iter()
+                .map(|host| (&*host.name, sysfs::ports(view, &host.devices).map(|(_, id)| describe(id)))),
+        )
     }
 
-    /// Each host must have a port.
-    pub fn from_ports<'a>(
-        hosts: impl Iterator<Item = (&'a str, impl Iterator<Item = (PortId, Guid)>)>,
+    /// Each host has at least one port, given with whether it has a cable.
+    fn from_ports<'a>(
+        hosts: impl Iterator<Item = (&'a str, impl Iterator<Item = (PortId, Guid, bool)>)>,
     ) -> Self {
         let (mut plan, mut further) = (Self::default(), Vec::new());
         for (host, (name, ports)) in (0..).zip(hosts) {
             plan.names.push_str(name);
             plan.name_ends.push(plan.names.len() as u32);
-            for (number, (port, guid)) in (0..).zip(ports) {
-                let slots = if number == 0 { &mut plan.slots } else { &mut further };
-                slots.push(Slot { host, number, port: port.0, guid: guid.0 });
+            let mut ports: Vec<_> = (0..).zip(ports).collect();
+            ports.sort_by_key(|(_, (.., has_cable))| !has_cable);
+            for (rank, (number, (port, guid, _))) in (0..).zip(ports) {
+                let slots = if rank == 0 { &mut plan.slots } else { &mut further };
+                slots.push(Slot { host, number, rank, port: port.0, guid: guid.0 });
                 plan.rails = plan.rails.max(number as usize + 1);
             }
         }
@@ -158,7 +167,7 @@ impl Plan {
         (0..self.name_ends.len()).find(|host| self.host_name(*host).eq_ignore_ascii_case(name))
     }
 
-    /// A host's interfaces, from `ib0` on.
+    /// A host's interfaces, by rank.
     pub fn interfaces(&self, host: usize) -> impl Iterator<Item = Interface> + '_ {
         let hosts = self.name_ends.len();
         let further = hosts + self.slots[hosts..].partition_point(|slot| (slot.host as usize) < host);
@@ -201,6 +210,7 @@ impl Plan {
         Some(Interface {
             host: slot.host as usize,
             number: slot.number as usize,
+            rank: slot.rank as usize,
             ifindex: self.first_ifindex + slot.number,
             port: PortId(slot.port),
             guid: Guid(slot.guid),
@@ -221,7 +231,7 @@ pub(super) mod tests {
         let names: Vec<_> = (1..=ports.len()).map(|number| format!("node{number}")).collect();
         let hosts = names.iter().zip(ports).zip(0..).map(|((name, count), host)| {
             let ids = (0..*count).map(move |number| host * 100 + number);
-            (&**name, ids.map(|id| (PortId(id), Guid(0x0002_c903_0000_0000 + u64::from(id)))))
+            (&**name, ids.map(|id| (PortId(id), Guid(0x0002_c903_0000_0000 + u64::from(id)), true)))
         });
         Plan::from_ports(hosts).place(FIRST_ADDRESS, 30_000)
     }

@@ -20,7 +20,7 @@ pub(super) enum Via {
     Direct,
     /// It is a wildcard server, addressed as `localhost`.
     Loopback,
-    /// It is a wildcard server, addressed at this interface of its host, which is not the first.
+    /// It is a wildcard server, addressed at its host's interface of this rank.
     Interface(usize),
 }
 
@@ -43,7 +43,7 @@ impl Plane {
     fn number(self) -> u32 {
         let pair = match self.via {
             Via::Loopback => 1,
-            Via::Interface(number @ 1..RAILS_WITH_PLANES) => number + 1,
+            Via::Interface(rank @ 1..RAILS_WITH_PLANES) => rank + 1,
             Via::Direct | Via::Interface(_) => 0,
         };
         2 * pair as u32 + u32::from(self.is_ipv6)
@@ -67,9 +67,7 @@ impl Network {
         let far = self.carried(other).map_or(Plane::PLAIN, |(_, plane)| plane);
         let interface = match (plane.via, far.via) {
             (Via::Loopback, _) | (_, Via::Loopback) => None,
-            (_, Via::Interface(number)) => {
-                self.plan.interfaces(interface.host).nth(number).or(Some(interface))
-            }
+            (_, Via::Interface(rank)) => self.plan.interfaces(interface.host).nth(rank).or(Some(interface)),
             _ => Some(interface),
         };
         Some(match plane.is_ipv6 || far.is_ipv6 {

@@ -160,9 +160,9 @@ impl Network {
             let is_taken = bound.iter().any(|socket| socket.local == direct);
             self.wildcards(notes, &bound, is_ipv6).find(|(server, _)| !is_taken && *server == target.host)
         };
-        let may_be_elsewhere = (is_ipv6 || target.number != 0) && notes.has(Hint::Wildcard);
+        let may_be_elsewhere = (is_ipv6 || target.rank != 0) && notes.has(Hint::Wildcard);
         let (via, destination) = match may_be_elsewhere.then(wildcard).flatten() {
-            Some((_, address)) => (Via::Interface(target.number), address),
+            Some((_, address)) => (Via::Interface(target.rank), address),
             None => (Via::Direct, direct),
         };
         Route { source: self.carrier(from, Plane { is_ipv6, via }), destination }
