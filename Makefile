@@ -4,7 +4,7 @@
 BUILD_PACKAGES := gcc libc6-dev
 DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
 SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3 python3-numpy
-CM_PACKAGES    := librdmacm-dev rdmacm-utils libfabric-bin ucx-utils
+CM_PACKAGES    := librdmacm-dev rdmacm-utils libfabric-bin ucx-utils hostname iproute2
 MPI_PACKAGES   := openmpi-bin libopenmpi-dev mpich libmpich-dev
 TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) \
                   libibverbs-dev libibumad-dev python3-pyverbs util-linux

@@ -39,6 +39,7 @@ provided() {
     libopenmpi-dev) finds_mpi_header mpicc.openmpi ;;
     mpich) have mpirun.mpich ;;
     libmpich-dev) finds_mpi_header mpicc.mpich ;;
+    iproute2) have ip ;;
     opensm) have opensm && [[ $(ldd "$(command -v opensm)") != *"not found"* ]] ;;
     perftest) have ib_write_bw ;;
     procps) have pgrep ;;
