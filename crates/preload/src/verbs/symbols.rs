@@ -44,8 +44,8 @@ extern "C" fn ibv_is_fork_initialized() -> c_int {
 /// The library would blame the descriptor, with `EINVAL`.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_import_device(fd: c_int) -> *mut c_void {
-    // SAFETY: that is the function's type.
     if sheltered(None, host).is_none()
+        // SAFETY: that is the function's type.
         && let Some(theirs) = unsafe { in_libibverbs::<extern "C" fn(c_int) -> _>(c"ibv_import_device") }
     {
         return theirs(fd);
