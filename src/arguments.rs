@@ -41,6 +41,8 @@ pub enum Command {
         #[arg(trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
+    /// Print the variables that put a process on a host, one NAME=value a line
+    Env { host: String },
     /// List the hosts, one name a line
     Hosts,
     /// Show the fabric's size, and whether its subnet is up
@@ -65,6 +67,15 @@ pub enum Command {
     Down,
     /// Be the subnet manager, on a port that libibumad finds: hardware, ibsim or a host of a fabric
     Sm(SmOptions),
+    /// Check this machine, and say what is missing and how to get it
+    Doctor {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// What `doctor` runs on a host.
+    #[command(hide = true)]
+    Probe,
     #[command(hide = true)]
     Daemon(DaemonOptions),
 }

@@ -1,6 +1,7 @@
 //! The `softib` command.
 
 mod arguments;
+mod doctor;
 mod environment;
 mod fabric;
 mod launch;
@@ -64,6 +65,9 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             let program = Program::check(command)?;
             return Err(program.on_host(&fabric, &host).exec()).with_context(|| program.cannot_start());
         }
+        Command::Doctor { json } => return doctor::run(json),
+        Command::Probe => return Ok(doctor::be_probe()),
+        Command::Env { host } => report::variables(&Running::find(&name?)?, &host)?,
         Command::Hosts => report::hosts(&Running::find(&name?)?)?,
         Command::Status { json } => report::status(&Running::find(&name?)?, json)?,
         Command::Counters { json } => report::counters(&Running::find(&name?)?, json)?,

@@ -1,16 +1,33 @@
-//! `softib hosts`, `status` and `counters`.
+//! `softib hosts`, `env`, `status` and `counters`.
 
+use std::env;
+use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStringExt;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
+use softib_daemon::processes::RUN_VARIABLE;
 use softib_kernel::control::Status;
 
+use crate::environment;
 use crate::fabric::Running;
 
 pub fn hosts(fabric: &Running) -> Result<()> {
     let lines: String = fabric.hosts()?.into_iter().map(|host| host + "\n").collect();
     Ok(io::stdout().write_all(lines.as_bytes())?)
+}
+
+pub fn variables(fabric: &Running, host: &str) -> Result<()> {
+    let changes = environment::on_host(fabric, &fabric.prepare_host(host)?, &env::vars_os().collect(), &[]);
+    let mut lines = Vec::new();
+    // With the mark of the run that we are in, the process ends with it.
+    for (name, value) in changes.into_iter().chain([(RUN_VARIABLE, env::var_os(RUN_VARIABLE))]) {
+        let Some(value) = value.map(OsString::into_vec) else { continue };
+        ensure!(!value.contains(&b'\n'), "{name} has a line break in it, and so cannot be printed on a line");
+        lines.extend([name.as_bytes(), b"=", &value, b"\n"].concat());
+    }
+    Ok(io::stdout().write_all(&lines)?)
 }
 
 pub fn summary(name: &str, status: &Status) -> String {

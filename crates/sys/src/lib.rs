@@ -10,6 +10,7 @@ pub mod fd;
 pub mod lifeline;
 pub mod maps;
 pub mod peer;
+pub mod probe;
 pub mod process;
 pub mod program;
 pub mod shm;

@@ -7,6 +7,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_long, c_uint, c_void};
 use std::io;
 use std::time::Duration;
 
+use crate::probe;
+
 pub const LIBRARY: &CStr = c"libibumad.so.3";
 
 const NAME_SIZE: usize = 20;
@@ -55,14 +57,10 @@ macro_rules! functions {
         }
 
         impl Library {
-            fn resolve(handle: *mut c_void) -> io::Result<Self> {
+            fn resolve(library: &probe::Library) -> io::Result<Self> {
                 Ok(Self {$($name: {
-                    let name = concat!(stringify!($name), "\0");
-                    // SAFETY: the handle is open, and the name ends with a NUL.
-                    let address = unsafe { libc::dlsym(handle, name.as_ptr().cast()) };
-                    if address.is_null() {
-                        return Err(loader_error());
-                    }
+                    let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
+                    let address = library.address(name.map_err(io::Error::other)?)?;
                     // SAFETY: this is the function's type in `umad.h`, which the soname fixes.
                     unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) -> $result>(address) }
                 },)*})
@@ -124,12 +122,7 @@ pub struct IsSm(c_int);
 
 impl Library {
     pub fn load() -> io::Result<Self> {
-        // SAFETY: the name is a C string, and the library's initialisers have no preconditions.
-        let handle = unsafe { libc::dlopen(LIBRARY.as_ptr(), libc::RTLD_NOW) };
-        if handle.is_null() {
-            return Err(loader_error());
-        }
-        let library = Self::resolve(handle)?;
+        let library = Self::resolve(&probe::Library::load(LIBRARY)?)?;
         // SAFETY: it takes no arguments.
         checked(|| unsafe { (library.umad_init)() })?;
         Ok(library)
@@ -315,12 +308,4 @@ fn checked(call: impl FnOnce() -> c_int) -> io::Result<c_int> {
     }
     let errno = io::Error::last_os_error().raw_os_error().filter(|&errno| errno != 0);
     Err(io::Error::from_raw_os_error(errno.unwrap_or(-result)))
-}
-
-fn loader_error() -> io::Error {
-    // SAFETY: it takes no arguments.
-    let text = unsafe { libc::dlerror() };
-    // SAFETY: it is a C string that lasts until this thread next calls the loader.
-    let text = if text.is_null() { LIBRARY } else { unsafe { CStr::from_ptr(text) } };
-    io::Error::other(text.to_string_lossy())
 }

@@ -72,10 +72,12 @@ impl Connection {
         Self::checked(socket)
     }
 
-    /// Clients give the daemon their memory, so each end insists that the other is the same user.
+    /// Clients give the daemon their memory, so each end insists that the other is the same user. Root
+    /// may join too, as under `sudo`: it already runs the library in that user's folder.
     fn checked(socket: PrivateFd) -> io::Result<Self> {
         let peer = net::sockopt::socket_peercred(&socket)?;
-        match peer.uid == rustix::process::geteuid() {
+        let own = rustix::process::geteuid();
+        match peer.uid == own || peer.uid.is_root() || own.is_root() {
             true => Ok(Self { socket, peer_pid: peer.pid.as_raw_pid() }),
             false => Err(rustix::io::Errno::ACCESS.into()),
         }

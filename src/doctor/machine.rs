@@ -1,0 +1,74 @@
+//! The kernel's settings and limits that bear on a fabric.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+use std::{env, fs};
+
+use rustix::process::{Resource, geteuid, getrlimit};
+
+use super::Check;
+
+/// Enough for an MPI rank with a few hundred peers.
+const AMPLE_DESCRIPTORS: u64 = 1024;
+
+pub fn checks() -> Vec<Check> {
+    vec![platform(), loopback(), copies(), descriptors()]
+}
+
+fn platform() -> Check {
+    let found = format!("{} with pages of {} KiB", env::consts::ARCH, rustix::param::page_size() / 1024);
+    match env::consts::ARCH {
+        "x86_64" => Check::ok("platform", found),
+        _ => Check::note(
+            "platform",
+            found,
+            "softib's tests run on x86-64; run `make test` here before you rely on it",
+        ),
+    }
+}
+
+/// Hosts have addresses in 127/8 other than the usual one.
+fn loopback() -> Check {
+    let reaches = |address: SocketAddr| TcpStream::connect_timeout(&address, Duration::from_secs(2));
+    let listener = TcpListener::bind((Ipv4Addr::new(127, 76, 0, 1), 0));
+    match listener.and_then(|listener| reaches(listener.local_addr()?)) {
+        Ok(_) => Check::ok("loopback", "hosts can reach each other by TCP"),
+        Err(error) => Check::missing(
+            "loopback",
+            format!("TCP between hosts, by which programs meet, fails: {error}"),
+            "run `ip link set lo up`, and let any firewall pass all of 127.0.0.0/8 on it",
+        ),
+    }
+}
+
+fn copies() -> Check {
+    const SLOWER: &str = "so large messages take a second way, at about half the speed";
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    match scope.trim() {
+        _ if !softib_sys::probe::can_copy_by_pid() => Check::note(
+            "copies",
+            format!("process_vm_readv is refused, {SLOWER}"),
+            "for full speed, allow it and process_vm_writev in the container's seccomp profile",
+        ),
+        scope @ ("1" | "2" | "3") if scope == "3" || !geteuid().is_root() => Check::note(
+            "copies",
+            format!("Yama's ptrace_scope is {scope}, {SLOWER}"),
+            "nothing else changes; kernel.yama.ptrace_scope=0 gives full speed, and lets your processes debug each other",
+        ),
+        _ => Check::ok("copies", "processes can copy straight into each other"),
+    }
+}
+
+fn descriptors() -> Check {
+    let limit = getrlimit(Resource::Nofile).current;
+    let found =
+        format!("a process may have {}", limit.map_or("any number".to_owned(), |limit| limit.to_string()));
+    match limit.is_some_and(|limit| limit < AMPLE_DESCRIPTORS) {
+        true => Check::note(
+            "descriptors",
+            found,
+            format!("it needs a few for each peer: ulimit -n {AMPLE_DESCRIPTORS}"),
+        ),
+        false => Check::ok("descriptors", found),
+    }
+}

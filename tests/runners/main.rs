@@ -1,0 +1,14 @@
+//! softib under users' test runners: `env`, `doctor`, the Rust library, and each recipe in `examples/`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[path = "../stock/account.rs"]
+mod account;
+
+mod doctor;
+mod env;
+mod library;
+mod recipes;
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
