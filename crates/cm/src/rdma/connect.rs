@@ -183,6 +183,11 @@ impl RdmaCm {
             News::Established => Event::new(EventKind::Established),
             News::Disconnected => Event::new(EventKind::Disconnected),
             News::TimedOut(ib::State::DisconnectSent) => {
+                self.explain_connection(
+                    handle,
+                    "DISCONNECTED",
+                    "the other end never answered the disconnect",
+                );
                 Event::failure(EventKind::Disconnected, Errno::TIMEDOUT)
             }
             News::TimedOut(_) => {

@@ -5,6 +5,7 @@
 mod bind;
 mod channel;
 mod connect;
+mod early;
 mod id;
 mod listen;
 mod multicast;
@@ -18,7 +19,7 @@ use rustix::io::Errno;
 use softib_fabric::PortId;
 use softib_hca::VerbError;
 use softib_wire::Pkey;
-use softib_wire::cm::Message;
+use softib_wire::cm::{Body, Message};
 use softib_wire::mad::{Mad, Method, Status};
 use softib_wire::message::Peer;
 use softib_wire::sa::{Record, SaHeader};
@@ -26,6 +27,7 @@ use softib_wire::transport::Qpn;
 
 use self::channel::Channel;
 pub use self::channel::ChannelId;
+use self::early::Early;
 pub use self::id::{Attachment, Handle, Location, PortSpace, QpType};
 use self::id::{Id, State};
 use self::multicast::{GroupId, Groups};
@@ -75,6 +77,7 @@ pub struct RdmaCm {
     bindings: BTreeMap<(PortSpace, u16, HostId), Vec<Handle>>,
     last_port_number: u16,
     resolving: BTreeSet<(Instant, Handle)>,
+    early: Vec<Early>,
     groups: Groups,
     queries: HashMap<u32, Purpose>,
     last_query: u32,
@@ -95,6 +98,7 @@ impl RdmaCm {
             .map(|(deadline, _)| *deadline)
             .into_iter()
             .chain(self.connections.poll_timeout())
+            .chain(self.early_timeout())
             .min()
     }
 
@@ -103,6 +107,7 @@ impl RdmaCm {
             self.report(network, connection, news, now);
         }
         self.give_up_resolving(network, now);
+        self.release_due(network, now);
     }
 
     /// Takes a connection manager's MAD that has come to a port.
@@ -115,6 +120,22 @@ impl RdmaCm {
         now: Instant,
     ) {
         let Some((port, message)) = network.port(port).zip(Message::parse(mad)) else { return };
+        if matches!(message.body, Body::Reject(_)) {
+            self.release_from(network, port.id, peer, now);
+        }
+        if !self.hold_if_early(port, peer, message, now) {
+            self.handle_message(network, port, peer, message, now);
+        }
+    }
+
+    fn handle_message(
+        &mut self,
+        network: &impl Network,
+        port: Port,
+        peer: Peer,
+        message: Message,
+        now: Instant,
+    ) {
         if let Some((connection, news)) = self.connections.handle_message(network, port, peer, message, now) {
             self.report(network, connection, news, now);
         }

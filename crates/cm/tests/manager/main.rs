@@ -1,5 +1,6 @@
 //! The connection manager between made-up hosts, on a virtual clock.
 
+mod early;
 mod rig;
 
 use std::time::Duration;

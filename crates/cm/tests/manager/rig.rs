@@ -76,13 +76,22 @@ pub struct Rig {
     pub losses: VecDeque<bool>,
     pub sent: Vec<&'static str>,
     pub queries: Vec<Method>,
+    /// The latest.
+    pub listener: Option<Handle>,
 }
 
 impl Rig {
     pub fn new() -> Self {
         let (losses, sent, queries) = Default::default();
-        let mut rig =
-            Self { cm: RdmaCm::default(), hosts: Hosts, now: Instant::now(), losses, sent, queries };
+        let mut rig = Self {
+            cm: RdmaCm::default(),
+            hosts: Hosts,
+            now: Instant::now(),
+            losses,
+            sent,
+            queries,
+            listener: None,
+        };
         rig.open_channels();
         rig
     }
@@ -101,6 +110,7 @@ impl Rig {
         let id = self.create(SERVER, space);
         self.cm.bind(&Hosts, id, address("0.0.0.0:7000")).unwrap();
         self.cm.listen(&Hosts, id, backlog).unwrap();
+        self.listener = Some(id);
     }
 
     /// An id with a route to the server, whose two events are still unread.

@@ -1,0 +1,86 @@
+//! Requests that come just before a server listens again.
+//!
+//! A server may tell its client, over one connection, that it is about to listen for more on the same
+//! port. On a cluster it then wins the race, since a path query lies ahead of the client. Here the hosts
+//! share processors, and the server may not run for many time slices. So where a host still has a
+//! connection that it accepted on a port, a request that finds no listener there waits for one.
+
+use std::time::{Duration, Instant};
+
+use softib_fabric::PortId;
+use softib_wire::cm::{Body, Message};
+use softib_wire::message::Peer;
+
+use super::{RdmaCm, State};
+use crate::{HostId, Network, Port};
+
+/// Well below the time after which a request is sent again.
+const GRACE: Duration = Duration::from_secs(1);
+/// Any more are rejected at once.
+const MAX_EARLY: usize = 1024;
+
+pub(super) struct Early {
+    deadline: Instant,
+    service_id: u64,
+    port: Port,
+    peer: Peer,
+    message: Message,
+}
+
+impl RdmaCm {
+    /// Returns whether it has kept the message for later.
+    pub(super) fn hold_if_early(&mut self, port: Port, peer: Peer, message: Message, now: Instant) -> bool {
+        let Body::Request(request) = message.body else { return false };
+        let service_id = request.service_id;
+        let is_early = self.early.len() < MAX_EARLY
+            && !self.is_listening(service_id, port.host)
+            && self.has_accepted(service_id, port.host);
+        if is_early {
+            self.early.push(Early { deadline: now + GRACE, service_id, port, peer, message });
+        }
+        is_early
+    }
+
+    /// When a request must next be looked at, which is in the past if its listener has come.
+    pub(super) fn early_timeout(&self) -> Option<Instant> {
+        self.early.iter().map(|early| self.due(early)).min()
+    }
+
+    pub(super) fn release_due(&mut self, network: &impl Network, now: Instant) {
+        self.release(network, now, |manager, early| manager.due(early) <= now);
+    }
+
+    /// A REJ may withdraw a request, and so must not overtake it.
+    pub(super) fn release_from(&mut self, network: &impl Network, port: PortId, peer: Peer, now: Instant) {
+        self.release(network, now, |_, early| early.port.id == port && early.peer.lid == peer.lid);
+    }
+
+    fn release(&mut self, network: &impl Network, now: Instant, is_due: impl Fn(&Self, &Early) -> bool) {
+        for early in std::mem::take(&mut self.early) {
+            match is_due(self, &early) {
+                true => self.handle_message(network, early.port, early.peer, early.message, now),
+                false => self.early.push(early),
+            }
+        }
+    }
+
+    fn due(&self, early: &Early) -> Instant {
+        if self.is_listening(early.service_id, early.port.host) {
+            early.deadline - GRACE
+        } else {
+            early.deadline
+        }
+    }
+
+    fn is_listening(&self, service_id: u64, host: HostId) -> bool {
+        self.listeners(service_id, Some(host)).next().is_some()
+    }
+
+    fn has_accepted(&self, service_id: u64, host: HostId) -> bool {
+        let channels = self.channels.values().filter(|channel| channel.host == host);
+        channels.flat_map(|channel| &channel.ids).map(|handle| self.id(*handle)).any(|id| {
+            let is_accepted = id.state == State::Connecting && id.binding.is_none();
+            is_accepted && id.location.source.is_some_and(|source| id.service_id(&source) == service_id)
+        })
+    }
+}
