@@ -100,10 +100,11 @@ pub(super) unsafe fn receive(fd: c_int, message: &mut msghdr, flags: c_int) -> i
 /// `data` has `length` bytes, here and below.
 #[inline]
 pub unsafe fn write(fd: c_int, data: *const c_void, length: usize) -> Option<isize> {
+    if !ROUTE_SOCKETS.contains(fd) {
+        return None;
+    }
     // SAFETY: the caller's promise.
-    ROUTE_SOCKETS
-        .contains(fd)
-        .then(|| with_message((data, length), (ptr::null(), 0), |message| unsafe { send(fd, message) }))?
+    with_message((data, length), (ptr::null(), 0), |message| unsafe { send(fd, message) })
 }
 
 #[inline]

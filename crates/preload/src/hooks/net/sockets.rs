@@ -11,6 +11,7 @@ use super::address::{Returned, Translation, consult};
 use super::{intercept, on_host, on_network};
 use crate::files::borrow;
 use crate::hooks::Failure;
+use crate::process::sheltered;
 
 /// Runs a call that leaves an address of `fd`'s, or with no `fd` of the socket that it returns.
 ///
@@ -96,7 +97,7 @@ intercept! {
             (IPPROTO_IP, libc::IP_ADD_MEMBERSHIP | libc::IP_ADD_SOURCE_MEMBERSHIP)
             | (IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP)
             | (IPPROTO_IP | IPPROTO_IPV6, libc::MCAST_JOIN_GROUP | libc::MCAST_JOIN_SOURCE_GROUP) => {
-                on_host(|host| sockets::join_group(host, borrow(fd)).into());
+                on_host(Some).inspect(|host| sheltered((), || sockets::join_group(host, borrow(fd))));
             }
             _ => {}
         }
