@@ -22,7 +22,7 @@ pub fn variables(fabric: &Running, host: &str) -> Result<()> {
     let changes = environment::on_host(fabric, &fabric.prepare_host(host)?, &env::vars_os().collect(), &[]);
     let mut lines = Vec::new();
     // With the mark of the run that we are in, the process ends with it.
-    for (name, value) in changes.into_iter().chain([(RUN_VARIABLE, env::var_os(RUN_VARIABLE))]) {
+    for (name, value) in changes.into_iter().chain([(RUN_VARIABLE.into(), env::var_os(RUN_VARIABLE))]) {
         let Some(value) = value.map(OsString::into_vec) else { continue };
         ensure!(!value.contains(&b'\n'), "{name} has a line break in it, and so cannot be printed on a line");
         lines.extend([name.as_bytes(), b"=", &value, b"\n"].concat());

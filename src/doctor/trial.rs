@@ -38,7 +38,11 @@ pub fn checks() -> Vec<Check> {
     let output = match trial {
         Ok(output) => output,
         Err(error) => {
-            return vec![Check::missing("fabric", format!("cannot run softib again: {error}"), "mount /proc")];
+            return vec![Check::missing(
+                "fabric",
+                format!("cannot run softib again: {error}"),
+                "mount /proc",
+            )];
         }
     };
     let [found, said] = [&output.stdout, &output.stderr].map(|text| {
