@@ -1,4 +1,6 @@
-//! The variables that launchers need on a host. Each is set only if the user has not chosen otherwise.
+//! The variables that MPI libraries and their launchers need on a host. Each is set only if the user has not chosen otherwise.
+//!
+//! What can go in a system-wide file is in [`softib_kernel::site_settings`] instead.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -89,7 +91,8 @@ const SETTINGS: &[Setting] = &[
     Setting {
         variables: &[
             ("OMPI_MCA_rmaps_base_oversubscribe", Text("1")),
-            ("PRTE_MCA_rmaps_default_mapping_policy", Text(":oversubscribe")),
+            // Mapping by core, PRRTE would then put every rank on the first host.
+            ("PRTE_MCA_rmaps_default_mapping_policy", Text("slot:oversubscribe")),
         ],
         also_chosen_by: &["OMPI_MCA_rmaps_base_no_oversubscribe"],
         conflicts: &["nooversubscribe", "no_oversubscribe"],

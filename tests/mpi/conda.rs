@@ -1,10 +1,10 @@
 //! conda-forge's libraries, which bring their own UCX, libfabric and rdma-core.
 
-use crate::job::{Job, assert_survives_a_killed_rank, mpirun, received, sixteen_ranks};
+use crate::job::{Job, assert_survives_a_killed_rank, confine, mpirun, received, sixteen_ranks};
 use crate::launchers::placed;
 use crate::library::Library::{Mvapich, OpenMpi5};
-use crate::library::osu;
-use crate::settings::assert_binds_only_on_request;
+use crate::library::{in_conda, osu};
+use crate::settings::{assert_binds_only_on_request, home_with};
 use crate::support::{Fabric, run};
 
 const MIB: u64 = 1 << 20;
@@ -17,13 +17,15 @@ fn assert_validated(benchmarks: &[&str], hosts: &str, largest: u64) {
     for benchmark in benchmarks {
         let before = counted();
         let mut command = mpirun(&fabric, Mvapich, &format!("-hosts {hosts}"));
-        let options = format!("-c -m 16:{largest}:16 -i {ITERATIONS} -x 1 -u 0");
+        let options = format!("-c -m 16:{largest}:16 -i {ITERATIONS} -x 1");
         let output = run(command.arg(osu(benchmark)).args(options.split(' '))).success();
         let rows: Vec<_> = output.stdout.lines().filter(|line| line.starts_with(char::is_numeric)).collect();
         let passed = |row: &&str| row.to_lowercase().contains("pass");
         assert!(rows.len() == largest.ilog(16) as usize && rows.iter().all(passed), "{output}");
         assert!(counted() - before >= ITERATIONS * largest, "{benchmark} avoided the fabric");
     }
+    let log = fabric.log();
+    assert!(!log.contains("IBV_WC_RETRY_EXC_ERR"), "a rank waited out its retries: {log}");
 }
 
 #[test]
@@ -71,4 +73,16 @@ fn open_mpi_5_chooses_the_fabric() {
 #[ignore = "make test-conda"]
 fn open_mpi_5_binds_and_limits_only_on_request() {
     assert_binds_only_on_request(OpenMpi5);
+}
+
+#[test]
+#[ignore = "make test-conda"]
+fn ucxs_fence_is_weak_unless_the_user_says_otherwise() {
+    let fabric = Fabric::up(&[]);
+    for (file, mode) in [("", "weak"), ("UCX_FENCE_MODE=strong\n", "strong")] {
+        let home = home_with("ucx.conf", file);
+        let mut command = fabric.on("node1", &[&in_conda("openmpi/bin/ucx_info"), "-c"]);
+        let output = run(confine(&mut command).env("HOME", home.path())).success();
+        assert!(output.stdout.contains(&format!("UCX_FENCE_MODE={mode}\n")), "{output}");
+    }
 }

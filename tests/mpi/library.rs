@@ -46,7 +46,7 @@ pub fn osu(name: &str) -> String {
     in_conda(&format!("mvapich/libexec/osu-micro-benchmarks/mpi/{name}"))
 }
 
-fn in_conda(file: &str) -> String {
+pub fn in_conda(file: &str) -> String {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("target/conda").join(file);
     assert!(path.exists(), "{} is missing; `make test-conda` fetches it", path.display());
     path.into_os_string().into_string().unwrap()

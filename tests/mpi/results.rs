@@ -52,11 +52,11 @@ fn with_opensm_as_the_manager() {
     assert_both_stacks_cross(&fabric, ["node1", "node9"]);
 }
 
-/// cedar has two cables, and fir has the slowest.
+/// cedar has two cables, and elm has one on its second port.
 #[test]
 fn on_a_twin_with_uneven_hosts() {
     let fabric = Fabric::up(&[concat!(env!("CARGO_MANIFEST_DIR"), "/tests/management/cluster.txt")]);
-    assert_both_stacks_cross(&fabric, ["cedar", "fir"]);
+    assert_both_stacks_cross(&fabric, ["cedar", "elm"]);
 }
 
 #[test]

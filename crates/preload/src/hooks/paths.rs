@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
-use softib_kernel::{openmpi, opensm, paths};
+use softib_kernel::site_settings::{self, Amended};
+use softib_kernel::{opensm, paths};
 
 use super::{Failure, Next, next, next_of};
 use crate::files;
@@ -66,12 +67,13 @@ unsafe fn open_stream<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R
     unsafe { redirect(path, call) }
 }
 
-/// Open MPI reads its settings with `fopen`. Whatever writes them, or reads them otherwise, gets the file.
+/// Open MPI and UCX read their settings with `fopen`. Whatever writes them, or reads them otherwise, gets the file.
 #[inline]
 unsafe fn open_in_mode(path: Path, mode: Path, call: impl FnOnce(Path) -> Any) -> Any {
     // SAFETY: the caller's promise, which holds for `mode` too.
-    let is_settings = unsafe { bytes(path) == openmpi::SETTINGS.as_bytes() && bytes(mode) == b"r" };
-    match is_settings.then(|| sheltered(None, || host().and_then(|_| openmpi::Settings::for_a_host()))) {
+    let (name, only_reads) = unsafe { (bytes(path), bytes(mode) == b"r") };
+    let is_amended = only_reads && site_settings::is_amended(name);
+    match is_amended.then(|| sheltered(None, || host().and_then(|_| Amended::of(name)))) {
         Some(Some(settings)) => call(settings.path.as_ptr()),
         // SAFETY: the caller's promise.
         _ => unsafe { open_stream(path, call) },

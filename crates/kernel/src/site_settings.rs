@@ -1,0 +1,79 @@
+//! Open MPI's and UCX's system-wide settings, as an administrator would write them for these hosts.
+//!
+//! A variable would outrank the user's own files, and UCX warns of any that it does not know. So the
+//! libraries are shown an amended file, and every other source of settings keeps its rank.
+
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create, open};
+
+const OPEN_MPI: &[u8] = b"/etc/openmpi/openmpi-mca-params.conf";
+/// Debian and Ubuntu turn UCX off, for machines without adapters. Any other value is an administrator's
+/// choice. The `btl` and `mtl` lines stay: naming libfabric on the command line outranks them.
+const EXCLUSIONS: [(&str, &str); 2] = [("pml", "^ucx"), ("osc", "^ucx,pt2pt")];
+
+/// Under any prefix.
+const UCX: &[u8] = b"/etc/ucx/ucx.conf";
+const UCX_DEFAULTS: &str = concat!(
+    // Current UCX defaults to a fence that reads with a key which only mlx5's direct verbs provide, and so
+    // breaks the QP on any other adapter. This was its default before.
+    "UCX_FENCE_MODE=weak\n",
+    // To close an endpoint with unsignalled sends, it writes to the peer. If that has closed first, as is
+    // likely when ranks share cores, MPI_Finalize waits out 8 s of retries.
+    "UCX_RC_TX_CQ_MODERATION=0\n",
+);
+
+#[inline]
+pub fn is_amended(path: &[u8]) -> bool {
+    path == OPEN_MPI || path.ends_with(UCX)
+}
+
+/// An anonymous file that stands in for one of the machine's.
+pub struct Amended {
+    /// Opens it, while this lasts.
+    pub path: CString,
+    _file: File,
+}
+
+impl Amended {
+    pub fn of(path: &[u8]) -> Option<Self> {
+        let text = if path == OPEN_MPI {
+            without_exclusions(&read(path)?)
+        } else {
+            UCX_DEFAULTS.to_owned() + &read(path).unwrap_or_default()
+        };
+        let mut file = File::from(memfd_create("site-settings", MemfdFlags::CLOEXEC).ok()?);
+        file.write_all(text.as_bytes()).ok()?;
+        Some(Self { path: CString::new(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?, _file: file })
+    }
+}
+
+fn read(path: &[u8]) -> Option<String> {
+    let file = open(OsStr::from_bytes(path), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let mut bytes = Vec::new();
+    File::from(file).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// They become empty lines, so that Open MPI's messages give the right line numbers.
+fn without_exclusions(text: &str) -> String {
+    let is_exclusion = |line: &str| {
+        line.split_once('=').is_some_and(|(name, value)| EXCLUSIONS.contains(&(name.trim(), value.trim())))
+    };
+    text.split_inclusive('\n').map(|line| if is_exclusion(line) { "\n" } else { line }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_distributions_lines_go() {
+        let text = "# pml = ^ucx\nmtl = ^ofi\npml=^ucx\npml = ob1\nosc = ^ucx\nosc = ^ucx,pt2pt";
+        assert_eq!(without_exclusions(text), "# pml = ^ucx\nmtl = ^ofi\n\npml = ob1\nosc = ^ucx\n\n");
+    }
+}
