@@ -6,7 +6,8 @@ DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
 SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3 python3-numpy
 CM_PACKAGES    := librdmacm-dev rdmacm-utils libfabric-bin ucx-utils hostname iproute2
 MPI_PACKAGES   := openmpi-bin libopenmpi-dev mpich libmpich-dev
-TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) \
+RUNNERS        := cmake python3-pytest sudo tox
+TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) $(RUNNERS) \
                   libibverbs-dev libibumad-dev python3-pyverbs util-linux
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy
@@ -86,6 +87,6 @@ lint:
 	@$(REQUIRE) $(LINT_PACKAGES)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
-	shellcheck .ci/run scripts/*.sh tests/mpi/decoys/ssh
+	shellcheck .ci/run scripts/*.sh examples/*.sh tests/mpi/decoys/ssh
 	clang-tidy --quiet --config-file=.ci/clang-tidy.yml $$(find tests benches -name '*.c') -- \
 		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics $$(mpicc.openmpi --showme:compile)

@@ -30,6 +30,8 @@ provided() {
     libibumad-dev) [[ -e /usr/include/infiniband/umad.h ]] ;;
     librdmacm-dev) [[ -e /usr/include/rdma/rdma_cma.h ]] ;;
     libfabric-bin) have fi_pingpong ;;
+    python3-pytest) have pytest-3 ;;
+    tox) /usr/bin/python3 -c 'import tox' 2>/dev/null ;;
     rdmacm-utils) have rping ;;
     ibverbs-providers) [[ -e /etc/libibverbs.d/rxe.driver ]] ;;
     ibverbs-utils) have ibv_devinfo ;;
