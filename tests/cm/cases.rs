@@ -104,6 +104,7 @@ cases! {
         several_blocked_readers: [rc];
         signals_interrupt_or_restart: [rc];
         blocked_reader_is_cancelled: [rc];
+        channel_is_closed_under_a_reader: [rc];
         destroy_waits_for_acknowledgement: [rc];
         waiting_events_migrate_with_their_id: [rc];
         connection_migrates: [rc];

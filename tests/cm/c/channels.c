@@ -76,6 +76,7 @@ struct reader {
     struct rdma_event_channel *channel;
     struct rdma_cm_event *event;
     int error;
+    atomic_int thread_id;
     atomic_bool is_done;
 };
 
@@ -83,17 +84,29 @@ static void *read_one_event(void *argument)
 {
     struct reader *reader = argument;
 
+    reader->thread_id = gettid();
     reader->error = rdma_get_cm_event(reader->channel, &reader->event) ? errno : 0;
     reader->is_done = true;
     return NULL;
+}
+
+static bool is_asleep(pid_t thread_id)
+{
+    char path[64], state = 0;
+    FILE *file;
+
+    snprintf(path, sizeof(path), "/proc/self/task/%d/stat", thread_id);
+    file = MADE(fopen(path, "r"));
+    EQUAL(fscanf(file, "%*d (%*[^)]) %c", &state), 1);
+    fclose(file);
+    return state == 'S';
 }
 
 static void start_reader(struct reader *reader)
 {
     *reader = (struct reader){ .channel = main_channel() };
     OK(pthread_create(&reader->thread, NULL, read_one_event, reader));
-    let_things_settle();
-    CHECK(!reader->is_done);
+    WAIT_UNTIL(reader->thread_id && is_asleep(reader->thread_id));
 }
 
 /* Returns the id of the event that it read. */
@@ -167,6 +180,18 @@ SOLO(blocked_reader_is_cancelled)
     OK(pthread_join(reader.thread, &result));
     CHECK(result == PTHREAD_CANCELED);
     expect(with_an_event(s), EVENT(ADDR_RESOLVED), 0);
+}
+
+/* As rping does at its end. The reader stays blocked, and does not fail with EBADF. */
+SOLO(channel_is_closed_under_a_reader)
+{
+    static struct reader reader;
+
+    destroy_id(new_id(s));
+    start_reader(&reader);
+    rdma_destroy_event_channel(main_channel());
+    let_things_settle();
+    CHECK(!reader.is_done);
 }
 
 static void *destroy_in_thread(void *id)

@@ -47,6 +47,7 @@ impl RdmaCm {
             self.destroy_id(network, handle, now);
         }
         self.channels.remove(&id);
+        self.release_abandoned(network, now);
     }
 
     pub fn is_open(&self, channel: ChannelId) -> bool {

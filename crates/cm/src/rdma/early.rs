@@ -30,11 +30,14 @@ pub(super) struct Early {
 impl RdmaCm {
     /// Returns whether it has kept the message for later.
     pub(super) fn hold_if_early(&mut self, port: Port, peer: Peer, message: Message, now: Instant) -> bool {
-        let Body::Request(request) = message.body else { return false };
-        let service_id = request.service_id;
+        let service_id = match message.body {
+            Body::Request(request) => request.service_id,
+            Body::Lookup(lookup) => lookup.service_id,
+            _ => return false,
+        };
         let is_early = self.early.len() < MAX_EARLY
             && !self.is_listening(service_id, port.host)
-            && self.has_accepted(service_id, port.host);
+            && self.has_accepted(service_id as u16, port.host);
         if is_early {
             self.early.push(Early { deadline: now + GRACE, service_id, port, peer, message });
         }
@@ -53,6 +56,13 @@ impl RdmaCm {
     /// A REJ may withdraw a request, and so must not overtake it.
     pub(super) fn release_from(&mut self, network: &impl Network, port: PortId, peer: Peer, now: Instant) {
         self.release(network, now, |_, early| early.port.id == port && early.peer.lid == peer.lid);
+    }
+
+    /// Lets go of the requests whose server has finished.
+    pub(super) fn release_abandoned(&mut self, network: &impl Network, now: Instant) {
+        self.release(network, now, |manager, early| {
+            !manager.has_accepted(early.service_id as u16, early.port.host)
+        });
     }
 
     fn release(&mut self, network: &impl Network, now: Instant, is_due: impl Fn(&Self, &Early) -> bool) {
@@ -76,11 +86,12 @@ impl RdmaCm {
         self.listeners(service_id, Some(host)).next().is_some()
     }
 
-    fn has_accepted(&self, service_id: u64, host: HostId) -> bool {
+    /// In any port space, since a connection may be there to set up datagrams.
+    fn has_accepted(&self, number: u16, host: HostId) -> bool {
         let channels = self.channels.values().filter(|channel| channel.host == host);
         channels.flat_map(|channel| &channel.ids).map(|handle| self.id(*handle)).any(|id| {
             let is_accepted = id.state == State::Connecting && id.binding.is_none();
-            is_accepted && id.location.source.is_some_and(|source| id.service_id(&source) == service_id)
+            is_accepted && id.location.source.is_some_and(|source| source.port() == number)
         })
     }
 }

@@ -19,13 +19,15 @@ fn connected_but_not_listening() -> (Rig, Handle) {
 
 #[test]
 fn it_waits_for_the_next_listener() {
-    let (mut rig, _) = connected_but_not_listening();
-    rig.connect(PortSpace::Tcp, 3);
-    rig.pass(Duration::from_millis(500));
-    rig.listen(PortSpace::Tcp, 0);
-    rig.pass(Duration::ZERO);
-    assert_eq!([CLIENT, SERVER].map(|channel| rig.cm.events_waiting(channel)), [0, 1]);
-    rig.expect(SERVER, ConnectRequest);
+    for space in [PortSpace::Tcp, PortSpace::Udp] {
+        let (mut rig, _) = connected_but_not_listening();
+        rig.connect(space, 3);
+        rig.pass(Duration::from_millis(500));
+        rig.listen(space, 0);
+        rig.pass(Duration::ZERO);
+        assert_eq!([CLIENT, SERVER].map(|channel| rig.cm.events_waiting(channel)), [0, 1]);
+        rig.expect(SERVER, ConnectRequest);
+    }
 }
 
 #[test]

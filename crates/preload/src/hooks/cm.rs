@@ -9,9 +9,10 @@ use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
 use crate::process::sheltered;
 
-// Declared here because cancelling the thread unwinds out of it.
+// Declared here because cancelling the thread unwinds out of them.
 unsafe extern "C-unwind" {
     fn recv(fd: c_int, into: *mut c_void, length: usize, flags: c_int) -> isize;
+    fn sem_wait(semaphore: *mut libc::sem_t) -> c_int;
 }
 
 static FSTAT: Next = Next::new("fstat\0");
@@ -30,18 +31,35 @@ pub(super) fn wait_for_event(fd: c_int, bytes: &[u8]) -> Option<isize> {
     if !ucma::wants_event(bytes) || !is_channel(fd) {
         return None;
     }
+    // SAFETY: it only reads the descriptor's flags.
+    let blocks = unsafe { libc::fcntl(fd, libc::F_GETFL) } & libc::O_NONBLOCK == 0;
     loop {
         // Any waiting is left to libc, so that signals and cancellation behave as for any write.
         // SAFETY: it reads no bytes.
-        if unsafe { recv(fd, std::ptr::null_mut(), 0, libc::MSG_PEEK) } < 0 {
-            return Some(-1);
-        }
-        match sheltered(Some(Err(Errno::IO)), || files::write(fd, bytes))? {
+        let outcome = match unsafe { recv(fd, std::ptr::null_mut(), 0, libc::MSG_PEEK) } {
+            0.. => sheltered(Some(Err(Errno::IO)), || files::write(fd, bytes)),
+            _ if std::io::Error::last_os_error().raw_os_error() == Some(libc::EBADF) => None,
+            _ => return Some(-1),
+        };
+        match outcome {
+            Some(Ok(())) => return Some(bytes.len() as isize),
             // Another thread was quicker.
-            Err(Errno::AGAIN) => {}
-            Err(errno) => return Some(Failure::with(errno.raw_os_error())),
-            Ok(()) => return Some(bytes.len() as isize),
+            Some(Err(Errno::AGAIN)) => {}
+            Some(Err(errno)) if is_channel(fd) => return Some(Failure::with(errno.raw_os_error())),
+            // Another thread has closed the channel. In Linux that does not disturb a call that has begun.
+            _ if blocks => return Some(wait_for_a_signal()),
+            _ => return Some(Failure::with(libc::EAGAIN)),
         }
+    }
+}
+
+/// Unlike `pause`, it heeds `SA_RESTART`. It returns -1, with errno set.
+fn wait_for_a_signal() -> isize {
+    let mut never_posted = std::mem::MaybeUninit::uninit();
+    // SAFETY: the semaphore is this frame's own, and is set up before it is used.
+    unsafe {
+        libc::sem_init(never_posted.as_mut_ptr(), 0, 0);
+        sem_wait(never_posted.as_mut_ptr()) as isize
     }
 }
 
