@@ -91,10 +91,7 @@ fn a_hosts_name_leads_to_a_port_that_has_a_cable() {
     let ([dead, _], [live, _]) = (addresses(&fabric, "elm", "ib0"), addresses(&fabric, "elm", "ib1"));
     let script =
         "hostname -I; getent hosts elm elm-ib0; cd /sys/class/net; cat ib0/carrier ib1/carrier ib1/dev_port";
-    assert_eq!(
-        says(&fabric, "elm", script),
-        format!("{live} {dead} {live} elm elm-ib1 {dead} elm-ib0 0 1 1")
-    );
+    assert_eq!(says(&fabric, "elm", script), format!("{live} {live} elm elm-ib1 {dead} elm-ib0 0 1 1"));
 }
 
 #[test]

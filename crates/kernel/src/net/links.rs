@@ -37,6 +37,8 @@ pub struct Link {
     pub hardware_type: u16,
     pub hardware_address: Vec<u8>,
     pub hardware_broadcast: Vec<u8>,
+    /// A port without a cable is left down, or libfabric would offer it and ranks would take it in turn.
+    pub is_up: bool,
     pub has_carrier: bool,
     pub mtu: u32,
     pub queue_length: u32,
@@ -54,6 +56,7 @@ impl Link {
             hardware_type: ARPHRD_LOOPBACK,
             hardware_address: vec![0; 6],
             hardware_broadcast: vec![0; 6],
+            is_up: true,
             has_carrier: true,
             mtu: 65536,
             queue_length: 1000,
@@ -74,6 +77,7 @@ impl Link {
             hardware_type: ARPHRD_INFINIBAND,
             hardware_address,
             hardware_broadcast: BROADCAST.into(),
+            is_up: interface.has_cable,
             has_carrier,
             mtu: DATAGRAM_MTU,
             queue_length: 256,
@@ -88,7 +92,8 @@ impl Link {
 
     /// The flags that do not follow the carrier, which are all that sysfs shows.
     pub(super) fn settings(&self) -> u32 {
-        IFF_UP | if self.is_loopback() { IFF_LOOPBACK } else { IFF_BROADCAST | IFF_MULTICAST }
+        let kind = if self.is_loopback() { IFF_LOOPBACK } else { IFF_BROADCAST | IFF_MULTICAST };
+        kind | if self.is_up { IFF_UP } else { 0 }
     }
 
     pub fn flags(&self) -> u32 {

@@ -40,6 +40,8 @@ pub struct Interface {
     /// Its place among its host's interfaces. Those with a cable come first, because programs take
     /// the first that they find.
     pub rank: usize,
+    /// Whether its port had a cable when the fabric started.
+    pub has_cable: bool,
     /// The same on every host. It is also the scope of the link-local address.
     pub ifindex: u32,
     pub port: PortId,
@@ -80,6 +82,7 @@ struct Slot {
     host: u32,
     number: u32,
     rank: u32,
+    has_cable: bool,
     port: u32,
     guid: u64,
 }
@@ -118,9 +121,9 @@ impl Plan {
             plan.name_ends.push(plan.names.len() as u32);
             let mut ports: Vec<_> = (0..).zip(ports).collect();
             ports.sort_by_key(|(_, (.., has_cable))| !has_cable);
-            for (rank, (number, (port, guid, _))) in (0..).zip(ports) {
+            for (rank, (number, (port, guid, has_cable))) in (0..).zip(ports) {
                 let slots = if rank == 0 { &mut plan.slots } else { &mut further };
-                slots.push(Slot { host, number, rank, port: port.0, guid: guid.0 });
+                slots.push(Slot { host, number, rank, has_cable, port: port.0, guid: guid.0 });
                 plan.rails = plan.rails.max(number as usize + 1);
             }
         }
@@ -211,6 +214,7 @@ impl Plan {
             host: slot.host as usize,
             number: slot.number as usize,
             rank: slot.rank as usize,
+            has_cable: slot.has_cable,
             ifindex: self.first_ifindex + slot.number,
             port: PortId(slot.port),
             guid: Guid(slot.guid),
