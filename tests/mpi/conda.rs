@@ -1,5 +1,9 @@
 //! conda-forge's libraries, which bring their own UCX, libfabric and rdma-core.
 
+use std::fs;
+
+use tempfile::TempDir;
+
 use crate::job::{Job, assert_survives_a_killed_rank, confine, mpirun, received, sixteen_ranks};
 use crate::launchers::placed;
 use crate::library::Library::{Mvapich, OpenMpi5};
@@ -16,12 +20,16 @@ fn assert_validated(benchmarks: &[&str], hosts: &str, largest: u64) {
     let counted = || received(&fabric).get("node9").copied().unwrap_or_default();
     for benchmark in benchmarks {
         let before = counted();
-        let mut command = mpirun(&fabric, Mvapich, &format!("-hosts {hosts}"));
+        let mut command = mpirun(&fabric, Mvapich, &format!("-hosts {hosts} -outfile-pattern"));
+        // Other ranks' output would land in the middle of the first's lines.
+        let reports = TempDir::new().unwrap();
+        command.arg(reports.path().join("%r"));
         let options = format!("-c -m 16:{largest}:16 -i {ITERATIONS} -x 1");
         let output = run(command.arg(osu(benchmark)).args(options.split(' '))).success();
-        let rows: Vec<_> = output.stdout.lines().filter(|line| line.starts_with(char::is_numeric)).collect();
+        let report = fs::read_to_string(reports.path().join("0")).unwrap();
+        let rows: Vec<_> = report.lines().filter(|line| line.starts_with(char::is_numeric)).collect();
         let passed = |row: &&str| row.to_lowercase().contains("pass");
-        assert!(rows.len() == largest.ilog(16) as usize && rows.iter().all(passed), "{output}");
+        assert!(rows.len() == largest.ilog(16) as usize && rows.iter().all(passed), "{report}{output}");
         assert!(counted() - before >= ITERATIONS * largest, "{benchmark} avoided the fabric");
     }
     let log = fabric.log();
