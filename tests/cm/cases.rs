@@ -69,6 +69,7 @@ cases! {
         timewait_ends: [rc];
         destroying_an_id_disconnects: [rc];
         closing_a_channel_disconnects: [rc];
+        last_datagrams_arrive: [ud];
         listener_is_killed: [rc];
         requester_is_killed: [rc];
         port_is_free_once_its_holder_is_dead: [rc];

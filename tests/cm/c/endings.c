@@ -80,6 +80,45 @@ PAIR(closing_a_channel_disconnects)
         rdma_destroy_event_channel(id->channel);
 }
 
+#define LAST_DATAGRAM_ROUNDS 30
+
+/* Like mckey, it receives every message into one buffer. */
+PEER(slow_receiver)
+{
+    for (int round = 0; round < LAST_DATAGRAM_ROUNDS; round++) {
+        struct rdma_cm_id *id = establish(s);
+
+        for (unsigned i = 0; i < QUEUE_DEPTH; i++)
+            post_recv(side_of(id), i, 0, UD_MTU);
+        meet(s);
+        for (unsigned i = 0; i < QUEUE_DEPTH; i++)
+            expect_recv(side_of(id), i, IBV_WC_SUCCESS);
+        check_pattern(side_of(id)->buffer + GRH_SIZE, UD_MTU, 1);
+        destroy_id(id);
+    }
+}
+
+/* The sender ends with unsignalled sends, while the receiver loses its processor, perhaps inside a poll. */
+SOLO(last_datagrams_arrive)
+{
+    struct side *peer = start_peer(s, far_host(0), "slow_receiver");
+
+    for (int round = 0; round < LAST_DATAGRAM_ROUNDS; round++) {
+        struct rdma_cm_id *id = establish(peer);
+
+        fill(side_of(id)->buffer, UD_MTU, 1);
+        meet(peer);
+        for (unsigned i = 0; i < QUEUE_DEPTH; i++) {
+            if (i == QUEUE_DEPTH / 2)
+                stop_peer(peer);
+            post(side_of(id), IBV_WR_SEND, .length = UD_MTU, .unsignalled = true);
+        }
+        OK(kill(peer->peer_pid, SIGCONT));
+        destroy_id(id);
+    }
+    finish_peer(peer);
+}
+
 /* How far a peer gets before it is killed. */
 enum stage { REQUEST_QUEUED, REQUEST_TAKEN, REPLIED, ESTABLISHED, ASKED_TO_DISCONNECT, STAGES };
 

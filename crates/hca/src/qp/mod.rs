@@ -238,6 +238,7 @@ impl Context {
 
     /// Returns how many of its events the program has read.
     pub fn destroy_qp(&self, handle: u32) -> Result<u32, VerbError> {
+        self.linger(handle);
         let mut qp = self.qp(handle)?;
         if let Some(group) = qp.groups.iter().next() {
             return Err(VerbError::new(

@@ -17,6 +17,8 @@ use crate::{Address, Completion, Context, Operation, QpKind, QpState, SendFlags,
 const RNR_FOR_EVER: u8 = 7;
 /// A request that has waited this long is explained, since the program may seem to hang.
 const LONG_WAIT: Duration = Duration::from_millis(250);
+/// How long `ibv_destroy_qp` waits for requests that a busy peer holds up.
+const LINGER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Request {
     pub wr_id: u64,
@@ -233,6 +235,16 @@ impl Context {
         stall.until = pause(now - stall.since).map(|pause| now + pause);
         self.set_alarm(Sleeper::Qp(qp.handle), Some(stall.alarm()));
         false
+    }
+
+    /// An adapter would have sent at once what waits here only for a peer to get a processor. Programs
+    /// count on that, and destroy a QP with its last datagrams unsignalled. The device's thread sends them.
+    pub(super) fn linger(&self, handle: u32) {
+        let is_held_up = |qp: &Qp| matches!(qp.sends.stall, Some(Stall { wait: Wait::Busy, .. }));
+        let start = Instant::now();
+        while self.qp(handle).is_ok_and(|qp| is_held_up(&qp)) && start.elapsed() < LINGER {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     fn explain_long_wait(&self, qp: &mut Qp, now: Instant) {
