@@ -5,6 +5,10 @@
 
 #![allow(unsafe_code)]
 
+// Addresses, file offsets and libc's structures are all taken to be 64 bits wide.
+#[cfg(not(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64")))]
+compile_error!("softib needs 64-bit Linux with glibc");
+
 pub mod cpu;
 pub mod fd;
 pub mod lifeline;

@@ -9,7 +9,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -75,6 +75,8 @@ impl Permit {
     pub fn withdraw(&self, is_holder_stopped: impl Fn() -> bool) -> bool {
         is_holder_stopped() && {
             self.length.store(0, SeqCst);
+            // The kernel reads the holder's state with plain loads, which could pass the store.
+            fence(SeqCst);
             is_holder_stopped()
         }
     }
@@ -144,6 +146,9 @@ impl PeerMemory {
     }
 
     /// Copies the pieces, each wholly before the next. No byte is copied twice.
+    ///
+    /// Other processors see them in that order too: after each piece the kernel drops its references
+    /// to the peer's pages, with an atomic operation that is a full barrier.
     pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), CopyError> {
         self.copy_pieces::<false>(direction, pieces)
     }

@@ -4,8 +4,8 @@
 //! it. The sender takes chunks from the front, and the helper from the back. The sender depends on
 //! nothing: it copies whatever is not taken, and takes back a chunk from a helper that is stopped.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
 use softib_sys::peer::{Direction, Permit, Piece};
 use softib_sys::shared_struct;
@@ -116,8 +116,10 @@ impl Assist {
         let empty =
             Progress { front: 0, back: 0, is_helping: false, is_closed: false, job: self.progress().job + 1 };
         self.progress.store(empty.pack(), SeqCst);
-        self.sender.store(job.piece.local, SeqCst);
-        self.target.store(job.piece.remote, SeqCst);
+        // A helper that reads any of the new job must find the old progress gone.
+        fence(Release);
+        self.sender.store(job.piece.local, Relaxed);
+        self.target.store(job.piece.remote, Relaxed);
         self.length.store(job.piece.length, Relaxed);
         self.guard.store(job.guard, Relaxed);
         self.pid.store(job.pid, Relaxed);

@@ -267,6 +267,8 @@ impl Inbox {
         }
         let received = &directory.qps[arrival.qp as usize].activity.received;
         let count = received.load(Relaxed) + 1;
+        // Pairs with the fence in `survey`: whoever reads what we overwrite sees that the head has moved.
+        fence(Release);
         Record(self.words_at(tail)).fill(arrival, count, cargo, self.stamp(tail));
         received.store(count, Release);
         let tail = tail.after(lines);
@@ -493,7 +495,8 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// A sender that sees this may write to the same bytes at once.
     pub fn mark_landed(self) {
-        self.0[FRAME].store(self.frame() & !UNLANDED, Relaxed);
+        self.0[FRAME].store(self.frame() & !UNLANDED, Release);
     }
 }

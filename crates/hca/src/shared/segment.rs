@@ -170,7 +170,8 @@ impl Arena {
     }
 
     pub fn allocate(&mut self, bytes: usize) -> io::Result<Block> {
-        let size = bytes.max(rustix::param::page_size()).next_power_of_two() as u64;
+        // Larger pages are shared between blocks, or each QP would cost 64 KiB. A hole in part of one is zeroed too.
+        let size = bytes.max(Place::SHAPE as usize + 1).next_power_of_two() as u64;
         let free = self.free.get_mut(size.ilog2() as usize).ok_or(rustix::io::Errno::NOMEM)?;
         if let Some(offset) = free.pop() {
             return Ok(Block { offset, size });
