@@ -7,5 +7,7 @@
 
 mod files;
 mod hooks;
+mod loaded;
 mod process;
+mod unwinder;
 mod verbs;

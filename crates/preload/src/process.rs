@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_kernel::{Host, opensm};
 use softib_sys::process::{errno, set_errno};
 
-use crate::{files, hooks};
+use crate::files;
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
@@ -56,7 +56,6 @@ extern "C" fn at_start() {
             }
         }));
         files::note_owner();
-        hooks::resolve_all();
         let _ = PRIVATE_PATHS.set(host().map(opensm::configured_files).unwrap_or_default());
         // SAFETY: the handler does only what is allowed in the child of a threaded program.
         unsafe { libc::pthread_atfork(None, None, Some(files::forget_parent)) };

@@ -20,8 +20,6 @@ static FSTAT_64: Next = Next::new("fstat64\0");
 static OLD_FSTAT: Next = Next::new("__fxstat\0");
 static OLD_FSTAT_64: Next = Next::new("__fxstat64\0");
 
-pub(super) static NEXTS: [&Next; 4] = [&FSTAT, &FSTAT_64, &OLD_FSTAT, &OLD_FSTAT_64];
-
 fn is_channel(fd: c_int) -> bool {
     TRACKED.contains(fd) && sheltered(false, || files::event_channel(fd).is_some())
 }

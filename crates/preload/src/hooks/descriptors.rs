@@ -23,9 +23,6 @@ static DUP2: Next = Next::new("dup2\0");
 static DUP3: Next = Next::new("dup3\0");
 static SOCKET: Next = Next::new("socket\0");
 
-pub(super) static NEXTS: [&Next; 10] =
-    [&WRITE, &CLOSE, &CLOSE_RANGE, &CLOSE_FROM, &DUP, &FCNTL, &FCNTL_64, &DUP2, &DUP3, &SOCKET];
-
 /// Prepares for the program closing `fd`, and returns whether it may.
 #[inline]
 fn give_up(fd: c_int) -> bool {

@@ -20,8 +20,6 @@ struct Matches {
 static GLOB: Next = Next::new("glob\0");
 static GLOB_64: Next = Next::new("glob64\0");
 
-pub(super) static NEXTS: [&Next; 2] = [&GLOB, &GLOB_64];
-
 /// # Safety
 /// The arguments are those of a call to `glob`.
 unsafe fn search(

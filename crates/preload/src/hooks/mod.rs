@@ -15,27 +15,11 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_sys::process::{errno, set_errno};
+use softib_sys::process::set_errno;
 
-/// Looking a symbol up later would be unsafe in a signal handler, and would wipe the program's
-/// pending `dlerror`.
-pub fn resolve_all() {
-    for next in
-        [&descriptors::NEXTS[..], &cm::NEXTS, &glob::NEXTS, paths::NEXTS, paths::PAIR_NEXTS, &umad::NEXTS]
-            .into_iter()
-            .flatten()
-    {
-        next.address();
-    }
-    for next in net::NEXTS.into_iter().flatten() {
-        next.address();
-    }
-    // SAFETY: it only clears the error of a lookup that failed.
-    unsafe { libc::dlerror() };
-}
+use crate::loaded;
 
-/// The definition of a function that comes after ours. A hook that runs before this library's
-/// constructor finds it then.
+/// The definition of one of libc's functions that comes after ours. It is found on first use.
 struct Next {
     name: &'static CStr,
     address: AtomicPtr<c_void>,
@@ -55,21 +39,8 @@ impl Next {
 
     #[cold]
     fn resolve(&self) -> *mut c_void {
-        // Before glibc 2.36, dlsym gave the oldest realpath, which cannot allocate its result. And
-        // since 2.33 the __xstat family exists only under the version that introduced it.
-        let first = (self.name == c"realpath").then_some(Some(c"GLIBC_2.3"));
-        let versions =
-            first.into_iter().chain([None, Some(c"GLIBC_2.2.5"), Some(c"GLIBC_2.4"), Some(c"GLIBC_2.17")]);
-        let before = errno();
-        // SAFETY: the names are C strings.
-        let mut found = versions.map(|version| unsafe {
-            match version {
-                None => libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()),
-                Some(version) => libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), version.as_ptr()),
-            }
-        });
-        let address = found.find(|address| !address.is_null()).unwrap_or(ptr::null_mut());
-        set_errno(before);
+        // SAFETY: a program calls a hook only if libc has that function.
+        let address = unsafe { loaded::next_definition(self.name) }.unwrap_or(ptr::null_mut());
         self.address.store(address, Relaxed);
         address
     }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use softib_kernel::site_settings::{self, Amended};
 use softib_kernel::{opensm, paths};
 
-use super::{Failure, Next, next, next_of};
+use super::{Failure, next, next_of};
 use crate::files;
 use crate::process::{LOOKED_FOR_DEVICES, PRIVATE_PATHS, host, sheltered};
 
@@ -118,7 +118,6 @@ unsafe fn resolve(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_
 macro_rules! hooks {
     ($($via:ident { $([$($name:ident),+] $signature:tt -> $result:ty;)* })*) => {
         $($($(hooks!(@one $via $name $signature $result);)+)*)*
-        pub(super) static NEXTS: &[&Next] = &[$($($(&$name::NEXT,)+)*)*];
     };
     (@one $via:ident $name:ident
         ($($before:ident: $before_type:ty),* ; $($after:ident: $after_type:ty),* $(; ... $extra:ident)?
@@ -157,7 +156,6 @@ macro_rules! pair_hooks {
                 }
             }
         )*
-        pub(super) static PAIR_NEXTS: &[&Next] = &[$(&$name::NEXT),*];
     };
 }
 

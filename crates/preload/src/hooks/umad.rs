@@ -20,8 +20,6 @@ static READ: Next = Next::new("read\0");
 static READ_CHECKED: Next = Next::new("__read_chk\0");
 static IOCTL: Next = Next::new("ioctl\0");
 
-pub(super) static NEXTS: [&Next; 3] = [&READ, &READ_CHECKED, &IOCTL];
-
 /// `None` if the descriptor is not a umad device.
 ///
 /// # Safety

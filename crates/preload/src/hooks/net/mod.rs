@@ -11,11 +11,7 @@ mod sockets;
 use softib_kernel::Host;
 use softib_kernel::net::Network;
 
-use super::Next;
 use crate::process::{host, sheltered};
-
-pub(super) static NEXTS: [&[&Next]; 5] =
-    [hostent::NEXTS, interfaces::NEXTS, messages::NEXTS, names::NEXTS, sockets::NEXTS];
 
 /// Every hook here asks through this, and leaves the call alone on `None`.
 fn on_host<T>(work: impl FnOnce(&'static Host) -> Option<T>) -> Option<T> {
@@ -26,7 +22,7 @@ fn on_network<T>(work: impl FnOnce(&'static Network) -> Option<T>) -> Option<T> 
     on_host(|host| work(host.network()?))
 }
 
-/// Defines hooks, and `NEXTS`. In each body, the name after `else` calls the next definition.
+/// Defines hooks. In each body, the name after `else` calls the next definition.
 macro_rules! intercept {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty, else $real:ident $body:block)*) => {
         $(
@@ -44,7 +40,6 @@ macro_rules! intercept {
                 }
             }
         )*
-        pub(super) static NEXTS: &[&$crate::hooks::Next] = &[$(&$name::NEXT),*];
     };
 }
 use intercept;
