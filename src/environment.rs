@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use softib_daemon::furnishing;
 use softib_daemon::processes::RUN_VARIABLE;
 use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, hop_variables, paths};
 
@@ -23,7 +24,7 @@ pub type Change = (String, Option<OsString>);
 /// What to change in `inherited`, which may be that of another host or fabric. `command` is what will
 /// run, if that is known.
 pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[OsString]) -> Vec<Change> {
-    let folder = fabric.directory();
+    let folder = furnishing::plain_path(&fabric.directory());
     let variable = |name| inherited.get(OsStr::new(name)).map(OsString::as_os_str);
 
     let preloads = variable(PRELOAD_VARIABLE).unwrap_or_default().as_bytes();

@@ -1,12 +1,15 @@
 //! A connection to a running fabric.
 
+use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use softib_daemon::furnishing;
 use softib_daemon::runtime::Runtime;
 use softib_kernel::control::{Connection, PortTraffic, Reply, Request, Status};
+use softib_kernel::{RUNTIME_VARIABLE, paths};
 
 pub struct Running {
     pub name: String,
@@ -71,6 +74,16 @@ impl Running {
 
     /// Makes a host ready for programs, and returns its name as the fabric spells it.
     pub fn prepare_host(&self, name: &str) -> Result<String> {
+        // The loader would only warn, and run the program off the host.
+        let library = furnishing::plain_path(&self.directory()).join(paths::LIBRARY);
+        File::open(&library).with_context(|| {
+            format!(
+                "cannot open softib's library, {}. Where a fabric's folder is mounted noexec or has an unusual \
+                 path, programs need the user, group and process namespace that the fabric was started with; if they \
+                 cannot have those, start it with {RUNTIME_VARIABLE} set to another folder",
+                library.display()
+            )
+        })?;
         self.ask(Request::PrepareHost(name.to_owned()), |reply| {
             if let Reply::Host(name) = reply { Ok(name) } else { Err(reply) }
         })
@@ -81,8 +94,11 @@ impl Running {
         let daemon =
             Pid::from_raw(self.connection.peer_pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         // The daemon answers by closing the connection, and exits a moment later.
-        let _ = self.connection.ask(&Request::Down);
-        let _ = daemon.map(|daemon| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], None));
+        // If it is gone already, its id may be another process's.
+        if self.connection.send(&Request::Down, &[]).is_ok() {
+            let _ = self.connection.receive::<Reply>();
+            let _ = daemon.map(|daemon| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], None));
+        }
         // If it was killed instead, its folder is still there.
         let _ = self.runtime.sweep();
     }

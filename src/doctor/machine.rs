@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 use std::{env, fs};
 
-use rustix::process::{Resource, geteuid, getrlimit};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+use softib_daemon::descriptors::room_for_devices;
 
 use super::Check;
 
@@ -50,7 +52,7 @@ fn copies() -> Check {
             format!("process_vm_readv is refused, {SLOWER}"),
             "for full speed, allow it and process_vm_writev in the container's seccomp profile",
         ),
-        scope @ ("1" | "2" | "3") if scope == "3" || !geteuid().is_root() => Check::note(
+        scope @ ("1" | "2" | "3") if scope == "3" || !may_trace_any() => Check::note(
             "copies",
             format!("Yama's ptrace_scope is {scope}, {SLOWER}"),
             "nothing else changes; kernel.yama.ptrace_scope=0 gives full speed, and lets your processes debug each other",
@@ -59,10 +61,18 @@ fn copies() -> Check {
     }
 }
 
+/// Containers take this from root.
+fn may_trace_any() -> bool {
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE))
+}
+
 fn descriptors() -> Check {
     let limit = getrlimit(Resource::Nofile).current;
-    let found =
-        format!("a process may have {}", limit.map_or("any number".to_owned(), |limit| limit.to_string()));
+    let found = format!(
+        "a process may have {}, and a fabric's daemon enough for about {} open devices",
+        limit.map_or("any number".to_owned(), |limit| limit.to_string()),
+        room_for_devices()
+    );
     match limit.is_some_and(|limit| limit < AMPLE_DESCRIPTORS) {
         true => Check::note(
             "descriptors",

@@ -2,6 +2,8 @@
 
 mod clients;
 mod connections;
+pub mod descriptors;
+pub mod furnishing;
 mod hosts;
 pub mod log;
 mod management;

@@ -2,12 +2,13 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, path};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{Access, access};
 use softib_kernel::RUNTIME_VARIABLE;
 
 use crate::processes;
@@ -15,6 +16,10 @@ use crate::processes;
 /// Only a folder that holds this is ever removed, whatever else shares the runtime folder.
 const MARKER: &str = ".softib";
 const WRITABLE_BY_ALL: u32 = 0o002;
+/// A container with a read-only root may have only `/dev/shm`.
+const FALLBACKS: [&str; 3] = ["/tmp", "/dev/shm", "/var/tmp"];
+/// Of the 4,096 bytes that a path may have, the rest are for a fabric's own files.
+const LONGEST_PARENT: usize = 3500;
 
 #[derive(Clone, Debug)]
 pub struct Runtime {
@@ -27,6 +32,12 @@ fn user() -> u32 {
 
 fn default_name() -> String {
     format!("softib-{}", user())
+}
+
+fn can_hold_fabrics(parent: &Path) -> bool {
+    parent.as_os_str().len() <= LONGEST_PARENT
+        && parent.is_dir()
+        && access(parent, Access::WRITE_OK | Access::EXEC_OK).is_ok()
 }
 
 /// The marker goes last, so that the next command finishes a removal that was interrupted.
@@ -53,19 +64,20 @@ impl Runtime {
                 // After su, the variable may still name another user's folder.
                 let own = variable("XDG_RUNTIME_DIR")
                     .filter(|path| path.metadata().is_ok_and(|data| data.uid() == user()));
-                let parent = own.unwrap_or_else(env::temp_dir);
-                let found = parent
-                    .canonicalize()
-                    .with_context(|| format!("cannot use the temporary folder {}", parent.display()));
-                found?.join(default_name())
+                let parents = own.into_iter().chain(variable("TMPDIR")).chain(FALLBACKS.map(PathBuf::from));
+                let parent = parents
+                    .filter_map(|parent| parent.canonicalize().ok())
+                    .find(|parent| can_hold_fabrics(parent));
+                let parent = parent.with_context(|| {
+                    format!(
+                        "a fabric needs a folder, and neither TMPDIR nor any of {} can be written to; mount a tmpfs \
+                         on one, or set {RUNTIME_VARIABLE}",
+                        FALLBACKS.join(", ")
+                    )
+                })?;
+                parent.join(default_name())
             }
         };
-        // The dynamic loader splits LD_PRELOAD at these, and has no way to quote them.
-        ensure!(
-            !folder.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)),
-            "fabrics cannot live in {}, because its path has a space or a colon; set {RUNTIME_VARIABLE} to another folder",
-            folder.display()
-        );
         Ok(Self { folder })
     }
 
@@ -165,7 +177,7 @@ impl Runtime {
         let lock = File::open(&directory)?;
         lock.lock()?;
         File::create(directory.join(MARKER))?;
-        Ok(Claim { runtime: self.clone(), directory, _lock: lock })
+        Ok(Claim { runtime: self.clone(), directory, lock })
     }
 }
 
@@ -173,7 +185,13 @@ impl Runtime {
 pub struct Claim {
     runtime: Runtime,
     pub directory: PathBuf,
-    _lock: File,
+    lock: File,
+}
+
+impl AsFd for Claim {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.lock.as_fd()
+    }
 }
 
 impl Drop for Claim {

@@ -2,32 +2,28 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{StatVfsMountFlags, statvfs};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_fabric::Fabric;
-use softib_kernel::control::{Listener, Request, Status};
+use softib_kernel::control::{Listener, Reply, Request, Status};
 use softib_kernel::net::Plan;
-use softib_kernel::{RUNTIME_VARIABLE, paths};
 use softib_sm::config::Config;
 use softib_topo::{Hosts, NodeKind, Topology};
 
 use crate::clients::Clients;
 use crate::connections::Connections;
+use crate::furnishing::Furnishing;
 use crate::hosts::Trees;
 use crate::log::Log;
 use crate::management::Management;
 use crate::network::Network;
-use crate::processes;
 use crate::runtime::{Claim, Runtime};
 use crate::sessions::{Role, SessionId, Sessions};
 use crate::umad::Devices;
+use crate::{descriptors, processes};
 
 /// How many of one client's log lines or MADs are read before others get a turn. A socket holds fewer.
 const MESSAGES_PER_TURN: usize = 1024;
@@ -58,6 +54,7 @@ pub struct Daemon {
     pub(crate) log: Log,
     /// The parts that never change.
     pub(crate) status: Status,
+    _furnishing: Furnishing,
     signals: UnixStream,
     run: Option<String>,
 }
@@ -69,12 +66,10 @@ impl Daemon {
         for signal in [SIGTERM, SIGINT, SIGHUP] {
             signal_hook::low_level::pipe::register(signal, on_signal.try_clone()?)?;
         }
-        // Each open device costs four descriptors.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        descriptors::raise_limit();
 
         let claim = settings.runtime.claim(settings.name)?;
-        furnish(&claim, settings.preload_library)
+        let furnishing = Furnishing::of(&claim, settings.preload_library)
             .with_context(|| format!("cannot use {}", claim.directory.display()))?;
         let mut log = Log::create(&claim.directory, settings.log_copy)?;
         let mut fabric = Fabric::new(&topology).context("cannot get shared memory for the fabric")?;
@@ -100,6 +95,7 @@ impl Daemon {
             sessions: Sessions::new(
                 Listener::bind(&claim.directory).context("cannot create the fabric's socket")?,
             ),
+            _furnishing: furnishing,
             signals,
             management,
             devices: Devices::default(),
@@ -169,6 +165,9 @@ impl Daemon {
         for (id, (request, fds)) in requests {
             match request {
                 Request::Down => return Ok(false),
+                request if opens_device(&request) && descriptors::are_short(self.signals.as_fd()) => {
+                    self.turn_away(id, &request)
+                }
                 request => self.answer(id, request, fds),
             }
         }
@@ -182,6 +181,17 @@ impl Daemon {
         }
         self.sessions.flush();
         Ok(true)
+    }
+
+    fn turn_away(&mut self, id: SessionId, request: &Request) {
+        let why = descriptors::shortage();
+        // libibverbs' caller logs the reason, along with the verb.
+        if !matches!(request, Request::Open { .. }) {
+            self.log.failure(&format!("a program could not open an rdma_cm or umad device: {why}"));
+        }
+        if let Some(session) = self.sessions.get(id) {
+            session.queue(Reply::Refused(why));
+        }
     }
 
     fn move_mads(&mut self) {
@@ -236,21 +246,12 @@ impl Daemon {
     }
 }
 
+fn opens_device(request: &Request) -> bool {
+    use Request::{Open, OpenChannel, OpenIssm, OpenUmad};
+    matches!(request, Open { .. } | OpenChannel { .. } | OpenUmad { .. } | OpenIssm { .. })
+}
+
 fn is_abandoned(pipe: BorrowedFd<'_>) -> bool {
     let mut fds = [PollFd::from_borrowed_fd(pipe, PollFlags::empty())];
     poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready != 0)
-}
-
-/// Puts in a fabric's folder what its hosts' programs load and run.
-fn furnish(claim: &Claim, preload_library: &[u8]) -> Result<()> {
-    anyhow::ensure!(
-        !statvfs(&claim.directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC),
-        "it is mounted noexec, so programs could not load softib's library; set {RUNTIME_VARIABLE} to another folder"
-    );
-    fs::write(claim.directory.join(paths::LIBRARY), preload_library)?;
-    let programs = claim.directory.join(paths::PROGRAMS);
-    fs::create_dir(&programs)?;
-    fs::create_dir(claim.directory.join(paths::SESSIONS))?;
-    symlink("softib", claim.directory.join(paths::REMOTE_SHELL))?;
-    Ok(symlink(env::current_exe()?, programs.join("softib"))?)
 }

@@ -117,6 +117,16 @@ pub fn is_bound_to_device(fd: BorrowedFd<'_>) -> bool {
         .is_some_and(|name| !name.is_empty())
 }
 
+/// The process and user at the other end of a Unix socket. A process in a namespace that this one cannot
+/// see into is 0, which rustix's type for it cannot hold.
+pub fn peer_credentials(fd: BorrowedFd<'_>) -> Option<(i32, u32)> {
+    let mut bytes = [0; size_of::<libc::ucred>()];
+    let [pid, user, _group] = get(fd, (SOL_SOCKET, libc::SO_PEERCRED), &mut bytes)?.as_chunks().0 else {
+        return None;
+    };
+    Some((i32::from_ne_bytes(*pid), u32::from_ne_bytes(*user)))
+}
+
 /// Unlike `getpeername`, it answers while a connection is being made and after it has been reset.
 pub fn peer(fd: BorrowedFd<'_>) -> Option<SocketAddr> {
     // The kernel refuses a buffer that is longer than the address.

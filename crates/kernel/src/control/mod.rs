@@ -13,6 +13,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use softib_sys::fd::PrivateFd;
+use softib_sys::socket::peer_credentials;
 
 pub use self::messages::{Envelope, PortTraffic, Reply, Request, Status};
 pub use self::packets::{peek, receive, send, send_waiting, skip};
@@ -61,6 +62,7 @@ impl AsFd for Listener {
 #[derive(Debug)]
 pub struct Connection {
     socket: PrivateFd,
+    /// 0 if the other end is in a process namespace that this one cannot see into.
     pub peer_pid: i32,
 }
 
@@ -75,10 +77,10 @@ impl Connection {
     /// Clients give the daemon their memory, so each end insists that the other is the same user. Root
     /// may join too, as under `sudo`: it already runs the library in that user's folder.
     fn checked(socket: PrivateFd) -> io::Result<Self> {
-        let peer = net::sockopt::socket_peercred(&socket)?;
+        let (peer_pid, user) = peer_credentials(socket.as_fd()).ok_or(io::ErrorKind::NotConnected)?;
         let own = rustix::process::geteuid();
-        match peer.uid == own || peer.uid.is_root() || own.is_root() {
-            true => Ok(Self { socket, peer_pid: peer.pid.as_raw_pid() }),
+        match user == own.as_raw() || user == 0 || own.is_root() {
+            true => Ok(Self { socket, peer_pid }),
             false => Err(rustix::io::Errno::ACCESS.into()),
         }
     }
