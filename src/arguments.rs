@@ -32,7 +32,7 @@ pub enum Command {
         /// fat-tree:hosts=648,radix=36,rate=edr [default: 16 hosts on a two-level EDR fat tree]
         fabric: Option<OsString>,
         #[command(flatten)]
-        manager: ManagerOptions,
+        setup: FabricOptions,
     },
     /// Become a command on a host of a running fabric
     Exec {
@@ -96,14 +96,17 @@ pub struct RunOptions {
     #[arg(long)]
     pub require_traffic: bool,
     #[command(flatten)]
-    pub manager: ManagerOptions,
+    pub setup: FabricOptions,
     /// The command and its arguments
     #[arg(trailing_var_arg = true, required = true, value_name = "CMD")]
     pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
-pub struct ManagerOptions {
+pub struct FabricOptions {
+    /// What the adapters present. With ethernet they are RoCE v2 ports, for programs written for Soft-RoCE
+    #[arg(long, value_enum, default_value_t = Presented::Infiniband, ignore_case = true)]
+    pub link_layer: Presented,
     /// The subnet manager. With none, ports stay in state Init
     #[arg(long, value_enum, default_value_t = Manager::Builtin, ignore_case = true)]
     pub sm: Manager,
@@ -112,6 +115,14 @@ pub struct ManagerOptions {
     pub engine: Option<Engine>,
     #[command(flatten)]
     pub settings: crate::sm::Settings,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Presented {
+    #[value(alias = "ib")]
+    Infiniband,
+    #[value(aliases = ["eth", "roce"])]
+    Ethernet,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -128,7 +139,7 @@ pub struct DaemonOptions {
     #[arg(long)]
     pub fabric: Option<OsString>,
     #[command(flatten)]
-    pub manager: ManagerOptions,
+    pub setup: FabricOptions,
     /// The mark of a `run`, with which the daemon ends.
     #[arg(long)]
     pub run: Option<String>,

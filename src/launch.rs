@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use softib_daemon::runtime::Runtime;
 use softib_daemon::{Daemon, Settings};
 use softib_sm::Config;
+use softib_wire::roce::LinkLayer;
 
-use crate::arguments::{DaemonOptions, Manager, ManagerOptions};
+use crate::arguments::{DaemonOptions, FabricOptions, Manager, Presented};
 use crate::fabric::Running;
 use crate::{environment, source, tell};
 
@@ -38,18 +39,19 @@ pub enum Lifetime<'a> {
 pub fn start(
     name: &str,
     fabric: Option<&OsStr>,
-    manager: &ManagerOptions,
+    setup: &FabricOptions,
     lifetime: Lifetime<'_>,
 ) -> Result<(Running, Child)> {
     let runtime = Runtime::from_environment()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["daemon", "--name", name, "--runtime"]).arg(runtime.folder());
     command.stdout(Stdio::piped()).stderr(Stdio::null());
-    let settings = &manager.settings;
+    let settings = &setup.settings;
     let options = [
         ("--fabric=", fabric.map(OsString::from)),
-        ("--sm=", (manager.sm == Manager::None).then(|| "none".into())),
-        ("--engine=", manager.engine.map(|engine| engine.to_string().into())),
+        ("--link-layer=", (setup.link_layer == Presented::Ethernet).then(|| "ethernet".into())),
+        ("--sm=", (setup.sm == Manager::None).then(|| "none".into())),
+        ("--engine=", setup.engine.map(|engine| engine.to_string().into())),
         ("--priority=", settings.priority.map(|priority| priority.to_string().into())),
         ("--partitions=", settings.partitions.clone().map(OsString::from)),
         ("--config=", settings.config.clone().map(OsString::from)),
@@ -96,7 +98,7 @@ pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
 }
 
 fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)> {
-    let (manager, mut warnings) = manager_config(&options.manager)?;
+    let (manager, mut warnings) = manager_config(&options.setup)?;
     let (topology, about_file) = source::load(options.fabric.as_deref())?;
     warnings.extend(about_file);
     softib_sys::process::detach().context("cannot read /proc, which softib needs")?;
@@ -107,6 +109,10 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
         runtime: Runtime::at(options.runtime),
         name,
         manager,
+        link_layer: match options.setup.link_layer {
+            Presented::Infiniband => LinkLayer::InfiniBand,
+            Presented::Ethernet => LinkLayer::Ethernet,
+        },
         preload_library: PRELOAD_LIBRARY,
         log_copy: Box::new(io::stderr()),
         run: options.run,
@@ -114,11 +120,20 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
     Ok((Daemon::start(topology, settings)?, warnings))
 }
 
-fn manager_config(options: &ManagerOptions) -> Result<(Option<Config>, Vec<String>)> {
+fn manager_config(options: &FabricOptions) -> Result<(Option<Config>, Vec<String>)> {
     let settings = &options.settings;
+    let is_told = settings.priority.is_some() || settings.partitions.is_some() || settings.config.is_some();
+    if options.link_layer == Presented::Ethernet {
+        ensure!(
+            options.sm == Manager::Builtin,
+            "--sm none cannot go with --link-layer ethernet: no subnet manager can run on a RoCE port, so the ports would never come up"
+        );
+        ensure!(
+            !is_told,
+            "--priority, --partitions and --config cannot go with --link-layer ethernet: RoCE has no partitions and no subnet manager to set up"
+        );
+    }
     if options.sm == Manager::None {
-        let is_told =
-            settings.priority.is_some() || settings.partitions.is_some() || settings.config.is_some();
         ensure!(
             !is_told,
             "--priority, --partitions and --config are for the built-in manager, which --sm none leaves out"

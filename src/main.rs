@@ -54,9 +54,8 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Run(options) => return run::run(arguments.name, options),
         Command::Sm(options) => return sm::run(options),
         Command::Daemon(options) => return Ok(launch::be_daemon(&name?, options)),
-        Command::Up { fabric, manager } => {
-            let (fabric, _) =
-                launch::start(&name?, fabric.as_deref(), &manager, launch::Lifetime::UntilDown)?;
+        Command::Up { fabric, setup } => {
+            let (fabric, _) = launch::start(&name?, fabric.as_deref(), &setup, launch::Lifetime::UntilDown)?;
             tell(report::summary(&fabric.name, &fabric.status()?));
         }
         Command::Exec { host, command } => {

@@ -37,8 +37,9 @@ pub fn summary(name: &str, status: &Status) -> String {
         (None, true) => "up".to_owned(),
         (_, false) => "down".to_owned(),
     };
+    let kind = if status.link_layer == "ethernet" { "RoCE adapters" } else { "adapters" };
     format!(
-        "fabric '{name}': {hosts} hosts, {adapters} adapters, {switches} switches, {links} links; the subnet is {subnet}"
+        "fabric '{name}': {hosts} hosts, {adapters} {kind}, {switches} switches, {links} links; the subnet is {subnet}"
     )
 }
 

@@ -10,9 +10,11 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use softib_daemon::log;
 use softib_daemon::processes::{self, RUN_VARIABLE};
+use softib_wire::roce;
 
-use crate::arguments::RunOptions;
+use crate::arguments::{Presented, RunOptions};
 use crate::fabric::Running;
 use crate::launch::{self, Lifetime};
 use crate::program::Program;
@@ -35,7 +37,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     );
     let lifetime = Lifetime::Run { mark: &mark, log: log.transpose()? };
     let (fabric, mut daemon) =
-        launch::start(name.as_ref().unwrap_or(&mark), options.fabric.as_deref(), &options.manager, lifetime)?;
+        launch::start(name.as_ref().unwrap_or(&mark), options.fabric.as_deref(), &options.setup, lifetime)?;
 
     let outcome = choose_host(&fabric, options.on).and_then(|host| {
         let mut command = program.on_host(&fabric, &host);
@@ -54,6 +56,9 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
             "no data crossed the fabric, and --require-traffic was given. The program may have skipped RDMA, or \
               fallen back to TCP or shared memory: check its transport settings",
         );
+        if options.setup.link_layer == Presented::Infiniband {
+            tell("a suite that skips InfiniBand ports needs --link-layer ethernet");
+        }
         return Ok(ExitCode::FAILURE);
     }
     Ok(pass_on(outcome?))
@@ -96,7 +101,7 @@ fn explain(fabric: &Running) {
     if fabric.status().is_err() {
         tell("the fabric stopped before the command did");
     }
-    let failures = softib_daemon::log::failures(&fabric.directory());
+    let failures = log::failures(&fabric.directory());
     let skipped = failures.len().saturating_sub(EXPLANATIONS_SHOWN);
     let (first, rest) = failures.split_at(failures.len().min(EXPLANATIONS_SHOWN / 2));
     first.iter().for_each(tell);
@@ -104,6 +109,13 @@ fn explain(fabric: &Running) {
         tell(format_args!("... and {skipped} more; --log FILE keeps them all ..."));
     }
     rest[skipped..].iter().for_each(tell);
+    // A program that looked for a RoCE GID, and then sent nothing, may have failed for want of one.
+    if !moved_data(fabric) && !failures.iter().any(|failure| failure.contains(roce::ADVICE)) {
+        log::events(&fabric.directory())
+            .iter()
+            .find(|event| event.contains(roce::ADVICE))
+            .inspect(|event| tell(event));
+    }
 }
 
 /// Ends as the command did.

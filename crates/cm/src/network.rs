@@ -4,8 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use softib_fabric::PortId;
 use softib_hca::{Address, GlobalRoute};
+use softib_wire::roce::Station;
 use softib_wire::sa::PathRecord;
 use softib_wire::{Gid, Guid, Lid, Pkey};
+
+use crate::SocketAddress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostId(pub usize);
@@ -18,7 +21,7 @@ pub trait Network {
     fn port(&self, id: PortId) -> Option<Port>;
     /// The port whose interface has this address.
     fn port_at(&self, address: IpAddr) -> Option<Port>;
-    /// Whether a host would look for this address on its InfiniBand interfaces.
+    /// Whether a host would look for this address on its adapters' interfaces.
     fn is_on_link(&self, address: IpAddr) -> bool;
     fn pkeys(&self, id: PortId) -> Vec<Pkey>;
 
@@ -36,6 +39,9 @@ pub struct Port {
     pub host: HostId,
     pub node_guid: Guid,
     pub number: u8,
+    /// Set on a RoCE port, which has no LIDs and no subnet administrator.
+    pub station: Option<Station>,
+    /// The one at index 0.
     pub gid: Gid,
     pub lid: Lid,
     pub lmc: u8,
@@ -50,6 +56,24 @@ pub struct Port {
 }
 
 impl Port {
+    pub(crate) fn is_roce(&self) -> bool {
+        self.station.is_some()
+    }
+
+    /// Its GID that goes with one at the other end. RoCE has one for each IP version.
+    pub(crate) fn gid_like(&self, other: Gid) -> Gid {
+        self.station.map_or(self.gid, |station| station.gid_like(other))
+    }
+
+    /// The same for an address of some family.
+    pub(crate) fn gid_for(&self, address: &SocketAddress) -> Gid {
+        address.ip().map_or(self.gid, |ip| self.gid_like(Gid::from_ip(ip)))
+    }
+
+    pub(crate) fn gid_index_like(&self, other: Gid) -> u8 {
+        self.station.map_or(0, |_| Station::index_like(other))
+    }
+
     pub(crate) fn path_bits(&self, lid: Lid) -> u8 {
         (lid.0 & ((1 << self.lmc) - 1)) as u8
     }
@@ -62,10 +86,10 @@ impl Port {
             sl: path.sl,
             source_path_bits: self.path_bits(path.slid),
             static_rate: path.rate,
-            global: (path.hop_limit > 0).then_some(GlobalRoute {
+            global: (path.hop_limit > 0 || self.is_roce()).then_some(GlobalRoute {
                 dgid: path.dgid,
                 flow_label: path.flow_label,
-                sgid_index: 0,
+                sgid_index: self.gid_index_like(path.dgid),
                 hop_limit: path.hop_limit,
                 traffic_class: path.traffic_class,
             }),

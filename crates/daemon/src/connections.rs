@@ -7,14 +7,14 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use softib_cm::{ChannelId, HostId, Network, Output, Port, RdmaCm};
-use softib_fabric::{FabricView, PKEY_TABLE_LEN, PortId};
+use softib_fabric::{FabricView, PortId};
 use softib_kernel::control::Reply;
 use softib_kernel::mad::{AgentId, Patience, Registration, Rmpp};
 use softib_kernel::net::{Interface, Plan};
 use softib_kernel::ucma::{self, Call, Outcome};
 use softib_wire::mad::Mad;
 use softib_wire::message::{Message, Peer};
-use softib_wire::{Gid, Pkey, PortState};
+use softib_wire::{Pkey, PortState};
 
 use crate::log::Log;
 use crate::management::Delivery;
@@ -39,19 +39,19 @@ pub struct Connections {
 struct Hosts<'a> {
     plan: &'a Plan,
     view: &'a FabricView,
-    count: usize,
     interfaces: &'a OnceCell<HashMap<PortId, Interface>>,
 }
 
 impl Hosts<'_> {
     fn describe(&self, interface: Interface) -> Port {
-        let port = self.view.port(interface.port);
+        let port = self.view.presented(interface.port);
         Port {
             id: interface.port,
             host: HostId(interface.host),
             node_guid: self.view.node(port.node).guid,
             number: port.number,
-            gid: Gid { prefix: port.gid_prefix, guid: port.guid },
+            station: self.view.station(interface.port),
+            gid: self.view.gids(interface.port)[0],
             lid: port.lid,
             lmc: port.lmc,
             sm_lid: port.sm_lid,
@@ -75,9 +75,7 @@ impl Network for Hosts<'_> {
     }
 
     fn port(&self, id: PortId) -> Option<Port> {
-        let all = || {
-            (0..self.count).flat_map(|host| self.plan.interfaces(host)).map(|own| (own.port, own)).collect()
-        };
+        let all = || self.plan.all_interfaces().map(|own| (own.port, own)).collect();
         self.interfaces.get_or_init(all).get(&id).map(|interface| self.describe(*interface))
     }
 
@@ -95,22 +93,14 @@ impl Network for Hosts<'_> {
     }
 
     fn pkeys(&self, id: PortId) -> Vec<Pkey> {
-        (0..PKEY_TABLE_LEN).map_while(|index| self.view.pkey(id, index)).collect()
+        (0..self.view.pkey_table_len()).map_while(|index| self.view.pkey(id, index)).collect()
     }
 }
 
 impl Daemon {
     fn with_connections<T>(&mut self, work: impl FnOnce(&mut RdmaCm, &Hosts<'_>) -> T) -> T {
         let Connections { manager, interfaces, .. } = &mut self.connections;
-        work(
-            manager,
-            &Hosts {
-                plan: &self.network.plan,
-                view: self.fabric.view(),
-                count: self.hosts.len(),
-                interfaces,
-            },
-        )
+        work(manager, &Hosts { plan: &self.network.plan, view: self.fabric.view(), interfaces })
     }
 
     pub(crate) fn open_channel(&mut self, id: SessionId, host: &str, program: &str) -> Result<Reply> {

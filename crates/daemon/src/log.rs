@@ -11,6 +11,7 @@ use softib_kernel::paths::{EARLIER_LOG, LOG};
 
 /// Past this size the file replaces the earlier one, so at most twice as much is kept.
 const ROTATE_BYTES: usize = 8 << 20;
+const EVENT: &str = "event";
 const FAILURE: &str = "failure";
 
 pub(crate) struct Log {
@@ -34,7 +35,7 @@ impl Log {
     }
 
     pub fn event(&mut self, text: &str) {
-        self.write("event", text);
+        self.write(EVENT, text);
     }
 
     pub fn failure(&mut self, text: &str) {
@@ -65,10 +66,17 @@ impl Log {
 
 /// The explanations among the lines that a fabric's log still holds.
 pub fn failures(directory: &Path) -> Vec<String> {
+    entries(directory, FAILURE)
+}
+
+pub fn events(directory: &Path) -> Vec<String> {
+    entries(directory, EVENT)
+}
+
+fn entries(directory: &Path, kind: &str) -> Vec<String> {
     let text =
         [EARLIER_LOG, LOG].map(|name| fs::read_to_string(directory.join(name)).unwrap_or_default()).concat();
-    let explanation = |line: &str| {
-        Some(line.trim_start().split_once(' ')?.1.strip_prefix(FAILURE)?.trim_start().to_owned())
-    };
-    text.lines().filter_map(explanation).collect()
+    let entry =
+        |line: &str| Some(line.trim_start().split_once(' ')?.1.strip_prefix(kind)?.trim_start().to_owned());
+    text.lines().filter_map(entry).collect()
 }

@@ -224,7 +224,7 @@ fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
     let is_for_qp0 = Class(mad[1]).is_subnet_management();
     Packet {
         slid: Lid(own.lid.0 | u16::from(peer.path_bits) & ((1 << own.lmc) - 1)),
-        dlid: peer.lid,
+        dlid: peer.gid.filter(|_| view.is_ethernet()).map_or(peer.lid, |gid| view.carrier_lid(gid)),
         sl: peer.sl & 15,
         pkey: if is_for_qp0 { Pkey::DEFAULT } else { view.pkey(port, peer.pkey_index).unwrap_or_default() },
         source_qpn: Qpn::new((!is_for_qp0).into()),
@@ -238,7 +238,8 @@ fn sender_of(view: &FabricView, port: PortId, packet: &Packet) -> Peer {
     // Partitions do not apply to subnet management.
     let pkey = (packet.dest_qpn.get() != 0).then(|| view.admitting_pkey(port, packet.pkey)).flatten();
     Peer {
-        lid: packet.slid,
+        // Under RoCE, only the manager's own MADs go by LID.
+        lid: if view.is_ethernet() && packet.gid.is_some() { Lid(0) } else { packet.slid },
         qpn: packet.source_qpn,
         sl: packet.sl,
         pkey_index: pkey.map_or(0, |(index, _)| index),

@@ -12,6 +12,7 @@ use softib_kernel::control::{Listener, Reply, Request, Status};
 use softib_kernel::net::Plan;
 use softib_sm::config::Config;
 use softib_topo::{Hosts, NodeKind, Topology};
+use softib_wire::roce::LinkLayer;
 
 use crate::clients::Clients;
 use crate::connections::Connections;
@@ -33,6 +34,7 @@ pub struct Settings<'a> {
     pub name: &'a str,
     /// The built-in subnet manager's, or `None` for no manager.
     pub manager: Option<Config>,
+    pub link_layer: LinkLayer,
     pub preload_library: &'a [u8],
     pub log_copy: Box<dyn Write>,
     /// The mark of the `softib run` whose processes are to end with the fabric.
@@ -74,7 +76,14 @@ impl Daemon {
         let mut log = Log::create(&claim.directory, settings.log_copy)?;
         let mut fabric = Fabric::new(&topology).context("cannot get shared memory for the fabric")?;
         let hosts = Hosts::of(&topology);
-        let network = Network::claim(Plan::of(&hosts, fabric.view()))?;
+        let network = Network::claim(Plan::of(&hosts, fabric.view(), settings.link_layer))?;
+        if settings.link_layer == LinkLayer::Ethernet {
+            let plan = &network.plan;
+            fabric.present_ethernet(
+                (plan.subnet(), plan.subnet_size()),
+                plan.all_interfaces().map(|own| own.port),
+            );
+        }
         network.plan.publish(&claim.directory).context("cannot write the hosts' addresses")?;
         let (adapters, switches) = (topology.count(NodeKind::Adapter), topology.count(NodeKind::Switch));
         let links = topology.link_count();
@@ -107,6 +116,7 @@ impl Daemon {
                 adapters,
                 switches,
                 links,
+                link_layer: settings.link_layer.name().to_lowercase(),
                 subnet_up: false,
                 engine: None,
                 open_devices: 0,

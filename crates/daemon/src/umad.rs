@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 use softib_fabric::PortId;
+use softib_hca::VerbError;
 use softib_kernel::control::{self, Envelope, Reply, Request};
 use softib_kernel::mad::{AgentId, Patience};
 use softib_kernel::sysfs;
@@ -95,7 +96,9 @@ impl Daemon {
         let Some(session) = self.sessions.get(id) else { return };
         let Role::Umad(port, agents) = &mut session.role else { return };
         let (port, layer) = (*port, &mut self.management.layer);
+        let is_roce = self.fabric.view().is_ethernet();
         let reply = match request {
+            Request::Register(_, registration) if is_roce && registration.qp == 0 => Reply::NoSubnetQp,
             Request::Register(number, registration) => match layer.register(port, registration) {
                 Ok(agent) => {
                     agents.insert(number, agent);
@@ -114,7 +117,13 @@ impl Daemon {
                     timeout: Duration::from_millis(envelope.timeout_ms.into()),
                     retries: envelope.retries,
                 };
-                match layer.send(*agent, unwrap(envelope), patience, Instant::now()) {
+                let sent = match is_roce && envelope.gid.is_none() {
+                    true => Err(VerbError::invalid(
+                        "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID",
+                    )),
+                    false => layer.send(*agent, unwrap(envelope, is_roce), patience, Instant::now()),
+                };
+                match sent {
                     Ok(()) => Reply::Done,
                     Err(error) if fds.is_empty() => {
                         self.log.failure(&session.signed(&format!(
@@ -141,7 +150,11 @@ impl Daemon {
     }
 }
 
-fn unwrap(Envelope { lid, qpn, sl, pkey_index, path_bits, gid, bytes, .. }: Envelope) -> Message {
+fn unwrap(
+    Envelope { lid, qpn, sl, pkey_index, path_bits, gid, bytes, .. }: Envelope,
+    is_roce: bool,
+) -> Message {
+    let lid = if is_roce { 0 } else { lid };
     let peer =
         Peer { lid: Lid(lid), qpn: Qpn::new(qpn), sl, pkey_index, path_bits, gid: gid.map(Gid::from_bytes) };
     Message { peer, bytes }

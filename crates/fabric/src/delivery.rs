@@ -145,11 +145,15 @@ impl Fabric {
             self.view.count_violation(to, Violation::Pkey);
             return None;
         };
-        packet.gid = packet.gid.map(|_| self.view.gid(from));
+        let station = self.view.station(from);
+        packet.gid = packet.gid.map(|to| station.map_or(self.view.gid(from), |own| own.gid_like(to)));
         Some((to, own_key))
     }
 
     fn answers_to_gid(&self, port: PortId, gid: Gid) -> bool {
+        if let Some(station) = self.view.station(port) {
+            return station.gids().contains(&gid);
+        }
         let own = self.view.gid(port);
         [own.prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix)
             && (gid.guid == own.guid || (gid.guid == ADMINISTRATOR_GUID && self.ports[port.index()].is_sm()))

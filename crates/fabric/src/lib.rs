@@ -7,6 +7,7 @@ mod agent;
 mod counters;
 mod delivery;
 mod directed;
+mod ethernet;
 mod fabric;
 mod forward;
 mod link;
@@ -26,5 +27,5 @@ pub use view::{FabricView, NodeFacts, PortId, PortStatus, Violation};
 
 /// The entries in every port's P_Key table.
 pub const PKEY_TABLE_LEN: u16 = 32;
-/// One block of GUIDInfo. Only the first entry, the port's own GUID, is ever assigned.
+/// One block of GUIDInfo. Only the first entry, the port's own GUID, is ever assigned; RoCE uses two.
 pub const GID_TABLE_LEN: u8 = 8;

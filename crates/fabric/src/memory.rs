@@ -1,5 +1,5 @@
 //! The layout of the shared file: a header, nodes, ports, forwarding tables, a pool for the other
-//! tables, and descriptions.
+//! tables, descriptions, and the RoCE ports in the order of their addresses.
 //!
 //! Fields are relaxed atomics. The epoch orders them: the daemon advances it after a change, so a
 //! reader that saw part of a change finds a new epoch later. No reader ever waits for the daemon.
@@ -16,7 +16,7 @@ use softib_wire::Lid;
 use softib_wire::smp::LinearForwardingBlock;
 
 /// Its last byte is the version of this layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"softibF2");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibF3");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
 
@@ -33,6 +33,9 @@ shared_struct! {
         pub cables: AtomicU32,
         /// Ports that have a link, and that no subnet manager has made Active yet.
         pub waiting_ports: AtomicU32,
+        /// The IPv4 subnet of the RoCE ports. Its size is 0 if the adapters present InfiniBand.
+        pub subnet: AtomicU32,
+        pub subnet_size: AtomicU32,
     }
 }
 
@@ -75,6 +78,8 @@ shared_struct! {
         pub node: AtomicU32,
         pub peer: AtomicU32,
         pub capability_mask: AtomicU32,
+        /// 0 unless it presents RoCE.
+        pub ipv4: AtomicU32,
         pub lid: AtomicU16,
         pub sm_lid: AtomicU16,
         pub link_downs: AtomicU16,
@@ -146,6 +151,7 @@ pub(crate) struct Memory {
     pub tables: Shared<[Table]>,
     pub pool: Shared<[AtomicU64]>,
     pub text: Shared<[AtomicU8]>,
+    pub stations: Shared<[AtomicU32]>,
 }
 
 impl Memory {
@@ -156,7 +162,8 @@ impl Memory {
             + section_size::<PortRecord>(counts.ports)
             + section_size::<Table>(counts.switches)
             + section_size::<AtomicU64>(counts.pool_words)
-            + section_size::<AtomicU8>(counts.text_bytes);
+            + section_size::<AtomicU8>(counts.text_bytes)
+            + section_size::<AtomicU32>(counts.ports);
         let file = shm::create("softib-fabric", size as u64)?;
         let mapping = Mapping::whole(&file)?;
         let header = mapping.get::<Header>(0).ok_or_else(not_a_fabric)?;
@@ -184,6 +191,7 @@ impl Memory {
             tables: next_section(mapping, &mut offset, switches)?,
             pool: next_section(mapping, &mut offset, pool_words)?,
             text: next_section(mapping, &mut offset, text_bytes)?,
+            stations: next_section(mapping, &mut offset, ports)?,
         })
     }
 }

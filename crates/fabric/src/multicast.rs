@@ -1,4 +1,5 @@
-//! Forwarding by the multicast tables (IBA 18.2.4.3.4).
+//! Forwarding by the multicast tables (IBA 18.2.4.3.4). For RoCE, switches flood a spanning tree instead,
+//! as Ethernet switches do that do not snoop on IGMP.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -36,9 +37,16 @@ impl FabricView {
         let mut used = HashSet::new();
         let mut entries = VecDeque::from([(from, self.mtu(from))]);
         let mut outputs = Vec::new();
+        let mut in_tree = HashSet::new();
         while let Some((entry, mtu)) = entries.pop_front() {
             let node = self.node_of(entry);
-            if self.is_switch(node) {
+            if self.is_switch(node) && self.is_ethernet() {
+                in_tree.insert(node);
+                outputs.extend(self.port_range(node).map(PortId).filter(|&out| {
+                    let far = self.peer(out).filter(|_| out != entry && self.may_send(out, lane).is_ok());
+                    far.is_some_and(|far| self.is_end_port(far) || in_tree.insert(self.node_of(far)))
+                }));
+            } else if self.is_switch(node) {
                 outputs
                     .extend(self.multicast_ports(node, flow.dlid).filter_map(|out| self.port_id(node, out)));
                 if outputs.is_empty() {

@@ -1,7 +1,12 @@
-//! Address handles, which name a datagram's destination.
+//! Address handles, which name a datagram's destination, and the checks of any address.
+
+use rustix::io::Errno;
+use softib_fabric::{GID_TABLE_LEN, PortId};
+use softib_wire::roce::{ADVICE, HOP_LIMIT, Station, multicast_mac};
+use softib_wire::{Gid, Lid};
 
 use crate::table::Hold;
-use crate::{Address, Context, VerbError};
+use crate::{Address, Context, GlobalRoute, VerbError};
 
 pub(crate) struct AddressHandle {
     address: Address,
@@ -10,7 +15,7 @@ pub(crate) struct AddressHandle {
 
 impl Context {
     pub fn create_ah(&self, pd: u32, address: Address) -> Result<u32, VerbError> {
-        self.check_address(&address)?;
+        let address = self.resolve_address(address)?;
         let pd = self.hold_pd(pd)?;
         let (handle, slot) = self.addresses.allocate()?;
         *slot.lock() = Some(AddressHandle { address, pd });
@@ -29,15 +34,82 @@ impl Context {
         Ok((ah.address, ah.pd.handle))
     }
 
-    pub(crate) fn check_address(&self, address: &Address) -> Result<(), VerbError> {
-        self.port_id(address.port)
+    /// Checks a program's address, and returns it as the adapter will use it.
+    pub(crate) fn resolve_address(&self, address: Address) -> Result<Address, VerbError> {
+        let port = self
+            .port_id(address.port)
             .map_err(|error| VerbError::invalid(format!("ah_attr.port_num: {error}")))?;
-        match address.global {
-            Some(route) if route.sgid_index != 0 => Err(VerbError::invalid(format!(
-                "sgid_index {} names no GID: an InfiniBand port has one, at index 0",
+        match (self.view.station(port), address.global) {
+            (None, Some(route)) if route.sgid_index != 0 => Err(VerbError::invalid(format!(
+                "sgid_index {} names no GID: an InfiniBand port has one, at index 0. {ADVICE}",
                 route.sgid_index
             ))),
-            _ => Ok(()),
+            (None, _) => Ok(address),
+            (Some(_), None) => Err(VerbError::invalid(
+                "a RoCE port has no LIDs, so an address needs is_global, a dgid and an sgid_index. Give the \
+                 program a GID index, such as 1, or start the fabric without --link-layer ethernet",
+            )),
+            (Some(station), Some(route)) => {
+                let global = Some(self.resolve_neighbour(station, route)?);
+                Ok(Address { dlid: Lid(0), source_path_bits: 0, global, ..address })
+            }
         }
+    }
+
+    /// Gives the errors of Linux, which looks for the destination's MAC address at this point.
+    fn resolve_neighbour(&self, own: Station, route: GlobalRoute) -> Result<GlobalRoute, VerbError> {
+        let (GlobalRoute { dgid, sgid_index, .. }, gids) = (route, own.gids());
+        let Some(sgid) = gids.get(usize::from(sgid_index)) else {
+            return Err(VerbError::new(
+                if sgid_index < GID_TABLE_LEN { Errno::NODATA } else { Errno::INVAL },
+                format!(
+                    "sgid_index {sgid_index} names no GID: the port has {} at index 0 and {} at index 1",
+                    gids[0], gids[1]
+                ),
+            ));
+        };
+        if dgid.ip().is_multicast() {
+            return Ok(route);
+        }
+        let (errno, why) = match Station::index_like(dgid) {
+            _ if dgid == Gid::default() => {
+                let errno = if sgid.ip().is_ipv4() { Errno::INVAL } else { Errno::NETUNREACH };
+                (errno, "is empty; the other end may have read a GID index above 1".to_owned())
+            }
+            index if index != sgid_index => (
+                Errno::INVAL,
+                format!(
+                    "is not of the same IP version as {sgid}, at sgid_index {sgid_index}; it goes with index {index}"
+                ),
+            ),
+            _ if self.view.station_with(dgid).is_some() => {
+                return Ok(GlobalRoute { hop_limit: HOP_LIMIT, ..route });
+            }
+            _ if self.view.is_on_link(dgid) => {
+                (Errno::TIMEDOUT, format!("is no port's; this port's is {sgid}"))
+            }
+            _ => (Errno::NETUNREACH, format!("is outside the fabric's subnet; this port's is {sgid}")),
+        };
+        Err(VerbError::new(errno, format!("dgid {dgid} {why}")))
+    }
+
+    /// The MAC address that packets for a GID go to.
+    pub fn neighbour(&self, port: u8, sgid_index: u8, dgid: [u8; 16]) -> Result<[u8; 6], VerbError> {
+        let dgid = Gid::from_bytes(dgid);
+        let global = Some(GlobalRoute { dgid, sgid_index, ..GlobalRoute::default() });
+        self.resolve_address(Address { port, global, ..Address::default() })?;
+        if !self.view.is_ethernet() {
+            return Err(VerbError::invalid(format!("an InfiniBand port has no MAC addresses. {ADVICE}")));
+        }
+        Ok(Station::with_gid(dgid)
+            .filter(|_| !dgid.ip().is_multicast())
+            .map_or(multicast_mac(dgid), Station::mac))
+    }
+
+    /// The DLID of a packet from `port`, and the SGID of its GRH if it has one.
+    pub(crate) fn ends(&self, port: PortId, address: &Address) -> (Lid, Gid) {
+        let route = address.global.unwrap_or_default();
+        let sgid = self.view.gids(port).get(usize::from(route.sgid_index)).copied().unwrap_or_default();
+        (if self.view.is_ethernet() { self.view.carrier_lid(route.dgid) } else { address.dlid }, sgid)
     }
 }

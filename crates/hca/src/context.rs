@@ -158,11 +158,15 @@ impl Context {
         })
     }
 
-    /// A port's status, and how many packets it has dropped for a wrong P_Key and Q_Key.
+    pub fn fabric(&self) -> &FabricView {
+        &self.view
+    }
+
+    /// A port's status as its host sees it, and how many packets it has dropped for a wrong P_Key and Q_Key.
     pub fn port(&self, number: u8) -> Result<(PortStatus, [u32; 2]), VerbError> {
         let id = self.port_id(number)?;
         Ok((
-            self.view.port(id),
+            self.view.presented(id),
             [Violation::Pkey, Violation::Qkey].map(|kind| self.view.violations(id, kind)),
         ))
     }

@@ -60,6 +60,8 @@ impl VerbError {
             Errno::FAULT => "EFAULT",
             Errno::INVAL => "EINVAL",
             Errno::IO => "EIO",
+            Errno::NETUNREACH => "ENETUNREACH",
+            Errno::NODATA => "ENODATA",
             Errno::NODEV => "ENODEV",
             Errno::NOENT => "ENOENT",
             Errno::NOMEM => "ENOMEM",
@@ -67,6 +69,7 @@ impl VerbError {
             Errno::NOSYS => "ENOSYS",
             Errno::OPNOTSUPP => "EOPNOTSUPP",
             Errno::PROTONOSUPPORT => "EPROTONOSUPPORT",
+            Errno::TIMEDOUT => "ETIMEDOUT",
             other => &format!("errno {}", other.raw_os_error()),
         };
         format!("{verb} failed with {errno}: {self}")

@@ -58,9 +58,18 @@ impl Host {
 
     /// Logs a failure that belongs to no open device.
     pub fn explain(&self, text: &str) {
+        self.log(Request::Explain, text);
+    }
+
+    /// Logs something that is no fault.
+    pub(crate) fn note(&self, text: &str) {
+        self.log(Request::Note, text);
+    }
+
+    fn log(&self, line: fn(String) -> Request, text: &str) {
         let _ = self
             .connect()
-            .and_then(|connection| connection.send(&Request::Explain(format!("{}: {text}", self.name)), &[]));
+            .and_then(|connection| connection.send(&line(format!("{}: {text}", self.name)), &[]));
     }
 }
 

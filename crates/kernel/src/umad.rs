@@ -317,6 +317,11 @@ fn call(fd: BorrowedFd<'_>, request: &Request) -> Result<(), VerbError> {
     drop(theirs);
     match control::receive(ours.as_fd()).map_err(gone)?.0 {
         Reply::Refused(why) => Err(VerbError::invalid(why)),
+        Reply::NoSubnetQp => Err(VerbError::new(
+            Errno::PROTONOSUPPORT,
+            "a RoCE port has no QP0. Subnet managers and most diagnostics need a fabric that is started without \
+             --link-layer ethernet",
+        )),
         _ => Ok(()),
     }
 }

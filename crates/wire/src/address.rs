@@ -1,6 +1,7 @@
 //! The identifiers by which a subnet names its ports and partitions.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
 
 /// A local identifier: a port's address within its subnet. Prints in decimal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,11 +62,23 @@ impl Gid {
     pub fn to_bytes(self) -> [u8; 16] {
         (u128::from(self.prefix) << 64 | u128::from(self.guid.0)).to_be_bytes()
     }
+
+    /// On RoCE a GID is an IP address, with IPv4 mapped into IPv6.
+    pub fn from_ip(address: IpAddr) -> Self {
+        Self::from_bytes(match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+            IpAddr::V6(address) => address.octets(),
+        })
+    }
+
+    pub fn ip(self) -> IpAddr {
+        Ipv6Addr::from(self.to_bytes()).to_canonical()
+    }
 }
 
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        std::net::Ipv6Addr::from(self.to_bytes()).fmt(f)
+        Ipv6Addr::from(self.to_bytes()).fmt(f)
     }
 }
 

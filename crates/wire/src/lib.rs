@@ -8,6 +8,7 @@ mod link;
 pub mod mad;
 pub mod message;
 pub mod perf;
+pub mod roce;
 pub mod sa;
 pub mod smp;
 pub mod transport;

@@ -7,7 +7,7 @@ use softib_wire::cm::{Body, Message, Transport};
 use softib_wire::message::Peer;
 use softib_wire::sa::PathRecord;
 use softib_wire::transport::{Psn, Qpn};
-use softib_wire::{Guid, Lid};
+use softib_wire::{Gid, Guid, Lid};
 
 use crate::{Handle, Port};
 
@@ -47,7 +47,7 @@ impl State {
 pub enum Alias {
     Id(Guid, u32),
     Qp(Guid, Qpn),
-    Lookup(Lid, u32),
+    Lookup(Lid, Option<Gid>, u32),
 }
 
 pub struct Connection {

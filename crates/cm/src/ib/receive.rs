@@ -125,7 +125,9 @@ impl Connections {
             return self.refuse(arrival, Subject::REQUEST, [0, request.local_id], Reason::STALE_CONNECTION);
         }
         let pkey_index = network.pkey_index(arrival.port.id, request.pkey);
-        let Some(pkey_index) = pkey_index.filter(|_| request.remote_gid == arrival.port.gid) else {
+        let Some(pkey_index) =
+            pkey_index.filter(|_| request.remote_gid == arrival.port.gid_like(request.remote_gid))
+        else {
             return self.refuse(arrival, Subject::REQUEST, [0, request.local_id], Reason::INVALID_GID);
         };
         let id = self.insert(Connection {
@@ -247,7 +249,7 @@ impl Connections {
     }
 
     fn on_lookup(&mut self, arrival: &Arrival, lookup: &cm::Lookup) -> Outcome {
-        let alias = Alias::Lookup(arrival.peer.lid, lookup.request_id);
+        let alias = Alias::Lookup(arrival.peer.lid, arrival.peer.gid, lookup.request_id);
         if self.known_as(arrival, alias).is_some() {
             return None;
         }

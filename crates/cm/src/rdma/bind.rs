@@ -25,8 +25,12 @@ impl Id {
 }
 
 /// An interface belongs to the partition of its port's first P_Key.
-pub(super) fn interface_of(network: &impl Network, port: &Port) -> Attachment {
-    Attachment::new(port, network.pkeys(port.id).first().map_or(Pkey::DEFAULT, |pkey| pkey.as_full()))
+pub(super) fn interface_of(network: &impl Network, port: &Port, address: &SocketAddress) -> Attachment {
+    Attachment::new(
+        port,
+        network.pkeys(port.id).first().map_or(Pkey::DEFAULT, |pkey| pkey.as_full()),
+        address,
+    )
 }
 
 impl RdmaCm {
@@ -166,21 +170,31 @@ impl RdmaCm {
     }
 }
 
+/// RoCE finds a port by its interface, which an AF_IB address does not name.
+pub(super) fn require_infiniband(network: &impl Network, host: HostId) -> Result<(), VerbError> {
+    match network.ports(host)[0].is_roce() {
+        true => Err(VerbError::new(Errno::NODEV, "a RoCE port has no AF_IB address; use its IP address")),
+        false => Ok(()),
+    }
+}
+
 /// The port of this host that has an address.
 fn locate(network: &impl Network, host: HostId, address: &SocketAddress) -> Result<Attachment, VerbError> {
     let name = network.host_name(host);
     let ip = match address {
         SocketAddress::Ip(address) => address.ip(),
-        SocketAddress::Ib(address) => {
-            let port = network.ports(host).into_iter().find(|port| port.gid == address.gid);
+        SocketAddress::Ib(native) => {
+            require_infiniband(network, host)?;
+            let port = network.ports(host).into_iter().find(|port| port.gid == native.gid);
             let missing =
-                || VerbError::new(Errno::NODEV, format!("no port of {name} has the GID {}", address.gid));
-            return port.map(|port| Attachment::new(&port, address.pkey)).ok_or_else(missing);
+                || VerbError::new(Errno::NODEV, format!("no port of {name} has the GID {}", native.gid));
+            return port.map(|port| Attachment::new(&port, native.pkey, address)).ok_or_else(missing);
         }
     };
+    let interface = if network.ports(host)[0].is_roce() { "roce0" } else { "ib0" };
     if address.scope() == Some(0) {
         return Err(VerbError::invalid(format!(
-            "{ip} is link-local, and needs its interface as the scope: {ip}%ib0"
+            "{ip} is link-local, and needs its interface as the scope: {ip}%{interface}"
         )));
     }
     match network.port_at(ip) {
@@ -192,11 +206,11 @@ fn locate(network: &impl Network, host: HostId, address: &SocketAddress) -> Resu
             ))
         }
         Some(port) if address.scope().is_none_or(|scope| scope == port.interface_index) => {
-            Ok(interface_of(network, &port))
+            Ok(interface_of(network, &port, address))
         }
         _ if address.scope().is_some() => Err(VerbError::new(
             Errno::NODEV,
-            format!("{address} is not on an RDMA device; use an address of ib0"),
+            format!("{address} is not on an RDMA device; use an address of {interface}"),
         )),
         _ => {
             Err(VerbError::new(Errno::ADDRNOTAVAIL, format!("{name} has no interface with the address {ip}")))

@@ -55,7 +55,9 @@ impl RdmaCm {
 
     /// A REJ may withdraw a request, and so must not overtake it.
     pub(super) fn release_from(&mut self, network: &impl Network, port: PortId, peer: Peer, now: Instant) {
-        self.release(network, now, |_, early| early.port.id == port && early.peer.lid == peer.lid);
+        self.release(network, now, |_, early| {
+            early.port.id == port && (early.peer.lid, early.peer.gid) == (peer.lid, peer.gid)
+        });
     }
 
     /// Lets go of the requests whose server has finished.

@@ -71,8 +71,15 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    pub(super) fn new(port: &Port, pkey: Pkey) -> Self {
-        Self { port: port.id, node_guid: port.node_guid, port_number: port.number, pkey, gid: port.gid }
+    /// `address` is of the id's family.
+    pub(super) fn new(port: &Port, pkey: Pkey, address: &SocketAddress) -> Self {
+        Self {
+            port: port.id,
+            node_guid: port.node_guid,
+            port_number: port.number,
+            pkey,
+            gid: port.gid_for(address),
+        }
     }
 }
 

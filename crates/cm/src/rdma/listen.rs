@@ -124,8 +124,8 @@ fn location_of(request: &Connection, qp_type: QpType, header: Option<IpHeader>) 
     Location {
         source: Some(source),
         destination: Some(destination),
-        attachment: Some(Attachment::new(port, path.pkey)),
-        destination_gid: path.dgid,
+        attachment: Some(Attachment::new(port, path.pkey, &source)),
+        destination_gid: request.peer.gid.unwrap_or(path.dgid),
         // A lookup carries no path.
         path: Some(*path).filter(|_| qp_type != QpType::Ud),
     }

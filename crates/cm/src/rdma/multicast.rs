@@ -1,4 +1,5 @@
 //! Multicast joins. A port joins a group once, for all of its host's members, and leaves with the last.
+//! On RoCE there is nobody to ask, and a join succeeds at once.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -8,6 +9,7 @@ use rustix::io::Errno;
 use softib_fabric::PortId;
 use softib_hca::{Address, GlobalRoute, VerbError};
 use softib_wire::mad::Method;
+use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::{JoinState, McMemberRecord, Selector};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu, Pkey};
@@ -109,13 +111,15 @@ impl RdmaCm {
             return Err(VerbError::invalid("only a UD id can join a multicast group"));
         }
         let port = port_of(network, &own);
-        if !port.is_active {
+        if port.is_roce() {
+            check_ethernet_group(&address)?;
+        } else if !port.is_active {
             return Err(VerbError::new(Errno::ADDRNOTAVAIL, "the port is not Active"));
         }
         let membership = Membership { owner, tag, state, group: None, is_announced: false, events_read: 0 };
         let number = self.groups.memberships.insert(membership, "multicast memberships")?;
         let record = McMemberRecord {
-            mgid: mgid_of(&address, space, own.pkey),
+            mgid: mgid_of(&port, &address, space, own.pkey),
             port_gid: own.gid,
             qkey: self.qkey(owner),
             pkey: own.pkey,
@@ -125,6 +129,8 @@ impl RdmaCm {
             rate: 3,
             ..McMemberRecord::default()
         };
+        let record =
+            if port.is_roce() { McMemberRecord { rate: 0, hop_limit: HOP_LIMIT, ..record } } else { record };
         let group = self.groups.find_or_add(port, record, space == PortSpace::Ipoib);
         self.groups.get(group).members.push(number);
         self.groups.memberships[number].group = Some(group);
@@ -173,11 +179,11 @@ impl RdmaCm {
 
     /// Tells the members that are in, and takes the next step toward what they all want.
     fn reconcile(&mut self, network: &impl Network, id: GroupId) {
-        let Group { held, step, ref members, .. } = self.groups.all[&id];
+        let Group { port, held, step, ref members, .. } = self.groups.all[&id];
         let mut wanted = 0;
         for number in members.clone() {
             let Membership { state, is_announced, .. } = self.groups.memberships[number];
-            if !is_announced && state.0 & held.0 != 0 {
+            if !is_announced && (port.is_roce() || state.0 & held.0 != 0) {
                 self.announce(id, number);
             }
             wanted |= self.groups.memberships[number].group.map_or(0, |_| state.0);
@@ -185,6 +191,7 @@ impl RdmaCm {
         if step.is_some() {
             return;
         }
+        let held = if port.is_roce() { JoinState(wanted) } else { held };
         let group = self.groups.get(id);
         let mut record = group.record;
         let (step, method, mask) = match (wanted & !held.0, held.0 & !wanted) {
@@ -254,7 +261,7 @@ impl RdmaCm {
 
     pub(super) fn drop_forgotten_groups(&mut self, network: &impl Network) {
         let changes = self.groups.all.iter().filter_map(|(id, group)| {
-            let now = network.port(group.port.id)?;
+            let now = network.port(group.port.id).filter(|port| !port.is_roce())?;
             ((now.registration, now.lid) != (group.port.registration, group.port.lid)).then_some((*id, now))
         });
         for (id, port) in changes.collect::<Vec<_>>() {
@@ -284,13 +291,14 @@ impl RdmaCm {
             format!("rdma_cm joined multicast group {}", record.mgid),
         ));
         let McMemberRecord { mgid: dgid, flow_label, hop_limit, traffic_class, .. } = record;
+        let sgid_index = port.gid_index_like(dgid);
         let address = Address {
             port: port.number,
             dlid: record.mlid,
             sl: record.sl,
             source_path_bits: 0,
             static_rate: record.rate,
-            global: Some(GlobalRoute { dgid, flow_label, sgid_index: 0, hop_limit, traffic_class }),
+            global: Some(GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class }),
         };
         let datagrams = Some(Datagrams { qpn: Qpn::new(u32::MAX), qkey: record.qkey, address });
         self.queue(owner, Event { tag, handle: number, datagrams, ..Event::new(EventKind::MulticastJoin) });
@@ -308,6 +316,20 @@ impl RdmaCm {
     }
 }
 
+fn check_ethernet_group(address: &SocketAddress) -> Result<(), VerbError> {
+    /// The kernel's own `ENOTSUPP`, which it lets out here.
+    const UNSUPPORTED: Errno = Errno::from_raw_os_error(524);
+    match address.ip() {
+        Some(IpAddr::V4(group)) if group.is_multicast() => Ok(()),
+        Some(IpAddr::V6(_)) if !address.is_any() => {
+            Err(VerbError::new(UNSUPPORTED, "on RoCE v2, Linux joins only IPv4 groups"))
+        }
+        _ => Err(VerbError::invalid(format!(
+            "on RoCE a group is an IPv4 multicast address, and {address} is not"
+        ))),
+    }
+}
+
 /// The MGID of an IP group, with link-local scope (RFC 4391, section 4).
 fn ip_mgid(signature: u16, pkey: Pkey, group: u128) -> Gid {
     Gid::from_bytes(
@@ -315,13 +337,14 @@ fn ip_mgid(signature: u16, pkey: Pkey, group: u128) -> Gid {
     )
 }
 
-pub(super) fn mgid_of(address: &SocketAddress, space: PortSpace, pkey: Pkey) -> Gid {
+pub(super) fn mgid_of(port: &Port, address: &SocketAddress, space: PortSpace, pkey: Pkey) -> Gid {
     // The UDP port space has a signature of its own, so that its groups are not IPoIB's.
     let protocol = if space == PortSpace::Udp { 0x01 } else { 0x1b };
     match address {
         _ if address.is_any() => Gid::default(),
         SocketAddress::Ib(address) => address.gid,
         SocketAddress::Ip(address) => match address.ip() {
+            group if port.is_roce() => Gid::from_ip(group),
             IpAddr::V4(group) => ip_mgid(0x4000 | protocol, pkey, (group.to_bits() & 0x0fff_ffff).into()),
             // One that a subnet administrator made up, passed on by its first member.
             IpAddr::V6(group) if (group.to_bits() >> 96) & 0xfff0_ffff == 0xff10_a01b => {

@@ -1,22 +1,23 @@
 //! From an address to a port, and from a port to a path.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use softib_hca::VerbError;
-use softib_wire::Gid;
 use softib_wire::mad::Method;
-use softib_wire::sa::PathRecord;
+use softib_wire::roce::HOP_LIMIT;
+use softib_wire::sa::{PathRecord, Selector};
+use softib_wire::{Gid, Mtu};
 
-use super::bind::interface_of;
+use super::bind::{interface_of, require_infiniband};
 use super::multicast::mgid_of;
-use super::{Answer, Attachment, Handle, Id, PortSpace, Purpose, RdmaCm, State, port_of};
+use super::{Answer, Attachment, Handle, Id, Location, PortSpace, Purpose, RdmaCm, State, port_of};
 use crate::{Event, EventKind, HostId, IbAddress, Network, Port, SocketAddress};
 
 /// Why an IP address leads to no port.
 enum Miss {
-    /// No InfiniBand interface leads there.
+    /// No adapter's interface leads there.
     Elsewhere(String),
     /// ARP would get no answer, as things are now.
     Silent(String),
@@ -79,7 +80,7 @@ impl RdmaCm {
         let other = match hosts[..] {
             _ if id.is_native() || hosts.contains(&id.host) => None,
             [] => None,
-            [only] => Some(usual_port(network, only).gid),
+            [only] => Some(usual_port(network, only).gid_for(destination)),
             [one, two, ..] => {
                 let [one, two] = [one, two].map(|host| network.host_name(host));
                 let why = format!(
@@ -94,8 +95,9 @@ impl RdmaCm {
         if location.attachment.is_none() {
             location.source = location.source.map(|source| source.loopback());
         }
-        let own =
-            location.attachment.get_or_insert_with(|| interface_of(network, &usual_port(network, host)));
+        let own = location
+            .attachment
+            .get_or_insert_with(|| interface_of(network, &usual_port(network, host), destination));
         location.destination_gid = other.unwrap_or(own.gid);
     }
 
@@ -107,7 +109,8 @@ impl RdmaCm {
                     Some(IpAddr::V4(_)) => SocketAddress::on(&own, own.ipv4.into(), source.port()),
                     _ => SocketAddress::on(&own, own.ipv6.into(), source.port()),
                 });
-                (location.attachment, location.destination_gid) = (Some(interface_of(network, &own)), gid);
+                location.attachment = location.source.map(|source| interface_of(network, &own, &source));
+                location.destination_gid = gid;
                 self.set_state(handle, State::AddressResolved);
                 return self.post(handle, Event::new(EventKind::AddressResolved));
             }
@@ -148,6 +151,10 @@ impl RdmaCm {
         }
         id.expect(&[State::AddressResolved])?;
         let port = port_of(network, &own);
+        if port.is_roce() {
+            self.take_path(handle, ethernet_path(id, &own));
+            return Ok(());
+        }
         if !port.sm_lid.is_unicast() {
             return Err(VerbError::new(Errno::AGAIN, "no subnet manager has brought the port up"));
         }
@@ -161,7 +168,7 @@ impl RdmaCm {
             ..PathRecord::default()
         };
         let flow = match id.location.source {
-            Some(SocketAddress::Ip(std::net::SocketAddr::V6(source))) => Some(source.flowinfo()),
+            Some(SocketAddress::Ip(SocketAddr::V6(source))) => Some(source.flowinfo()),
             Some(SocketAddress::Ib(source)) => Some(source.flow),
             _ => None,
         };
@@ -219,8 +226,37 @@ impl RdmaCm {
     }
 }
 
+/// With no subnet administrator to ask, a host makes the path itself.
+fn ethernet_path(id: &Id, own: &Attachment) -> PathRecord {
+    const LIFETIME: u8 = 18;
+    const FLOW_LABEL: u32 = 0xf_ffff;
+    let Location { source, destination, destination_gid, .. } = id.location;
+    let [from, to] = [source, destination].map(|end| end.map_or(0, |end| u32::from(end.port())));
+    let flow = match source {
+        Some(SocketAddress::Ip(SocketAddr::V6(own))) if own.flowinfo() & FLOW_LABEL != 0 => own.flowinfo(),
+        // It spreads connections over a network's paths.
+        _ => from * 31 + to,
+    };
+    PathRecord {
+        sgid: own.gid,
+        dgid: destination_gid,
+        pkey: own.pkey,
+        reversible: true,
+        flow_label: flow & FLOW_LABEL,
+        hop_limit: HOP_LIMIT,
+        traffic_class: id.type_of_service,
+        mtu_selector: Selector::Exactly,
+        mtu: Mtu::B4096 as u8,
+        rate_selector: Selector::Exactly,
+        lifetime_selector: Selector::Exactly,
+        lifetime: id.ack_timeout.and_then(|timeout| timeout.min(31).checked_sub(1)).unwrap_or(LIFETIME),
+        ..PathRecord::default()
+    }
+}
+
 /// A GID needs no looking up, only a port in its subnet and partition to start from.
 fn resolve_gid(network: &impl Network, id: &mut Id, destination: &IbAddress) -> Result<(), VerbError> {
+    require_infiniband(network, id.host)?;
     let IbAddress { gid, pkey, .. } = *destination;
     if let (None, Some(SocketAddress::Ib(source))) = (id.location.attachment, &mut id.location.source) {
         let leads_there = |port: &Port| port.gid == gid || port.is_active && port.gid.prefix == gid.prefix;
@@ -233,7 +269,7 @@ fn resolve_gid(network: &impl Network, id: &mut Id, destination: &IbAddress) -> 
                 )
             })?;
         source.gid = port.gid;
-        id.location.attachment = Some(Attachment::new(&port, source.pkey));
+        id.location.attachment = Some(Attachment::new(&port, source.pkey, &SocketAddress::Ib(*source)));
     }
     id.location.destination_gid = gid;
     Ok(())
@@ -256,7 +292,8 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
     if address.is_multicast() {
         // A group's address maps to its MGID, so nobody need answer for it.
         let own = chosen.unwrap_or_else(|| usual_port(network, id.host));
-        return Ok((own, mgid_of(&destination, PortSpace::Ipoib, interface_of(network, &own).pkey)));
+        let pkey = interface_of(network, &own, &destination).pkey;
+        return Ok((own, mgid_of(&own, &destination, PortSpace::Ipoib, pkey)));
     }
     let Some(other) = network.port_at(address) else {
         let why =
@@ -274,6 +311,6 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
             down.number,
             network.host_name(down.host)
         ))),
-        None => Ok((own, other.gid)),
+        None => Ok((own, other.gid_for(&destination))),
     }
 }

@@ -34,6 +34,7 @@ impl Network for Hosts {
             host: HostId(id.index()),
             node_guid: Guid(id.0.into()),
             number: 1,
+            station: None,
             gid: Gid { prefix: Gid::DEFAULT_PREFIX, guid: Guid(id.0.into()) },
             lid: Lid(id.0 as u16),
             lmc: 0,

@@ -149,6 +149,7 @@ impl Qp {
             mtu: attributes.mtu(),
             min_rnr_timer: attributes.min_rnr_timer,
             peer_lid: attributes.address.dlid,
+            peer_gid: attributes.address.global.unwrap_or_default().dgid,
             peer_qpn: attributes.dest_qpn,
             ring: self.ring.place,
             srq: self.srq.as_ref().map(|srq| srq.place),

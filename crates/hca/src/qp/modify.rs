@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_fabric::PKEY_TABLE_LEN;
 use softib_wire::transport::Psn;
 
 use super::attributes::check_transition;
@@ -22,7 +21,7 @@ impl Context {
         assumed: Option<QpState>,
     ) -> Result<(), VerbError> {
         let mut qp = self.qp(handle)?;
-        self.check_attributes(mask, new)?;
+        let new = &self.check_attributes(mask, *new)?;
         let entered = self.enter(handle);
         let responder = self.responder(handle);
         let from = responder.state();
@@ -54,13 +53,18 @@ impl Context {
         Ok(())
     }
 
-    fn check_attributes(&self, mask: AttributeMask, new: &QpAttributes) -> Result<(), VerbError> {
+    /// Returns them as the adapter will use them.
+    fn check_attributes(
+        &self,
+        mask: AttributeMask,
+        mut new: QpAttributes,
+    ) -> Result<QpAttributes, VerbError> {
         use AttributeMask as M;
         let limited = |flag, name, value: u16, limit: u16| match mask.contains(flag) {
             true => VerbError::check_limit(name, value.into(), limit.into()),
             false => Ok(()),
         };
-        limited(M::PKEY_INDEX, "pkey_index", new.pkey_index, PKEY_TABLE_LEN - 1)?;
+        limited(M::PKEY_INDEX, "pkey_index", new.pkey_index, self.view.pkey_table_len() - 1)?;
         limited(M::MAX_QP_RD_ATOMIC, "max_rd_atomic", new.max_rd_atomic.into(), MAX_READS.into())?;
         limited(
             M::MAX_DEST_RD_ATOMIC,
@@ -72,14 +76,14 @@ impl Context {
             self.port_id(new.port)?;
         }
         if mask.contains(M::AV) {
-            self.check_address(&new.address)?;
+            new.address = self.resolve_address(new.address)?;
         }
         if mask.contains(M::PATH_MTU) && new.path_mtu.is_none() {
             return Err(VerbError::invalid("path_mtu must be one of IBV_MTU_256 to IBV_MTU_4096"));
         }
         match mask.contains(M::ALT_PATH) {
             true => Err(VerbError::unsupported("alternate paths")),
-            false => Ok(()),
+            false => Ok(new),
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use bitflags::bitflags;
 use softib_sys::shared_struct;
 use softib_wire::transport::Qpn;
-use softib_wire::{Lid, Mtu};
+use softib_wire::{Gid, Guid, Lid, Mtu};
 
 use super::inbox::Inbox;
 use super::lock::{Held, Lock, Patience, Waiting};
@@ -42,6 +42,7 @@ shared_struct! {
         ring: AtomicU64,
         srq: AtomicU64,
         inbox: AtomicU64,
+        peer_gid: [AtomicU64; 2],
     }
 }
 
@@ -95,6 +96,7 @@ pub struct Settings {
     pub mtu: Mtu,
     pub min_rnr_timer: u8,
     pub peer_lid: Lid,
+    pub peer_gid: Gid,
     pub peer_qpn: Qpn,
     /// With a shared receive queue, this holds the one receive that the QP has taken from it.
     pub ring: Place,
@@ -141,6 +143,10 @@ impl Responder {
             mtu: Mtu::from_code(published.mtu.load(Relaxed))?,
             min_rnr_timer: published.min_rnr_timer.load(Relaxed),
             peer_lid: Lid(published.peer_lid.load(Relaxed)),
+            peer_gid: Gid {
+                prefix: published.peer_gid[0].load(Relaxed),
+                guid: Guid(published.peer_gid[1].load(Relaxed)),
+            },
             peer_qpn: Qpn::new(published.peer_qpn.load(Relaxed)),
             ring: Place(published.ring.load(Relaxed)),
             srq: Some(published.srq.load(Relaxed)).filter(|place| *place != 0).map(Place),
@@ -218,6 +224,8 @@ impl Entered<'_> {
             published.mtu.store(settings.mtu as u8, Relaxed);
             published.min_rnr_timer.store(settings.min_rnr_timer, Relaxed);
             published.peer_lid.store(settings.peer_lid.0, Relaxed);
+            published.peer_gid[0].store(settings.peer_gid.prefix, Relaxed);
+            published.peer_gid[1].store(settings.peer_gid.guid.0, Relaxed);
             published.peer_qpn.store(settings.peer_qpn.get(), Relaxed);
             published.ring.store(settings.ring.0, Relaxed);
             published.srq.store(settings.srq.map_or(0, |place| place.0), Relaxed);

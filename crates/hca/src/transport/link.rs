@@ -1,4 +1,4 @@
-//! From a LID and a QP number to a responder. The way is found once, and again only when the fabric
+//! From an address and a QP number to a responder. The way is found once, and again only when the fabric
 //! or the responder changes.
 
 use std::cell::Cell;
@@ -76,7 +76,10 @@ pub struct Path {
     pub epoch: u64,
     pub from: PortId,
     pub source: PortStatus,
+    pub is_roce: bool,
+    /// As the receiver sees it, which on RoCE is 0.
     pub slid: Lid,
+    pub sgid: Gid,
     pub flow: Flow,
     pub route: Result<Route, NoRoute>,
 }
@@ -176,13 +179,15 @@ impl Link {
         let source = context.view.port(from);
         let slid = Lid(source.lid.0 | path_bits(&source, address.source_path_bits.into()));
         let pkey = context.view.pkey(from, origin.attributes.pkey_index).unwrap_or_default();
-        let flow = Flow { dlid: address.dlid, sl: address.sl, pkey };
+        let ((dlid, sgid), is_roce) = (context.ends(from, &address), context.view.is_ethernet());
+        // Ethernet carries a service level only in a VLAN tag.
+        let flow = Flow { dlid, sl: if is_roce { 0 } else { address.sl }, pkey };
         let meter =
             context.meters.lease(&context.own.segment.directory, from, slid, flow).ok_or_else(|| {
                 failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64)))
             })?;
-        let path =
-            Path { address, qpn, epoch, from, source, slid, flow, route: context.view.follow(from, flow) };
+        let (slid, route) = (if is_roce { Lid(0) } else { slid }, context.view.follow(from, flow));
+        let path = Path { address, qpn, epoch, from, source, is_roce, slid, sgid, flow, route };
         Ok(Self { path, meter, reach: Reach::default(), roster: None })
     }
 
@@ -255,16 +260,9 @@ impl Path {
     /// Makes the checks that a packet passes on its way to a QP (IBA 9.6), or says which it fails.
     fn find_target(&self, origin: &Origin<'_>, departed: Option<&str>) -> Result<Target, String> {
         let (context, view) = (origin.context, &origin.context.view);
-        let route = *self.route.as_ref().map_err(NoRoute::to_string)?;
+        let route = self.arrive(view)?;
         let port = view.port(route.to);
-        let arrival = || format!("LID {} leads to {}", self.address.dlid, view.name(route.to));
-        if let Some(global) = self
-            .address
-            .global
-            .filter(|global| global.dgid != gid_of(&port) && !self.flow.dlid.is_multicast())
-        {
-            return Err(format!("{}, whose GID is {}, not {}", arrival(), gid_of(&port), global.dgid));
-        }
+        let arrival = || format!("{} leads to {}", self.destination(), view.name(route.to));
         let absent = || match departed {
             Some(name) => format!("the process that owned {name} has exited or closed the device"),
             None => format!(
@@ -288,11 +286,11 @@ impl Path {
         let home = view.port_id(peer.node, settings.port).ok_or_else(absent)?;
         if home != route.to {
             return Err(format!(
-                "{}, but QP {} is on {}, at LID {}",
+                "{}, but QP {} is on {}, at {}",
                 arrival(),
                 self.qpn,
                 view.name(home),
-                view.port(home).lid
+                self.address_of(view, home)
             ));
         }
         if settings.kind != origin.kind {
@@ -308,12 +306,8 @@ impl Path {
                 self.flow.pkey
             ));
         }
-        let base_lid = |lid: Lid| lid.0 - path_bits(&self.source, lid.0);
-        if origin.kind != QpKind::Ud && base_lid(settings.peer_lid) != base_lid(self.slid) {
-            return Err(format!(
-                "{name} is connected to LID {}, and this QP is at LID {}",
-                settings.peer_lid, self.slid
-            ));
+        if origin.kind != QpKind::Ud {
+            self.check_sender(&settings, &name)?;
         }
         let unmappable = |error| format!("the queues of {name} are out of reach: {error}");
         let ring = |place| ReceiveRing::open(&peer.segment, place).map_err(unmappable);
@@ -349,7 +343,7 @@ impl Path {
         match view.follow(
             home,
             Flow {
-                dlid: settings.peer_lid,
+                dlid: if self.is_roce { self.source.lid } else { settings.peer_lid },
                 sl: self.flow.sl,
                 pkey: view.pkey(home, settings.pkey_index).unwrap_or_default(),
             },

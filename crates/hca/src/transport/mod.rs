@@ -3,6 +3,7 @@
 //! Every request passes through [`transmit`], which knows its path, its PSNs and its packets, and
 //! which can be called again for a request that had to wait.
 
+mod addressing;
 mod link;
 mod local;
 mod multicast;

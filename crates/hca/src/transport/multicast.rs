@@ -56,7 +56,7 @@ pub fn send(
             "a multicast needs is_global, with the group's GID, and remote QP number 0xffffff".to_owned(),
         )
     })?;
-    let group = Group { mlid: path.flow.dlid, mgid: route.dgid };
+    let group = origin.context.identify(Group { mlid: path.flow.dlid, mgid: route.dgid });
     // A datagram that had to wait goes on down the same list, so that no member gets it twice.
     let offered = if let Progress::Offered(count) = request.progress { count } else { 0 };
     let roster = match link.roster.take() {
@@ -89,9 +89,9 @@ pub fn send(
         }
     }
     outcome.unwrap_or_else(|| {
+        let join = if path.is_roce { "Receivers must" } else { "Senders and receivers must join it through the subnet administrator, and receivers" };
         Err(Halt::NoAnswer(format!(
-            "no QP is attached to {group} on a port that the switches copy it to. Senders and receivers must join \
-             it through the subnet administrator, and receivers call ibv_attach_mcast"
+            "no QP is attached to {group} on a port that the switches copy it to. {join} call ibv_attach_mcast"
         )))
     })
 }

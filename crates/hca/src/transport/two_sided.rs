@@ -9,7 +9,7 @@ use softib_sys::peer::{CopyCause, CopyError, Direction};
 use softib_sys::program::Span;
 use softib_wire::transport::{Grh, size};
 
-use super::link::{gid_of, path_bits};
+use super::link::path_bits;
 use super::local::{self, Pieces, Spans};
 use super::visit::{Refusal, Stopped, Visit};
 use super::{Halt, packets};
@@ -105,7 +105,7 @@ impl<'a> Visit<'a> {
             immediate,
             source_qpn: self.origin.qpn,
             slid: self.path.slid,
-            sl: self.path.address.sl,
+            sl: self.path.flow.sl,
             dlid_path_bits: path_bits(&self.target.port, self.path.address.dlid.0) as u8,
             ..Completion::default()
         };
@@ -123,10 +123,10 @@ impl<'a> Visit<'a> {
             flow_label: route.flow_label,
             payload_length: (size::BTH + packets::extended_headers(request) + payload + size::ICRC) as u16,
             hop_limit: route.hop_limit,
-            source: gid_of(&self.path.source),
+            source: self.path.sgid,
             destination: route.dgid,
         };
-        header.to_bytes()
+        if self.path.is_roce { header.to_ip_header() } else { header.to_bytes() }
     }
 
     /// Finds where bytes `skip..length` of a receive are, checking the keys of the entries that

@@ -92,6 +92,8 @@ pub enum Reply {
     Hosts(Vec<String>),
     Counters(Vec<PortTraffic>),
     Refused(String),
+    /// An agent asked for QP0, on a RoCE port.
+    NoSubnetQp,
     Channel(u64),
     Outcome(Outcome),
 }
@@ -128,6 +130,8 @@ pub struct Status {
     pub adapters: usize,
     pub switches: usize,
     pub links: usize,
+    /// `infiniband` or `ethernet`.
+    pub link_layer: String,
     pub subnet_up: bool,
     /// The routing engine in use, if the built-in manager runs the subnet.
     pub engine: Option<String>,

@@ -41,11 +41,14 @@ pub fn of(
     let folders = sysfs::interface_folders(view, devices);
     for interface in plan.interfaces(host) {
         let folder = &folders[interface.number];
-        let port = view.port(interface.port);
+        let port = view.presented(interface.port);
         let link = Link::on_port(interface, &port);
         tree.link(&format!("sys/class/net/{}", link.name), folder);
         tree.link(&format!("{folder}/subsystem"), "sys/class/net");
         tree.texts(folder, attributes(&link));
+        if !view.is_ethernet() {
+            tree.texts(folder, [("mode", "datagram"), ("pkey", "0xffff")]);
+        }
         tree.texts(folder, [("speed", port.rate.nominal_mbps())]);
         tree.texts(&format!("{folder}/statistics"), STATISTICS.map(|name| (name, 0)));
         links.push(link);
@@ -63,7 +66,7 @@ fn uuid([high, low]: [u64; 2]) -> String {
     [&text[..8], &text[8..12], &text[12..16], &text[16..20], &text[20..]].join("-")
 }
 
-fn attributes(link: &Link) -> [(&'static str, String); 16] {
+fn attributes(link: &Link) -> [(&'static str, String); 14] {
     let bytes = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":");
     [
         ("address", bytes(&link.hardware_address)),
@@ -79,8 +82,6 @@ fn attributes(link: &Link) -> [(&'static str, String); 16] {
         ("duplex", "full".to_owned()),
         ("mtu", link.mtu.to_string()),
         ("tx_queue_len", link.queue_length.to_string()),
-        ("mode", "datagram".to_owned()),
-        ("pkey", "0xffff".to_owned()),
         ("uevent", format!("INTERFACE={}\nIFINDEX={}", link.name, link.index)),
     ]
 }

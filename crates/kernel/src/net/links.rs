@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use softib_fabric::PortStatus;
 use softib_wire::PortState;
+use softib_wire::roce::{LinkLayer, Station};
 
 use super::{Interface, Network};
 
@@ -18,6 +19,7 @@ const IFF_RUNNING: u32 = 0x40;
 const IFF_MULTICAST: u32 = 0x1000;
 const IFF_LOWER_UP: u32 = 0x1_0000;
 
+const ARPHRD_ETHER: u16 = 1;
 const ARPHRD_INFINIBAND: u16 = 32;
 const ARPHRD_LOOPBACK: u16 = 772;
 
@@ -28,6 +30,8 @@ const BROADCAST: [u8; 20] =
     [0, 0xff, 0xff, 0xff, 0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];
 /// A 2,048-byte datagram, less IPoIB's header.
 const DATAGRAM_MTU: u32 = 2044;
+/// Room for 4,096 bytes of payload, and the 96 that Linux sets aside for RoCE's headers.
+const ETHERNET_MTU: u32 = 4200;
 
 #[derive(Clone, Debug)]
 pub struct Link {
@@ -66,21 +70,30 @@ impl Link {
     }
 
     pub(super) fn on_port(interface: Interface, port: &PortStatus) -> Self {
-        let address = [&QP[..], &port.gid_prefix.to_be_bytes(), &port.guid.0.to_be_bytes()].concat();
-        Self::ipoib(interface, address, port.state == PortState::Active)
+        let address = match interface.link_layer {
+            LinkLayer::InfiniBand => {
+                [&QP[..], &port.gid_prefix.to_be_bytes(), &port.guid.0.to_be_bytes()].concat()
+            }
+            LinkLayer::Ethernet => Station(interface.ipv4).mac().into(),
+        };
+        Self::new(interface, address, port.state == PortState::Active)
     }
 
-    fn ipoib(interface: Interface, hardware_address: Vec<u8>, has_carrier: bool) -> Self {
+    fn new(interface: Interface, hardware_address: Vec<u8>, has_carrier: bool) -> Self {
+        let (hardware_type, hardware_broadcast, mtu, queue_length) = match interface.link_layer {
+            LinkLayer::InfiniBand => (ARPHRD_INFINIBAND, BROADCAST.into(), DATAGRAM_MTU, 256),
+            LinkLayer::Ethernet => (ARPHRD_ETHER, vec![0xff; 6], ETHERNET_MTU, 1000),
+        };
         Self {
             name: interface.name(),
             index: interface.ifindex,
-            hardware_type: ARPHRD_INFINIBAND,
+            hardware_type,
             hardware_address,
-            hardware_broadcast: BROADCAST.into(),
+            hardware_broadcast,
             is_up: interface.has_cable,
             has_carrier,
-            mtu: DATAGRAM_MTU,
-            queue_length: 256,
+            mtu,
+            queue_length,
             ipv4: (interface.ipv4, interface.prefix_length),
             ipv6: Some((interface.link_local(), 64)),
         }
@@ -116,7 +129,7 @@ impl Network {
         let read = |name| fs::read_to_string(folder.join(name)).unwrap_or_default();
         let address = read("address");
         let address = address.trim().split(':').filter_map(|byte| u8::from_str_radix(byte, 16).ok());
-        Link::ipoib(interface, address.collect(), read("carrier").trim() == "1")
+        Link::new(interface, address.collect(), read("carrier").trim() == "1")
     }
 
     pub fn links(&self) -> Vec<Link> {
@@ -128,7 +141,8 @@ impl Network {
 }
 
 /// Whether a name is of the kinds that Linux and udev give to IPoIB interfaces, such as `ib0`,
-/// `ib0.8001` and `ibp3s0`. On a host it never means one of the machine's.
+/// `ib0.8001` and `ibp3s0`, or is like `roce0`. On a host it never means one of the machine's.
 pub fn is_infiniband_name(name: &[u8]) -> bool {
     matches!(name, [b'i', b'b', b'0'..=b'9', ..] | [b'i', b'b', b'p' | b'P' | b's' | b'o', b'0'..=b'9', ..])
+        || matches!(name.strip_prefix(b"roce"), Some([b'0'..=b'9', ..]))
 }

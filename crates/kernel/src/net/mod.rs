@@ -20,7 +20,7 @@ use std::path::PathBuf;
 
 pub use links::{Link, is_infiniband_name};
 pub use names::Lookup;
-pub use plan::{FIRST_ADDRESS, Interface, Plan, may_be_a_hosts};
+pub use plan::{FIRST_ADDRESS, Interface, Plan, interface_name, may_be_a_hosts};
 
 /// The network as one host sees it.
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use super::plan::interface_stem;
 use super::{Interface, Network, is_infiniband_name};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -32,7 +33,8 @@ impl Network {
     pub fn resolve(&self, name: &str) -> Lookup<Interface> {
         let name = name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase();
         let with_interface = || {
-            let (host, number) = name.rsplit_once("-ib")?;
+            let (host, interface) = name.rsplit_once('-')?;
+            let number = interface.strip_prefix(interface_stem(self.plan.link_layer()))?;
             Some((self.plan.host_named(host)?, Some(number.parse().ok()?)))
         };
         match self.plan.host_named(&name).map(|host| (host, None)).or_else(with_interface) {

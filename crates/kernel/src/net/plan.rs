@@ -11,6 +11,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use softib_fabric::{FabricView, PortId};
 use softib_topo::Hosts;
+use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::{Guid, PhysicalState};
 
 use crate::{paths, sysfs};
@@ -30,12 +31,24 @@ pub fn may_be_a_hosts(address: IpAddr) -> bool {
     }
 }
 
-/// An IPoIB interface. Each port of a host has one.
+/// How the names of a host's interfaces start. `eth` would hide the machine's own.
+pub(super) fn interface_stem(link_layer: LinkLayer) -> &'static str {
+    match link_layer {
+        LinkLayer::InfiniBand => "ib",
+        LinkLayer::Ethernet => "roce",
+    }
+}
+
+pub fn interface_name(link_layer: LinkLayer, number: usize) -> String {
+    format!("{}{number}", interface_stem(link_layer))
+}
+
+/// An IPoIB or Ethernet interface. Each port of a host has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interface {
     /// Its host's position in `Hosts`.
     pub host: usize,
-    /// The N of `ibN`, which is its port's position in [`sysfs::ports`].
+    /// The N of `ibN` or `roceN`, which is its port's position in [`sysfs::ports`].
     pub number: usize,
     /// Its place among its host's interfaces. Those with a cable come first, because programs take
     /// the first that they find.
@@ -44,6 +57,7 @@ pub struct Interface {
     pub has_cable: bool,
     /// The same on every host. It is also the scope of the link-local address.
     pub ifindex: u32,
+    pub link_layer: LinkLayer,
     pub port: PortId,
     pub guid: Guid,
     pub ipv4: Ipv4Addr,
@@ -52,12 +66,15 @@ pub struct Interface {
 
 impl Interface {
     pub fn name(&self) -> String {
-        format!("ib{}", self.number)
+        interface_name(self.link_layer, self.number)
     }
 
-    /// RFC 4391, section 8: the port's GUID, with the universal bit set.
     pub fn link_local(&self) -> Ipv6Addr {
-        link_local(self.guid.0)
+        match self.link_layer {
+            // RFC 4391, section 8: the port's GUID, with the universal bit set.
+            LinkLayer::InfiniBand => (0xfe80 << 112 | u128::from(self.guid.0 | 1 << 57)).into(),
+            LinkLayer::Ethernet => Station(self.ipv4).link_local(),
+        }
     }
 
     pub fn netmask(&self) -> Ipv4Addr {
@@ -71,10 +88,6 @@ impl Interface {
     pub fn broadcast(&self) -> Ipv4Addr {
         self.ipv4 | !self.netmask()
     }
-}
-
-fn link_local(guid: u64) -> Ipv6Addr {
-    (0xfe80 << 112 | u128::from(guid | 1 << 57)).into()
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -91,6 +104,7 @@ struct Slot {
 pub struct Plan {
     base: u32,
     first_ifindex: u32,
+    is_ethernet: bool,
     /// The most interfaces that any host has.
     rails: usize,
     /// The hosts' names, end to end, so that a program reads thousands in one piece.
@@ -102,13 +116,14 @@ pub struct Plan {
 
 impl Plan {
     /// A plan that has yet to be [placed](Self::place).
-    pub fn of(hosts: &Hosts, view: &FabricView) -> Self {
+    pub fn of(hosts: &Hosts, view: &FabricView, link_layer: LinkLayer) -> Self {
         let describe = |id| (id, view.port(id).guid, view.port(id).physical == PhysicalState::LinkUp);
-        Self::from_ports(
+        let plan = Self::from_ports(
             hosts
                 .iter()
                 .map(|host| (&*host.name, sysfs::ports(view, &host.devices).map(|(_, id)| describe(id)))),
-        )
+        );
+        Self { is_ethernet: link_layer == LinkLayer::Ethernet, ..plan }
     }
 
     /// Each host has at least one port, given with whether it has a cable.
@@ -145,6 +160,19 @@ impl Plan {
 
     pub fn read(fabric: &Path) -> Option<Self> {
         postcard::from_bytes(&fs::read(fabric.join(paths::PLAN)).ok()?).ok()
+    }
+
+    pub fn link_layer(&self) -> LinkLayer {
+        if self.is_ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand }
+    }
+
+    pub fn subnet(&self) -> Ipv4Addr {
+        self.base.into()
+    }
+
+    /// Every host's interfaces, in the order of their addresses.
+    pub fn all_interfaces(&self) -> impl Iterator<Item = Interface> + '_ {
+        (0..).map_while(|index| self.interface(index))
     }
 
     pub fn subnet_size(&self) -> u32 {
@@ -185,7 +213,7 @@ impl Plan {
                 self.locate(address).filter(|(plane, _)| *plane == 0).map(|(_, interface)| interface)
             }
             IpAddr::V6(address) if address.is_unicast_link_local() => {
-                self.interface(self.slots.iter().position(|slot| link_local(slot.guid) == address)?)
+                self.all_interfaces().find(|interface| interface.link_local() == address)
             }
             IpAddr::V6(_) => None,
         }
@@ -216,6 +244,7 @@ impl Plan {
             rank: slot.rank as usize,
             has_cable: slot.has_cable,
             ifindex: self.first_ifindex + slot.number,
+            link_layer: self.link_layer(),
             port: PortId(slot.port),
             guid: Guid(slot.guid),
             ipv4: (self.base + index as u32 + 1).into(),
@@ -265,8 +294,8 @@ pub(super) mod tests {
         #![proptest_config(crate::net::seeded())]
 
         #[test]
-        fn each_address_leads_back_to_its_interface(ports in prop::collection::vec(1..5u32, 1..150)) {
-            let plan = plan(&ports);
+        fn each_address_leads_back_to_its_interface(ports in prop::collection::vec(1..5u32, 1..150), is_ethernet: bool) {
+            let plan = Plan { is_ethernet, ..plan(&ports) };
             for (host, count) in ports.iter().enumerate() {
                 prop_assert!(plan.interfaces(host).map(|interface| interface.number).eq(0..*count as usize));
                 for interface in plan.interfaces(host) {

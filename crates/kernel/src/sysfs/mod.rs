@@ -1,16 +1,20 @@
 //! The text of a host's sysfs files, as Linux's `ib_core` writes it.
 
+mod gid_lookups;
 pub mod pci;
 mod tree;
 
 use std::slice;
 
-use softib_fabric::{FabricView, GID_TABLE_LEN, NodeFacts, PKEY_TABLE_LEN, PortCounters, PortId, PortStatus};
+use softib_fabric::{FabricView, GID_TABLE_LEN, NodeFacts, PortCounters, PortId, PortStatus};
 use softib_topo::Device;
-use softib_wire::{Guid, PhysicalState, Pkey, PortState};
+use softib_wire::roce::LinkLayer;
+use softib_wire::{Guid, PhysicalState, PortState};
 
+pub use self::gid_lookups::GidLookup;
 use self::pci::Slot;
 pub use self::tree::{Entry, SysfsFile, Tree};
+use crate::net::interface_name;
 
 type Counter = fn(&PortCounters) -> u64;
 
@@ -59,20 +63,22 @@ pub fn files(
     tree.texts("sys/class", [("infiniband_verbs/abi_version", 6), ("infiniband_mad/abi_version", 5)]);
     tree.texts("sys/class/misc/rdma_cm", [("abi_version", "4"), ("dev", STAND_IN_NUMBERS)]);
     tree.0.push(("dev/infiniband/rdma_cm".to_owned(), Entry::Link(STAND_IN_DEVICE.to_owned())));
+    let mut interfaces = (0..).map(|number| interface_name(view.link_layer(), number));
     for (number, device) in devices.iter().enumerate() {
         let (node, slot) = (view.node(device.node), Slot::new(number));
         let card = slot.folder();
-        let ports: Vec<_> = ports(view, slice::from_ref(device)).map(|(_, id)| (id, view.port(id))).collect();
+        let ports: Vec<_> =
+            ports(view, slice::from_ref(device)).map(|(_, id)| (id, view.presented(id))).collect();
         let fastest = ports.iter().map(|(_, port)| port.rate.nominal_mbps()).max();
-        slot.describe(&mut tree, &node, fastest.unwrap_or(0));
+        slot.describe(&mut tree, &node, fastest.unwrap_or(0), view.link_layer());
 
         let folder = add_to_class(&mut tree, &card, "infiniband", &device.name);
         tree.texts(&folder, node_files(&node));
         tree.texts(&folder, [("uevent", format!("NAME={}", device.name))]);
-        for (id, port) in ports {
+        for ((id, port), interface) in ports.into_iter().zip(&mut interfaces) {
             let folder = format!("{folder}/ports/{}", port.number);
-            tree.texts(&folder, port_files(&port));
-            add_tables(&mut tree, &folder, &port, |index| view.pkey(id, index).unwrap_or_default());
+            tree.texts(&folder, port_files(&port, view.link_layer()));
+            add_tables(&mut tree, &folder, view, id, &interface);
             let (folder, counters) = (format!("{folder}/counters"), counters(id));
             tree.texts(&folder, COUNTERS.map(|(name, read)| (name, read(&counters))));
             tree.texts(&folder, IDLE_COUNTERS.map(|name| (name, 0)));
@@ -82,11 +88,12 @@ pub fn files(
     }
     for (number, (card, device, id)) in ports_on_cards(view, devices).enumerate() {
         let port = view.port(id).number;
-        for kind in ["umad", "issm"] {
+        // No subnet manager can run on an Ethernet port.
+        for kind in ["umad"].into_iter().chain((!view.is_ethernet()).then_some("issm")) {
             let folder = add_device_file(&mut tree, &card, "infiniband_mad", &format!("{kind}{number}"));
             tree.texts(&folder, [("ibdev", device.name.clone()), ("port", port.to_string())]);
         }
-        let interface = interface_folder(&card, number);
+        let interface = interface_folder(view, &card, number);
         tree.link(&format!("{interface}/device"), &card);
         tree.texts(
             &interface,
@@ -113,14 +120,22 @@ fn add_device_file(tree: &mut Tree, card: &str, class: &str, name: &str) -> Stri
     folder
 }
 
-fn add_tables(tree: &mut Tree, folder: &str, port: &PortStatus, pkey: impl Fn(u16) -> Pkey) {
-    tree.texts(&format!("{folder}/pkeys"), (0..PKEY_TABLE_LEN).map(|index| (index, pkey(index))));
-    for index in 0..GID_TABLE_LEN {
-        let halves = if index == 0 { [Guid(port.gid_prefix), port.guid] } else { [Guid(0); 2] };
-        tree.texts(&format!("{folder}/gids"), [(index, halves.map(groups).join(":"))]);
-        tree.texts(&format!("{folder}/gid_attrs/types"), [(index, "IB/RoCE v1")]);
+fn add_tables(tree: &mut Tree, folder: &str, view: &FabricView, id: PortId, interface: &str) {
+    let pkey = |index| (index, view.pkey(id, index).unwrap_or_default());
+    tree.texts(&format!("{folder}/pkeys"), (0..view.pkey_table_len()).map(pkey));
+    let (gids, interfaces) = (view.gids(id), format!("{folder}/gid_attrs/ndevs"));
+    tree.folder(&interfaces);
+    for index in 0..usize::from(GID_TABLE_LEN) {
+        let gid = gids.get(index).copied().unwrap_or_default();
+        tree.texts(&format!("{folder}/gids"), [(index, [Guid(gid.prefix), gid.guid].map(groups).join(":"))]);
+        // Linux fails a read of an empty entry's type, which libibverbs takes for the first of these.
+        let is_roce = view.is_ethernet() && index < gids.len();
+        tree.texts(
+            &format!("{folder}/gid_attrs/types"),
+            [(index, if is_roce { "RoCE v2" } else { "IB/RoCE v1" })],
+        );
+        tree.texts(&interfaces, is_roce.then_some((index, interface)));
     }
-    tree.folder(&format!("{folder}/gid_attrs/ndevs"));
 }
 
 /// A host's ports, in the order in which its umad and issm devices are numbered.
@@ -139,15 +154,15 @@ fn ports_on_cards<'a>(
     })
 }
 
-fn interface_folder(card: &str, number: usize) -> String {
-    format!("{card}/net/ib{number}")
+fn interface_folder(view: &FabricView, card: &str, number: usize) -> String {
+    format!("{card}/net/{}", interface_name(view.link_layer(), number))
 }
 
 /// The folder, below the host's root, of each port's network interface, in the order of [`ports`].
 pub fn interface_folders(view: &FabricView, devices: &[Device]) -> Vec<String> {
     ports_on_cards(view, devices)
         .enumerate()
-        .map(|(number, (card, ..))| interface_folder(&card, number))
+        .map(|(number, (card, ..))| interface_folder(view, &card, number))
         .collect()
 }
 
@@ -177,7 +192,7 @@ fn node_files(node: &NodeFacts) -> [(&'static str, String); 8] {
     ]
 }
 
-fn port_files(port: &PortStatus) -> [(&'static str, String); 9] {
+fn port_files(port: &PortStatus, link_layer: LinkLayer) -> [(&'static str, String); 9] {
     let state = match port.state {
         PortState::Down => "DOWN",
         PortState::Init => "INIT",
@@ -199,7 +214,7 @@ fn port_files(port: &PortStatus) -> [(&'static str, String); 9] {
         ("sm_sl", port.sm_sl.to_string()),
         ("cap_mask", format!("{:#010x}", port.capability_mask)),
         ("rate", format!("{gbps} Gb/sec ({}X {})", port.rate.width.lanes(), port.rate.speed.name())),
-        ("link_layer", "InfiniBand".to_owned()),
+        ("link_layer", link_layer.name().to_owned()),
     ]
 }
 

@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::LazyLock;
 
 use softib_fabric::NodeFacts;
+use softib_wire::roce::LinkLayer;
 
 use super::{Tree, model};
 
@@ -40,13 +41,14 @@ impl Slot {
     }
 
     /// Adds the card's own files. `mbps` is the rate of its fastest port.
-    pub fn describe(&self, tree: &mut Tree, node: &NodeFacts, mbps: u32) {
+    pub fn describe(&self, tree: &mut Tree, node: &NodeFacts, mbps: u32, link_layer: LinkLayer) {
+        let class = if link_layer == LinkLayer::Ethernet { 0x2_0000 } else { 0x2_0700 };
         let (folder, driver) = (self.folder(), &DRIVER[1..]);
         let (oui, device) = model(node);
         let vendor = vendor(oui);
         let driver_name = driver.rsplit('/').next().unwrap_or_default();
         let uevent = format!(
-            "DRIVER={driver_name}\nPCI_CLASS=20700\nPCI_ID={vendor:04X}:{device:04X}\n\
+            "DRIVER={driver_name}\nPCI_CLASS={class:X}\nPCI_ID={vendor:04X}:{device:04X}\n\
              PCI_SUBSYS_ID={vendor:04X}:0001\nPCI_SLOT_NAME={}",
             self.card
         );
@@ -59,7 +61,7 @@ impl Slot {
                 ("device", &device),
                 ("subsystem_vendor", &vendor),
                 ("subsystem_device", "0x0001"),
-                ("class", "0x020700"),
+                ("class", &format!("{class:#08x}")),
                 ("revision", "0x00"),
                 ("uevent", &uevent),
                 // This alone chooses libibverbs' provider: the stock rxe one, whatever the card is.

@@ -1,6 +1,6 @@
 //! Queries of the device and its ports.
 
-use softib_fabric::{GID_TABLE_LEN, PKEY_TABLE_LEN};
+use softib_fabric::GID_TABLE_LEN;
 use softib_hca::{Context, VerbError, limits};
 use softib_wire::{Mtu, Speed};
 
@@ -44,7 +44,9 @@ const PAGED_OPERATIONS: [u32; 3] = {
 };
 /// Atomics are atomic among themselves, and not with respect to the processor.
 const ATOMIC_HCA: u32 = 1;
-const LINK_LAYER_INFINIBAND: u8 = 1;
+/// A port's capability and its flag, both of which only RoCE has.
+const IP_BASED_GIDS: u32 = 1 << 26;
+const GRH_REQUIRED: u8 = 1;
 
 fn attributes(context: &Context) -> DeviceAttributes {
     let node = context.node();
@@ -79,7 +81,7 @@ fn attributes(context: &Context) -> DeviceAttributes {
         max_srq: limits::MAX_SRQ,
         max_srq_wr: limits::MAX_WR,
         max_srq_sge: limits::MAX_SGE,
-        max_pkeys: PKEY_TABLE_LEN,
+        max_pkeys: context.fabric().pkey_table_len(),
         local_ca_ack_delay: 15,
         phys_port_cnt: node.port_count,
         ..DeviceAttributes::default()
@@ -103,13 +105,15 @@ pub(super) fn query_extended(call: &Call<'_>) -> Result<(), VerbError> {
 
 pub(super) fn query_port(call: &Call<'_>) -> Result<(), VerbError> {
     let (port, [bad_pkey_cntr, qkey_viol_cntr]) = call.context.port(call.command.read()?)?;
+    let fabric = call.context.fabric();
+    let (capabilities, flags) = if fabric.is_ethernet() { (IP_BASED_GIDS, GRH_REQUIRED) } else { (0, 0) };
     call.command.respond(PortAttributes {
-        port_cap_flags: port.capability_mask,
+        port_cap_flags: port.capability_mask | capabilities,
         max_msg_sz: limits::MAX_MESSAGE,
         bad_pkey_cntr,
         qkey_viol_cntr,
         gid_tbl_len: GID_TABLE_LEN.into(),
-        pkey_tbl_len: PKEY_TABLE_LEN,
+        pkey_tbl_len: fabric.pkey_table_len(),
         lid: port.lid.0,
         sm_lid: port.sm_lid.0,
         state: port.state as u8,
@@ -123,7 +127,8 @@ pub(super) fn query_port(call: &Call<'_>) -> Result<(), VerbError> {
         // The field has no bit for XDR, and Linux too reports NDR in it.
         active_speed: 1 << port.rate.speed.min(Speed::Ndr) as u8,
         phys_state: port.physical as u8,
-        link_layer: LINK_LAYER_INFINIBAND,
+        link_layer: fabric.link_layer() as u8,
+        flags,
         ..PortAttributes::default()
     })
 }

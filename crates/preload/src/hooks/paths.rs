@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
 use softib_kernel::site_settings::{self, Amended};
+use softib_kernel::sysfs::GidLookup;
 use softib_kernel::{opensm, paths};
 
 use super::{Failure, next, next_of};
@@ -45,6 +46,9 @@ fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> 
     let Some(host) = sheltered(None, host) else { return call(path) };
     if name == b"/sys/class/infiniband_verbs" {
         LOOKED_FOR_DEVICES.store(true, Relaxed);
+    }
+    if let Some(lookup) = GidLookup::of(name) {
+        sheltered((), || lookup.remark_on(host));
     }
     let root = host.root.as_os_str().as_bytes();
     let mut buffer = [0u8; libc::PATH_MAX as usize];

@@ -1,5 +1,5 @@
-//! Functions of libibverbs whose answer depends on interfaces that the device lacks: netlink, and a
-//! character device behind an open context.
+//! Functions of libibverbs whose answer depends on interfaces that the device lacks: netlink, a
+//! character device behind an open context, and a table of Ethernet neighbours.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::{mem, ptr};
@@ -7,6 +7,7 @@ use std::{mem, ptr};
 use softib_hca::VerbError;
 use softib_sys::process::set_errno;
 
+use super::abi::IbvContext;
 use crate::files;
 use crate::process::{host, sheltered};
 
@@ -54,4 +55,50 @@ extern "C" fn ibv_import_device(fd: c_int) -> *mut c_void {
     sheltered((), || _ = files::explain("ibv_import_device", &refusal));
     set_errno(libc::EOPNOTSUPP);
     ptr::null_mut()
+}
+
+/// `struct ibv_ah_attr`.
+#[repr(C)]
+struct AddressAttributes {
+    dgid: [u8; 16],
+    flow_label: u32,
+    sgid_index: u8,
+    rest_of_route: [u8; 3],
+    local_route: [u8; 5],
+    is_global: u8,
+    port: u8,
+}
+
+/// The library would ask the machine's own network, and send a datagram there.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_resolve_eth_l2_from_gid(
+    context: *mut IbvContext,
+    attributes: *const AddressAttributes,
+    mac: *mut [u8; 6],
+    vlan: *mut u16,
+) -> c_int {
+    const NO_VLAN: u16 = 0xffff;
+    type Resolve =
+        unsafe extern "C" fn(*mut IbvContext, *const AddressAttributes, *mut [u8; 6], *mut u16) -> c_int;
+    // SAFETY: the verb's contract: the context is open, and each pointer is valid, except that `vlan` may be null.
+    unsafe {
+        if sheltered(None, host).is_none() {
+            let theirs = in_libibverbs::<Resolve>(c"ibv_resolve_eth_l2_from_gid");
+            return theirs.map_or(-libc::ENOSYS, |theirs| theirs(context, attributes, mac, vlan));
+        }
+        let Some(adapter) = files::context((*context).cmd_fd) else {
+            return -files::refuse_inherited().raw_os_error();
+        };
+        let AddressAttributes { dgid, sgid_index, port, .. } = *attributes;
+        let found = sheltered(None, || {
+            let found = adapter.neighbour(port, sgid_index, dgid);
+            found.inspect_err(|error| adapter.explain(&error.explain("ibv_resolve_eth_l2_from_gid"))).ok()
+        });
+        let Some(found) = found else { return -libc::EHOSTUNREACH };
+        mac.write(found);
+        if !vlan.is_null() {
+            vlan.write(NO_VLAN);
+        }
+        0
+    }
 }

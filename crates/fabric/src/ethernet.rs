@@ -1,0 +1,106 @@
+//! A fabric whose adapters present RoCE. Underneath it keeps its LIDs, its tables and its manager; what
+//! changes is what hosts see of a port, and that they address one by GID.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::atomic::Ordering::Relaxed;
+
+use softib_wire::roce::{LinkLayer, Station};
+use softib_wire::smp::MulticastForwardingBlock;
+use softib_wire::{Gid, Lid, PhysicalState, PortState};
+
+use crate::{Fabric, FabricView, PKEY_TABLE_LEN, PortId, PortStatus};
+
+/// All that a RoCE port has of PortInfo's capabilities.
+const CONNECTION_MANAGEMENT: u32 = 1 << 16;
+
+impl Fabric {
+    /// Gives the ports consecutive addresses, from the first of a subnet on. Call it before any client comes.
+    pub fn present_ethernet(&mut self, (subnet, size): (Ipv4Addr, u32), ports: impl Iterator<Item = PortId>) {
+        let memory = &self.view.memory;
+        memory.header.subnet.store(subnet.to_bits(), Relaxed);
+        memory.header.subnet_size.store(size, Relaxed);
+        for ((address, port), slot) in (subnet.to_bits() + 1..).zip(ports).zip(memory.stations.iter()) {
+            self.view.port_record(port).ipv4.store(address, Relaxed);
+            slot.store(port.0, Relaxed);
+        }
+        self.advance_epoch();
+    }
+}
+
+impl FabricView {
+    pub fn link_layer(&self) -> LinkLayer {
+        if self.is_ethernet() { LinkLayer::Ethernet } else { LinkLayer::InfiniBand }
+    }
+
+    pub fn is_ethernet(&self) -> bool {
+        self.memory.header.subnet_size.load(Relaxed) != 0
+    }
+
+    /// `None` unless the port is a host's, and presents RoCE.
+    pub fn station(&self, id: PortId) -> Option<Station> {
+        let address = self.port_record(id).ipv4.load(Relaxed);
+        (address != 0).then_some(Station(address.into()))
+    }
+
+    /// The RoCE port that has a GID.
+    pub fn station_with(&self, gid: Gid) -> Option<PortId> {
+        let station = Station::with_gid(gid)?;
+        let position = station.0.to_bits().checked_sub(self.memory.header.subnet.load(Relaxed) + 1)?;
+        let port = PortId(self.memory.stations.get(position as usize)?.load(Relaxed));
+        (self.station(port) == Some(station)).then_some(port)
+    }
+
+    /// Whether a host would ask its Ethernet neighbours for this address.
+    pub fn is_on_link(&self, gid: Gid) -> bool {
+        let header = &self.memory.header;
+        match gid.ip() {
+            IpAddr::V4(address) => {
+                address.to_bits().wrapping_sub(header.subnet.load(Relaxed)) < header.subnet_size.load(Relaxed)
+            }
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        }
+    }
+
+    /// The LID that carries RoCE packets for a GID, which is 0 if none does. All groups share one.
+    pub fn carrier_lid(&self, gid: Gid) -> Lid {
+        match gid.ip().is_multicast() {
+            true => MulticastForwardingBlock::FIRST_LID,
+            false => self.station_with(gid).map_or(Lid(0), |port| self.lid(port)),
+        }
+    }
+
+    /// The entries of a port's GID table that are in use, which are its first.
+    pub fn gids(&self, id: PortId) -> Vec<Gid> {
+        self.station(id).map_or_else(|| vec![self.gid(id)], |station| station.gids().into())
+    }
+
+    /// How many entries of a P_Key table a host sees.
+    pub fn pkey_table_len(&self) -> u16 {
+        if self.is_ethernet() { 1 } else { PKEY_TABLE_LEN }
+    }
+
+    /// A port as its host sees it. An Ethernet port is either Active or Down, and knows of no manager.
+    pub fn presented(&self, id: PortId) -> PortStatus {
+        let port = self.port(id);
+        if !self.is_ethernet() {
+            return port;
+        }
+        let (state, physical) = match port.state {
+            PortState::Active => (PortState::Active, PhysicalState::LinkUp),
+            _ => (PortState::Down, PhysicalState::Disabled),
+        };
+        PortStatus {
+            state,
+            physical,
+            lid: Lid(0),
+            sm_lid: Lid(0),
+            sm_sl: 0,
+            capability_mask: CONNECTION_MANAGEMENT,
+            subnet_timeout: 0,
+            vl_cap: 0,
+            pkey_changes: 0,
+            reregistrations: 0,
+            ..port
+        }
+    }
+}
