@@ -77,6 +77,8 @@ impl Context {
     }
 
     pub fn detach(&self, handle: u32, group: Group) -> Result<(), VerbError> {
+        // The port may be about to leave the group, and the switches would then drop what is still held up.
+        self.linger(handle);
         let (mut qp, group) = (self.qp(handle)?, self.identify(group));
         if !qp.groups.remove(&group) {
             return Err(VerbError::invalid(format!("the QP is not attached to {group}")));
