@@ -1,25 +1,16 @@
 //! The variables that put a process on a host.
 
-use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use softib_daemon::furnishing;
 use softib_daemon::processes::RUN_VARIABLE;
+use softib_kernel::launchers::{self, Change, PRELOAD_VARIABLE, Variables};
 use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, hop_variables, paths};
 
 use crate::fabric::Running;
-use crate::launchers::defaults;
-
-const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
-
-pub type Variables = BTreeMap<OsString, OsString>;
-
-/// A variable's new value, or `None` to remove it.
-pub type Change = (String, Option<OsString>);
 
 /// What to change in `inherited`, which may be that of another host or fabric. `command` is what will
 /// run, if that is known.
@@ -27,11 +18,7 @@ pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[O
     let folder = furnishing::plain_path(&fabric.directory());
     let variable = |name| inherited.get(OsStr::new(name)).map(OsString::as_os_str);
 
-    let preloads = variable(PRELOAD_VARIABLE).unwrap_or_default().as_bytes();
-    let preloads = preloads.split(|byte| b" :".contains(byte)).filter(|path| !path.is_empty());
-    let (ours, users): (Vec<_>, Vec<_>) = preloads
-        .map(|path| Path::new(OsStr::from_bytes(path)))
-        .partition(|path| path.ends_with(paths::LIBRARY));
+    let (ours, users) = launchers::preloads(inherited);
     let earlier_folder = ours.first().and_then(|library| library.parent());
     // The user's own libraries stay first, as sanitizers require.
     let preloads = users.into_iter().map(Path::to_owned).chain([folder.join(paths::LIBRARY)]);
@@ -52,7 +39,7 @@ pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[O
     let placement = placement.into_iter().map(|(name, value)| (name.to_owned(), Some(value)));
     let hops =
         hop_variables().take_while(|hop| inherited.contains_key(OsStr::new(hop))).map(|hop| (hop, None));
-    placement.chain(hops).chain(defaults::changes(&folder, earlier_folder, inherited, command)).collect()
+    placement.chain(hops).chain(launchers::changes(&folder, earlier_folder, inherited, command)).collect()
 }
 
 /// Puts a child of this process on a host. `words` are those of the user's command.

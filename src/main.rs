@@ -5,9 +5,9 @@ mod doctor;
 mod environment;
 mod fabric;
 mod launch;
-mod launchers;
 mod log;
 mod program;
+mod remote_shell;
 mod report;
 mod run;
 mod sm;
@@ -22,7 +22,6 @@ use clap::Parser;
 
 use crate::arguments::{Arguments, Command};
 use crate::fabric::Running;
-use crate::launchers::remote_shell;
 use crate::program::Program;
 
 /// The exit status for a request that could not be carried out.

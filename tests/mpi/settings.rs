@@ -45,6 +45,24 @@ fn open_mpi_uses_tcp_wherever_the_user_asks_for_it() {
 }
 
 #[test]
+fn choices_that_a_script_makes_count_too() {
+    let fabric = Fabric::up(&[]);
+    let options = OVER_TCP.map(|(name, value)| format!("--mca {name} {value}")).join(" ");
+    let job = format!("{options} -host node1,node9 {}", OpenMpi.check());
+    let mpirun = OpenMpi.mpirun();
+    for script in [
+        format!(
+            "{mpirun} --mca btl_tcp_if_include ib0 --nooversubscribe --use-hwthread-cpus --map-by slot:PE=1 {job}"
+        ),
+        format!("export OMPI_MCA_btl_tcp_if_include=ib0; {mpirun} {job}"),
+    ] {
+        let script = file_of(&script);
+        Job::run(&fabric, confine(&mut fabric.on("node1", &["sh", path(&script)])))
+            .assert_avoided_the_fabric();
+    }
+}
+
+#[test]
 fn ucx_uses_the_transports_that_the_user_names() {
     let fabric = Fabric::up(&[]);
     let home = home_with("ucx.conf", "UCX_TLS=tcp,self\n");

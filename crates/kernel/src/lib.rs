@@ -2,6 +2,7 @@
 
 pub mod control;
 mod host;
+pub mod launchers;
 pub mod mad;
 pub mod net;
 pub mod opensm;

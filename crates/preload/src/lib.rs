@@ -7,6 +7,7 @@
 
 mod files;
 mod hooks;
+mod launchers;
 mod loaded;
 mod process;
 mod unwinder;

@@ -1,14 +1,23 @@
 //! The variables that MPI libraries and their launchers need on a host. Each is set only if the user has not chosen otherwise.
 //!
-//! What can go in a system-wide file is in [`softib_kernel::site_settings`] instead.
+//! What can go in a system-wide file is in [`crate::site_settings`] instead.
 
+mod users_choices;
+
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use softib_kernel::paths;
+use self::users_choices::UsersChoices;
+use crate::paths;
 
-use super::users_choices::UsersChoices;
-use crate::environment::{Change, Variables};
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// A variable's new value, or `None` to remove it.
+pub type Change = (String, Option<OsString>);
+
+pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 
 /// Names the variables that are ours, so that a later `exec` can tell them from the user's.
 const OURS_VARIABLE: &str = "SOFTIB_DEFAULTS";
@@ -136,6 +145,28 @@ const SETTINGS: &[Setting] = &[
         ..PLAIN
     },
 ];
+
+/// The libraries that the variables preload: ours, and the user's.
+pub fn preloads(variables: &Variables) -> (Vec<&Path>, Vec<&Path>) {
+    let list = variables.get(OsStr::new(PRELOAD_VARIABLE)).map_or(&[][..], |list| list.as_bytes());
+    let libraries = list.split(|byte| b" :".contains(byte)).filter(|path| !path.is_empty());
+    libraries.map(|path| Path::new(OsStr::from_bytes(path))).partition(|path| path.ends_with(paths::LIBRARY))
+}
+
+/// Whether a program's path is that of Open MPI's launcher, under any of its names. It allocates nothing.
+pub fn is_open_mpi(program: &[u8]) -> bool {
+    let name = program.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    ["mpirun", "mpiexec", "orterun", "oshrun", "prterun"]
+        .iter()
+        .any(|start| name.starts_with(start.as_bytes()))
+}
+
+/// Our variables that are in the way of choices which the user has made since they were set.
+pub fn withdrawn(variables: &Variables, command: &[OsString]) -> Vec<String> {
+    let folder = preloads(variables).0.first().and_then(|library| library.parent());
+    let changes = folder.into_iter().flat_map(|folder| changes(folder, None, variables, command));
+    changes.filter_map(|(name, value)| value.is_none().then_some(name)).collect()
+}
 
 /// What to change in `inherited` for a command on a host of the fabric in `folder`. `earlier_folder` is
 /// that of the fabric which the inherited variables were made for, if any.

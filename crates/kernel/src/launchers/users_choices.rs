@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::environment::Variables;
+use super::Variables;
 
 const MCA_PREFIXES: [&str; 2] = ["OMPI_MCA_", "PRTE_MCA_"];
 const FILES_AT_HOME: [&str; 2] = [".openmpi/mca-params.conf", ".prte/mca-params.conf"];
