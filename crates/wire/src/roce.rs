@@ -76,6 +76,13 @@ pub fn multicast_mac(group: Gid) -> [u8; 6] {
     if group.ip().is_ipv4() { [0x01, 0x00, 0x5e, b & 0x7f, c, d] } else { [0x33, 0x33, a, b, c, d] }
 }
 
+/// What a Mellanox adapter gives as the SL of a datagram that it has received: a bit for UDP, and the kind of
+/// IP header. UCX drops a datagram whose header is not of that kind.
+pub fn packet_kind(source: Gid, destination: Gid) -> u8 {
+    const UDP: u8 = 8;
+    UDP | if source.ip().is_ipv4() && destination.ip().is_ipv4() { 2 } else { 1 }
+}
+
 impl Grh {
     /// What a RoCE v2 receiver finds in its place: an IPv6 header, or an IPv4 one in the last 20 bytes.
     pub fn to_ip_header(&self) -> [u8; size::GRH as usize] {

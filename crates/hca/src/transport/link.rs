@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use softib_fabric::{Flow, NoRoute, PortId, PortStatus, Route, Violation};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid, Mtu};
+use softib_wire::{Gid, Lid, Mtu, roce};
 
 use super::multicast::Roster;
 use super::teamwork::Teamwork;
@@ -77,8 +77,9 @@ pub struct Path {
     pub from: PortId,
     pub source: PortStatus,
     pub is_roce: bool,
-    /// As the receiver sees it, which on RoCE is 0.
+    /// These two are as the receiver's completion has them. On RoCE the LID is 0.
     pub slid: Lid,
+    pub sl: u8,
     pub sgid: Gid,
     pub flow: Flow,
     pub route: Result<Route, NoRoute>,
@@ -186,8 +187,13 @@ impl Link {
             context.meters.lease(&context.own.segment.directory, from, slid, flow).ok_or_else(|| {
                 failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64)))
             })?;
-        let (slid, route) = (if is_roce { Lid(0) } else { slid }, context.view.follow(from, flow));
-        let path = Path { address, qpn, epoch, from, source, is_roce, slid, sgid, flow, route };
+        let (slid, sl) = match address.global.filter(|_| is_roce) {
+            Some(route) if origin.kind == QpKind::Ud => (Lid(0), roce::packet_kind(sgid, route.dgid)),
+            Some(_) => (Lid(0), 0),
+            None => (slid, address.sl),
+        };
+        let route = context.view.follow(from, flow);
+        let path = Path { address, qpn, epoch, from, source, is_roce, slid, sl, sgid, flow, route };
         Ok(Self { path, meter, reach: Reach::default(), roster: None })
     }
 

@@ -105,7 +105,7 @@ impl<'a> Visit<'a> {
             immediate,
             source_qpn: self.origin.qpn,
             slid: self.path.slid,
-            sl: self.path.flow.sl,
+            sl: self.path.sl,
             dlid_path_bits: path_bits(&self.target.port, self.path.address.dlid.0) as u8,
             ..Completion::default()
         };
