@@ -33,24 +33,24 @@ cases! {
         connect_and_send: [
             rc rc_ipv6 rc_gid rc_ib rc_gid_ib rc_local rc_ipv6_local rc_gid_local rc_threads rc_opensm rc_gid_opensm
         ];
-        ends_agree_on_addresses: [rc rc_ipv6 rc_gid];
+        ends_agree_on_addresses: [rc rc_ipv6 rc_gid rc_roce rc_ipv6_roce];
         parameters_reach_the_qps: [rc];
         retry_counts_stop_at_seven: [rc];
         rights_follow_responder_resources: [rc];
         the_handshake_crosses_the_fabric: [rc];
-        datagram_service_is_resolved: [ud ud_ipv6 ud_gid ud_ipoib ud_local ud_ipoib_opensm];
+        datagram_service_is_resolved: [ud ud_ipv6 ud_gid ud_ipoib ud_local ud_ipoib_opensm ud_roce ud_ipv6_roce];
         many_connections_at_once: [rc rc_threads];
-        synchronous_endpoints: [rc ud rc_ib ud_ib];
+        synchronous_endpoints: [rc ud rc_ib ud_ib rc_roce];
     }
     private_data {
         request_and_reply_carry_data: [rc rc_ipv6 rc_gid ud ud_gid];
-        reject_carries_data: [rc ud];
+        reject_carries_data: [rc ud rc_roce];
         too_much_data_is_refused: [rc rc_gid ud ud_gid];
     }
     refusals {
-        no_listener: [rc rc_ipv6 rc_gid rc_local ud];
+        no_listener: [rc rc_ipv6 rc_gid rc_local ud rc_roce];
         synchronous_connect_is_refused: [rc];
-        unknown_ip_address: [rc rc_ipv6];
+        unknown_ip_address: [rc rc_ipv6 rc_roce];
         unknown_gid: [rc rc_opensm];
         dropped_request_is_rejected: [rc ud];
         request_outlives_its_listener: [rc ud];
@@ -70,7 +70,7 @@ cases! {
         destroying_an_id_disconnects: [rc];
         closing_a_channel_disconnects: [rc];
         last_datagrams_arrive: [ud];
-        listener_is_killed: [rc];
+        listener_is_killed: [rc rc_roce];
         requester_is_killed: [rc];
         port_is_free_once_its_holder_is_dead: [rc];
     }
@@ -79,18 +79,18 @@ cases! {
         ports_clash: [rc rc_ipv6 rc_gid ud];
         only_own_addresses_can_be_bound: [rc rc_ipv6 rc_gid];
         reuse_address: [rc];
-        wildcard_listener: [rc rc_ipv6 rc_gid ud];
+        wildcard_listener: [rc rc_ipv6 rc_gid ud rc_roce];
         one_family_or_both: [rc];
         listener_of_another_family: [rc];
         hosts_listen_on_the_same_port: [rc_solo ud_solo];
-        localhost_finds_the_only_listener: [rc_solo ud_solo];
+        localhost_finds_the_only_listener: [rc_solo ud_solo rc_solo_roce ud_solo_roce];
         localhost_does_not_reach_a_specific_listener: [rc];
-        listener_on_localhost: [rc_local];
+        listener_on_localhost: [rc_local rc_local_roce];
         requester_chooses_its_source: [rc rc_ipv6];
         addresses_select_ports: [rc_rails ud_rails];
     }
     options {
-        ack_timeout_and_type_of_service: [rc rc_opensm];
+        ack_timeout_and_type_of_service: [rc rc_opensm rc_roce];
         default_ack_timeout: [rc];
         path_given_by_the_program: [rc rc_gid];
         bad_options: [rc ud];
@@ -139,6 +139,11 @@ cases! {
         peer_is_cut_off: [rc];
         fabric_stops: [];
     }
+    roce {
+        route_is_made_locally: [rc_roce rc_ipv6_roce rc_local_roce];
+        join_needs_no_administrator: [ud_roce];
+        roce_has_only_ip_addresses: [ud_solo_roce];
+    }
     churn {
         ten_thousand_connections: [rc];
         channels_come_and_go: [rc];
@@ -158,6 +163,7 @@ fn program() -> String {
 fn check(case: &str, way: &str) {
     let (mut transport, mut placement, mut settings) = ("rc", Placement::two_hosts, vec![]);
     let (mut manager, mut setup, mut signal) = (Some(Manager::BuiltIn), Setup::default(), None);
+    let mut options = [""; 2];
     for word in way.split('_') {
         match word {
             "rc" | "ud" => transport = word,
@@ -170,7 +176,8 @@ fn check(case: &str, way: &str) {
             "solo" => placement = Placement::solo,
             "threads" => placement = Placement::one_process,
             "opensm" => manager = Some(Manager::OpenSm),
-            "unmanaged" => manager = None,
+            "unmanaged" => (manager, options) = (None, ["--sm", "none"]),
+            "roce" => (manager, options) = (None, ["--link-layer", "ethernet"]),
             "killed" => signal = Some(Signal::KILL),
             "stopped" => signal = Some(Signal::STOP),
             "rails" => setup.fabric = Some("fat-tree:hosts=12,rails=2,ports=2"),
@@ -180,7 +187,7 @@ fn check(case: &str, way: &str) {
     }
     let mut subnet = match manager {
         Some(manager) => Subnet::with(manager, setup),
-        None => Subnet::start(&["--sm", "none"]),
+        None => Subnet::start(&options),
     };
     if let Some(signal) = signal {
         settings.push(("TEST_SIGNAL", signal.as_raw()));

@@ -25,6 +25,14 @@ impl Site {
         Some(Self::between(Subnet::up(Manager::BuiltIn), "node9", "node9"))
     }
 
+    pub fn roce_between_hosts() -> Option<Self> {
+        Some(Self::between(Subnet::start(&["--link-layer", "ethernet"]), "node1", "node9"))
+    }
+
+    pub fn roce_on_one_host() -> Option<Self> {
+        Some(Self::between(Subnet::start(&["--link-layer", "ethernet"]), "node9", "node9"))
+    }
+
     /// The first and last hosts of a real cluster, which have several adapters each.
     pub fn on_a_twin() -> Option<Self> {
         let subnet = Subnet::twin(Manager::BuiltIn, &shared_cluster("dgx-ndr-2025.txt")?);

@@ -22,6 +22,13 @@ at!([two_hosts under_opensm on_a_twin one_host]
     rping ucmatose udaddy mckey rdma_server cmtime perftest fi_pingpong ucx_perftest);
 at!([two_hosts] other_ways_to_connect rsockets);
 
+mod roce {
+    use super::*;
+
+    at!([roce_between_hosts roce_on_one_host] rping mckey perftest);
+    at!([roce_between_hosts] udaddy fi_pingpong ucx_perftest rsockets);
+}
+
 #[track_caller]
 fn assert_printed(output: &Output, text: &str) {
     assert!(output.stdout.contains(text), "no {text:?} in {output}");

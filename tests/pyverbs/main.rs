@@ -20,8 +20,7 @@ const VENDORS: [&str; 3] = ["mlx5", "efa", "cuda"];
 
 /// Parts of the names of tests that may be skipped. `docs/verbs.md` gives the reasons.
 const SKIPS: &[&str] = &[
-    // Ethernet only.
-    "_roce",
+    // Raw Ethernet.
     "test_create_raw_qp_no_attr",
     "test_create_raw_qp_with_attr",
     "test_create_raw_qp_ex_no_attr",
@@ -41,20 +40,38 @@ const SKIPS: &[&str] = &[
     "_huge_",
 ];
 
-/// How many tests of rdma-core 44 pass on any machine.
-const LEAST_PASSES: usize = 114;
+/// What differs between the link layers.
+struct Port {
+    link_layer: &'static str,
+    /// Beyond [`SKIPS`].
+    skips: &'static [&'static str],
+    /// How many tests of rdma-core 44 pass on any machine.
+    least_passes: usize,
+}
+
+const INFINIBAND: Port = Port { link_layer: "infiniband", skips: &["_roce"], least_passes: 114 };
+const ROCE: Port = Port { link_layer: "ethernet", skips: &[], least_passes: 115 };
 
 /// Each test's full name, and how it ended.
 type Results = BTreeMap<String, String>;
 
 #[test]
 fn the_suite_passes_in_one_process() {
+    run_in_one_process(&INFINIBAND);
+}
+
+#[test]
+fn the_suite_passes_on_roce() {
+    run_in_one_process(&ROCE);
+}
+
+fn run_in_one_process(port: &Port) {
     let suite = Suite::unpack();
     let runner = suite.folder.path().join("tests/run_tests.py");
     let mut words = vec![runner.to_str().unwrap().to_owned(), "-v".into(), "--dev".into(), "hca0".into()];
     words.extend(suite.modules());
-    let output = suite.run(&words);
-    judge(&parse_report(&output.stderr), &output);
+    let output = suite.run(port, &words);
+    judge(port, &parse_report(&output.stderr), &output);
 }
 
 /// With the list of tests that Soft-RoCE passes, and a runner that forks for each.
@@ -66,12 +83,12 @@ fn the_suite_passes_with_a_process_for_each_test() {
     let paths = [&tools.join("pyverbs-tsv.py"), suite.folder.path(), &table];
     let mut words = paths.map(|path| path.to_str().unwrap().to_owned()).to_vec();
     words.extend([format!("^tests.(?!test_({}))", VENDORS.join("|")), "--dev".into(), "hca0".into()]);
-    let output = suite.run(&words);
+    let output = suite.run(&INFINIBAND, &words);
 
     let table = fs::read_to_string(table).unwrap();
     let rows = table.lines().skip(1).filter_map(|row| row.split_once('\t'));
     let results: Results = rows.map(|(name, rest)| (name.to_owned(), rest.to_owned())).collect();
-    judge(&results, &output);
+    judge(&INFINIBAND, &results, &output);
     for name in fs::read_to_string(tools.join("pyverbs-required.txt")).unwrap().split_whitespace() {
         assert!(results[name].starts_with("pass"), "{name}: {}", results[name]);
     }
@@ -104,8 +121,8 @@ impl Suite {
     }
 
     /// Runs Python on a host, and checks that the suite's traffic went through its port.
-    fn run(&self, words: &[String]) -> Output {
-        let fabric = Fabric::up(&[]);
+    fn run(&self, port: &Port, words: &[String]) -> Output {
+        let fabric = Fabric::up(&["--link-layer", port.link_layer]);
         let mut command = fabric.on("node1", &[PYTHON]);
         let output = support::run(command.args(words).current_dir(self.folder.path())).success();
         let port = fabric.port("node1 hca0", 1);
@@ -138,12 +155,13 @@ fn parse_report(report: &str) -> Results {
 }
 
 #[track_caller]
-fn judge(results: &Results, output: &Output) {
-    let is_excused =
-        |name: &str, result: &str| result.starts_with("skip") && SKIPS.iter().any(|part| name.contains(part));
+fn judge(port: &Port, results: &Results, output: &Output) {
+    let is_excused = |name: &str, result: &str| {
+        result.starts_with("skip") && SKIPS.iter().chain(port.skips).any(|part| name.contains(part))
+    };
     let (passes, others): (Vec<_>, Vec<_>) =
         results.iter().partition(|(_, result)| result.starts_with("pass"));
     let faults: Vec<_> = others.into_iter().filter(|(name, result)| !is_excused(name, result)).collect();
     assert!(faults.is_empty(), "{faults:#?}\n{output}");
-    assert!(passes.len() >= LEAST_PASSES, "only {} tests passed: {output}", passes.len());
+    assert!(passes.len() >= port.least_passes, "only {} tests passed: {output}", passes.len());
 }

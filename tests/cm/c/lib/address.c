@@ -5,7 +5,8 @@
 #include <net/if.h>
 #include <rdma/rdma_cma.h>
 
-#define INTERFACE "ib0"
+#define IS_ROCE (if_nametoindex("roce0") != 0)
+#define INTERFACE (IS_ROCE ? "roce0" : "ib0")
 
 unsigned long setting(const char *name, unsigned long otherwise)
 {
@@ -67,7 +68,8 @@ union endpoint own_address(struct side *s, int family)
 
     if (family != AF_IB)
         return address_of(INTERFACE, family);
-    OK(ibv_query_gid(s->context, 1, 0, (union ibv_gid *)&address.ib.sib_addr));
+    OK(ibv_query_gid(s->context, 1, IS_ROCE && chosen_family() == AF_INET,
+                     (union ibv_gid *)&address.ib.sib_addr));
     return address;
 }
 

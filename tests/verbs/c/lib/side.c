@@ -163,9 +163,17 @@ static uint64_t operations_of(enum ibv_qp_type type)
 static void describe(struct side *s)
 {
     struct ibv_port_attr port;
+    uint8_t gid_index = 0;
 
     OK(ibv_query_port(s->context, s->attr.port_num, &port));
-    OK(ibv_query_gid(s->context, s->attr.port_num, 0, &s->local.gid));
+    if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+        const char *index = getenv("TEST_GID_INDEX");
+
+        gid_index = index ? strtoul(index, NULL, 0) : 1;
+        s->attr.ah_attr.is_global = 1;
+        s->attr.ah_attr.grh.sgid_index = gid_index;
+    }
+    OK(ibv_query_gid(s->context, s->attr.port_num, gid_index, &s->local.gid));
     snprintf(s->local.name, sizeof(s->local.name), "%s QP %#x", s->host, s->qp->qp_num);
     s->local.lid = port.lid;
     s->local.qpn = s->qp->qp_num;
