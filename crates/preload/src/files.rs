@@ -1,12 +1,13 @@
 //! The program's descriptors that stand for something of ours.
 
+use std::alloc::{Layout, alloc_zeroed};
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::fs::OFlags;
 use rustix::io::{DupFlags, Errno};
@@ -25,8 +26,9 @@ use crate::process::{host, sheltered};
 use crate::verbs;
 
 pub static TRACKED: FdSet = FdSet::empty();
-/// The context behind each uverbs descriptor, for the data path. The [`Table`] owns them.
-static CONTEXTS: [AtomicPtr<Context>; MAX_FD] = [const { AtomicPtr::new(ptr::null_mut()) }; MAX_FD];
+/// The context behind each uverbs descriptor, for the data path. The [`Table`] owns them. It is made
+/// with the first, since a large library costs every process that loads it more page tables.
+static CONTEXTS: OnceLock<&[AtomicPtr<Context>; MAX_FD]> = OnceLock::new();
 /// Made on first use. A forked child starts another, since this one's lock may be held.
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
 
@@ -85,13 +87,27 @@ pub fn note_owner() {
 #[inline]
 pub unsafe fn context<'a>(fd: RawFd) -> Option<&'a Context> {
     // SAFETY: the table keeps the context until the descriptor is closed.
-    unsafe { CONTEXTS.get(fd as usize)?.load(Acquire).as_ref() }
+    unsafe { CONTEXTS.get()?.get(fd as usize)?.load(Acquire).as_ref() }
+}
+
+fn no_contexts() -> &'static [AtomicPtr<Context>; MAX_FD] {
+    let layout = Layout::new::<[AtomicPtr<Context>; MAX_FD]>();
+    // SAFETY: zeros are null pointers, and the memory is never freed. Its pages cost nothing until used.
+    unsafe { alloc_zeroed(layout).cast::<[_; MAX_FD]>().as_ref() }
+        .expect("there is address space for the contexts")
+}
+
+fn set_context(fd: RawFd, context: *const Context) {
+    if let Some(slot) = CONTEXTS.get().and_then(|contexts| contexts.get(fd as usize)) {
+        slot.store(context.cast_mut(), Release);
+    }
 }
 
 fn track(fd: RawFd, file: File) {
     release(fd);
-    if let (File::Uverbs { context: Some(context), .. }, Some(slot)) = (&file, CONTEXTS.get(fd as usize)) {
-        slot.store(Arc::as_ptr(context).cast_mut(), Release);
+    if let File::Uverbs { context: Some(context), .. } = &file {
+        CONTEXTS.get_or_init(no_contexts);
+        set_context(fd, Arc::as_ptr(context));
     }
     files().insert(fd, file);
     TRACKED.insert(fd);
@@ -174,7 +190,7 @@ pub fn release(fd: RawFd) {
     if !TRACKED.remove(fd) {
         return;
     }
-    CONTEXTS[fd as usize].store(ptr::null_mut(), Release);
+    set_context(fd, ptr::null());
     let file = files().remove(&fd);
     if let Some(File::Uverbs { context: Some(context), .. }) = file {
         context.close();
@@ -188,7 +204,7 @@ pub unsafe extern "C" fn forget_parent() {
     if TABLE.swap(ptr::null_mut(), AcqRel).is_null() {
         return;
     }
-    TRACKED.iter().for_each(|fd| CONTEXTS[fd as usize].store(ptr::null_mut(), Release));
+    TRACKED.iter().for_each(|fd| set_context(fd, ptr::null()));
     // SAFETY: every private descriptor belongs to the table, or to a thread that did not come along.
     unsafe { PrivateFd::close_all() };
 }
