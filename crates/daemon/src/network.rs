@@ -3,23 +3,28 @@
 //! Each stretch of 127/8 is claimed by binding an abstract Unix socket that is named after it, so
 //! the kernel frees it however the daemon ends.
 
+use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, bail};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, netdevice};
-use softib_kernel::net::{FIRST_ADDRESS, Plan};
+use softib_kernel::net::{FIRST_ADDRESS, Plan, sockets};
 
 const FIRST: u32 = FIRST_ADDRESS.to_bits();
 const END: u32 = Ipv4Addr::new(128, 0, 0, 0).to_bits();
 const STRETCH: u32 = 4096;
 /// Far above a machine's own, yet within the 15 bits that Open MPI keeps.
 const FIRST_IFINDEX: u32 = 30_000;
+/// Each claim costs a descriptor, and a suite may bind a new port in each test.
+const MOST_PORTS: usize = 64;
 
 pub struct Network {
     pub plan: Plan,
     _claims: Vec<OwnedFd>,
+    /// Of the machine's loopback address, oldest first.
+    ports: VecDeque<(u16, OwnedFd)>,
 }
 
 impl Network {
@@ -35,11 +40,30 @@ impl Network {
                 claims => {
                     let _claims = claims.context("cannot claim addresses for the hosts")?;
                     let ifindex = free_ifindexes(&_claims[0], plan.rails() as u32);
-                    return Ok(Self { plan: plan.place(base.into(), ifindex), _claims });
+                    return Ok(Self {
+                        plan: plan.place(base.into(), ifindex),
+                        _claims,
+                        ports: VecDeque::new(),
+                    });
                 }
             }
         }
         bail!("127.0.0.0/8 has no room for the {span} addresses that the hosts need; stop another fabric")
+    }
+
+    /// Returns false if another fabric has the port.
+    pub fn claim_port(&mut self, port: u16) -> bool {
+        if self.ports.iter().any(|(held, _)| *held == port) {
+            return true;
+        }
+        match sockets::claim_port(port) {
+            Ok(claim) => self.ports.push_back((port, claim)),
+            Err(error) => return error != Errno::ADDRINUSE,
+        }
+        if self.ports.len() > MOST_PORTS {
+            self.ports.pop_front();
+        }
+        true
     }
 }
 

@@ -53,6 +53,10 @@ impl Daemon {
                 data_packets: self.clients.data_packets,
                 ..self.status.clone()
             }),
+            Request::ClaimPort(port) => match self.network.claim_port(port) {
+                true => Reply::Done,
+                false => Reply::Absent,
+            },
             Request::Hosts => Reply::Hosts(self.hosts.iter().map(|host| host.name.clone()).collect()),
             Request::Counters => {
                 let ports = (0..self.fabric.view().port_count() as u32).map(PortId);

@@ -68,6 +68,8 @@ pub enum Request {
     },
     /// Gets `Outcome`.
     Call(Call),
+    /// Claims a TCP port of the machine's loopback address. Gets `Done`, or `Absent` if another fabric has it.
+    ClaimPort(u16),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

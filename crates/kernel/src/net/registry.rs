@@ -36,6 +36,10 @@ pub(super) enum Hint {
     Wildcard,
     /// A connected UDP socket outside the plain plane.
     Connected,
+    /// A socket on the machine's loopback address, for which the fabric has claimed the port.
+    MachinesLoopback,
+    /// One on the fabric's stand-in for that address, since another fabric had the claim.
+    PrivateLoopback,
 }
 
 /// The notes on one port. Nothing here allocates.

@@ -7,6 +7,7 @@
 //! Each function gives `None` for a call that is to go to the kernel as it is, and has then taken no
 //! lock and allocated nothing unless an address could be a host's.
 
+mod loopback;
 mod routes;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -16,6 +17,7 @@ use rustix::io::Errno;
 use rustix::net::sockopt;
 use softib_sys::socket;
 
+pub use self::loopback::claim_port;
 pub use self::routes::{Datagram, connect, send};
 use super::planes::{Plane, like};
 use super::rebind::{Effort, Socket, local_address};
@@ -35,7 +37,8 @@ pub fn bind(host: &Host, fd: BorrowedFd<'_>, address: SocketAddr) -> Option<Resu
         return bind_wildcard(host, socket, ip.is_ipv6(), port);
     }
     if !may_be_a_hosts(ip) {
-        return is_under_wildcard(host, socket, ip, port).then_some(Err(Errno::ADDRINUSE));
+        let refusal = is_under_wildcard(host, socket, ip, port).then_some(Err(Errno::ADDRINUSE));
+        return refusal.or_else(|| loopback::bind(host, socket, address));
     }
     let network = host.network()?;
     let interface = match network.addressed(address)? {

@@ -1,6 +1,6 @@
 //! Where a connection or a datagram really goes, and from which address.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::io::Errno;
 use softib_sys::socket;
 
+use super::loopback::{self, localhost};
 use super::{bind_wildcard, families, is_unbound, notes, record, release, wildcard_of};
 use crate::Host;
 use crate::net::planes::{Plane, Via, like};
 use crate::net::rebind::{Effort, Socket};
 use crate::net::registry::{Hint, Notes};
-use crate::net::table::{self, Protocol};
+use crate::net::table::{self, Bound, Protocol};
 use crate::net::{Interface, Network, may_be_a_hosts};
 
 #[derive(Clone, Copy)]
@@ -102,7 +103,8 @@ fn route(host: &Host, socket: Socket<'_>, to: SocketAddr) -> Option<Result<Route
         return Some(Ok(route));
     }
     if is_localhost {
-        return notes.has(Hint::Wildcard).then(|| to_localhost(host, notes, ip))?.map(Ok);
+        return to_localhost(host, notes, if ip.is_unspecified() { localhost(ip.is_ipv6()) } else { ip })
+            .map(Ok);
     }
     let network = host.network()?;
     match network.addressed(to)? {
@@ -118,20 +120,29 @@ fn route(host: &Host, socket: Socket<'_>, to: SocketAddr) -> Option<Result<Route
 }
 
 fn to_localhost(host: &Host, notes: Notes<'_>, address: IpAddr) -> Option<Route> {
-    let (network, is_ipv6) = (host.network()?, address.is_ipv6());
-    let address = if address.is_unspecified() { localhost(is_ipv6) } else { address };
+    let (is_private, is_ipv6) = (loopback::is_private(notes, address), address.is_ipv6());
+    let network = (is_private || notes.has(Hint::Wildcard)).then(|| host.network())??;
+    let private = is_private.then(|| network.private_loopback(is_ipv6));
     let bound = table::bound_to(notes.protocol, notes.port);
-    let is_real_wildcard = |local: IpAddr| local.is_unspecified() && local.is_ipv6() == is_ipv6;
-    if bound.iter().any(|socket| socket.local == address || is_real_wildcard(socket.local)) {
-        return None;
-    }
-    let mut servers: Vec<_> = network.wildcards(notes, &bound, is_ipv6).collect();
+    let comes_first = |local: IpAddr| match private {
+        Some(private) => local == private,
+        None => local == address || local.is_unspecified() && local.is_ipv6() == is_ipv6,
+    };
+    let is_served = bound.iter().any(|socket| comes_first(socket.local));
+    let wildcard = (!is_served).then(|| wildcard_server(host, notes, &bound, address)).flatten();
+    let source = network.carrier(network.first_interface(), Plane { is_ipv6, via: Via::Loopback });
+    Some(Route { source, destination: wildcard.or(private)? })
+}
+
+/// The address of the wildcard server that `localhost` means.
+fn wildcard_server(host: &Host, notes: Notes<'_>, bound: &[Bound], address: IpAddr) -> Option<Ipv4Addr> {
+    let network = host.network()?;
+    let mut servers: Vec<_> = network.wildcards(notes, bound, address.is_ipv6()).collect();
     servers.sort_by_key(|(server, _)| (*server != network.host, *server));
     servers.dedup_by_key(|(server, _)| *server);
     let &(first, destination) = servers.first()?;
     if first == network.host || servers.len() == 1 {
-        let source = network.carrier(network.first_interface(), Plane { is_ipv6, via: Via::Loopback });
-        return Some(Route { source, destination });
+        return Some(destination);
     }
     // A program that keeps trying is told once.
     static EXPLAINED: AtomicU16 = AtomicU16::new(0);
@@ -146,10 +157,6 @@ fn to_localhost(host: &Host, notes: Notes<'_>, address: IpAddr) -> Option<Route>
         ));
     }
     None
-}
-
-fn localhost(is_ipv6: bool) -> IpAddr {
-    if is_ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() }
 }
 
 impl Network {
