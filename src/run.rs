@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, kill_process, setrlimit, wait};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -50,7 +50,8 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     }
     processes::end_strays(&mark);
     fabric.stop();
-    daemon.wait()?;
+    // If it ended before the command did, it has been reaped already.
+    let _ = daemon.wait();
     if lacks_traffic {
         tell(
             "no data crossed the fabric, and --require-traffic was given. The program may have skipped RDMA, or \
@@ -75,10 +76,13 @@ fn supervise(command: &mut Command) -> Result<ExitStatus> {
     let handled = FORWARDED.into_iter().filter(|signal| !softib_sys::process::ignores(*signal));
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(handled.chain([SIGCHLD]))?;
     softib_sys::process::die_with_parent(command);
-    let mut child = command.spawn()?;
+    let child = command.spawn()?;
     loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
+        // As a container's first process, we also inherit every orphan.
+        while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
+            if pid == Pid::from_child(&child) {
+                return Ok(ExitStatus::from_raw(status.as_raw()));
+            }
         }
         for signal in signals.wait() {
             // The terminal sends its interrupts to the whole process group, so the command has those.
@@ -123,6 +127,9 @@ fn pass_on(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
     // A core of ours would overwrite the command's.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    let _ = signal_hook::low_level::emulate_default_handler(signal);
+    // A container's first process cannot die of a signal that it sends itself.
+    if !getpid().is_init() {
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
     ExitCode::from(128 + signal as u8)
 }

@@ -15,6 +15,7 @@ mod pair;
 mod report;
 
 mod bring_up;
+mod bystanders;
 mod osu;
 mod programs;
 mod startup;
@@ -126,6 +127,7 @@ fn main() -> ExitCode {
     let names: Vec<_> = PAIRS
         .iter()
         .map(|pair| pair.name)
+        .chain(bystanders::NAMES)
         .chain(["startup", "selene", "subnet_3456", "subnet_11664", "subnet_40000"])
         .collect();
     if !names.iter().any(|name| chosen(name)) {
@@ -142,6 +144,7 @@ fn main() -> ExitCode {
         };
         rows.extend(pairs.iter().map(|pair| pair.measure(&programs)));
     }
+    rows.extend(bystanders::rows(chosen));
     let mut limits = vec![];
     if chosen("startup") {
         limits.push(startup::empty_run());

@@ -44,7 +44,7 @@ pub fn time_and_peak_memory(fabric: &OsStr) -> (f64, f64) {
 }
 
 /// The harness polls for a command's end, which is too coarse for timing it.
-fn seconds(command: &mut Command) -> f64 {
+pub fn seconds(command: &mut Command) -> f64 {
     let start = Instant::now();
     let output = command.output().unwrap();
     let time = start.elapsed();

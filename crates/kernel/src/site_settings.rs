@@ -9,7 +9,7 @@ use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create, open};
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create, open, statfs};
 
 const OPEN_MPI: &[u8] = b"/etc/openmpi/openmpi-mca-params.conf";
 /// Debian and Ubuntu turn UCX off, for machines without adapters. Any other value is an administrator's
@@ -26,6 +26,11 @@ const UCX_DEFAULTS: &str = concat!(
     // likely when ranks share cores, MPI_Finalize waits out 8 s of retries.
     "UCX_RC_TX_CQ_MODERATION=0\n",
 );
+
+/// UCX takes 4 MiB of `/dev/shm` for each rank, and all hosts share the machine's. Ranks on one host then use
+/// System V's shared memory instead.
+const UCX_WITHOUT_SHM: &str = "UCX_TLS=^posix\n";
+const AMPLE_SHM: u64 = 1 << 30;
 
 #[inline]
 pub fn is_amended(path: &[u8]) -> bool {
@@ -44,12 +49,19 @@ impl Amended {
         let text = if path == OPEN_MPI {
             without_exclusions(&read(path)?)
         } else {
-            UCX_DEFAULTS.to_owned() + &read(path).unwrap_or_default()
+            let transports = if has_ample_shm() { "" } else { UCX_WITHOUT_SHM };
+            [UCX_DEFAULTS, transports, &read(path).unwrap_or_default()].concat()
         };
         let mut file = File::from(memfd_create("site-settings", MemfdFlags::CLOEXEC).ok()?);
         file.write_all(text.as_bytes()).ok()?;
         Some(Self { path: CString::new(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?, _file: file })
     }
+}
+
+/// It goes by the size and not by what is free, so that every rank chooses alike.
+fn has_ample_shm() -> bool {
+    // A tmpfs with no limit reports no blocks.
+    statfs("/dev/shm").is_ok_and(|shm| shm.f_blocks == 0 || shm.f_blocks * shm.f_bsize as u64 >= AMPLE_SHM)
 }
 
 fn read(path: &[u8]) -> Option<String> {
