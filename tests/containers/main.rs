@@ -6,5 +6,6 @@ mod support;
 mod container;
 mod entries;
 mod limits;
+mod loading;
 mod parallel;
 mod scale;

@@ -174,3 +174,27 @@ fn fabrics_side_by_side_use_one_port_without_meeting() {
         reaches(&mut Puppet::on(fabric, "node1"), "127.0.0.1", port, server);
     }
 }
+
+#[test]
+fn fabrics_side_by_side_each_have_a_port_of_the_loopback_address() {
+    let fabrics = [two_rails(), two_rails()];
+    for (kind, localhost) in [("4", "127.0.0.1"), ("6", "::1"), ("6only", "::1")] {
+        let port = free_port();
+        let mut servers = fabrics.each_ref().map(|fabric| Puppet::on(fabric, "node2"));
+        for (fabric, server) in fabrics.iter().zip(&mut servers) {
+            let mut client = Puppet::on(fabric, "node1");
+            client.run(&format!("tcp c {kind}"));
+            assert_eq!(client.ask(&format!("connect c {localhost} {port}")), "ECONNREFUSED");
+            server.run(&format!("tcp l {kind}; bind l {localhost} {port}; listen l; tcp s {kind}"));
+            assert_eq!(server.ask(&format!("bind s {localhost} {port}")), "EADDRINUSE");
+            client.run(&format!("tcp c {kind}; connect c {localhost} {port}"));
+            assert_eq!(server.address("accept l s"), client.address("local c"));
+            for end in [server.address("local l"), server.address("local s"), client.address("peer c")] {
+                assert_eq!(end, (localhost.into(), port));
+            }
+        }
+        // The first is the machine's.
+        let outsider = std::net::TcpStream::connect((localhost, port)).unwrap();
+        assert_eq!(servers[0].address("accept l s").1, outsider.local_addr().unwrap().port());
+    }
+}
