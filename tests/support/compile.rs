@@ -15,9 +15,14 @@ use super::{rdma_prefix, run};
 /// sources, so libraries go there.
 #[track_caller]
 pub fn compile(name: &str, sources: &[&str], flags: &[&str]) -> String {
+    compile_with("cc", name, sources, flags)
+}
+
+#[track_caller]
+pub fn compile_with(compiler: &str, name: &str, sources: &[&str], flags: &[&str]) -> String {
     static BUILT: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
-    built.entry(name.to_owned()).or_insert_with(|| build(name, sources, flags)).clone()
+    built.entry(name.to_owned()).or_insert_with(|| build(compiler, name, sources, flags)).clone()
 }
 
 /// A wrapper: `refuse_vm_copy CMD...` runs CMD where `process_vm_readv` and `process_vm_writev` fail.
@@ -25,8 +30,8 @@ pub fn refuse_vm_copy() -> String {
     compile("refuse_vm_copy", &["support/c/refuse_vm_copy.c"], &[])
 }
 
-fn build(name: &str, sources: &[&str], flags: &[&str]) -> String {
-    let mut cc = Command::new("cc");
+fn build(compiler: &str, name: &str, sources: &[&str], flags: &[&str]) -> String {
+    let mut cc = Command::new(compiler);
     cc.args(["-std=gnu11", "-D_GNU_SOURCE", "-g", "-O1", "-Wall", "-Wextra", "-Werror"]);
     for source in sources {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(source);

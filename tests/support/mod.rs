@@ -15,7 +15,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
-pub use compile::{compile, refuse_vm_copy};
+pub use compile::{compile, compile_with, refuse_vm_copy};
 pub use fabric::{Fabric, PortCounters, Sandbox};
 pub use process::{DEADLINE, Output, Process, run, wait_until};
 

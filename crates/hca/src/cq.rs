@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use softib_sys::spin::{SpinGuard, SpinLock};
+use softib_sys::tools::{self, Handoff};
 
 use crate::events::{AsyncEvent, CompletionChannel};
 use crate::limits::{COMPLETION_VECTORS, MAX_CQE};
@@ -20,7 +21,7 @@ use crate::table::{Hold, Live};
 use crate::words::Count;
 use crate::{Completion, Context, VerbError, pace};
 
-const BACKLOG_REMINDER: Duration = Duration::from_millis(10);
+const REMINDER: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -40,6 +41,8 @@ pub(crate) struct Cq {
     arming: Arming,
     /// The last poll left entries behind while the CQ was armed.
     has_backlog: bool,
+    /// Events that did not fit in the channel, and are still to be raised.
+    events_owed: u32,
     overrun: bool,
 }
 
@@ -101,6 +104,7 @@ impl Context {
             channel,
             arming: Arming::Nothing,
             has_backlog: false,
+            events_owed: 0,
             overrun: false,
         });
         Ok((handle, capacity))
@@ -164,18 +168,19 @@ impl Context {
         }
         for _ in 0..count {
             let Some(entry) = cq.entries.pop_front() else { break };
+            if tools::is_present() {
+                self.observe_completion(&entry);
+            }
             take(&entry.completion);
             self.free_room(&entry);
         }
         cq.publish_room();
         let has_backlog = cq.arming == Arming::Everything && !cq.entries.is_empty();
         if !std::mem::replace(&mut cq.has_backlog, has_backlog) && has_backlog {
-            self.set_alarm(
-                Sleeper::Cq(handle),
-                Some(Alarm { at: Some(Instant::now() + BACKLOG_REMINDER), hopeful: false }),
-            );
+            cq.set_reminder(self);
         }
         drop(cq);
+        self.mark_arrivals();
         pace::found_work();
         Ok(count)
     }
@@ -193,6 +198,7 @@ impl Context {
     /// Asks for one event, at the next completion or the next solicited one.
     pub fn arm_cq(&self, handle: u32, solicited_only: bool) -> Result<(), VerbError> {
         let mut cq = self.cq(handle)?;
+        Handoff::CqEvent(cq.user_handle).publish();
         // What arrived before now raises no event.
         cq.collect(self, Caller::Other);
         let arming = cq.arming.max(if solicited_only { Arming::Solicited } else { Arming::Everything });
@@ -206,15 +212,18 @@ impl Context {
         self.cqs.lock(handle, |slot| &slot.cq)
     }
 
-    /// Raises the event of an armed CQ that the program has polled in part and then left.
+    /// Raises the event of an armed CQ that the program has polled in part and then left, and any that
+    /// found the channel full.
     ///
     /// On an adapter, completions trickle in, and later ones wake such a program. Here a whole queue
     /// of requests completes at once, so none would.
-    pub(crate) fn remind_of_backlog(&self, handle: u32) {
+    pub(crate) fn remind_of_events(&self, handle: u32) {
         let cq = self.cqs.get(handle).and_then(|slot| Live::new(slot.cq.lock()));
         self.set_alarm(Sleeper::Cq(handle), None);
-        if let Some(mut cq) = cq.filter(|cq| cq.has_backlog) {
-            cq.notify(self);
+        match cq {
+            Some(mut cq) if cq.has_backlog => cq.notify(self),
+            Some(mut cq) => cq.raise_owed_events(self),
+            None => {}
         }
     }
 
@@ -309,10 +318,11 @@ impl Cq {
         if let Some(unread) = inbox.unread(&context.member, waiting) {
             unread.drain(|record| {
                 match caller {
-                    Caller::Poller => record.unlanded().for_each(|(span, offset)| {
+                    // Like an adapter's write, a system call is no concern of a debugging tool's.
+                    Caller::Poller if !tools::is_present() => record.unlanded().for_each(|(span, offset)| {
                         context.memory.write_from_shared(span, record.payload(), offset)
                     }),
-                    Caller::Other => context.own.land(record),
+                    _ => context.own.land(record),
                 }
                 let mut arrival = record.arrival();
                 arrival.completion.qpn = context.qps.get(arrival.qp).map(|qp| qp.qpn()).unwrap_or_default();
@@ -333,6 +343,7 @@ impl Cq {
             return self.overflow(context, &entry);
         }
         let needed = Arming::needed_for(entry.completion.status, solicited);
+        Handoff::Qp(entry.completion.qpn.get()).publish();
         self.entries.push_back(entry);
         if self.arming >= needed {
             self.notify(context);
@@ -343,9 +354,26 @@ impl Cq {
     fn notify(&mut self, context: &Context) {
         self.arm(Arming::Nothing);
         self.has_backlog = false;
-        if self.channel.as_ref().is_some_and(|channel| channel.push(self.user_handle, 0).is_err()) {
-            context.explain("a completion event was lost, because the program has left too many unread");
+        self.events_owed = self.events_owed.saturating_add(self.channel.is_some().into());
+        Handoff::CqEvent(self.user_handle).publish();
+        self.raise_owed_events(context);
+    }
+
+    /// The CQ is no longer armed, so an event that was dropped would leave its owner asleep for good.
+    fn raise_owed_events(&mut self, context: &Context) {
+        let Some(channel) = &self.channel else { return };
+        while self.events_owed != 0 {
+            if channel.push(self.user_handle, 0).is_err() {
+                return self.set_reminder(context);
+            }
+            self.events_owed -= 1;
         }
+    }
+
+    #[cold]
+    fn set_reminder(&self, context: &Context) {
+        let alarm = Alarm { at: Some(Instant::now() + REMINDER), hopeful: false };
+        context.set_alarm(Sleeper::Cq(self.hold.handle), Some(alarm));
     }
 
     /// The entry is lost, and the progress thread fails the QPs that use this CQ (IBA 11.6.3.2).

@@ -147,6 +147,7 @@ impl Context {
     pub fn register(&self, request: &Registration) -> Result<(u32, u32), VerbError> {
         let pd = self.hold_pd(request.pd)?;
         request.check()?;
+        request.expect_remote_writes();
         let mut keys = lock(&self.keys);
         let key = keys.allocate()?;
         self.key_table().publish(key, &request.grant(key));
@@ -178,6 +179,7 @@ impl Context {
         let pd = self.hold_pd(new.pd)?;
         new.check()?;
         let key = self.retire_region(handle)?;
+        new.expect_remote_writes();
         let mut keys = lock(&self.keys);
         self.key_table().publish(key, &new.grant(key));
         keys.regions.insert(handle, (Key { key, pd }, new));
@@ -186,6 +188,7 @@ impl Context {
 
     /// Takes a region away, and returns its key once nothing more can land through it.
     fn retire_region(&self, handle: u32) -> Result<u32, VerbError> {
+        self.mark_arrivals();
         let mut keys = lock(&self.keys);
         let mut bound =
             keys.windows.values().filter_map(|(window, _)| self.key_table().grant(window.key).ok());
@@ -198,6 +201,7 @@ impl Context {
         self.wait_until_unused(region.key);
         self.wait_for_fetches();
         self.land_carried_payloads();
+        self.mark_arrivals();
         Ok(region.key)
     }
 
@@ -310,6 +314,10 @@ impl Context {
 }
 
 impl Keys {
+    pub fn registrations(&self) -> impl Iterator<Item = &Registration> {
+        self.regions.values().map(|(_, registration)| registration)
+    }
+
     /// How many regions and windows a domain has.
     pub fn count_in(&self, pd: u32) -> [usize; 2] {
         let regions = self.regions.values().filter(|(region, _)| region.pd.handle == pd).count();

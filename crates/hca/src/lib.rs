@@ -20,6 +20,7 @@ mod receive;
 mod shared;
 mod srq;
 mod table;
+mod tools;
 mod transport;
 mod verbs;
 mod words;

@@ -110,6 +110,7 @@ impl Peer {
     /// would write to pages that nobody can see any more, so that is no error.
     pub fn land(&self, record: Record<'_>) {
         let payload = Span::of(record.payload()).address;
+        self.directory().journal.note(record.unlanded().map(|(span, _)| span));
         let _ = record.unlanded().try_for_each(|(span, offset)| {
             let piece = Piece { local: payload + offset as u64, remote: span.address, length: span.length };
             self.memory.copy(Direction::ToPeer, &[piece])
@@ -156,5 +157,8 @@ pub(crate) fn introduce(files: &PeerFiles, guard: u64) -> io::Result<()> {
     let directory = Segment::map_directory(&files.segment)?;
     directory.process.pid.store(std::process::id(), Relaxed);
     directory.process.guard.store(guard, Relaxed);
+    if softib_sys::tools::tracks_initialisation() {
+        directory.journal.open();
+    }
     Ok(())
 }

@@ -96,7 +96,7 @@ pub(crate) fn start(context: Arc<Context>) -> io::Result<JoinHandle<()>> {
     let mut progress = Progress { context: Arc::clone(&context), ports };
     let (started, has_started) = mpsc::sync_channel(1);
     let thread = softib_sys::process::spawn_unsignalled("softib", move || {
-        context.own.directory().process.lifeline.hold(|| {
+        let work = || {
             let _ = started.send(());
             while !context.closing.load(Acquire) {
                 if catch_unwind(AssertUnwindSafe(|| progress.turn())).is_err() {
@@ -104,7 +104,8 @@ pub(crate) fn start(context: Arc<Context>) -> io::Result<JoinHandle<()>> {
                     return;
                 }
             }
-        });
+        };
+        softib_sys::tools::hide_thread(|| context.own.directory().process.lifeline.hold(work));
     })?;
     // Until the lifeline is held, this process's death would not cut it.
     let _ = has_started.recv();
@@ -140,7 +141,7 @@ impl Progress {
         for sleeper in context.stalled(|alarm| alarm.at.is_some_and(|at| at <= now)) {
             match sleeper {
                 Sleeper::Qp(qp) => context.service_qp(qp),
-                Sleeper::Cq(cq) => context.remind_of_backlog(cq),
+                Sleeper::Cq(cq) => context.remind_of_events(cq),
             }
         }
     }
@@ -159,7 +160,7 @@ impl Progress {
         let mut fds =
             [PollFd::new(&context.own.doorbell, PollFlags::IN), PollFd::new(&connection, PollFlags::RDHUP)];
         let watched = if context.has_failed.load(Relaxed) { 1 } else { 2 };
-        let _ = poll(&mut fds[..watched], timeout.as_ref());
+        softib_sys::tools::while_asleep(|| _ = poll(&mut fds[..watched], timeout.as_ref()));
         if !fds[0].revents().is_empty() {
             let _ = rustix::io::read(&context.own.doorbell, &mut [0; 8]);
         }

@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rustix::io::Errno;
 use softib_sys::spin::SpinLock;
+use softib_sys::tools::{self, Handoff};
 
 use crate::shared::ring::ReceiveRing;
 use crate::table::Live;
+use crate::tools::publish_post;
 use crate::words::{Count, Repeats};
 use crate::{Context, QpState, Sge, VerbError};
 
@@ -106,6 +108,9 @@ impl Context {
             );
             return Err(Errno::INVAL);
         };
+        if tools::is_present() {
+            publish_post(Handoff::Qp(slot.qpn().get()));
+        }
         let state = self.responder(qp).state();
         let posted = match state {
             QpState::Reset => Err(VerbError::invalid("the QP is in state RESET; move it to INIT first")),
@@ -128,6 +133,7 @@ impl Context {
     ) -> Result<(), Errno> {
         let queue = &self.srqs.get(srq).ok_or(Errno::INVAL)?.receives;
         let mut receives = Live::new(queue.poster.lock()).ok_or(Errno::INVAL)?;
+        publish_post(Handoff::Srq(srq));
         let posted = requests.try_for_each(|(wr_id, sges)| receives.post(&queue.polled, wr_id, sges));
         posted.map_err(|error| receives.refuse("ibv_post_srq_recv", &error, |text| self.explain(text)))
     }

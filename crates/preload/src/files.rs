@@ -21,8 +21,9 @@ use softib_kernel::umad::{self, Umad};
 use softib_kernel::uverbs::{self, ObjectKind, Program};
 use softib_sys::fd::{FdSet, MAX_FD, PrivateFd};
 use softib_sys::program::ProgramMemory;
+use softib_sys::tools::{self, Handoff};
 
-use crate::process::{host, sheltered};
+use crate::process::{HEAP, host, sheltered};
 use crate::verbs;
 
 pub static TRACKED: FdSet = FdSet::empty();
@@ -41,6 +42,7 @@ type Table = Mutex<HashMap<RawFd, File>>;
 enum File {
     Uverbs { device: u32, inode: Inode, context: Option<Arc<Context>> },
     Channel(Arc<CompletionChannel>),
+    AsyncEvents,
     Umad { inode: Inode, device: Arc<Umad> },
     Events { inode: Inode, channel: ucma::Channel },
 }
@@ -117,6 +119,7 @@ fn track(fd: RawFd, file: File) {
 pub fn open_device(fd: RawFd, (kind, number): (DeviceFile, u32)) -> Result<(), Errno> {
     let Some(host) = host() else { return Ok(()) };
     // Another library's constructor may open a device before ours has run.
+    tools::detect();
     let _ = OWNER.compare_exchange(0, std::process::id(), AcqRel, Acquire);
     let blocking = rustix::fs::fcntl_getfl(borrow(fd))? & OFlags::NONBLOCK;
     let become_connection = |connection: Connection| {
@@ -168,6 +171,15 @@ pub fn event_channel(fd: RawFd) -> Option<ucma::Channel> {
     }
 }
 
+/// The program has read an event about `object`, if `fd` is a source of such.
+pub fn observe_event(fd: RawFd, object: u64) {
+    match files().get(&fd) {
+        Some(File::Channel(_)) => Handoff::CqEvent(object).observe(),
+        Some(File::AsyncEvents) => Handoff::OtherEvent.observe(),
+        _ => {}
+    }
+}
+
 /// Logs why a call on a umad device failed, and gives its errno.
 pub fn explain(call: &str, error: &VerbError) -> Errno {
     host().inspect(|host| host.explain(&error.explain(call)));
@@ -200,6 +212,8 @@ pub fn release(fd: RawFd) {
 /// A forked child has neither its parent's shared memory nor its threads, so it leaks the objects
 /// that refer to them. It closes their descriptors, or peers would not see the parent die.
 pub unsafe extern "C" fn forget_parent() {
+    // SAFETY: a forked child has one thread.
+    unsafe { HEAP.after_fork() };
     note_owner();
     if TABLE.swap(ptr::null_mut(), AcqRel).is_null() {
         return;
@@ -213,6 +227,7 @@ pub unsafe extern "C" fn forget_parent() {
 pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
     let host = host()?;
     let file = files().get(&fd).cloned();
+    Handoff::OtherEvent.publish();
     match file {
         Some(File::Uverbs { device, inode, context }) if inode == inode_of(fd) => {
             Some(uverbs::execute(host, device, context.as_deref(), &Writer { fd, device }, bytes))
@@ -232,7 +247,7 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
             release(fd);
             None
         }
-        Some(File::Channel(_)) => None,
+        Some(File::Channel(_) | File::AsyncEvents) => None,
         None => {
             let link = std::fs::read_link(format!("/proc/thread-self/fd/{fd}")).ok()?;
             let is_connection = socket_type(borrow(fd)) == Ok(SocketType::SEQPACKET);
@@ -282,6 +297,12 @@ impl Program for Writer {
     fn add_channel(&self, fd: OwnedFd, channel: CompletionChannel) -> RawFd {
         let fd = fd.into_raw_fd();
         track(fd, File::Channel(Arc::new(channel)));
+        fd
+    }
+
+    fn add_async_events(&self, fd: OwnedFd) -> RawFd {
+        let fd = fd.into_raw_fd();
+        track(fd, File::AsyncEvents);
         fd
     }
 

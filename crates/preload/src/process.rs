@@ -9,13 +9,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use softib_kernel::{Host, opensm};
 use softib_sys::process::{errno, set_errno};
+use softib_sys::tools::{self, Heap, Hidden};
 
 use crate::files;
 
-unsafe extern "C" {
+// Enabling cancellation can act on one that is pending, which unwinds.
+unsafe extern "C-unwind" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
 }
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+#[global_allocator]
+pub static HEAP: Heap = Heap::empty();
 
 /// Set once the program has listed the uverbs devices.
 pub static LOOKED_FOR_DEVICES: AtomicBool = AtomicBool::new(false);
@@ -32,6 +37,7 @@ pub fn host() -> Option<&'static Host> {
 /// Runs part of the data path, which makes no call that could cancel the thread or set `errno`.
 #[inline]
 pub fn contained<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
+    let _hidden = Hidden::begin();
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or(on_panic)
 }
 
@@ -48,6 +54,7 @@ pub fn sheltered<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
 }
 
 extern "C" fn at_start() {
+    tools::detect();
     sheltered((), || {
         // This library has its own copy of Rust's runtime, so a program's own hook is not touched.
         panic::set_hook(Box::new(|panic| {
@@ -62,8 +69,13 @@ extern "C" fn at_start() {
     });
 }
 
-/// libibverbs shows no device that it has no provider for, and does not say why.
 extern "C" fn at_exit() {
+    explain_missing_provider();
+    tools::rest_threads();
+}
+
+/// libibverbs shows no device that it has no provider for, and does not say why.
+fn explain_missing_provider() {
     if !LOOKED_FOR_DEVICES.load(Relaxed) {
         return;
     }

@@ -20,4 +20,5 @@ pub mod program;
 pub mod shm;
 pub mod socket;
 pub mod spin;
+pub mod tools;
 pub mod umad;

@@ -50,7 +50,8 @@ impl ProgramMemory {
     #[inline]
     pub fn write(self, address: u64, bytes: &[u8]) {
         // SAFETY: as in `read`.
-        unsafe { copy(bytes.as_ptr(), pointer(address), bytes.len()) }
+        unsafe { copy(bytes.as_ptr(), pointer(address), bytes.len()) };
+        crate::tools::mark_initialised(address, bytes.len() as u64);
     }
 
     /// Copies `from` into shared memory, `offset` bytes into `words`.

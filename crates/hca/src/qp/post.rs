@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use rustix::io::Errno;
 use softib_sys::program::Span;
+use softib_sys::tools;
 use softib_wire::transport::Qpn;
 
 use super::Qp;
@@ -116,6 +117,7 @@ impl Poster<'_> {
             let mut rest = request.reserve_inline(length as usize);
             for span in spans {
                 let (part, after) = rest.split_at_mut(span.length as usize);
+                tools::check_buffer(span, false);
                 memory.read(span.address, part);
                 rest = after;
             }
@@ -186,6 +188,9 @@ impl Poster<'_> {
         let Self { context, mut qp } = self;
         let wrote =
             qp.sends.requests.back().is_some_and(|request| matches!(request.operation, Operation::Write(_)));
+        if tools::is_present() {
+            crate::tools::publish_sends(&qp);
+        }
         context.advance(&mut qp);
         drop(qp);
         if wrote {

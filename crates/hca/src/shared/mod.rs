@@ -6,6 +6,7 @@
 pub mod assist;
 pub mod atomics;
 pub mod inbox;
+pub mod journal;
 pub mod key;
 pub mod lock;
 pub mod meter;

@@ -13,6 +13,7 @@ use softib_sys::shared_struct;
 use softib_sys::shm::{self, Mapping, Shareable, Shared};
 
 use super::assist::Assist;
+use super::journal::Journal;
 use super::key::KeyTable;
 use super::meter::Meters;
 use super::responder::Responder;
@@ -59,6 +60,7 @@ shared_struct! {
     pub struct Directory {
         pub process: Process,
         pub assist: Assist,
+        pub journal: Journal,
         pub flagged_qps: Flags,
         pub flagged_cqs: Flags,
         pub qps: [Responder; MAX_QP as usize],

@@ -37,6 +37,9 @@ pub fn resolve(origin: &Origin<'_>, request: &Request, spans: &mut Spans) -> Res
             Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
         })?;
         origin.is_paging.update(|so_far| so_far | is_on_demand);
+        if !is_on_demand {
+            softib_sys::tools::check_buffer(granted, fetches);
+        }
         spans.push(granted);
     }
     Ok(())

@@ -74,6 +74,7 @@ impl Visit<'_> {
             .map_err(|stopped| self.explain_stop(Direction::FromPeer, stopped))?;
         let old = u64::from_ne_bytes(bytes);
         let new = update(old);
+        self.note_writes([granted]);
         let memory = &self.target.peer.memory;
         let written = match self.origin.is_paging.get() {
             true => memory.write_word_if_permitted(remote, new, permit),

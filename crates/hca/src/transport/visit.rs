@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_fabric::Violation;
 use softib_sys::peer::{CopyCause, CopyError, Direction, Piece};
 use softib_sys::program::Span;
+use softib_sys::tools;
 use softib_wire::transport::Psn;
 
 use super::link::{Origin, Path, Target};
@@ -166,6 +167,14 @@ impl Visit<'_> {
     /// Copies between this process and the responder's.
     pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), Stopped> {
         self.land_carried(pieces).map_err(|Busy| Stopped::Busy)?;
+        match direction {
+            Direction::ToPeer => self
+                .note_writes(pieces.iter().map(|piece| Span { address: piece.remote, length: piece.length })),
+            // The responder's thread may make part of the copy, which our own tool would not see.
+            Direction::FromPeer => {
+                pieces.iter().for_each(|piece| tools::mark_initialised(piece.local, piece.length.into()))
+            }
+        }
         if self.origin.is_paging.get() {
             return self.target.peer.memory.copy_if_permitted(direction, pieces).map_err(Stopped::Fault);
         }
@@ -173,6 +182,11 @@ impl Visit<'_> {
             .teamwork
             .copy(self.origin.context, &self.target.peer, direction, pieces)
             .map_err(Stopped::Fault)
+    }
+
+    #[inline]
+    pub fn note_writes(&self, spans: impl IntoIterator<Item = Span>) {
+        self.target.peer.directory().journal.note(spans);
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! Opening a device, and the connection to the daemon that lasts until it is closed.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 
 use softib_hca::limits::COMPLETION_VECTORS;
@@ -31,7 +31,7 @@ pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Progr
     })
     .map_err(failed)?;
     program.install(context, rings)?;
-    command.respond([events.into_raw_fd() as u32, COMPLETION_VECTORS])
+    command.respond([program.add_async_events(events) as u32, COMPLETION_VECTORS])
 }
 
 fn idle_ring() -> io::Result<OwnedFd> {

@@ -32,6 +32,8 @@ pub trait Program {
     fn install(&self, context: Arc<Context>, rings: OwnedFd) -> Result<(), VerbError>;
     /// Gives the program a descriptor, which stands for `channel` until it is closed.
     fn add_channel(&self, fd: OwnedFd, channel: CompletionChannel) -> RawFd;
+    /// Gives the program the descriptor for asynchronous events.
+    fn add_async_events(&self, fd: OwnedFd) -> RawFd;
     fn channel(&self, fd: RawFd) -> Option<Arc<CompletionChannel>>;
     /// Takes over the data path of the library's object at this address.
     fn adopt(&self, kind: ObjectKind, user_handle: u64) -> Result<(), VerbError>;

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use rustix::io::Errno;
 use softib_kernel::ucma;
+use softib_sys::tools::Handoff;
 
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
@@ -40,7 +41,10 @@ pub(super) fn wait_for_event(fd: c_int, bytes: &[u8]) -> Option<isize> {
             _ => return Some(-1),
         };
         match outcome {
-            Some(Ok(())) => return Some(bytes.len() as isize),
+            Some(Ok(())) => {
+                Handoff::OtherEvent.observe();
+                return Some(bytes.len() as isize);
+            }
             // Another thread was quicker.
             Some(Err(Errno::AGAIN)) => {}
             Some(Err(errno)) if is_channel(fd) => return Some(Failure::with(errno.raw_os_error())),

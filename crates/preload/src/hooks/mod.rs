@@ -8,6 +8,7 @@ mod descriptors;
 mod glob;
 mod net;
 mod paths;
+mod sanitizers;
 mod umad;
 
 use std::ffi::{CStr, c_void};

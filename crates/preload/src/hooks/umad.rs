@@ -61,12 +61,26 @@ unsafe fn read_ours(fd: c_int, into: *mut c_void, length: usize) -> Option<isize
     unsafe { read_mad(fd, into, length).or_else(|| netlink::read(fd, into, length)) }
 }
 
+/// Passes on the result of a `read`, which may have taken an event that a race detector must hear of.
+///
+/// # Safety
+/// `result` is that of a call which was to fill `bytes`.
+#[inline]
+unsafe fn observed(fd: c_int, bytes: *const c_void, result: isize) -> isize {
+    if softib_sys::tools::is_present() && result >= 8 && TRACKED.contains(fd) {
+        // SAFETY: the call has just written there.
+        sheltered((), || files::observe_event(fd, unsafe { bytes.cast::<u64>().read_unaligned() }));
+    }
+    result
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn read(fd: c_int, into: *mut c_void, length: usize) -> isize {
     // SAFETY: the arguments are the caller's own, as in each hook below.
     unsafe {
-        read_ours(fd, into, length)
-            .unwrap_or_else(|| next!(READ, fn(c_int, *mut c_void, usize) -> isize, fd, into, length))
+        read_ours(fd, into, length).unwrap_or_else(|| {
+            observed(fd, into, next!(READ, fn(c_int, *mut c_void, usize) -> isize, fd, into, length))
+        })
     }
 }
 
@@ -76,7 +90,9 @@ unsafe extern "C-unwind" fn __read_chk(fd: c_int, into: *mut c_void, length: usi
     unsafe {
         let ours = if length <= room { read_ours(fd, into, length) } else { None };
         ours.unwrap_or_else(|| {
-            next!(READ_CHECKED, fn(c_int, *mut c_void, usize, usize) -> isize, fd, into, length, room)
+            let result =
+                next!(READ_CHECKED, fn(c_int, *mut c_void, usize, usize) -> isize, fd, into, length, room);
+            observed(fd, into, result)
         })
     }
 }

@@ -79,8 +79,8 @@ unsafe fn verb(
     work: impl FnOnce(&'static Context) -> Result<(), Errno>,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    let adapter = unsafe { files::context((*context).cmd_fd) };
-    let outcome = contained(Err(Errno::IO), || work(adapter.ok_or_else(files::refuse_inherited)?));
+    let adapter = || unsafe { files::context((*context).cmd_fd) }.ok_or_else(files::refuse_inherited);
+    let outcome = contained(Err(Errno::IO), || work(adapter()?));
     outcome.map_or_else(|errno| errno.raw_os_error(), |()| 0)
 }
 

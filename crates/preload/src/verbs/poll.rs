@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_void};
 use rustix::io::Errno;
 use softib_hca::{Completion, Context};
 use softib_sys::spin::SpinGuard;
+use softib_sys::tools;
 
 use super::abi::{Entry, IbvCq, Wc};
 use super::nested::Nested;
@@ -18,6 +19,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut IbvCq, most: c_int, mut next: *mut Wc)
         verb((*cq).context, |adapter| {
             let take = |completion: &Completion| {
                 next.write(Wc::from(completion));
+                tools::mark_value_initialised(next);
                 next = next.add(1);
             };
             count =
@@ -95,7 +97,8 @@ unsafe fn advance(adapter: &Context, cq: *mut IbvCq) -> Result<Wc, Errno> {
         adapter
             .poll_cq((*cq).handle, 1, |completion| taken = Some(Wc::from(completion)))
             .map_err(|error| error.errno())?;
-        let current = taken.ok_or(Errno::NOENT)?;
+        let mut current = taken.ok_or(Errno::NOENT)?;
+        tools::mark_value_initialised(&raw mut current);
         ((*cq).wr_id, (*cq).status) = (current.wr_id, current.status);
         Ok(current)
     }

@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_uint};
 use rustix::io::Errno;
 use softib_hca::{Access, Binding, Operation, Poster, Remote, SendFlags, Sge, VerbError, WindowKind};
 use softib_sys::program::Span;
+use softib_sys::tools;
 
 use super::abi::{BindInfo, IbvAh, IbvMw, IbvQp, IbvSrq, MwBind, RecvWr, SendWr};
 use super::{items, verb};
@@ -49,6 +50,12 @@ unsafe fn report<T>(status: c_int, bad: *mut *mut T, request: *mut T) -> c_int {
 unsafe fn stage(poster: &mut Poster<'_>, request: *const SendWr) {
     // SAFETY: the caller's promise.
     unsafe {
+        if tools::tracks_initialisation() {
+            tools::check_initialised(&raw const (*request).next);
+            tools::check_initialised(&raw const (*request).sge_count);
+            tools::check_initialised(&raw const (*request).opcode);
+            tools::check_initialised(&raw const (*request).flags);
+        }
         let (wr_id, flags) = ((*request).wr_id, SendFlags::from_bits_truncate((*request).flags));
         let rdma = || Remote { address: (*request).target.rdma.address, rkey: (*request).target.rdma.rkey };
         let atomic =

@@ -1,0 +1,197 @@
+//! What debugging tools are told about us: the sanitizers, and valgrind's memcheck and helgrind.
+//!
+//! They cannot see the kernel or an adapter, so they are not to see the code that stands in for those.
+//! They are told only its effects on the program. With no tool, each function here is one branch.
+
+mod heap;
+mod sanitizers;
+mod threads;
+mod valgrind;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
+
+pub use self::heap::Heap;
+pub use self::sanitizers::has_address_sanitizer;
+use self::sanitizers::{RUNTIME, call};
+pub use self::threads::{hide_thread, rest_threads, while_asleep};
+use self::valgrind::Request;
+use crate::program::Span;
+
+const SANITIZER: u8 = 1;
+const VALGRIND: u8 = 1 << 1;
+const MEMCHECK: u8 = 1 << 2;
+const HELGRIND: u8 = 1 << 3;
+
+static PRESENT: AtomicU8 = AtomicU8::new(0);
+
+/// Finds out which tools are watching. It makes no system call and allocates nothing.
+pub fn detect() {
+    if is_present() {
+        return;
+    }
+    let found = if valgrind::is_running() {
+        // Each tool answers only its own requests.
+        let address = PRESENT.as_ptr().addr();
+        let answers = |request, arguments| u8::from(valgrind::ask(request, arguments) != 0);
+        VALGRIND
+            | (MEMCHECK * answers(Request::MakeDefined, [address, 1, 0]))
+            | (HELGRIND * answers(Request::CountAddressable, [address, 0, 1]))
+    } else {
+        SANITIZER * u8::from(sanitizers::is_any_present())
+    };
+    if found != 0 {
+        unsafe extern "C" {
+            // The linker puts these at the two ends of this library.
+            static __ehdr_start: u8;
+            static _end: u8;
+        }
+        PRESENT.store(found, Relaxed);
+        let start = (&raw const __ehdr_start).addr();
+        ignore_races(start, (&raw const _end).addr() - start);
+    }
+}
+
+/// Helgrind knows none of our locks and atomics.
+fn ignore_races(address: usize, length: usize) {
+    if has(HELGRIND) {
+        valgrind::ask(Request::IgnoreRaces, [address, length, 0]);
+    }
+}
+
+#[inline(always)]
+pub fn is_present() -> bool {
+    PRESENT.load(Relaxed) != 0
+}
+
+#[inline(always)]
+fn has(tool: u8) -> bool {
+    PRESENT.load(Relaxed) & tool != 0
+}
+
+/// Whether a tool keeps track of which bytes have been initialised.
+#[inline]
+pub fn tracks_initialisation() -> bool {
+    has(MEMCHECK)
+}
+
+/// While it lives, no tool reports on this thread's accesses, or counts its allocations as leaks.
+pub struct Hidden(bool);
+
+impl Hidden {
+    #[inline(always)]
+    pub fn begin() -> Self {
+        let is_watched = is_present();
+        if is_watched {
+            hide(true);
+        }
+        Self(is_watched)
+    }
+}
+
+impl Drop for Hidden {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0 {
+            hide(false);
+        }
+    }
+}
+
+/// The calls nest.
+#[cold]
+fn hide(is_hiding: bool) {
+    valgrind::silence(is_hiding);
+    if is_hiding {
+        call(RUNTIME.ignore_accesses, [0, 0]);
+        call(RUNTIME.ignore_leaks, [0, 0]);
+    } else {
+        call(RUNTIME.heed_leaks, [0, 0]);
+        call(RUNTIME.heed_accesses, [0, 0]);
+    }
+}
+
+/// The adapter has written these bytes. Those that the program may not touch stay so.
+#[inline]
+pub fn mark_initialised(address: u64, length: u64) {
+    if has(MEMCHECK) {
+        valgrind::define(address as usize, length as usize);
+    }
+}
+
+/// Like [`mark_initialised`], for a value that the program is about to be given.
+#[inline]
+pub fn mark_value_initialised<T>(value: *mut T) {
+    mark_initialised(value.expose_provenance() as u64, size_of::<T>() as u64);
+}
+
+/// Has a tool report a buffer that the adapter is to use, if it is freed or out of bounds.
+#[inline]
+pub fn check_buffer(span: Span, is_written: bool) {
+    if is_present() {
+        check_buffer_now(span, is_written);
+    }
+}
+
+#[cold]
+fn check_buffer_now(span: Span, is_written: bool) {
+    let range = [span.address as usize, span.length as usize];
+    call(if is_written { RUNTIME.check_store } else { RUNTIME.check_load }, range);
+    if has(MEMCHECK) {
+        valgrind::report(Request::CheckAddressable, range);
+    }
+}
+
+/// Has a tool report a field that the program should have set, if it has not.
+#[inline]
+pub fn check_initialised<T>(field: *const T) {
+    if has(MEMCHECK) {
+        valgrind::report(Request::CheckDefined, [field.addr(), size_of::<T>()]);
+    }
+}
+
+/// A way by which one thread's work reaches another. To a race detector, all that a thread did before
+/// it [published](Self::publish) has happened by the time that another [observes](Self::observe).
+#[derive(Clone, Copy)]
+pub enum Handoff {
+    /// By QP number, which is the same in all of a process's devices.
+    Qp(u32),
+    Srq(u32),
+    /// By the program's own name for the CQ.
+    CqEvent(u64),
+    /// Asynchronous events and rdma_cm's, which any earlier verb may have caused.
+    OtherEvent,
+}
+
+impl Handoff {
+    #[inline]
+    pub fn publish(self) {
+        if is_present() {
+            self.tell(RUNTIME.release, Request::HappensBefore);
+        }
+    }
+
+    #[inline]
+    pub fn observe(self) {
+        if is_present() {
+            self.tell(RUNTIME.acquire, Request::HappensAfter);
+        }
+    }
+
+    #[cold]
+    fn tell(self, sanitizer: sanitizers::Function, request: Request) {
+        /// The tools know a handoff by an address. Two that share one can only hide a race.
+        static NAMES: [[AtomicU64; 1021]; 4] = [const { [const { AtomicU64::new(0) }; _] }; _];
+        let (names, number) = match self {
+            Self::Qp(qpn) => (&NAMES[0], qpn.into()),
+            Self::Srq(handle) => (&NAMES[1], handle.into()),
+            Self::CqEvent(name) => (&NAMES[2], name),
+            Self::OtherEvent => (&NAMES[3], 0),
+        };
+        let name = names[number as usize % names.len()].as_ptr().addr();
+        call(sanitizer, [name, 0]);
+        if has(HELGRIND) {
+            valgrind::ask(request, [name, 0, 0]);
+        }
+    }
+}
