@@ -117,9 +117,11 @@ impl Daemon {
                     timeout: Duration::from_millis(envelope.timeout_ms.into()),
                     retries: envelope.retries,
                 };
-                let sent = match is_roce && envelope.gid.is_none() {
+                let station =
+                    envelope.gid.and_then(|gid| self.fabric.view().station_with(Gid::from_bytes(gid)));
+                let sent = match is_roce && station.is_none() {
                     true => Err(VerbError::invalid(
-                        "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID",
+                        "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID that a port has",
                     )),
                     false => layer.send(*agent, unwrap(envelope, is_roce), patience, Instant::now()),
                 };

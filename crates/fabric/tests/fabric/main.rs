@@ -1,6 +1,7 @@
 mod agents;
 mod congestion;
 mod delivery;
+mod ethernet;
 mod forwarding;
 mod garbage;
 mod links;
