@@ -48,6 +48,7 @@ test-conda:
 	cargo test --workspace --test mpi -- --ignored conda::
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test stock -- pingpong:: --skip ordinary_user
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test verbs
+	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test roce -- cases:: pingpongs
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test cm -- two_hosts connecting:: \
 		--skip perftest --skip fi_pingpong
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test management -- \
