@@ -3,7 +3,8 @@
 use crate::support::{Fabric, command, run};
 
 fn libraries(maps: &str) -> Vec<&str> {
-    let mut names: Vec<_> = maps.lines().filter_map(|line| line.rsplit_once('/')).map(|(_, name)| name).collect();
+    let mut names: Vec<_> =
+        maps.lines().filter_map(|line| line.rsplit_once('/')).map(|(_, name)| name).collect();
     names.retain(|name| name.contains(".so"));
     names.sort_unstable();
     names.dedup();

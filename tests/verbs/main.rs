@@ -216,6 +216,7 @@ cases! {
         errors_wake_a_sleeper: [rc] [two_hosts one_process];
         channel_works_with_epoll: [rc] [solo];
         half_polled_cq_wakes_its_owner: [rc] [solo solo_extended];
+        full_channel_loses_no_event: [rc] [solo];
         destroy_cq_with_unread_events: [rc] [solo];
         destroy_qp_with_an_unread_event: [rc] [solo];
         destroy_qp_waits_for_the_acknowledgement: [rc] [two_hosts];

@@ -6,13 +6,13 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
-use std::thread::JoinHandle;
 
 use rustix::io::Errno;
 use softib_fabric::{FabricView, NodeFacts, PortId, PortStatus, Violation};
 use softib_sys::peer::Guard;
 use softib_sys::program::ProgramMemory;
 use softib_sys::spin::SpinLock;
+use softib_sys::thread::Thread;
 use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
@@ -85,7 +85,7 @@ pub struct Context {
     /// The fatal event has been raised.
     pub(crate) has_failed: AtomicBool,
     pub(crate) pid: u32,
-    progress: Mutex<Option<JoinHandle<()>>>,
+    progress: Mutex<Option<Thread>>,
     _guard: Option<Guard>,
 }
 
@@ -139,7 +139,7 @@ impl Context {
         self.closing.store(true, Release);
         self.own.wake();
         if let Some(thread) = lock(&self.progress).take() {
-            let _ = thread.join();
+            thread.join();
         }
         self.withdraw_qps();
     }

@@ -6,13 +6,13 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, mpsc};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Barrier, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use smallvec::SmallVec;
 use softib_fabric::PortStatus;
+use softib_sys::thread::Thread;
 use softib_wire::PortState;
 
 use crate::Context;
@@ -90,25 +90,26 @@ impl Context {
     }
 }
 
-pub(crate) fn start(context: Arc<Context>) -> io::Result<JoinHandle<()>> {
+pub(crate) fn start(context: Arc<Context>) -> io::Result<Thread> {
     let ports =
         (1..=context.node().port_count).filter_map(|number| Some(context.port(number).ok()?.0)).collect();
     let mut progress = Progress { context: Arc::clone(&context), ports };
-    let (started, has_started) = mpsc::sync_channel(1);
-    let thread = softib_sys::process::spawn_unsignalled("softib", move || {
-        let work = || {
-            let _ = started.send(());
+    // A channel would leave a handle in the program's thread, which valgrind takes for a leak.
+    let started = Arc::new(Barrier::new(2));
+    let has_started = Arc::clone(&started);
+    let thread = Thread::spawn(c"softib", move || {
+        context.own.directory().process.lifeline.hold(|| {
+            started.wait();
             while !context.closing.load(Acquire) {
                 if catch_unwind(AssertUnwindSafe(|| progress.turn())).is_err() {
                     progress.fail_device();
                     return;
                 }
             }
-        };
-        softib_sys::tools::hide_thread(|| context.own.directory().process.lifeline.hold(work));
+        });
     })?;
     // Until the lifeline is held, this process's death would not cut it.
-    let _ = has_started.recv();
+    has_started.wait();
     Ok(thread)
 }
 

@@ -11,7 +11,7 @@ use softib_kernel::{Host, opensm};
 use softib_sys::process::{errno, set_errno};
 use softib_sys::tools::{self, Heap, Hidden};
 
-use crate::files;
+use crate::{files, verbs};
 
 // Enabling cancellation can act on one that is pending, which unwinds.
 unsafe extern "C-unwind" {
@@ -70,15 +70,17 @@ extern "C" fn at_start() {
 }
 
 extern "C" fn at_exit() {
-    explain_missing_provider();
+    if LOOKED_FOR_DEVICES.load(Relaxed) {
+        explain_missing_provider();
+        if tools::tracks_initialisation() {
+            verbs::keep_devices_reachable();
+        }
+    }
     tools::rest_threads();
 }
 
 /// libibverbs shows no device that it has no provider for, and does not say why.
 fn explain_missing_provider() {
-    if !LOOKED_FOR_DEVICES.load(Relaxed) {
-        return;
-    }
     sheltered((), || {
         let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
         let maps = String::from_utf8_lossy(&maps);

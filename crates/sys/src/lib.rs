@@ -20,5 +20,6 @@ pub mod program;
 pub mod shm;
 pub mod socket;
 pub mod spin;
+pub mod thread;
 pub mod tools;
 pub mod umad;

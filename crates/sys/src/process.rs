@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr;
-use std::thread::{self, JoinHandle};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
@@ -35,20 +34,6 @@ pub fn is_stopped(thread: u32) -> bool {
     let length = file.and_then(|file| rustix::io::read(PrivateFd::new(file), &mut text)).unwrap_or(0);
     // The state follows the name, which is in brackets and may hold anything.
     matches!(text[..length].rsplit(|byte| *byte == b')').next(), Some([b' ', b'T' | b't', ..]))
-}
-
-/// Starts a thread that never takes one of the program's signals.
-pub fn spawn_unsignalled(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is written before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let thread = thread::Builder::new().name(name.to_owned()).spawn(body);
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    thread
 }
 
 /// Whether this process was started with `signal` ignored, as under `nohup`.

@@ -1,7 +1,9 @@
 /* Completion queues and channels. */
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <pthread.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 
 #include "lib/case.h"
 
@@ -204,6 +206,28 @@ SOLO(half_polled_cq_wakes_its_owner)
     }
     let_things_settle();
     expect_no_cq_event(s);
+}
+
+/* More than the largest pipe that an ordinary user may have holds. */
+SOLO(full_channel_loses_no_event)
+{
+    const unsigned total = 140000;
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+    OK(syscall(SYS_capset, &(struct __user_cap_header_struct){ .version = _LINUX_CAPABILITY_VERSION_3 }, none));
+    /* A device's thread has the capabilities of the one that opens it. */
+    s = new_side(s->host, s->type);
+    open_side(s);
+    open_channel(s);
+    connect_locally(s, s);
+    for (unsigned i = 0; i < total; i++) {
+        OK(ibv_req_notify_cq(s->send_cq, 0));
+        perform(s, IBV_WR_RDMA_WRITE);
+    }
+    for (unsigned i = 0; i < total; i++)
+        expect_cq_event(s, s->send_cq);
+    expect_no_cq_event(s);
+    close_side(s);
 }
 
 /* A destroyed CQ's unread events vanish; those of the channel's other CQs stay. */

@@ -21,6 +21,7 @@ use softib_hca::{Context, VerbError};
 use softib_kernel::uverbs::ObjectKind;
 
 use self::abi::{ADVISE_MR_BEFORE_CONTEXT, Entry, IbvContext, IbvCq, IbvQp};
+pub use self::symbols::keep_devices_reachable;
 use crate::files;
 use crate::process::contained;
 

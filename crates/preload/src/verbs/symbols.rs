@@ -2,6 +2,8 @@
 //! character device behind an open context, and a table of Ethernet neighbours.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
 
 use softib_hca::VerbError;
@@ -27,6 +29,16 @@ pub unsafe fn in_libibverbs<F: Copy>(name: &CStr) -> Option<F> {
         libc::dlclose(library);
         (!function.is_null()).then(|| mem::transmute_copy(&function))
     })
+}
+
+/// libibverbs keeps its devices to the end, on a list that points into the middle of each. Memcheck would
+/// call them "possibly lost" in the rxe provider, which a user's suppressions for hardware do not name.
+pub fn keep_devices_reachable() {
+    static DEVICES: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+    // SAFETY: that is the function's type, and the count is optional.
+    if let Some(list) = unsafe { in_libibverbs::<extern "C" fn(*mut c_int) -> _>(c"ibv_get_device_list") } {
+        std::hint::black_box(&DEVICES).store(sheltered(ptr::null_mut(), || list(ptr::null_mut())), Relaxed);
+    }
 }
 
 /// Registration pins no page, so a fork needs no preparation.

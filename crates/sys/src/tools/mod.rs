@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 pub use self::heap::Heap;
-pub use self::sanitizers::has_address_sanitizer;
 use self::sanitizers::{RUNTIME, call};
-pub use self::threads::{hide_thread, rest_threads, while_asleep};
+pub use self::sanitizers::{has_address_sanitizer, has_leak_sanitizer, has_thread_sanitizer};
+pub(crate) use self::threads::hide_thread;
+pub use self::threads::{rest_threads, while_asleep};
 use self::valgrind::Request;
 use crate::program::Span;
 
@@ -38,7 +39,7 @@ pub fn detect() {
             | (MEMCHECK * answers(Request::MakeDefined, [address, 1, 0]))
             | (HELGRIND * answers(Request::CountAddressable, [address, 0, 1]))
     } else {
-        SANITIZER * u8::from(sanitizers::is_any_present())
+        SANITIZER * u8::from(has_address_sanitizer() || has_leak_sanitizer() || has_thread_sanitizer())
     };
     if found != 0 {
         unsafe extern "C" {

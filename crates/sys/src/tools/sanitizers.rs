@@ -45,8 +45,13 @@ pub fn has_address_sanitizer() -> bool {
     RUNTIME.check_load.is_some()
 }
 
-pub fn is_any_present() -> bool {
-    has_address_sanitizer() || RUNTIME.ignore_leaks.is_some() || RUNTIME.acquire.is_some()
+/// AddressSanitizer includes it.
+pub fn has_leak_sanitizer() -> bool {
+    RUNTIME.ignore_leaks.is_some()
+}
+
+pub fn has_thread_sanitizer() -> bool {
+    RUNTIME.acquire.is_some()
 }
 
 /// `function` is one of [`RUNTIME`]'s.
