@@ -27,6 +27,9 @@ struct Receives {
     capacity: u32,
     max_sge: u32,
     refusals: Repeats,
+    /// Under a debugging tool, copies of the last `wr_id`s. One may be the only pointer to a buffer, and a
+    /// search for leaks does not look in the ring.
+    wr_ids: Box<[u64]>,
 }
 
 /// Slots in the ring of a queue of this capacity. The spare half keeps the slot that the owner
@@ -38,8 +41,9 @@ pub(crate) fn ring_slots(capacity: u32) -> u32 {
 impl ReceiveQueue {
     pub fn open(&self, ring: ReceiveRing, capacity: u32, max_sge: u32) {
         self.polled.store(0, Relaxed);
+        let wr_ids = vec![0; if tools::is_present() { capacity as usize } else { 0 }].into();
         *self.poster.lock() =
-            Some(Receives { ring, posted: 0, capacity, max_sge, refusals: Repeats::default() });
+            Some(Receives { ring, wr_ids, posted: 0, capacity, max_sge, refusals: Repeats::default() });
     }
 
     pub fn close(&self) {
@@ -78,6 +82,9 @@ impl Receives {
             return Err(VerbError::new(Errno::NOMEM, why));
         }
         self.ring.write(self.posted, wr_id, sges.iter().copied());
+        if let Some(index) = (self.posted as usize).checked_rem(self.wr_ids.len()) {
+            self.wr_ids[index] = wr_id;
+        }
         self.posted += 1;
         Ok(())
     }

@@ -89,6 +89,7 @@ impl Mapping {
             // SAFETY: the range is the mapping just made, and neither advice changes its contents.
             unsafe { mm::madvise(base, length, advice)? };
         }
+        crate::tools::conceal(base.addr(), length);
         Ok(Arc::new(mapping))
     }
 

@@ -126,6 +126,14 @@ pub fn mark_value_initialised<T>(value: *mut T) {
     mark_initialised(value.expose_provenance() as u64, size_of::<T>() as u64);
 }
 
+/// Keeps memcheck's search for leaks out of a shared mapping. It would fill every page of a sparse
+/// file, and in a forked child, which lacks the mapping, take a fault on each.
+pub(crate) fn conceal(address: usize, length: usize) {
+    if has(MEMCHECK) {
+        valgrind::ask(Request::MakeUnaddressable, [address, length, 0]);
+    }
+}
+
 /// Has a tool report a buffer that the adapter is to use, if it is freed or out of bounds.
 #[inline]
 pub fn check_buffer(span: Span, is_written: bool) {

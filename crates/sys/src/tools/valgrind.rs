@@ -9,6 +9,7 @@ const fn base(tool: [u8; 2]) -> isize {
 pub enum Request {
     IsRunning = 0x1001,
     Silence = 0x1801,
+    MakeUnaddressable = base(*b"MC"),
     MakeDefined = base(*b"MC") + 2,
     CheckAddressable = base(*b"MC") + 4,
     CheckDefined = base(*b"MC") + 5,
