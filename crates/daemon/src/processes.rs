@@ -1,6 +1,7 @@
 //! Finds this user's processes by their environment, which children inherit wherever they go.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,6 +13,8 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 /// Marks every process that descends from the command of one `softib run`.
 pub const RUN_VARIABLE: &str = "SOFTIB_RUN";
 
+const USUAL_ENVIRONMENT: usize = 32 << 10;
+
 /// Time for a stray process to finish by itself, such as the far end of a pipe, and then to obey SIGTERM.
 const GRACE: [(Duration, Option<Signal>); 3] = [
     (Duration::from_millis(200), None),
@@ -19,12 +22,16 @@ const GRACE: [(Duration, Option<Signal>); 3] = [
     (Duration::from_secs(2), Some(Signal::KILL)),
 ];
 
+/// Every run ends with this, so it makes as few system calls for each process as it can.
 fn with_variable(matches: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = Pid> {
-    let user = geteuid().as_raw();
+    let (user, mut variables) = (geteuid().as_raw(), Vec::with_capacity(USUAL_ENVIRONMENT));
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        entry.metadata().ok().filter(|data| data.uid() == user)?;
-        fs::read(entry.path().join("environ")).ok()?.split(|byte| *byte == 0).any(&matches).then_some(pid)
+        variables.clear();
+        // A `File` itself would first ask for its size, which is always 0.
+        File::open(entry.path().join("environ")).ok()?.take(u64::MAX).read_to_end(&mut variables).ok()?;
+        let is_match = variables.split(|byte| *byte == 0).any(&matches);
+        (is_match && entry.metadata().ok()?.uid() == user).then_some(pid)
     })
 }
 
