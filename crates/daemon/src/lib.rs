@@ -9,6 +9,7 @@ pub mod log;
 mod management;
 mod network;
 pub mod processes;
+mod removal;
 mod requests;
 pub mod runtime;
 mod server;

@@ -12,6 +12,7 @@ use rustix::fs::{Access, access};
 use softib_kernel::RUNTIME_VARIABLE;
 
 use crate::processes;
+use crate::removal::Removal;
 
 /// Only a folder that holds this is ever removed, whatever else shares the runtime folder.
 const MARKER: &str = ".softib";
@@ -42,9 +43,10 @@ fn can_hold_fabrics(parent: &Path) -> bool {
 
 /// The marker goes last, so that the next command finishes a removal that was interrupted.
 fn remove_fabric(directory: &Path) -> io::Result<()> {
+    let mut removal = Removal::default();
     for entry in fs::read_dir(directory)?.flatten().filter(|entry| entry.file_name() != MARKER) {
         match entry.file_type()?.is_dir() {
-            true => fs::remove_dir_all(entry.path())?,
+            true => removal.remove_tree(&entry.path())?,
             false => fs::remove_file(entry.path())?,
         }
     }

@@ -53,9 +53,11 @@ pub fn host_root(fabric: &Path, host: &str) -> PathBuf {
 #[inline]
 pub fn is_taken_over(path: &[u8]) -> bool {
     // Most paths are told apart by their first bytes.
-    if !matches!(path, [b'/', b'd' | b'e' | b'p' | b'r' | b's' | b'v' | b'/', ..]) {
-        return false;
-    }
+    matches!(path, [b'/', b'd' | b'e' | b'p' | b'r' | b's' | b'v' | b'/', ..]) && is_listed(path)
+}
+
+#[inline(never)]
+fn is_listed(path: &[u8]) -> bool {
     TAKEN_OVER.iter().any(|root| path.strip_prefix(*root).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
         || path.starts_with(pci::LISTED.as_bytes())
         || opensm::is_usual_file(path)
