@@ -107,6 +107,9 @@ pub struct FabricOptions {
     /// What the adapters present. With ethernet they are RoCE v2 ports, for programs written for Soft-RoCE
     #[arg(long, value_enum, default_value_t = Presented::Infiniband, ignore_case = true)]
     pub link_layer: Presented,
+    /// Call each host's device this, for programs that expect a name such as rxe0. Further names go to further devices
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub device_name: Vec<String>,
     /// The subnet manager. With none, ports stay in state Init
     #[arg(long, value_enum, default_value_t = Manager::Builtin, ignore_case = true)]
     pub sm: Manager,

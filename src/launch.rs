@@ -50,6 +50,7 @@ pub fn start(
     let options = [
         ("--fabric=", fabric.map(OsString::from)),
         ("--link-layer=", (setup.link_layer == Presented::Ethernet).then(|| "ethernet".into())),
+        ("--device-name=", (!setup.device_name.is_empty()).then(|| setup.device_name.join(",").into())),
         ("--sm=", (setup.sm == Manager::None).then(|| "none".into())),
         ("--engine=", setup.engine.map(|engine| engine.to_string().into())),
         ("--priority=", settings.priority.map(|priority| priority.to_string().into())),
@@ -113,6 +114,7 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
             Presented::Infiniband => LinkLayer::InfiniBand,
             Presented::Ethernet => LinkLayer::Ethernet,
         },
+        device_names: &options.setup.device_name,
         preload_library: PRELOAD_LIBRARY,
         log_copy: Box::new(io::stderr()),
         run: options.run,

@@ -11,7 +11,7 @@ use crate::support::{Fabric, Process, compile, run, wait_until};
 use crate::two_rails;
 
 #[track_caller]
-fn says(fabric: &Fabric, host: &str, script: &str) -> String {
+pub fn says(fabric: &Fabric, host: &str, script: &str) -> String {
     fabric.run(host, &["sh", "-ec", script]).success().stdout.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 

@@ -6,6 +6,7 @@ mod support;
 #[path = "../stock/pair.rs"]
 mod pair;
 
+mod discovery;
 mod identity;
 mod outside;
 mod puppet;

@@ -6,10 +6,10 @@ use std::process::Command;
 use crate::puppet::{self, Puppet};
 use crate::support::{SOFTIB, Sandbox, run};
 
-const WORLD: &str = "198.51.100.1";
+pub const WORLD: &str = "198.51.100.1";
 
 /// Runs `words` on a machine that has an `eth0`, and an `ib0` and `ib7` of its own.
-fn on_a_machine(sandbox: &Sandbox, words: &[&str]) -> Command {
+pub fn on_a_machine(sandbox: &Sandbox, words: &[&str]) -> Command {
     let script = format!(
         "set -e; ip link set lo up; ip addr add {WORLD}/32 dev lo; ip addr add 2001:db8::1/128 dev lo nodad
          ip route add 224.0.0.0/4 dev lo

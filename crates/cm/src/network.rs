@@ -25,6 +25,11 @@ pub trait Network {
     fn is_on_link(&self, address: IpAddr) -> bool;
     fn pkeys(&self, id: PortId) -> Vec<Pkey>;
 
+    /// Whether the machine that all the hosts are on has this address on an interface of its own.
+    fn is_the_machines(&self, _address: Ipv4Addr) -> bool {
+        false
+    }
+
     /// The entry for a partition: that of a full member, if there is one.
     fn pkey_index(&self, id: PortId, pkey: Pkey) -> Option<u16> {
         let entries = (0..).zip(self.pkeys(id)).filter(|(_, own)| own.admits(pkey.as_full()));

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -90,6 +90,13 @@ impl Network for Hosts<'_> {
             IpAddr::V4(address) => self.plan.is_in_subnet(address),
             IpAddr::V6(address) => address.is_unicast_link_local(),
         }
+    }
+
+    /// Only a local address can be both a socket's source and its destination. Nothing is sent.
+    fn is_the_machines(&self, address: Ipv4Addr) -> bool {
+        let reaches_itself = |socket: UdpSocket| socket.connect(socket.local_addr()?);
+        !(address.is_loopback() || address.is_unspecified() || address.is_multicast())
+            && UdpSocket::bind((address, 0)).and_then(reaches_itself).is_ok()
     }
 
     fn pkeys(&self, id: PortId) -> Vec<Pkey> {

@@ -35,6 +35,8 @@ pub struct Settings<'a> {
     /// The built-in subnet manager's, or `None` for no manager.
     pub manager: Option<Config>,
     pub link_layer: LinkLayer,
+    /// What each host's first devices are called, in place of the topology's names.
+    pub device_names: &'a [String],
     pub preload_library: &'a [u8],
     pub log_copy: Box<dyn Write>,
     /// The mark of the `softib run` whose processes are to end with the fabric.
@@ -75,7 +77,7 @@ impl Daemon {
             .with_context(|| format!("cannot use {}", claim.directory.display()))?;
         let mut log = Log::create(&claim.directory, settings.log_copy)?;
         let mut fabric = Fabric::new(&topology).context("cannot get shared memory for the fabric")?;
-        let hosts = Hosts::of(&topology);
+        let hosts = Hosts::of(&topology).with_device_names(settings.device_names).context("--device-name")?;
         let network = Network::claim(Plan::of(&hosts, fabric.view(), settings.link_layer))?;
         if settings.link_layer == LinkLayer::Ethernet {
             let plan = &network.plan;

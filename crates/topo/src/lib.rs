@@ -8,5 +8,5 @@ mod text;
 
 pub use file::{FileError, MAX_FILE_BYTES, Problem, Reading, read};
 pub use graph::{CableError, End, Link, Node, NodeId, NodeKind, Port, Topology};
-pub use hosts::{Device, Host, Hosts, UnknownHost};
+pub use hosts::{Device, Host, Hosts, RenameError, UnknownHost};
 pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe};

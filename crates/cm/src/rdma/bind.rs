@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use rustix::io::Errno;
 use softib_hca::VerbError;
 use softib_wire::Pkey;
+use softib_wire::roce::ADVICE;
 
 use super::{Attachment, Handle, Id, Output, PortSpace, RdmaCm, State};
 use crate::{HostId, Network, Port, SocketAddress};
@@ -42,6 +43,7 @@ impl RdmaCm {
     ) -> Result<(), VerbError> {
         let id = self.id_mut(handle);
         id.expect(&[State::Idle])?;
+        let address = unalias(network, id.host, address);
         let attachment = (!address.is_any()).then(|| locate(network, id.host, &address)).transpose()?;
         id.location.source = Some(address);
         let (space, number) = self.choose_port_number(network, handle, address).inspect_err(|_| {
@@ -170,6 +172,26 @@ impl RdmaCm {
     }
 }
 
+/// Soft-RoCE sits on one of the machine's own interfaces, so programs written for it use that one's address. On
+/// RoCE it stands for the address of the caller's first interface.
+pub(super) fn unalias(network: &impl Network, host: HostId, address: SocketAddress) -> SocketAddress {
+    let first = network.ports(host)[0];
+    match address.ip() {
+        Some(IpAddr::V4(ip)) if first.is_roce() && network.is_the_machines(ip) => {
+            SocketAddress::on(&first, first.ipv4.into(), address.port())
+        }
+        _ => address,
+    }
+}
+
+/// What to add when an address leads nowhere, and would have on RoCE.
+pub(super) fn advice_on(network: &impl Network, address: IpAddr) -> String {
+    match address {
+        IpAddr::V4(ip) if network.is_the_machines(ip) => format!(". {ip} is the machine's own. {ADVICE}"),
+        _ => String::new(),
+    }
+}
+
 /// RoCE finds a port by its interface, which an AF_IB address does not name.
 pub(super) fn require_infiniband(network: &impl Network, host: HostId) -> Result<(), VerbError> {
     match network.ports(host)[0].is_roce() {
@@ -212,9 +234,10 @@ fn locate(network: &impl Network, host: HostId, address: &SocketAddress) -> Resu
             Errno::NODEV,
             format!("{address} is not on an RDMA device; use an address of {interface}"),
         )),
-        _ => {
-            Err(VerbError::new(Errno::ADDRNOTAVAIL, format!("{name} has no interface with the address {ip}")))
-        }
+        _ => Err(VerbError::new(
+            Errno::ADDRNOTAVAIL,
+            format!("{name} has no interface with the address {ip}{}", advice_on(network, ip)),
+        )),
     }
 }
 

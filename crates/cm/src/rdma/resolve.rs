@@ -10,7 +10,7 @@ use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::{PathRecord, Selector};
 use softib_wire::{Gid, Mtu};
 
-use super::bind::{interface_of, require_infiniband};
+use super::bind::{advice_on, interface_of, require_infiniband, unalias};
 use super::multicast::mgid_of;
 use super::{Answer, Attachment, Handle, Id, Location, PortSpace, Purpose, RdmaCm, State, port_of};
 use crate::{Event, EventKind, HostId, IbAddress, Network, Port, SocketAddress};
@@ -38,6 +38,7 @@ impl RdmaCm {
         destination: SocketAddress,
         deadline: Instant,
     ) -> Result<(), VerbError> {
+        let destination = unalias(network, self.id(handle).host, destination);
         if self.id(handle).state != State::Bound {
             let unspecified = match destination {
                 SocketAddress::Ib(IbAddress { pkey, .. }) => {
@@ -296,8 +297,12 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
         return Ok((own, mgid_of(&own, &destination, PortSpace::Ipoib, pkey)));
     }
     let Some(other) = network.port_at(address) else {
-        let why =
-            format!("no host has that address; that of {} is {}", network.host_name(id.host), ports[0].ipv4);
+        let why = format!(
+            "no host has that address; that of {} is {}{}",
+            network.host_name(id.host),
+            ports[0].ipv4,
+            advice_on(network, address)
+        );
         return Err(if network.is_on_link(address) { Miss::Silent(why) } else { Miss::Elsewhere(why) });
     };
     // Rails may be separate subnets, so the same rail as the other end's is the best.

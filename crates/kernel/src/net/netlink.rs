@@ -2,6 +2,7 @@
 
 use std::iter;
 
+use rustix::io::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const ERROR: u16 = 2;
@@ -23,6 +24,13 @@ pub struct Header {
     pub port: u32,
 }
 
+pub enum Answer {
+    /// The kind and bodies of a dump's messages.
+    Many(u16, Vec<Vec<u8>>),
+    One(u16, Vec<u8>),
+    Refused(Errno),
+}
+
 /// The length is worked out here.
 pub fn message(header: Header, body: &[u8]) -> Vec<u8> {
     let header = Header { length: (size_of::<Header>() + body.len()) as u32, ..header };
@@ -31,6 +39,10 @@ pub fn message(header: Header, body: &[u8]) -> Vec<u8> {
 
 pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
     padded([[4 + value.len() as u16, kind].as_bytes(), value].concat())
+}
+
+pub fn text(kind: u16, text: &str) -> Vec<u8> {
+    attribute(kind, &[text.as_bytes(), &[0]].concat())
 }
 
 fn padded(mut bytes: Vec<u8>) -> Vec<u8> {

@@ -76,6 +76,8 @@ pub fn files(
         tree.texts(&folder, node_files(&node));
         tree.texts(&folder, [("uevent", format!("NAME={}", device.name))]);
         for ((id, port), interface) in ports.into_iter().zip(&mut interfaces) {
+            // Soft-RoCE's own file, in which its users' scripts look for the interface.
+            tree.texts(&folder, (view.is_ethernet() && port.number == 1).then_some(("parent", &interface)));
             let folder = format!("{folder}/ports/{}", port.number);
             tree.texts(&folder, port_files(&port, view.link_layer()));
             add_tables(&mut tree, &folder, view, id, &interface);

@@ -149,13 +149,11 @@ unsafe extern "C-unwind" fn closefrom(first: c_int) {
     unsafe { next!(CLOSE_FROM, fn(c_int) -> (), rest) }
 }
 
-/// libibverbs looks in sysfs only if the kernel has no RDMA netlink, which would also show it the
-/// machine's real adapters.
+/// The kernel's RDMA netlink would show the machine's real adapters, so an rtnetlink socket stands in for it.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
-    if (family, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) && sheltered(None, host).is_some() {
-        return Failure::with(libc::EPROTONOSUPPORT);
-    }
+    let is_ours = (family, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) && sheltered(None, host).is_some();
+    let protocol = if is_ours { libc::NETLINK_ROUTE } else { protocol };
     // SAFETY: as in `write`.
     let fd = unsafe { next!(SOCKET, fn(c_int, c_int, c_int) -> c_int, family, kind, protocol) };
     if (family, protocol) == (libc::AF_NETLINK, libc::NETLINK_ROUTE) {

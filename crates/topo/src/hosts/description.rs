@@ -90,11 +90,14 @@ fn is_vendor_default(words: &[&str]) -> bool {
     words.len() > 1 && words.iter().any(is_vendor)
 }
 
-fn could_be_device(word: &str) -> bool {
+pub(super) fn is_safe_device(word: &str) -> bool {
     word.len() <= MAX_NAME
         && word.starts_with(|c: char| c.is_ascii_alphabetic())
         && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-        && word.contains(|c: char| c.is_ascii_digit() || c == '_')
+}
+
+fn could_be_device(word: &str) -> bool {
+    is_safe_device(word) && word.contains(|c: char| c.is_ascii_digit() || c == '_')
 }
 
 fn is_known_device(word: &str) -> bool {

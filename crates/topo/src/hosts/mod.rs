@@ -18,7 +18,7 @@ use description::Description;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     pub name: String,
-    /// In natural order, and never empty.
+    /// In the natural order of their descriptions' names, and never empty.
     pub devices: Vec<Device>,
 }
 
@@ -44,6 +44,20 @@ pub struct UnknownHost {
     /// The fabric's first few hosts, and how many it has.
     first: Vec<String>,
     count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RenameError {
+    #[error(
+        "{} cannot be a device's name: that has up to {} letters, digits, '-', '_' and '.', and starts with a letter",
+        quoted(.0),
+        description::MAX_NAME
+    )]
+    Unsafe(String),
+    #[error("{host} would have two devices named {name}")]
+    Repeated { host: String, name: String },
+    #[error("there are {0} device names, and no host has that many devices")]
+    TooMany(usize),
 }
 
 impl fmt::Display for UnknownHost {
@@ -91,6 +105,24 @@ impl Hosts {
             hosts.push(name, machine.devices);
         }
         hosts
+    }
+
+    /// Gives each host's first device the first of these names, and so on.
+    pub fn with_device_names(mut self, names: &[String]) -> Result<Hosts, RenameError> {
+        if let Some(name) = names.iter().find(|name| !description::is_safe_device(name)) {
+            return Err(RenameError::Unsafe(name.clone()));
+        }
+        if names.len() > self.iter().map(|host| host.devices.len()).max().unwrap_or(0) {
+            return Err(RenameError::TooMany(names.len()));
+        }
+        for Host { name: host, devices } in &mut self.hosts {
+            devices.iter_mut().zip(names).for_each(|(device, name)| device.name.clone_from(name));
+            let uses = |name| devices.iter().filter(|device| device.name.eq_ignore_ascii_case(name)).count();
+            if let Some(name) = names.iter().find(|name| uses(name) > 1) {
+                return Err(RenameError::Repeated { host: host.clone(), name: name.clone() });
+            }
+        }
+        Ok(self)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Host> {

@@ -5,12 +5,12 @@ use std::{ptr, slice};
 
 use libc::{iovec, msghdr};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
-use softib_kernel::net::rtnetlink::LONGEST_REFUSAL;
+use softib_kernel::net::rtnetlink::{LONGEST_REFUSAL, nldev};
 use softib_sys::fd::FdSet;
 use softib_sys::socket::with_full_refusals;
 
 use super::messages::{receive_plainly, with_message};
-use super::on_network;
+use super::{on_host, on_network};
 use crate::files::borrow;
 use crate::hooks::Failure;
 
@@ -50,12 +50,13 @@ pub(super) unsafe fn send(fd: c_int, message: &msghdr) -> Option<isize> {
     if !is_route_socket(fd) {
         return None;
     }
-    let sent = on_network(|network| {
+    let sent = on_host(|host| {
         // SAFETY: the caller's promise.
         let parts =
             unsafe { parts(message).map(|part| slice::from_raw_parts(part.iov_base.cast(), part.iov_len)) };
         let datagram: Vec<u8> = parts.flatten().copied().collect();
-        let wrapped = network.wrap_requests(&datagram)?;
+        let wrapped = host.network()?.wrap_requests(&datagram)?;
+        nldev::explain_refusals(host, &datagram);
         let sent = with_full_refusals(borrow(fd), || net::send(borrow(fd), &wrapped, SendFlags::empty()));
         Some(sent.map(|_| datagram.len() as isize))
     })?;

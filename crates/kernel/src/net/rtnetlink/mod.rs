@@ -4,12 +4,16 @@
 //! ours is sent inside one that the kernel must refuse. The refusal quotes it in full, so it waits
 //! in the socket's queue, wakes `poll`, and is swapped for the answer as it is read.
 
+pub mod nldev;
+
 use std::net::IpAddr;
 
 use rustix::io::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::netlink::{self, ACK, DONE, DUMP, ERROR, Header, MULTI, REQUEST, attribute, find_attribute};
+use super::netlink::{
+    self, ACK, Answer, DONE, DUMP, ERROR, Header, MULTI, REQUEST, attribute, find_attribute, text,
+};
 use super::{Link, Network, is_infiniband_name};
 
 const NEW_LINK: u16 = 16;
@@ -74,13 +78,6 @@ struct LinkHeader {
     change: u32,
 }
 
-enum Answer {
-    /// The kind and bodies of a dump's messages.
-    Many(u16, Vec<Vec<u8>>),
-    One(u16, Vec<u8>),
-    Refused(Errno),
-}
-
 impl Network {
     /// What to send to the kernel in place of a datagram, if any of its requests are ours.
     pub fn wrap_requests(&self, datagram: &[u8]) -> Option<Vec<u8>> {
@@ -133,6 +130,9 @@ impl Network {
 
     /// `None` leaves the request to the kernel.
     fn answer(&self, header: Header, body: &[u8]) -> Option<Answer> {
+        if nldev::is_request(header) {
+            return Some(self.answer_nldev(header, body));
+        }
         let family = *body.first().filter(|_| header.flags & REQUEST != 0)?;
         let each_link = |describe: fn(&Link) -> Vec<Vec<u8>>| {
             let mut bodies: Vec<_> = self.links().iter().flat_map(describe).collect();
@@ -189,10 +189,6 @@ impl Network {
             describe_route((destination, 8 * bytes.len() as u8), [0, SCOPE_UNIVERSE, kind], index, source);
         Some(Answer::One(NEW_ROUTE, route))
     }
-}
-
-fn text(kind: u16, text: &str) -> Vec<u8> {
-    attribute(kind, &[text.as_bytes(), &[0]].concat())
 }
 
 fn address(kind: u16, address: IpAddr) -> Vec<u8> {
@@ -314,7 +310,7 @@ mod tests {
 
         #[test]
         fn a_wrapped_request_gets_a_whole_answer(
-            kind in 16..28u16,
+            kind in prop_oneof![16..28u16, 0x1400..0x1418u16],
             flags in prop::sample::select(vec![REQUEST, REQUEST | ACK, REQUEST | DUMP]),
             sequence: u32,
             body in bodies(),
