@@ -33,6 +33,11 @@ fn the_port_is_ethernet() {
 }
 
 #[test]
+fn advice_on_an_ordinary_region_is_refused_as_by_soft_roce() {
+    play(&up(), "advice_on_an_ordinary_region", "rc", Placement::solo, IPV4);
+}
+
+#[test]
 fn a_gid_resolves_to_its_ports_mac_address() {
     play_with_each_gid(&up(), "neighbour_has_the_peers_mac", &["ud"]);
 }

@@ -115,7 +115,10 @@ impl Registration {
         }
         let end =
             self.address.checked_add(self.length).filter(|_| self.iova.checked_add(self.length).is_some());
-        let end = end.filter(|_| self.length != 0).ok_or_else(|| {
+        // Linux refuses a region that touches no page, and so takes an empty one that starts inside a page.
+        let touches_a_page =
+            self.length != 0 || !self.address.is_multiple_of(page) && !access.contains(Access::ON_DEMAND);
+        let end = end.filter(|_| touches_a_page).ok_or_else(|| {
             VerbError::invalid(format!("a region cannot be {} long", counted(self.length, "byte")))
         })?;
         // Such memory need be there only when a request uses it.

@@ -30,7 +30,9 @@ impl Context {
                     .grant(sge.lkey)
                     .is_ok_and(|grant| grant.access.contains(Access::ON_DEMAND));
                 let errno = match fault {
-                    KeyFault::Lacks(_) if !is_on_demand => Errno::INVAL,
+                    // Suites written for Soft-RoCE allow only its answer, which is that it does not page.
+                    KeyFault::Lacks(_) if !is_on_demand && self.view.is_ethernet() => Errno::OPNOTSUPP,
+                    KeyFault::Lacks(_) if !is_on_demand => Errno::NOENT,
                     KeyFault::Lacks(_) | KeyFault::OtherDomain => Errno::PERM,
                     KeyFault::Range { .. } => Errno::FAULT,
                     _ => Errno::NOENT,

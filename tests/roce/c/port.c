@@ -188,3 +188,12 @@ PAIR(peer_expects_another_gid)
         s->attr.ah_attr.grh.dgid.raw[15]++;
     expect_no_answer(s, "is connected to GID|at index 1");
 }
+
+SOLO(advice_on_an_ordinary_region)
+{
+    struct ibv_sge sge = sge_at(s, 0, 64);
+
+    connect_locally(s, s);
+    EQUAL(ibv_advise_mr(s->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &sge, 1), EOPNOTSUPP);
+    explained("ibv_advise_mr|IBV_ACCESS_ON_DEMAND");
+}

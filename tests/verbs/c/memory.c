@@ -122,6 +122,14 @@ SOLO(bad_registrations)
     NOT_MADE(ibv_reg_mr_iova(s->pd, pages, page, 0x10008, ALL_RIGHTS), EINVAL);
     explained("ibv_reg_mr|iova|page");
 
+    /* An empty region is refused only where it touches no page. */
+    NOT_MADE(ibv_reg_mr(s->pd, pages, 0, ALL_RIGHTS), EINVAL);
+    struct ibv_mr *empty = MADE(ibv_reg_mr(s->pd, pages + 16, 0, ALL_RIGHTS));
+    empty->handle ^= 0x10000;
+    EQUAL(ibv_dereg_mr(empty), ENOENT);
+    empty->handle ^= 0x10000;
+    OK(ibv_dereg_mr(empty));
+
     OK(mprotect(pages + page, page, PROT_READ));
     NOT_MADE(ibv_reg_mr(s->pd, pages, 3 * page, IBV_ACCESS_LOCAL_WRITE), EFAULT);
     explained("ibv_reg_mr|read-only");

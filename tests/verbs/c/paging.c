@@ -206,7 +206,7 @@ SOLO(prefetching)
 
     EQUAL(prefetch(s, sge_of(page, 65, mr), wait), EFAULT);
     EQUAL(prefetch(s, sge_of(page, 64, read_only), wait), EPERM);
-    EQUAL(prefetch(s, sge_at(s, 0, 64), wait), EINVAL);
+    EQUAL(prefetch(s, sge_at(s, 0, 64), wait), ENOENT);
     remap(page, UNMAPPED);
     EQUAL(prefetch(s, sge_of(page, 64, mr), wait), EFAULT);
     OK(prefetch(s, sge_of(page, 64, mr), 0));

@@ -334,6 +334,40 @@ PAIR(bad_local_entry)
     free_bad_entries(&bad);
 }
 
+/* A read's or an atomic's own buffer is looked at only when the answer comes. */
+SOLO(answer_with_nowhere_to_land)
+{
+    struct ibv_sge nowhere = { (uintptr_t)s->buffer + START, 8, s->mr->lkey ^ 1 };
+    const struct region word = { (uintptr_t)s->buffer, s->mr->rkey }, wrong = { word.addr, word.rkey ^ 1 };
+    const struct request reads[] = {
+        REQUEST(IBV_WR_RDMA_READ, .sges = &nowhere, .sge_count = 1, .target = &word),
+        REQUEST(IBV_WR_RDMA_READ, .id = 1, .sges = &(struct ibv_sge){ word.addr + 8, 8, s->mr->lkey },
+                .sge_count = 1, .target = &word),
+    };
+    uint64_t *words = (uint64_t *)s->buffer;
+
+    words[0] = 40;
+    words[1] = words[START / 8] = 0;
+    connect_locally(s, s);
+    post(s, IBV_WR_ATOMIC_FETCH_AND_ADD, .sges = &nowhere, .sge_count = 1, .target = &word, .compare_add = 2);
+    expect_send(s, 0, IBV_WC_LOC_PROT_ERR);
+    EQUAL(words[0], 42);
+    explained("fetch and add|lkey");
+
+    move_to(s, IBV_QPS_RESET);
+    raise_to(s, IBV_QPS_RTS);
+    OK(try_post_list(s, reads, COUNT(reads), NULL));
+    expect_send(s, 0, IBV_WC_LOC_PROT_ERR);
+    expect_send(s, 1, IBV_WC_WR_FLUSH_ERR);
+    EQUAL(words[1] | words[START / 8], 0);
+
+    move_to(s, IBV_QPS_RESET);
+    raise_to(s, IBV_QPS_RTS);
+    post(s, IBV_WR_RDMA_READ, .sges = &nowhere, .sge_count = 1, .target = &wrong);
+    expect_send(s, 0, IBV_WC_REM_ACCESS_ERR);
+    expect_event(s, IBV_EVENT_QP_ACCESS_ERR, s->qp);
+}
+
 /* Sends `length` bytes to a receive that fails with `status`, which an RC sender sees as `remote_status`. */
 static void expect_failed_receive(struct side *s, struct ibv_sge sge, uint32_t length,
                                   enum ibv_wc_status status, enum ibv_wc_status remote_status)

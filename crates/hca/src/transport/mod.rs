@@ -74,7 +74,15 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         return Err(Halt::Failed(Status::LocalQpOperation, why.to_owned()));
     }
     let mut local = Spans::new();
-    local::resolve(&origin, first, &mut local)?;
+    // An adapter needs a read's or an atomic's lkey only for the answer, so the responder has its say first.
+    let fault_on_answer = match local::resolve(&origin, first, &mut local) {
+        Ok(()) => None,
+        Err(halt) if first.operation.fetches() => {
+            local.clear();
+            Some(halt)
+        }
+        Err(halt) => return Err(halt),
+    };
     let link = qp.links.select(&origin, first)?;
     if origin.kind == QpKind::Ud && first.length > link.mtu().bytes().into() {
         let why = format!(
@@ -95,7 +103,7 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         Err(_) => (1, false),
     };
     requests.iter().take(sent).for_each(|request| link.count(&origin, request, answered));
-    outcome
+    outcome.and_then(|count| fault_on_answer.map_or(Ok(count), Err))
 }
 
 #[inline]

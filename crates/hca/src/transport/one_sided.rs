@@ -35,6 +35,8 @@ impl Visit<'_> {
             .map_err(|(refusal, why)| self.refuse(refusal, why))?;
         batch.add(direction, first_local, granted);
         let batches = matches!(first.operation, Operation::Write(_) | Operation::Read(_))
+            // A read with nowhere to land is about to fail, and takes no others with it.
+            && (first.length == 0 || !first_local.is_empty())
             && self.lost_answer().is_none()
             && !self.origin.is_resuming;
         let mut bytes = first.length;

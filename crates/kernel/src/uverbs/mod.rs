@@ -120,6 +120,13 @@ pub fn execute(
     let is_cleanup = verb.starts_with("ibv_de");
     let allowed = if is_cleanup { Ok(()) } else { context.require_fabric() };
     allowed.and(handler.map_err(VerbError::unsupported)).and_then(|handler| handler(&call)).map_err(|error| {
+        // Only in destroying an object does Linux tell an unknown handle from other bad arguments.
+        let destroys = is_cleanup && verb != "ibv_detach_mcast";
+        let error = if destroys && error.errno() == Errno::INVAL {
+            VerbError::new(Errno::NOENT, error.to_string())
+        } else {
+            error
+        };
         match call.qpn.get() {
             Some(qpn) => context.explain_qp(qpn, &error.explain(verb)),
             None => context.explain(&error.explain(verb)),
