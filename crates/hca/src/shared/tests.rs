@@ -50,6 +50,7 @@ impl Bench {
                 mtu: Mtu::B4096,
                 min_rnr_timer: 0,
                 peer_lid: Lid(0),
+                peer_gid: Default::default(),
                 peer_qpn: Qpn::default(),
                 ring: ring.place,
                 srq: Some(srq.place),
