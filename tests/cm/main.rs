@@ -12,7 +12,6 @@ mod pair;
 #[allow(dead_code)]
 #[path = "../management/printed.rs"]
 mod printed;
-#[allow(dead_code)]
 #[path = "../stock/report.rs"]
 mod report;
 #[allow(dead_code)]
