@@ -7,10 +7,12 @@ SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3 python3-numpy
 CM_PACKAGES    := librdmacm-dev rdmacm-utils libfabric-bin ucx-utils hostname iproute2
 MPI_PACKAGES   := openmpi-bin libopenmpi-dev mpich libmpich-dev
 RUNNERS        := cmake python3-pytest sudo tox
-TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) $(RUNNERS) \
+DEBUG_TOOLS    := clang libclang-rt-dev valgrind gdb strace
+TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) $(RUNNERS) $(DEBUG_TOOLS) \
                   libibverbs-dev libibumad-dev python3-pyverbs util-linux
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps
-LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy
+LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
+                  flake8 mypy
 
 REQUIRE    := scripts/require.sh
 CONDA      := scripts/conda-install.sh
@@ -60,7 +62,7 @@ test-install:
 	cargo test --workspace --test cli -- --ignored install::
 
 # The stock programs that connect by address, and MPI, again and again while every core is busy. Then the
-# cases that wait out the connection manager's timers.
+# cases that wait out the connection manager's timers, and the event loops' long rounds.
 ROUNDS := 20
 soak:
 	@$(MAKE) --no-print-directory soak-short SHORT_ROUNDS=$(ROUNDS)
@@ -68,6 +70,7 @@ soak:
 	scripts/soak.sh $(ROUNDS) cargo test --quiet --workspace --test mpi -- --include-ignored \
 		results::open_mpi conda::mvapich_validates
 	cargo test --workspace --test cm -- --ignored --test-threads 3
+	cargo test --workspace --test channels -- --ignored
 
 SHORT_ROUNDS := 1
 SOAKED_TESTS := cargo test --quiet --workspace --test cm
@@ -84,10 +87,16 @@ bench:
 	$(if $(or $(findstring osu,$(ROWS)),$(if $(ROWS),,all)),$(CONDA) mvapich bin/mpirun)
 	cargo bench --bench ratios -- $(ROWS)
 
+PYTHON_FILES = $(shell find examples tests -name '*.py' -not -path '*/.*')
+TOKIO_LOOP  := --manifest-path tests/channels/tokio/Cargo.toml
 lint:
 	@$(REQUIRE) $(LINT_PACKAGES)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	cargo fmt $(TOKIO_LOOP) --check
+	cargo clippy $(TOKIO_LOOP) --locked --target-dir target/tmp/tokio-loop -- -D warnings
+	flake8 --max-line-length 110 $(PYTHON_FILES)
+	mypy --strict --cache-dir target/mypy $(PYTHON_FILES)
 	shellcheck .ci/run scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh
 	clang-tidy --quiet --config-file=.ci/clang-tidy.yml $$(find tests benches -name '*.c') -- \
 		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics $$(mpicc.openmpi --showme:compile)

@@ -29,6 +29,7 @@ provided() {
     libibverbs-dev) [[ -e /usr/include/infiniband/verbs.h ]] ;;
     libibumad-dev) [[ -e /usr/include/infiniband/umad.h ]] ;;
     librdmacm-dev) [[ -e /usr/include/rdma/rdma_cma.h ]] ;;
+    libclang-rt-dev) clang -fsanitize=address -o /dev/null -x c - <<<'int main(void) {}' &>/dev/null ;;
     libfabric-bin) have fi_pingpong ;;
     python3-pytest) have pytest-3 ;;
     tox) /usr/bin/python3 -c 'import tox' 2>/dev/null ;;
