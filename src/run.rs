@@ -105,7 +105,7 @@ fn explain(fabric: &Running) {
     if fabric.status().is_err() {
         tell("the fabric stopped before the command did");
     }
-    let failures = log::failures(&fabric.directory());
+    let failures = without_repeats(&log::failures(&fabric.directory()));
     let skipped = failures.len().saturating_sub(EXPLANATIONS_SHOWN);
     let (first, rest) = failures.split_at(failures.len().min(EXPLANATIONS_SHOWN / 2));
     first.iter().for_each(tell);
@@ -120,6 +120,21 @@ fn explain(fabric: &Running) {
             .find(|event| event.contains(roce::ADVICE))
             .inspect(|event| tell(event));
     }
+}
+
+/// Folds each run of a process's lines that differ only in their numbers. libfabric, for one, finds a limit by
+/// trying twenty values.
+fn without_repeats(lines: &[String]) -> Vec<String> {
+    const FEW: usize = 3;
+    let shape = |line: &str| {
+        let signature = line.rsplit_once('[').map(|(_, signature)| signature.to_owned());
+        (line.replace(|c: char| c.is_ascii_digit() || c == ',', ""), signature)
+    };
+    let fold = |run: &[String]| match run.len() {
+        count if count <= FEW => run.to_vec(),
+        count => vec![format!("{} (and {} more like it)", run[0], count - 1)],
+    };
+    lines.chunk_by(|one, next| shape(one) == shape(next)).flat_map(fold).collect()
 }
 
 /// Ends as the command did.

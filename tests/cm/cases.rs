@@ -69,6 +69,7 @@ cases! {
         timewait_ends: [rc];
         destroying_an_id_disconnects: [rc];
         closing_a_channel_disconnects: [rc];
+        disconnect_waits_for_the_last_message: [rc];
         last_datagrams_arrive: [ud];
         listener_is_killed: [rc rc_roce];
         requester_is_killed: [rc];

@@ -13,6 +13,8 @@ use softib_wire::transport::Qpn;
 pub struct Client {
     pub identity: Identity,
     pub watch: PeerWatch,
+    /// Disconnects wait until it has polled its last messages.
+    pub is_waited_for: bool,
     /// Those that it has sent to, or that have sent to it.
     acquaintances: HashSet<ClientId>,
     groups: HashSet<(Group, Qpn)>,
@@ -54,6 +56,12 @@ impl Clients {
         self.clients.get(&id)
     }
 
+    /// The client that has a QP, and the QP's handle there.
+    pub fn owner(&mut self, qpn: Qpn) -> Option<(&mut Client, u32)> {
+        let (id, handle) = self.registry.owner(qpn)?;
+        Some((self.clients.get_mut(&id)?, handle))
+    }
+
     pub fn admit(
         &mut self,
         identity: impl FnOnce(ClientId) -> Identity,
@@ -72,6 +80,7 @@ impl Clients {
             Client {
                 identity: identity.clone(),
                 watch,
+                is_waited_for: true,
                 ports: Vec::new(),
                 groups: HashSet::new(),
                 acquaintances: HashSet::new(),

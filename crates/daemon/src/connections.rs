@@ -16,6 +16,7 @@ use softib_wire::mad::Mad;
 use softib_wire::message::{Message, Peer};
 use softib_wire::{Pkey, PortState};
 
+use crate::farewells::Farewells;
 use crate::log::Log;
 use crate::management::Delivery;
 use crate::server::Daemon;
@@ -26,13 +27,20 @@ const MAX_TOKENS: usize = 64;
 
 #[derive(Default)]
 pub struct Connections {
-    pub manager: RdmaCm,
+    manager: RdmaCm,
+    farewells: Farewells,
     /// Through which each port asks the subnet administrator.
     agents: HashMap<PortId, AgentId>,
     ours: HashSet<AgentId>,
     interfaces: OnceCell<HashMap<PortId, Interface>>,
     /// The fabric's, when the manager last looked at the ports.
     epoch: u64,
+}
+
+impl Connections {
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        [self.manager.poll_timeout(), self.farewells.poll_timeout()].into_iter().flatten().min()
+    }
 }
 
 /// The hosts as they are now.
@@ -229,7 +237,9 @@ impl Daemon {
     }
 
     pub(crate) fn receive_for_connections(&mut self) {
-        while let Some((port, peer, mad)) = self.management.for_connections.pop_front() {
+        for (port, peer, mad) in
+            self.connections.farewells.take_due(&mut self.management.for_connections, &mut self.clients)
+        {
             self.with_connections(|manager, hosts| {
                 manager.handle_packet(hosts, port, peer, &mad, Instant::now())
             });

@@ -3,6 +3,7 @@
 mod clients;
 mod connections;
 pub mod descriptors;
+mod farewells;
 pub mod furnishing;
 mod hosts;
 pub mod log;

@@ -154,7 +154,7 @@ impl Daemon {
     fn turn(&mut self, owner: Option<BorrowedFd<'_>>) -> Result<bool> {
         let owner = owner.map(|pipe| (pipe, PollFlags::empty()));
         let stops: Vec<_> = [(self.signals.as_fd(), PollFlags::IN)].into_iter().chain(owner).collect();
-        let timers = [self.management.poll_timeout(&self.fabric), self.connections.manager.poll_timeout()];
+        let timers = [self.management.poll_timeout(&self.fabric), self.connections.poll_timeout()];
         let until = timers.into_iter().flatten().min();
         let Some(ready) = self.sessions.wait(&stops, until, &mut self.log)? else { return Ok(false) };
         let epoch = self.fabric.view().epoch();

@@ -12,7 +12,7 @@ use softib_sys::program::{ProgramMemory, Span};
 use softib_sys::shm::Shared;
 use softib_topo::NodeId;
 
-use crate::shared::inbox::Record;
+use crate::shared::inbox::{Inbox, Record};
 use crate::shared::meter::Reading;
 use crate::shared::segment::{Directory, Segment};
 use crate::shared::switchboard::{ClientId, Member};
@@ -138,6 +138,17 @@ impl PeerWatch {
     /// Reports the traffic that the client has sent since the last call.
     pub fn read_meters(&mut self, report: impl FnMut(Reading)) {
         self.directory.meters.read(&mut self.seen, report);
+    }
+
+    /// Whether the CQ of a QP's receives has completions that the client has not looked at.
+    pub fn has_unpolled_receives(&self, qp: u32) -> bool {
+        let look = |place| {
+            Ok::<_, io::Error>(
+                Inbox::open(&Segment::open(self.files.segment.try_clone()?)?, place)?.has_records(),
+            )
+        };
+        let settings = self.directory.qps.get(qp as usize).and_then(|qp| qp.settings());
+        settings.is_some_and(|settings| look(settings.inbox).unwrap_or(false))
     }
 
     /// Tells the client that a peer is gone, so that it lets go of it and finishes what it left.

@@ -69,6 +69,35 @@ PAIR(destroying_an_id_disconnects)
     destroy_id(id);
 }
 
+/* The message is polled in the first round, and in the second only once the disconnect has come. */
+PAIR(disconnect_waits_for_the_last_message)
+{
+    for (int polls_first = 1; polls_first >= 0; polls_first--) {
+        struct rdma_cm_id *id = establish(s);
+        double start = seconds();
+
+        if (!s->requester)
+            post_recv(side_of(id), 7, 0, 8);
+        meet(s);
+        if (s->requester) {
+            post(side_of(id), IBV_WR_SEND, .id = 8, .length = 8);
+            expect_send(side_of(id), 8, IBV_WC_SUCCESS);
+            OK(rdma_disconnect(id));
+            meet(s);
+        } else {
+            meet(s);
+            /* A machine so busy that the wait has run out shows nothing. */
+            EQUAL(readable_within(id->channel->fd, 20) && seconds() - start < 0.5, false);
+            if (!polls_first)
+                await_event(id->channel);
+            expect_recv(side_of(id), 7, IBV_WC_SUCCESS);
+            expect(id, EVENT(DISCONNECTED), 0);
+        }
+        meet(s);
+        destroy_id(id);
+    }
+}
+
 PAIR(closing_a_channel_disconnects)
 {
     struct rdma_cm_id *id = establish(s);

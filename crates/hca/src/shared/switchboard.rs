@@ -52,6 +52,13 @@ shared_struct! {
     }
 }
 
+impl Board {
+    fn owner(&self, qpn: Qpn) -> Option<(ClientId, u32)> {
+        let entry = self.qpn_blocks[(qpn.get() / BLOCK) as usize].load(Acquire);
+        (entry != 0).then(|| (ClientId((entry >> 32) as u32), entry as u32 * BLOCK + qpn.get() % BLOCK))
+    }
+}
+
 /// A client's side of the switchboard.
 pub struct Member {
     pub id: ClientId,
@@ -76,8 +83,7 @@ impl Member {
 
     /// The client that may have this QP, and the QP's handle there.
     pub fn owner(&self, qpn: Qpn) -> Option<(ClientId, u32)> {
-        let entry = self.board.qpn_blocks[(qpn.get() / BLOCK) as usize].load(Acquire);
-        (entry != 0).then(|| (ClientId((entry >> 32) as u32), entry as u32 * BLOCK + qpn.get() % BLOCK))
+        self.board.owner(qpn)
     }
 
     /// The lock for atomics on a word behind an adapter. Only the offset within a page selects it,
@@ -133,6 +139,11 @@ impl Registry {
 
     pub fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    /// As [`Member::owner`].
+    pub fn owner(&self, qpn: Qpn) -> Option<(ClientId, u32)> {
+        self.board.owner(qpn)
     }
 
     /// Gives a function that runs the daemon's work, during which clients count on it to record deaths.
