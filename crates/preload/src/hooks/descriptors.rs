@@ -1,6 +1,7 @@
 //! Hooks that follow the program's descriptors, and keep it from closing ours.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
 use softib_sys::fd::PrivateFd;
@@ -8,7 +9,7 @@ use softib_sys::fd::PrivateFd;
 use super::net::netlink;
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
-use crate::process::{host, sheltered};
+use crate::process::{LOOKED_FOR_DEVICES, host, sheltered};
 
 const NETLINK_RDMA: c_int = 20;
 
@@ -153,6 +154,9 @@ unsafe extern "C-unwind" fn closefrom(first: c_int) {
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
     let is_ours = (family, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) && sheltered(None, host).is_some();
+    if is_ours {
+        LOOKED_FOR_DEVICES.store(true, Relaxed);
+    }
     let protocol = if is_ours { libc::NETLINK_ROUTE } else { protocol };
     // SAFETY: as in `write`.
     let fd = unsafe { next!(SOCKET, fn(c_int, c_int, c_int) -> c_int, family, kind, protocol) };
