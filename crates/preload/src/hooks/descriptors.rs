@@ -27,7 +27,12 @@ static SOCKET: Next = Next::new("socket\0");
 /// Prepares for the program closing `fd`, and returns whether it may.
 #[inline]
 fn give_up(fd: c_int) -> bool {
-    if !TRACKED.contains(fd) && !PrivateFd::all().contains(fd) || files::is_borrowing_memory() {
+    !TRACKED.contains(fd) && !PrivateFd::all().contains(fd) || give_up_ours(fd)
+}
+
+#[cold]
+fn give_up_ours(fd: c_int) -> bool {
+    if files::is_borrowing_memory() {
         return true;
     }
     sheltered((), || files::release(fd));
@@ -64,10 +69,17 @@ unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
 /// Takes note of a call's result, which is a copy of `from` unless it is negative.
 #[inline]
 fn follow_copy(from: c_int, copy: c_int) -> c_int {
-    if copy >= 0 && copy != from && TRACKED.contains(from) && !files::is_borrowing_memory() {
-        sheltered((), || files::duplicate(from, copy));
+    if copy >= 0 && copy != from && TRACKED.contains(from) {
+        follow_copy_of_ours(from, copy);
     }
     copy
+}
+
+#[cold]
+fn follow_copy_of_ours(from: c_int, copy: c_int) {
+    if !files::is_borrowing_memory() {
+        sheltered((), || files::duplicate(from, copy));
+    }
 }
 
 #[unsafe(no_mangle)]
