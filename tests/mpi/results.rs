@@ -87,3 +87,10 @@ fn a_killed_rank_ends_a_job_over_libfabric() {
 fn a_killed_rank_ends_an_mpich_job() {
     assert_survives_a_killed_rank(Mpich, "");
 }
+
+#[test]
+fn a_job_that_names_no_host_stays_on_one() {
+    let job = Job::check(&Fabric::up(&[]), OpenMpi, "-np 4");
+    job.assert_quiet();
+    assert_eq!(job.placement, ["node1"; 4]);
+}

@@ -91,9 +91,8 @@ fn open_mpi_passes_between_hosts() {
 #[test]
 fn open_mpi_passes_on_one_host() {
     let fabric = up();
-    // Left to itself, UCX rightly prefers shared memory here. Without `osc`, Open MPI 4.1.4 crashes in
-    // its own shared-memory transport, as it does without softib.
-    let options = "--mca osc ucx -x UCX_TLS=ib,self -H node1:2";
+    // Left to itself, UCX rightly prefers shared memory here.
+    let options = "-x UCX_TLS=ib,self -H node1:2";
     let job = Job::run(&fabric, mpirun(&fabric, OpenMpi, options).arg(OpenMpi.check()));
     job.assert_quiet();
     assert_eq!(job.placement, [CLIENT; 2]);

@@ -14,7 +14,11 @@ use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create, open, statfs};
 const OPEN_MPI: &[u8] = b"/etc/openmpi/openmpi-mca-params.conf";
 /// Debian and Ubuntu turn UCX off, for machines without adapters. Any other value is an administrator's
 /// choice. The `btl` and `mtl` lines stay: naming libfabric on the command line outranks them.
-const EXCLUSIONS: [(&str, &str); 2] = [("pml", "^ucx"), ("osc", "^ucx,pt2pt")];
+const REPLACEMENTS: [((&str, &str), &str); 2] = [
+    (("pml", "^ucx"), "\n"),
+    // It would outrank UCX where all ranks share a host, and in Open MPI 4.1.4 its atomics crash there.
+    (("osc", "^ucx,pt2pt"), "osc = ^rdma\n"),
+];
 
 /// Under any prefix.
 const UCX: &[u8] = b"/etc/ucx/ucx.conf";
@@ -71,12 +75,13 @@ fn read(path: &[u8]) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// They become empty lines, so that Open MPI's messages give the right line numbers.
+/// Line for line, so that Open MPI's messages give the right numbers.
 fn without_exclusions(text: &str) -> String {
-    let is_exclusion = |line: &str| {
-        line.split_once('=').is_some_and(|(name, value)| EXCLUSIONS.contains(&(name.trim(), value.trim())))
+    let replacement = |line: &str| {
+        let (name, value) = line.split_once('=')?;
+        REPLACEMENTS.iter().find(|(setting, _)| *setting == (name.trim(), value.trim())).map(|(_, new)| *new)
     };
-    text.split_inclusive('\n').map(|line| if is_exclusion(line) { "\n" } else { line }).collect()
+    text.split_inclusive('\n').map(|line| replacement(line).unwrap_or(line)).collect()
 }
 
 #[cfg(test)]
@@ -86,6 +91,9 @@ mod tests {
     #[test]
     fn only_the_distributions_lines_go() {
         let text = "# pml = ^ucx\nmtl = ^ofi\npml=^ucx\npml = ob1\nosc = ^ucx\nosc = ^ucx,pt2pt";
-        assert_eq!(without_exclusions(text), "# pml = ^ucx\nmtl = ^ofi\n\npml = ob1\nosc = ^ucx\n\n");
+        assert_eq!(
+            without_exclusions(text),
+            "# pml = ^ucx\nmtl = ^ofi\n\npml = ob1\nosc = ^ucx\nosc = ^rdma\n"
+        );
     }
 }
