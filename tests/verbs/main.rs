@@ -128,6 +128,7 @@ cases! {
         remote_fault_flushes_the_target: [rc] [two_hosts one_process itself];
         unreliable_write_is_dropped: [uc] [two_hosts itself];
         bad_local_entry: [rc uc ud] [two_hosts one_process itself];
+        write_with_immediate_and_wrong_rkey: [rc] [two_hosts one_process];
         answer_with_nowhere_to_land: [rc] [solo solo_copies_refused];
         bad_receive_entry: [rc uc ud] [two_hosts one_process];
         short_receive: [rc uc ud] main_ways;

@@ -66,6 +66,24 @@ PAIR(wrong_rkey)
     pass_message(s, 100, 1);
 }
 
+PAIR(write_with_immediate_and_wrong_rkey)
+{
+    connect_sides(s);
+    const struct region wrong = { s->remote.buffer.addr, share(s, s->buffer, s->mr->rkey).rkey ^ 1 };
+
+    if (!s->requester)
+        post_recv(s, 7, KiB, 8);
+    meet(s);
+    if (s->requester) {
+        post(s, IBV_WR_RDMA_WRITE_WITH_IMM, .length = 8, .target = &wrong);
+        expect_send(s, 0, IBV_WC_REM_ACCESS_ERR);
+        explained("%s|rkey 0x%x", s->local.name, wrong.rkey);
+    } else {
+        expect_recv(s, 7, IBV_WC_LOC_ACCESS_ERR);
+    }
+    EQUAL(state_of(s), IBV_QPS_ERR);
+}
+
 /* The two sides took the same steps, but that must not give them the same keys or QP numbers. */
 PAIR(own_rkey_in_place_of_the_peers)
 {

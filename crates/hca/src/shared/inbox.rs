@@ -449,6 +449,7 @@ impl<'a> Record<'a> {
             status: match (source >> 56) as u8 {
                 code if code == Status::Success as u8 => Status::Success,
                 code if code == Status::LocalLength as u8 => Status::LocalLength,
+                code if code == Status::LocalAccess as u8 => Status::LocalAccess,
                 _ => Status::LocalProtection,
             },
             opcode: if frame & FOR_WRITE != 0 { Opcode::ReceiveWrite } else { Opcode::Receive },

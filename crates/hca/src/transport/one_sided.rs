@@ -32,7 +32,7 @@ impl Visit<'_> {
         let mut batch = Batch::default();
         let granted = self
             .grant(&first.operation, first.length as u32)
-            .map_err(|(refusal, why)| self.refuse(refusal, why))?;
+            .map_err(|(refusal, why)| self.refuse_transfer(first, refusal, why))?;
         batch.add(direction, first_local, granted);
         let batches = matches!(first.operation, Operation::Write(_) | Operation::Read(_))
             // A read with nowhere to land is about to fail, and takes no others with it.

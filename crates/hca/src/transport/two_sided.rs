@@ -212,6 +212,19 @@ impl<'a> Visit<'a> {
         }
     }
 
+    /// A reliable write with immediate data that is denied access takes its receive with it.
+    #[cold]
+    pub fn refuse_transfer(&self, request: &Request, refusal: Refusal, why: String) -> Halt {
+        if let (QpKind::Rc, Operation::WriteWithImmediate(..), Refusal::Access) =
+            (self.origin.kind, &request.operation, refusal)
+            && let Ok(posted) = self.next_receive()
+        {
+            let arrival = self.arrival(request, posted, Opcode::ReceiveWrite);
+            return self.fail_receive(arrival, Status::LocalAccess, &why);
+        }
+        self.refuse(refusal, why)
+    }
+
     /// The receive completes in error, and its QP fails.
     #[cold]
     fn fail_receive(&self, mut arrival: Arrival, status: Status, why: &str) -> Halt {
@@ -224,8 +237,11 @@ impl<'a> Visit<'a> {
             arrival.completion.wr_id,
             self.target.name()
         );
-        let refusal =
-            if status == Status::LocalLength { Refusal::InvalidRequest } else { Refusal::Operation };
+        let refusal = match status {
+            Status::LocalLength => Refusal::InvalidRequest,
+            Status::LocalAccess => Refusal::Access,
+            _ => Refusal::Operation,
+        };
         self.break_responder(refusal, Notices::empty(), why)
     }
 }
