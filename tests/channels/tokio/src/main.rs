@@ -17,10 +17,10 @@ unsafe extern "C" {
 }
 
 async fn follow(kind: CString, rounds: u32) -> io::Result<()> {
-    // SAFETY: the kind is a C string, and the rig is used only between its opening and its closing.
+    // SAFETY: the kind is a C string, and the rig and its descriptor are used only while it is open.
     unsafe {
         let rig = rig_open(kind.as_ptr(), false);
-        let channel = AsyncFd::with_interest(rig_fd(rig), Interest::READABLE)?;
+        let channel = AsyncFd::register_with_interest(rig_fd(rig), Interest::READABLE)?;
         rig_start(rig, rounds, 1);
         while !rig_is_done(rig) {
             let take = |_: &_| match rig_take(rig) {
