@@ -4,8 +4,8 @@
  * meeting knock: the same, by TCP alone. It prints why if it is refused.
  */
 #include <netdb.h>
-#include <rdma/rdma_verbs.h>
 #include <pthread.h>
+#include <rdma/rdma_verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +20,9 @@ static char word[64];
 
 static int tcp_socket(const char *host, const char *port, int flags, struct addrinfo **address)
 {
-    struct addrinfo hints = { .ai_flags = flags, .ai_family = host ? AF_UNSPEC : AF_INET, .ai_socktype = SOCK_STREAM };
+    struct addrinfo hints = { .ai_flags = flags,
+                              .ai_family = host ? AF_UNSPEC : AF_INET,
+                              .ai_socktype = SOCK_STREAM };
 
     CHECK(!getaddrinfo(host, port, &hints, address));
     return socket((*address)->ai_family, SOCK_STREAM, 0);
