@@ -103,6 +103,7 @@ cases! {
         non_blocking_channel: [rc];
         edge_triggered_epoll: [rc];
         destroying_an_id_takes_its_events: [rc];
+        destroy_lets_a_polling_thread_read_first: [rc];
         several_blocked_readers: [rc];
         signals_interrupt_or_restart: [rc];
         blocked_reader_is_cancelled: [rc];

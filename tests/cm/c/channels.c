@@ -53,6 +53,45 @@ SOLO(edge_triggered_epoll)
     CHECK(!readable_within(main_channel()->fd, 0));
 }
 
+struct poller {
+    struct rdma_event_channel *channel;
+    atomic_int polled, read;
+};
+
+/* As rping's event thread does, but slowly. */
+static void *poll_then_read_twice(void *argument)
+{
+    struct poller *poller = argument;
+
+    for (int round = 0; round < 2; round++) {
+        await_event(poller->channel);
+        poller->polled++;
+        usleep(20000);
+        next_event(poller->channel);
+        poller->read++;
+    }
+    return NULL;
+}
+
+SOLO(destroy_lets_a_polling_thread_read_first)
+{
+    struct poller poller = { .channel = main_channel() };
+    struct rdma_cm_id *ids[2] = { new_id(s), new_id(s) };
+    pthread_t thread;
+
+    OK(pthread_create(&thread, NULL, poll_then_read_twice, &poller));
+    for (int round = 0; round < 2; round++) {
+        while (poller.read < round)
+            usleep(1000);
+        OK(try_resolve(ids[round], own_address(s, AF_INET), RESOLVE_MS));
+        while (poller.polled <= round)
+            usleep(1000);
+    }
+    destroy_id(ids[1]);
+    OK(pthread_join(thread, NULL));
+    EQUAL(poller.read, 2);
+}
+
 SOLO(destroying_an_id_takes_its_events)
 {
     struct rdma_cm_id *first, *second;

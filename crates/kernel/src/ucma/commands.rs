@@ -51,6 +51,9 @@ impl<N: Network> Command<'_, N> {
             abi::INIT_QP_ATTR => return self.respond(Self::qp_attributes),
             abi::JOIN_IP_MCAST | abi::JOIN_MCAST => return self.respond(Self::join),
             abi::MIGRATE_ID => return self.respond(Self::migrate),
+            abi::DESTROY_ID if self.call.lets_reader_first && self.cm.events_waiting(self.channel) > 0 => {
+                return Err(VerbError::new(Errno::AGAIN, "another thread is about to read the channel"));
+            }
             abi::DESTROY_ID => {
                 return self.respond(|this| this.asked().map(|(id, _)| this.cm.destroy_id(network, id, now)));
             }

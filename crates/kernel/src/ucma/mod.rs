@@ -8,10 +8,13 @@ mod abi;
 mod commands;
 mod encode;
 mod ledger;
+mod reader;
 
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use softib_sys::program::ProgramMemory;
@@ -19,6 +22,7 @@ use zerocopy::FromBytes;
 
 pub use self::commands::execute;
 use self::ledger::Ledger;
+use self::reader::Reader;
 use crate::Host;
 use crate::control::{self, Connection, Reply, Request};
 
@@ -36,6 +40,8 @@ pub struct Call {
     option: Vec<u8>,
     /// The size of the program's buffer for the response.
     room: u16,
+    /// An id is not to be destroyed while its channel has events, which another thread is about to read.
+    lets_reader_first: bool,
 }
 
 impl Call {
@@ -50,7 +56,7 @@ impl Call {
 
     /// Whether programs get this error in the normal course of things.
     pub fn expects(&self, errno: Errno) -> bool {
-        matches!((self.command, errno), (abi::GET_EVENT, Errno::AGAIN) | (abi::NOTIFY, Errno::ISCONN))
+        matches!((self.command, errno), (abi::GET_EVENT | abi::DESTROY_ID, Errno::AGAIN) | (abi::NOTIFY, Errno::ISCONN))
     }
 }
 
@@ -71,6 +77,7 @@ pub fn wants_event(bytes: &[u8]) -> bool {
 pub struct Channel {
     number: u64,
     commands: Arc<Mutex<(Connection, Ledger)>>,
+    reader: Arc<Reader>,
 }
 
 impl Channel {
@@ -90,7 +97,7 @@ impl Channel {
         match connection
             .ask(&Request::OpenChannel { host: host.name.clone(), program: crate::program_name() })
         {
-            Ok(Reply::Channel(number)) => Ok((Self { number, commands }, connection)),
+            Ok(Reply::Channel(number)) => Ok((Self { number, commands, reader: Arc::default() }, connection)),
             _ => Err(Errno::NODEV),
         }
     }
@@ -114,28 +121,45 @@ impl Channel {
         }
         let other = abi::Ask::read_from_prefix(body).ok().filter(|_| command == abi::MIGRATE_ID);
         let other = other.and_then(|(ask, _)| channel_at(ask.value as RawFd));
-        let call = Call {
+        let mut call = Call {
             channel: self.number,
             other_channel: other.as_ref().map(|(channel, _)| channel.number),
             command,
             body: body.to_vec(),
             option: if command == abi::SET_OPTION { read_option(body, memory)? } else { Vec::new() },
             room,
+            lets_reader_first: false,
         };
+        if command == abi::GET_EVENT {
+            self.reader.note_this_thread();
+        }
+        let (start, blocks) = (Instant::now(), || fcntl_getfl(fd).is_ok_and(|it| !it.contains(OFlags::NONBLOCK)));
+        let bytes = loop {
+            call.lets_reader_first = command == abi::DESTROY_ID && self.reader.is_another_thread() && blocks();
+            match self.ask(&call, [fd].into_iter().chain(other.as_ref().map(|(_, fd)| *fd))) {
+                Err(Errno::AGAIN) if call.lets_reader_first => self.reader.give_way(start),
+                outcome => break outcome?,
+            }
+        };
+        response.inspect(|address| memory.write(*address, &bytes));
+        Ok(())
+    }
+
+    /// `channels` are the descriptors of the call's channel, and of the other if it has one.
+    fn ask<'a>(&self, call: &Call, channels: impl Iterator<Item = BorrowedFd<'a>>) -> Result<Vec<u8>, Errno> {
         // Held until the tokens are taken, so that no thread sees a channel ready once it has been told otherwise.
         let (daemon, ledger) = &mut *self.commands.lock().unwrap_or_else(PoisonError::into_inner);
         let bytes = match daemon.ask(&Request::Call(call.clone())) {
             Ok(Reply::Outcome(Outcome { result, spent_tokens })) => {
-                for (fd, count) in [fd].into_iter().chain(other.map(|(_, fd)| fd)).zip(spent_tokens) {
+                for (fd, count) in channels.zip(spent_tokens) {
                     let _ = (0..count).try_for_each(|_| control::skip(fd));
                 }
                 result.map_err(Errno::from_raw_os_error)
             }
-            _ => ledger.answer_alone(&call),
+            _ => ledger.answer_alone(call),
         }?;
-        ledger.follow(&call, &bytes);
-        response.inspect(|address| memory.write(*address, &bytes));
-        Ok(())
+        ledger.follow(call, &bytes);
+        Ok(bytes)
     }
 }
 

@@ -1,0 +1,44 @@
+//! The thread that reads a channel's events, and how long others wait for it.
+//!
+//! rping, for one, has a thread that polls its channel and then reads from it, blocking. If another thread
+//! destroys an id in between, the event is withdrawn and the read never returns. In Linux that gap is
+//! microseconds. Here it holds a round trip to the daemon, so the destroying thread lets the reader go first.
+
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use rustix::thread::{Timespec, gettid, nanosleep};
+
+/// A reader that has not come by then is busy or gone, and is not waited for again.
+const PATIENCE: Duration = Duration::from_millis(500);
+const LOOK_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
+
+const NOBODY: i32 = 0;
+const NOT_WAITED_FOR: i32 = -1;
+
+/// A thread's id.
+#[derive(Default)]
+pub struct Reader(AtomicI32);
+
+impl Reader {
+    pub fn note_this_thread(&self) {
+        let _ = self.0.fetch_update(Relaxed, Relaxed, |old| (old != NOT_WAITED_FOR).then(own_id));
+    }
+
+    pub fn is_another_thread(&self) -> bool {
+        ![NOBODY, NOT_WAITED_FOR, own_id()].contains(&self.0.load(Relaxed))
+    }
+
+    /// Sleeps briefly, as part of a wait that began at `start`.
+    pub fn give_way(&self, start: Instant) {
+        if start.elapsed() > PATIENCE {
+            self.0.store(NOT_WAITED_FOR, Relaxed);
+        }
+        let _ = nanosleep(&LOOK_AGAIN);
+    }
+}
+
+fn own_id() -> i32 {
+    gettid().as_raw_pid()
+}
