@@ -35,10 +35,12 @@ fn in_python() -> Vec<String> {
 fn in_rust() -> Vec<String> {
     let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/tokio-loop");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--locked", "--target-dir", target]).current_dir(format!("{FOLDER}/tokio"));
+    cargo
+        .args(["build", "--examples", "--locked", "--target-dir", target])
+        .current_dir(format!("{FOLDER}/tokio"));
     cargo.env("LIBRARY_PATH", rig_folder()).env("CARGO_BUILD_BUILD_DIR", target);
     Process::spawn(&mut cargo).wait_within(PATIENCE).success();
-    vec![format!("{target}/debug/tokio-loop")]
+    vec![format!("{target}/debug/examples/tokio-loop")]
 }
 
 #[track_caller]

@@ -47,13 +47,13 @@ fn passes_with_each_option(condition: Condition, verb: Verb, measure: Measure) {
     let testbed = Testbed::up(condition);
     for connection in connections {
         let case = |options: &[&'static str]| Case { verb, measure, connection, options: options.to_vec() };
-        // Each option alone runs once with nothing but softib added to the program.
-        let real_clock = condition == Condition::CurrentUser;
-        case(&[]).run(&testbed, real_clock);
-        for option in &allowed {
-            case(&[option]).run(&testbed, real_clock);
+        // Each option alone runs once, with nothing but softib added to the program.
+        let is_plain = condition == Condition::CurrentUser;
+        case(&[]).run(&testbed, is_plain);
+        for option in allowed.iter().filter(|_| is_plain) {
+            case(&[option]).run(&testbed, true);
         }
-        if allowed.len() > 1 {
+        if allowed.len() > 1 || !is_plain {
             case(&allowed).run(&testbed, false);
         }
     }

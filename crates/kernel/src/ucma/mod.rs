@@ -56,7 +56,10 @@ impl Call {
 
     /// Whether programs get this error in the normal course of things.
     pub fn expects(&self, errno: Errno) -> bool {
-        matches!((self.command, errno), (abi::GET_EVENT | abi::DESTROY_ID, Errno::AGAIN) | (abi::NOTIFY, Errno::ISCONN))
+        matches!(
+            (self.command, errno),
+            (abi::GET_EVENT | abi::DESTROY_ID, Errno::AGAIN) | (abi::NOTIFY, Errno::ISCONN)
+        )
     }
 }
 
@@ -133,9 +136,11 @@ impl Channel {
         if command == abi::GET_EVENT {
             self.reader.note_this_thread();
         }
-        let (start, blocks) = (Instant::now(), || fcntl_getfl(fd).is_ok_and(|it| !it.contains(OFlags::NONBLOCK)));
+        let (start, blocks) =
+            (Instant::now(), || fcntl_getfl(fd).is_ok_and(|it| !it.contains(OFlags::NONBLOCK)));
         let bytes = loop {
-            call.lets_reader_first = command == abi::DESTROY_ID && self.reader.is_another_thread() && blocks();
+            call.lets_reader_first =
+                command == abi::DESTROY_ID && self.reader.is_another_thread() && blocks();
             match self.ask(&call, [fd].into_iter().chain(other.as_ref().map(|(_, fd)| *fd))) {
                 Err(Errno::AGAIN) if call.lets_reader_first => self.reader.give_way(start),
                 outcome => break outcome?,
