@@ -9,8 +9,8 @@ MPI_PACKAGES   := openmpi-bin libopenmpi-dev mpich libmpich-dev
 RUNNERS        := cmake python3-pytest sudo tox
 DEBUG_TOOLS    := clang libclang-rt-dev valgrind gdb strace
 TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) $(RUNNERS) $(DEBUG_TOOLS) \
-                  libibverbs-dev libibumad-dev python3-pyverbs util-linux
-BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps
+                  libibverbs-dev libibumad-dev python3-pyverbs util-linux graphviz
+BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
                   flake8 mypy
 
@@ -56,13 +56,13 @@ test-conda:
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test management -- \
 		--skip failover:: --skip opensm_needs_no_root
 
-# `cargo install` from a path and from a git URL. It takes two release builds.
+# `cargo install` from a path and from a git URL. Each takes a release build; INSTALLS=git does only the second.
 test-install:
 	@$(REQUIRE) $(TEST_PACKAGES) git
-	cargo test --workspace --test cli -- --ignored install::
+	cargo test --workspace --test cli -- --ignored $(if $(INSTALLS),install::from_a_$(INSTALLS),install::)
 
 # The stock programs that connect by address, and MPI, again and again while every core is busy. Then the
-# cases that wait out the connection manager's timers, and the event loops' long rounds.
+# cases that wait out the connection manager's timers, the event loops' long rounds, and large fabrics' routes.
 ROUNDS := 20
 soak:
 	@$(MAKE) --no-print-directory soak-short SHORT_ROUNDS=$(ROUNDS)
@@ -71,6 +71,7 @@ soak:
 		results::open_mpi conda::mvapich_validates
 	cargo test --workspace --test cm -- --ignored --test-threads 3
 	cargo test --workspace --test channels -- --ignored
+	cargo test --workspace --test plan -- --ignored
 
 SHORT_ROUNDS := 1
 SOAKED_TESTS := cargo test --quiet --workspace --test cm
@@ -94,7 +95,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo fmt $(TOKIO_LOOP) --check
-	cargo clippy $(TOKIO_LOOP) --locked --target-dir target/tmp/tokio-loop -- -D warnings
+	cargo clippy $(TOKIO_LOOP) --examples --locked --target-dir target/tmp/tokio-loop -- -D warnings
 	flake8 --max-line-length 110 $(PYTHON_FILES)
 	mypy --strict --cache-dir target/mypy $(PYTHON_FILES)
 	shellcheck .ci/run scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh

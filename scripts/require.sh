@@ -42,6 +42,8 @@ provided() {
     libopenmpi-dev) finds_mpi_header mpicc.openmpi ;;
     mpich) have mpirun.mpich ;;
     libmpich-dev) finds_mpi_header mpicc.mpich ;;
+    graphviz) have dot ;;
+    ibutils) have ibdmchk ;;
     iproute2) have ip ;;
     opensm) have opensm && [[ $(ldd "$(command -v opensm)") != *"not found"* ]] ;;
     perftest) have ib_write_bw ;;

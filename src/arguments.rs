@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use softib_kernel::FABRIC_VARIABLE;
 use softib_route::Engine;
 
+use crate::plan::{self, FABRIC_HELP};
 use crate::sm::SmOptions;
 
 /// An InfiniBand fabric in software: run unmodified RDMA programs with no adapter and no root.
@@ -28,8 +29,7 @@ pub enum Command {
     Run(RunOptions),
     /// Start a fabric in the background
     Up {
-        /// An ibnetdiscover file ("-" for standard input), or a recipe such as
-        /// fat-tree:hosts=648,radix=36,rate=edr [default: 16 hosts on a two-level EDR fat tree]
+        #[arg(help = FABRIC_HELP)]
         fabric: Option<OsString>,
         #[command(flatten)]
         setup: FabricOptions,
@@ -67,6 +67,16 @@ pub enum Command {
     Down,
     /// Be the subnet manager, on a port that libibumad finds: hardware, ibsim or a host of a fabric
     Sm(SmOptions),
+    /// Find faults in a fabric's cabling and routes, or compare it with a plan
+    Check(plan::check::Options),
+    /// Make forwarding tables for a fabric
+    Route(plan::route::Options),
+    /// Compare every topology that fits a number of hosts
+    Design(plan::design::Options),
+    /// Say whether a PCIe slot feeds a link [default: this machine's adapters]
+    Pcie(plan::pcie::Options),
+    /// Write a fabric out for other tools, or as a picture
+    Export(plan::export::Options),
     /// Check this machine, and say what is missing and how to get it
     Doctor {
         /// Print one JSON object
@@ -82,9 +92,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct RunOptions {
-    /// An ibnetdiscover file ("-" for standard input), or a recipe such as
-    /// fat-tree:hosts=648,radix=36,rate=edr [default: 16 hosts on a two-level EDR fat tree]
-    #[arg(long)]
+    #[arg(long, help = FABRIC_HELP)]
     pub fabric: Option<OsString>,
     /// The host to run on [default: the first]
     #[arg(long, value_name = "HOST")]
@@ -113,9 +121,12 @@ pub struct FabricOptions {
     /// The subnet manager. With none, ports stay in state Init
     #[arg(long, value_enum, default_value_t = Manager::Builtin, ignore_case = true)]
     pub sm: Manager,
-    /// The routing engine of the built-in manager [default: auto]
+    /// The routing engine of the built-in manager: auto, minhop, updn, ftree, dor or acyclic [default: auto]
     #[arg(long, value_name = "E")]
     pub engine: Option<Engine>,
+    /// Load a cluster's own tables: OpenSM's dump, a .fdbs file, the output of dump_fts or ibroute, or a folder of them
+    #[arg(long, value_name = "PATH")]
+    pub tables: Vec<PathBuf>,
     #[command(flatten)]
     pub settings: crate::sm::Settings,
 }

@@ -8,17 +8,21 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use softib_daemon::runtime::Runtime;
 use softib_daemon::{Daemon, Settings};
-use softib_sm::Config;
+use softib_plan::count;
+use softib_route::{Loaded, Silent, survey};
+use softib_sm::{Config, GivenTables};
 use softib_wire::roce::LinkLayer;
 
 use crate::arguments::{DaemonOptions, FabricOptions, Manager, Presented};
 use crate::fabric::Running;
-use crate::{environment, source, tell};
+use crate::source::{self, Wanted};
+use crate::{environment, tell};
 
 static PRELOAD_LIBRARY: &[u8] = include_bytes!(env!("SOFTIB_PRELOAD"));
 
@@ -57,8 +61,12 @@ pub fn start(
         ("--partitions=", settings.partitions.clone().map(OsString::from)),
         ("--config=", settings.config.clone().map(OsString::from)),
     ];
+    let tables = setup.tables.iter().map(|path| ("--tables=", Some(path.into())));
     command.args(
-        options.into_iter().filter_map(|(option, value)| Some([option.into(), value?].join(OsStr::new("")))),
+        options
+            .into_iter()
+            .chain(tables)
+            .filter_map(|(option, value)| Some([option.into(), value?].join(OsStr::new("")))),
     );
     if let Lifetime::Run { mark, log } = lifetime {
         command.args(["--run", mark]).stderr(log.map_or(Stdio::null(), Stdio::from));
@@ -99,9 +107,17 @@ pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
 }
 
 fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)> {
-    let (manager, mut warnings) = manager_config(&options.setup)?;
-    let (topology, about_file) = source::load(options.fabric.as_deref())?;
-    warnings.extend(about_file);
+    let (mut manager, mut warnings) = manager_config(&options.setup)?;
+    let source = source::load(options.fabric.as_deref(), Wanted::Cabling)?;
+    source.require_distinct_guids()?;
+    warnings.extend(source.warnings);
+    let mut topology = source.topology;
+    if let Some(config) = manager.as_mut().filter(|_| !options.setup.tables.is_empty()) {
+        let loaded = source::load_tables(&options.setup.tables, &topology, &Silent)?;
+        warnings.extend(loaded.warnings.iter().cloned().chain(faults_of(&loaded)?));
+        config.given_tables = Some(Arc::new(GivenTables::new(&loaded.topology, loaded.tables)));
+        topology = loaded.topology;
+    }
     softib_sys::process::detach().context("cannot read /proc, which softib needs")?;
     if topology.link_count() == 0 {
         warnings.push("the fabric has no cables, so its ports stay Down".to_owned());
@@ -122,6 +138,22 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
     Ok((Daemon::start(topology, settings)?, warnings))
 }
 
+/// A twin is to fail as its cluster does, so faulty tables are loaded all the same.
+fn faults_of(Loaded { topology, tables, .. }: &Loaded) -> Result<Option<String>> {
+    ensure!(
+        tables.vls() == 1,
+        "the tables need {} VLs, and the manager puts all traffic on one; route with --vls 1",
+        tables.vls()
+    );
+    let found = survey(topology, tables, &Silent);
+    let lost =
+        (!found.lost_routes.is_empty()).then(|| format!("lose {}", count(found.unreachable_pairs, "pair")));
+    let faults: Vec<_> =
+        lost.into_iter().chain(found.credit_loop.map(|_| "have a credit loop".to_owned())).collect();
+    Ok((!faults.is_empty())
+        .then(|| format!("the tables {}, as `softib check --tables` shows", faults.join(" and "))))
+}
+
 fn manager_config(options: &FabricOptions) -> Result<(Option<Config>, Vec<String>)> {
     let settings = &options.settings;
     let is_told = settings.priority.is_some() || settings.partitions.is_some() || settings.config.is_some();
@@ -136,6 +168,10 @@ fn manager_config(options: &FabricOptions) -> Result<(Option<Config>, Vec<String
         );
     }
     if options.sm == Manager::None {
+        ensure!(
+            options.tables.is_empty(),
+            "--tables is for the built-in manager, which --sm none leaves out; OpenSM loads them with -R file -U FILE"
+        );
         ensure!(
             !is_told,
             "--priority, --partitions and --config are for the built-in manager, which --sm none leaves out"

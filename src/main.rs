@@ -6,6 +6,8 @@ mod environment;
 mod fabric;
 mod launch;
 mod log;
+mod output;
+mod plan;
 mod program;
 mod remote_shell;
 mod report;
@@ -52,6 +54,11 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
     match arguments.command {
         Command::Run(options) => return run::run(arguments.name, options),
         Command::Sm(options) => return sm::run(options),
+        Command::Check(options) => return plan::check::run(options),
+        Command::Route(options) => return plan::route::run(options),
+        Command::Design(options) => return plan::design::run(options),
+        Command::Pcie(options) => return plan::pcie::run(options),
+        Command::Export(options) => plan::export::run(options)?,
         Command::Daemon(options) => return Ok(launch::be_daemon(&name?, options)),
         Command::Up { fabric, setup } => {
             let (fabric, _) = launch::start(&name?, fabric.as_deref(), &setup, launch::Lifetime::UntilDown)?;

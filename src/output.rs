@@ -1,53 +1,81 @@
-//! The file of `--tables-out`, which a reader never sees half written.
+//! A file that a command writes, which a reader never sees half written.
 
 use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use softib_route::{Tables, write_dump};
-use softib_topo::Topology;
 use tempfile::NamedTempFile;
 
-pub struct TablesFile {
+pub struct OutputFile {
+    /// As in "cannot write the tables".
+    what: &'static str,
     path: PathBuf,
     /// A pipe or a device is written to, never replaced.
     is_stream: bool,
 }
 
-impl TablesFile {
-    /// Finds out whether the file can be written, before the subnet is touched.
-    pub fn prepare(path: &Path) -> Result<Self> {
-        ensure!(!path.is_dir(), "cannot write the tables to {path:?}, which is a folder; name a file");
-        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-            return Ok(Self { path: path.to_owned(), is_stream: true });
+impl OutputFile {
+    /// Finds out whether the file can be written, before any work is done. `-` is standard output.
+    pub fn prepare(what: &'static str, path: &Path) -> Result<Self> {
+        ensure!(!path.is_dir(), "cannot write {what} to {path:?}, which is a folder; name a file");
+        if path == Path::new("-")
+            || fs::metadata(path).is_ok_and(|found| !found.is_file())
+            || path.starts_with("/dev/") && path.is_symlink()
+        {
+            return Ok(Self { what, path: path.to_owned(), is_stream: true });
         }
-        let file = Self { path: path.canonicalize().unwrap_or_else(|_| path.to_owned()), is_stream: false };
+        let file =
+            Self { what, path: path.canonicalize().unwrap_or_else(|_| path.to_owned()), is_stream: false };
         file.draft().with_context(|| file.cannot_write())?;
         Ok(file)
     }
 
-    pub fn write(&self, topology: &Topology, tables: &Tables) -> Result<()> {
-        let write = || {
-            if self.is_stream {
-                return write_dump(topology, tables, File::create(&self.path)?);
-            }
-            let draft = self.draft()?;
-            write_dump(topology, tables, draft.as_file())?;
-            draft.persist(&self.path)?;
-            Ok(())
-        };
-        write().with_context(|| self.cannot_write())
+    /// Refuses to replace the file that the work is read from.
+    pub fn sparing(self, input: Option<&Path>) -> Result<Self> {
+        let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+        let is_input = !self.is_stream
+            && input.and_then(identity).is_some_and(|input| Some(input) == identity(&self.path));
+        ensure!(!is_input, "{}, since the fabric is read from it; name another file", self.cannot_write());
+        Ok(self)
     }
 
+    pub fn is_standard_output(&self) -> bool {
+        ["-", "/dev/stdout"].map(Path::new).contains(&&*self.path)
+    }
+
+    pub fn write(&self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let fill = |file: &mut dyn Write| {
+            let mut buffered = BufWriter::new(file);
+            contents(&mut buffered).and_then(|()| buffered.flush())
+        };
+        let written = if self.is_standard_output() {
+            fill(&mut io::stdout().lock())
+        } else if self.is_stream {
+            File::create(&self.path).and_then(|mut file| fill(&mut file))
+        } else {
+            self.draft().and_then(|mut draft| {
+                fill(&mut draft)?;
+                Ok(drop(draft.persist(&self.path)?))
+            })
+        };
+        written.with_context(|| self.cannot_write())
+    }
+
+    /// It has the permissions of the file that it replaces.
     fn draft(&self) -> io::Result<NamedTempFile> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".softib-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+        let draft =
+            builder.prefix(".softib-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        fs::metadata(&self.path)
+            .iter()
+            .try_for_each(|old| draft.as_file().set_permissions(old.permissions()))?;
+        Ok(draft)
     }
 
     fn cannot_write(&self) -> String {
-        format!("cannot write the tables to {:?}", self.path)
+        format!("cannot write {} to {:?}", self.what, self.path)
     }
 }

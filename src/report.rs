@@ -33,6 +33,7 @@ pub fn variables(fabric: &Running, host: &str) -> Result<()> {
 pub fn summary(name: &str, status: &Status) -> String {
     let Status { hosts, adapters, switches, links, .. } = status;
     let subnet = match (&status.engine, status.subnet_up) {
+        (Some(engine), true) if engine == "file" => "up, on the tables that were given".to_owned(),
         (Some(engine), true) => format!("up, routed by {engine}"),
         (None, true) => "up".to_owned(),
         (_, false) => "down".to_owned(),

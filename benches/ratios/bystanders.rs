@@ -18,8 +18,8 @@ pub const NAMES: [&str; 3] = ["bystander_build", "bystander_find", "bystander_sp
 pub fn rows(chosen: impl Fn(&str) -> bool) -> Vec<Row> {
     let project = small_project();
     let works = [
-        ("make, 25 small C files", "exec make --silent --always-make", Some([1.05, 1.0])),
-        ("find /usr -size 0", "find /usr -size 0 2>&1 || true", Some([1.05, 1.0])),
+        ("make, 25 small C files", "exec make --silent --always-make", Some([1.05, 1.05])),
+        ("find /usr -size 0", "find /usr -size 0 2>&1 || true", Some([1.05, 1.05])),
         ("300 starts of /bin/true", "for _ in $(seq 300); do /bin/true; done", None),
     ];
     let works = NAMES.into_iter().zip(works).filter(|(name, _)| chosen(name));

@@ -16,7 +16,9 @@ mod report;
 
 mod bring_up;
 mod bystanders;
+mod desk;
 mod osu;
+mod planning;
 mod programs;
 mod startup;
 mod table;
@@ -128,6 +130,7 @@ fn main() -> ExitCode {
         .iter()
         .map(|pair| pair.name)
         .chain(bystanders::NAMES)
+        .chain(planning::NAMES)
         .chain(["startup", "selene", "subnet_3456", "subnet_11664", "subnet_40000"])
         .collect();
     if !names.iter().any(|name| chosen(name)) {
@@ -145,6 +148,7 @@ fn main() -> ExitCode {
         rows.extend(pairs.iter().map(|pair| pair.measure(&programs)));
     }
     rows.extend(bystanders::rows(chosen));
+    rows.extend(planning::rows(chosen));
     let mut limits = vec![];
     if chosen("startup") {
         limits.push(startup::empty_run());

@@ -2,7 +2,6 @@
 
 mod options;
 mod port;
-mod tables_file;
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -13,12 +12,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use softib_route::{Silent, write_dump};
 use softib_sm::{Event, SubnetManager};
 
+use crate::output::OutputFile;
 use crate::tell;
 pub use options::{Settings, SmOptions};
 use port::Port;
-use tables_file::TablesFile;
 
 /// A signal does not end a wait under ibsim, so none is longer than this.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
@@ -32,7 +32,8 @@ pub fn run(options: SmOptions) -> Result<ExitCode> {
     warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
     config.engine = options.engine.unwrap_or(config.engine);
     config.dry_run = options.dry_run;
-    let tables_file = options.tables_out.as_deref().map(TablesFile::prepare).transpose()?;
+    let tables_file =
+        options.tables_out.as_deref().map(|path| OutputFile::prepare("the tables", path)).transpose()?;
 
     let mut choice = options.port;
     if choice.ca.is_none() && choice.port.is_none() {
@@ -75,7 +76,7 @@ pub fn run(options: SmOptions) -> Result<ExitCode> {
 struct Driver {
     manager: SubnetManager,
     port: Port,
-    tables_file: Option<TablesFile>,
+    tables_file: Option<OutputFile>,
     is_once: bool,
     priority: u8,
     /// Set while a single run waits for a master of lower priority to hand over.
@@ -161,7 +162,9 @@ impl Driver {
 
     fn write_tables(&self) -> Result<()> {
         match (&self.tables_file, self.manager.topology(), self.manager.tables()) {
-            (Some(file), Some(topology), Some(tables)) => file.write(topology, tables),
+            (Some(file), Some(topology), Some(tables)) => {
+                file.write(|out| write_dump(topology, tables, out, &Silent))
+            }
             _ => Ok(()),
         }
     }

@@ -22,7 +22,7 @@ pub struct SmOptions {
     /// Discover and route the subnet, say what would change, and exit. Sends no Set
     #[arg(long)]
     pub dry_run: bool,
-    /// The routing engine [default: auto]
+    /// The routing engine: auto, minhop, updn, ftree, dor or acyclic [default: auto]
     #[arg(long, value_name = "E")]
     pub engine: Option<Engine>,
     #[command(flatten)]

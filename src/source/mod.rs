@@ -1,33 +1,154 @@
-//! What the user's `FABRIC` argument stands for: a recipe or a file.
+//! What the user's `FABRIC` and `--tables` stand for: a recipe, a file or a folder.
+
+mod folder;
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
-use softib_topo::{DEFAULT_RECIPE, MAX_FILE_BYTES, Topology};
+use anyhow::{Context, Result, anyhow, bail};
+use softib_plan::export::{is_json, read_json};
+use softib_route::{Dump, DumpError, Loaded, MAX_DUMP_BYTES, Progress};
+use softib_topo::{
+    DEFAULT_RECIPE, FileError, LinkFault, MAX_FILE_BYTES, Names, Problem, Topology, printable,
+};
 
-/// Returns the cabling, and warnings about the file.
-pub fn load(argument: Option<&OsStr>) -> Result<(Topology, Vec<String>)> {
-    let build =
-        |recipe: &str| Ok((softib_topo::build(recipe).with_context(|| format!("{recipe:?}"))?, Vec::new()));
+use folder::Folder;
+
+#[derive(Default)]
+pub struct Source {
+    pub topology: Topology,
+    pub faults: Vec<LinkFault>,
+    /// Each names its file.
+    pub warnings: Vec<String>,
+    /// The files of tables that came in the same folder, if they were wanted.
+    pub tables: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Cabling,
+    TablesToo,
+}
+
+pub fn load(argument: Option<&OsStr>, wanted: Wanted) -> Result<Source> {
+    let build = |recipe: &str| {
+        Ok(Source {
+            topology: softib_topo::build(recipe).with_context(|| format!("{recipe:?}"))?,
+            ..Source::default()
+        })
+    };
     let Some(path) = argument.map(Path::new) else { return build(DEFAULT_RECIPE) };
-    let name = path.display().to_string();
-    if name == "-" {
-        read("standard input", io::stdin())
-    } else if !path.exists() && softib_topo::is_recipe(&name) {
-        build(&name)
+    let text = path.to_string_lossy();
+    if path.is_dir() {
+        let (folder, name) = (Folder::list(path)?, name(path));
+        let (cabling, tables) = (
+            folder.cabling().context(name.clone())?,
+            if wanted == Wanted::TablesToo { folder.tables() } else { Vec::new() },
+        );
+        let mut source = Source { tables, ..read(&cabling)? };
+        source
+            .warnings
+            .insert(0, format!("{name}: {}", folder.account([&[cabling][..], &source.tables].concat())));
+        Ok(source)
+    } else if text != "-" && !path.exists() && softib_topo::is_recipe(&text) {
+        build(&text)
     } else {
-        let advice = "give the output of ibnetdiscover, or a recipe such as fat-tree:hosts=16";
-        read(&name, File::open(path).map_err(|error| anyhow!("cannot open {name}: {error}; {advice}"))?)
+        read(path)
     }
 }
 
-fn read(name: &str, file: impl Read) -> Result<(Topology, Vec<String>)> {
-    let mut bytes = Vec::new();
-    // One byte more lets the reader see that the file is too long.
-    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
-    let reading = softib_topo::read(&bytes).context(name.to_owned())?;
-    Ok((reading.topology, reading.warnings.iter().map(|warning| format!("{name}: {warning}")).collect()))
+impl Source {
+    /// Tables and subnet managers know a node by its GUID alone.
+    pub fn require_distinct_guids(&self) -> Result<()> {
+        let mut seen = std::collections::HashMap::new();
+        let twins = self.topology.nodes().find_map(|(id, node)| Some((seen.insert(node.guid, id)?, id)));
+        let Some((first, second)) = twins else { return Ok(()) };
+        let (names, guid) = (Names::of(&self.topology), self.topology.node(first).guid);
+        bail!(
+            "{} and {} share the node GUID {guid}; give each its own",
+            names.node(first),
+            names.node(second)
+        )
+    }
+}
+
+/// Reads the tables in some files and folders, and joins them to a fabric.
+pub fn load_tables(paths: &[PathBuf], topology: &Topology, progress: &dyn Progress) -> Result<Loaded> {
+    let (mut files, mut accounts) = (Vec::new(), Vec::new());
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let folder = Folder::list(path)?;
+        let tables = Some(folder.tables())
+            .filter(|it| !it.is_empty())
+            .ok_or(DumpError::NoTables)
+            .context(name(path))?;
+        files.extend(tables.iter().cloned());
+        accounts.extend(
+            folder.is_more_than(&tables).then(|| format!("{}: {}", name(path), folder.account(tables))),
+        );
+    }
+
+    let mut dump = Dump::of(topology);
+    for path in &files {
+        let (mut file, size) = open(path, "give opensm-lfts.dump, a .fdbs file, or the output of dump_fts")?;
+        let show = |done| progress.at("reading tables", done as usize, size as usize);
+        if size > MAX_DUMP_BYTES { Err(DumpError::TooLarge) } else { dump.read(&mut file, &show) }
+            .context(name(path))?;
+    }
+    let name = paths.first().map(|path| name(path)).unwrap_or_default();
+    let mut loaded = dump.join().context(name.clone())?;
+    loaded.warnings = accounts
+        .into_iter()
+        .chain(loaded.warnings.iter().map(|warning| format!("{name}: {warning}")))
+        .collect();
+    Ok(loaded)
+}
+
+/// All of a file of at most [`MAX_FILE_BYTES`]. `advice` is for one that cannot be opened.
+pub fn contents(path: &Path, advice: &str) -> Result<Vec<u8>> {
+    let (file, size) = open(path, advice)?;
+    let mut bytes = Vec::with_capacity(size.min(MAX_FILE_BYTES) as usize);
+    if size <= MAX_FILE_BYTES {
+        // One byte more shows that a stream is too long.
+        file.take(MAX_FILE_BYTES + 1)
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("cannot read {}", name(path)))?;
+    }
+    match size.max(bytes.len() as u64) {
+        ..=MAX_FILE_BYTES => Ok(bytes),
+        _ => Err(FileError::from(Problem::TooLarge)).context(name(path)),
+    }
+}
+
+/// What messages call a path.
+pub fn name(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".to_owned() } else { printable(&path.to_string_lossy()) }
+}
+
+/// Also returns the size, or 0 for a stream.
+fn open(path: &Path, advice: &str) -> Result<(Box<dyn Read>, u64)> {
+    if path == Path::new("-") {
+        return Ok((Box::new(io::stdin()), 0));
+    }
+    let file = File::open(path).map_err(|error| anyhow!("cannot open {}: {error}; {advice}", name(path)))?;
+    let size = file.metadata().map_or(0, |found| found.len());
+    Ok((Box::new(file), size))
+}
+
+fn read(path: &Path) -> Result<Source> {
+    let (bytes, name) = (
+        contents(path, "give the output of ibnetdiscover, or a recipe such as fat-tree:hosts=16")?,
+        name(path),
+    );
+    if is_json(&bytes) {
+        return Ok(Source { topology: read_json(&bytes).context(name)?, ..Source::default() });
+    }
+    let reading = softib_topo::read(&bytes).context(name.clone())?;
+    let warnings = reading.warnings.iter().map(|warning| format!("{name}: {warning}")).collect();
+    Ok(Source { topology: reading.topology, faults: reading.faults, warnings, tables: Vec::new() })
 }

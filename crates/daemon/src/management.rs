@@ -47,7 +47,8 @@ struct Builtin {
     link_downs: u16,
     /// One for each class.
     agents: Vec<(u8, AgentId)>,
-    engine: Option<Engine>,
+    engine: Option<&'static str>,
+    has_given_tables: bool,
     failure: Option<Error>,
 }
 
@@ -75,6 +76,7 @@ impl Management {
                 link_downs: 0,
                 agents,
                 engine: None,
+                has_given_tables: config.given_tables.is_some(),
                 failure: None,
             });
         }
@@ -97,8 +99,8 @@ impl Management {
         }
     }
 
-    /// The engine of the tables in use, if a built-in manager is master and made them.
-    pub fn engine(&self) -> Option<Engine> {
+    /// The engine of the tables in use, if a built-in manager is master and made them. `file` if it was given them.
+    pub fn engine(&self) -> Option<&'static str> {
         self.managers.iter().filter(|builtin| builtin.manager.is_master()).find_map(|builtin| builtin.engine)
     }
 
@@ -210,7 +212,10 @@ impl Builtin {
             }
             match event {
                 Event::SubnetUp(outcome) => {
-                    self.engine = Some(outcome.engine).filter(|engine| *engine != Engine::Auto)
+                    self.engine = match outcome.engine {
+                        Engine::Auto => self.has_given_tables.then_some("file"),
+                        engine => Some(engine.name()),
+                    }
                 }
                 Event::Failed(error) => self.failure = Some(error),
                 _ => {}

@@ -2,7 +2,7 @@
 //!
 //! Each switch of a tree hangs from a neighbour above it in the order that the unicast routes obey.
 //! A packet then goes up and only then down, as unicast packets do, so the two together make no
-//! cycle of turns.
+//! cycle of turns. An engine that obeys no such order names the one cable to hang each switch from.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +30,9 @@ pub fn multicast_tree(topology: &Topology, tables: &Tables, members: &[End]) -> 
     let mut roots = Vec::new();
     while let Some((rank, switch)) = loose.pop_last() {
         let cables = topology.node(switch).links().map(|(port, link)| (port, link.peer));
-        let upward = cables.filter(|(_, peer)| is_switch(peer) && tables.rank(peer.node) < rank);
+        let upward = cables.filter(|(port, peer)| {
+            is_switch(peer) && tables.rank(peer.node) < rank && tables.may_climb(switch, *port)
+        });
         let best = upward.min_by_key(|(_, peer)| (!tree.contains_key(&peer.node), tables.rank(peer.node)));
         let Some((port, parent)) = best else {
             roots.push(switch);

@@ -1,13 +1,10 @@
 //! What an engine gives: a linear forwarding table for each switch.
 
-use std::collections::HashMap;
-
 use softib_topo::{NodeId, NodeKind, Topology};
+use softib_wire::Lid;
 use softib_wire::smp::LinearForwardingBlock;
-use softib_wire::{Guid, Lid};
 
 use crate::Engine;
-use crate::subnet::{self, Subnet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tables {
@@ -15,27 +12,31 @@ pub struct Tables {
     top: Lid,
     /// By node, then by LID. An adapter's is empty.
     ports: Vec<Vec<u8>>,
+    /// By LID: the VL of all packets to it.
+    lanes: Vec<u8>,
     /// By node: a switch's place in an order in which all but the first have a neighbour before them.
     ranks: Vec<u32>,
+    /// By node: the one port by which multicast trees may climb from a switch, if not any will do.
+    stems: Vec<Option<u8>>,
 }
 
 impl Tables {
     pub(crate) fn empty(topology: &Topology, engine: Engine) -> Self {
         let ports = topology.nodes().flat_map(|(_, node)| &node.ports);
-        let last_lids = ports.filter_map(|port| port.lid?.block(port.lmc)?.next_back());
-        let top = Lid(last_lids.max().unwrap_or(0));
+        let top = Lid(ports.filter_map(|port| port.lids().next_back()).max().unwrap_or(0));
+        let (lids, nodes) = (usize::from(top.0) + 1, topology.nodes().len());
         let table = |kind| match kind {
-            NodeKind::Switch => vec![LinearForwardingBlock::NO_PORT; usize::from(top.0) + 1],
+            NodeKind::Switch => vec![LinearForwardingBlock::NO_PORT; lids],
             NodeKind::Adapter => Vec::new(),
         };
         let ports = topology.nodes().map(|(_, node)| table(node.kind)).collect();
-        Self { engine, top, ports, ranks: vec![0; topology.nodes().len()] }
+        Self { engine, top, ports, lanes: vec![0; lids], ranks: vec![0; nodes], stems: vec![None; nodes] }
     }
 
     /// Tables from elsewhere: `table` gives each switch's. Entries that it lacks have no route.
     pub fn from_fn(topology: &Topology, mut table: impl FnMut(NodeId) -> Vec<u8>) -> Self {
         let mut tables = Self::empty(topology, Engine::Auto);
-        for subnet in subnet::split(topology) {
+        for subnet in crate::engine::subnet::split(topology) {
             tables.set_order(subnet.switches.iter().map(|switch| switch.node));
             for switch in &subnet.switches {
                 let entries = tables.of_mut(switch.node).iter_mut();
@@ -60,9 +61,28 @@ impl Tables {
         &self.ports[switch.index()]
     }
 
+    /// The VL, and the SL of the same number, that every packet to a LID must use.
+    pub fn lane(&self, lid: u16) -> u8 {
+        self.lanes.get(usize::from(lid)).copied().unwrap_or(0)
+    }
+
+    /// How many VLs the routes need.
+    pub fn vls(&self) -> u8 {
+        self.lanes.iter().max().map_or(1, |last| last + 1)
+    }
+
     /// Every node's table, in the order of the nodes. An adapter's is empty.
     pub fn into_ports(self) -> Vec<Vec<u8>> {
         self.ports
+    }
+
+    /// For tables from [`from_fn`](Self::from_fn) that an engine once made.
+    pub fn made_by(self, engine: Engine) -> Self {
+        Self { engine, ..self }
+    }
+
+    pub fn set_lane(&mut self, lid: u16, lane: u8) {
+        self.lanes[usize::from(lid)] = lane;
     }
 
     pub(crate) fn set_order(&mut self, top_down: impl Iterator<Item = NodeId>) {
@@ -73,31 +93,15 @@ impl Tables {
         self.ranks[switch.index()]
     }
 
+    pub(crate) fn set_stem(&mut self, switch: NodeId, port: u8) {
+        self.stems[switch.index()] = Some(port);
+    }
+
+    pub(crate) fn may_climb(&self, switch: NodeId, port: u8) -> bool {
+        self.stems[switch.index()].is_none_or(|stem| stem == port)
+    }
+
     pub(crate) fn of_mut(&mut self, switch: NodeId) -> &mut [u8] {
         &mut self.ports[switch.index()]
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum RouteError {
-    #[error("port {port} has LID {lid} with LMC {lmc}, which is not an aligned range of unicast LIDs")]
-    InvalidLid { port: Guid, lid: Lid, lmc: u8 },
-    #[error("ports {} and {} both have LID {lid}", .ports[0], .ports[1])]
-    SharedLid { ports: [Guid; 2], lid: Lid },
-}
-
-pub(crate) fn check_lids(topology: &Topology, subnet: &Subnet) -> Result<(), RouteError> {
-    let mut owners = HashMap::new();
-    for end in subnet.switches.iter().flat_map(|switch| &switch.ends) {
-        let port = &topology.node(end.end.node).ports[usize::from(end.end.port)];
-        let Some(lid) = port.lid else { continue };
-        for lid in
-            lid.block(port.lmc).ok_or(RouteError::InvalidLid { port: port.guid, lid, lmc: port.lmc })?
-        {
-            if let Some(other) = owners.insert(lid, port.guid) {
-                return Err(RouteError::SharedLid { ports: [other, port.guid], lid: Lid(lid) });
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The check, multicast trees, rerouting and dumps.
+//! The check, multicast trees and rerouting.
 
 #[allow(dead_code)]
 mod checker;
@@ -6,11 +6,11 @@ mod graphs;
 
 use std::collections::{HashMap, HashSet};
 
-use graphs::{EDR, add, cable, rebuilt, with_lids};
+use graphs::{EDR, add, rebuilt, with_lids};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::sample::Index;
-use softib_route::{Engine, Tables, check, multicast_tree, write_dump};
+use proptest::sample::{Index, select};
+use softib_route::{Engine, Router, Silent, Tables, check, multicast_tree, survey};
 use softib_topo::{End, NodeId, NodeKind, Topology};
 
 fn switches(topology: &Topology) -> Vec<NodeId> {
@@ -82,6 +82,13 @@ proptest! {
         if verdict.lost == 0 {
             prop_assert_eq!((report.lost_pairs, report.credit_loop.is_some()), (0, verdict.credit_loop));
         }
+        let tables = Tables::from_fn(&topology, |switch| ports[switch.index()].clone());
+        let (found, adapters) = (survey(&topology, &tables, &Silent), checker::between_adapters(&topology, &tables));
+        prop_assert_eq!((found.unreachable_pairs, found.lost_routes.is_empty()), (adapters.lost, adapters.lost == 0));
+        prop_assert_eq!(found.credit_loop.is_some(), adapters.credit_loop);
+        if adapters.lost == 0 {
+            prop_assert_eq!((found.max_switch_hops(), found.busiest().map_or(0, |it| it.1)), (adapters.hops, adapters.load));
+        }
         let outputs = report.credit_loop.unwrap_or_default();
         for (output, next) in outputs.iter().zip(outputs.iter().cycle().skip(1)) {
             prop_assert_eq!(peer(&topology, output.end).unwrap().node, next.end.node);
@@ -90,14 +97,16 @@ proptest! {
 
     #[test]
     fn a_tree_reaches_exactly_the_members_and_adds_no_credit_loop(
-        topology in graphs::connected(),
+        topology in prop_oneof![graphs::connected(), graphs::grids()],
         groups in vec(vec(any::<Index>(), 1..12), 1..5),
+        engine in select(&[Engine::UpDown, Engine::FatTree, Engine::DimensionOrder, Engine::Acyclic][..]),
+        vls in 1..4u8,
     ) {
         let topology = with_lids(&topology, 0);
-        let tables = Engine::Auto.route(&topology).unwrap();
+        let Ok(tables) = (Router { engine, vls, progress: &Silent }).route(&topology) else { return Ok(()) };
         let mut waits = HashSet::new();
         for node in switches(&topology) {
-            for (lid, &port) in tables.of(node).iter().enumerate() {
+            for (lid, &port) in tables.of(node).iter().enumerate().filter(|&(lid, _)| tables.lane(lid as u16) == 0) {
                 let output = End { node, port };
                 let onward = |next: End| Some((output, End { port: *tables.of(next.node).get(lid)?, ..next }));
                 waits.extend(peer(&topology, output).and_then(onward));
@@ -123,7 +132,8 @@ proptest! {
         let topology = with_lids(&topology, 1);
         let tables = Engine::Auto.reroute(&topology, |switch| old.get(switch.index()..)).unwrap();
         prop_assert!(check(&topology, &tables).is_sound());
-        prop_assert_eq!(&Engine::Auto.reroute(&topology, |switch| Some(tables.of(switch))).unwrap(), &tables);
+        let again = Engine::Auto.reroute(&topology, |switch| Some(tables.of(switch))).unwrap();
+        prop_assert_eq!(again.into_ports(), tables.into_ports());
     }
 }
 
@@ -183,22 +193,4 @@ fn a_broadcast_tree_uses_one_switch_above_each_pod() {
     let topology = fat_tree(128);
     let hosts: Vec<_> = end_ports(&topology).into_iter().filter(|end| end.port == 1).collect();
     assert_eq!(multicast_tree(&topology, &Engine::Auto.route(&topology).unwrap(), &hosts).len(), 32 + 8 + 1);
-}
-
-#[test]
-fn a_dump_has_opensms_form_whatever_the_descriptions() {
-    let mut topology = Topology::default();
-    let switch = add(&mut topology, NodeKind::Switch, 2, "leaf guid 0x1");
-    let adapter = add(&mut topology, NodeKind::Adapter, 1, "a\n0x0001 002");
-    cable(&mut topology, switch, adapter, EDR);
-    let topology = with_lids(&topology, 0);
-    let mut text = Vec::new();
-    write_dump(&topology, &Engine::Auto.route(&topology).unwrap(), &mut text).unwrap();
-    assert_eq!(
-        String::from_utf8(text).unwrap(),
-        "Unicast lids [0-2] of switch Lid 1 guid 0x0000000000000100 ('leaf guid_0x1'):\n\
-         0x0001 000 # Switch portguid 0x0000000000000100: 'leaf guid_0x1'\n\
-         0x0002 001 # Channel Adapter portguid 0x0000000000000201: 'a 0x0001 002'\n\
-         2 lids dumped\n"
-    );
 }

@@ -1,10 +1,12 @@
+#[allow(dead_code)]
 mod checker;
 mod graphs;
 
 use checker::{Verdict, judge};
 use graphs::{EDR, add, cable, rebuilt, with_lids};
 use proptest::prelude::*;
-use softib_route::{Engine, RouteError};
+use proptest::sample::{Index, select};
+use softib_route::{Engine, RouteError, Router, Silent, Tables, check, effective_bisection, survey};
 use softib_topo::{End, NodeId, NodeKind, Topology};
 use softib_wire::Lid;
 
@@ -43,6 +45,108 @@ proptest! {
     fn any_connected_graph_is_routed_without_loops(topology in graphs::connected(), lmc in 0..3u8) {
         route(&topology, lmc);
     }
+
+    #[test]
+    fn with_failed_links_an_engine_declines_or_keeps_its_promises(
+        mut topology in prop_oneof![graphs::connected(), graphs::grids(), graphs::recipes()],
+        failures in prop::collection::vec(any::<Index>(), 0..4),
+        vls in select(&[1, 1, 2, 4][..]),
+    ) {
+        let trunks: Vec<_> = topology.switches().flat_map(|node| topology.trunks(node).map(move |(port, _)| End { node, port })).collect();
+        failures.iter().filter(|_| !trunks.is_empty()).for_each(|failure| _ = topology.disconnect(*failure.get(&trunks)));
+        topology.assign_lids();
+        for engine in Engine::ALL {
+            match (Router { engine, vls, progress: &Silent }).route(&topology) {
+                Ok(tables) => {
+                    let report = check(&topology, &tables);
+                    prop_assert!(report.first_lost.is_none() && (engine == Engine::MinHop || report.is_sound()), "{}: {}", engine, report);
+                    prop_assert!(tables.vls() <= vls && [Engine::Auto, tables.engine()].contains(&engine));
+                }
+                Err(error) => {
+                    prop_assert!(matches!(engine, Engine::FatTree | Engine::DimensionOrder));
+                    let names_switch = |id| error.to_string().contains(&topology.node(id).description);
+                    prop_assert!(topology.switches().any(names_switch), "{}", error);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn dor_takes_any_whole_grid_and_minhop_has_no_detour(topology in graphs::grids()) {
+        let topology = with_lids(&topology, 0);
+        let judged = |engine: Engine| {
+            let tables = engine.route(&topology).unwrap();
+            judge(&topology, |switch, lid| tables.of(switch)[usize::from(lid)])
+        };
+        let (dor, minhop) = (judged(Engine::DimensionOrder), judged(Engine::MinHop));
+        prop_assert_eq!((dor.lost, dor.credit_loop, minhop.lost, minhop.detours), (0, false, 0, 0));
+    }
+}
+
+fn routed(recipe: &str, engine: Engine, vls: u8) -> (Topology, Result<Tables, RouteError>) {
+    let topology = with_lids(&softib_topo::build(recipe).unwrap(), 0);
+    let tables = Router { engine, vls, progress: &Silent }.route(&topology);
+    (topology, tables)
+}
+
+#[test]
+fn auto_keeps_each_recipes_short_routes_on_one_vl() {
+    for (recipe, hops) in [
+        ("thintree:hosts=1008", 3),
+        ("thintree:hosts=1008,wiring=b", 3),
+        ("thintree:hosts=700", 3),
+        ("thintree:hosts=300,wiring=b", 3),
+        ("fastree:hosts=96", 3),
+        ("fastree:hosts=84", 2),
+        ("dragonfly+:hosts=400,radix=12", 4),
+        ("hyperx:dims=4x5", 3),
+        ("hypercube:dims=5", 6),
+        ("rail-optimised:hosts=64", 3),
+    ] {
+        let (topology, tables) = routed(recipe, Engine::Auto, 1);
+        let tables = tables.unwrap();
+        assert!(check(&topology, &tables).is_sound(), "{recipe}");
+        assert_eq!(survey(&topology, &tables, &Silent).max_switch_hops(), hops, "{recipe}");
+    }
+}
+
+#[test]
+fn more_vls_are_used_only_where_they_help() {
+    let measure = |recipe, vls| {
+        let (topology, tables) = routed(recipe, Engine::Auto, vls);
+        let tables = tables.unwrap();
+        let on_one_lane = Tables::from_fn(&topology, |switch| tables.of(switch).to_vec());
+        assert_eq!(check(&topology, &on_one_lane).is_sound(), tables.vls() == 1, "{recipe}");
+        (tables.vls(), effective_bisection(&topology, &tables).unwrap())
+    };
+    assert_eq!(measure("fat-tree:hosts=100", 8).0, 1);
+    for recipe in ["slim-fly:q=5", "torus:dims=7x7"] {
+        let (one, four) = (measure(recipe, 1), measure(recipe, 4));
+        assert!(four.0 > 1 && four.1 > 1.03 * one.1, "{recipe}: {one:?}, {four:?}");
+    }
+}
+
+#[test]
+fn an_engine_that_declines_names_the_cause() {
+    let refusal = |recipe, engine| routed(recipe, engine, 1).1.unwrap_err().to_string();
+    assert!(refusal("torus:dims=3x3", Engine::FatTree).contains("from switch1 port 2 to switch4 port 2"));
+    assert!(refusal("slim-fly", Engine::DimensionOrder).contains("the cable from switch"));
+
+    let (mut torus, _) = routed("torus:dims=5x5", Engine::Auto, 1);
+    torus.disconnect(End { node: NodeId(12), port: 2 });
+    let refusal = Engine::DimensionOrder.route(&torus).unwrap_err().to_string();
+    assert!(refusal.contains("switch8 is joined to 3 switches, where most are joined to 4"), "{refusal}");
+}
+
+#[test]
+fn bandwidth_has_its_known_values() {
+    let of = |recipe| {
+        let (topology, tables) = routed(recipe, Engine::Auto, 1);
+        effective_bisection(&topology, &tables.unwrap())
+    };
+    assert_eq!((of("fat-tree:hosts=1"), of("fat-tree:hosts=30")), (None, Some(1.0)));
+    // Of the 12 ways to pair and direct four hosts on two switches, 4 put both flows on one channel.
+    assert!((of("mesh:dims=2,hosts-per-switch=2").unwrap() - 10.0 / 12.0).abs() < 0.005);
 }
 
 #[test]
@@ -140,7 +244,7 @@ fn separate_subnets_are_routed_apart() {
     switches.iter().for_each(|&switch| cable(&mut topology, adapter, switch, EDR));
     let tables = Engine::Auto.route(&with_lids(&topology, 0)).unwrap();
     assert_eq!(switches.map(|switch| tables.of(switch)), [[255, 0, 255, 1, 255], [255, 255, 0, 255, 1]]);
-    assert_eq!((tables.engine(), tables.top()), (Engine::UpDown, Lid(4)));
+    assert_eq!((tables.engine(), tables.top()), (Engine::FatTree, Lid(4)));
 }
 
 #[test]
@@ -160,5 +264,8 @@ fn unsound_lids_are_refused() {
 fn engines_have_names() {
     assert_eq!(Engine::ALL.map(|engine| engine.to_string().parse()), Engine::ALL.map(Ok));
     let error = "ftre".parse::<Engine>().unwrap_err();
-    assert_eq!(error.to_string(), r#"there is no routing engine named "ftre"; the engines are auto, updn"#);
+    assert_eq!(
+        error.to_string(),
+        r#"there is no routing engine named "ftre"; the engines are auto, minhop, updn, ftree, dor, acyclic"#
+    );
 }

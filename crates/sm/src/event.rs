@@ -32,7 +32,7 @@ pub enum Event {
 /// A subnet that is up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
-    /// The engine that made the tables, or [`Engine::Auto`] if they are another manager's, kept.
+    /// The engine that made the tables, or [`Engine::Auto`] if they were given, or are another manager's.
     pub engine: Engine,
     pub switches: usize,
     pub adapters: usize,
@@ -96,7 +96,7 @@ impl fmt::Display for Outcome {
         let Self { engine, switches, adapters, links, top_lid, .. } = self;
         write!(f, "{switches} switches, {adapters} adapters and {links} links, ")?;
         match engine {
-            Engine::Auto => write!(f, "LIDs up to {top_lid}, with the routes that were there"),
+            Engine::Auto => write!(f, "LIDs up to {top_lid}, with the routes that were there or were given"),
             _ => write!(f, "LIDs up to {top_lid}, routed by {engine}"),
         }
     }

@@ -48,7 +48,7 @@ impl Plan {
         let same = previous.filter(|plan| plan.topology == topology);
         let tables = match same {
             Some(plan) => plan.tables.clone(),
-            None => routes::choose(&survey, &topology, &owners, previous, config.engine)?,
+            None => routes::choose(&survey, &topology, &owners, previous, config)?,
         };
         routes::compare(&mut survey, &tables, previous);
         let mut multicast_capacity = u16::MAX;

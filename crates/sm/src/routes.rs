@@ -1,14 +1,14 @@
 //! Unicast routes: which tables a sweep settles on, and which of their blocks the switches lack.
 
-use softib_route::{Engine, Tables, check};
+use softib_route::{Engine, Report, Silent, Tables, check};
 use softib_topo::{End, NodeId, Topology};
 use softib_wire::smp::{Data, LinearForwardingBlock as Block};
 use softib_wire::{Lid, PortState};
 
-use crate::Error;
 use crate::plan::Plan;
 use crate::request::{Request, Task};
 use crate::survey::Survey;
+use crate::{Config, Error};
 
 /// What a switch's linear forwarding table holds.
 #[derive(Default)]
@@ -95,10 +95,22 @@ pub(crate) fn choose(
     topology: &Topology,
     owners: &[Option<End>],
     previous: Option<&Plan>,
-    engine: Engine,
+    config: &Config,
 ) -> Result<Tables, Error> {
+    if let Some(given) = config.given_tables.as_ref().and_then(|given| given.for_found(topology)) {
+        return Ok(given);
+    }
+    let engine = config.engine;
     let held = |switch: NodeId| survey.switch(switch).routes.table(previous);
-    let is_sound = |tables: &Tables| check(topology, tables).is_sound();
+    // minhop's routes between spines close a loop on nearly every tree, but carry no data.
+    let passes = |report: &Report, tables: &Tables| {
+        let is_excused = || {
+            tables.engine() == Engine::MinHop
+                && softib_route::survey(topology, tables, &Silent).credit_loop.is_none()
+        };
+        report.first_lost.is_none() && (report.credit_loop.is_none() || is_excused())
+    };
+    let is_sound = |tables: &Tables| passes(&check(topology, tables), tables);
     if survey.switches().any(|end| held(end.node).is_some()) && !has_new_trunk(survey, previous) {
         if previous.is_none_or(|plan| plan.tables.engine() == Engine::Auto) {
             let kept = Tables::from_fn(topology, |switch| {
@@ -116,7 +128,7 @@ pub(crate) fn choose(
     }
     let tables = engine.route(topology)?;
     let report = check(topology, &tables);
-    if report.is_sound() { Ok(tables) } else { Err(Error::UnsoundTables(report.to_string())) }
+    if passes(&report, &tables) { Ok(tables) } else { Err(Error::UnsoundTables(report.to_string())) }
 }
 
 fn has_new_trunk(survey: &Survey, previous: Option<&Plan>) -> bool {

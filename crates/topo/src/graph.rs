@@ -1,14 +1,15 @@
 //! The graph of nodes and cables. Both ends of a cable always agree.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use softib_wire::{Guid, Lid, Rate};
 
 /// The most ports on one node. Forwarding tables use 255 to mean no port.
-pub(crate) const MAX_NODE_PORTS: u8 = 254;
+pub const MAX_NODE_PORTS: u8 = 254;
 /// The most ports in a fabric, cabled or not. It bounds the memory that a short input can ask for.
-pub(crate) const MAX_PORTS: usize = 2_000_000;
-pub(crate) const MAX_LIDS: usize = Lid::MAX_UNICAST.0 as usize;
+pub const MAX_PORTS: usize = 2_000_000;
+pub const MAX_LIDS: usize = Lid::MAX_UNICAST.0 as usize;
 
 /// A node's position in its [`Topology`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,6 +49,13 @@ pub struct Port {
     pub lid: Option<Lid>,
     pub lmc: u8,
     pub link: Option<Link>,
+}
+
+impl Port {
+    /// Empty if it has no LID, or one that its LMC does not allow.
+    pub fn lids(&self) -> Range<u16> {
+        self.lid.and_then(|lid| lid.block(self.lmc)).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,6 +139,94 @@ impl Topology {
             self.nodes[end.node.index()].ports[usize::from(end.port)].link = Some(Link { peer, rate });
         }
         Ok(())
+    }
+
+    /// Takes out the cable on a port, if it has one.
+    pub fn disconnect(&mut self, end: End) -> Option<Link> {
+        let link = self.port_mut(end).link.take()?;
+        self.port_mut(link.peer).link = None;
+        Some(link)
+    }
+
+    /// A copy without the nodes that `is_gone`, and so without their cables. The rest keep their order.
+    pub fn without(&self, is_gone: impl Fn(NodeId) -> bool) -> Topology {
+        let mut copy = Topology::default();
+        let mut keep = |(id, node): (NodeId, &Node)| match is_gone(id) {
+            true => None,
+            false if self.is_router(id) => Some(copy.add_router(node.clone())),
+            false => Some(copy.add(node.clone())),
+        };
+        let ids: Vec<_> = self.nodes().map(&mut keep).collect();
+        for port in copy.nodes.iter_mut().flat_map(|node| &mut node.ports) {
+            let renumbered = |link: Link| {
+                Some(Link { peer: End { node: ids[link.peer.node.index()]?, ..link.peer }, ..link })
+            };
+            port.link = port.link.and_then(renumbered);
+        }
+        copy
+    }
+
+    pub fn set_address(&mut self, end: End, lid: Option<Lid>, lmc: u8) {
+        let port = self.port_mut(end);
+        (port.lid, port.lmc) = (lid, lmc);
+    }
+
+    /// Gives a LID to each end port that has none, or one that is invalid or an earlier port's. If
+    /// wide LMCs leave no room for that, every port gets a single new LID.
+    pub fn assign_lids(&mut self) {
+        let mut is_taken = vec![false; MAX_LIDS + 1];
+        let mut waiting: Vec<_> = self.end_ports().collect();
+        waiting.retain(|&end| {
+            let lids = self.port(end).lids();
+            let lids = &mut is_taken[lids.start.into()..lids.end.into()];
+            let is_free = !lids.is_empty() && !lids.contains(&true);
+            lids.iter_mut().for_each(|taken| *taken |= is_free);
+            !is_free
+        });
+        if is_taken[1..].iter().filter(|&&taken| !taken).count() < waiting.len() {
+            is_taken.fill(false);
+            waiting = self.end_ports().collect();
+        }
+        let free = (1..=Lid::MAX_UNICAST.0).filter(|&lid| !is_taken[usize::from(lid)]);
+        waiting.into_iter().zip(free).for_each(|(end, lid)| self.set_address(end, Some(Lid(lid)), 0));
+    }
+
+    /// The ports that need a LID: each switch's port 0, and adapters' cabled ports.
+    pub fn end_ports(&self) -> impl Iterator<Item = End> + '_ {
+        self.nodes().flat_map(|(id, node)| {
+            let is_switch = node.kind == NodeKind::Switch;
+            let cabled = node.links().take_while(move |_| !is_switch).map(|(port, _)| port);
+            is_switch.then_some(0).into_iter().chain(cabled).map(move |port| End { node: id, port })
+        })
+    }
+
+    /// Each cable once, from its lower end.
+    pub fn cables(&self) -> impl Iterator<Item = (End, Link)> + '_ {
+        let links = self
+            .nodes()
+            .flat_map(|(id, node)| node.links().map(move |(port, link)| (End { node: id, port }, link)));
+        links.filter(|(end, link)| *end < link.peer)
+    }
+
+    pub fn is_switch(&self, id: NodeId) -> bool {
+        self.node(id).kind == NodeKind::Switch
+    }
+
+    pub fn switches(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.nodes().map(|(id, _)| id).filter(|&id| self.is_switch(id))
+    }
+
+    /// A node's cables to other switches, each with its port.
+    pub fn trunks(&self, id: NodeId) -> impl Iterator<Item = (u8, Link)> + '_ {
+        self.node(id).links().filter(move |(_, link)| link.peer.node != id && self.is_switch(link.peer.node))
+    }
+
+    pub fn port(&self, end: End) -> &Port {
+        &self.node(end.node).ports[usize::from(end.port)]
+    }
+
+    fn port_mut(&mut self, end: End) -> &mut Port {
+        &mut self.nodes[end.node.index()].ports[usize::from(end.port)]
     }
 
     pub fn node(&self, id: NodeId) -> &Node {

@@ -1,12 +1,22 @@
-//! A fabric's cabling: graph, recipes and file formats.
+//! A fabric's cabling: graph, recipes, file formats, and the PCIe slots that feed it.
 
 mod file;
 mod graph;
 mod hosts;
+mod latency;
+mod names;
+pub mod pcie;
 mod recipe;
 mod text;
+mod tiers;
 
-pub use file::{FileError, MAX_FILE_BYTES, Problem, Reading, read};
-pub use graph::{CableError, End, Link, Node, NodeId, NodeKind, Port, Topology};
+pub use file::{FileError, Form, LinkFault, MAX_FILE_BYTES, Problem, Reading, read, write_scan};
+pub use graph::{
+    CableError, End, Link, MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS, Node, NodeId, NodeKind, Port, Topology,
+};
 pub use hosts::{Device, Host, Hosts, RenameError, UnknownHost};
-pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe};
+pub use latency::Latencies;
+pub use names::{NameError, Names, Target};
+pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe, usual_radix};
+pub use text::{natural_order, printable, quoted};
+pub use tiers::Tiers;

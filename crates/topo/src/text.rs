@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 /// Orders names as people do: runs of digits by value, and letters without regard to case.
-pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
+pub fn natural_order(a: &str, b: &str) -> Ordering {
     fn keys(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
         name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
             if run[0].is_ascii_digit() {
@@ -18,7 +18,7 @@ pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
 }
 
 /// Users' text for a message: in backquotes, of bounded length, and with nothing a terminal acts on.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     const MAX_CHARS: usize = 72;
     let mut out = String::from("`");
     let mut chars = text.chars();
@@ -30,6 +30,13 @@ pub(crate) fn quoted(text: &str) -> String {
         }
     }
     out + if chars.next().is_some() { "...`" } else { "`" }
+}
+
+/// Users' text as it is, but with nothing that a terminal acts on or that reorders a line.
+pub fn printable(text: &str) -> String {
+    let is_active =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(is_active, "\u{fffd}")
 }
 
 #[cfg(test)]

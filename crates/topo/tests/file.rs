@@ -104,7 +104,7 @@ fn repairs_are_reported() {
         (edited("(a0022)", "(a0010)"), "line 24: the port GUID 0x00000000000a0010 is also on line 18"),
         (format!("\x1b]0;$ ls\n{SCAN}"), "line 1: ignored `\\u{1b}]0;$ ls`"),
     ] {
-        let Reading { topology, warnings } = reading(&text);
+        let Reading { topology, warnings, .. } = reading(&text);
         assert!(matches!(&warnings[..], [only] if only.starts_with(expected)), "{warnings:?}");
         assert_eq!(topology.link_count(), 3);
     }
@@ -168,10 +168,11 @@ fn faults_name_their_line() {
         (edited("\"elm HCA-1\" lid", "\"elm H\nCA-1\" lid"), "line 10: expected a closing quote"),
         (SCAN.repeat(2), "line 32: `S-00000000000b0010` is already defined on line 8"),
         (SCAN[SCAN.find("[2]").unwrap()..].to_owned(), "line 1: this cable has no `Switch` or `Ca` line"),
+        ("\n\u{1f}\u{8b}\u{8}\0\0".to_owned(), "line 2: there is a zero byte, so the file is binary"),
         (" \n".to_owned(), "the file is empty"),
         (
             "ibwarn: can't open UMAD port\n".to_owned(),
-            "the file has no `Switch` or `Ca` line, and begins with `ibwarn",
+            "line 1: the file has no nodes in any form that softib reads, and begins with `ibwarn",
         ),
         ("Switch 2 \"a\"\n[1] \"b\"[1]\n".to_owned(), "line 2: `b` is not defined"),
         ("Switch 2 \"a\"\nHcb 2 \"b\"\n[1] \"a\"[2]\n".to_owned(), "line 3: this cable has no"),
@@ -183,20 +184,23 @@ fn faults_name_their_line() {
 }
 
 #[test]
-fn other_forms_are_named() {
+fn what_is_no_fabric_is_named() {
     for (text, form) in [
-        (
-            "CA 4 1 0x00000000000a0010 4x HDR - SW 1 1 0x00000000000b0010 ( 'ash' - 'top' )",
-            "ibnetdiscover -p",
-        ),
-        ("Switch: 0xb0010 top:\n 1 1[ ] ==( 4X 25 Gbps Active/ LinkUp)==> 4 1[ ] \"ash\" ( )", "iblinkinfo"),
-        ("{ SW Ports:08 SystemGUID:00000000000b0000 }", ".lst"),
-        ("# header\nSTART_NODES\nNodeDesc,NumPorts", ".db_csv"),
         ("Ca : 0x00000000000a0010 ports 1 \"ash\"", "list of nodes"),
+        ("Unicast lids [0-9] of switch Lid 1 guid 0xb0010 ('top'):", "goes after --tables"),
+        ("dump_ucast_routes: Switch 0xb0010", "goes after --tables"),
     ] {
-        let message = refusal(text);
-        assert!(message.contains(form) && message.contains("use plain `ibnetdiscover` output"), "{message}");
+        assert!(refusal(text).contains(form), "{}", refusal(text));
     }
+}
+
+#[test]
+fn nodes_that_share_a_guid_keep_their_own_cables() {
+    let scan = reading(&edited("H-00000000000a0010", "H-00000000000a0020"));
+    assert_eq!(node(&scan, 1).guid, node(&scan, 2).guid);
+    let peers: Vec<_> = node(&scan, 0).links().map(|(_, link)| link.peer.node.0).collect();
+    assert_eq!(peers, [1, 2, 0, 0]);
+    assert_eq!(scan.warnings, ["line 23: the node GUID 0x00000000000a0020 is also on line 17"]);
 }
 
 #[test]
@@ -217,7 +221,7 @@ fn the_short_form_gets_guids_whatever_its_order() {
         "Hca 2 \"Hca2\"\n[2] \"top\"[2]\n",
     ];
     for order in [[0, 1, 2], [2, 0, 1]] {
-        let Reading { topology, warnings } = reading(&order.map(|index| records[index]).concat());
+        let Reading { topology, warnings, .. } = reading(&order.map(|index| records[index]).concat());
         let mut nodes: Vec<_> = topology.nodes().map(|(_, it)| (it.guid.0, &*it.description)).collect();
         nodes.sort();
         assert_eq!(nodes, [(0x10_0000, "Hca1"), (0x10_0003, "Hca2"), (0x20_0000, "top")]);

@@ -2,51 +2,15 @@
 
 mod common;
 
-use std::fmt::Write;
-
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use softib_topo::{End, Hosts, Node, NodeId, NodeKind, Topology, build, read};
+use softib_topo::{End, Hosts, Node, NodeId, NodeKind, Topology, build, read, write_scan};
 use softib_wire::{Guid, Lid, Rate, Speed, Width};
 
 fn write(topology: &Topology) -> String {
-    let is_switch = |node: &Node| node.kind == NodeKind::Switch;
-    let id = |node: &Node| format!("\"{}-{:016x}\"", if is_switch(node) { 'S' } else { 'H' }, node.guid.0);
-    let lid = |node: &Node, port: u8| {
-        let port = &node.ports[if is_switch(node) { 0 } else { usize::from(port) }];
-        (port.lid.unwrap_or_default(), port.lmc)
-    };
-    let plug = |node: &Node, port: u8| match node.kind {
-        NodeKind::Switch => format!("[{port}]"),
-        NodeKind::Adapter => format!("[{port}]({:x})", node.ports[usize::from(port)].guid.0),
-    };
-
-    let origin = topology.nodes().last().unwrap().1;
-    let mut out = format!("# Initiated from node {:016x}\n", origin.guid.0);
-    for (_, node) in topology.nodes() {
-        let Node { vendor_id, device_id, system_guid, guid, description, .. } = node;
-        let (key, word) = if is_switch(node) { ("switchguid", "Switch") } else { ("caguid", "Ca") };
-        writeln!(
-            out,
-            "\nvendid={vendor_id:#x}\ndevid={device_id:#x}\nsysimgguid={system_guid}\n{key}={guid}"
-        )
-        .unwrap();
-        write!(out, "{word}\t{} {}\t\t# \"{description}\"", node.port_count(), id(node)).unwrap();
-        if is_switch(node) {
-            write!(out, " base port 0 lid {} lmc 0", lid(node, 0).0).unwrap();
-        }
-        for (port, link) in node.links() {
-            let peer = topology.node(link.peer.node);
-            write!(out, "\n{}\t{}{}\t\t# ", plug(node, port), id(peer), plug(peer, link.peer.port)).unwrap();
-            if !is_switch(node) {
-                write!(out, "lid {} lmc {} ", lid(node, port).0, lid(node, port).1).unwrap();
-            }
-            write!(out, "\"{}\" lid {} {}", peer.description, lid(peer, link.peer.port).0, link.rate)
-                .unwrap();
-        }
-        out.push('\n');
-    }
-    out
+    let mut text = Vec::new();
+    write_scan(topology, &mut text).unwrap();
+    String::from_utf8(text).unwrap()
 }
 
 /// Any cabling at all: loops, adapters back to back, nodes with no cable.

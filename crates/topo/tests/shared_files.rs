@@ -1,9 +1,12 @@
 //! Real clusters' files, from the folder that `SOFTIB_SHARED` names. Skipped when it is unset.
 
+mod common;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use softib_topo::{FileError, Hosts, NodeKind, Problem, Reading, Topology, read};
+use common::{cables, respellings};
+use softib_topo::{FileError, Hosts, NodeKind, Reading, Topology, read};
 
 fn fabrics() -> Option<PathBuf> {
     std::env::var_os("SOFTIB_SHARED").map(|shared| Path::new(&shared).join("fabrics"))
@@ -18,11 +21,11 @@ fn counts(topology: &Topology) -> [usize; 3] {
 }
 
 #[test]
-fn every_scan_gives_its_counts() {
+fn every_file_gives_its_counts() {
     let Some(fabrics) = fabrics() else { return };
     let sources = fs::read_to_string(fabrics.join("SOURCES.tsv")).unwrap();
-    let rows: Vec<_> = sources.lines().filter(|row| row.starts_with("ibnetdiscover/")).collect();
-    assert_eq!(rows.len(), fs::read_dir(fabrics.join("ibnetdiscover")).unwrap().count());
+    let rows: Vec<_> = sources.lines().skip(1).filter(|row| !row.contains("\t\t")).collect();
+    assert!(rows.len() > fs::read_dir(fabrics.join("ibnetdiscover")).unwrap().count());
     for row in rows {
         let fields: Vec<_> = row.split('\t').collect();
         let reading = read_path(&fabrics.join(fields[0])).unwrap_or_else(|error| panic!("{row}: {error}"));
@@ -57,12 +60,22 @@ fn hosts_have_all_of_their_devices() {
 }
 
 #[test]
-fn other_forms_are_refused_by_name() {
+fn the_forms_of_one_fabric_agree_however_they_are_saved() {
     let Some(fabrics) = fabrics() else { return };
-    let folders =
-        ["other-forms", "ports"].into_iter().flat_map(|name| fs::read_dir(fabrics.join(name)).unwrap());
-    let ibdiagnet = ["quirks/ibdiagnet2.lst", "quirks/ibdiagnet2.db_csv"].map(|name| fabrics.join(name));
-    for path in folders.map(|entry| entry.unwrap().path()).chain(ibdiagnet) {
-        assert!(matches!(read_path(&path).unwrap_err().problem, Problem::OtherForm(_)), "{path:?}");
+    let sx6036 = ["iblinkinfo.txt", "iblinkinfo-line.txt", "opensm-subnet.lst"]
+        .map(|it| format!("other-forms/sx6036-{it}"));
+    for (scan, others) in [
+        ("ibnetdiscover/sx6036-fdr10-qdr.txt", &sx6036[..]),
+        ("quirks/clean.txt", &["quirks/ibdiagnet2.lst", "quirks/ibdiagnet2.db_csv"].map(str::to_owned)),
+        ("ports/plafrim-qdr-ddr.txt", &[]),
+        ("ports/exporter-hdr-split81.txt", &[]),
+    ] {
+        let expected = cables(&read_path(&fabrics.join(scan)).unwrap().topology);
+        for name in others.iter().map(String::as_str).chain([scan]) {
+            for (how, text) in respellings(&fs::read_to_string(fabrics.join(name)).unwrap()) {
+                let reading = read(text.as_bytes()).unwrap_or_else(|error| panic!("{name}, {how}: {error}"));
+                assert_eq!(cables(&reading.topology), expected, "{name}, {how}");
+            }
+        }
     }
 }

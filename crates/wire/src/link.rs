@@ -35,6 +35,11 @@ impl Speed {
     pub fn nominal_mbps(self) -> u32 {
         [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000, 200_000][self as usize]
     }
+
+    /// What a lane carries once its encoding and error correction are taken off, in Gb/s.
+    pub fn data_gbps(self) -> f64 {
+        [2.0, 4.0, 8.0, 10.0, 14.0625 * 64.0 / 66.0, 25.0, 50.0, 100.0, 200.0][self as usize]
+    }
 }
 
 /// The number of lanes in a link.
@@ -74,6 +79,22 @@ pub struct Rate {
 impl Rate {
     pub fn nominal_mbps(self) -> u32 {
         u32::from(self.width.lanes()) * self.speed.nominal_mbps()
+    }
+
+    pub fn data_gbps(self) -> f64 {
+        f64::from(self.width.lanes()) * self.speed.data_gbps()
+    }
+
+    /// Reads `2xHDR`, `HDR100`, or a speed alone, which has four lanes. Letter case and spaces do not matter.
+    pub fn from_name(name: &str) -> Option<Rate> {
+        let name = name.split_whitespace().collect::<String>().to_ascii_lowercase();
+        let (lanes, speed) = match name.as_str() {
+            "hdr100" => ("2", "hdr"),
+            "ndr200" => ("2", "ndr"),
+            name if Speed::from_name(name).is_some() => ("4", name),
+            name => name.split_once('x')?,
+        };
+        Some(Rate { width: Width::from_lanes(lanes.parse().ok()?)?, speed: Speed::from_name(speed)? })
     }
 }
 

@@ -73,8 +73,7 @@ fn around<'a>(
             neighbours[usize::from(port)] = numbers[far.index()];
         }
         for &(port, owner) in &end_ports {
-            let address = &topology.node(owner.node).ports[usize::from(owner.port)];
-            let lids = address.lid.and_then(|lid| lid.block(address.lmc)).unwrap_or_default();
+            let lids = topology.port(owner).lids();
             let exit = (island.switches.len(), port);
             island.destinations.extend(lids.map(|lid| Destination { lid, owner, exit }));
         }

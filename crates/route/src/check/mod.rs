@@ -1,13 +1,15 @@
 //! Judges tables by what they do to packets. It shares nothing with the engines.
 //!
-//! Every end port counts as a sender, switches' own ports too, and all traffic is on one VL.
+//! [`check`] counts every end port as a sender, switches' own ports too. [`survey`] counts only adapters.
 //!
 //! One pass over the tables records the turns that routes take, and the LIDs that leave the fabric
 //! at a wrong port. A packet that circles for ever makes a cycle of turns, so with no cycle and no
 //! wrong exit every packet arrives. Routes are followed one by one only to describe a fault.
 
+mod bisection;
 mod island;
 mod losses;
+mod survey;
 mod turns;
 
 use std::fmt;
@@ -16,6 +18,9 @@ use softib_topo::{End, Topology};
 use softib_wire::{Guid, Lid};
 
 use crate::Tables;
+pub use bisection::effective_bisection;
+pub(crate) use bisection::sample_bisections;
+pub use survey::{Survey, survey};
 use turns::Turns;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,12 +55,20 @@ pub struct Place {
 pub fn check(topology: &Topology, tables: &Tables) -> Report {
     let mut report = Report::default();
     for island in island::all(topology, tables) {
-        let (turns, strays) = Turns::record(&island);
-        let cycle = turns.find_cycle(&island);
-        let suspects = if cycle.is_some() { &island.destinations } else { &strays };
-        losses::count(topology, &island, suspects, &mut report);
-        if let (Some(cycle), None) = (cycle, &report.credit_loop) {
-            report.credit_loop = Some(cycle.into_iter().map(|end| Place::of(topology, end)).collect());
+        for lane in 0..tables.vls() {
+            let destinations: Vec<_> =
+                island.destinations.iter().copied().filter(|it| tables.lane(it.lid) == lane).collect();
+            let (turns, strays) = Turns::record(&island, &destinations);
+            let cycle = turns.find_cycle(&island);
+            losses::count(
+                topology,
+                &island,
+                if cycle.is_some() { &destinations } else { &strays },
+                &mut report,
+            );
+            if let (Some(cycle), None) = (cycle, &report.credit_loop) {
+                report.credit_loop = Some(cycle.into_iter().map(|end| Place::of(topology, end)).collect());
+            }
         }
     }
     report

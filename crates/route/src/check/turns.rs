@@ -6,7 +6,7 @@ use softib_wire::smp::LinearForwardingBlock;
 use super::island::{Destination, Island, Switch};
 
 /// Tables are read this many LIDs at a time, so that all switches' entries for them stay in cache.
-const TILE: usize = 192;
+pub(super) const TILE: usize = 192;
 
 /// A set of ports is a mask of this many words.
 const WORDS: usize = 4;
@@ -16,14 +16,23 @@ const WORDS: usize = 4;
 pub(super) struct Turns(Vec<Vec<u64>>);
 
 impl Turns {
-    /// Also returns the destinations that some switch drops or misdelivers.
-    pub fn record(island: &Island) -> (Self, Vec<Destination>) {
-        let switches = &island.switches;
-        let mut turns: Vec<_> =
-            switches.iter().map(|switch| vec![0; WORDS * switch.neighbours.len()]).collect();
+    pub fn none(island: &Island) -> Self {
+        Self(island.switches.iter().map(|switch| vec![0; WORDS * switch.neighbours.len()]).collect())
+    }
+
+    /// Packets that leave a switch by `port` leave the next by `onward`.
+    #[inline]
+    pub fn add(&mut self, at: usize, port: u8, onward: u8) {
+        let ports = self.0[at].len() / WORDS;
+        self.0[at][usize::from(onward / 64) * ports + usize::from(port)] |= 1 << (onward % 64);
+    }
+
+    /// The turns of all switches' routes. Also returns the destinations that some switch drops or misdelivers.
+    pub fn record(island: &Island, destinations: &[Destination]) -> (Self, Vec<Destination>) {
+        let (switches, Self(mut turns)) = (&island.switches, Self::none(island));
         let mut strays = Vec::new();
         let mut tile = vec![[0; TILE]; switches.len()];
-        for destinations in island.destinations.chunks(TILE) {
+        for destinations in destinations.chunks(TILE) {
             copy_entries(switches, destinations, &mut tile);
             let mut is_stray = [false; TILE];
             for (at, (switch, turns)) in switches.iter().zip(&mut turns).enumerate() {
@@ -80,7 +89,7 @@ impl Turns {
     }
 }
 
-fn copy_entries(switches: &[Switch], destinations: &[Destination], tile: &mut [[u8; TILE]]) {
+pub(super) fn copy_entries(switches: &[Switch], destinations: &[Destination], tile: &mut [[u8; TILE]]) {
     let mut column = 0;
     for run in destinations.chunk_by(|a, b| a.lid + 1 == b.lid) {
         for (switch, row) in switches.iter().zip(&mut *tile) {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use softib_route::Tables;
 use softib_topo::{End, NodeId, NodeKind, Topology};
 
 #[derive(Debug, Default)]
@@ -68,6 +69,39 @@ pub fn judge(topology: &Topology, output: impl Fn(NodeId, u16) -> u8) -> Verdict
     verdict.max_load = loads.into_values().max().unwrap_or(0);
     verdict.credit_loop = has_cycle(waits);
     verdict
+}
+
+#[derive(Debug, Default)]
+pub struct Totals {
+    pub lost: u64,
+    pub credit_loop: bool,
+    pub hops: usize,
+    pub load: u64,
+}
+
+/// Follows the route between each two adapters' ports by itself. The fabric must be connected.
+pub fn between_adapters(topology: &Topology, tables: &Tables) -> Totals {
+    let ports: Vec<_> = topology.end_ports().filter(|end| end.port > 0).collect();
+    let peer =
+        |end: End| topology.node(end.node).ports.get(usize::from(end.port))?.link.map(|link| link.peer);
+    let (mut totals, mut waits, mut loads) = (Totals::default(), HashSet::new(), HashMap::new());
+    for (&from, &to) in ports.iter().flat_map(|from| ports.iter().map(move |to| (from, to))) {
+        let mut is_lost = false;
+        for lid in topology.port(to).lids() {
+            let step = |at: End| Some(End { port: *tables.of(at.node).get(usize::from(lid))?, ..at });
+            let outputs =
+                std::iter::successors(peer(from).and_then(step), |&output| peer(output).and_then(step));
+            let outputs: Vec<_> = outputs.take(topology.nodes().len() + 2).collect();
+            is_lost |= outputs.last().and_then(|&last| peer(last)) != Some(to);
+            waits.extend(outputs.windows(2).map(|pair| (pair[0], pair[1])));
+            if from != to && lid == topology.port(to).lids().start {
+                totals.hops = totals.hops.max(outputs.len());
+                outputs[..outputs.len() - 1].iter().for_each(|&trunk| *loads.entry(trunk).or_insert(0) += 1);
+            }
+        }
+        totals.lost += u64::from(is_lost && from != to);
+    }
+    Totals { credit_loop: has_cycle(waits), load: loads.into_values().max().unwrap_or(0), ..totals }
 }
 
 fn distances(topology: &Topology, source: NodeId) -> HashMap<NodeId, usize> {

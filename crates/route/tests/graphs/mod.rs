@@ -1,5 +1,8 @@
 //! Random connected fabrics, with parallel and loopback cables and adapters of one or two ports.
 
+// Each test executable uses its own part of this.
+#![allow(dead_code)]
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -93,5 +96,24 @@ pub fn connected() -> impl Strategy<Value = Topology> {
             cable(&mut topology, *a.get(&switches), *b.get(&switches), rate);
         }
         topology
+    })
+}
+
+/// Tori, meshes and HyperX, with parallel cables.
+pub fn grids() -> impl Strategy<Value = Topology> {
+    (select(&["torus", "mesh", "hyperx"][..]), vec(1..7usize, 1..=3), 1..3usize).prop_map(
+        |(kind, mut sizes, cables)| {
+            sizes.truncate(if sizes.iter().product::<usize>() > 40 { 2 } else { 3 });
+            let dims = sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+            softib_topo::build(&format!("{kind}:dims={dims},cables={cables}")).unwrap()
+        },
+    )
+}
+
+/// Small fabrics of the other recipes.
+pub fn recipes() -> impl Strategy<Value = Topology> {
+    let kinds = [("fat-tree", 6), ("thintree", 8), ("dragonfly+", 6), ("slim-fly", 8), ("fastree", 14)];
+    (select(kinds.to_vec()), 1..=54).prop_map(|((kind, radix), hosts)| {
+        softib_topo::build(&format!("{kind}:hosts={hosts},radix={radix}")).unwrap()
     })
 }

@@ -7,11 +7,13 @@ mod partitions_file;
 mod qos;
 mod text;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use softib_route::Engine;
 use softib_wire::Gid;
 
+use crate::GivenTables;
 pub use options_file::Options;
 pub use partitions::{EndPort, Group, Membership, Partition, Partitions, PortKind};
 pub use partitions_file::read_partitions;
@@ -22,6 +24,8 @@ pub use text::{FileError, MAX_FILE_BYTES, Warning};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub engine: Engine,
+    /// Tables to load in place of the engine's.
+    pub given_tables: Option<Arc<GivenTables>>,
     /// From 0 to 15. The highest is elected master, and of equals the lowest GUID.
     pub priority: u8,
     /// Discover and plan, but send no Set.
@@ -89,6 +93,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             engine: Engine::Auto,
+            given_tables: None,
             priority: 0,
             dry_run: false,
             subnet_prefix: Gid::DEFAULT_PREFIX,

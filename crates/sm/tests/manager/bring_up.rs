@@ -18,7 +18,8 @@ fn up(topology: &Topology) -> Rig {
     };
     let counts = (topology.count(NodeKind::Switch), topology.count(NodeKind::Adapter), topology.link_count());
     assert_eq!((outcome.switches, outcome.adapters, outcome.links), counts);
-    assert_eq!((outcome.engine, outcome.retries, outcome.mads), (Engine::UpDown, 0, rig.sent.len() as u64));
+    assert_eq!((outcome.retries, outcome.mads), (0, rig.sent.len() as u64));
+    assert_ne!(outcome.engine, Engine::Auto);
     assert_eq!(outcome.sm_lid, rig.lid(rig.seats[0].port));
     assert!(rig.ports().iter().all(|port| port.lid == Lid(0) || port.sm_lid == outcome.sm_lid));
     assert_eq!(rig.seats[0].manager.poll_timeout(), None);

@@ -27,7 +27,7 @@ pub(super) fn nodes(
 ) -> Result<Vec<Node>, FileError> {
     let plugs = plugs(records, listings);
     let mut taken: HashSet<Guid> = plugs.values().filter_map(|(_, plug)| plug.guid).collect();
-    let guids = node_guids(records, &mut taken)?;
+    let guids = node_guids(records, &mut taken, warnings)?;
     let mut spare = FIRST_SPARE_GUID;
     let mut duplicates = Duplicates::default();
 
@@ -85,17 +85,27 @@ fn plugs(records: &Records, listings: &[Listing]) -> HashMap<End, (usize, Plug)>
     plugs
 }
 
-fn node_guids(records: &Records, taken: &mut HashSet<Guid>) -> Result<Vec<Guid>, FileError> {
+fn node_guids(
+    records: &Records,
+    taken: &mut HashSet<Guid>,
+    warnings: &mut Warnings,
+) -> Result<Vec<Guid>, FileError> {
     let mut guids = vec![Guid::default(); records.nodes.len()];
     let (mut lines, mut unnumbered) = (HashMap::new(), Vec::new());
     for (index, record) in records.nodes.iter().enumerate() {
         // The id comes first: the switches of some directors all print one `switchguid`.
         match record.header.id.scanned.map(|(_, guid)| guid).or(record.attributes.node_guid) {
             Some(guid) => {
-                if let Some(first) = lines.insert(guid, record.line) {
-                    return Err(
-                        Problem::DefinedTwice { node: format!("the GUID {guid}"), first }.at(record.line)
-                    );
+                match lines.insert(guid, record.line) {
+                    Some(first) if record.header.id.scanned.is_some() => {
+                        let text = || format!("the node GUID {guid} is also on line {first}");
+                        warnings.add(Kind::SharedGuid, record.line, text);
+                    }
+                    Some(first) => {
+                        let node = format!("the GUID {guid}");
+                        return Err(Problem::DefinedTwice { node, first }.at(record.line));
+                    }
+                    None => {}
                 }
                 taken.insert(guid);
                 guids[index] = guid;

@@ -4,7 +4,7 @@ use super::addresses;
 use super::line::{Cable, Role};
 use super::records::Records;
 use super::warnings::{Kind, Warnings};
-use super::{FileError, Problem};
+use super::{FileError, LinkFault, Problem};
 use crate::graph::MAX_LIDS;
 use crate::{End, NodeId, Topology};
 
@@ -17,9 +17,12 @@ pub(super) struct Listing<'r> {
 }
 
 /// Every node that the records name must have a record. A node's id is its record's position.
-pub(super) fn topology(records: &Records, warnings: &mut Warnings) -> Result<Topology, FileError> {
+pub(super) fn topology(
+    records: &Records,
+    warnings: &mut Warnings,
+) -> Result<(Topology, Vec<LinkFault>), FileError> {
     let listings = listings(records)?;
-    let mut topology = Topology::default();
+    let (mut topology, mut faults) = (Topology::default(), Vec::new());
     for (record, node) in records.nodes.iter().zip(addresses::nodes(records, &listings, warnings)?) {
         if record.header.role == Role::Router {
             let text =
@@ -31,7 +34,7 @@ pub(super) fn topology(records: &Records, warnings: &mut Warnings) -> Result<Top
         }
     }
     for listing in &listings {
-        connect(&mut topology, listing, records, warnings).map_err(|end| {
+        connect(&mut topology, listing, records, warnings, &mut faults).map_err(|end| {
             let node = records.nodes[end.node.index()].name();
             let problem = match listings.iter().find(|it| it.near == end || it.far == end) {
                 Some(first) if listing.near != listing.far => {
@@ -47,7 +50,7 @@ pub(super) fn topology(records: &Records, warnings: &mut Warnings) -> Result<Top
         Role::Switch => 1,
         _ => node.links().count(),
     });
-    if lids.sum::<usize>() > MAX_LIDS { Err(Problem::TooManyLids.into()) } else { Ok(topology) }
+    if lids.sum::<usize>() > MAX_LIDS { Err(Problem::TooManyLids.into()) } else { Ok((topology, faults)) }
 }
 
 fn listings<'r>(records: &'r Records) -> Result<Vec<Listing<'r>>, FileError> {
@@ -55,7 +58,7 @@ fn listings<'r>(records: &'r Records) -> Result<Vec<Listing<'r>>, FileError> {
     let mut listings = Vec::new();
     for (index, record) in records.nodes.iter().enumerate() {
         for &(line, ref cable) in &record.cables {
-            let peer = records.find(cable.peer).expect("undefined nodes were refused or restored");
+            let peer = records.peer(record, cable).expect("undefined nodes were refused or restored");
             records.nodes[peer].check_port(cable.far.port).map_err(|problem| problem.at(line))?;
             listings.push(Listing {
                 line,
@@ -74,6 +77,7 @@ fn connect(
     listing: &Listing,
     records: &Records,
     warnings: &mut Warnings,
+    faults: &mut Vec<LinkFault>,
 ) -> Result<(), End> {
     let &Listing { line, cable, near, far } = listing;
     let link = |end: End| topology.node(end.node).ports[usize::from(end.port)].link;
@@ -90,8 +94,9 @@ fn connect(
     let rate = stated.or_default();
     match back {
         Some((other_line, back)) if cable.rate.or(back.rate) != back.rate.or(cable.rate) => {
+            let (here, there) = (cable.rate.or(stated).or_default(), back.rate.or(stated).or_default());
+            faults.push(LinkFault::RatesDiffer { end: near, here, there });
             warnings.add(Kind::RatesDiffer, line, || {
-                let (here, there) = (cable.rate.or(stated).or_default(), back.rate.or(stated).or_default());
                 format!("this link is {here} here and {there} on line {other_line}, so it runs at {rate}")
             });
         }

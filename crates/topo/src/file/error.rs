@@ -5,7 +5,7 @@ use std::fmt;
 use super::MAX_FILE_BYTES;
 use crate::graph::{MAX_LIDS, MAX_PORTS};
 
-const SAVE_AGAIN: &str = "save it again with `ibnetdiscover > FILE`";
+const SAVE_AGAIN: &str = "save it again, as with `ibnetdiscover > FILE`";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct FileError {
@@ -17,7 +17,7 @@ pub struct FileError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Problem {
-    #[error("the file is larger than the limit of {} MiB; give one scan by `ibnetdiscover`", MAX_FILE_BYTES >> 20)]
+    #[error("the file is larger than the limit of {} MiB; give one scan, as by `ibnetdiscover`", MAX_FILE_BYTES >> 20)]
     TooLarge,
     #[error("the fabric needs more than the {MAX_LIDS} LIDs of a subnet; give one subnet at a time")]
     TooManyLids,
@@ -26,12 +26,27 @@ pub enum Problem {
     #[error("the file is empty; {SAVE_AGAIN}, which needs root")]
     Empty,
     #[error(
-        "the file has no `Switch` or `Ca` line, and begins with {0}; give plain `ibnetdiscover` output, as \
-         uncompressed UTF-8 text"
+        "the file has no nodes in any form that softib reads, and begins with {0}; give the output of \
+         ibnetdiscover or iblinkinfo, or a .lst or .db_csv file"
     )]
     NoNodes(String),
-    #[error("this is {0}, which softib does not read; use plain `ibnetdiscover` output, with no options")]
+    #[error(
+        "there is a zero byte, so the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text"
+    )]
+    Binary,
+    #[error(
+        "this is {0}; the fabric is the output of ibnetdiscover or iblinkinfo, or a .lst or .db_csv file"
+    )]
     OtherForm(&'static str),
+    #[error("the {table} table has no column {column}; give the .db_csv file as ibdiagnet wrote it")]
+    NoColumn { table: &'static str, column: &'static str },
+    #[error(
+        "several ports could be port {port} of {node}, since they share a LID and a description; save the \
+         fabric with `iblinkinfo -l` or `ibnetdiscover`"
+    )]
+    Ambiguous { node: String, port: u8 },
+    #[error("the file has no PCI device, and begins with {0}; save it with `sudo lspci -vv > FILE`")]
+    NoDevices(String),
     #[error("the file is cut short: {0}; copy the whole of it, or {SAVE_AGAIN}")]
     CutShort(String),
     #[error("expected {expected} in {text}; correct the line, or {SAVE_AGAIN}")]
@@ -62,7 +77,7 @@ pub enum Problem {
 }
 
 impl Problem {
-    pub(super) fn at(self, line: usize) -> FileError {
+    pub(crate) fn at(self, line: usize) -> FileError {
         FileError { line: Some(line), problem: self }
     }
 }

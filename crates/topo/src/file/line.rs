@@ -12,7 +12,7 @@ use super::rate::{Masks, StatedRate};
 use crate::graph::MAX_NODE_PORTS;
 
 /// What a malformed line should have had.
-type Expected = &'static str;
+pub(super) type Expected = &'static str;
 
 const PORT_NUMBER: Expected = "a port number from 1 to 254 in brackets";
 
@@ -166,24 +166,6 @@ pub(super) fn is_fragment(text: &str) -> bool {
         && rest.chars().all(|c| c.is_ascii_digit() || c == '[')
 }
 
-/// Which other tool's output, if any, a foreign line belongs to.
-pub(super) fn other_form(text: &str) -> Option<&'static str> {
-    let words: Vec<_> = text.split_whitespace().take(4).collect();
-    match words[..] {
-        ["START_NODES" | "START_LINKS" | "START_PORTS"] => Some("ibdiagnet's .db_csv database"),
-        ["{", _, ports, ..] if ports.starts_with("Ports:") => {
-            Some("a .lst link list from ibdiagnet or OpenSM")
-        }
-        ["CA" | "SW" | "RT", _, _, guid] if guid.starts_with("0x") => {
-            Some("the output of `ibnetdiscover -p`")
-        }
-        ["Ca" | "Switch", ":", _, "ports"] => Some("a list of nodes without their cables"),
-        ["Unicast", "lids", ..] => Some("a dump of forwarding tables"),
-        _ if text.contains("==(") && text.contains(")==>") => Some("the output of `iblinkinfo`"),
-        _ => None,
-    }
-}
-
 fn origin(comment: &str) -> Option<Line<'static>> {
     let mut words = comment.split_whitespace();
     let mut skip = |word: &&str| words.next().is_some_and(|next| next.eq_ignore_ascii_case(word));
@@ -310,7 +292,7 @@ fn address(text: &str) -> Result<Address, Expected> {
 }
 
 /// The leading characters that pass a test, and what follows them after any space.
-fn take(text: &str, test: impl Fn(char) -> bool) -> (&str, &str) {
+pub(super) fn take(text: &str, test: impl Fn(char) -> bool) -> (&str, &str) {
     let (head, rest) = text.split_at(text.find(|c| !test(c)).unwrap_or(text.len()));
     (head, rest.trim_start())
 }
@@ -320,7 +302,7 @@ fn enclosed(text: &str, open: char, close: char) -> Option<(&str, &str)> {
     Some((inside, rest.trim_start()))
 }
 
-fn port_number(text: &str) -> Option<u8> {
+pub(super) fn port_number(text: &str) -> Option<u8> {
     text.parse().ok().filter(|port| (1..=MAX_NODE_PORTS).contains(port))
 }
 
@@ -328,13 +310,13 @@ fn without_0x(text: &str) -> Option<&str> {
     text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))
 }
 
-fn integer(text: &str) -> Option<u64> {
+pub(super) fn integer(text: &str) -> Option<u64> {
     match without_0x(text) {
         Some(hex) => u64::from_str_radix(hex, 16).ok(),
         None => text.parse().ok(),
     }
 }
 
-fn guid(text: &str) -> Option<Guid> {
+pub(super) fn guid(text: &str) -> Option<Guid> {
     u64::from_str_radix(without_0x(text).unwrap_or(text), 16).ok().filter(|&guid| guid != 0).map(Guid)
 }

@@ -1,53 +1,79 @@
-//! Reading `ibnetdiscover` output, and ibsim's short form of it.
+//! Reading the files that describe a fabric's cabling, and writing ibnetdiscover's.
 //!
-//! Lines are parsed one at a time (`line`), gathered into a record for each node (`records`), checked
-//! for what a cut would have removed (`missing`), and joined into a graph (`assemble`, `addresses`).
+//! A scan's lines are parsed one at a time (`line`), gathered into a record for each node (`records`),
+//! checked for what a cut would have removed (`missing`), and joined into a graph (`assemble`,
+//! `addresses`). The other forms list cables, and `lists` turns them into the same records.
 
 mod addresses;
 mod assemble;
 mod error;
+mod form;
 mod line;
+mod lists;
 mod missing;
 mod rate;
 mod records;
+mod text;
 mod warnings;
+mod write;
 
-use std::borrow::Cow;
+use softib_wire::Rate;
 
-use crate::Topology;
+use crate::{End, Topology};
 pub use error::{FileError, Problem};
+pub use form::Form;
 use records::Records;
+pub(crate) use text::Text;
 use warnings::Warnings;
+pub use write::write_scan;
 
-/// The largest file that [`read`] takes. A fabric that uses every LID takes a few tens of megabytes.
-pub const MAX_FILE_BYTES: u64 = 128 << 20;
+/// The largest file that [`read`] takes. A scan of a fabric that uses every LID takes a few tens of
+/// megabytes, and ibdiagnet's database of it a few hundreds.
+pub const MAX_FILE_BYTES: u64 = 512 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
+    pub form: Form,
     /// Its nodes are in the file's order.
     pub topology: Topology,
     /// What was ignored, assumed or repaired. Each is one line, and is safe to print.
     pub warnings: Vec<String>,
+    pub faults: Vec<LinkFault>,
+}
+
+/// What a file says is wrong with a cable, and the graph cannot hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkFault {
+    RatesDiffer {
+        end: End,
+        here: Rate,
+        there: Rate,
+    },
+    /// The link is up, but no subnet manager has made it Active.
+    NotActive(End),
 }
 
 pub fn read(bytes: &[u8]) -> Result<Reading, FileError> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Problem::TooLarge.into());
     }
-    let text = without_terminal_codes(String::from_utf8_lossy(bytes));
-    let mut warnings = Warnings::default();
-    let mut records = Records::read(&text, &mut warnings)?;
-    missing::restore(&mut records, &mut warnings)?;
-    let topology = assemble::topology(&records, &mut warnings)?;
-    Ok(Reading { topology, warnings: warnings.finish() })
+    // A terminal's log may hold a stray zero byte, so one alone does not condemn a file.
+    read_text(&Text::new(bytes)).map_err(|error| match bytes.iter().position(|&byte| byte == 0) {
+        Some(at) => Problem::Binary.at(1 + bytes[..at].iter().filter(|&&byte| byte == b'\n').count()),
+        None => error,
+    })
 }
 
-/// Drops the colour and cursor codes that a terminal's log holds, such as `ESC [ 0 m`.
-fn without_terminal_codes(text: Cow<'_, str>) -> Cow<'_, str> {
-    let Some((plain, coded)) = text.split_once("\x1b[") else { return text };
-    let after_codes = coded.split("\x1b[").map(|piece| {
-        let rest = piece.trim_start_matches(|c| ('0'..='?').contains(&c));
-        rest.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(rest)
-    });
-    std::iter::once(plain).chain(after_codes).collect()
+fn read_text(text: &Text) -> Result<Reading, FileError> {
+    // The reader of scans says what is wrong with a file of no known form.
+    let (form, mut warnings) = (Form::of(text)?.unwrap_or(Form::Scan), Warnings::default());
+    let (topology, faults) = match form {
+        Form::Scan => {
+            let mut records = Records::read(text, &mut warnings)?;
+            missing::restore(&mut records, &mut warnings)?;
+            assemble::topology(&records, &mut warnings)?
+        }
+        _ => lists::read(form, text, &mut warnings)?,
+    };
+    Ok(Reading { form, topology, warnings: warnings.finish(), faults })
 }

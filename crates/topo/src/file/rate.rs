@@ -13,6 +13,10 @@ pub(super) struct StatedRate {
 }
 
 impl StatedRate {
+    pub fn new(width: Option<Width>, speed: Option<Speed>) -> Self {
+        Self { width, speed }
+    }
+
     /// Whether a word has the shape of a rate. ibnetdiscover prints `??` and `???` for a width and a
     /// speed that are newer than it is.
     pub fn is_meant_by(word: &str) -> bool {

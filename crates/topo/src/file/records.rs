@@ -1,15 +1,19 @@
 //! A file's lines, gathered into one record for each node.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use softib_wire::Guid;
 
 use super::line::{self, Attribute, Cable, Header, Id, Line};
 use super::rate::Masks;
+use super::text::{Text, cut_in};
 use super::warnings::{Kind, Warnings};
 use super::{FileError, Problem};
 use crate::graph::{MAX_LIDS, MAX_PORTS};
 use crate::text::quoted;
+
+/// More nodes than this with one GUID are one scan, repeated.
+const MAX_TWINS: usize = 32;
 
 /// The values of the `key=value` lines above a node.
 #[derive(Clone, Copy, Default)]
@@ -26,7 +30,7 @@ pub(super) struct Record<'a> {
     pub attributes: Attributes,
     /// Each with its line. No port is there twice.
     pub cables: Vec<(usize, Cable<'a>)>,
-    /// Made up from the lines of its neighbours, because the file does not define it.
+    /// Made up from lines that name it, so it need not list its own cables.
     pub restored: bool,
 }
 
@@ -46,6 +50,8 @@ pub(super) struct Records<'a> {
     /// Whether that line lacks its newline.
     pub unterminated: bool,
     index: HashMap<Key<'a>, usize>,
+    /// By the first record of a GUID, the later ones.
+    twins: BTreeMap<usize, Vec<usize>>,
     ports: usize,
 }
 
@@ -57,46 +63,60 @@ struct State {
     /// Whether a cable would belong to the last record.
     in_record: bool,
     default_masks: Masks,
-    other_form: Option<FileError>,
 }
 
 impl<'a> Records<'a> {
-    pub fn read(text: &'a str, warnings: &mut Warnings) -> Result<Self, FileError> {
-        let is_space = |c: char| c.is_whitespace() || c == '\u{feff}';
-        let mut lines = (1..)
-            .zip(text.lines())
-            .flat_map(|(number, line)| {
-                line.split('\r').map(move |part| (number, part.trim_matches(is_space)))
-            })
-            .filter(|(_, line)| !line.is_empty())
-            .peekable();
-        let (_, first) = *lines.peek().ok_or(Problem::Empty)?;
-        let unterminated = !text[text.trim_end().len()..].contains(['\n', '\r']);
-        let (mut records, mut state) = (Self { unterminated, ..Self::default() }, State::default());
-
-        while let Some((number, text)) = lines.next() {
+    pub fn read(text: &'a Text, warnings: &mut Warnings) -> Result<Self, FileError> {
+        let (first_line, first) = text.lines().next().ok_or(Problem::Empty)?;
+        let (mut records, mut state) =
+            (Self { unterminated: text.unterminated, ..Self::default() }, State::default());
+        for (number, line) in text.lines() {
             records.last_line = number;
-            let may_be_cut = unterminated && lines.peek().is_none();
-            let cut = || Problem::CutShort(format!("it ends in the middle of {}", quoted(text)));
-            let outcome = match Line::parse(text) {
-                Err(_) if may_be_cut => Err(cut()),
-                Err(expected) => Err(Problem::Malformed { expected, text: quoted(text) }),
-                Ok(Line::Foreign) if may_be_cut && line::is_fragment(text) => Err(cut()),
-                Ok(line) => records.take(line, number, text, &mut state, warnings),
-            };
-            outcome.map_err(|problem| {
-                state.other_form.take_if(|_| records.nodes.is_empty()).unwrap_or(problem.at(number))
-            })?;
+            let outcome =
+                match Line::parse(line).map_err(|expected| text.malformed(number, line, expected))? {
+                    Line::Foreign if text.may_be_cut(line) && line::is_fragment(line) => Err(cut_in(line)),
+                    parsed => records.take(parsed, number, line, &mut state, warnings),
+                };
+            outcome.map_err(|problem| problem.at(number))?;
         }
 
         if state.pending.is_some() {
             let cause = "its last record has no `Switch` or `Ca` line".to_owned();
-            Err(Problem::CutShort(cause).at(records.last_line))
+            return Err(Problem::CutShort(cause).at(records.last_line));
         } else if records.nodes.is_empty() {
-            Err(state.other_form.unwrap_or_else(|| Problem::NoNodes(quoted(first)).into()))
-        } else {
-            Ok(records)
+            return Err(Problem::NoNodes(quoted(first)).at(first_line));
         }
+        records.check_twins()?;
+        Ok(records)
+    }
+
+    /// Two nodes may really share a GUID, but they cannot share a cable.
+    fn check_twins(&self) -> Result<(), FileError> {
+        let ends = |cable: &Cable<'a>| (cable.near.port, Key::of(cable.peer), cable.far.port);
+        for (&first, twins) in &self.twins {
+            for twin in twins.iter().map(|&twin| &self.nodes[twin]) {
+                let first = &self.nodes[first];
+                let is_shared = |(_, cable): &(usize, Cable<'a>)| {
+                    first.cable(cable.near.port).is_some_and(|(_, other)| ends(other) == ends(cable))
+                };
+                if first.cables.is_empty() || twin.cables.is_empty() || twin.cables.iter().any(is_shared) {
+                    return Err(Problem::DefinedTwice { node: twin.name(), first: first.line }.at(twin.line));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The position of the record at the far end of a record's cable. Of nodes that share a GUID, it
+    /// is the one that lists the cable too.
+    pub fn peer(&self, near: &Record<'a>, cable: &Cable<'a>) -> Option<usize> {
+        let first = self.find(cable.peer)?;
+        let leads_back = |&twin: &usize| {
+            self.nodes[twin].cable(cable.far.port).is_some_and(|(_, back)| {
+                back.far.port == cable.near.port && Key::of(back.peer) == Key::of(near.header.id)
+            })
+        };
+        Some(self.twins.get(&first).into_iter().flatten().copied().find(leads_back).unwrap_or(first))
     }
 
     /// The position of the record that an id refers to.
@@ -106,8 +126,13 @@ impl<'a> Records<'a> {
 
     pub fn add(&mut self, record: Record<'a>) -> Result<(), Problem> {
         let id = record.header.id;
-        if let Some(first) = self.index.insert(Key::of(id), self.nodes.len()) {
-            return Err(Problem::DefinedTwice { node: quoted(id.text), first: self.nodes[first].line });
+        let first = *self.index.entry(Key::of(id)).or_insert(self.nodes.len());
+        if first < self.nodes.len() {
+            let twins = self.twins.entry(first).or_default();
+            twins.push(self.nodes.len());
+            if id.scanned.is_none() || twins.len() > MAX_TWINS {
+                return Err(Problem::DefinedTwice { node: quoted(id.text), first: self.nodes[first].line });
+            }
         }
         self.ports += usize::from(record.header.ports);
         self.nodes.push(record);
@@ -168,9 +193,6 @@ impl<'a> Records<'a> {
             Line::Foreign => {
                 // This may be a damaged `Switch` line, whose cables must not go to the node above.
                 state.in_record &= !text.contains('"');
-                if self.nodes.is_empty() && state.other_form.is_none() {
-                    state.other_form = line::other_form(text).map(|form| Problem::OtherForm(form).at(number));
-                }
                 warnings.add(Kind::IgnoredLine, number, || format!("ignored {}", quoted(text)));
             }
         }
@@ -195,7 +217,7 @@ impl<'a> Record<'a> {
         self.cables.iter().find(|(_, cable)| cable.near.port == port)
     }
 
-    fn add_cable(&mut self, line: usize, cable: Cable<'a>) -> Result<(), Problem> {
+    pub fn add_cable(&mut self, line: usize, cable: Cable<'a>) -> Result<(), Problem> {
         let port = cable.near.port;
         self.check_port(port)?;
         if let Some(&(first, _)) = self.cable(port) {

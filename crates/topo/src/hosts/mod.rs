@@ -12,7 +12,7 @@ use std::fmt;
 use softib_wire::Guid;
 
 use crate::text::{natural_order, quoted};
-use crate::{Node, NodeId, NodeKind, Topology};
+use crate::{Node, NodeId, Topology};
 use description::Description;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,6 +129,11 @@ impl Hosts {
         self.hosts.iter()
     }
 
+    /// By node, whether it is a host's device: not a switch, a router or an aggregation node.
+    pub fn mark(topology: &Topology) -> Vec<bool> {
+        topology.nodes().map(|(id, _)| is_device(topology, id)).collect()
+    }
+
     pub fn len(&self) -> usize {
         self.hosts.len()
     }
@@ -194,7 +199,7 @@ struct Machine {
 fn machines(topology: &Topology) -> (Vec<Machine>, Vec<Machine>) {
     let mut adapters: Vec<_> = topology
         .nodes()
-        .filter(|&(id, node)| node.kind == NodeKind::Adapter && !topology.is_router(id) && !aggregates(node))
+        .filter(|&(id, _)| is_device(topology, id))
         .map(|(id, node)| (node.guid, id, Description::read(&node.description)))
         .collect();
     adapters.sort_by_key(|&(guid, ..)| guid);
@@ -219,6 +224,10 @@ fn machines(topology: &Topology) -> (Vec<Machine>, Vec<Machine>) {
         machine.devices.push(device);
     }
     (named.into_values().collect(), nameless)
+}
+
+fn is_device(topology: &Topology, id: NodeId) -> bool {
+    !topology.is_switch(id) && !topology.is_router(id) && !aggregates(topology.node(id))
 }
 
 /// Whether this is a SHARP aggregation node, which lives inside a switch.

@@ -1,7 +1,7 @@
-//! Non-blocking fat trees: every switch below the top has at least as many cables up as down, spread
-//! evenly over the switches above it. Low ports face down and high ports face up.
+//! Fat trees. A switch's uplinks are spread evenly over the switches above it, and only leaves may have
+//! fewer cables up than down. Low ports face down and high ports face up.
 
-use softib_wire::Rate;
+use softib_wire::{Rate, Speed};
 
 use super::RecipeError;
 use super::hardware::Generation;
@@ -10,21 +10,36 @@ use crate::graph::{MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS};
 use crate::{End, NodeId, Topology};
 
 pub(super) const KEYS: &[&str] =
-    &["hosts", "radix", "levels", "hosts-per-leaf", "rate", "width", "rails", "ports"];
+    &["hosts", "radix", "levels", "hosts-per-leaf", "oversubscription", "rate", "width", "rails", "ports"];
 
 const MAX_RADIX: usize = MAX_NODE_PORTS as usize;
 const MAX_RAILS: usize = 32;
 const DEFAULT_HOSTS: usize = 16;
 const DEFAULT_HOSTS_PER_LEAF: usize = 4;
 
-pub(super) fn build(options: &Options) -> Result<Topology, RecipeError> {
-    let request = Request::read(options)?;
+/// One scalable unit of a DGX SuperPOD.
+const UNIT_HOSTS: usize = 32;
+const UNIT_RAILS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Layout {
+    /// All of a host's cables go to one leaf.
+    ByHost,
+    /// Each rail has leaves of its own, so that the same devices of neighbouring hosts are one switch apart.
+    ByRail,
+}
+
+pub(super) fn build(layout: Layout, options: &Options) -> Result<Topology, RecipeError> {
+    let request = Request::read(layout, options)?;
     let shape = request.plan().map_err(|obstacle| request.explain(obstacle))?;
     Ok(request.cable(&shape))
 }
 
 #[derive(Clone, Copy)]
 struct Request {
+    layout: Layout,
+    /// A leaf's cables down for each one up.
+    oversubscription: f64,
     hosts: usize,
     radix: usize,
     levels: Option<usize>,
@@ -52,7 +67,7 @@ struct Fan {
 }
 
 enum Obstacle {
-    /// A leaf needs more than half of its ports for hosts.
+    /// A leaf's hosts leave too few ports for its uplinks.
     CrowdedLeaf,
     TooManyHosts,
     TooManyLids(usize),
@@ -80,25 +95,25 @@ impl Shape {
 }
 
 impl Request {
-    fn read(options: &Options) -> Result<Self, RecipeError> {
-        let rate = options.rate()?;
-        let hosts = options.number("hosts", 1..=MAX_LIDS).map_err(|error| match error {
-            RecipeError::BadValue { key, value, expected } => {
-                RecipeError::BadValue { key, value, expected: expected + ", the LIDs in a subnet" }
-            }
-            other => other,
-        })?;
+    fn read(layout: Layout, options: &Options) -> Result<Self, RecipeError> {
+        let (usual_speed, usual_hosts, usual_rails) = match layout {
+            Layout::ByHost => (Speed::Edr, DEFAULT_HOSTS, 1),
+            Layout::ByRail => (Speed::Ndr, UNIT_HOSTS, UNIT_RAILS),
+        };
+        let (rate, hosts) = (options.rate(usual_speed)?, options.hosts()?);
         let mut request = Self {
-            hosts: hosts.unwrap_or(DEFAULT_HOSTS),
+            layout,
+            oversubscription: options.ratio("oversubscription")?.unwrap_or(1.0),
+            hosts: hosts.unwrap_or(usual_hosts),
             radix: options.number("radix", 2..=MAX_RADIX)?.unwrap_or(Generation::of(rate.speed).radix),
             levels: options.number("levels", 1..=3)?,
             hosts_per_leaf: options.number("hosts-per-leaf", 1..=MAX_RADIX)?,
-            rails: options.number("rails", 1..=MAX_RAILS)?.unwrap_or(1),
+            rails: options.number("rails", 1..=MAX_RAILS)?.unwrap_or(usual_rails),
             ports: options.number("ports", 1..=2)?.unwrap_or(1),
             rate,
         };
         // A recipe that gives no size is the default fabric with something changed.
-        let unsized_tree = hosts.is_none() && request.levels != Some(1);
+        let unsized_tree = layout == Layout::ByHost && hosts.is_none() && request.levels != Some(1);
         if unsized_tree && request.leaf_capacity() >= DEFAULT_HOSTS_PER_LEAF {
             request.hosts_per_leaf.get_or_insert(DEFAULT_HOSTS_PER_LEAF);
         }
@@ -109,9 +124,28 @@ impl Request {
         self.rails * self.ports
     }
 
-    /// The hosts that fit on half of a switch. All of a host's cables go to one leaf.
+    /// The leaves that one host's cables are spread over.
+    fn leaves_per_host(&self) -> usize {
+        if self.layout == Layout::ByRail { self.rails } else { 1 }
+    }
+
+    /// One host's cables on one leaf.
+    fn cables_per_leaf(&self) -> usize {
+        self.cables_per_host() / self.leaves_per_host()
+    }
+
+    fn uplinks_for(&self, cables: usize) -> usize {
+        // The margin keeps a ratio such as 4:3 from rounding a whole number up.
+        (cables as f64 / self.oversubscription - 1e-9).ceil() as usize
+    }
+
+    /// The cables to hosts that leave a leaf room for their uplinks.
+    fn leaf_room(&self) -> usize {
+        (1..self.radix).rev().find(|&down| down + self.uplinks_for(down) <= self.radix).unwrap_or(0)
+    }
+
     fn leaf_capacity(&self) -> usize {
-        self.radix / 2 / self.cables_per_host()
+        self.leaf_room() / self.cables_per_leaf()
     }
 
     fn plan(&self) -> Result<Shape, Obstacle> {
@@ -135,8 +169,9 @@ impl Request {
             spines,
             cores: Fan::default(),
         };
-        let one_leaf =
-            hosts * self.cables_per_host() <= radix && hosts <= self.hosts_per_leaf.unwrap_or(hosts);
+        let one_leaf = hosts * self.cables_per_host() <= radix
+            && hosts <= self.hosts_per_leaf.unwrap_or(hosts)
+            && self.leaves_per_host() == 1;
         if one_leaf && allows(1) {
             return Ok(one_pod(hosts, 1, Fan::default()));
         }
@@ -148,9 +183,10 @@ impl Request {
         if hosts_per_leaf > self.leaf_capacity() {
             return Err(Obstacle::CrowdedLeaf);
         }
-        let leaves = hosts.div_ceil(hosts_per_leaf);
-        let leaf_load = hosts_per_leaf * self.cables_per_host();
-        if let Some(spines) = Fan::fewest(leaves, leaf_load, radix - leaf_load, radix).filter(|_| allows(2)) {
+        let leaves = hosts.div_ceil(hosts_per_leaf) * self.leaves_per_host();
+        let down = hosts_per_leaf * self.cables_per_leaf();
+        let (leaf_load, spare) = (self.uplinks_for(down), radix - down);
+        if let Some(spines) = Fan::fewest(leaves, leaf_load, spare, radix).filter(|_| allows(2)) {
             return Ok(one_pod(hosts_per_leaf, leaves, spines));
         }
 
@@ -158,7 +194,7 @@ impl Request {
         // shapes the first is kept: it has the largest pods, and so the shortest paths.
         let largest_pod = (leaves - 1).clamp(1, radix / 2);
         let three_levels = (1..=largest_pod).rev().filter(|_| allows(3)).filter_map(|leaves_per_pod| {
-            let spines = Fan::fewest(leaves_per_pod, leaf_load, radix - leaf_load, radix / 2)?;
+            let spines = Fan::fewest(leaves_per_pod, leaf_load, spare, radix / 2)?;
             let spine_load = leaves_per_pod * spines.cables;
             let cores = Fan::fewest(leaves.div_ceil(leaves_per_pod), spine_load, radix - spine_load, radix)?;
             Some(Shape { hosts_per_leaf, leaves, leaves_per_pod, spines, cores })
@@ -175,9 +211,9 @@ impl Request {
         let Self { hosts, radix, .. } = *self;
         let cause = match obstacle {
             Obstacle::CrowdedLeaf => format!(
-                "a leaf would have {} cables to hosts, and a non-blocking leaf of radix {radix} has room for {}",
-                self.wanted_per_leaf() * self.cables_per_host(),
-                radix / 2
+                "a leaf would have {} cables to hosts, and beside their uplinks a leaf of radix {radix} has room for {}",
+                self.wanted_per_leaf() * self.cables_per_leaf(),
+                self.leaf_room()
             ),
             Obstacle::TooManyHosts => {
                 let levels = ["one switch", "two levels", "three levels"][self.levels.unwrap_or(3) - 1];
@@ -233,15 +269,22 @@ impl Request {
         let cores = level("core", 3, planes * shape.cores.switches);
 
         for host in 0..self.hosts {
-            let (leaf, place) = (leaves[host / shape.hosts_per_leaf], host % shape.hosts_per_leaf);
+            let (unit, place) = (host / shape.hosts_per_leaf, host % shape.hosts_per_leaf);
             for rail in 0..self.rails {
                 let adapter = topology.add(generation.adapter(host + 1, rail, self.ports as u8));
-                let before = (place * self.rails + rail) * self.ports;
+                let (leaf, before) = match self.layout {
+                    Layout::ByHost => (leaves[unit], (place * self.rails + rail) * self.ports),
+                    Layout::ByRail => (leaves[unit * self.rails + rail], place * self.ports),
+                };
                 for port in 1..=self.ports {
                     self.connect(&mut topology, (adapter, port), (leaf, before + port));
                 }
             }
         }
+        // Pods are filled rail by rail, so that traffic within a rail stays below the cores where it can.
+        let rails = self.leaves_per_host();
+        let leaves: Vec<_> =
+            (0..rails).flat_map(|rail| leaves.iter().copied().skip(rail).step_by(rails)).collect();
         for (pod, leaves) in leaves.chunks(shape.leaves_per_pod).enumerate() {
             self.join(&mut topology, leaves, &spines[pod * planes..][..planes], shape.spines.cables);
         }

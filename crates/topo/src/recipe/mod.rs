@@ -1,8 +1,16 @@
 //! Recipes: a fabric in one line, such as `fat-tree:hosts=648,radix=36,rate=edr`.
 
+mod builder;
+mod dragonfly;
+mod fastree;
 mod fat_tree;
+mod grid;
 mod hardware;
 mod options;
+mod slim_fly;
+mod thintree;
+
+use softib_wire::Speed;
 
 use crate::Topology;
 use crate::text::quoted;
@@ -11,12 +19,31 @@ use options::Options;
 /// Sixteen hosts on a two-level EDR fat tree, four to a leaf.
 pub const DEFAULT_RECIPE: &str = "fat-tree:hosts=16,radix=8,rate=edr";
 
+type Build = fn(&Options) -> Result<Topology, RecipeError>;
+
+/// Each recipe's names, its keys, and how it is built.
+const RECIPES: [(&[&str], &[&str], Build); 10] = [
+    (&["fat-tree"], fat_tree::KEYS, |options| fat_tree::build(fat_tree::Layout::ByHost, options)),
+    (&["rail-optimised", "rail-optimized", "rail"], fat_tree::KEYS, |options| {
+        fat_tree::build(fat_tree::Layout::ByRail, options)
+    }),
+    (&["fastree", "fast-tree"], fastree::KEYS, fastree::build),
+    (&["thintree"], thintree::KEYS, thintree::build),
+    (&["dragonfly+", "dragonfly-plus"], dragonfly::KEYS, dragonfly::build),
+    (&["slim-fly"], slim_fly::KEYS, slim_fly::build),
+    (&["torus"], grid::KEYS, |options| grid::build(grid::Kind::Torus, options)),
+    (&["mesh"], grid::KEYS, |options| grid::build(grid::Kind::Mesh, options)),
+    (&["hypercube"], grid::KEYS, |options| grid::build(grid::Kind::Hypercube, options)),
+    (&["hyperx"], grid::KEYS, |options| grid::build(grid::Kind::HyperX, options)),
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecipeError {
     #[error(
-        "no file or recipe is named {}; give the path of an ibnetdiscover file, or a recipe such as \
-         `{DEFAULT_RECIPE}`",
-        quoted(.0)
+        "no file or recipe is named {}; give the path of a file, or a recipe such as `{DEFAULT_RECIPE}`. The \
+         recipes are {}",
+        quoted(.0),
+        RECIPES.map(|(names, ..)| names[0]).join(", ")
     )]
     UnknownRecipe(String),
     #[error(
@@ -40,18 +67,22 @@ pub enum RecipeError {
 pub fn is_recipe(text: &str) -> bool {
     let (name, options) = split(text);
     name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c.is_whitespace() || "-_=,".contains(c))
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c.is_whitespace() || "-_=,+".contains(c))
         && (options.contains('=') || !options.contains(['/', '\\', '.']))
 }
 
 /// Builds a recipe's fabric. The same recipe always gives the same nodes, GUIDs and cables.
 pub fn build(recipe: &str) -> Result<Topology, RecipeError> {
     let (name, options) = split(recipe);
-    if options::same_word(name, "fat-tree") {
-        fat_tree::build(&Options::parse(options, fat_tree::KEYS)?)
-    } else {
-        Err(RecipeError::UnknownRecipe(name.to_owned()))
-    }
+    let is_named = |names: &[&str]| names.iter().any(|known| options::same_word(name, known));
+    let found = RECIPES.into_iter().find(|(names, ..)| is_named(names));
+    let (_, keys, build) = found.ok_or_else(|| RecipeError::UnknownRecipe(name.to_owned()))?;
+    build(&Options::parse(options, keys)?)
+}
+
+/// The ports on a switch of this speed's generation.
+pub fn usual_radix(speed: Speed) -> usize {
+    hardware::Generation::of(speed).radix
 }
 
 fn split(recipe: &str) -> (&str, &str) {

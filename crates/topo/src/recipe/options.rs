@@ -5,9 +5,16 @@ use std::ops::RangeInclusive;
 use softib_wire::{Rate, Speed, Width};
 
 use super::RecipeError;
+use crate::graph::MAX_LIDS;
 
 /// Other names for keys.
-const ALIASES: [(&str, &str); 2] = [("adapters", "rails"), ("speed", "rate")];
+const ALIASES: [(&str, &str); 5] = [
+    ("adapters", "rails"),
+    ("speed", "rate"),
+    ("dimensions", "dims"),
+    ("oversub", "oversubscription"),
+    ("variant", "wiring"),
+];
 
 pub(super) struct Options(Vec<(&'static str, String)>);
 
@@ -44,12 +51,52 @@ impl Options {
         )
     }
 
+    pub fn hosts(&self) -> Result<Option<usize>, RecipeError> {
+        let parse = |text: &str| text.parse().ok().filter(|hosts| (1..=MAX_LIDS).contains(hosts));
+        self.value("hosts", parse, &format!("a whole number from 1 to {MAX_LIDS}, the LIDs in a subnet"))
+    }
+
+    pub fn choice(
+        &self,
+        key: &'static str,
+        choices: &[&'static str],
+    ) -> Result<Option<&'static str>, RecipeError> {
+        let parse = |text: &str| choices.iter().copied().find(|choice| same_word(choice, text));
+        self.value(key, parse, &format!("one of {}", choices.join(", ")))
+    }
+
+    /// A list like `5x5x4`.
+    pub fn sizes(
+        &self,
+        key: &'static str,
+        most: usize,
+        largest: usize,
+    ) -> Result<Option<Vec<usize>>, RecipeError> {
+        let parse = |text: &str| {
+            let sizes = text
+                .split(['x', '*', '×'])
+                .map(|size| size.parse().ok().filter(|size| (1..=largest).contains(size)));
+            sizes.collect::<Option<Vec<_>>>().filter(|sizes| sizes.len() <= most)
+        };
+        self.value(key, parse, &format!("up to {most} sizes, as in 5x5x4"))
+    }
+
+    /// A ratio of at least 1, written `2`, `1.5` or `3:2`.
+    pub fn ratio(&self, key: &'static str) -> Result<Option<f64>, RecipeError> {
+        let parse = |text: &str| {
+            let (more, less) = text.split_once(':').unwrap_or((text, "1"));
+            Some(more.parse::<f64>().ok()? / less.parse::<f64>().ok()?)
+                .filter(|ratio| (1.0..=64.0).contains(ratio))
+        };
+        self.value(key, parse, "a ratio from 1 to 64, written as 2, 1.5 or 3:2")
+    }
+
     /// The rate of every link, from the keys `rate` and `width`.
-    pub fn rate(&self) -> Result<Rate, RecipeError> {
+    pub fn rate(&self, usual: Speed) -> Result<Rate, RecipeError> {
         let speeds = Speed::ALL.map(Speed::name).join(", ");
         let (rate_width, speed) = self
             .value("rate", parse_rate, &format!("one of {speeds}, alone or after a width as in 4xEDR"))?
-            .unwrap_or((None, Speed::Edr));
+            .unwrap_or((None, usual));
         let width = self.value("width", parse_width, "one of 1x, 2x, 4x, 8x, 12x")?;
         if rate_width.zip(width).is_some_and(|(a, b)| a != b) {
             return Err(RecipeError::Repeated("width"));
@@ -84,10 +131,8 @@ fn parse_width(text: &str) -> Option<Width> {
     Width::from_lanes(text.trim_matches('x').parse().ok()?)
 }
 
+/// A speed alone leaves the width open.
 fn parse_rate(text: &str) -> Option<(Option<Width>, Speed)> {
-    if let Some(speed) = Speed::from_name(text) {
-        return Some((None, speed));
-    }
-    let (width, speed) = text.split_once('x')?;
-    Some((Some(parse_width(width)?), Speed::from_name(speed)?))
+    let rate = Rate::from_name(text)?;
+    Some((Some(rate.width).filter(|_| Speed::from_name(text).is_none()), rate.speed))
 }

@@ -1,6 +1,43 @@
+// Each test executable uses its own part of this.
+#![allow(dead_code)]
+
 use proptest::test_runner::{Config, RngSeed};
+use softib_topo::{End, Topology};
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x1b), failure_persistence: None, ..Config::default() }
+}
+
+/// What every form says of each cable, in an order that does not depend on the form.
+pub fn cables(topology: &Topology) -> Vec<String> {
+    let side = |end: End| {
+        let (node, is_switch) = (topology.node(end.node), topology.is_switch(end.node));
+        let lid = topology.port(if is_switch { End { port: 0, ..end } } else { end }).lid;
+        let name = node.description.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+        format!("{name} {:?} {}/{} {lid:?}", node.kind, end.port, node.links().count())
+    };
+    let describe = |(end, link): (End, softib_topo::Link)| {
+        let mut sides = [side(end), side(link.peer)];
+        sides.sort();
+        format!("{} {}", sides.join(" - "), link.rate)
+    };
+    let mut cables: Vec<_> = topology.cables().map(describe).collect();
+    cables.sort();
+    cables
+}
+
+/// A file as people save or paste it.
+pub fn respellings(text: &str) -> [(&'static str, String); 9] {
+    [
+        ("as it is", text.to_owned()),
+        ("with CRLF and a BOM", format!("\u{feff}{}", text.replace('\n', "\r\n"))),
+        ("between prompts", format!("Our fabric: May\n[root@head ~]# cat fabric\n{text}[root@head ~]# ")),
+        ("with blank lines", text.replace('\n', " \n\n  ")),
+        ("with no last newline", text.trim_end().to_owned()),
+        ("with tabs", text.replace(' ', "\t")),
+        ("with wide spaces", text.replace([' ', '\t'], "   ")),
+        ("in capitals", text.to_uppercase()),
+        ("in small letters", text.to_lowercase()),
+    ]
 }

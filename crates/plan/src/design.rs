@@ -1,0 +1,156 @@
+//! For a number of hosts: builds every topology that fits, routes it, and measures it.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::Serialize;
+use softib_route::{Engine, Progress, Router};
+use softib_topo::pcie::{Slot, USUAL_MAX_PAYLOAD, link_payload_gbps};
+use softib_topo::{Latencies, NodeKind, RecipeError};
+use softib_wire::Rate;
+
+use crate::Routed;
+use crate::routed::rounded;
+
+/// Each recipe, with the keys that set it apart.
+const CANDIDATES: [(&str, &str); 11] = [
+    ("fat-tree", ""),
+    ("fat-tree", ",oversubscription=2"),
+    ("fat-tree", ",oversubscription=3"),
+    ("fastree", ""),
+    ("thintree", ""),
+    ("thintree", ",wiring=b"),
+    ("dragonfly+", ""),
+    ("slim-fly", ""),
+    ("hyperx", ""),
+    ("hypercube", ""),
+    ("torus", ""),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    pub hosts: usize,
+    pub rate: Rate,
+    pub radix: usize,
+    /// Adapters in each host. Above one, only trees are compared.
+    pub rails: usize,
+    pub vls: u8,
+    pub slot: Option<Slot>,
+    pub prices: Option<Prices>,
+}
+
+/// Each for one, in any currency.
+#[derive(Clone, Copy, Debug)]
+pub struct Prices {
+    pub switch: f64,
+    pub cable: f64,
+    pub adapter: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Design {
+    pub recipe: String,
+    pub switches: usize,
+    /// Those to hosts too.
+    pub cables: usize,
+    pub switch_cables: usize,
+    pub engine: &'static str,
+    pub vls: u8,
+    pub max_switch_hops: usize,
+    pub mean_switch_hops: f64,
+    pub ebb: Option<f64>,
+    /// What an adapter can expect to send under random traffic.
+    pub adapter_gbps: f64,
+    /// Estimates, for a small message one way.
+    pub mean_latency_us: f64,
+    pub max_latency_us: f64,
+    pub cost: Option<f64>,
+}
+
+/// The cheapest first, or with no prices those with the fewest switches. If none fits, the error is the fat tree's.
+pub fn designs(needs: Needs, progress: &dyn Progress) -> Result<Vec<Design>, RecipeError> {
+    let Needs { hosts, rate, radix, rails, .. } = needs;
+    let rails = if rails > 1 { format!(",rails={rails}") } else { String::new() };
+    let by_rail =
+        CANDIDATES[..3].iter().filter(|_| needs.rails > 1).map(|&(_, keys)| ("rail-optimised", keys));
+    let recipes = CANDIDATES
+        .into_iter()
+        .chain(by_rail)
+        .map(|(name, keys)| format!("{name}:hosts={hosts}{rails}{keys},radix={radix},rate={rate}"));
+    let recipes: Vec<_> = recipes.collect();
+
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let work = || {
+        while let Some(recipe) = recipes.get(next.fetch_add(1, Relaxed)) {
+            let among = Among { progress, started: &next, total: recipes.len() };
+            let design = measure(recipe, needs, &among);
+            results.lock().expect("no worker panics").push((recipe, design));
+        }
+    };
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(recipes.len());
+    std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
+
+    let mut results = results.into_inner().expect("no worker panics");
+    results.sort_by_key(|(recipe, _)| recipes.iter().position(|it| it == *recipe));
+    let mut designs = Vec::<Design>::new();
+    for design in results.iter().filter_map(|(_, design)| design.as_ref().ok()) {
+        // Small fabrics come out the same under several names.
+        let shape = |it: &Design| {
+            (it.switches, it.cables, it.mean_switch_hops, it.ebb.map(|ebb| (ebb * 50.0).round()))
+        };
+        if !designs.iter().any(|other| shape(other) == shape(design)) {
+            designs.push(design.clone());
+        }
+    }
+    designs.sort_by(|a, b| {
+        a.cost
+            .unwrap_or(0.0)
+            .total_cmp(&b.cost.unwrap_or(0.0))
+            .then((a.switches, a.cables).cmp(&(b.switches, b.cables)))
+    });
+    if designs.is_empty() { results.swap_remove(0).1.map(|design| vec![design]) } else { Ok(designs) }
+}
+
+/// Shows how many designs have been started, whatever one of them is doing.
+struct Among<'a> {
+    progress: &'a dyn Progress,
+    started: &'a AtomicUsize,
+    total: usize,
+}
+
+impl Progress for Among<'_> {
+    fn at(&self, _: &str, _: usize, _: usize) {
+        self.progress.at("routing the designs", self.started.load(Relaxed).min(self.total) - 1, self.total);
+    }
+}
+
+fn measure(recipe: &str, needs: Needs, progress: &dyn Progress) -> Result<Design, RecipeError> {
+    let topology = softib_topo::build(recipe)?;
+    let router = Router { engine: Engine::Auto, vls: needs.vls, progress };
+    let Routed { routes, .. } = Routed::by(router, &topology).expect("auto routes any fabric");
+    let (switches, adapters, cables) =
+        (topology.count(NodeKind::Switch), topology.count(NodeKind::Adapter), topology.link_count());
+
+    let link = link_payload_gbps(needs.rate);
+    let slot = needs.slot.map_or(link, |slot| slot.payload_gbps(USUAL_MAX_PAYLOAD));
+    let latency = |hops| rounded(Latencies::of(needs.rate.speed).through(hops) / 1000.0);
+    let cost = |prices: Prices| {
+        switches as f64 * prices.switch + cables as f64 * prices.cable + adapters as f64 * prices.adapter
+    };
+    Ok(Design {
+        recipe: recipe.to_owned(),
+        switches,
+        cables,
+        switch_cables: cables - adapters,
+        engine: routes.engine,
+        vls: routes.vls,
+        max_switch_hops: routes.max_switch_hops,
+        mean_switch_hops: routes.mean_switch_hops,
+        ebb: routes.ebb,
+        adapter_gbps: rounded((routes.ebb.unwrap_or(1.0) * link).min(slot)),
+        mean_latency_us: latency(routes.mean_switch_hops),
+        max_latency_us: latency(routes.max_switch_hops as f64),
+        cost: needs.prices.map(cost),
+    })
+}

@@ -1,0 +1,36 @@
+//! A list of cables as CSV, to label and lay them by.
+
+use std::io::{self, Write};
+
+use softib_topo::{End, Tiers, Topology, natural_order, printable};
+
+pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+    let tiers = Tiers::of(topology);
+    let height = |end: End| topology.is_switch(end.node).then(|| tiers.level(end.node));
+    let name = |end: End| topology.node(end.node).description.trim();
+    let order = |a: End, b: End| {
+        height(a).cmp(&height(b)).then_with(|| natural_order(name(a), name(b))).then(a.cmp(&b))
+    };
+    // Each runs upwards, and hosts' cables come first.
+    let upwards = |(end, link): (End, softib_topo::Link)| match order(end, link.peer).is_le() {
+        true => ([end, link.peer], link.rate),
+        false => ([link.peer, end], link.rate),
+    };
+    let mut cables: Vec<_> = topology.cables().map(upwards).collect();
+    cables.sort_by(|a, b| order(a.0[0], b.0[0]));
+
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(["from", "from_port", "from_guid", "to", "to_port", "to_guid", "rate"])?;
+    for (ends, rate) in cables {
+        let cells = ends
+            .map(|end| [as_text(name(end)), end.port.to_string(), topology.node(end.node).guid.to_string()]);
+        csv.write_record(cells.into_iter().flatten().chain([rate.to_string()]))?;
+    }
+    out.write_all(&csv.into_inner().map_err(io::Error::other)?)
+}
+
+/// A spreadsheet takes a cell that starts like a formula for one, unless an apostrophe leads.
+fn as_text(description: &str) -> String {
+    let guard = if description.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", printable(description))
+}

@@ -1,0 +1,230 @@
+//! A fabric as JSON, which softib reads back.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+use softib_topo::{
+    End, Hosts, MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS, NodeId, NodeKind, Tiers, Topology, quoted,
+};
+use softib_wire::{Guid, Lid, Rate};
+
+const FORMAT: &str = "softib-fabric";
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Fabric {
+    format: String,
+    version: u64,
+    nodes: Vec<Node>,
+    links: Vec<Link>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Node {
+    /// What links refer to, since GUIDs may repeat.
+    id: u64,
+    kind: Kind,
+    guid: String,
+    system_guid: String,
+    vendor_id: u32,
+    device_id: u16,
+    description: String,
+    /// These three are worked out from the rest, and are not read.
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    device: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    tier: Option<u32>,
+    port_count: u8,
+    /// A switch's port 0, or each port of an adapter.
+    ports: Vec<Port>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Switch,
+    Adapter,
+    Router,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Port {
+    port: u8,
+    guid: String,
+    lid: Option<u16>,
+    lmc: u8,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Link {
+    from: u64,
+    from_port: u8,
+    to: u64,
+    to_port: u8,
+    rate: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JsonError {
+    #[error("line {line}: the file is cut short; copy the whole of it")]
+    CutShort { line: usize },
+    #[error("{}", softib_topo::printable(&.0.to_string()))]
+    Syntax(serde_json::Error),
+    #[error("it is in version {0} of the format, from a later softib; use that version")]
+    LaterFormat(u64),
+    #[error("{list}[{index}]: {cause}")]
+    Invalid { list: &'static str, index: usize, cause: String },
+    #[error("the fabric needs more than the {MAX_LIDS} LIDs of a subnet, or has more than {MAX_PORTS} ports")]
+    TooLarge,
+}
+
+pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+    let (hosts, tiers) = (Hosts::of(topology), Tiers::of(topology));
+    let devices: HashMap<_, _> = hosts
+        .iter()
+        .flat_map(|host| host.devices.iter().map(move |it| (it.node, (&host.name, &it.name))))
+        .collect();
+    let nodes = topology.nodes().map(|(id, node)| {
+        let (kind, numbers) = match topology.is_switch(id) {
+            true => (Kind::Switch, 0..=0),
+            false => {
+                (if topology.is_router(id) { Kind::Router } else { Kind::Adapter }, 1..=node.port_count())
+            }
+        };
+        let ports = numbers.map(|number| {
+            let port = &node.ports[usize::from(number)];
+            Port { port: number, guid: port.guid.to_string(), lid: port.lid.map(|lid| lid.0), lmc: port.lmc }
+        });
+        let (host, device) = devices.get(&id).map(|&(host, device)| (host.clone(), device.clone())).unzip();
+        Node {
+            id: id.0.into(),
+            kind,
+            guid: node.guid.to_string(),
+            system_guid: node.system_guid.to_string(),
+            vendor_id: node.vendor_id,
+            device_id: node.device_id,
+            description: node.description.clone(),
+            host,
+            device,
+            tier: (kind == Kind::Switch).then(|| tiers.level(id)),
+            port_count: node.port_count(),
+            ports: ports.collect(),
+        }
+    });
+    let links = topology.cables().map(|(end, link)| Link {
+        from: end.node.0.into(),
+        from_port: end.port,
+        to: link.peer.node.0.into(),
+        to_port: link.peer.port,
+        rate: link.rate.to_string(),
+    });
+    let fabric = Fabric {
+        format: FORMAT.to_owned(),
+        version: VERSION,
+        nodes: nodes.collect(),
+        links: links.collect(),
+    };
+    // So that the text is safe inside a page's script too. In JSON these occur only within strings.
+    let text = serde_json::to_string_pretty(&fabric)?.replace('<', "\\u003c").replace('>', "\\u003e");
+    writeln!(out, "{text}")
+}
+
+/// Whether a file is one that [`read_json`] is meant for.
+pub fn is_json(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(&bytes[start(bytes)..]);
+    text.trim_start_matches(|c: char| c == '{' || c.is_whitespace()).starts_with('"')
+        && text.contains(&format!("\"{FORMAT}\""))
+}
+
+/// Where the object begins: at the first brace that starts a line, below any prompt or title.
+fn start(bytes: &[u8]) -> usize {
+    let mut at = 0;
+    for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_start();
+        at += line.len();
+        if text.starts_with(b"{") {
+            return at - text.len();
+        }
+    }
+    at
+}
+
+pub fn read_json(bytes: &[u8]) -> Result<Topology, JsonError> {
+    #[derive(Deserialize)]
+    struct Version {
+        version: u64,
+    }
+    // The newlines keep the line numbers of errors right.
+    let (above, object) = bytes.split_at(start(bytes));
+    let text: Vec<_> = above.iter().filter(|&&byte| byte == b'\n').chain(object).copied().collect();
+    let explain = |error: serde_json::Error| {
+        if error.is_eof() { JsonError::CutShort { line: error.line() } } else { JsonError::Syntax(error) }
+    };
+    match Version::deserialize(&mut serde_json::Deserializer::from_slice(&text)).map_err(explain)?.version {
+        ..=VERSION => {
+            assemble(Fabric::deserialize(&mut serde_json::Deserializer::from_slice(&text)).map_err(explain)?)
+        }
+        later => Err(JsonError::LaterFormat(later)),
+    }
+}
+
+fn assemble(fabric: Fabric) -> Result<Topology, JsonError> {
+    if fabric.nodes.len() > MAX_LIDS
+        || fabric.nodes.iter().map(|node| usize::from(node.port_count)).sum::<usize>() > MAX_PORTS
+    {
+        return Err(JsonError::TooLarge);
+    }
+    let (mut topology, mut ids) = (Topology::default(), HashMap::<u64, NodeId>::new());
+    for (index, node) in fabric.nodes.into_iter().enumerate() {
+        let (invalid, id, kind) =
+            (|cause| JsonError::Invalid { list: "nodes", index, cause }, node.id, node.kind);
+        let made = make(node).map_err(invalid)?;
+        if ids
+            .insert(id, if kind == Kind::Router { topology.add_router(made) } else { topology.add(made) })
+            .is_some()
+        {
+            return Err(invalid(format!("another node has the id {id}")));
+        }
+    }
+    for (index, link) in fabric.links.into_iter().enumerate() {
+        let end = |id, port| {
+            ids.get(&id).map(|&node| End { node, port }).ok_or_else(|| format!("no node has the id {id}"))
+        };
+        let mut connect = || {
+            let rate =
+                Rate::from_name(&link.rate).ok_or_else(|| format!("{} is no rate", quoted(&link.rate)))?;
+            topology
+                .connect(end(link.from, link.from_port)?, end(link.to, link.to_port)?, rate)
+                .map_err(|error| error.to_string())
+        };
+        connect().map_err(|cause| JsonError::Invalid { list: "links", index, cause })?;
+    }
+    if topology.end_ports().count() > MAX_LIDS { Err(JsonError::TooLarge) } else { Ok(topology) }
+}
+
+fn make(node: Node) -> Result<softib_topo::Node, String> {
+    let guid = |text: &str| {
+        let guid = text.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        guid.filter(|&guid| guid != 0).map(Guid).ok_or_else(|| format!("{} is no GUID", quoted(text)))
+    };
+    if !(1..=MAX_NODE_PORTS).contains(&node.port_count) {
+        return Err(format!("port_count must be from 1 to {MAX_NODE_PORTS}"));
+    }
+    let kind = if node.kind == Kind::Switch { NodeKind::Switch } else { NodeKind::Adapter };
+    let mut made = softib_topo::Node::new(kind, guid(&node.guid)?, node.port_count, node.description);
+    (made.system_guid, made.vendor_id, made.device_id) =
+        (guid(&node.system_guid)?, node.vendor_id & 0xff_ffff, node.device_id);
+    for port in node.ports {
+        let is_end_port = (port.port == 0) == (kind == NodeKind::Switch);
+        let own = made.ports.get_mut(usize::from(port.port)).filter(|_| is_end_port);
+        let own = own.ok_or_else(|| format!("port {} of such a node has no address", port.port))?;
+        (own.guid, own.lid, own.lmc) = (guid(&port.guid)?, port.lid.map(Lid), port.lmc);
+        if port.lmc > Lid::MAX_LMC || own.lid.is_some_and(|lid| !lid.is_unicast()) {
+            return Err(format!("port {} needs a unicast LID or null, and an LMC from 0 to 7", port.port));
+        }
+    }
+    Ok(made)
+}

@@ -1,0 +1,46 @@
+//! A fabric written out for other tools and for people. Each format keeps descriptions as plain text.
+
+mod cables;
+mod dot;
+mod json;
+mod slurm;
+mod svg;
+
+use std::io::{self, Write};
+
+use softib_topo::Topology;
+
+pub use json::{JsonError, is_json, read_json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Ibnetdiscover,
+    Json,
+    Dot,
+    Svg,
+    Slurm,
+    Cables,
+}
+
+impl Format {
+    pub const ALL: [Format; 6] = {
+        use Format::*;
+        [Ibnetdiscover, Json, Dot, Svg, Slurm, Cables]
+    };
+
+    pub fn name(self) -> &'static str {
+        ["ibnetdiscover", "json", "dot", "svg", "slurm", "cables"][self as usize]
+    }
+
+    pub fn write(self, topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Format::Ibnetdiscover => softib_topo::write_scan(topology, out),
+            Format::Json => json::write(topology, out),
+            Format::Dot => dot::write(topology, out),
+            Format::Svg => svg::write(topology, out),
+            Format::Slurm => slurm::write(topology, out),
+            Format::Cables => cables::write(topology, out),
+        }?;
+        out.flush()
+    }
+}

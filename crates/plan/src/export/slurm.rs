@@ -1,0 +1,153 @@
+//! Slurm's `topology.conf`, for its `topology/tree` plugin.
+//!
+//! Slurm wants only to know which hosts are near. So each host is listed once, under the switch of its
+//! first device, and of switches with the same switches below them only one is written.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::io::{self, Write};
+
+use softib_topo::{Hosts, Names, NodeId, Tiers, Topology, natural_order};
+
+/// One line.
+struct Switch {
+    name: String,
+    /// Its members are hosts, and not switches.
+    is_leaf: bool,
+    members: Vec<String>,
+}
+
+#[derive(Default)]
+struct Lines {
+    switches: Vec<Switch>,
+    names: HashSet<String>,
+    /// The lines that no other lists.
+    tops: BTreeSet<usize>,
+    by_members: HashMap<BTreeSet<usize>, usize>,
+}
+
+pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+    let (names, tiers, hosts) = (Names::of(topology), Tiers::of(topology), Hosts::of(topology));
+    let mut homes = BTreeMap::<NodeId, Vec<String>>::new();
+    for host in hosts.iter() {
+        let switch = host.devices.iter().find_map(|device| topology.trunks(device.node).next());
+        switch.iter().for_each(|(_, link)| homes.entry(link.peer.node).or_default().push(host.name.clone()));
+    }
+
+    let (mut lines, mut is_seen) = (Lines::default(), HashSet::new());
+    for first in topology.switches() {
+        let mut island = Vec::from_iter(is_seen.insert(first).then_some(first));
+        let mut next = 0;
+        while let Some(&switch) = island.get(next) {
+            island.extend(
+                topology.trunks(switch).map(|(_, link)| link.peer.node).filter(|&peer| is_seen.insert(peer)),
+            );
+            next += 1;
+        }
+        island.sort_by(|&a, &b| {
+            tiers.level(a).cmp(&tiers.level(b)).then_with(|| natural_order(names.node(a), names.node(b)))
+        });
+
+        let mut line_of = HashMap::new();
+        for switch in island {
+            let is_below = |peer: &NodeId| tiers.level(*peer) < tiers.level(switch);
+            let below = topology.trunks(switch).map(|(_, link)| link.peer.node).filter(is_below);
+            let mut members: BTreeSet<_> = below.filter_map(|peer| line_of.get(&peer).copied()).collect();
+            let name = names.short(switch);
+            // A line has hosts or switches, so a spine's own hosts get one to themselves.
+            let own_name = if members.is_empty() { name.clone() } else { format!("{name}-hosts") };
+            members.extend(homes.remove(&switch).map(|hosts| lines.add(&own_name, true, hosts)));
+            line_of.extend(lines.over(&name, members).map(|line| (switch, line)));
+        }
+        // A job can span only hosts that have a switch in common.
+        let tops = std::mem::take(&mut lines.tops);
+        lines.over("fabric", tops);
+        lines.tops.clear();
+    }
+
+    writeln!(out, "# topology.conf for Slurm's topology/tree plugin, written by softib")?;
+    for Switch { name, is_leaf, mut members } in lines.switches {
+        members.sort_by(|a, b| natural_order(a, b));
+        writeln!(
+            out,
+            "SwitchName={name} {}={}",
+            if is_leaf { "Nodes" } else { "Switches" },
+            host_list(&members)
+        )?;
+    }
+    Ok(())
+}
+
+impl Lines {
+    /// The line that stands for a switch above these.
+    fn over(&mut self, name: &str, members: BTreeSet<usize>) -> Option<usize> {
+        if members.len() < 2 {
+            return members.first().copied();
+        } else if let Some(&line) = self.by_members.get(&members) {
+            return Some(line);
+        }
+        self.tops.retain(|line| !members.contains(line));
+        let line =
+            self.add(name, false, members.iter().map(|&line| self.switches[line].name.clone()).collect());
+        self.by_members.insert(members, line);
+        Some(line)
+    }
+
+    fn add(&mut self, wanted: &str, is_leaf: bool, members: Vec<String>) -> usize {
+        let words =
+            wanted.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+        let mut name: String = words.collect::<Vec<_>>().join("-").chars().take(48).collect();
+        if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            name.insert_str(0, "switch");
+        }
+        while !self.names.insert(name.to_ascii_lowercase()) {
+            name = format!("{name}-{}", self.switches.len() + 1);
+        }
+        self.tops.insert(self.switches.len());
+        self.switches.push(Switch { name, is_leaf, members });
+        self.switches.len() - 1
+    }
+}
+
+/// `node[1-4,7],login`, from names in natural order.
+fn host_list(names: &[String]) -> String {
+    let split = |name| {
+        let stem = str::trim_end_matches(name, |c: char| c.is_ascii_digit());
+        let digits = &name[stem.len()..];
+        (stem, digits, digits.parse::<u32>().ok().filter(|_| digits.len() < 9))
+    };
+    let names: Vec<_> = names.iter().map(|name| split(name)).collect();
+    let families = names.chunk_by(|a, b| a.0 == b.0 && a.2.is_some() && b.2.is_some()).map(|family| {
+        let [(stem, digits, _)] = family else {
+            // A range's first number sets its width, so `n08` may run on to `n09` and `n10`, but not to `n9`.
+            let runs = family
+                .chunk_by(|a, b| a.2.is_some_and(|number| format!("{:01$}", number + 1, a.1.len()) == b.1));
+            let runs: Vec<_> = runs
+                .map(|run| {
+                    if let [first, .., last] = run {
+                        format!("{}-{}", first.1, last.1)
+                    } else {
+                        run[0].1.to_owned()
+                    }
+                })
+                .collect();
+            return format!("{}[{}]", family[0].0, runs.join(","));
+        };
+        format!("{stem}{digits}")
+    });
+    families.collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_fold_into_ranges() {
+        for (names, expected) in [
+            ("a", "a"),
+            ("login n1 n2 n3 n7 n9 n10", "login,n[1-3,7,9-10]"),
+            ("n08 n09 n10 n011", "n[08-10,011]"),
+            ("n n1 r1n1 r1n2 r2n1", "n,n1,r1n[1-2],r2n1"),
+        ] {
+            assert_eq!(super::host_list(&Vec::from_iter(names.split(' ').map(str::to_owned))), expected);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Faults in forwarding tables: lost routes, credit loops, and load that is badly shared.
+
+use softib_route::{LostRoute, Tables, effective_bisection};
+use softib_topo::{NodeId, Topology};
+use softib_wire::smp::LinearForwardingBlock;
+
+use super::{Findings, Kind, Severity, whole};
+use crate::Routed;
+use crate::words::{count, grouped};
+
+/// Given tables are a fault if their bandwidth is below this share of what softib's own would give.
+const FAIR_SHARE: f64 = 0.9;
+
+pub(crate) fn find(found: &mut Findings, routed: &Routed, own: Option<&Tables>) {
+    let survey = &routed.survey;
+    if survey.unreachable_pairs > 0 {
+        let message = format!(
+            "{} of the {} between adapters' ports do not arrive",
+            grouped(survey.unreachable_pairs),
+            count(survey.pairs, "route")
+        );
+        found.add(Severity::Error, Kind::Unreachable, u64::MAX, &[], message);
+        islands(found);
+        survey.lost_routes.iter().for_each(|route| lost(found, route));
+    }
+
+    if let Some(outputs) = &survey.credit_loop {
+        let ends: Vec<_> = outputs.iter().map(|place| place.end).collect();
+        let ports: Vec<_> = ends.iter().chain(&ends[..1]).map(|&end| found.names.port(end)).collect();
+        let message = format!(
+            "each of these outputs can wait for the next, so the fabric can deadlock: {}",
+            ports.join(" -> ")
+        );
+        found.add(Severity::Error, Kind::CreditLoop, 0, &ends, message);
+    }
+
+    let better = own
+        .filter(|_| survey.unreachable_pairs == 0)
+        .and_then(|own| effective_bisection(&routed.topology, own));
+    if let (Some(given), Some(better), Some((end, routes))) = (routed.routes.ebb, better, survey.busiest())
+        && given < FAIR_SHARE * better
+    {
+        let message = format!(
+            "these tables give an effective bisection bandwidth of {given:.3}, and those of `softib route` {better:.3}; {} \
+             carries {}, and {} of the {} outputs between switches carry none",
+            found.names.port(end),
+            count(routes, "route"),
+            grouped(routed.routes.unused_links as u64),
+            grouped(survey.loads.len() as u64)
+        );
+        found.add(Severity::Warning, Kind::UnevenLoad, 0, &[end], message);
+    }
+}
+
+fn lost(found: &mut Findings, route: &LostRoute) {
+    let (names, fault) = (&found.names, route.fault.end);
+    let link = found.topology.node(fault.node).ports.get(usize::from(fault.port)).and_then(|port| port.link);
+    let fate = match link {
+        _ if route.circles => format!("circles for ever through {}", names.port(fault)),
+        _ if fault.port == LinearForwardingBlock::NO_PORT => {
+            format!("ends at {}, which has no entry for it", names.node(fault.node))
+        }
+        _ if fault.port == 0 => format!("is delivered to {} itself", names.node(fault.node)),
+        Some(link) => {
+            format!("leaves by {}, and is delivered to {}", names.port(fault), names.port(link.peer))
+        }
+        None => format!("leaves by {}, which has no cable", names.port(fault)),
+    };
+    let (from, to) = (names.node(route.from.end.node), names.port(route.to.end));
+    let place = if fault.port == LinearForwardingBlock::NO_PORT { whole(fault.node) } else { fault };
+    found.add(
+        Severity::Error,
+        Kind::Unreachable,
+        0,
+        &[place, route.to.end],
+        format!("the route from {from} to {to} (LID {}) {fate}", route.lid),
+    );
+}
+
+/// Reports each part of the fabric that no cables join to the largest.
+fn islands(found: &mut Findings) {
+    let topology = found.topology;
+    let mut is_seen = vec![false; topology.nodes().len()];
+    let mut islands: Vec<_> = topology
+        .switches()
+        .filter_map(|switch| Some((switch, spread(topology, switch, &mut is_seen)?)))
+        .collect();
+    islands.sort_by_key(|&(_, ports)| std::cmp::Reverse(ports));
+    for &(switch, ports) in islands.iter().skip(1).filter(|(_, ports)| *ports > 0) {
+        let message = format!(
+            "no cables join {} to the rest of the fabric, which cuts off {}",
+            found.names.node(switch),
+            count(ports, "adapter port")
+        );
+        found.add(Severity::Error, Kind::Unreachable, 1 + ports, &[whole(switch)], message);
+    }
+    for (id, _) in
+        topology.nodes().filter(|&(id, _)| !topology.is_switch(id) && topology.trunks(id).next().is_none())
+    {
+        let message = format!("{} has no cable to a switch", found.names.node(id));
+        found.add(Severity::Error, Kind::Unreachable, 1, &[whole(id)], message);
+    }
+}
+
+/// Marks a switch's island and counts the adapters' ports in it, unless it is marked already.
+fn spread(topology: &Topology, first: NodeId, is_seen: &mut [bool]) -> Option<u64> {
+    let (mut pending, mut ports) = (vec![first], 0);
+    (!std::mem::replace(&mut is_seen[first.index()], true)).then_some(())?;
+    while let Some(switch) = pending.pop() {
+        for peer in topology.node(switch).links().map(|(_, link)| link.peer.node) {
+            if !topology.is_switch(peer) {
+                ports += 1;
+            } else if !std::mem::replace(&mut is_seen[peer.index()], true) {
+                pending.push(peer);
+            }
+        }
+    }
+    Some(ports)
+}

@@ -1,0 +1,17 @@
+//! What an operator asks of a fabric on paper: is it cabled right, are its routes good, what has changed,
+//! and what should be bought.
+
+mod compare;
+mod design;
+pub mod export;
+mod findings;
+mod report;
+mod routed;
+mod words;
+
+pub use compare::{Comparison, Outage};
+pub use design::{Design, Needs, Prices, designs};
+pub use findings::{Finding, Kind, Location, Severity};
+pub use report::{Counts, Report};
+pub use routed::{Routed, Routes};
+pub use words::{count, grouped};

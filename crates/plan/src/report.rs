@@ -1,0 +1,72 @@
+//! All that `check` says of a fabric.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use softib_route::{Engine, Router};
+use softib_topo::{Hosts, LinkFault, NodeKind, Topology};
+
+use crate::findings::{self, Finding, Findings, Severity};
+use crate::{Comparison, Routed, Routes};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub switches: usize,
+    pub adapters: usize,
+    pub hosts: usize,
+    pub links: usize,
+    /// The links at each rate.
+    pub rates: BTreeMap<String, usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// The gravest first, with those of one kind together.
+    pub findings: Vec<Finding>,
+    pub routes: Routes,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+}
+
+impl Counts {
+    pub fn of(topology: &Topology) -> Self {
+        let mut rates = BTreeMap::new();
+        topology.cables().for_each(|(_, link)| *rates.entry(link.rate).or_insert(0) += 1);
+        Self {
+            switches: topology.count(NodeKind::Switch),
+            adapters: topology.count(NodeKind::Adapter),
+            hosts: Hosts::of(topology).len(),
+            links: topology.link_count(),
+            rates: rates.into_iter().map(|(rate, links)| (rate.to_string(), links)).collect(),
+        }
+    }
+}
+
+impl Report {
+    /// `as_read` is the fabric with the LIDs that it came with. Given tables are set beside `router`'s.
+    pub fn new(as_read: &Topology, faults: &[LinkFault], routed: &Routed, router: Router) -> Self {
+        let mut found = Findings::about(as_read);
+        findings::in_cabling(&mut found, faults);
+        let router = Router { engine: Engine::Auto, ..router };
+        let own = routed.is_given().then(|| router.route(&routed.topology).ok()).flatten();
+        findings::in_routes(&mut found, routed, own.as_ref());
+        Self {
+            counts: Counts::of(as_read),
+            findings: found.ranked(),
+            routes: routed.routes.clone(),
+            comparison: None,
+        }
+    }
+
+    pub fn with_comparison(mut self, comparison: Comparison) -> Self {
+        self.findings.extend(comparison.findings.iter().cloned());
+        findings::rank(&mut self.findings);
+        Self { comparison: Some(comparison), ..self }
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity != Severity::Note)
+    }
+}

@@ -1,0 +1,75 @@
+//! Effective bisection bandwidth (Hoefler, Schneider and Lumsdaine, 2008).
+//!
+//! The hosts' ports are paired at random, and one of each pair sends. A flow gets one over the most
+//! flows on any link that it crosses, or nothing if it does not arrive. Link rates play no part.
+
+use softib_topo::{End, Hosts, NodeId, Topology};
+
+use crate::Tables;
+
+/// Enough for the third decimal to vary by about one.
+const FLOWS: usize = 200_000;
+const LEAST_PATTERNS: usize = 20;
+const MOST_PATTERNS: usize = 20_000;
+
+/// From 0 to 1. There is none with fewer than two hosts' ports. The same tables always give the same figure.
+pub fn effective_bisection(topology: &Topology, tables: &Tables) -> Option<f64> {
+    sample_bisections(topology, tables, FLOWS, 1)
+}
+
+pub(crate) fn sample_bisections(
+    topology: &Topology,
+    tables: &Tables,
+    flows: usize,
+    seed: u64,
+) -> Option<f64> {
+    let is_host = Hosts::mark(topology);
+    // By node, the number of its port 0; and by that number, each port's far end.
+    let (mut firsts, mut peers, mut ports) = (Vec::new(), Vec::new(), Vec::new());
+    for (id, node) in topology.nodes() {
+        firsts.push(peers.len());
+        peers.extend(node.ports.iter().map(|port| port.link.map(|link| link.peer)));
+        if is_host[id.index()] {
+            let cabled = node.links().map(|(port, _)| port).chain(node.links().next().is_none().then_some(0));
+            ports.extend(cabled.map(|port| End { node: id, port }));
+        }
+    }
+    // Each form of one fabric lists its nodes in another order.
+    ports.sort_by_key(|&end| topology.port(end).guid);
+    let (pairs, longest) = (Some(ports.len() / 2).filter(|&pairs| pairs > 0)?, topology.switches().count());
+    let output = |node: NodeId, port: u8| {
+        let (first, next) =
+            (firsts[node.index()], firsts.get(node.index() + 1).copied().unwrap_or(peers.len()));
+        Some(first + usize::from(port)).filter(|&output| output < next)
+    };
+    let follow = |from: End, to: End, path: &mut Vec<usize>| {
+        let (lid, mut at) =
+            (usize::from(topology.port(to).lids().start), peers[output(from.node, from.port)?]?);
+        for _ in 0..longest {
+            let Some(&port) = tables.of(at.node).get(lid) else { break };
+            path.push(output(at.node, port)?);
+            at = peers[path[path.len() - 1]]?;
+        }
+        (at == to).then_some(())
+    };
+
+    let patterns = (flows / pairs).clamp(LEAST_PATTERNS, MOST_PATTERNS);
+    let (mut random, mut loads) = (fastrand::Rng::with_seed(seed), vec![0u32; peers.len()]);
+    let (mut crossed, mut ends, mut total) = (Vec::new(), vec![0], 0.0);
+    for _ in 0..patterns {
+        random.shuffle(&mut ports);
+        for pair in ports.chunks_exact(2) {
+            match follow(pair[0], pair[1], &mut crossed) {
+                Some(()) => ends.push(crossed.len()),
+                None => crossed.truncate(ends[ends.len() - 1]),
+            }
+        }
+        crossed.iter().for_each(|&output| loads[output] += 1);
+        let worst =
+            ends.windows(2).map(|path| crossed[path[0]..path[1]].iter().map(|&output| loads[output]).max());
+        total += worst.map(|flows| 1.0 / f64::from(flows.unwrap_or(1))).sum::<f64>();
+        crossed.drain(..).for_each(|output| loads[output] = 0);
+        ends.truncate(1);
+    }
+    Some(total / (patterns * pairs) as f64)
+}

@@ -1,0 +1,198 @@
+//! Gathers the tables of one fabric from the lines of one or more files.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+
+use softib_topo::{NodeId, Topology, quoted};
+use softib_wire::smp::LinearForwardingBlock;
+use softib_wire::{Guid, Lid};
+
+use super::lines::{self, Line};
+use super::{LANES_VERSION, MAX_DUMP_BYTES};
+
+/// Also the longest line.
+const BUFFER: usize = 1 << 18;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DumpError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the file is larger than the limit of {} GiB; give the tables of one subnet", MAX_DUMP_BYTES >> 30)]
+    TooLarge,
+    #[error("line {0}: the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text")]
+    Binary(usize),
+    #[error("line {line}: expected {expected} in {text}; correct the line, or dump the tables again")]
+    Malformed { line: usize, expected: &'static str, text: String },
+    #[error("line {0}: the file is cut short, in the middle of a switch's table; copy the whole of it")]
+    CutShort(usize),
+    #[error("line {0}: these tables are in a format of a later softib; use that version, or route again")]
+    LaterFormat(usize),
+    #[error(
+        "there is no forwarding table; give opensm-lfts.dump, a .fdbs file, or the output of dump_fts or ibroute"
+    )]
+    NoTables,
+    #[error(
+        "the tables are those of other switches, such as {0}; give the fabric that they were dumped from"
+    )]
+    OtherFabric(Guid),
+    #[error(
+        "the tables name no port GUIDs, and the fabric has no LIDs to join them by; give a scan that was taken \
+         with the subnet up, or the output of dump_fts"
+    )]
+    NoLids,
+}
+
+/// What has been read so far.
+pub struct Dump<'a> {
+    pub(super) topology: &'a Topology,
+    switches: HashMap<Guid, NodeId>,
+    /// By LID. A switch that is dumped twice has its last table.
+    pub(super) tables: HashMap<NodeId, Vec<u8>>,
+    /// By LID.
+    pub(super) owners: Vec<Option<Guid>>,
+    pub(super) lanes: Vec<u8>,
+    /// How many tables are not this fabric's, and the first.
+    pub(super) strangers: Option<(usize, Guid)>,
+}
+
+/// Where one file has got to.
+#[derive(Default)]
+struct Cursor {
+    line: usize,
+    table: Option<Table>,
+    is_in_other_table: bool,
+    has_heading: bool,
+    has_trailers: bool,
+    /// The lowest LID at which an earlier table ended.
+    usual_end: Option<u64>,
+}
+
+struct Table {
+    switch: Option<NodeId>,
+    ports: Vec<u8>,
+    top: Option<u64>,
+}
+
+impl<'a> Dump<'a> {
+    pub fn of(topology: &'a Topology) -> Self {
+        let (switches, lids) =
+            (topology.switches().map(|id| (topology.node(id).guid, id)), usize::from(Lid::MAX_UNICAST.0) + 1);
+        Self {
+            topology,
+            switches: switches.collect(),
+            tables: HashMap::new(),
+            owners: vec![None; lids],
+            lanes: vec![0; lids],
+            strangers: None,
+        }
+    }
+
+    /// Whether the start of a file is that of a dump.
+    pub fn begins(start: &[u8]) -> bool {
+        let mut lines = start.split(|byte| b"\r\n".contains(byte)).map(lines::parse);
+        lines.any(|line| matches!(line, Ok(Line::Heading { .. } | Line::LanesHeading { .. })))
+    }
+
+    /// Lines that belong to no table, such as prompts and tools' warnings, are passed over.
+    pub fn read(&mut self, file: &mut dyn Read, progress: &dyn Fn(u64)) -> Result<(), DumpError> {
+        let (mut buffer, mut held, mut total) = (vec![0; BUFFER], 0, 0);
+        let mut cursor = Cursor { line: 1, ..Cursor::default() };
+        loop {
+            let count = match file.read(&mut buffer[held..]) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                count => count?,
+            };
+            total += count as u64;
+            progress(total);
+            if total > MAX_DUMP_BYTES {
+                return Err(DumpError::TooLarge);
+            } else if held == BUFFER || (!cursor.has_heading && buffer[..held + count].contains(&0)) {
+                return Err(DumpError::Binary(cursor.line));
+            } else if count == 0 {
+                let last = self.take(&buffer[..held], &mut cursor);
+                cursor.line -= usize::from(held == 0);
+                return if last.is_ok() {
+                    self.finish(cursor)
+                } else {
+                    Err(DumpError::CutShort(cursor.line))
+                };
+            }
+            let (text, mut start) = (&buffer[..held + count], 0);
+            for end in memchr::memchr2_iter(b'\n', b'\r', text) {
+                self.take(&text[start..end], &mut cursor)?;
+                cursor.line += usize::from(text[end] == b'\n');
+                start = end + 1;
+            }
+            held += count;
+            buffer.copy_within(start..held, 0);
+            held -= start;
+        }
+    }
+
+    fn take(&mut self, text: &[u8], cursor: &mut Cursor) -> Result<(), DumpError> {
+        let line = cursor.line;
+        let malformed =
+            |expected| DumpError::Malformed { line, expected, text: quoted(&String::from_utf8_lossy(text)) };
+        match lines::parse(text) {
+            Ok(Line::Entry { .. }) | Err(_) if cursor.is_in_other_table => {}
+            Ok(Line::Entry { lid, port, comment }) => {
+                let table =
+                    cursor.table.as_mut().ok_or_else(|| malformed("a switch's heading above the entry"))?;
+                let Some(owner) = self.owners.get_mut(usize::from(lid)) else { return Ok(()) };
+                table
+                    .ports
+                    .resize(table.ports.len().max(usize::from(lid) + 1), LinearForwardingBlock::NO_PORT);
+                table.ports[usize::from(lid)] = port;
+                // The comments of a .fdbs file name nothing, and are too short to.
+                if owner.is_none() && comment.len() > "portguid 0x0002c90300000011".len() {
+                    *owner = lines::owner(comment);
+                }
+            }
+            Ok(Line::Heading { switch: guid, top }) => {
+                self.close(cursor);
+                let switch = self.switches.get(&guid).copied();
+                if switch.is_none() {
+                    self.strangers.get_or_insert((0, guid)).0 += 1;
+                }
+                (cursor.table, cursor.has_heading) = (Some(Table { switch, ports: Vec::new(), top }), true);
+            }
+            Ok(Line::Trailer) => {
+                self.close(cursor);
+                cursor.has_trailers = true;
+            }
+            Ok(Line::OtherTable) => {
+                self.close(cursor);
+                cursor.is_in_other_table = true;
+            }
+            Ok(Line::LanesHeading { version }) if version != Some(LANES_VERSION) => {
+                return Err(DumpError::LaterFormat(line));
+            }
+            Ok(Line::Lane { lid, lane }) => {
+                *self.lanes.get_mut(usize::from(lid)).ok_or_else(|| malformed("a unicast LID"))? = lane
+            }
+            Ok(Line::Nothing | Line::Foreign | Line::LanesHeading { .. }) => {}
+            Err(expected) => return Err(malformed(expected)),
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, cursor: &mut Cursor) {
+        cursor.is_in_other_table = false;
+        let Some(Table { switch, ports, .. }) = cursor.table.take() else { return };
+        let end = ports.len().saturating_sub(1) as u64;
+        cursor.usual_end = Some(cursor.usual_end.map_or(end, |usual| usual.min(end)));
+        self.tables.extend(switch.map(|switch| (switch, ports)));
+    }
+
+    /// A table that is still open is cut short if it lacks the trailer or the last LIDs that the others have.
+    fn finish(&mut self, mut cursor: Cursor) -> Result<(), DumpError> {
+        if let Some(table) = &cursor.table {
+            let expected = cursor.usual_end.or(table.top).unwrap_or(0);
+            if cursor.has_trailers || table.ports.len() as u64 <= expected {
+                return Err(DumpError::CutShort(cursor.line));
+            }
+        }
+        self.close(&mut cursor);
+        if cursor.has_heading { Ok(()) } else { Err(DumpError::NoTables) }
+    }
+}

@@ -1,0 +1,89 @@
+//! The routes between hosts on each channel, and what one more route would meet.
+//!
+//! A route's cost is the number of other routes that it shares a channel with, each counted once however
+//! far they run together. Routes to the same LID or from the same host do not count, since one link
+//! limits them anyway. Under random traffic, that is in proportion to the chance of being slowed down,
+//! which the plain load of each channel is not.
+
+use super::forest::Tree;
+use super::subnet::{Channel, Subnet};
+
+/// It bounds the memory of whatever is kept for each turn.
+pub(super) const MAX_TURNS: usize = 1 << 25;
+
+pub(super) struct Traffic<'a> {
+    subnet: &'a Subnet,
+    /// By channel.
+    loads: Vec<u32>,
+    /// By channel: the routes that start with it, over the hosts of its switch.
+    per_host: Vec<u32>,
+    turns: Vec<u32>,
+    /// By switch, for one tree at a time.
+    scratch: Vec<u64>,
+}
+
+/// What a route meets from a switch on.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Onward {
+    pub cost: u64,
+    /// Where the turns into the switch's next hop start. The target has none.
+    pub turns: Option<u32>,
+}
+
+impl<'a> Traffic<'a> {
+    pub fn new(subnet: &'a Subnet) -> Self {
+        let (loads, turns) = (vec![0; subnet.channel_count], vec![0; subnet.turn_count]);
+        Self { subnet, per_host: loads.clone(), loads, turns, scratch: vec![0; subnet.switches.len()] }
+    }
+
+    pub fn add(&mut self, tree: &Tree) {
+        self.count(tree, u32::wrapping_add);
+    }
+
+    pub fn remove(&mut self, tree: &Tree) {
+        self.count(tree, u32::wrapping_sub);
+    }
+
+    fn count(&mut self, tree: &Tree, apply: impl Fn(u32, u32) -> u32) {
+        let subnet = self.subnet;
+        tree.busy.iter().for_each(|&at| self.scratch[at] = subnet.switches[at].hosts.into());
+        for &at in tree.busy.iter().rev() {
+            let (switch, routes) = (&subnet.switches[at], self.scratch[at]);
+            let channel = switch.channels[usize::from(tree.slots[at])];
+            let id = channel.id as usize;
+            self.loads[id] = apply(self.loads[id], routes as u32);
+            self.per_host[id] = apply(self.per_host[id], switch.hosts.min(1));
+            if let Some(next) = tree.next_hop(subnet, channel.to()) {
+                let turn = subnet.turn(channel, next);
+                self.turns[turn] = apply(self.turns[turn], routes as u32);
+                self.scratch[channel.to()] += routes;
+            }
+        }
+    }
+
+    /// The cost of taking `channel`, and going on from its far end.
+    #[inline]
+    pub fn through(&self, channel: Channel, onward: Onward) -> u64 {
+        let together = onward.turns.map_or(0, |turns| self.turns[turns as usize + usize::from(channel.back)]);
+        u64::from(self.loads[channel.id as usize] - together) + onward.cost
+    }
+
+    /// The part of that cost that a route which starts with `channel` is spared.
+    #[inline]
+    pub fn own(&self, channel: Channel) -> u64 {
+        self.per_host[channel.id as usize].into()
+    }
+
+    /// The cost of all routes of a tree that is not counted in the traffic.
+    pub fn cost(&mut self, tree: &Tree) -> u64 {
+        let (subnet, mut total) = (self.subnet, 0);
+        self.scratch[tree.target] = 0;
+        for &at in &tree.busy {
+            let channel = subnet.switches[at].channels[usize::from(tree.slots[at])];
+            let turns = tree.next_hop(subnet, channel.to()).map(|next| subnet.turns_into(next));
+            self.scratch[at] = self.through(channel, Onward { cost: self.scratch[channel.to()], turns });
+            total += u64::from(subnet.switches[at].hosts) * (self.scratch[at] - self.own(channel));
+        }
+        total
+    }
+}

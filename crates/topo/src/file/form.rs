@@ -1,0 +1,55 @@
+//! Tells a file's form from the first line that belongs to one.
+
+use super::line::Line;
+use super::text::Text;
+use super::{FileError, Problem};
+
+/// In order of how much each tells of a fabric, the least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    /// `iblinkinfo`, plain or `-l`.
+    LinkInfo,
+    /// `ibnetdiscover -p`.
+    Ports,
+    /// The `.lst` of ibdiagnet and OpenSM.
+    LinkList,
+    /// `ibnetdiscover`, plain, `-f` or `-g`, and ibsim's short form.
+    Scan,
+    /// ibdiagnet's `.db_csv`.
+    Database,
+}
+
+impl Form {
+    /// The form that the start of a file shows, if any.
+    pub fn of_start(bytes: &[u8]) -> Option<Form> {
+        Self::of(&Text::new(bytes)).ok().flatten()
+    }
+
+    pub(super) fn of(text: &Text) -> Result<Option<Form>, FileError> {
+        for (number, line) in text.lines() {
+            let start: String = line.chars().take(48).map(|c| c.to_ascii_lowercase()).collect();
+            let words: Vec<_> = start.split_whitespace().take(4).collect();
+            let other = |what| Err(Problem::OtherForm(what).at(number));
+            match words[..] {
+                [first, ..] if first.trim_matches(['"', ',', ';']) == "start_nodes" => {
+                    return Ok(Some(Form::Database));
+                }
+                ["{", _, ports, ..] if ports.starts_with("ports:") => return Ok(Some(Form::LinkList)),
+                ["ca" | "sw" | "rt", _, _, guid] if guid.starts_with("0x") => return Ok(Some(Form::Ports)),
+                ["ca" | "switch", ":", _, "ports"] => return other("a list of nodes without their cables"),
+                ["unicast", "lids", ..] => {
+                    return other("a dump of forwarding tables, which goes after --tables");
+                }
+                [first, "switch", ..] if first.ends_with("dump_ucast_routes:") => {
+                    return other("a dump of forwarding tables, which goes after --tables");
+                }
+                _ if matches!(Line::parse(line), Ok(Line::Header(_) | Line::Cable(_))) => {
+                    return Ok(Some(Form::Scan));
+                }
+                _ if line.contains("==(") => return Ok(Some(Form::LinkInfo)),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,163 @@
+//! `iblinkinfo`. The plain form knows a far port only by its LID, and `-l` does not say which nodes
+//! are switches.
+//!
+//! ```text
+//! Switch: 0x0002c90300000020 leaf1:
+//!     1  7[  ] ==( 4X 53.125 Gbps Active/ LinkUp)==>  4  1[  ] "node1 mlx5_0" ( )
+//! 0x0002c90300000020 "leaf1" 1 7[  ] ==( 4X 53.125 Gbps Active/ LinkUp)==> 0x0002c90300000011 4 1[  ] "node1 mlx5_0" ( )
+//! ```
+
+use std::collections::{HashMap, HashSet};
+
+use softib_wire::{Guid, Lid, Speed};
+
+use super::words::{self, Words};
+use super::{Row, Side, adapters, each_line};
+use crate::file::line::{self, Expected, Role};
+use crate::file::rate::StatedRate;
+use crate::file::text::Text;
+use crate::file::warnings::{Kind, Warnings};
+use crate::file::{FileError, Problem};
+use crate::text::quoted;
+
+/// Locally administered, so no vendor's. An adapter that has no GUID in the file adds its LID.
+const SPARE_GUIDS: u64 = 0x0201 << 48;
+
+#[derive(Clone, Copy)]
+struct Heading<'a> {
+    role: Role,
+    guid: Option<Guid>,
+    description: &'a str,
+}
+
+pub(super) fn rows(text: &Text, warnings: &mut Warnings) -> Result<Vec<Row>, FileError> {
+    let is_meant = |line: &str| {
+        let starts_as_port = line.bytes().all(|it| it.is_ascii_hexdigit() || b"xX[] \t=".contains(&it));
+        line.contains("==") && line.contains('[')
+            || starts_as_port
+            || line.starts_with("0x")
+            || heading(line).is_some()
+    };
+    let mut above = None;
+    let mut rows = each_line(text, warnings, is_meant, |number, line| match heading(line) {
+        Some(heading) => {
+            above = Some(heading);
+            Ok(None)
+        }
+        None => row(number, line, above).map(Some),
+    })?;
+    if above.is_some() {
+        let last_line = text.lines().last().map_or(0, |(number, _)| number);
+        find_far_ports(&mut rows, last_line, warnings)?;
+    } else {
+        find_switches(&mut rows);
+    }
+    adapters::join_ports(&mut rows);
+    Ok(rows)
+}
+
+/// `CA: NAME:` or `Switch: GUID NAME:`. Early versions have no colon after `Switch`.
+fn heading(text: &str) -> Option<Heading<'_>> {
+    let mut words = Words(text.strip_suffix(':')?);
+    let role = words::role(words.word().trim_end_matches(':'))?;
+    let guid = if role == Role::Switch { Some(words.guid().ok()?) } else { None };
+    Some(Heading { role, guid, description: words.0 })
+}
+
+fn row(line: usize, text: &str, above: Option<Heading>) -> Result<Row, Expected> {
+    const LINK: Expected = "a link, as in ==( 4X 10.0 Gbps Active/ LinkUp)==>,";
+    let (near, rest) = text.split_once("==(").ok_or(LINK)?;
+    let (link, far) = rest.split_once("==>").ok_or(LINK)?;
+
+    let (guid, rest) = leading_guid(near);
+    let near = match rest.strip_prefix('"').and_then(|rest| rest.rsplit_once('"')) {
+        Some((description, rest)) => side(Role::Adapter, guid, rest, description)?,
+        None => {
+            let above = above.ok_or("a `Switch:` or `CA:` line above the port")?;
+            side(above.role, guid.or(above.guid), rest, above.description)?
+        }
+    };
+    if near.plug.guid.is_none() {
+        return Err("the port's GUID at the start");
+    }
+
+    let link = link.to_ascii_lowercase();
+    let far = match far.split_once('"').ok_or("the far node's description in quotes")? {
+        (port, _) if !port.contains(|c: char| c.is_ascii_digit()) => None,
+        (port, rest) => {
+            let (description, _) = rest.rsplit_once('"').ok_or("a closing quote")?;
+            let (guid, port) = leading_guid(port);
+            Some(side(Role::Adapter, guid, port, description)?)
+        }
+    };
+    let mut words = Words(&link);
+    let (width, speed) = (words::width(words.word()), words::speed(words.word()));
+    let rate = StatedRate::new(width, if link.contains("fdr10") { Some(Speed::Fdr10) } else { speed });
+    Ok(Row { line, near, far, rate, is_active: link.contains("active") })
+}
+
+fn leading_guid(text: &str) -> (Option<Guid>, &str) {
+    let mut words = Words(text);
+    match words::after("0x", words.word()) {
+        Some(digits) => (line::guid(digits), words.0),
+        None => (None, text),
+    }
+}
+
+/// `text` is a LID and a port, as in `12 7[  ]`.
+fn side(role: Role, guid: Option<Guid>, text: &str, description: &str) -> Result<Side, Expected> {
+    let mut words = Words(text.split_once('[').ok_or("a LID and a port, as in 12 7[  ],")?.0);
+    let (lid, port) = (words.lid()?, words::port(words.word())?);
+    Ok(Side::of_port(role, words::plug(port, guid, lid), description))
+}
+
+/// Only a switch has one GUID for several ports.
+fn find_switches(rows: &mut [Row]) {
+    let (mut first_ports, mut switches) = (HashMap::new(), HashSet::new());
+    for side in rows.iter_mut().flat_map(Row::sides_mut) {
+        if *first_ports.entry(side.node).or_insert(side.plug.port) != side.plug.port {
+            switches.insert(side.node);
+        }
+    }
+    let sides = rows.iter_mut().flat_map(Row::sides_mut);
+    sides.filter(|side| switches.contains(&side.node)).for_each(|side| side.role = Role::Switch);
+}
+
+/// Gives each far port the node of its own line. LIDs may be 0 or shared, so a line that names this
+/// port in return is preferred.
+fn find_far_ports(rows: &mut [Row], last_line: usize, warnings: &mut Warnings) -> Result<(), FileError> {
+    type Name = (Option<Lid>, u8, String);
+    let name = |side: &Side| (side.plug.address.lid, side.plug.port, side.description.clone());
+    // Each holds its one line, or nothing if there are several.
+    let mut lines = HashMap::<(Name, Option<Name>), Option<Side>>::new();
+    for Row { near, far, .. } in &*rows {
+        for far in far.as_ref().map(name).map(Some).into_iter().chain([None]) {
+            lines
+                .entry((name(near), far))
+                .and_modify(|one| *one = None)
+                .or_insert_with(|| Some(near.clone()));
+        }
+    }
+
+    let lists_adapters = rows.iter().any(|row| row.near.role != Role::Switch);
+    for Row { line, near, far, .. } in rows {
+        let Some(far) = far else { continue };
+        let (port, node) = (far.plug.port, || quoted(&far.description));
+        match lines.get(&(name(far), Some(name(near)))).or_else(|| lines.get(&(name(far), None))) {
+            Some(Some(own)) => *far = own.clone(),
+            Some(None) => return Err(Problem::Ambiguous { node: node(), port }.at(*line)),
+            None => {
+                let Some(lid) = far.plug.address.lid.filter(|_| !lists_adapters && port <= 2) else {
+                    let cause = format!("line {line} names port {port} of {}, which has no line", node());
+                    return Err(Problem::CutShort(cause).at(last_line));
+                };
+                let text =
+                    || format!("{} has no line, so it is taken for an adapter and given a GUID", node());
+                warnings.add(Kind::UndefinedAdapter, *line, text);
+                far.node = Guid(SPARE_GUIDS + u64::from(lid.0));
+                far.plug.guid = Some(far.node);
+            }
+        }
+    }
+    Ok(())
+}

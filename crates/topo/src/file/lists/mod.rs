@@ -1,0 +1,186 @@
+//! The forms that list ports or cables, one to a line.
+//!
+//! Each form's reader gives rows. They become the records that a scan would have had, so that all
+//! forms are joined, and their faults found, by the same code.
+
+mod adapters;
+mod database;
+mod link_info;
+mod link_list;
+mod ports;
+mod words;
+
+use std::collections::{HashMap, HashSet};
+
+use softib_wire::Guid;
+
+use super::line::{Address, Cable, Header, Id, Plug, Role};
+use super::rate::{Masks, StatedRate};
+use super::records::{Attributes, Record, Records};
+use super::text::Text;
+use super::warnings::{Kind, Warnings};
+use super::{FileError, Form, LinkFault, Problem, assemble};
+use crate::graph::MAX_PORTS;
+use crate::text::quoted;
+use crate::{End, NodeId, Topology};
+
+/// What a line says of a port and its node.
+#[derive(Clone)]
+struct Side {
+    role: Role,
+    /// Where a form has no node GUIDs, this starts as the port's.
+    node: Guid,
+    description: String,
+    attributes: Attributes,
+    /// The node has at least this many.
+    ports: u8,
+    plug: Plug,
+}
+
+struct Row {
+    line: usize,
+    near: Side,
+    /// There is none for a port that is down.
+    far: Option<Side>,
+    rate: StatedRate,
+    is_active: bool,
+}
+
+pub(super) fn read(
+    form: Form,
+    text: &Text,
+    warnings: &mut Warnings,
+) -> Result<(Topology, Vec<LinkFault>), FileError> {
+    let rows = match form {
+        Form::Ports => ports::rows(text, warnings)?,
+        Form::LinkInfo => link_info::rows(text, warnings)?,
+        Form::LinkList => link_list::rows(text, warnings)?,
+        Form::Database | Form::Scan => database::rows(text)?,
+    };
+    let records = records(&rows)?;
+    let (topology, mut faults) = assemble::topology(&records, warnings)?;
+    check_ends(form, &rows, text, warnings)?;
+
+    let end = |side: &Side| {
+        let node = records.find(side.id()).expect("each side has a record");
+        End { node: NodeId(node as u32), port: side.plug.port }
+    };
+    let idle = rows.iter().filter(|row| !row.is_active);
+    let mut idle: Vec<_> = idle.filter_map(|row| Some(end(&row.near).min(end(row.far.as_ref()?)))).collect();
+    idle.sort();
+    idle.dedup();
+    faults.extend(idle.into_iter().map(LinkFault::NotActive));
+    Ok((topology, faults))
+}
+
+/// Reads each line that `is_meant` for this form, and warns of the others.
+fn each_line<'t, T>(
+    text: &'t Text,
+    warnings: &mut Warnings,
+    is_meant: impl Fn(&str) -> bool,
+    mut parse: impl FnMut(usize, &'t str) -> Result<Option<T>, &'static str>,
+) -> Result<Vec<T>, FileError> {
+    let mut items = Vec::new();
+    for (number, line) in text.lines().filter(|(_, line)| !line.starts_with('#')) {
+        if !is_meant(line) {
+            warnings.add(Kind::IgnoredLine, number, || format!("ignored {}", quoted(line)));
+            continue;
+        }
+        items.extend(parse(number, line).map_err(|expected| text.malformed(number, line, expected))?);
+        if items.len() > MAX_PORTS {
+            return Err(Problem::TooManyPorts.at(number));
+        }
+    }
+    Ok(items)
+}
+
+impl Side {
+    /// A port in a form that knows it only by its own GUID.
+    fn of_port(role: Role, plug: Plug, description: &str) -> Self {
+        let (node, description) = (plug.guid.unwrap_or_default(), description.trim().to_owned());
+        Self { role, node, description, attributes: Attributes::default(), ports: plug.port, plug }
+    }
+
+    fn id(&self) -> Id<'_> {
+        Id { text: &self.description, scanned: Some((self.role, self.node)) }
+    }
+
+    fn key(&self) -> (Guid, u8) {
+        (self.node, self.plug.port)
+    }
+}
+
+impl Row {
+    fn sides_mut(&mut self) -> impl Iterator<Item = &mut Side> {
+        std::iter::once(&mut self.near).chain(&mut self.far)
+    }
+}
+
+fn records(rows: &[Row]) -> Result<Records<'_>, FileError> {
+    let mut ports = HashMap::<Guid, u8>::new();
+    for side in rows.iter().flat_map(|row| std::iter::once(&row.near).chain(&row.far)) {
+        let count = ports.entry(side.node).or_default();
+        *count = side.ports.max(*count);
+    }
+
+    let mut records = Records::default();
+    let own = rows.iter().map(|row| (row.line, &row.near));
+    for (line, side) in own.chain(rows.iter().filter_map(|row| Some((row.line, row.far.as_ref()?)))) {
+        if records.find(side.id()).is_some() {
+            continue;
+        }
+        let header = Header {
+            role: side.role,
+            ports: ports[&side.node],
+            id: side.id(),
+            description: Some(&side.description),
+            address: if side.role == Role::Switch { side.plug.address } else { Address::default() },
+        };
+        let record = Record { line, header, attributes: side.attributes, cables: Vec::new(), restored: true };
+        records.add(record).map_err(|problem| problem.at(line))?;
+    }
+
+    for Row { line, near, far, rate, .. } in rows {
+        let Some(far) = far else { continue };
+        let cable = Cable {
+            near: near.plug,
+            far: far.plug,
+            peer: far.id(),
+            peer_description: None,
+            rate: *rate,
+            masks: Masks::default(),
+        };
+        let index = records.find(near.id()).expect("each side has a record");
+        records.nodes[index].add_cable(*line, cable).map_err(|problem| problem.at(*line))?;
+    }
+    Ok(records)
+}
+
+/// Most tools list each cable from both ends, so a cut leaves cables that are listed from one.
+///
+/// ibdiagnet may list each cable once, and people keep only the switches' lines. Nothing is lost by either.
+fn check_ends(form: Form, rows: &[Row], text: &Text, warnings: &mut Warnings) -> Result<(), FileError> {
+    let listed: HashSet<_> = rows.iter().map(|row| row.near.key()).collect();
+    let lists = |is_switch| rows.iter().any(|row| (row.near.role == Role::Switch) == is_switch);
+    let (lists_switches, lists_adapters) = (lists(true), lists(false));
+    let cables = || rows.iter().filter_map(|row| Some((row.line, row.far.as_ref()?)));
+    let is_missing =
+        |far: &Side| !listed.contains(&far.key()) && (far.role == Role::Switch || lists_adapters);
+    let Some((line, far)) = cables().find(|(_, far)| is_missing(far)) else { return Ok(()) };
+
+    let has_both_ends = cables().any(|(_, far)| listed.contains(&far.key()));
+    let cause = format!(
+        "line {line} names port {} of {}, which has no line",
+        far.plug.port,
+        quoted(&far.description)
+    );
+    if !has_both_ends && form == Form::LinkList {
+        Ok(())
+    } else if !has_both_ends && lists_switches {
+        let text = || "no cable is listed from its other end, so this is only part of the fabric";
+        warnings.add(Kind::OneEnd, line, text);
+        Ok(())
+    } else {
+        Err(Problem::CutShort(cause).at(text.lines().last().map_or(line, |(number, _)| number)))
+    }
+}

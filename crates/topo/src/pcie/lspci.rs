@@ -1,0 +1,140 @@
+//! The adapters in the output of `lspci -vv`.
+
+use softib_wire::{Rate, Speed, Width};
+
+use super::Slot;
+use crate::file::Text;
+use crate::text::{printable, quoted};
+use crate::{FileError, MAX_FILE_BYTES, Problem};
+
+/// The fastest link of each model. A name comes before any that it begins with.
+const MODELS: [(&str, Speed); 14] = [
+    ("connectx-8", Speed::Xdr),
+    ("connectx-7", Speed::Ndr),
+    ("connectx-6", Speed::Hdr),
+    ("connectx-5", Speed::Edr),
+    ("connectx-4", Speed::Edr),
+    ("connectx-3", Speed::Fdr),
+    ("connect-ib", Speed::Fdr),
+    ("connectx-2", Speed::Qdr),
+    ("bluefield-3", Speed::Ndr),
+    ("bluefield-2", Speed::Hdr),
+    ("iba7322", Speed::Qdr),
+    ("iba7220", Speed::Ddr),
+    ("infinihost iii", Speed::Ddr),
+    ("infinihost", Speed::Sdr),
+];
+
+/// One function of an adapter. What is unknown is `None`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Adapter {
+    /// Its PCI address, or a device's name. Safe to print, as `model` is.
+    pub name: String,
+    pub model: String,
+    pub link: Option<Rate>,
+    /// The PCIe link as it trained.
+    pub slot: Option<Slot>,
+    /// The best PCIe link that the adapter can make.
+    pub capable: Option<Slot>,
+    /// The best PCIe link that the port above it can make.
+    pub upstream: Option<Slot>,
+    pub max_payload: Option<u32>,
+}
+
+#[derive(Default)]
+struct Function {
+    adapter: Adapter,
+    is_adapter: bool,
+    /// For a bridge, the domain and bus behind it.
+    leads_to: Option<String>,
+}
+
+/// Physical functions only: virtual ones have no link of their own.
+pub fn read_lspci(bytes: &[u8]) -> Result<Vec<Adapter>, FileError> {
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Problem::TooLarge.into());
+    }
+    let (text, mut functions) = (Text::new(bytes), Vec::<Function>::new());
+    for (_, line) in text.lines() {
+        match (heading(line), functions.last_mut()) {
+            (Some(function), _) => functions.push(function),
+            (None, Some(function)) => function.take(&line.to_ascii_lowercase()),
+            (None, None) => {}
+        }
+    }
+    if functions.is_empty() {
+        let (number, line) = text.lines().next().ok_or(Problem::NoDevices("nothing".to_owned()))?;
+        return Err(
+            if bytes.contains(&0) { Problem::Binary } else { Problem::NoDevices(quoted(line)) }.at(number)
+        );
+    }
+
+    let bridges = functions.iter().filter_map(|it| Some((it.leads_to.as_deref()?, it.adapter.capable?)));
+    let bridges: std::collections::HashMap<_, _> = bridges.collect();
+    let adapters =
+        functions.iter().filter(|function| function.is_adapter).map(|Function { adapter, .. }| {
+            let bus = adapter.name.rsplit_once(':').map(|(bus, _)| bus);
+            Adapter { upstream: bus.and_then(|bus| bridges.get(bus).copied()), ..adapter.clone() }
+        });
+    Ok(adapters.collect())
+}
+
+/// `41:00.0 Infiniband controller: Mellanox Technologies MT28908 Family [ConnectX-6]`.
+fn heading(line: &str) -> Option<Function> {
+    let (address, rest) = line.split_once(char::is_whitespace)?;
+    let (bus, function) = address.rsplit_once('.')?;
+    let is_address = bus.contains(':') && bus.bytes().all(|it| it.is_ascii_hexdigit() || it == b':');
+    if !is_address || !matches!(function.as_bytes(), [b'0'..=b'7']) {
+        return None;
+    }
+    let lower = rest.to_ascii_lowercase();
+    let (class, model) = lower.split_once(':').unwrap_or((&lower, ""));
+    let is_port = ["ethernet", "network"].iter().any(|it| class.contains(it)) && model.contains("mellanox");
+    let is_adapter = (class.contains("infiniband") || class.contains("0207") || is_port)
+        && !model.contains("virtual function");
+    // These models carry only Ethernet, at rates of their own.
+    let speed = MODELS.iter().find(|(name, _)| model.contains(name) && !model.contains(" lx")).map(|it| it.1);
+    let named = model.split(|c: char| !c.is_ascii_alphanumeric()).find_map(Speed::from_name);
+    let adapter = Adapter {
+        name: address.to_ascii_lowercase(),
+        model: printable(rest.split_once(':').map_or(rest, |(_, model)| model).trim()),
+        link: named.or(speed).map(|speed| Rate { width: Width::X4, speed }),
+        ..Adapter::default()
+    };
+    Some(Function { adapter, is_adapter, leads_to: None })
+}
+
+impl Function {
+    /// `line` is in lower case.
+    fn take(&mut self, line: &str) {
+        let after = |key: &str| line.split_once(key).map(|(_, rest)| rest.trim_start());
+        let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
+        let slot = || {
+            Slot::from_speed(after("speed")?, number(after("width")?.strip_prefix('x')?)?.try_into().ok()?)
+        };
+        let adapter = &mut self.adapter;
+        match line.split(':').next().unwrap_or(line).trim_end() {
+            "lnkcap" => adapter.capable = slot(),
+            "lnksta" => adapter.slot = slot(),
+            "bus" => {
+                let domain =
+                    adapter.name.rsplitn(3, ':').nth(2).map_or(String::new(), |domain| format!("{domain}:"));
+                self.leads_to = after("secondary=").and_then(|rest| rest.get(..2)).map(|bus| domain + bus);
+            }
+            // One chip is sold at several rates, and the card's own data says which.
+            "product name" => {
+                let mut words = line
+                    .split(|c: char| !c.is_ascii_alphanumeric())
+                    .filter(|it| it.starts_with(char::is_alphabetic));
+                adapter.link = words.find_map(Rate::from_name).or(adapter.link);
+            }
+            // The size in use is beside MaxReadReq. The other is the most that the device could do.
+            _ if line.contains("maxreadreq") => {
+                let size = after("maxpayload").and_then(number);
+                adapter.max_payload =
+                    size.filter(|size| size.is_power_of_two() && (128..=4096).contains(size));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the recipes other than fat trees share: their common keys, and cabling to the next free port.
+
+use softib_wire::{Rate, Speed};
+
+use super::RecipeError;
+use super::hardware::Generation;
+use super::options::Options;
+use crate::graph::{MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS};
+use crate::{End, NodeId, Topology};
+
+pub(super) struct Builder {
+    pub radix: usize,
+    rate: Rate,
+    generation: Generation,
+    topology: Topology,
+    /// By switch: the ports in use, which are the lowest.
+    used: Vec<u8>,
+}
+
+impl Builder {
+    /// Reads `rate`, `width` and `radix`.
+    pub fn new(options: &Options, usual_speed: Speed, least_radix: usize) -> Result<Self, RecipeError> {
+        let rate = options.rate(usual_speed)?;
+        let generation = Generation::of(rate.speed);
+        let radix = options.number("radix", least_radix..=MAX_NODE_PORTS.into())?.unwrap_or(generation.radix);
+        Ok(Self { radix, rate, generation, topology: Topology::default(), used: Vec::new() })
+    }
+
+    /// Refuses a fabric that is past the limits, before any of it is made.
+    pub fn check_size(&self, switches: usize, hosts: usize) -> Result<(), RecipeError> {
+        let (lids, ports) =
+            (switches.saturating_add(hosts), switches.saturating_mul(self.radix).saturating_add(hosts));
+        let cause = if lids > MAX_LIDS {
+            format!("it needs {lids} LIDs, and a subnet has {MAX_LIDS}")
+        } else if ports > MAX_PORTS {
+            format!("it has {ports} ports, and the limit is {MAX_PORTS}")
+        } else {
+            return Ok(());
+        };
+        Err(RecipeError::Unbuildable { cause, remedy: "use fewer hosts or switches".to_owned() })
+    }
+
+    /// Refuses switches that need more ports than they have.
+    pub fn check_ports(&self, hosts: usize, trunks: usize) -> Result<(), RecipeError> {
+        let (needed, radix) = (hosts + trunks, self.radix);
+        if needed <= radix {
+            return Ok(());
+        }
+        let cause = format!(
+            "a switch would have {hosts} cables to hosts and {trunks} to switches, and has {radix} ports"
+        );
+        let remedy = match needed <= MAX_NODE_PORTS.into() {
+            true => format!("it would work with radix={needed}"),
+            false => "use fewer hosts on a switch, or fewer cables".to_owned(),
+        };
+        Err(RecipeError::Unbuildable { cause, remedy })
+    }
+
+    /// All switches must be made before any host.
+    pub fn switches(&mut self, role: &str, level: u8, count: usize) -> Vec<NodeId> {
+        self.used.resize(self.used.len() + count, 0);
+        (1..=count)
+            .map(|n| self.topology.add(self.generation.switch(role, level, n, self.radix as u8)))
+            .collect()
+    }
+
+    /// Spreads the hosts as evenly as can be, in order.
+    pub fn attach_hosts(&mut self, switches: &[NodeId], hosts: usize) {
+        let mut numbers = 1..;
+        for (&switch, count) in switches.iter().zip(shares(hosts, switches.len())) {
+            for number in numbers.by_ref().take(count) {
+                let adapter = self.topology.add(self.generation.adapter(number, 0, 1));
+                let free = self.next_port(switch);
+                self.connect(End { node: adapter, port: 1 }, free);
+            }
+        }
+    }
+
+    pub fn join(&mut self, a: NodeId, b: NodeId, cables: usize) {
+        for _ in 0..cables {
+            let (a, b) = (self.next_port(a), self.next_port(b));
+            self.connect(a, b);
+        }
+    }
+
+    pub fn finish(self) -> Topology {
+        self.topology
+    }
+
+    fn next_port(&mut self, node: NodeId) -> End {
+        self.used[node.index()] += 1;
+        End { node, port: self.used[node.index()] }
+    }
+
+    fn connect(&mut self, a: End, b: End) {
+        self.topology.connect(a, b, self.rate).expect("a recipe counts its ports before it cables them");
+    }
+}
+
+/// `total` in `parts` that differ by at most one, the larger first.
+pub(super) fn shares(total: usize, parts: usize) -> impl Iterator<Item = usize> {
+    (0..parts).map(move |part| total / parts + usize::from(part < total % parts))
+}
+
+/// Cuts `items` into `parts` runs of nearly equal length.
+pub(super) fn runs<T>(mut items: &[T], parts: usize) -> Vec<&[T]> {
+    shares(items.len(), parts).filter_map(|length| items.split_off(..length)).collect()
+}
+
+pub(super) fn too_many(hosts: usize, most: usize, what: &str) -> RecipeError {
+    let remedy = format!("it would work with hosts={most}, or perhaps a larger radix");
+    RecipeError::Unbuildable { cause: format!("{hosts} hosts do not fit on {what}"), remedy }
+}
