@@ -57,7 +57,7 @@ impl OutputFile {
         } else {
             self.draft().and_then(|mut draft| {
                 fill(&mut draft)?;
-                Ok(drop(draft.persist(&self.path)?))
+                Ok(draft.persist(&self.path).map(drop)?)
             })
         };
         written.with_context(|| self.cannot_write())

@@ -170,7 +170,8 @@ fn more(hidden: usize) -> String {
 }
 
 fn routes(now: &Routes, comparison: Option<&Comparison>) -> String {
-    let figures: [(&str, fn(&Routes) -> String); 7] = [
+    type Figure = (&'static str, fn(&Routes) -> String);
+    let figures: [Figure; 7] = [
         ("  engine", |it| {
             if it.vls > 1 { format!("{}, {} VLs", it.engine, it.vls) } else { it.engine.to_owned() }
         }),

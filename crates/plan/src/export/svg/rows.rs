@@ -55,7 +55,7 @@ pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
     let spacing = (width / 7.0).clamp(70.0, 260.0);
 
     // Each row is ordered by where its cables from the row below come from.
-    for row in 0..is_upright.len() {
+    for (row, taken) in widths.iter().enumerate() {
         let mut pulls = vec![(0.0, 0.0); units.len()];
         for (&(low, high), bundle) in
             bundles.iter().filter(|((low, high), _)| units[*low].row < row && units[*high].row == row)
@@ -75,7 +75,7 @@ pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
                 0
             }
         });
-        let (mut x, slack) = (0.0, (width - widths[row]) / order.len() as f64);
+        let (mut x, slack) = (0.0, (width - taken) / order.len() as f64);
         for index in order {
             let room = room(&units[index]) + slack;
             units[index].middle.0 = x + room / 2.0;
