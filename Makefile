@@ -10,7 +10,7 @@ RUNNERS        := cmake python3-pytest sudo tox
 DEBUG_TOOLS    := clang libclang-rt-dev valgrind gdb strace
 TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) $(RUNNERS) $(DEBUG_TOOLS) \
                   libibverbs-dev libibumad-dev python3-pyverbs util-linux graphviz
-BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils
+BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils valgrind
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
                   flake8 mypy
 

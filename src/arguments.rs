@@ -10,6 +10,7 @@ use softib_kernel::FABRIC_VARIABLE;
 use softib_route::Engine;
 
 use crate::plan::{self, FABRIC_HELP};
+use crate::sim;
 use crate::sm::SmOptions;
 
 /// An InfiniBand fabric in software: run unmodified RDMA programs with no adapter and no root.
@@ -77,6 +78,12 @@ pub enum Command {
     Pcie(plan::pcie::Options),
     /// Write a fabric out for other tools, or as a picture
     Export(plan::export::Options),
+    /// Predict how a fabric performs under some traffic, packet by packet
+    Sim(Box<sim::Options>),
+    /// Simulate every combination of some fabrics and values
+    Sweep(Box<sim::sweep::Options>),
+    /// Join the results of a sweep's shards
+    Merge(sim::sweep::MergeOptions),
     /// Check this machine, and say what is missing and how to get it
     Doctor {
         /// Print one JSON object
@@ -100,6 +107,9 @@ pub struct RunOptions {
     /// Write the fabric's log to a file
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
+    /// Write the requests that programs make as a traffic file, for `softib sim` to replay
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
     /// Exit with status 1 if no data crossed the fabric
     #[arg(long)]
     pub require_traffic: bool,

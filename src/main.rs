@@ -12,6 +12,7 @@ mod program;
 mod remote_shell;
 mod report;
 mod run;
+mod sim;
 mod sm;
 mod source;
 
@@ -58,6 +59,9 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Route(options) => return plan::route::run(options),
         Command::Design(options) => return plan::design::run(options),
         Command::Pcie(options) => return plan::pcie::run(options),
+        Command::Sim(options) => return sim::run(*options),
+        Command::Sweep(options) => return sim::sweep::run(*options),
+        Command::Merge(options) => return sim::sweep::merge(options),
         Command::Export(options) => plan::export::run(options)?,
         Command::Daemon(options) => return Ok(launch::be_daemon(&name?, options)),
         Command::Up { fabric, setup } => {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 pub struct OutputFile {
     /// As in "cannot write the tables".
@@ -37,7 +37,7 @@ impl OutputFile {
         let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
         let is_input = !self.is_stream
             && input.and_then(identity).is_some_and(|input| Some(input) == identity(&self.path));
-        ensure!(!is_input, "{}, since the fabric is read from it; name another file", self.cannot_write());
+        ensure!(!is_input, "{}, since it is an input; name another file", self.cannot_write());
         Ok(self)
     }
 
@@ -61,6 +61,16 @@ impl OutputFile {
             })
         };
         written.with_context(|| self.cannot_write())
+    }
+
+    /// A folder for work in progress, beside the file unless that is a stream.
+    pub fn scratch_folder(&self) -> Result<TempDir> {
+        let beside = if self.is_stream {
+            std::env::temp_dir()
+        } else {
+            std::path::absolute(&self.path)?.with_file_name("")
+        };
+        tempfile::Builder::new().prefix(".softib-").tempdir_in(beside).with_context(|| self.cannot_write())
     }
 
     /// It has the permissions of the file that it replaces.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -18,6 +19,7 @@ use crate::arguments::{Presented, RunOptions};
 use crate::fabric::Running;
 use crate::launch::{self, Lifetime};
 use crate::program::Program;
+use crate::sim::recording::Recording;
 use crate::tell;
 
 const FORWARDED: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
@@ -29,6 +31,10 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     let log = options
         .log
         .map(|path| File::create(&path).with_context(|| format!("cannot write {}", path.display())));
+    let recording = options
+        .record
+        .map(|path| Recording::prepare(&path, options.fabric.as_deref().map(Path::new)))
+        .transpose()?;
     // Containers that share a folder may share process ids too.
     let mark = format!(
         "run-{}-{:x}",
@@ -40,6 +46,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
         launch::start(name.as_ref().unwrap_or(&mark), options.fabric.as_deref(), &options.setup, lifetime)?;
 
     let outcome = choose_host(&fabric, options.on).and_then(|host| {
+        recording.iter().try_for_each(|recording| recording.start(&fabric.directory()))?;
         let mut command = program.on_host(&fabric, &host);
         supervise(command.env(RUN_VARIABLE, &mark)).with_context(|| program.cannot_start())
     });
@@ -52,6 +59,9 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     fabric.stop();
     // If it ended before the command did, it has been reaped already.
     let _ = daemon.wait();
+    if let Some(recording) = recording.filter(|_| outcome.is_ok()) {
+        recording.finish()?;
+    }
     if lacks_traffic {
         tell(
             "no data crossed the fabric, and --require-traffic was given. The program may have skipped RDMA, or \

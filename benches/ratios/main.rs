@@ -20,6 +20,7 @@ mod desk;
 mod osu;
 mod planning;
 mod programs;
+mod simulating;
 mod startup;
 mod table;
 
@@ -131,7 +132,7 @@ fn main() -> ExitCode {
         .map(|pair| pair.name)
         .chain(bystanders::NAMES)
         .chain(planning::NAMES)
-        .chain(["startup", "selene", "subnet_3456", "subnet_11664", "subnet_40000"])
+        .chain(["sim", "startup", "selene", "subnet_3456", "subnet_11664", "subnet_40000"])
         .collect();
     if !names.iter().any(|name| chosen(name)) {
         eprintln!("no row matches; the rows are {}", names.join(", "));
@@ -163,6 +164,9 @@ fn main() -> ExitCode {
     }
     if chosen("subnet_40000") {
         limits.extend(bring_up::largest());
+    }
+    if chosen("sim") {
+        limits.extend(simulating::limits());
     }
     table::print(&rows, &limits);
     ExitCode::SUCCESS

@@ -35,6 +35,8 @@ pub enum Unit {
     Bytes,
     BytesPerSecond,
     MessagesPerSecond,
+    Count,
+    Ratio,
 }
 
 impl Unit {
@@ -42,6 +44,8 @@ impl Unit {
         match self {
             Unit::Microseconds => format!("{figure:.2} us"),
             Unit::Seconds => format!("{:.0} ms", figure * 1e3),
+            Unit::Count => format!("{figure:.0}"),
+            Unit::Ratio => format!("{figure:.2}x"),
             Unit::Bytes => format!("{:.0} MB", figure / 1e6),
             Unit::BytesPerSecond => format!("{:.2} GB/s", figure / 1e9),
             Unit::MessagesPerSecond => format!("{:.2} M/s", figure / 1e6),
@@ -58,7 +62,7 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
 pub fn print(rows: &[Row], limits: &[Limit]) {
     let headings = ["Ours", "Median", "Beside", "Median", "Ratio (range)", "Needed", "Goal"];
     print_table(headings, rows.iter().map(Row::cells));
-    print_table(["Start-up", "Median", "Needed"], limits.iter().map(Limit::cells));
+    print_table(["Alone", "Median", "Needed"], limits.iter().map(Limit::cells));
 }
 
 impl Row {

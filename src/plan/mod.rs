@@ -4,9 +4,9 @@ pub mod check;
 pub mod design;
 pub mod export;
 pub mod pcie;
-mod progress;
+pub mod progress;
 pub mod route;
-mod table;
+pub mod table;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -45,13 +45,13 @@ impl Routing {
     }
 }
 
-fn warn(warnings: &[String]) {
+pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| crate::tell(format_args!("warning: {warning}")));
 }
 
 /// Prints an answer in the form that was asked for. The status says whether it is bad, even if the reader
 /// of the output has gone.
-fn answer(
+pub fn answer(
     value: &impl Serialize,
     as_json: bool,
     text: impl FnOnce() -> String,

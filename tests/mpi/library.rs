@@ -25,9 +25,13 @@ impl Library {
 
     /// Our own program, in `c/`.
     pub fn check(self) -> String {
+        self.build("check", "mpi/c")
+    }
+
+    pub fn build(self, name: &str, folder: &str) -> String {
         let shown = run(Command::new(self.tool("mpicc")).arg("-show")).success().stdout;
         let flags: Vec<_> = shown.split_whitespace().skip(1).collect();
-        compile(&format!("check-{self:?}"), &["mpi/c"], &flags)
+        compile(&format!("{name}-{self:?}"), &[folder], &flags)
     }
 
     /// Debian gives the plain names to whichever library the administrator prefers.

@@ -15,6 +15,7 @@ mod conda;
 mod job;
 mod launchers;
 mod library;
+mod recording;
 mod remote_shell;
 mod results;
 mod settings;

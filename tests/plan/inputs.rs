@@ -71,6 +71,6 @@ fn the_fabrics_own_file_is_never_replaced() {
     let desk = Desk::new();
     desk.run("softib export -o scan").success();
     let before = desk.read("scan");
-    assert_has(&desk.run("softib route scan -o ./scan").code(2).stderr, &["the fabric is read from it"]);
+    assert_has(&desk.run("softib route scan -o ./scan").code(2).stderr, &["since it is an input"]);
     assert_eq!(desk.read("scan"), before);
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use rustix::io::Errno;
@@ -31,7 +31,7 @@ use crate::shared::switchboard::{ClientId, Member};
 use crate::srq::SrqSlot;
 use crate::table::{Hold, Table, lock};
 
-/// What an adapter needs of the daemon. None of it is on the data path.
+/// What an adapter needs of the daemon. Only a recording is on the data path.
 pub trait Services: Send + Sync {
     /// Another client's identity and files, or `None` if it has gone.
     fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>>;
@@ -45,6 +45,8 @@ pub trait Services: Send + Sync {
     fn explain(&self, text: String);
     /// Logs something that is no fault.
     fn note(&self, text: String);
+    fn is_recording(&self) -> bool;
+    fn record(&self, entry: &crate::Entry);
     /// Hangs up when the daemon ends.
     fn connection(&self) -> BorrowedFd<'_>;
 }
@@ -63,6 +65,9 @@ pub struct Context {
     pub(crate) member: Member,
     pub(crate) memory: ProgramMemory,
     pub(crate) services: Box<dyn Services>,
+    pub(crate) is_recorded: bool,
+    /// If it is, when the program last took completions.
+    pub(crate) last_poll: AtomicU64,
     pub(crate) own: Arc<Peer>,
     pub(crate) peers: Mutex<HashMap<ClientId, Arc<Peer>>>,
     pub(crate) arena: Mutex<Arena>,
@@ -94,12 +99,12 @@ impl Context {
     /// asynchronous events. The caller must [`close`](Self::close) the context.
     pub fn open<S: Services + 'static>(
         memory: ProgramMemory,
-        services: S,
-        register: impl FnOnce(&S, &PeerFiles) -> io::Result<Opening>,
+        mut services: S,
+        register: impl FnOnce(&mut S, &PeerFiles) -> io::Result<Opening>,
     ) -> io::Result<(Arc<Self>, OwnedFd)> {
         let (files, guard) = (PeerFiles::create()?, Guard::new());
         peer::introduce(&files, guard.as_ref().map_or(0, Guard::address))?;
-        let opening = register(&services, &files)?;
+        let opening = register(&mut services, &files)?;
         let view = FabricView::open(opening.fabric)?;
         let member = Member::join(opening.switchboard, opening.identity.id)?;
         let own = Arc::new(Peer::open(opening.identity, files, memory)?);
@@ -109,6 +114,8 @@ impl Context {
             view,
             member,
             memory,
+            last_poll: AtomicU64::new(0),
+            is_recorded: services.is_recording(),
             services: Box::new(services),
             own,
             peers: Mutex::default(),

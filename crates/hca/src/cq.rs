@@ -166,6 +166,9 @@ impl Context {
         if count == 0 {
             return Ok(0);
         }
+        if self.is_recorded {
+            self.record_poll();
+        }
         for _ in 0..count {
             let Some(entry) = cq.entries.pop_front() else { break };
             if tools::is_present() {

@@ -7,6 +7,7 @@ pub mod mad;
 pub mod net;
 pub mod opensm;
 pub mod paths;
+pub mod recording;
 pub mod site_settings;
 pub mod sysfs;
 pub mod ucma;

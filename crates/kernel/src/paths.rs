@@ -17,6 +17,8 @@ pub const SESSIONS: &str = "sessions";
 pub const PLAN: &str = "addresses";
 /// A folder of notes on which sockets were bound to the wildcard address.
 pub const SOCKET_NOTES: &str = "wildcards";
+/// A link to the folder of a recording, if one is being made.
+pub const RECORDING: &str = "recording";
 pub const LOG: &str = "log";
 /// The older half of the log.
 pub const EARLIER_LOG: &str = "log.1";

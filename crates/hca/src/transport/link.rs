@@ -214,6 +214,10 @@ impl Link {
 }
 
 impl Reach {
+    pub fn peer(&self) -> Option<&Peer> {
+        self.target.as_ref().map(|target| &*target.peer)
+    }
+
     #[inline]
     pub fn check_peer(&mut self, context: &Context) {
         if let Some(target) = self.target.take_if(|target| !target.peer.is_answering(&context.member)) {

@@ -9,6 +9,7 @@ mod local;
 mod multicast;
 mod one_sided;
 mod packets;
+mod recording;
 mod teamwork;
 mod two_sided;
 mod visit;
@@ -22,6 +23,8 @@ pub(crate) use self::link::Links;
 use self::link::Origin;
 use self::local::Spans;
 pub(crate) use self::packets::psn_count;
+use self::recording::Beginning;
+pub use self::recording::Entry;
 use self::visit::Visit;
 use crate::limits::MAX_MESSAGE;
 use crate::qp::{Progress, Qp, Request};
@@ -92,6 +95,7 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         );
         return Err(Halt::Failed(Status::LocalLength, why));
     }
+    let beginning = context.is_recorded.then(Beginning::now);
     let outcome = match origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
         true => multicast::send(&origin, link, &mut requests[0], &local, qp.blocks_own_multicast),
         false => link.reach.visit(&origin, &link.path, |visit| deliver(&visit, requests, &local)),
@@ -103,6 +107,9 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         Err(_) => (1, false),
     };
     requests.iter().take(sent).for_each(|request| link.count(&origin, request, answered));
+    if let (Some(beginning), Ok(count)) = (beginning, &outcome) {
+        beginning.record(context, link, requests.iter().take(*count));
+    }
     outcome.and_then(|count| fault_on_answer.map_or(Ok(count), Err))
 }
 

@@ -14,6 +14,7 @@ use super::abi::MapInfo;
 use super::command::Command;
 use crate::Host;
 use crate::control::{Connection, Reply, Request};
+use crate::recording::{Entry, Recorder};
 
 /// Every ring that the provider maps is this one, which stays empty.
 pub const IDLE_RING: MapInfo = MapInfo { offset: 0, size: 4096, pad: 0 };
@@ -21,11 +22,12 @@ pub const IDLE_RING: MapInfo = MapInfo { offset: 0, size: 4096, pad: 0 };
 pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Program) -> Result<(), VerbError> {
     let failed = |error| VerbError::system("join the fabric", error);
     let rings = idle_ring().map_err(failed)?;
-    let daemon = Daemon { connection: host.connect().map_err(failed)?, turn: Mutex::new(()) };
+    let daemon = Daemon { connection: host.connect().map_err(failed)?, turn: Mutex::new(()), recorder: None };
     let (context, events) = Context::open(program.memory(), daemon, |daemon, files| {
         let request = Request::Open { host: host.name.clone(), device, program: crate::program_name() };
         let (reply, fds) = daemon.exchange(&request, &files.to_fds())?;
         let identity = identity(reply)?;
+        daemon.recorder = Recorder::open(host, device, identity.node.0)?;
         let [fabric, switchboard] = fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
         Ok(Opening { identity, fabric, switchboard })
     })
@@ -54,6 +56,7 @@ struct Daemon {
     connection: Connection,
     /// Keeps each reply with the thread that asked.
     turn: Mutex<()>,
+    recorder: Option<Recorder>,
 }
 
 impl Daemon {
@@ -103,6 +106,14 @@ impl Services for Daemon {
 
     fn note(&self, text: String) {
         let _ = self.connection.send(&Request::Note(text), &[]);
+    }
+
+    fn is_recording(&self) -> bool {
+        self.recorder.is_some()
+    }
+
+    fn record(&self, entry: &Entry) {
+        self.recorder.iter().for_each(|recorder| recorder.add(entry));
     }
 
     fn connection(&self) -> BorrowedFd<'_> {

@@ -23,14 +23,14 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     csv.write_record(["from", "from_port", "from_guid", "to", "to_port", "to_guid", "rate"])?;
     for (ends, rate) in cables {
         let cells = ends
-            .map(|end| [as_text(name(end)), end.port.to_string(), topology.node(end.node).guid.to_string()]);
+            .map(|end| [as_cell(name(end)), end.port.to_string(), topology.node(end.node).guid.to_string()]);
         csv.write_record(cells.into_iter().flatten().chain([rate.to_string()]))?;
     }
     out.write_all(&csv.into_inner().map_err(io::Error::other)?)
 }
 
 /// A spreadsheet takes a cell that starts like a formula for one, unless an apostrophe leads.
-fn as_text(description: &str) -> String {
+pub fn as_cell(description: &str) -> String {
     let guard = if description.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{guard}{}", printable(description))
 }

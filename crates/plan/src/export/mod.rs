@@ -10,7 +10,9 @@ use std::io::{self, Write};
 
 use softib_topo::Topology;
 
+pub use cables::as_cell;
 pub use json::{JsonError, is_json, read_json};
+pub use svg::{COLOURS, escaped, heat_map};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -1,7 +1,6 @@
 //! SVG's shapes. All text passes through [`escaped`].
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use softib_wire::Rate;
 
@@ -9,10 +8,14 @@ use super::Bundle;
 use crate::grouped;
 
 /// Okabe and Ito's colours, which most people can tell apart. The commonest rate has the first.
-const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
-const STYLE: &str = "text{font:12px sans-serif;fill:#1b1f24}.title{font-size:16px;font-weight:bold}.dim{fill:#57606a}\
-    path{fill:none}path:hover{stroke-opacity:1;stroke-width:3}rect{stroke:#57606a}.page{fill:#fff;stroke:none}\
-    .switch{fill:#dbe9f6}.group{fill:#f6f8fa}.hosts{fill:#e6f4ea}";
+pub const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
+/// For each fifth of the range of loads.
+const HEAT: [&str; 5] = ["#b6bfc9", "#56b4e9", "#e6c200", "#e67300", "#b3001b"];
+/// The picture may be put in a page, whose other shapes this must leave alone.
+const STYLE: &str = ".fabric text{font:12px sans-serif;fill:#1b1f24}.fabric .title{font-size:16px;font-weight:bold}\
+    .fabric .dim{fill:#57606a}.fabric path{fill:none}.fabric path:hover{stroke-opacity:1;stroke-width:3}\
+    .fabric rect{stroke:#57606a}.fabric .page{fill:#fff;stroke:none}\
+    .fabric .switch{fill:#dbe9f6}.fabric .group{fill:#f6f8fa}.fabric .hosts{fill:#e6f4ea}";
 const MARGIN: f64 = 20.0;
 const HEADING: f64 = 56.0;
 /// Of a character, on average.
@@ -23,7 +26,8 @@ pub(super) type Point = (f64, f64);
 pub(super) struct Canvas {
     /// With their cables, the commonest first.
     rates: Vec<(Rate, usize)>,
-    lines: String,
+    /// By heat, so that the hottest are drawn last.
+    lines: [String; HEAT.len()],
     shapes: String,
     /// Of the drawing, whose corner is at the origin.
     pub size: Point,
@@ -35,10 +39,10 @@ impl Canvas {
         rates.for_each(|rate| *counts.entry(rate).or_insert(0) += 1);
         let mut rates = Vec::from_iter(counts);
         rates.sort_by_key(|&(_, cables)| std::cmp::Reverse(cables));
-        Self { rates, lines: String::new(), shapes: String::new(), size: (0.0, 0.0) }
+        Self { rates, lines: Default::default(), shapes: String::new(), size: (0.0, 0.0) }
     }
 
-    /// `crowd` is how many lines are drawn beside it. The more, the fainter, except for a rare rate.
+    /// `crowd` is how many lines are drawn beside it. The more, the fainter, except for a rare rate or a high load.
     pub fn line(
         &mut self,
         [from, to]: [Point; 2],
@@ -48,10 +52,13 @@ impl Canvas {
         tooltip: &str,
     ) {
         let rank = self.rates.iter().position(|&(rate, _)| Some(rate) == bundle.slowest()).unwrap_or(0);
-        let (colour, width) = (COLOURS[rank % COLOURS.len()], 1.0 + (bundle.cables() as f64).ln() / 3.0);
-        let opacity = (6.0 / (crowd as f64).sqrt()).clamp(if rank > 0 { 0.6 } else { 0.1 }, 0.9);
+        let heat = bundle.load.map(|load| ((load * HEAT.len() as f64) as usize).min(HEAT.len() - 1));
+        let colour = heat.map_or(COLOURS[rank % COLOURS.len()], |heat| HEAT[heat]);
+        let (width, stands_out) =
+            (1.0 + (bundle.cables() as f64).ln() / 3.0, heat.map_or(rank > 0, |heat| heat > 2));
+        let opacity = (6.0 / (crowd as f64).sqrt()).clamp(if stands_out { 0.6 } else { 0.1 }, 0.9);
         let way = bend.map_or("L".to_owned(), |(x, y)| format!("Q{x:.0} {y:.0} "));
-        self.lines += &format!(
+        self.lines[heat.unwrap_or(0)] += &format!(
             "<path d=\"M{:.0} {:.0}{way}{:.0} {:.0}\" stroke=\"{colour}\" stroke-width=\"{width:.1}\" stroke-opacity=\"{opacity:.2}\"><title>{}</title></path>\n",
             from.0,
             from.1,
@@ -81,10 +88,17 @@ impl Canvas {
         );
     }
 
-    pub fn finish(self, title: &str, out: &mut dyn Write) -> io::Result<()> {
+    pub fn finish(self, title: &str, shows_load: bool) -> String {
+        let labels: Vec<_> = match shows_load {
+            true => (0..).step_by(20).map(|low| format!("{low} to {}% busy", low + 20)).zip(HEAT).collect(),
+            false => {
+                let labels =
+                    self.rates.iter().map(|&(rate, cables)| format!("{rate}: {}", grouped(cables as u64)));
+                labels.zip(COLOURS.into_iter().cycle()).collect()
+            }
+        };
         let (mut legend, mut x) = (String::new(), MARGIN);
-        for (&(rate, cables), colour) in self.rates.iter().zip(COLOURS.iter().cycle()) {
-            let label = format!("{rate}: {}", grouped(cables as u64));
+        for (label, colour) in labels {
             legend += &format!(
                 "<path d=\"M{x:.0} 46h20\" stroke=\"{colour}\" stroke-width=\"3\"/><text x=\"{:.0}\" y=\"50\">{label}</text>\n",
                 x + 26.0
@@ -93,23 +107,19 @@ impl Canvas {
         }
         let width = self.size.0.max(x).max(1.4 * LETTER_WIDTH * title.len() as f64) + 2.0 * MARGIN;
         let height = self.size.1 + HEADING + 2.0 * MARGIN;
-        writeln!(
-            out,
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width:.0}\" height=\"{height:.0}\" viewBox=\"0 0 {width:.0} {height:.0}\">"
-        )?;
-        writeln!(out, "<style>{STYLE}</style>\n<rect class=\"page\" width=\"100%\" height=\"100%\"/>")?;
-        writeln!(out, "<text x=\"{MARGIN}\" y=\"28\" class=\"title\">{}</text>\n{legend}", escaped(title))?;
-        writeln!(
-            out,
-            "<g transform=\"translate({MARGIN} {})\">\n{}{}</g>\n</svg>",
-            HEADING + MARGIN,
-            self.lines,
-            self.shapes
+        let (title, top, lines, shapes) =
+            (escaped(title), HEADING + MARGIN, self.lines.concat(), self.shapes);
+        format!(
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" class=\"fabric\" width=\"{width:.0}\" height=\"{height:.0}\" viewBox=\"0 0 {width:.0} {height:.0}\">\n\
+             <style>{STYLE}</style>\n<rect class=\"page\" width=\"100%\" height=\"100%\"/>\n\
+             <text x=\"{MARGIN}\" y=\"28\" class=\"title\">{title}</text>\n{legend}\n\
+             <g transform=\"translate({MARGIN} {top})\">\n{lines}{shapes}</g>\n</svg>\n"
         )
     }
 }
 
-fn escaped(text: &str) -> String {
+/// For the content of an element, in SVG or HTML. It is not fit for an attribute.
+pub fn escaped(text: &str) -> String {
     let is_barred = |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(is_barred, "\u{fffd}")
 }

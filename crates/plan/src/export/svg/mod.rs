@@ -11,11 +11,12 @@ mod rows;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use softib_topo::{Hosts, Names, NodeId, Tiers, Topology};
+use softib_topo::{End, Hosts, Names, NodeId, Tiers, Topology};
 use softib_wire::Rate;
 
 use crate::{Counts, count};
 use canvas::Canvas;
+pub use canvas::{COLOURS, escaped};
 
 struct Fabric<'a> {
     topology: &'a Topology,
@@ -23,13 +24,30 @@ struct Fabric<'a> {
     tiers: Tiers,
     /// By node: what to call an adapter that is a host's.
     devices: Vec<Option<String>>,
+    load: Option<Load<'a>>,
 }
 
-/// The cables between two boxes, by rate.
+/// The share of the time for which a port sends.
+type Load<'a> = &'a dyn Fn(End) -> f64;
+
+/// The cables between two boxes.
 #[derive(Clone, Default)]
-struct Bundle(BTreeMap<Rate, usize>);
+struct Bundle {
+    rates: BTreeMap<Rate, usize>,
+    /// The highest, if loads are drawn.
+    load: Option<f64>,
+}
 
 pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+    out.write_all(draw(topology, None).as_bytes())
+}
+
+/// The same picture, with each line coloured by the load of its busiest port.
+pub fn heat_map(topology: &Topology, load: Load) -> String {
+    draw(topology, Some(load))
+}
+
+fn draw(topology: &Topology, load: Option<Load>) -> String {
     let mut devices = vec![None; topology.nodes().len()];
     for host in Hosts::of(topology).iter() {
         for device in &host.devices {
@@ -37,7 +55,7 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
             devices[device.node.index()] = Some(host.name.clone() + &suffix);
         }
     }
-    let fabric = Fabric { topology, names: Names::of(topology), tiers: Tiers::of(topology), devices };
+    let fabric = Fabric { topology, names: Names::of(topology), tiers: Tiers::of(topology), devices, load };
     let mut canvas = Canvas::new(topology.cables().map(|(_, link)| link.rate));
     match !fabric.tiers.is_tree() && topology.switches().all(|switch| fabric.tiers.level(switch) == 0) {
         true => ring::draw(&fabric, &mut canvas),
@@ -46,7 +64,7 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     let Counts { switches, adapters, hosts, links, .. } = Counts::of(topology);
     let title =
         [count(hosts, "host"), count(adapters, "adapter"), count(switches, "switch"), count(links, "link")];
-    canvas.finish(&title.join(", "), out)
+    canvas.finish(&title.join(", "), load.is_some())
 }
 
 impl Fabric<'_> {
@@ -55,10 +73,16 @@ impl Fabric<'_> {
         let mut bundles = BTreeMap::<_, Bundle>::new();
         for (end, link) in self.topology.cables() {
             if let Some((a, b)) = box_of(end.node).zip(box_of(link.peer.node)).filter(|(a, b)| a != b) {
-                bundles.entry((a.min(b), a.max(b))).or_default().add(link.rate);
+                self.add_cable(end, bundles.entry((a.min(b), a.max(b))).or_default());
             }
         }
         bundles
+    }
+
+    fn add_cable(&self, end: End, bundle: &mut Bundle) {
+        let Some(link) = self.topology.port(end).link else { return };
+        *bundle.rates.entry(link.rate).or_default() += 1;
+        bundle.load = self.load.map(|load| load(end).max(load(link.peer)).max(bundle.load.unwrap_or(0.0)));
     }
 
     fn tooltip(&self, id: NodeId) -> String {
@@ -74,21 +98,24 @@ impl Fabric<'_> {
 }
 
 impl Bundle {
-    fn add(&mut self, rate: Rate) {
-        *self.0.entry(rate).or_default() += 1;
-    }
-
     fn cables(&self) -> usize {
-        self.0.values().sum()
+        self.rates.values().sum()
     }
 
     fn slowest(&self) -> Option<Rate> {
-        self.0.keys().copied().min_by_key(|rate| rate.nominal_mbps())
+        self.rates.keys().copied().min_by_key(|rate| rate.nominal_mbps())
     }
 
     fn describe(&self, from: &str, to: &str) -> String {
-        let rates: Vec<_> =
-            self.0.iter().map(|(rate, &cables)| format!("{} at {rate}", count(cables, "cable"))).collect();
-        format!("{from} to {to}\n{}", rates.join(", "))
+        let rates: Vec<_> = self
+            .rates
+            .iter()
+            .map(|(rate, &cables)| format!("{} at {rate}", count(cables, "cable")))
+            .collect();
+        let load = self
+            .load
+            .map(|load| format!("\nthe busiest sends {:.0}% of the time", 100.0 * load))
+            .unwrap_or_default();
+        format!("{from} to {to}\n{}{load}", rates.join(", "))
     }
 }

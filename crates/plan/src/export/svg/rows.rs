@@ -1,6 +1,6 @@
 //! A fabric by tier, with hosts at the bottom.
 
-use softib_topo::NodeId;
+use softib_topo::{End, NodeId};
 
 use super::canvas::{Canvas, Point, shortened, width_of};
 use super::{Bundle, Fabric, groups};
@@ -25,8 +25,8 @@ struct Unit {
     size: Point,
     /// Of its top edge.
     middle: Point,
-    /// The hosts' adapters that hang from it, in order of port.
-    adapters: Vec<(NodeId, softib_wire::Rate)>,
+    /// The hosts' ports that hang from it, in order of its own.
+    adapters: Vec<End>,
 }
 
 pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
@@ -149,8 +149,8 @@ impl Unit {
     fn new(fabric: &Fabric, switches: Vec<NodeId>, row: usize, is_upright: bool) -> Self {
         let links = switches.iter().flat_map(|&switch| fabric.topology.node(switch).links());
         let adapters = links
-            .map(|(_, link)| (link.peer.node, link.rate))
-            .filter(|(id, _)| fabric.devices[id.index()].is_some())
+            .map(|(_, link)| link.peer)
+            .filter(|end| fabric.devices[end.node.index()].is_some())
             .collect();
         let short = |switch: NodeId| shortened(&fabric.names.short(switch), 20);
         let name = match switches[..] {
@@ -206,13 +206,13 @@ impl Unit {
     /// These two return the height that they took.
     fn name_hosts(&self, fabric: &Fabric, canvas: &mut Canvas, y: f64) -> f64 {
         let mut longest = 0.0f64;
-        for (index, &(adapter, rate)) in self.adapters.iter().enumerate() {
+        for (index, &End { node: adapter, port }) in self.adapters.iter().enumerate() {
             let x = self.middle.0 + HOST_WIDTH * (index as f64 - (self.adapters.len() - 1) as f64 / 2.0);
             let (name, mut bundle) = (
                 shortened(fabric.devices[adapter.index()].as_deref().unwrap_or_default(), 24),
                 Bundle::default(),
             );
-            bundle.add(rate);
+            fabric.add_cable(End { node: adapter, port }, &mut bundle);
             canvas.line(
                 [self.bottom(), (x, y)],
                 None,
@@ -230,7 +230,7 @@ impl Unit {
     fn count_hosts(&self, fabric: &Fabric, canvas: &mut Canvas, y: f64) -> f64 {
         if !self.adapters.is_empty() {
             let (mut bundle, text) = (Bundle::default(), self.adapters.len().to_string());
-            self.adapters.iter().for_each(|&(_, rate)| bundle.add(rate));
+            self.adapters.iter().for_each(|&end| fabric.add_cable(end, &mut bundle));
             let width = width_of(&text).max(LINE) + 8.0;
             canvas.line(
                 [self.bottom(), (self.middle.0, y)],
@@ -268,7 +268,7 @@ impl Unit {
 
     fn host_list(&self, fabric: &Fabric) -> String {
         let names: Vec<_> =
-            self.adapters.iter().filter_map(|(id, _)| fabric.devices[id.index()].as_deref()).collect();
+            self.adapters.iter().filter_map(|end| fabric.devices[end.node.index()].as_deref()).collect();
         format!("{}\n{}", count(names.len(), "host port"), names.join(", "))
     }
 }

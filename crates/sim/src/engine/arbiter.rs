@@ -1,0 +1,68 @@
+//! VL arbitration (IBA 7.6.9): two weighted round-robin tables, the first of which has priority up to a limit.
+//!
+//! An entry that overdraws its weight owes the difference in its next turn. The architecture forgives it,
+//! which rounds weights up to whole packets; here they hold exactly at any MTU.
+
+use crate::model::Weight;
+use crate::network::{BLOCK, Network};
+
+/// What one step of the high limit allows.
+const LIMIT_BLOCKS: u32 = 4096 / BLOCK;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Arbiter {
+    /// For the table of high priority, and that of low.
+    turns: [Turn; 2],
+    /// Blocks of high priority since the last packet of low.
+    sent_high: u32,
+    /// By VL: what is left of its weight, or what it owes.
+    balances: [i16; 15],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Turn {
+    entry: u8,
+    /// Whether the entry has had its weight in this turn.
+    is_paid: bool,
+}
+
+impl Arbiter {
+    /// `sendable` gives the blocks of a VL's next packet, if that can go.
+    pub fn choose(&mut self, network: &Network, sendable: impl Fn(usize) -> Option<u32>) -> Option<usize> {
+        let limit = network.model.high_limit;
+        let has_had_enough = limit != u8::MAX && self.sent_high >= (u32::from(limit) * LIMIT_BLOCKS).max(1);
+        let order = if has_had_enough { [1, 0] } else { [0, 1] };
+        let (table, vl) = order
+            .into_iter()
+            .find_map(|table| Some((table, self.next(table, &network.priorities[table], &sendable)?)))?;
+        self.sent_high = if table == 0 { self.sent_high.saturating_add(sendable(vl)?) } else { 0 };
+        Some(vl)
+    }
+
+    fn next(
+        &mut self,
+        table: usize,
+        entries: &[Weight],
+        sendable: &impl Fn(usize) -> Option<u32>,
+    ) -> Option<usize> {
+        entries.iter().find_map(|entry| sendable(entry.vl.into()))?;
+        let turn = &mut self.turns[table];
+        loop {
+            let entry = entries[usize::from(turn.entry)];
+            let balance = &mut self.balances[usize::from(entry.vl)];
+            match sendable(entry.vl.into()) {
+                Some(blocks) => {
+                    *balance +=
+                        if std::mem::replace(&mut turn.is_paid, true) { 0 } else { entry.blocks.into() };
+                    if *balance > 0 {
+                        *balance -= blocks as i16;
+                        return Some(entry.vl.into());
+                    }
+                }
+                // Weight cannot be saved up.
+                None => *balance = (*balance).min(0),
+            }
+            *turn = Turn { entry: (turn.entry + 1) % entries.len() as u8, is_paid: false };
+        }
+    }
+}

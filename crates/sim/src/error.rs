@@ -1,0 +1,32 @@
+//! Why a simulation cannot start. Users' text is held ready to print.
+
+use softib_plan::grouped;
+
+pub const MAX_MESSAGES: usize = 10_000_000;
+pub const MAX_DEPENDENCIES: usize = 50_000_000;
+pub const MAX_PACKETS: u64 = 5_000_000_000;
+pub const MAX_MESSAGE_BYTES: u64 = 1 << 40;
+/// Of simulated time. Picoseconds fill 64 bits at eighteen times this.
+pub const MAX_SECONDS: f64 = 1e6;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SimError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("line {line}: {cause}")]
+    InFile { line: usize, cause: String },
+    #[error("the traffic has {} {what}, and the limit is {}; use fewer ranks or smaller messages", grouped(*.count), grouped(*.limit))]
+    TooMany { what: &'static str, count: u64, limit: u64 },
+    #[error(
+        "the traffic could last over {MAX_SECONDS} simulated seconds, which is the limit; shorten its delays, or raise its rates"
+    )]
+    TooLong,
+    #[error("the route from {from} to {to} does not arrive; `softib check` says why")]
+    NoRoute { from: String, to: String },
+}
+
+impl SimError {
+    pub(crate) fn limit(what: &'static str, count: u64, limit: u64) -> Result<(), Self> {
+        if count > limit { Err(Self::TooMany { what, count, limit }) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,248 @@
+//! softib's traffic files: a line for each message, which may wait for those above it.
+//!
+//! ```text
+//! softib-traffic 1
+//! ask   node1 node9 64
+//! reply node9 node1 1M after=ask delay=20us
+//! ```
+
+use std::collections::{BTreeSet, HashMap};
+
+use softib_topo::{End, natural_order, quoted};
+
+use super::{Builder, MAX_MESSAGE_BYTES, Milestone, Purpose, Ranks, Service, Workload, htsim};
+use crate::SimError;
+use crate::model::units::{bytes, number, time};
+
+pub(super) const HEADING: &str = "softib-traffic";
+pub(super) const VERSION: u32 = 1;
+/// A recording starts with its heading and its number of messages, so that a cut shows.
+pub(super) const COUNT_KEY: &str = "messages=";
+
+/// A line that is not blank or a comment, with its number.
+pub(super) type Line<'a> = (usize, &'a str);
+
+/// Reads softib's form or an htsim connection matrix, whichever it is.
+pub fn read(text: &[u8], ranks: &Ranks) -> Result<Workload, SimError> {
+    if let Some(at) = text.iter().position(|&byte| byte == 0) {
+        let cause = "there is a zero byte, so the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text".to_owned();
+        return Err(SimError::InFile {
+            line: 1 + text[..at].iter().filter(|&&byte| byte == b'\n').count(),
+            cause,
+        });
+    }
+    let text = String::from_utf8_lossy(text);
+    let lines =
+        (1..).zip(text.lines()).flat_map(|(number, line)| line.split('\r').map(move |part| (number, part)));
+    let lines = lines.map(|(number, line)| {
+        (
+            number,
+            line.split('#')
+                .next()
+                .unwrap_or(line)
+                .trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'),
+        )
+    });
+    let lines = lines.filter(|(_, line)| !line.is_empty());
+
+    // What stands above either form's heading is a prompt or a title.
+    let first_word = |line: &str| line.split_whitespace().next().unwrap_or_default().to_ascii_lowercase();
+    let is_matrix = |line: &str| first_word(line) == "nodes" && line.split_whitespace().count() == 2;
+    let heading = lines.clone().position(|(_, line)| first_word(line) == HEADING || is_matrix(line));
+    let mut lines = lines.skip(heading.unwrap_or(0)).peekable();
+    let workload = match lines.peek() {
+        Some(&(_, line)) if is_matrix(line) => htsim::read(lines, ranks)?,
+        _ => own_form(lines.next_if(|_| heading.is_some()), lines, ranks)?,
+    };
+    if workload.qps.is_empty() {
+        Err(SimError::Invalid("the file has no message; a line is like `first node1 node2 1M`".to_owned()))
+    } else {
+        Ok(workload)
+    }
+}
+
+fn own_form<'a>(
+    heading: Option<Line>,
+    lines: impl Iterator<Item = Line<'a>> + Clone,
+    ranks: &Ranks,
+) -> Result<Workload, SimError> {
+    let promised = heading
+        .map(|(line, text)| promised_count(text).map_err(|cause| SimError::InFile { line, cause }))
+        .transpose()?
+        .flatten();
+    if let Some(count) = promised {
+        Builder::for_count(count as u64)?;
+        let (found, line) = lines.clone().fold((0, 1), |(found, _), (line, _)| (found + 1, line));
+        if found < count {
+            let cause = format!(
+                "the file is cut short: it has {found} of the {count} messages that its heading gives"
+            );
+            return Err(SimError::InFile { line, cause });
+        }
+    }
+    let moved = moved_hosts(lines.clone(), ranks)?;
+    let mut reader =
+        Reader { ranks, moved, builder: Builder::default(), ids: HashMap::new(), ends: HashMap::new() };
+    for (line, text) in lines {
+        reader.take(text).map_err(|cause| SimError::InFile { line, cause })?;
+        reader.builder.check_size()?;
+    }
+    Ok(reader.builder.finish(Purpose::Flows))
+}
+
+fn promised_count(heading: &str) -> Result<Option<usize>, String> {
+    let mut words = heading.split_whitespace().skip(1);
+    match words.next().map(str::parse) {
+        None | Some(Ok(VERSION)) => {
+            Ok(words.find_map(|word| word.to_ascii_lowercase().strip_prefix(COUNT_KEY)?.parse().ok()))
+        }
+        Some(Ok(later @ 2..)) => Err(format!(
+            "the file is in version {later} of the format, from a later softib; use that version"
+        )),
+        Some(_) => Err(format!("expected `{HEADING} {VERSION}`")),
+    }
+}
+
+/// If hosts were listed, the file's go onto them in order of name.
+fn moved_hosts<'a>(
+    lines: impl Iterator<Item = Line<'a>>,
+    ranks: &Ranks,
+) -> Result<Option<HashMap<String, usize>>, SimError> {
+    let Some(listed) = &ranks.listed else { return Ok(None) };
+    let ends = lines
+        .filter(|(_, line)| !is_step(line))
+        .flat_map(|(_, line)| line.split_whitespace().skip(1).take(2));
+    let names: BTreeSet<_> = ends
+        .filter(|word| word.parse::<usize>().is_err())
+        .map(|word| word.split('/').next().unwrap_or(word))
+        .collect();
+    let mut names = Vec::from_iter(names.into_iter().map(str::to_ascii_lowercase).collect::<BTreeSet<_>>());
+    names.sort_by(|a, b| natural_order(a, b));
+    if names.len() > listed.len() {
+        return Err(SimError::Invalid(format!(
+            "the file names {} hosts, and there are {} to put them on",
+            names.len(),
+            listed.len()
+        )));
+    }
+    Ok(Some(names.into_iter().zip(listed.iter().copied()).collect()))
+}
+
+/// `NAME wait ...` sends nothing. A host may be called `wait` too.
+fn is_step(line: &str) -> bool {
+    let mut words = line.split_whitespace().skip(1);
+    words.next().is_some_and(|word| word.eq_ignore_ascii_case("wait"))
+        && words.next().is_none_or(|word| word.contains('='))
+}
+
+struct Reader<'a> {
+    ranks: &'a Ranks<'a>,
+    moved: Option<HashMap<String, usize>>,
+    builder: Builder,
+    /// By name in lower case.
+    ids: HashMap<String, u32>,
+    ends: HashMap<String, End>,
+}
+
+impl Reader<'_> {
+    fn take(&mut self, line: &str) -> Result<(), String> {
+        // People put spaces round these.
+        let tidy = line
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .replace(" =", "=")
+            .replace("= ", "=")
+            .replace(", ", ",");
+        let words: Vec<_> = tidy.split(' ').collect();
+        let (plain, options) =
+            words.split_at(words.iter().position(|word| word.contains('=')).unwrap_or(words.len()));
+        let (mut service, mut times, mut waits) = (Service::default(), [0; 2], Vec::new());
+        for option in options {
+            let (key, value) = option
+                .split_once('=')
+                .ok_or_else(|| format!("expected KEY=VALUE in place of {}", quoted(option)))?;
+            let (key, explain) = (key.to_ascii_lowercase(), |why| {
+                format!("{} cannot be {}: {why}", quoted(key), quoted(value))
+            });
+            let milestones = [
+                ("after", Milestone::Arrived),
+                ("after-ack", Milestone::Acknowledged),
+                ("after-start", Milestone::Started),
+            ];
+            match (key.as_str(), milestones.into_iter().find(|(name, _)| *name == key)) {
+                (_, Some((_, milestone))) => {
+                    for name in value.split(',') {
+                        let id = self.ids.get(&name.to_ascii_lowercase());
+                        waits.push((
+                            milestone,
+                            *id.ok_or_else(|| {
+                                format!("no message above this line is named {}", quoted(name))
+                            })?,
+                        ));
+                    }
+                }
+                ("at", _) => times[0] = time(value).map_err(explain)?,
+                ("delay", _) => times[1] = time(value).map_err(explain)?,
+                ("sl", _) => {
+                    service.sl = value
+                        .parse()
+                        .ok()
+                        .filter(|&sl| sl < 16)
+                        .ok_or_else(|| explain("give 0 to 15".to_owned()))?
+                }
+                ("rate", _) => service.rate_gbps = Some(number(value, 0.001, 1e5).map_err(explain)?),
+                _ => {
+                    return Err(format!(
+                        "there is no key {}; the keys are after, after-ack, after-start, at, delay, sl and rate",
+                        quoted(&key)
+                    ));
+                }
+            }
+        }
+
+        let (name, id) = match *plain {
+            [name, word] if word.eq_ignore_ascii_case("wait") => (name, self.builder.step()),
+            [name, from, to, size] => {
+                let size = bytes(size, MAX_MESSAGE_BYTES)
+                    .map_err(|why| format!("{} is no size: {why}", quoted(size)))?;
+                let ends = [self.end(from)?, self.end(to)?];
+                (name, self.builder.send(ends, size, service))
+            }
+            _ => {
+                return Err(format!(
+                    "expected NAME FROM TO BYTES, or NAME wait, and then any options, in {}",
+                    quoted(line)
+                ));
+            }
+        };
+        if name.contains(',') || self.ids.insert(name.to_ascii_lowercase(), id).is_some() {
+            return Err(format!(
+                "{} cannot be this message's name: each has its own, with no comma",
+                quoted(name)
+            ));
+        }
+        self.builder.workload.names.push(name.to_owned());
+        let message = self.builder.message(id);
+        [message.start, message.delay] = times;
+        waits.into_iter().for_each(|(milestone, of)| self.builder.wait(id, milestone, of));
+        Ok(())
+    }
+
+    fn end(&mut self, word: &str) -> Result<End, String> {
+        if let Some(&end) = self.ends.get(word) {
+            return Ok(end);
+        }
+        let end = self.ranks.find_among(word, |name| {
+            match self.moved.as_ref().and_then(|moved| moved.get(&name.to_ascii_lowercase())) {
+                Some(&position) => Ok(position),
+                None => self
+                    .ranks
+                    .host_position(name)
+                    .map_err(|error| format!("{error}; --hosts puts the file's hosts on others")),
+            }
+        })?;
+        self.ends.insert(word.to_owned(), end);
+        Ok(end)
+    }
+}

@@ -1,0 +1,148 @@
+//! The fabrics, tables and traffic files of some simulations. Each is read or made once, however many use it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use softib_route::{Engine, Router, Tables};
+use softib_sim::traffic::{self, PATTERNS, Pattern, Ranks, Shape};
+use softib_sim::{Fabric, Workload};
+use softib_topo::{DEFAULT_RECIPE, Topology};
+
+use super::job::Job;
+use crate::plan::progress::Meter;
+use crate::plan::warn;
+use crate::source::{self, Wanted};
+
+pub struct Inputs {
+    /// What results call each fabric.
+    pub names: Vec<String>,
+    fabrics: Vec<Loaded>,
+    /// By their paths as given.
+    files: BTreeMap<String, Vec<u8>>,
+}
+
+struct Loaded {
+    topology: Topology,
+    /// The cluster's own, which serve every job.
+    given: Option<Tables>,
+    made: Vec<((Engine, u8), Tables)>,
+}
+
+impl Inputs {
+    pub fn read(fabrics: &[OsString], tables: &[PathBuf], jobs: &[&Job], meter: &Meter) -> Result<Self> {
+        let default = [OsString::from(DEFAULT_RECIPE)];
+        let fabrics = if fabrics.is_empty() { &default } else { fabrics };
+        let asks_for_routes = jobs.iter().any(|job| job.engine.is_some() || job.vls.is_some());
+        ensure!(
+            tables.is_empty() || !asks_for_routes,
+            "--tables leaves nothing for an engine or VLs to do; leave one of them out"
+        );
+        ensure!(
+            tables.is_empty() || fabrics.len() == 1,
+            "--tables goes with one fabric; a folder as FABRIC can bring its own"
+        );
+        let piped = fabrics.iter().filter(|it| *it == "-").count()
+            + tables.iter().filter(|it| it.as_os_str() == "-").count();
+        ensure!(
+            piped + usize::from(jobs.iter().any(|job| job.traffic == "-")) < 2,
+            "only one of the inputs can be standard input; save the other in a file"
+        );
+
+        let mut files = BTreeMap::new();
+        for traffic in jobs.iter().map(|job| &job.traffic) {
+            if !files.contains_key(traffic) && Pattern::parse(traffic).is_none() {
+                let advice =
+                    format!("give a traffic file, or one of {}", PATTERNS.map(|(form, _)| form).join(", "));
+                files.insert(traffic.clone(), source::contents(Path::new(traffic), &advice)?);
+            }
+        }
+        let wanted = if tables.is_empty() && !asks_for_routes { Wanted::TablesToo } else { Wanted::Cabling };
+        let load = |fabric: &OsString| {
+            let source = source::load(Some(fabric), wanted)?;
+            warn(&source.warnings);
+            source.require_distinct_guids()?;
+            let (mut topology, tables) = (source.topology, [tables, &source.tables].concat());
+            if tables.is_empty() {
+                topology.assign_lids();
+                return Ok(Loaded { topology, given: None, made: Vec::new() });
+            }
+            let loaded = source::load_tables(&tables, &topology, meter)?;
+            meter.clear();
+            warn(&loaded.warnings);
+            Ok(Loaded { topology: loaded.topology, given: Some(loaded.tables), made: Vec::new() })
+        };
+        let names = fabrics.iter().map(|fabric| source::name(Path::new(fabric))).collect();
+        Ok(Self { names, fabrics: fabrics.iter().map(load).collect::<Result<_>>()?, files })
+    }
+
+    /// Makes the tables that a job needs on a fabric.
+    pub fn route(&mut self, index: usize, job: &Job, meter: &Meter) -> Result<()> {
+        let (fabric, (engine, vls)) = (&mut self.fabrics[index], routing(job));
+        if fabric.tables(job).is_none() {
+            let tables = Router { engine, vls, progress: meter }.route(&fabric.topology);
+            fabric.made.push(((engine, vls), tables.context(self.names[index].clone())?));
+        }
+        Ok(())
+    }
+
+    /// It must have been routed for the job.
+    pub fn fabric<'a>(&'a self, index: usize, job: &'a Job) -> Fabric<'a> {
+        let fabric = &self.fabrics[index];
+        Fabric {
+            topology: &fabric.topology,
+            tables: fabric.tables(job).expect("it was routed"),
+            model: &job.model,
+        }
+    }
+
+    pub fn ranks(&self, index: usize, job: &Job) -> Result<Ranks<'_>> {
+        Ok(Ranks::place(&self.fabrics[index].topology, &job.placement, job.seed)?)
+    }
+
+    /// The job's traffic, once it is known that it can be simulated.
+    pub fn workload(&self, index: usize, job: &Job) -> Result<Workload> {
+        let ranks = self.ranks(index, job)?;
+        let workload = match Pattern::parse(&job.traffic) {
+            Some(pattern) => pattern?.build(
+                &ranks,
+                Shape { bytes: job.bytes, messages: job.messages, mtu: job.model.mtu, seed: job.seed },
+            )?,
+            None if job.bytes.is_some() || job.messages.is_some() => {
+                bail!("--size and --messages are for patterns; a traffic file gives its own")
+            }
+            None => traffic::read(&self.files[&job.traffic], &ranks)
+                .context(source::name(Path::new(&job.traffic)))?,
+        };
+        softib_sim::admit(self.fabric(index, job), &workload)?;
+        Ok(workload)
+    }
+
+    /// Changes if any cable, given table or traffic file does.
+    pub fn checksum(&self) -> Result<u32> {
+        let mut sum = crc32fast::Hasher::new();
+        for Loaded { topology, given, .. } in &self.fabrics {
+            let mut scan = Vec::new();
+            softib_topo::write_scan(topology, &mut scan)?;
+            sum.update(&scan);
+            given
+                .iter()
+                .for_each(|tables| topology.switches().for_each(|switch| sum.update(tables.of(switch))));
+        }
+        self.files.values().for_each(|file| sum.update(file));
+        Ok(sum.finalize())
+    }
+}
+
+impl Loaded {
+    fn tables(&self, job: &Job) -> Option<&Tables> {
+        self.given
+            .as_ref()
+            .or_else(|| self.made.iter().find(|(how, _)| *how == routing(job)).map(|(_, tables)| tables))
+    }
+}
+
+fn routing(job: &Job) -> (Engine, u8) {
+    (job.engine.unwrap_or_default(), job.vls.unwrap_or(1))
+}
