@@ -38,7 +38,7 @@ demo:
 # Set SOFTIB_SHARED to a folder that holds fabrics/ to test on real clusters' files too.
 test:
 	@$(REQUIRE) $(TEST_PACKAGES)
-	cargo test --workspace
+	cargo test --workspace --no-fail-fast
 
 # The pingpongs, the verbs and rdma_cm tests and the diagnostics again, on conda-forge's current rdma-core.
 # Also its MVAPICH and Open MPI.

@@ -45,7 +45,10 @@ pub enum Command {
     /// Print the variables that put a process on a host, one NAME=value a line
     Env { host: String },
     /// List the hosts, one name a line
-    Hosts,
+    Hosts {
+        /// A recipe or a file [default: the running fabric]
+        fabric: Option<OsString>,
+    },
     /// Show the fabric's size, and whether its subnet is up
     Status {
         /// Print one JSON object

@@ -77,7 +77,11 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Doctor { json } => return doctor::run(json),
         Command::Probe => return Ok(doctor::be_probe()),
         Command::Env { host } => report::variables(&Running::find(&name?)?, &host)?,
-        Command::Hosts => report::hosts(&Running::find(&name?)?)?,
+        Command::Hosts { fabric: None } => report::hosts(Running::find(&name?)?.hosts()?)?,
+        Command::Hosts { fabric } => {
+            let topology = source::load(fabric.as_deref(), source::Wanted::Cabling)?.topology;
+            report::hosts(softib_topo::Hosts::of(&topology).iter().map(|host| host.name.clone()).collect())?;
+        }
         Command::Status { json } => report::status(&Running::find(&name?)?, json)?,
         Command::Counters { json } => report::counters(&Running::find(&name?)?, json)?,
         Command::Log { follow } => log::print(&Running::find(&name?)?, follow)?,

@@ -13,8 +13,8 @@ use softib_kernel::control::Status;
 use crate::environment;
 use crate::fabric::Running;
 
-pub fn hosts(fabric: &Running) -> Result<()> {
-    let lines: String = fabric.hosts()?.into_iter().map(|host| host + "\n").collect();
+pub fn hosts(names: Vec<String>) -> Result<()> {
+    let lines: String = names.into_iter().map(|host| host + "\n").collect();
     Ok(io::stdout().write_all(lines.as_bytes())?)
 }
 

@@ -100,7 +100,7 @@ fn after_outage(source: &Source, outage: &Outage, whole: &Routed, router: Router
 }
 
 /// A word that names nothing as a whole may be a list with commas.
-fn parts(source: &Source, words: &[String]) -> Result<Vec<Target>> {
+pub fn parts(source: &Source, words: &[String]) -> Result<Vec<Target>> {
     let (names, mut targets) = (Names::of(&source.topology), Vec::new());
     for word in words {
         let listed = || word.split(',').map(|part| names.find(part)).collect::<Result<Vec<_>, _>>();

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use softib_plan::export::Format;
@@ -15,7 +15,7 @@ use crate::source::{self, Wanted};
 pub struct Options {
     #[arg(help = super::FABRIC_HELP)]
     fabric: Option<OsString>,
-    /// What to write [default: what FILE's .json, .dot, .svg or .csv implies, else ibnetdiscover]
+    /// What to write [default: what FILE's .json, .dot, .svg or .csv, or the name topology.conf, implies, else ibnetdiscover]
     #[arg(long, ignore_case = true, value_parser = formats())]
     format: Option<Format>,
     /// Write to a file, and not to standard output
@@ -44,6 +44,10 @@ pub fn run(options: Options) -> Result<()> {
             Some("dot" | "gv") => Format::Dot,
             Some("svg") => Format::Svg,
             Some("csv") => Format::Cables,
+            Some("png" | "jpg" | "jpeg" | "pdf") if options.format.is_none() => {
+                bail!("softib draws only SVG; name a .svg file, and convert that")
+            }
+            _ if options.output.ends_with("topology.conf") => Format::Slurm,
             _ => Format::Ibnetdiscover,
         };
     output.write(|out| options.format.unwrap_or(implied).write(&source.topology, out))

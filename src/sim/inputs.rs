@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use softib_plan::Outage;
 use softib_route::{Engine, Router, Tables};
 use softib_sim::traffic::{self, PATTERNS, Pattern, Ranks, Shape};
 use softib_sim::{Fabric, Workload};
 use softib_topo::{DEFAULT_RECIPE, Topology};
 
-use super::job::Job;
+use super::job::{Job, Setup};
+use crate::plan::check::parts;
 use crate::plan::progress::Meter;
 use crate::plan::warn;
 use crate::source::{self, Wanted};
@@ -31,7 +33,8 @@ struct Loaded {
 }
 
 impl Inputs {
-    pub fn read(fabrics: &[OsString], tables: &[PathBuf], jobs: &[&Job], meter: &Meter) -> Result<Self> {
+    pub fn read(fabrics: &[OsString], setup: &Setup, jobs: &[&Job], meter: &Meter) -> Result<Self> {
+        let (tables, without) = (&setup.tables[..], &setup.without);
         let default = [OsString::from(DEFAULT_RECIPE)];
         let fabrics = if fabrics.is_empty() { &default } else { fabrics };
         let asks_for_routes = jobs.iter().any(|job| job.engine.is_some() || job.vls.is_some());
@@ -58,11 +61,18 @@ impl Inputs {
                 files.insert(traffic.clone(), source::contents(Path::new(traffic), &advice)?);
             }
         }
-        let wanted = if tables.is_empty() && !asks_for_routes { Wanted::TablesToo } else { Wanted::Cabling };
+        let wanted = if tables.is_empty() && without.is_empty() && !asks_for_routes {
+            Wanted::TablesToo
+        } else {
+            Wanted::Cabling
+        };
         let load = |fabric: &OsString| {
-            let source = source::load(Some(fabric), wanted)?;
+            let mut source = source::load(Some(fabric), wanted)?;
             warn(&source.warnings);
             source.require_distinct_guids()?;
+            if !without.is_empty() {
+                source.topology = Outage::new(&source.topology, &parts(&source, without)?).topology;
+            }
             let (mut topology, tables) = (source.topology, [tables, &source.tables].concat());
             if tables.is_empty() {
                 topology.assign_lids();

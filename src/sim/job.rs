@@ -43,6 +43,9 @@ pub struct Setup {
     /// [default: those in FABRIC's folder, else softib's own]
     #[arg(long, value_name = "PATH", conflicts_with_all = ["engine", "vls"])]
     pub tables: Vec<PathBuf>,
+    /// Take out a switch, a host's cables, or the cable at NODE:PORT, and route round it. Repeat it to take out more
+    #[arg(long, value_name = "PART", conflicts_with = "tables")]
+    pub without: Vec<String>,
     /// The routing engine: auto, minhop, updn, ftree, dor or acyclic [default: auto]
     #[arg(long, value_name = "E")]
     engine: Option<String>,
@@ -52,7 +55,8 @@ pub struct Setup {
     /// The most payload in a packet [default: 4096]
     #[arg(long, value_name = "N")]
     mtu: Option<String>,
-    /// The adapters and switches: sdr to xdr, infinipath-htx or infinipath-pcie [default: each link's generation]
+    /// The adapters and switches: sdr to xdr, infinipath-htx or infinipath-pcie. Links keep their rates
+    /// [default: each link's generation]
     #[arg(long, value_name = "PRESET")]
     hardware: Option<String>,
     /// The adapters' PCIe slot, such as gen3x16 [default: the oldest that feeds the link]

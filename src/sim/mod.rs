@@ -20,7 +20,7 @@ use softib_sim::{Outcome, Sampling, Summary, simulate};
 
 use crate::output::OutputFile;
 use crate::plan::progress::Meter;
-use crate::plan::{FABRIC_HELP, answer};
+use crate::plan::{FABRIC_HELP, answer, warn};
 use inputs::Inputs;
 use job::{Job, Setup};
 
@@ -69,7 +69,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         "a file and --json cannot both go to standard output; name the file"
     );
 
-    let mut inputs = Inputs::read(&options.fabrics, &setup.tables, &[&job], &meter)?;
+    let mut inputs = Inputs::read(&options.fabrics, setup, &[&job], &meter)?;
     (0..inputs.names.len()).try_for_each(|index| inputs.route(index, &job, &meter))?;
     let (names, indices) = (&inputs.names, Vec::from_iter(0..inputs.names.len()));
     let workloads = parallel::map(&indices, setup.threads, |&index| match inputs.workload(index, &job) {
@@ -111,6 +111,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     table(flows, Outcome::FLOW_COLUMNS, &|index, out| outcomes[index].write_flows(&names[index], out))?;
     table(ports, Outcome::PORT_COLUMNS, &|index, out| outcomes[index].write_ports(&names[index], out))?;
     drop(meter);
+    runs.iter().for_each(|run| warn_if_static(&run.fabric, &job, &run.summary));
 
     let (text, is_bad) = (
         || if is_piped { String::new() } else { text::describe(&runs) },
@@ -119,6 +120,14 @@ pub fn run(options: Options) -> Result<ExitCode> {
     match &runs[..] {
         [only] => answer(only, options.json, text, is_bad),
         runs => answer(&Runs { runs }, options.json, text, is_bad),
+    }
+}
+
+fn warn_if_static(what: &str, job: &Job, summary: &Summary) {
+    if job.model.is_adaptive && !summary.adaptive {
+        warn(&[format!(
+            "{what}: the routes stayed static, since no switch has a second output that is as short and free of credit loops"
+        )]);
     }
 }
 

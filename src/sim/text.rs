@@ -68,6 +68,9 @@ fn side_by_side(runs: &[Run]) -> String {
         "Slowdown",
     ];
     let line = |Run { fabric, summary: it }: &Run| {
+        if it.deadlock {
+            return row([fabric, &grouped(it.flows), "deadlock"]);
+        }
         let figures = [
             it.mean_switch_hops,
             it.fabric_latency_us,

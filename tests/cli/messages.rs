@@ -33,7 +33,7 @@ fn a_malformed_file_is_refused_with_the_place() {
         (TWO_HOSTS.replace(r#"[1] "edge"[2]"#, r#"[1] "edge"[1]"#).into_bytes(), &["line 9", "line 3"]),
         (b"Dear diary,\nnothing was cabled today.\n".to_vec(), &["ibnetdiscover"]),
         (vec![], &["ibnetdiscover"]),
-        ((0..=255).collect(), &["ibnetdiscover"]),
+        ((0..=255).collect(), &["line 1", "binary"]),
     ] {
         fs::write(&file, contents).unwrap();
         assert_fabric_refused(path, &[&[path][..], phrases].concat());
@@ -43,7 +43,9 @@ fn a_malformed_file_is_refused_with_the_place() {
 #[test]
 fn a_file_that_cannot_be_read_is_named() {
     assert_fabric_refused("/no/such/cluster.txt", &["/no/such/cluster.txt", "no such file"]);
-    assert_fabric_refused("/etc", &["/etc", "directory"]);
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().to_str().unwrap();
+    assert_fabric_refused(path, &[path, "no file in it describes a fabric"]);
 }
 
 #[test]

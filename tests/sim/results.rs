@@ -140,3 +140,44 @@ fn real_clusters_run() {
     )
     .success();
 }
+
+#[test]
+fn a_deadlocked_run_shows_no_times_beside_others() {
+    let (desk, runs) = (Desk::new(), "torus:dims=5 fat-tree:hosts=5 --engine minhop -t shift:2");
+    let table = desk.run(&format!("softib sim {runs}")).code(1).stdout;
+    assert_eq!(
+        Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace()),
+        ["torus:dims=5", "5", "deadlock"]
+    );
+    desk.write("csv", desk.run(&format!("softib sweep {runs}")).code(1).stdout);
+    let rows = rows(&desk, "csv");
+    assert_eq!(
+        ["completed", "duration_us", "mean_us", "deadlock"].map(|name| &rows[0][name]),
+        ["0", "", "", "true"]
+    );
+    assert!(rows[1]["mean_us"].parse::<f64>().unwrap() > 80.0);
+}
+
+#[test]
+fn adaptive_routing_with_no_safe_choice_says_so() {
+    let desk = Desk::new();
+    let output = desk.run("softib sim mesh:dims=4x4 --adaptive --json").success();
+    assert_has(&output.stderr, &["the routes stayed static"]);
+    assert_eq!(output.stdout, desk.run("softib sim mesh:dims=4x4 --json").success().stdout);
+    assert_eq!(desk.run("softib sim --adaptive --json").success().json()["adaptive"], true);
+}
+
+#[test]
+fn half_the_spines_carry_half_as_much() {
+    let desk = Desk::new();
+    let rate = |more| {
+        number(
+            &desk
+                .run(&format!("softib sim fat-tree:hosts=32,radix=8 -t shift{more} --json"))
+                .success()
+                .json()["flow_gbps"]["mean"],
+        )
+    };
+    assert!((rate(" --without spine1,spine2") / rate("") - 0.5).abs() < 0.02);
+    assert_eq!(desk.run("softib hosts fat-tree:hosts=2").success().stdout, "node1\nnode2\n");
+}

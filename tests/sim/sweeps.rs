@@ -63,6 +63,9 @@ fn one_bad_point_stops_all_before_they_start() {
         ("--vary mtu=4K,5K", "mtu cannot be"),
         ("--vary seed=1..99999999999", "over 100,000 points"),
         ("--vary seed=", "no value"),
+        ("--vary seed=5..1,7", "seed cannot be `5..1`"),
+        ("--vary rate=edr,hdr", "give several fabrics"),
+        ("--vary traffic=shift,shift:16", "traffic=shift:16: a shift of 16"),
         ("--shard 0/4", "from 1 to N"),
     ] {
         assert_has(&desk.run(&format!("softib sweep --out kept {options}")).code(2).stderr, &[phrase]);

@@ -13,9 +13,11 @@ pub const MAX_SECONDS: f64 = 1e6;
 pub enum SimError {
     #[error("{0}")]
     Invalid(String),
+    #[error("the model has no parameter {name}; it has {known}")]
+    NoParameter { name: String, known: String },
     #[error("line {line}: {cause}")]
     InFile { line: usize, cause: String },
-    #[error("the traffic has {} {what}, and the limit is {}; use fewer ranks or smaller messages", grouped(*.count), grouped(*.limit))]
+    #[error("the traffic has {} {what}, and the limit is {}; send less{}, or use fewer ranks with --ranks, --rails or --hosts", grouped(*.count), grouped(*.limit), if *.what == "packets" { " with --size" } else { " often" })]
     TooMany { what: &'static str, count: u64, limit: u64 },
     #[error(
         "the traffic could last over {MAX_SECONDS} simulated seconds, which is the limit; shorten its delays, or raise its rates"

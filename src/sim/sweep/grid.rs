@@ -1,17 +1,17 @@
 //! A sweep's points: every combination of its values, on every fabric.
 
+use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use softib_plan::grouped;
+use softib_sim::traffic::Pattern;
 use softib_topo::{printable, quoted};
 
 use crate::sim::job::Setting;
 
 const MAX_POINTS: usize = 100_000;
-/// Their values have commas of their own, so each is given by a `--vary` to itself.
-const UNSPLIT: [&str; 2] = ["traffic", "hosts"];
 
 /// Points count through the last varied name first, and through the fabrics last.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ impl Grid {
     pub fn new(settings: Vec<Setting>, vary: &[Setting], fabrics: usize) -> Result<Self> {
         let mut varied = Vec::<(String, Vec<String>)>::new();
         for (name, list) in vary {
-            let values = if UNSPLIT.contains(&name.as_str()) { vec![list.clone()] } else { expand(list) };
+            let values = if is_one_value(name, list) { vec![list.clone()] } else { expand(list) };
             ensure!(
                 !values.is_empty(),
                 "--vary gives {} no value; write it as in seed=1,2,3 or seed=1..3",
@@ -94,11 +94,20 @@ impl Grid {
     }
 }
 
+/// Lists of hosts and some patterns have commas of their own, so each is given by a `--vary` to itself.
+fn is_one_value(name: &str, list: &str) -> bool {
+    let are_patterns = || list.split(',').all(|item| matches!(Pattern::parse(item.trim()), Some(Ok(_))));
+    let is_file = |item: &str| Path::new(item).is_file();
+    name == "hosts" || name == "traffic" && !are_patterns() && !list.split(',').all(is_file)
+}
+
 /// `1..3` stands for 1, 2 and 3. A list stops once it is too long.
 fn expand(list: &str) -> Vec<String> {
     let values = list.split(',').map(str::trim).filter(|item| !item.is_empty()).flat_map(|item| {
         let range =
             item.split_once("..").and_then(|(low, high)| Some(low.parse::<u64>().ok()?..=high.parse().ok()?));
+        // One that runs backwards stays as it is, to be refused as a value.
+        let range = range.filter(|range| !range.is_empty());
         range
             .is_none()
             .then(|| item.to_owned())

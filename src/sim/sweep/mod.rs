@@ -9,13 +9,13 @@ use std::process::ExitCode;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use serde::Serialize;
 use softib_plan::count;
 use softib_plan::export::as_cell;
 use softib_route::Progress;
-use softib_sim::{Sampling, Summary, simulate};
+use softib_sim::{Sampling, SimError, Summary, simulate};
 
 use super::inputs::Inputs;
 use super::job::{self, Job, Setting, Setup};
@@ -61,8 +61,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let mut grid = Grid::new(setup.settings(), &options.vary, options.fabrics.len().max(1))?;
     let jobs = (0..grid.combinations())
         .map(|index| Job::new(grid.settings.iter().chain(&grid.values(index))))
-        .collect::<Result<Vec<_>>>()?;
-    let mut inputs = Inputs::read(&options.fabrics, &setup.tables, &Vec::from_iter(&jobs), &meter)?;
+        .collect::<Result<Vec<_>>>()
+        .map_err(with_advice)?;
+    let mut inputs = Inputs::read(&options.fabrics, setup, &Vec::from_iter(&jobs), &meter)?;
     (grid.fabrics, grid.checksum) = (inputs.names.clone(), inputs.checksum()?);
     let store = options.out.map(|folder| Store::open(folder, &grid)).transpose()?;
 
@@ -99,6 +100,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
     let mut fresh = fresh.into_iter();
     let summaries: Vec<_> = stored.into_iter().filter_map(|stored| stored.or_else(|| fresh.next())).collect();
+    own.iter()
+        .zip(&summaries)
+        .for_each(|(&point, summary)| super::warn_if_static(&grid.describe(point), parts(point).1, summary));
     if store.is_some() {
         crate::tell(format_args!(
             "ran {}, and found {} done",
@@ -109,6 +113,15 @@ pub fn run(options: Options) -> Result<ExitCode> {
     match options.shard {
         Some(_) => Ok(ExitCode::SUCCESS),
         None => print(&grid, summaries, options.json),
+    }
+}
+
+fn with_advice(error: anyhow::Error) -> anyhow::Error {
+    let advice = "To vary a recipe's key, give several fabrics, as in fat-tree:rate={edr,hdr}; for a load, use --vary traffic=uniform:0.1,uniform:0.5";
+    if matches!(error.downcast_ref(), Some(SimError::NoParameter { .. })) {
+        anyhow!("{error}. {advice}")
+    } else {
+        error
     }
 }
 
@@ -139,10 +152,8 @@ struct Point {
 
 type Column = (&'static str, fn(&Summary) -> Option<f64>);
 
-const COLUMNS: [Column; 14] = [
-    ("flows", |it| Some(it.flows as f64)),
-    ("completed", |it| Some(it.completed as f64)),
-    ("packet_hops", |it| Some(it.packet_hops as f64)),
+/// They are left empty after a deadlock, where they would look like the best.
+const COLUMNS: [Column; 11] = [
     ("duration_us", |it| Some(it.duration_us)),
     ("mean_us", |it| Some(it.completion_us.mean)),
     ("p50_us", |it| Some(it.completion_us.p50)),
@@ -160,16 +171,27 @@ fn print(grid: &Grid, summaries: Vec<Summary>, as_json: bool) -> Result<ExitCode
     let mut csv = csv::Writer::from_writer(Vec::new());
     let varied = grid.varied.iter().map(|(name, _)| name.as_str());
     csv.write_record(
-        ["fabric"].into_iter().chain(varied).chain(COLUMNS.map(|(name, _)| name)).chain(["deadlock"]),
+        ["fabric"]
+            .into_iter()
+            .chain(varied)
+            .chain(["flows", "completed", "packet_hops"])
+            .chain(COLUMNS.map(|(name, _)| name))
+            .chain(["deadlock"]),
     )?;
     let mut points = Vec::new();
     for (point, summary) in summaries.into_iter().enumerate() {
         let (fabric, values) = (grid.fabric(point).to_owned(), grid.values(point));
         let given =
             [&fabric].into_iter().chain(values.iter().map(|(_, value)| value)).map(|text| as_cell(text));
-        let figures =
-            COLUMNS.map(|(_, figure)| figure(&summary).map(|it| it.to_string()).unwrap_or_default());
-        csv.write_record(given.chain(figures).chain([summary.deadlock.to_string()]))?;
+        let figures = COLUMNS.map(|(_, figure)| {
+            figure(&summary).filter(|_| !summary.deadlock).map(|it| it.to_string()).unwrap_or_default()
+        });
+        csv.write_record(
+            given
+                .chain([summary.flows, summary.completed, summary.packet_hops].map(|it| it.to_string()))
+                .chain(figures)
+                .chain([summary.deadlock.to_string()]),
+        )?;
         points.push(Point { values: values.into_iter().collect(), run: Run { fabric, summary } });
     }
     let text = String::from_utf8(csv.into_inner()?)?;

@@ -14,7 +14,7 @@ const BECN_BYTES: u16 = PACKET_OVERHEAD as u16 + 16;
 /// Each step of a QP's congestion index adds one over this of a packet's time to its pauses.
 const STEPS_PER_PACKET: Time = 4;
 /// Unless it is set, the index falls by one in the time of this many packets.
-const TIMER_PACKETS: Time = 50;
+const TIMER_PACKETS: Time = 25;
 
 /// When each of its parts is next free.
 #[derive(Clone, Copy, Default)]

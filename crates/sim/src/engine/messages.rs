@@ -67,6 +67,8 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
                 return self.schedule(posted + adapter.latency, Kind::Posted, id);
             }
             // It turns round inside the adapter.
+            self.totals.bytes_sent += message.bytes;
+            self.totals.bytes_received += message.bytes;
             done = posted + self.network.ideal(message, qp).round() as Time;
         }
         self.schedule(done, Kind::Arrived, id);

@@ -91,7 +91,7 @@ type Setter = fn(&mut Model, &str) -> Result<(), String>;
 /// Each parameter's name, its help, and how it is read.
 #[rustfmt::skip]
 pub const PARAMETERS: [(&str, &str, Setter); 27] = [
-    ("hardware", "sdr to xdr, infinipath-htx or infinipath-pcie [each link's generation]", |it, text| text.parse().map(|value| it.hardware = Some(value))),
+    ("hardware", "sdr to xdr, infinipath-htx or infinipath-pcie; links keep their rates [each link's generation]", |it, text| text.parse().map(|value| it.hardware = Some(value))),
     ("mtu", "The most payload in a packet, 256 to 4096 [4096]", |it, text| size(text, 256).map(|value| it.mtu = value)),
     ("slot", "The adapters' PCIe slot, such as gen3x16 [the oldest that feeds the link]", |it, text| text.parse().map(|value| it.slot = Some(value)).map_err(|error| format!("{error}"))),
     ("max-payload", "The most payload in a PCIe packet, 128 to 4096 [256]", |it, text| size(text, 128).map(|value| it.max_payload = value)),
@@ -116,7 +116,7 @@ pub const PARAMETERS: [(&str, &str, Setter); 27] = [
     ("cc-threshold", "Bytes waiting at an output above which it sets FECN [a buffer, or half towards a host]", |it, text| bytes(text, 1 << 30).map(|value| it.cc_threshold = Some(value))),
     ("cc-increase", "What each BECN adds to a QP's index, each step of which is a pause of a quarter of a packet [1]", |it, text| whole(text, 1, 255).map(|value| it.cc_increase = value)),
     ("cc-limit", "The highest index [127]", |it, text| whole(text, 1, 16_383).map(|value| it.cc_limit = value)),
-    ("cc-timer-us", "The time in which the index falls by one [that of 50 packets]", |it, text| number(text, 0.01, 1e6).map(|value| it.cc_timer_us = Some(value))),
+    ("cc-timer-us", "The time in which the index falls by one [that of 25 packets]", |it, text| number(text, 0.01, 1e6).map(|value| it.cc_timer_us = Some(value))),
     ("compute-scale", "Multiplies the delays in a traffic file; 0 leaves only the fabric's time [1]", |it, text| number(text, 0.0, 1e3).map(|value| it.compute_scale = value)),
 ];
 
@@ -125,11 +125,10 @@ impl Model {
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SimError> {
         let wanted = name.trim().to_ascii_lowercase().replace('_', "-");
         let Some((name, _, set)) = PARAMETERS.iter().find(|(name, ..)| *name == wanted) else {
-            let names = PARAMETERS.map(|(name, ..)| name).join(", ");
-            return Err(SimError::Invalid(format!(
-                "the model has no parameter {}; it has {names}",
-                quoted(name)
-            )));
+            return Err(SimError::NoParameter {
+                name: quoted(name),
+                known: PARAMETERS.map(|(name, ..)| name).join(", "),
+            });
         };
         set(self, value.trim())
             .map_err(|why| SimError::Invalid(format!("{name} cannot be {}: {why}", quoted(value))))

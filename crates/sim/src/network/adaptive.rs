@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, HashMap};
 use softib_topo::NodeId;
 
 use super::Network;
-use crate::SimError;
 
 /// A set of a switch's ports.
 type Mask = [u64; 4];
@@ -30,21 +29,20 @@ enum Freedom {
 }
 
 impl Choices {
-    pub fn new(network: &Network) -> Result<Self, SimError> {
+    /// There are none if no switch would have two outputs to choose from.
+    pub fn new(network: &Network) -> Option<Self> {
         let (free, has_loop) = Self::with(network, Freedom::AnyAsShort);
-        if !has_loop
-            || softib_route::survey(network.topology, network.tables, &softib_route::Silent)
+        let tables_loop = || {
+            softib_route::survey(network.topology, network.tables, &softib_route::Silent)
                 .credit_loop
                 .is_some()
-        {
-            return Ok(free);
-        }
-        match Self::with(network, Freedom::AsTheTablesDo) {
-            (choices, false) if choices.groups.iter().any(|ports| ports.len() > 1) => Ok(choices),
-            _ => Err(SimError::Invalid(
-                "these tables leave adaptive routing no choice that is free of credit loops; try the engine updn, or minhop at the risk of a deadlock".to_owned(),
-            )),
-        }
+        };
+        let (choices, adds_loop) = if !has_loop || tables_loop() {
+            (free, false)
+        } else {
+            Self::with(network, Freedom::AsTheTablesDo)
+        };
+        (!adds_loop && choices.groups.iter().any(|ports| ports.len() > 1)).then_some(choices)
     }
 
     #[inline]

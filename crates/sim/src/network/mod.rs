@@ -190,7 +190,7 @@ impl<'a> Network<'a> {
         };
         network.paths = admission::paths(&network, workload)?;
         admission::check_limits(&network, workload)?;
-        network.choices = model.is_adaptive.then(|| Choices::new(&network)).transpose()?;
+        network.choices = model.is_adaptive.then(|| Choices::new(&network)).flatten();
         Ok(network)
     }
 

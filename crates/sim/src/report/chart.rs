@@ -52,8 +52,11 @@ impl Scale {
 
 /// Three or four significant digits.
 pub fn figure(value: f64) -> String {
-    let decimals =
-        if value == 0.0 { 0 } else { (2 - value.abs().log10().floor() as i32).clamp(0, 4) as usize };
+    let decimals = if value == 0.0 {
+        0
+    } else {
+        (2 - (1.0005 * value.abs()).log10().floor() as i32).clamp(0, 4) as usize
+    };
     if value >= 1000.0 { softib_plan::grouped(value.round() as u64) } else { format!("{value:.decimals$}") }
 }
 

@@ -181,7 +181,9 @@ fn overview(sections: &[Section], key: &dyn Fn(usize) -> String, out: &mut dyn W
     )?;
     for (index, Section { summary, .. }) in sections.iter().enumerate() {
         let cells: String = columns()
-            .map(|(_, value)| format!("<td>{}", value(summary).map_or(String::new(), figure)))
+            .map(|(_, value)| {
+                format!("<td>{}", value(summary).filter(|_| !summary.deadlock).map_or(String::new(), figure))
+            })
             .collect();
         writeln!(out, "<tr><td>{}<td>{}{cells}</tr>", key(index), grouped(summary.flows))?;
     }

@@ -35,6 +35,8 @@ pub struct Summary {
     pub bus_gbps: Option<f64>,
     pub offered_load: Option<f64>,
     pub accepted_load: Option<f64>,
+    /// Adaptive routing was on, and had choices to make.
+    pub adaptive: bool,
     pub deadlock: bool,
     pub deadlock_cycle: Vec<Deadlock>,
     pub hottest_links: Vec<HotLink>,
@@ -154,6 +156,7 @@ impl Outcome<'_> {
             },
             offered_load,
             accepted_load,
+            adaptive: self.network.choices.is_some(),
             deadlock: !is_whole,
             deadlock_cycle: cycle
                 .map(|End { node, port }| Deadlock {

@@ -120,7 +120,7 @@ fn moved_hosts<'a>(
     names.sort_by(|a, b| natural_order(a, b));
     if names.len() > listed.len() {
         return Err(SimError::Invalid(format!(
-            "the file names {} hosts, and there are {} to put them on",
+            "the file names {} hosts, and can be put on only {}",
             names.len(),
             listed.len()
         )));

@@ -94,10 +94,11 @@ impl Pattern {
             ("reducescatter", _) => plain(Self::ReduceScatter),
             _ => return None,
         };
+        let rule = if name == "uniform" { "a load is from 0.0001 to 1" } else { "N is 1 or more" };
         let forms = || PATTERNS.map(|(form, _)| form).join(", ");
         Some(pattern.ok_or_else(|| {
             SimError::Invalid(format!(
-                "{} is not of its pattern's form, where a load is from 0.0001 to 1; the forms are {}",
+                "cannot read {}; the forms are {}, where {rule}",
                 quoted(text),
                 forms()
             ))

@@ -120,13 +120,10 @@ proptest! {
         settings in prop::sample::subsequence(vec!["mtu=256", "buffer=4224", "fifo-inputs=on", "adaptive=on", "congestion-control=on", "cut-through=off", "slot=gen3x4", "hardware=infinipath", "ack-every=1", "vlarb-high=1:9", "cable-m=9000"], 0..5),
         messages in prop::collection::vec((0..16, 1..16, 0..60_000u64, 0..3), 1..60),
     ) {
-        let torus_is_adaptive = recipe.starts_with("torus") && settings.contains(&"adaptive=on");
         let lab = Lab::routed(recipe, Engine::Auto, vls).with(&settings.join(" "));
         let lines = messages.iter().enumerate().map(|(id, (from, step, bytes, sl))| format!("m{id} {from} {} {bytes} sl={sl}\n", (from + step) % 16));
         let workload = lab.read(&lines.collect::<String>()).unwrap();
-        let outcome = lab.run(&workload);
-        prop_assume!(outcome.is_ok() || !torus_is_adaptive);
-        let found = outcome.unwrap().summary();
+        let found = lab.run(&workload).unwrap().summary();
 
         let bytes: u64 = messages.iter().map(|message| message.2).sum();
         let packets: Vec<_> = messages.iter().map(|message| message.2.div_ceil(lab.model.mtu.into()).max(1)).collect();
