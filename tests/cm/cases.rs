@@ -104,6 +104,7 @@ cases! {
         edge_triggered_epoll: [rc];
         destroying_an_id_takes_its_events: [rc];
         destroy_lets_a_polling_thread_read_first: [rc];
+        closing_lets_a_running_reader_come_back: [rc];
         several_blocked_readers: [rc];
         signals_interrupt_or_restart: [rc];
         blocked_reader_is_cancelled: [rc];

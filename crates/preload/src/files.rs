@@ -199,6 +199,11 @@ pub fn duplicate(from: RawFd, to: RawFd) {
 
 /// Ends whatever a descriptor stood for.
 pub fn release(fd: RawFd) {
+    if TRACKED.contains(fd)
+        && let Some(channel) = event_channel(fd)
+    {
+        channel.prepare_to_close(borrow(fd));
+    }
     if !TRACKED.remove(fd) {
         return;
     }

@@ -233,6 +233,36 @@ SOLO(channel_is_closed_under_a_reader)
     CHECK(!reader.is_done);
 }
 
+static void *read_then_come_back_late(void *argument)
+{
+    struct reader *reader = argument;
+    struct timespec start, now;
+
+    next_event(reader->channel);
+    reader->thread_id = gettid();
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    do
+        clock_gettime(CLOCK_MONOTONIC, &now);
+    while ((now.tv_sec - start.tv_sec) * 1000000000L + now.tv_nsec - start.tv_nsec < 5000000);
+    return read_one_event(reader);
+}
+
+/* rping's event thread may have lost its processor just after its last acknowledgement. */
+SOLO(closing_lets_a_running_reader_come_back)
+{
+    static struct reader reader;
+    struct rdma_cm_id *id = with_an_event(s);
+
+    reader.channel = main_channel();
+    OK(pthread_create(&reader.thread, NULL, read_then_come_back_late, &reader));
+    while (!reader.thread_id)
+        usleep(100);
+    destroy_id(id);
+    rdma_destroy_event_channel(main_channel());
+    let_things_settle();
+    CHECK(!reader.is_done);
+}
+
 static void *destroy_in_thread(void *id)
 {
     destroy_id(id);

@@ -54,11 +54,14 @@ impl Call {
         matches!(self.command, abi::BIND | abi::BIND_IP | abi::LISTEN)
     }
 
-    /// Whether programs get this error in the normal course of things.
+    /// Whether programs get this error in the normal course of things. librdmacm queries an event's id,
+    /// which another thread may have destroyed.
     pub fn expects(&self, errno: Errno) -> bool {
         matches!(
             (self.command, errno),
-            (abi::GET_EVENT | abi::DESTROY_ID, Errno::AGAIN) | (abi::NOTIFY, Errno::ISCONN)
+            (abi::GET_EVENT | abi::DESTROY_ID, Errno::AGAIN)
+                | (abi::NOTIFY, Errno::ISCONN)
+                | (abi::QUERY | abi::QUERY_ROUTE, Errno::NOENT)
         )
     }
 }
@@ -136,11 +139,10 @@ impl Channel {
         if command == abi::GET_EVENT {
             self.reader.note_this_thread();
         }
-        let (start, blocks) =
-            (Instant::now(), || fcntl_getfl(fd).is_ok_and(|it| !it.contains(OFlags::NONBLOCK)));
+        let start = Instant::now();
         let bytes = loop {
             call.lets_reader_first =
-                command == abi::DESTROY_ID && self.reader.is_another_thread() && blocks();
+                command == abi::DESTROY_ID && self.reader.is_another_thread() && blocks(fd);
             match self.ask(&call, [fd].into_iter().chain(other.as_ref().map(|(_, fd)| *fd))) {
                 Err(Errno::AGAIN) if call.lets_reader_first => self.reader.give_way(start),
                 outcome => break outcome?,
@@ -148,6 +150,13 @@ impl Channel {
         };
         response.inspect(|address| memory.write(*address, &bytes));
         Ok(())
+    }
+
+    /// To be called while `fd` is still this channel's.
+    pub fn prepare_to_close(&self, fd: BorrowedFd<'_>) {
+        if self.reader.is_another_thread() && blocks(fd) {
+            self.reader.let_settle();
+        }
     }
 
     /// `channels` are the descriptors of the call's channel, and of the other if it has one.
@@ -166,6 +175,10 @@ impl Channel {
         ledger.follow(call, &bytes);
         Ok(bytes)
     }
+}
+
+fn blocks(fd: BorrowedFd<'_>) -> bool {
+    fcntl_getfl(fd).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK))
 }
 
 fn read_option(body: &[u8], memory: ProgramMemory) -> Result<Vec<u8>, Errno> {

@@ -12,6 +12,7 @@ use rustix::thread::{Timespec, gettid, nanosleep};
 
 /// A reader that has not come by then is busy or gone, and is not waited for again.
 const PATIENCE: Duration = Duration::from_millis(500);
+const PATIENCE_AT_CLOSE: Duration = Duration::from_millis(200);
 const LOOK_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 
 const NOBODY: i32 = 0;
@@ -28,6 +29,18 @@ impl Reader {
 
     pub fn is_another_thread(&self) -> bool {
         ![NOBODY, NOT_WAITED_FOR, own_id()].contains(&self.0.load(Relaxed))
+    }
+
+    /// Waits until the reader is asleep or gone. Having acknowledged its last event, it may be on its way
+    /// back to the channel, and older rpings exit with an error if they find that closed.
+    pub fn let_settle(&self) {
+        let (start, path) = (Instant::now(), format!("/proc/self/task/{}/stat", self.0.load(Relaxed)));
+        let is_runnable = |stat: Vec<u8>| {
+            stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
+        };
+        while start.elapsed() < PATIENCE_AT_CLOSE && std::fs::read(&path).is_ok_and(is_runnable) {
+            let _ = nanosleep(&LOOK_AGAIN);
+        }
     }
 
     /// Sleeps briefly, as part of a wait that began at `start`.
