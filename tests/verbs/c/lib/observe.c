@@ -45,11 +45,26 @@ static unsigned long long scan_number(const char *path, const char *format)
     return number;
 }
 
+/* Pages of the executable are left out: they come in whenever some rare path first runs. */
+static long resident_data_kib(pid_t pid)
+{
+    FILE *status = MADE(fopen(proc_path(pid, "status"), "r"));
+    char line[256];
+    long total = 0;
+
+    while (fgets(line, sizeof(line), status))
+        if (!strncmp(line, "RssAnon:", 8) || !strncmp(line, "RssShmem:", 9))
+            total += strtol(strchr(line, ':') + 1, NULL, 10);
+    fclose(status);
+    CHECK(total > 0);
+    return total;
+}
+
 struct holdings holdings_of(pid_t pid)
 {
     struct holdings held;
 
-    held.resident_kib = scan_number(proc_path(pid, "statm"), "%*u %llu") * getpagesize() / KiB;
+    held.resident_kib = resident_data_kib(pid);
     held.descriptors = count_entries(proc_path(pid, "fd"));
     held.mappings = count_lines(proc_path(pid, "maps"));
     held.threads = count_entries(proc_path(pid, "task"));
