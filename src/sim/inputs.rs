@@ -111,10 +111,9 @@ impl Inputs {
         Ok(Ranks::place(&self.fabrics[index].topology, &job.placement, job.seed)?)
     }
 
-    /// The job's traffic, once it is known that it can be simulated.
     pub fn workload(&self, index: usize, job: &Job) -> Result<Workload> {
         let ranks = self.ranks(index, job)?;
-        let workload = match Pattern::parse(&job.traffic) {
+        Ok(match Pattern::parse(&job.traffic) {
             Some(pattern) => pattern?.build(
                 &ranks,
                 Shape { bytes: job.bytes, messages: job.messages, mtu: job.model.mtu, seed: job.seed },
@@ -124,7 +123,12 @@ impl Inputs {
             }
             None => traffic::read(&self.files[&job.traffic], &ranks)
                 .context(source::name(Path::new(&job.traffic)))?,
-        };
+        })
+    }
+
+    /// The job's traffic, once it is known that it can be simulated.
+    pub fn admitted(&self, index: usize, job: &Job) -> Result<Workload> {
+        let workload = self.workload(index, job)?;
         softib_sim::admit(self.fabric(index, job), &workload)?;
         Ok(workload)
     }

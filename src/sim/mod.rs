@@ -2,7 +2,6 @@
 
 mod inputs;
 mod job;
-mod parallel;
 pub mod recording;
 pub mod sweep;
 mod text;
@@ -14,7 +13,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use softib_plan::parallel;
 use softib_sim::report::{self, Section};
 use softib_sim::{Outcome, Sampling, Summary, simulate};
 
@@ -46,7 +46,7 @@ pub struct Options {
 }
 
 /// One simulation's figures.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Run {
     fabric: String,
     #[serde(flatten)]
@@ -72,13 +72,13 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let mut inputs = Inputs::read(&options.fabrics, setup, &[&job], &meter)?;
     (0..inputs.names.len()).try_for_each(|index| inputs.route(index, &job, &meter))?;
     let (names, indices) = (&inputs.names, Vec::from_iter(0..inputs.names.len()));
-    let workloads = parallel::map(&indices, setup.threads, |&index| match inputs.workload(index, &job) {
+    let workloads = parallel::map(&indices, setup.threads, |&index| match inputs.admitted(index, &job) {
         result if names.len() > 1 => result.context(names[index].clone()),
         result => result,
     })?;
     let sampling = if ports.is_some() { Sampling::On } else { Sampling::Off };
     let outcomes = parallel::map(&indices, setup.threads, |&index| {
-        Ok(simulate(inputs.fabric(index, &job), &workloads[index], sampling, &meter)?)
+        simulate(inputs.fabric(index, &job), &workloads[index], sampling, &meter)
     })?;
     let runs: Vec<_> = names
         .iter()
@@ -94,7 +94,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
                 job.seed,
                 &meter,
             );
-            Ok(Section::new(&names[index], &outcomes[index], runs[index].summary.clone(), curve))
+            anyhow::Ok(Section::new(&names[index], &outcomes[index], runs[index].summary.clone(), curve))
         })?;
         let about: Vec<_> =
             settings.iter().skip(1).map(|(name, value)| format!(", {name} {value}")).collect();

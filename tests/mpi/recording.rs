@@ -14,8 +14,16 @@ const OVERHEAD: u64 = 16 << 10;
 fn an_open_mpi_job_replays_with_its_bytes_and_feels_oversubscription() {
     let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
     let hosts = ["node1", "node2", "node3", "node5", "node6", "node7"];
-    let mut job =
-        sandbox.softib(&["run", "--record", "job", "--", &OpenMpi.mpirun(), "-H", &hosts.join(",")]);
+    let mut job = sandbox.softib(&[
+        "run",
+        "--require-traffic",
+        "--record",
+        "job",
+        "--",
+        &OpenMpi.mpirun(),
+        "-H",
+        &hosts.join(","),
+    ]);
     run(confine(&mut job).arg(OpenMpi.build("uneven", "mpi/uneven")).current_dir(&folder)).success();
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 

@@ -1,6 +1,6 @@
 //! For a number of hosts: builds every topology that fits, routes it, and measures it.
 
-use std::sync::Mutex;
+use std::convert::Infallible;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,8 +10,8 @@ use softib_topo::pcie::{Slot, USUAL_MAX_PAYLOAD, link_payload_gbps};
 use softib_topo::{Latencies, NodeKind, RecipeError};
 use softib_wire::Rate;
 
-use crate::Routed;
 use crate::routed::rounded;
+use crate::{Routed, parallel};
 
 /// Each recipe, with the keys that set it apart.
 const CANDIDATES: [(&str, &str); 11] = [
@@ -80,21 +80,15 @@ pub fn designs(needs: Needs, progress: &dyn Progress) -> Result<Vec<Design>, Rec
         .map(|(name, keys)| format!("{name}:hosts={hosts}{rails}{keys},radix={radix},rate={rate}"));
     let recipes: Vec<_> = recipes.collect();
 
-    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let work = || {
-        while let Some(recipe) = recipes.get(next.fetch_add(1, Relaxed)) {
-            let among = Among { progress, started: &next, total: recipes.len() };
-            let design = measure(recipe, needs, &among);
-            results.lock().expect("no worker panics").push((recipe, design));
-        }
-    };
-    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(recipes.len());
-    std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
-
-    let mut results = results.into_inner().expect("no worker panics");
-    results.sort_by_key(|(recipe, _)| recipes.iter().position(|it| it == *recipe));
+    let started = AtomicUsize::new(0);
+    // A recipe that does not fit must not stop the others.
+    let Ok(mut results) = parallel::map(&recipes, None, |recipe| {
+        started.fetch_add(1, Relaxed);
+        let among = Among { progress, started: &started, total: recipes.len() };
+        Ok::<_, Infallible>(measure(recipe, needs, &among))
+    });
     let mut designs = Vec::<Design>::new();
-    for design in results.iter().filter_map(|(_, design)| design.as_ref().ok()) {
+    for design in results.iter().filter_map(|design| design.as_ref().ok()) {
         // Small fabrics come out the same under several names.
         let shape = |it: &Design| {
             (it.switches, it.cables, it.mean_switch_hops, it.ebb.map(|ebb| (ebb * 50.0).round()))
@@ -109,7 +103,7 @@ pub fn designs(needs: Needs, progress: &dyn Progress) -> Result<Vec<Design>, Rec
             .total_cmp(&b.cost.unwrap_or(0.0))
             .then((a.switches, a.cables).cmp(&(b.switches, b.cables)))
     });
-    if designs.is_empty() { results.swap_remove(0).1.map(|design| vec![design]) } else { Ok(designs) }
+    if designs.is_empty() { results.swap_remove(0).map(|design| vec![design]) } else { Ok(designs) }
 }
 
 /// Shows how many designs have been started, whatever one of them is doing.

@@ -29,3 +29,10 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
         _ => words.concat(),
     }
 }
+
+/// What the switches of a tier are called. Leaves are level 0.
+pub fn tier_name(level: usize) -> String {
+    ["leaves", "spines", "cores"]
+        .get(level)
+        .map_or_else(|| format!("tier {}", level + 1), |it| it.to_string())
+}

@@ -12,14 +12,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use serde::Serialize;
-use softib_plan::count;
 use softib_plan::export::as_cell;
+use softib_plan::{count, parallel};
 use softib_route::Progress;
 use softib_sim::{Sampling, SimError, Summary, simulate};
 
 use super::inputs::Inputs;
 use super::job::{self, Job, Setting, Setup};
-use super::{Run, Runs, parallel};
+use super::{Run, Runs};
 use crate::plan::progress::Meter;
 use crate::plan::{FABRIC_HELP, answer};
 use grid::{Grid, Shard};
@@ -79,22 +79,22 @@ pub fn run(options: Options) -> Result<ExitCode> {
     left.iter().map(|&point| parts(point)).try_for_each(|(fabric, job)| inputs.route(fabric, job, &meter))?;
 
     let done = AtomicUsize::new(0);
-    let workload =
-        |point: usize| inputs.workload(parts(point).0, parts(point).1).with_context(|| grid.describe(point));
     parallel::map(&left, setup.threads, |&point| {
         meter.at("checking the sweep", done.fetch_add(1, Relaxed), left.len());
-        workload(point).map(drop)
+        let (fabric, job) = parts(point);
+        inputs.admitted(fabric, job).map(drop).with_context(|| grid.describe(point))
     })?;
     store.iter().try_for_each(|store| store.claim(&grid))?;
     done.store(own.len() - left.len(), Relaxed);
     let fresh = parallel::map(&left, setup.threads, |&point| {
-        let ((fabric, job), workload) = (parts(point), workload(point)?);
+        let (fabric, job) = parts(point);
+        let workload = inputs.workload(fabric, job)?;
         let progress = &Overall { meter: &meter, done: &done, total: own.len() };
         let summary = simulate(inputs.fabric(fabric, job), &workload, Sampling::Off, progress)?.summary();
         store.iter().try_for_each(|store| store.write(point, &summary))?;
         done.fetch_add(1, Relaxed);
         progress.at("", 0, 0);
-        Ok(summary)
+        anyhow::Ok(summary)
     })?;
     drop(meter);
 

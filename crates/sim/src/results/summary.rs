@@ -221,9 +221,8 @@ impl Outcome<'_> {
         let is_flat = topology.switches().all(|switch| tiers.level(switch) == 0);
         let name = |level: i64| match level {
             0 if is_flat => "switches".to_owned(),
-            _ => ["hosts", "leaves", "spines", "cores"]
-                .get((level + 1) as usize)
-                .map_or_else(|| format!("tier {}", level + 1), |it| it.to_string()),
+            -1 => "hosts".to_owned(),
+            _ => softib_plan::tier_name(level as usize),
         };
         let (packets, duration) = (self.trace.totals.packets.max(1) as f64, self.duration() as f64);
         let describe =

@@ -4,7 +4,7 @@ use softib_topo::{End, NodeId};
 
 use super::canvas::{Canvas, Point, shortened, width_of};
 use super::{Bundle, Fabric, groups};
-use crate::count;
+use crate::{count, tier_name};
 
 /// Up to this many adapters are each drawn and named. More are counted under their switches.
 const MOST_NAMED: usize = 96;
@@ -90,10 +90,7 @@ pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
         for unit in units.iter_mut().filter(|unit| unit.row == row) {
             (unit.middle, unit.size.1) = ((unit.middle.0 + TIER_LABELS, y), height);
         }
-        let label = ["leaves", "spines", "cores"]
-            .get(row)
-            .map_or_else(|| format!("tier {}", row + 1), |it| it.to_string());
-        canvas.text((0.0, y + height / 2.0), "start", 0.0, "dim", &label);
+        canvas.text((0.0, y + height / 2.0), "start", 0.0, "dim", &tier_name(row));
         y += height + if row > 0 { spacing } else { 30.0 };
     }
 

@@ -1,18 +1,16 @@
-//! Shares simulations among the cores.
+//! Shares independent pieces of work among the cores.
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use anyhow::Result;
-
 /// The results are in the items' order, and an error is the earliest item's, however many threads there are.
-pub fn map<'a, I: Sync, T: Send>(
+pub fn map<'a, I: Sync, T: Send, E: Send>(
     items: &'a [I],
     threads: Option<NonZeroUsize>,
-    work: impl Fn(&'a I) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
+    work: impl Fn(&'a I) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
     let threads = threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
     let next = AtomicUsize::new(0);
     let take = || {
