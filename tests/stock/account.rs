@@ -60,7 +60,8 @@ impl Account {
         let mut command = self.sandbox.command(program);
         if let Some(folder) = &self.reachable {
             command.uid(NOBODY).gid(NOBODY).current_dir(folder);
-            command.env("HOME", "/nonexistent").env_remove("XDG_RUNTIME_DIR");
+            // `nobody` has no login shell, which an ordinary user has and Open MPI looks for.
+            command.env("HOME", "/nonexistent").env("SHELL", "/bin/bash").env_remove("XDG_RUNTIME_DIR");
         }
         command
     }
