@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use softib_kernel::FABRIC_VARIABLE;
 use softib_route::Engine;
 
+use crate::faults::{FaultCommand, ScenarioOptions};
 use crate::plan::{self, FABRIC_HELP};
 use crate::sim;
 use crate::sm::SmOptions;
@@ -69,6 +70,29 @@ pub enum Command {
     },
     /// Stop the fabric, and leave nothing behind
     Down,
+    #[command(flatten)]
+    Fault(FaultCommand),
+    /// Apply a file's faults in order, by time or by bytes sent
+    Scenario(ScenarioOptions),
+    /// List what is broken now
+    Faults {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the route between two hosts, or where it ends and why
+    Path {
+        /// HOST, HOST/DEVICE or NODE:PORT, as is the next
+        from: String,
+        to: String,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write the fabric's packets for Wireshark, until SIGINT or SIGTERM
+    Capture(crate::capture::Options),
+    /// Serve a live page of a fabric, and Prometheus metrics: one of ours, or through a port on ibsim or hardware
+    Watch(crate::watch::Options),
     /// Be the subnet manager, on a port that libibumad finds: hardware, ibsim or a host of a fabric
     Sm(SmOptions),
     /// Find faults in a fabric's cabling and routes, or compare it with a plan
@@ -113,6 +137,12 @@ pub struct RunOptions {
     /// Write the requests that programs make as a traffic file, for `softib sim` to replay
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
+    /// Apply this file's faults while the command runs, as `softib scenario` does
+    #[arg(long, value_name = "FILE")]
+    pub scenario: Option<PathBuf>,
+    /// Write every packet to a file for Wireshark, from the subnet's bring-up on
+    #[arg(long, value_name = "FILE")]
+    pub capture: Option<PathBuf>,
     /// Exit with status 1 if no data crossed the fabric
     #[arg(long)]
     pub require_traffic: bool,
@@ -170,18 +200,27 @@ pub struct DaemonOptions {
     /// The mark of a `run`, with which the daemon ends.
     #[arg(long)]
     pub run: Option<String>,
+    #[arg(long)]
+    pub captures: bool,
 }
 
 impl Arguments {
+    pub fn names_fabric(&self) -> bool {
+        self.name.is_some() || fabric_variable().is_some()
+    }
+
     pub fn fabric_name(&self) -> Result<String> {
-        let from_environment = || env::var_os(FABRIC_VARIABLE).filter(|name| !name.is_empty());
-        match (&self.name, from_environment()) {
+        match (&self.name, fabric_variable()) {
             (Some(name), _) => Ok(name.clone()),
             (None, Some(name)) => fabric_name(&name.to_string_lossy())
                 .map_err(|why| anyhow!("{FABRIC_VARIABLE} is {name:?}, but {why}")),
             (None, None) => Ok("default".to_owned()),
         }
     }
+}
+
+fn fabric_variable() -> Option<OsString> {
+    env::var_os(FABRIC_VARIABLE).filter(|name| !name.is_empty())
 }
 
 /// A name becomes that of a folder.

@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use softib_daemon::furnishing;
 use softib_daemon::runtime::Runtime;
+use softib_kernel::control::faults::{Faults, Scenario, Way};
 use softib_kernel::control::{Connection, PortTraffic, Reply, Request, Status};
 use softib_kernel::{RUNTIME_VARIABLE, paths};
 
@@ -70,6 +71,35 @@ impl Running {
             Request::Counters,
             |reply| if let Reply::Counters(ports) = reply { Ok(ports) } else { Err(reply) },
         )
+    }
+
+    pub fn faults(&self) -> Result<Faults> {
+        self.ask(
+            Request::Faults,
+            |reply| if let Reply::Faults(faults) = reply { Ok(faults) } else { Err(reply) },
+        )
+    }
+
+    pub fn way(&self, from: String, to: String) -> Result<Way> {
+        self.ask(
+            Request::Way(from, to),
+            |reply| if let Reply::Way(way) = reply { Ok(*way) } else { Err(reply) },
+        )
+    }
+
+    /// `show` gets a line for each fault. Unless it `waits`, it returns while steps are still to come.
+    pub fn play(&self, scenario: Scenario, waits: bool, show: impl Fn(String)) -> Result<()> {
+        let mut reply = self.ask(Request::Play { scenario, waits }, Ok)?;
+        while let Reply::Happened(line) = reply {
+            show(line);
+            reply = self.connection.receive()?.0;
+        }
+        if let Reply::Done = reply { Ok(()) } else { Err(reply.unexpected().into()) }
+    }
+
+    /// The connection then serves only the capture.
+    pub fn start_capture(&self, hosts: Vec<String>) -> Result<()> {
+        self.ask(Request::Capture(hosts), |reply| if let Reply::Done = reply { Ok(()) } else { Err(reply) })
     }
 
     /// Makes a host ready for programs, and returns its name as the fabric spells it.

@@ -36,6 +36,7 @@ pub enum Lifetime<'a> {
     Run {
         mark: &'a str,
         log: Option<File>,
+        captures: bool,
     },
 }
 
@@ -68,7 +69,8 @@ pub fn start(
             .chain(tables)
             .filter_map(|(option, value)| Some([option.into(), value?].join(OsStr::new("")))),
     );
-    if let Lifetime::Run { mark, log } = lifetime {
+    if let Lifetime::Run { mark, log, captures } = lifetime {
+        command.args(captures.then_some("--captures"));
         command.args(["--run", mark]).stderr(log.map_or(Stdio::null(), Stdio::from));
     }
     environment::take_off_host(&mut command);
@@ -131,6 +133,7 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
             Presented::Ethernet => LinkLayer::Ethernet,
         },
         device_names: &options.setup.device_name,
+        captures: options.captures,
         preload_library: PRELOAD_LIBRARY,
         log_copy: Box::new(io::stderr()),
         run: options.run,

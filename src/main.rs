@@ -1,12 +1,16 @@
 //! The `softib` command.
 
 mod arguments;
+mod capture;
 mod doctor;
 mod environment;
 mod fabric;
+mod faults;
 mod launch;
+mod local_port;
 mod log;
 mod output;
+mod path;
 mod plan;
 mod program;
 mod remote_shell;
@@ -15,6 +19,7 @@ mod run;
 mod sim;
 mod sm;
 mod source;
+mod watch;
 
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
@@ -51,7 +56,7 @@ fn tell(text: impl std::fmt::Display) {
 }
 
 fn dispatch(arguments: Arguments) -> Result<ExitCode> {
-    let name = arguments.fabric_name();
+    let (name, is_named) = (arguments.fabric_name(), arguments.names_fabric());
     match arguments.command {
         Command::Run(options) => return run::run(arguments.name, options),
         Command::Sm(options) => return sm::run(options),
@@ -85,6 +90,12 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Status { json } => report::status(&Running::find(&name?)?, json)?,
         Command::Counters { json } => report::counters(&Running::find(&name?)?, json)?,
         Command::Log { follow } => log::print(&Running::find(&name?)?, follow)?,
+        Command::Fault(fault) => faults::apply(&Running::find(&name?)?, fault)?,
+        Command::Scenario(options) => faults::play(&Running::find(&name?)?, options)?,
+        Command::Faults { json } => faults::list(&Running::find(&name?)?, json)?,
+        Command::Path { from, to, json } => return path::show(&Running::find(&name?)?, from, to, json),
+        Command::Capture(options) => capture::run(Running::find(&name?)?, options)?,
+        Command::Watch(options) => watch::run(&name?, is_named, options)?,
         Command::Down => Running::find(&name?)?.stop(),
     }
     Ok(ExitCode::SUCCESS)

@@ -13,11 +13,15 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use softib_daemon::log;
 use softib_daemon::processes::{self, RUN_VARIABLE};
+use softib_plan::count;
 use softib_wire::roce;
 
 use crate::arguments::{Presented, RunOptions};
+use crate::capture::Background;
 use crate::fabric::Running;
+use crate::faults::Script;
 use crate::launch::{self, Lifetime};
+use crate::output::OutputFile;
 use crate::program::Program;
 use crate::sim::recording::Recording;
 use crate::tell;
@@ -28,6 +32,13 @@ const EXPLANATIONS_SHOWN: usize = 40;
 
 pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     let program = Program::check(options.command)?;
+    let script = options.scenario.as_deref().map(Script::read).transpose()?;
+    for input in [options.fabric.as_deref().map(Path::new), options.scenario.as_deref()] {
+        options
+            .capture
+            .iter()
+            .try_for_each(|path| OutputFile::prepare("the capture", path)?.sparing(input).map(drop))?;
+    }
     let log = options
         .log
         .map(|path| File::create(&path).with_context(|| format!("cannot write {}", path.display())));
@@ -41,11 +52,14 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
         std::process::id(),
         SystemTime::now().duration_since(UNIX_EPOCH)?.subsec_nanos()
     );
-    let lifetime = Lifetime::Run { mark: &mark, log: log.transpose()? };
+    let lifetime = Lifetime::Run { mark: &mark, log: log.transpose()?, captures: options.capture.is_some() };
     let (fabric, mut daemon) =
         launch::start(name.as_ref().unwrap_or(&mark), options.fabric.as_deref(), &options.setup, lifetime)?;
 
+    let (has_script, mut capture) = (script.is_some(), None);
     let outcome = choose_host(&fabric, options.on).and_then(|host| {
+        script.into_iter().try_for_each(|script| script.begin(&fabric))?;
+        capture = options.capture.as_deref().map(|path| Background::start(&fabric, path)).transpose()?;
         recording.iter().try_for_each(|recording| recording.start(&fabric.directory()))?;
         let mut command = program.on_host(&fabric, &host);
         supervise(command.env(RUN_VARIABLE, &mark)).with_context(|| program.cannot_start())
@@ -55,13 +69,20 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     if lacks_traffic || outcome.as_ref().is_ok_and(|status| !status.success()) {
         explain(&fabric);
     }
+    if let Some(left @ 1..) =
+        has_script.then(|| fabric.faults().ok()).flatten().map(|faults| faults.steps_waiting)
+    {
+        tell(format_args!("warning: the command ended before {} of the scenario", count(left, "step")));
+    }
     processes::end_strays(&mark);
+    let captured = capture.map(Background::finish).transpose();
     fabric.stop();
     // If it ended before the command did, it has been reaped already.
     let _ = daemon.wait();
     if let Some(recording) = recording.filter(|_| outcome.is_ok()) {
         recording.finish()?;
     }
+    captured?;
     if lacks_traffic {
         tell(
             "no data crossed the fabric, and --require-traffic was given. The program may have skipped RDMA, or \

@@ -1,7 +1,6 @@
 //! `softib sm`: the subnet manager, on a port that libibumad finds.
 
 mod options;
-mod port;
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -13,12 +12,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_route::{Silent, write_dump};
-use softib_sm::{Event, SubnetManager};
+use softib_sm::{Event, LISTENS_FOR, SubnetManager};
 
+use crate::local_port::Port;
 use crate::output::OutputFile;
 use crate::tell;
 pub use options::{Settings, SmOptions};
-use port::Port;
 
 /// A signal does not end a wait under ibsim, so none is longer than this.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
@@ -39,7 +38,7 @@ pub fn run(options: SmOptions) -> Result<ExitCode> {
     if choice.ca.is_none() && choice.port.is_none() {
         choice.guid = choice.guid.or(port_in_file);
     }
-    let port = Port::open(&choice, &config)?;
+    let port = Port::open(&choice, LISTENS_FOR, !config.dry_run, config.mad_timeout)?;
     // Only now: opening a port waits for ever if ibsim is not running, and a signal must end that.
     let is_stopped = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {

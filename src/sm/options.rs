@@ -10,6 +10,8 @@ use softib_route::Engine;
 use softib_sm::config::{Config, MAX_FILE_BYTES, Options, Warning, read_partitions};
 use softib_wire::Guid;
 
+use crate::local_port::PortChoice;
+
 /// Where OpenSM looks unless told otherwise. Most subnets have no such file.
 const USUAL_PARTITIONS_FILE: &str = "etc/opensm/partitions.conf";
 const MAX_WARNINGS_PER_FILE: usize = 300;
@@ -32,19 +34,6 @@ pub struct SmOptions {
     pub tables_out: Option<PathBuf>,
     #[command(flatten)]
     pub port: PortChoice,
-}
-
-#[derive(Args, Clone)]
-pub struct PortChoice {
-    /// The adapter to run on [default: the first with a link]
-    #[arg(long, short = 'C', value_name = "NAME")]
-    pub ca: Option<String>,
-    /// The number of the port to run on [default: the first with a link]
-    #[arg(long, short = 'P', value_name = "N")]
-    pub port: Option<u8>,
-    /// The GUID of the port to run on
-    #[arg(long, short, value_parser = guid, conflicts_with_all = ["ca", "port"])]
-    pub guid: Option<Guid>,
 }
 
 /// What any manager of ours can be told, the built-in one too.
@@ -114,11 +103,4 @@ fn located(path: &Path, warnings: &[Warning]) -> impl Iterator<Item = String> {
     let (shown, rest) = warnings.split_at(warnings.len().min(MAX_WARNINGS_PER_FILE));
     let more = (!rest.is_empty()).then(|| format!("{path:?}: and {} more warnings", rest.len()));
     shown.iter().map(move |warning| format!("{path:?}: {warning}")).chain(more)
-}
-
-fn guid(text: &str) -> Result<Guid, &'static str> {
-    let digits = text.strip_prefix("0x").unwrap_or(text).replace(':', "");
-    u64::from_str_radix(&digits, 16)
-        .map(Guid)
-        .map_err(|_| "a GUID is up to 16 hexadecimal digits, as ibstat prints it")
 }

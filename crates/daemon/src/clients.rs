@@ -7,7 +7,6 @@ use std::os::fd::BorrowedFd;
 use softib_fabric::{Fabric, FabricView, Flow, PortStatus};
 use softib_hca::{ClientId, Group, Identity, PeerFiles, PeerWatch, Reading, Registry};
 use softib_topo::NodeId;
-use softib_wire::Pkey;
 use softib_wire::transport::Qpn;
 
 pub struct Client {
@@ -54,6 +53,10 @@ impl Clients {
 
     fn get(&self, id: ClientId) -> Option<&Client> {
         self.clients.get(&id)
+    }
+
+    pub fn node_of(&self, id: ClientId) -> Option<NodeId> {
+        self.get(id).map(|client| client.identity.node)
     }
 
     /// The client that has a QP, and the QP's handle there.
@@ -158,16 +161,19 @@ impl Clients {
 }
 
 /// Returns how many of the packets reached a port.
-fn fold(fabric: &mut Fabric, Reading { from, slid, flow, sent, answered }: Reading) -> u64 {
-    if from.index() >= fabric.view().port_count() {
+fn fold(fabric: &mut Fabric, Reading { from, slid, flow, lost_at, sent, answered }: Reading) -> u64 {
+    if [Some(from), lost_at].iter().flatten().any(|port| port.index() >= fabric.view().port_count()) {
         return 0;
     }
-    fabric.count_flow(from, flow, sent);
     let route = fabric.view().follow(from, flow);
+    let mut count = |from, flow, traffic| match lost_at {
+        Some(port) => fabric.count_lost(from, flow, port, traffic),
+        None => fabric.count_flow(from, flow, traffic),
+    };
+    count(from, flow, sent);
     if let Some(route) = route.as_ref().ok().filter(|_| answered.packets != 0) {
         // If ours is a limited member's key, the other end's is a full one's.
-        let pkey = Pkey(flow.pkey.0 | 0x8000);
-        fabric.count_flow(route.to, Flow { dlid: slid, pkey, ..flow }, answered);
+        count(route.to, Flow { dlid: slid, pkey: flow.pkey.as_full(), ..flow }, answered);
     }
-    if route.is_ok() || flow.dlid.is_multicast() { sent.packets } else { 0 }
+    if lost_at.is_none() && (route.is_ok() || flow.dlid.is_multicast()) { sent.packets } else { 0 }
 }

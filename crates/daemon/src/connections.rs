@@ -19,6 +19,7 @@ use softib_wire::{Pkey, PortState};
 use crate::farewells::Farewells;
 use crate::log::Log;
 use crate::management::Delivery;
+use crate::requests::running_host;
 use crate::server::Daemon;
 use crate::sessions::{Role, SessionId};
 
@@ -119,7 +120,7 @@ impl Daemon {
     }
 
     pub(crate) fn open_channel(&mut self, id: SessionId, host: &str, program: &str) -> Result<Reply> {
-        let (host, _) = self.hosts.find(host)?;
+        let (host, _) = running_host(&self.hosts, &self.fabric, host)?;
         self.sessions
             .get(id)
             .context("the session is closed")?

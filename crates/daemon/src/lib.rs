@@ -1,9 +1,11 @@
 //! Runs one fabric: its clients, clean-up and event log.
 
+mod captures;
 mod clients;
 mod connections;
 pub mod descriptors;
 mod farewells;
+mod faults;
 pub mod furnishing;
 mod hosts;
 pub mod log;
@@ -16,5 +18,8 @@ pub mod runtime;
 mod server;
 mod sessions;
 mod umad;
+mod ways;
 
+pub use faults::percent;
+pub use management::registration;
 pub use server::{Daemon, Settings};

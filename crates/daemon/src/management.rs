@@ -9,7 +9,7 @@ use softib_fabric::{Fabric, FabricView, Packet, PortId};
 use softib_hca::VerbError;
 use softib_kernel::mad::{AgentId, MadLayer, Output, Patience, Registration, Rmpp};
 use softib_sm::config::Config;
-use softib_sm::{Engine, Error, Event, LISTENS_FOR, SubnetManager};
+use softib_sm::{Engine, Error, Event, Interest, LISTENS_FOR, SubnetManager};
 use softib_wire::mad::{Class, Mad};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
@@ -36,12 +36,16 @@ pub struct Management {
     /// What has arrived for the connection manager.
     pub for_connections: VecDeque<(PortId, Peer, Mad)>,
     managers: Vec<Builtin>,
+    /// The built-in managers' settings, and where each began.
+    posts: Option<(Config, Vec<PortId>)>,
+    is_stopped: bool,
     /// The last turn ended with MADs still on their way.
     is_behind: bool,
 }
 
 struct Builtin {
     manager: SubnetManager,
+    home: PortId,
     port: PortId,
     /// How often its own link had gone down when it last swept because of that.
     link_downs: u16,
@@ -54,33 +58,56 @@ struct Builtin {
 
 impl Management {
     /// Puts a manager in each subnet.
-    pub fn start_managers(&mut self, fabric: &mut Fabric, config: &Config) -> Result<(), VerbError> {
-        for port in fabric.manager_ports() {
-            let agents = LISTENS_FOR.iter().map(|interest| {
-                let registration = Registration {
-                    qp: u32::from(!Class(interest.class).is_subnet_management()),
-                    class: interest.class,
-                    class_version: interest.class_version,
-                    methods: interest.methods.iter().fold(0, |mask, method| mask | 1 << (method & 0x7f)),
-                    oui: 0,
-                    rmpp: if interest.rmpp { Rmpp::Kernel } else { Rmpp::Nobody },
-                    takes_every_response: true,
-                };
-                Ok((interest.class, self.layer.register(port, registration)?))
-            });
-            let agents = agents.collect::<Result<_, VerbError>>()?;
-            fabric.set_is_sm(port, true, Instant::now());
-            self.managers.push(Builtin {
-                manager: SubnetManager::new(config.clone()),
-                port,
-                link_downs: 0,
-                agents,
-                engine: None,
-                has_given_tables: config.given_tables.is_some(),
-                failure: None,
-            });
+    pub fn start_managers(&mut self, fabric: &mut Fabric, config: Config, log: &mut Log) {
+        self.posts = Some((config, fabric.manager_ports()));
+        self.seat_managers(fabric, log);
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.posts.is_some()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    /// It takes effect with [`seat_managers`](Self::seat_managers).
+    pub fn set_stopped(&mut self, is_stopped: bool) {
+        self.is_stopped = is_stopped;
+    }
+
+    pub fn seats(&self) -> impl Iterator<Item = PortId> {
+        self.managers.iter().map(|builtin| builtin.port)
+    }
+
+    /// A manager ends with its switch. A new one then starts on another, as a cluster's standby would take over.
+    pub fn seat_managers(&mut self, fabric: &mut Fabric, log: &mut Log) {
+        let Some((config, homes)) = &self.posts else { return };
+        let has_power = |port| fabric.view().has_power(fabric.view().port(port).node);
+        let ended: Vec<_> =
+            self.managers.extract_if(.., |builtin| self.is_stopped || !has_power(builtin.port)).collect();
+        for builtin in &ended {
+            builtin.agents.iter().for_each(|(_, agent)| self.layer.unregister(*agent));
+            fabric.set_is_sm(builtin.port, false, Instant::now());
         }
-        Ok(())
+        for &home in homes.iter().filter(|_| !self.is_stopped) {
+            let is_vacant = self.managers.iter().all(|builtin| builtin.home != home);
+            let Some(port) = is_vacant.then(|| fabric.manager_seat(home)).flatten() else { continue };
+            let name = fabric.view().name(port);
+            match Builtin::start(&mut self.layer, config, home, port) {
+                Ok(builtin) => {
+                    fabric.set_is_sm(port, true, Instant::now());
+                    (port != home).then(|| log.event(&format!("subnet manager: now runs on {name}")));
+                    self.managers.push(builtin);
+                }
+                Err(error) => log.failure(&format!("subnet manager: cannot start on {name}: {error}")),
+            }
+        }
+    }
+
+    /// Whether no built-in manager has a sweep under way.
+    pub fn is_settled(&self) -> bool {
+        !self.is_behind && self.managers.iter().all(|builtin| builtin.manager.is_settled())
     }
 
     /// Runs until the managers have brought their subnets up, or one has failed.
@@ -90,9 +117,7 @@ impl Management {
             if let Some(failure) = self.managers.iter_mut().find_map(|builtin| builtin.failure.take()) {
                 return Err(failure);
             }
-            match self.poll_timeout(fabric).filter(|_| {
-                self.is_behind || self.managers.iter().any(|builtin| !builtin.manager.is_settled())
-            }) {
+            match self.poll_timeout(fabric).filter(|_| !self.is_settled()) {
                 Some(due) => std::thread::sleep(due.saturating_duration_since(Instant::now())),
                 None => return Ok(()),
             }
@@ -178,6 +203,22 @@ impl Management {
 }
 
 impl Builtin {
+    fn start(layer: &mut MadLayer, config: &Config, home: PortId, port: PortId) -> Result<Self, VerbError> {
+        let agents = LISTENS_FOR
+            .iter()
+            .map(|interest| Ok((interest.class, layer.register(port, registration(interest))?)));
+        Ok(Self {
+            agents: agents.collect::<Result<_, VerbError>>()?,
+            manager: SubnetManager::new(config.clone()),
+            home,
+            port,
+            link_downs: 0,
+            engine: None,
+            has_given_tables: config.given_tables.is_some(),
+            failure: None,
+        })
+    }
+
     /// Between two adapters there is no switch to send a trap when the link returns.
     fn watch_own_link(&mut self, view: &FabricView) {
         let port = view.port(self.port);
@@ -221,6 +262,19 @@ impl Builtin {
                 _ => {}
             }
         }
+    }
+}
+
+/// For an agent that keeps track of its own requests.
+pub fn registration(interest: &Interest) -> Registration {
+    Registration {
+        qp: u32::from(!Class(interest.class).is_subnet_management()),
+        class: interest.class,
+        class_version: interest.class_version,
+        methods: interest.methods.iter().fold(0, |mask, method| mask | 1 << (method & 0x7f)),
+        oui: 0,
+        rmpp: if interest.rmpp { Rmpp::Kernel } else { Rmpp::Nobody },
+        takes_every_response: true,
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use softib_fabric::{Fabric, PortCounters, PortId};
 use softib_hca::{ClientId, Group, Identity, PeerFiles};
 use softib_kernel::control::{PortTraffic, Reply, Request, Status};
-use softib_topo::NodeKind;
+use softib_topo::{Host, Hosts, NodeKind};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
 
@@ -18,6 +18,7 @@ impl Daemon {
         let reply = match self.sessions.get(id).map(|session| &session.role) {
             Some(Role::Command) => self.serve_command(id, request, fds),
             Some(&Role::Verbs(client)) => self.serve_verbs(id, client, request),
+            Some(Role::Capture) => return self.end_capture(id),
             _ => return self.serve_umad(id, request, &fds),
         };
         let reply = reply.unwrap_or_else(|error| Some(Reply::Refused(format!("{error:#}"))));
@@ -57,6 +58,13 @@ impl Daemon {
                 true => Reply::Done,
                 false => Reply::Absent,
             },
+            Request::Play { scenario, waits } => {
+                return self.accept_scenario(id, scenario, waits).map(|()| None);
+            }
+            Request::Faults => Reply::Faults(self.faults()),
+            Request::Way(from, to) => Reply::Way(Box::new(self.way(&from, &to)?)),
+            Request::Capture(hosts) => self.start_capture(id, &hosts)?,
+            Request::OpenVantage => self.open_vantage(id)?,
             Request::Hosts => Reply::Hosts(self.hosts.iter().map(|host| host.name.clone()).collect()),
             Request::Counters => {
                 let ports = (0..self.fabric.view().port_count() as u32).map(PortId);
@@ -80,6 +88,7 @@ impl Daemon {
                     None => Reply::Absent,
                 }
             }
+            Request::BytesReached => Reply::Done,
             Request::ClaimQpns(block) => {
                 self.clients.grant_qpns(asker, block).map_or(Reply::Absent, |first| Reply::Qpns(first.get()))
             }
@@ -102,7 +111,7 @@ impl Daemon {
         program: &str,
         fds: Vec<OwnedFd>,
     ) -> Result<()> {
-        let (_, host) = self.hosts.find(host)?;
+        let (_, host) = running_host(&self.hosts, &self.fabric, host)?;
         let device = host
             .devices
             .get(device as usize)
@@ -118,6 +127,17 @@ impl Daemon {
             .connection
             .send(&introduction(&identity), &[self.fabric.file(), self.clients.switchboard()])?)
     }
+}
+
+/// No device can be opened on a host that has failed.
+pub fn running_host<'a>(hosts: &'a Hosts, fabric: &Fabric, name: &str) -> Result<(usize, &'a Host)> {
+    let (index, host) = hosts.find(name)?;
+    let name = &host.name;
+    ensure!(
+        fabric.view().has_power(host.devices[0].node),
+        "{name} is down; `softib host up {name}` brings it back"
+    );
+    Ok((index, host))
 }
 
 fn introduction(identity: &Identity) -> Reply {

@@ -14,8 +14,10 @@ use softib_sm::config::Config;
 use softib_topo::{Hosts, NodeKind, Topology};
 use softib_wire::roce::LinkLayer;
 
+use crate::captures::Captures;
 use crate::clients::Clients;
 use crate::connections::Connections;
+use crate::faults::Scenarios;
 use crate::furnishing::Furnishing;
 use crate::hosts::Trees;
 use crate::log::Log;
@@ -37,6 +39,8 @@ pub struct Settings<'a> {
     pub link_layer: LinkLayer,
     /// What each host's first devices are called, in place of the topology's names.
     pub device_names: &'a [String],
+    /// Keeps copies of packets from the start, for the first command that asks for a capture.
+    pub captures: bool,
     pub preload_library: &'a [u8],
     pub log_copy: Box<dyn Write>,
     /// The mark of the `softib run` whose processes are to end with the fabric.
@@ -51,6 +55,9 @@ pub struct Daemon {
     pub(crate) management: Management,
     pub(crate) devices: Devices,
     pub(crate) connections: Connections,
+    pub(crate) scenarios: Scenarios,
+    pub(crate) captures: Captures,
+    pub(crate) topology: Topology,
     pub(crate) hosts: Hosts,
     pub(crate) network: Network,
     pub(crate) trees: Trees,
@@ -89,14 +96,14 @@ impl Daemon {
         network.plan.publish(&claim.directory).context("cannot write the hosts' addresses")?;
         let (adapters, switches) = (topology.count(NodeKind::Adapter), topology.count(NodeKind::Switch));
         let links = topology.link_count();
-        drop(topology);
         log.event(&format!(
             "fabric started: {} hosts, {adapters} adapters, {switches} switches, {links} links",
             hosts.len()
         ));
+        fabric.capture(|_| settings.captures);
         let mut management = Management::default();
-        if let Some(config) = &settings.manager {
-            management.start_managers(&mut fabric, config)?;
+        if let Some(config) = settings.manager {
+            management.start_managers(&mut fabric, config, &mut log);
             management.settle(&mut fabric, &mut log).context("the subnet did not come up")?;
             // So that a fresh fabric shows nothing but what its user sends.
             fabric.clear_counters();
@@ -111,6 +118,8 @@ impl Daemon {
             management,
             devices: Devices::default(),
             connections: Connections::default(),
+            scenarios: Scenarios::default(),
+            captures: if settings.captures { Captures::from_start() } else { Captures::default() },
             trees: Trees::new(&claim.directory, network.plan.clone()),
             clients: Clients::new()?,
             status: Status {
@@ -128,6 +137,7 @@ impl Daemon {
             run: settings.run,
             claim,
             fabric,
+            topology,
             hosts,
             network,
             log,
@@ -154,7 +164,11 @@ impl Daemon {
     fn turn(&mut self, owner: Option<BorrowedFd<'_>>) -> Result<bool> {
         let owner = owner.map(|pipe| (pipe, PollFlags::empty()));
         let stops: Vec<_> = [(self.signals.as_fd(), PollFlags::IN)].into_iter().chain(owner).collect();
-        let timers = [self.management.poll_timeout(&self.fabric), self.connections.poll_timeout()];
+        let timers = [
+            self.management.poll_timeout(&self.fabric),
+            self.connections.poll_timeout(),
+            self.scenarios.poll_timeout(),
+        ];
         let until = timers.into_iter().flatten().min();
         let Some(ready) = self.sessions.wait(&stops, until, &mut self.log)? else { return Ok(false) };
         let epoch = self.fabric.view().epoch();
@@ -183,7 +197,8 @@ impl Daemon {
                 request => self.answer(id, request, fds),
             }
         }
-        // Opening issm sends a trap, and many calls of rdma_cm send MADs.
+        self.play_scenarios();
+        // Faults and opening issm send traps, and many calls of rdma_cm send MADs.
         self.move_mads();
         if self.fabric.view().epoch() != epoch {
             self.clients.announce_port_changes(self.fabric.view());
@@ -191,6 +206,8 @@ impl Daemon {
                 self.log.failure(&format!("cannot bring a host's sysfs files up to date: {error}"));
             }
         }
+        self.release_waiters();
+        self.feed_captures();
         self.sessions.flush();
         Ok(true)
     }
@@ -228,24 +245,28 @@ impl Daemon {
             match session.connection.receive() {
                 Ok((Request::Explain(text), _)) => self.log.failure(&session.signed(&text)),
                 Ok((Request::Note(text), _)) => self.log.event(&session.signed(&text)),
+                Ok((Request::Frames(frames), _)) => self.captures.add(frames),
                 Ok((request @ Request::SendMad(_), fds)) => self.serve_umad(id, request, &fds),
                 Ok(request) => return Some(request),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 // A client that left replies unread is reported before its own last messages.
                 Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
-                Err(error) => self.close(id, &error),
+                Err(error) => {
+                    self.close(id, Some(error).filter(|error| error.kind() != ErrorKind::UnexpectedEof))
+                }
             }
         }
         None
     }
 
-    fn close(&mut self, id: SessionId, error: &io::Error) {
+    pub(crate) fn close(&mut self, id: SessionId, error: Option<io::Error>) {
         let Some(session) = self.sessions.remove(id) else { return };
-        if error.kind() != ErrorKind::UnexpectedEof {
+        if let Some(error) = error {
             self.log.failure(&session.signed(&format!("the daemon dropped a connection: {error}")));
         }
         match &session.role {
-            Role::Command => {}
+            Role::Command => self.scenarios.forget(id),
+            Role::Capture => self.forget_capture(id),
             Role::Verbs(client) => {
                 if let Some(client) = self.clients.dismiss(*client, &mut self.fabric) {
                     self.log.event(&session.signed(&format!("{}: device closed", client.identity.label)));

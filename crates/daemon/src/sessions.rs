@@ -28,6 +28,7 @@ pub enum Role {
     /// With its agents, by the descriptor's own numbers.
     Umad(PortId, BTreeMap<u32, AgentId>),
     Issm(PortId),
+    Capture,
     /// An rdma_cm event channel, with the number of tokens that make it readable.
     Channel {
         host: usize,
@@ -57,6 +58,17 @@ impl Session {
             self.backlog.push_back(reply);
         }
     }
+
+    /// Sends what is queued, and returns whether there was room. A closed connection is noticed when it is read.
+    pub fn flush(&mut self) -> bool {
+        while let Some(reply) = self.backlog.front() {
+            match self.connection.send(reply, &[]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
+                _ => drop(self.backlog.pop_front()),
+            }
+        }
+        true
+    }
 }
 
 pub struct Sessions {
@@ -72,6 +84,10 @@ impl Sessions {
 
     pub fn get(&mut self, id: SessionId) -> Option<&mut Session> {
         self.sessions.get_mut(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SessionId, &Session)> {
+        self.sessions.iter().map(|(id, session)| (*id, session))
     }
 
     pub fn remove(&mut self, id: SessionId) -> Option<Session> {
@@ -136,15 +152,7 @@ impl Sessions {
         }
     }
 
-    /// Sends what is queued, as far as there is room. A closed connection is noticed when it is read.
     pub fn flush(&mut self) {
-        for session in self.sessions.values_mut() {
-            while let Some(reply) = session.backlog.front() {
-                match session.connection.send(reply, &[]) {
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    _ => drop(session.backlog.pop_front()),
-                }
-            }
-        }
+        self.sessions.values_mut().for_each(|session| _ = session.flush());
     }
 }

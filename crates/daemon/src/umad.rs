@@ -16,6 +16,7 @@ use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
 
 use crate::management::Delivery;
+use crate::requests::running_host;
 use crate::server::Daemon;
 use crate::sessions::{Role, SessionId};
 
@@ -29,7 +30,7 @@ pub struct Devices {
 
 impl Daemon {
     fn host_port(&self, host: &str, number: u32) -> Result<PortId> {
-        let (_, host) = self.hosts.find(host)?;
+        let (_, host) = running_host(&self.hosts, &self.fabric, host)?;
         let port = sysfs::ports(self.fabric.view(), &host.devices).nth(number as usize);
         Ok(port.with_context(|| format!("{} has no port {number}", host.name))?.1)
     }
@@ -43,6 +44,16 @@ impl Daemon {
     ) -> Result<Reply> {
         let role = Role::Umad(self.host_port(host, number)?, Default::default());
         self.sessions.get(id).context("the session is closed")?.assume(role, program);
+        Ok(Reply::Done)
+    }
+
+    /// Beside a running manager if there is one, since its port is a full member of the default partition.
+    pub(crate) fn open_vantage(&mut self, id: SessionId) -> Result<Reply> {
+        let vacant =
+            || self.fabric.manager_ports().into_iter().find_map(|home| self.fabric.manager_seat(home));
+        let Some(port) = self.management.seats().next().or_else(vacant) else { return Ok(Reply::Absent) };
+        let role = Role::Umad(port, Default::default());
+        self.sessions.get(id).context("the session is closed")?.assume(role, "softib watch");
         Ok(Reply::Done)
     }
 
@@ -96,7 +107,7 @@ impl Daemon {
         let Some(session) = self.sessions.get(id) else { return };
         let Role::Umad(port, agents) = &mut session.role else { return };
         let (port, layer) = (*port, &mut self.management.layer);
-        let is_roce = self.fabric.view().is_ethernet();
+        let is_roce = self.fabric.view().station(port).is_some();
         let reply = match request {
             Request::Register(_, registration) if is_roce && registration.qp == 0 => Reply::NoSubnetQp,
             Request::Register(number, registration) => match layer.register(port, registration) {

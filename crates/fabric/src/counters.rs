@@ -3,7 +3,7 @@
 //! Every port has room for its volume of traffic. The other counters take room once they are not 0.
 //! A reset only notes where a counter stood, so that the totals survive it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use softib_wire::Lid;
 
@@ -42,8 +42,10 @@ pub struct PortCounters {
     pub xmit_discards: u64,
     /// Packets that came in by this port, and for which the switch had no way on.
     pub rcv_switch_relay_errors: u64,
-    /// Packets that were for another address, or came in a state or on a VL that the port refuses.
+    /// Packets that were corrupted, were for another address, or came in a state or on a VL that the port refuses.
     pub rcv_errors: u64,
+    /// One for each packet that was corrupted.
+    pub symbol_errors: u64,
     pub link_downed: u64,
     /// Packets that a switch's partition enforcement kept from leaving.
     pub xmit_constraint_errors: u64,
@@ -68,6 +70,8 @@ pub(crate) enum Counter {
     HeadOfQueueDiscards,
     RcvErrors,
     MalformedPackets,
+    SymbolErrors,
+    PhysicalErrors,
     RelayErrors,
     DlidMappingErrors,
     VlMappingErrors,
@@ -83,6 +87,22 @@ pub(crate) enum Counter {
     RcvWordsOnSl(u8),
     RcvPacketsOnVl(u8),
     RcvWordsOnVl(u8),
+}
+
+const CORRUPTION: &[Counter] = &[Counter::RcvErrors, Counter::PhysicalErrors, Counter::SymbolErrors];
+
+impl Counter {
+    /// Those that are worked out from a port's volume.
+    fn derived() -> impl Iterator<Item = Counter> {
+        use Counter::*;
+        let plain = [XmitWords, RcvWords, XmitPackets, RcvPackets, UnicastXmitPackets, UnicastRcvPackets];
+        let of_lane =
+            |lane| [XmitWordsOnSl(lane), RcvWordsOnSl(lane), RcvPacketsOnVl(lane), RcvWordsOnVl(lane)];
+        plain
+            .into_iter()
+            .chain([OpRcvPackets, OpRcvWords])
+            .chain([0, MANAGEMENT_VL].into_iter().flat_map(of_lane))
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -136,14 +156,31 @@ impl Fabric {
     pub fn count_flow(&mut self, from: PortId, flow: Flow, traffic: Traffic) {
         let (view, counters, load) = (&self.view, &mut self.counters, Load::of(flow, traffic));
         if !flow.dlid.is_multicast() {
-            counters.carry(view, from, flow.dlid, flow.lane(), load);
+            counters.carry(view, from, flow.dlid, flow.lane(), load, |_| false);
             return;
         }
-        view.flood(from, flow, |step| match step {
-            Step::Crossed(hop) => counters.cross(hop, load),
-            Step::Dropped(dropped) => counters.drop_at(view, dropped, load),
-            Step::Arrived(_) => {}
-        });
+        view.flood(
+            from,
+            flow,
+            |_| false,
+            |step| match step {
+                Step::Crossed(hop) => counters.cross(hop, load),
+                Step::Dropped(dropped) => counters.drop_at(view, dropped, load),
+                Step::Arrived(_) => {}
+            },
+        );
+    }
+
+    /// Counts packets that were corrupted on their way into `at`. Of a multicast packet only that loss is
+    /// counted here, since its other copies went on.
+    pub fn count_lost(&mut self, from: PortId, flow: Flow, at: PortId, traffic: Traffic) {
+        let (view, counters, load) = (&self.view, &mut self.counters, Load::of(flow, traffic));
+        let mut is_on_route = false;
+        let _ = view.walk(from, flow.dlid, flow.lane(), |hop| is_on_route |= hop.receiver == at);
+        match is_on_route {
+            true => _ = counters.carry(view, from, flow.dlid, flow.lane(), load, |port| port == at),
+            false => CORRUPTION.iter().for_each(|&counter| counters.add(at, counter, traffic.packets)),
+        }
     }
 }
 
@@ -159,6 +196,7 @@ impl PortCounters {
             xmit_discards: value(Counter::XmitDiscards),
             rcv_switch_relay_errors: value(Counter::RelayErrors),
             rcv_errors: value(Counter::RcvErrors),
+            symbol_errors: value(Counter::SymbolErrors),
             link_downed: value(Counter::LinkDowned),
             xmit_constraint_errors: value(Counter::XmitConstraintErrors),
             rcv_constraint_errors: value(Counter::RcvConstraintErrors),
@@ -206,6 +244,11 @@ impl Counters {
         }
     }
 
+    pub fn reset_all(&mut self, port: PortId) {
+        let others: Vec<_> = self.others.keys().filter(|key| key.0 == port).map(|key| key.1).collect();
+        Counter::derived().chain(others).for_each(|counter| self.reset(port, counter));
+    }
+
     /// Adds to a counter that is not derived from a port's volume.
     pub fn add(&mut self, port: PortId, counter: Counter, amount: u64) {
         if amount != 0 {
@@ -215,7 +258,7 @@ impl Counters {
     }
 
     /// Counts unicast packets all along their route, and returns the port by which they enter their
-    /// destination's node, if they get there.
+    /// destination's node, if they get there. `loses` says whether a port finds them corrupted.
     pub fn carry(
         &mut self,
         view: &FabricView,
@@ -223,18 +266,15 @@ impl Counters {
         dlid: Lid,
         lane: Lane,
         load: Load,
+        loses: impl Fn(PortId) -> bool,
     ) -> Option<PortId> {
         let mut hops = std::mem::take(&mut self.hops);
-        let end = view.walk(from, dlid, lane, |hop| hops.push(hop));
-        if let Err(mut dropped) = end {
-            if let Cause::Loop = dropped.cause {
-                // Packets go round once, and time out in the queue that closes the loop.
-                let mut seen = HashSet::new();
-                if let Some(repeat) = hops.iter().position(|hop| !seen.insert(hop.sender)) {
-                    dropped.at = hops[repeat].sender;
-                    hops.truncate(repeat);
-                }
-            }
+        let mut end = view.list_hops(from, dlid, lane, &mut hops);
+        if let Some(lost) = hops.iter().position(|hop| hop.sender != hop.receiver && loses(hop.receiver)) {
+            end = Err(Dropped { at: hops[lost].receiver, cause: Cause::Corrupted });
+            hops.truncate(lost);
+        }
+        if let Err(dropped) = end {
             self.drop_at(view, dropped, load);
         }
         hops.drain(..).for_each(|hop| self.cross(hop, load));
@@ -286,12 +326,14 @@ impl Counters {
             Cause::TurnsBack => &[RelayErrors, LoopingErrors],
             Cause::WrongLid | Cause::UnknownLane(_) => &[RcvErrors, MalformedPackets],
             Cause::CannotReceive(_) => &[RcvErrors],
+            Cause::Corrupted => CORRUPTION,
             Cause::FilteredInbound => &[RcvConstraintErrors],
             Cause::FilteredOutbound => &[XmitConstraintErrors],
         };
         counters.iter().for_each(|&counter| self.add(at, counter, load.traffic.packets));
         // These packets did leave the other end of the cable.
-        if let Cause::CannotReceive(_) | Cause::UnknownLane(_) | Cause::FilteredInbound = cause
+        if let Cause::CannotReceive(_) | Cause::UnknownLane(_) | Cause::FilteredInbound | Cause::Corrupted =
+            cause
             && let Some(sender) = view.peer(at)
         {
             self.transmit(sender, load);

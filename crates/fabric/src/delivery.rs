@@ -93,10 +93,17 @@ impl Fabric {
 
     /// Returns the port by which the SMP enters the node that it is for.
     fn carry_smp(&mut self, from: PortId, packet: &mut Packet, smp: &mut Smp) -> Option<PortId> {
-        match smp.class {
+        let copy = self.captured.is_on.then(|| {
+            let mut copy = Box::new(packet.clone());
+            smp.write(&mut copy.mad);
+            copy
+        });
+        let entry = match smp.class {
             Class::SUBNET_DIRECTED => self.carry_directed(from, packet, smp),
             _ => self.carry_by_lid(from, packet.dlid, Lane::Management, Load::SMP),
-        }
+        };
+        copy.inspect(|copy| self.copy_mad(from, copy, entry));
+        entry
     }
 
     /// A MAD for its sender's own port crosses no link, and so moves no counter.
@@ -104,7 +111,7 @@ impl Fabric {
         if self.view.answers_to(from, dlid) && self.view.may_send(from, lane).is_ok() {
             return Some(from);
         }
-        self.counters.carry(&self.view, from, dlid, lane, load)
+        self.counters.carry(&self.view, from, dlid, lane, load, |port| self.view.loses_mad(port))
     }
 
     fn send_general(&mut self, from: PortId, mut packet: Packet, now: Instant) {
@@ -134,8 +141,11 @@ impl Fabric {
         let flow = Flow { dlid: packet.dlid, sl: packet.sl, pkey: packet.pkey };
         let words = Traffic::MAD.words + packet.gid.map_or(0, |_| GRH_WORDS);
         let load = Load::of(flow, Traffic { packets: 1, words });
-        let entry = self.carry_by_lid(from, flow.dlid, flow.lane(), load)?;
-        let to = self.view.end_port(entry);
+        let entry = self.carry_by_lid(from, flow.dlid, flow.lane(), load);
+        if self.captured.is_on {
+            self.copy_mad(from, packet, entry);
+        }
+        let to = self.view.end_port(entry?);
         if packet.gid.is_some_and(|gid| !self.answers_to_gid(to, gid)) {
             self.counters.add(to, Counter::RcvErrors, 1);
             self.counters.add(to, Counter::MalformedPackets, 1);
@@ -145,8 +155,7 @@ impl Fabric {
             self.view.count_violation(to, Violation::Pkey);
             return None;
         };
-        let station = self.view.station(from);
-        packet.gid = packet.gid.map(|to| station.map_or(self.view.gid(from), |own| own.gid_like(to)));
+        packet.gid = packet.gid.map(|to| self.view.source_gid(from, to));
         Some((to, own_key))
     }
 

@@ -7,7 +7,7 @@ use softib_wire::Lid;
 use softib_wire::smp::{MAX_HOPS, Smp};
 
 use crate::counters::{Counter, Load};
-use crate::forward::Lane;
+use crate::forward::{Cause, Dropped, Lane};
 use crate::{Fabric, Packet, PortId};
 
 impl Fabric {
@@ -63,7 +63,13 @@ impl Fabric {
         let Some(out) = self.view.port_id(node, number).filter(may_leave) else {
             return self.refuse_route(at);
         };
-        match self.view.cross(at, out, Lane::Management) {
+        let crossing = self.view.cross(at, out, Lane::Management).and_then(|hop| {
+            match self.view.loses_mad(hop.receiver) {
+                true => Err(Dropped { at: hop.receiver, cause: Cause::Corrupted }),
+                false => Ok(hop),
+            }
+        });
+        match crossing {
             Ok(hop) => {
                 self.counters.cross(hop, Load::SMP);
                 Some(hop.receiver)

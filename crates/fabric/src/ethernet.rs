@@ -74,6 +74,11 @@ impl FabricView {
         self.station(id).map_or_else(|| vec![self.gid(id)], |station| station.gids().into())
     }
 
+    /// The GID from which a port's QP1 sends to `destination`.
+    pub(crate) fn source_gid(&self, id: PortId, destination: Gid) -> Gid {
+        self.station(id).map_or(self.gid(id), |station| station.gid_like(destination))
+    }
+
     /// How many entries of a P_Key table a host sees.
     pub fn pkey_table_len(&self) -> u16 {
         if self.is_ethernet() { 1 } else { PKEY_TABLE_LEN }

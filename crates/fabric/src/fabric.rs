@@ -7,14 +7,15 @@ use std::time::Instant;
 use std::{fmt, io};
 
 use softib_topo::{Node, NodeId, NodeKind, Topology};
-use softib_wire::PortState;
 use softib_wire::smp::{LinearForwardingBlock, NodeDescription, NodeInfo, SwitchInfo, data_vls};
+use softib_wire::{PortState, Rate};
 
 use crate::agent::{ArbitrationTables, CongestionSettings};
 use crate::counters::Counters;
 use crate::memory::{Counts, Memory, NONE, TABLE_LEN};
 use crate::port::Port;
 use crate::tables::{self, DEFAULT_SL_TO_VL, MULTICAST_TABLE_LEN};
+use crate::taps::Captured;
 use crate::timers::{Timer, Timers};
 use crate::traps::Traps;
 use crate::{FabricView, PKEY_TABLE_LEN, Packet, PortId};
@@ -33,6 +34,9 @@ pub struct Fabric {
     pub(crate) arbitration: HashMap<PortId, ArbitrationTables>,
     /// Only of the end ports that have been configured.
     pub(crate) congestion: HashMap<PortId, CongestionSettings>,
+    /// Both ends of each cable that has been degraded.
+    pub(crate) rate_limits: HashMap<PortId, Rate>,
+    pub(crate) captured: Captured,
     pub(crate) counters: Counters,
     pub(crate) traps: Traps,
     pub(crate) timers: Timers,
@@ -60,6 +64,8 @@ impl Fabric {
             pool_used: tables::POOL_START,
             arbitration: HashMap::new(),
             congestion: HashMap::new(),
+            rate_limits: HashMap::new(),
+            captured: Captured::default(),
             counters: Counters::new(counts.ports),
             traps: Traps::default(),
             timers: Timers::default(),
@@ -83,32 +89,6 @@ impl Fabric {
 
     pub fn view(&self) -> &FabricView {
         &self.view
-    }
-
-    /// One port in each subnet that has a cable: port 0 of its first switch, or the first of two
-    /// adapter ports that are cabled back to back. Adapters forward nothing, so they join no subnets.
-    pub fn manager_ports(&self) -> Vec<PortId> {
-        let view = &self.view;
-        let neighbours = |end_port: PortId| {
-            let ports = (end_port.0..view.port_count() as u32).map(PortId);
-            let own = ports.take_while(move |&port| view.end_port(port) == end_port);
-            own.filter_map(|port| Some(view.end_port(view.peer(port)?)))
-        };
-        let mut end_ports: Vec<_> = (0..view.port_count() as u32).map(PortId).collect();
-        end_ports.retain(|&port| view.is_end_port(port) && neighbours(port).next().is_some());
-        end_ports.sort_by_key(|&port| !view.is_switch(view.node_of(port)));
-        let mut managed = vec![false; view.port_count()];
-        end_ports.retain(|&port| {
-            let is_first = !managed[port.index()];
-            let mut pending = vec![port];
-            while let Some(port) = pending.pop() {
-                if !std::mem::replace(&mut managed[port.index()], true) {
-                    pending.extend(neighbours(port));
-                }
-            }
-            is_first
-        });
-        end_ports
     }
 
     /// When [`handle_timeout`](Self::handle_timeout) next has work: a trap to send again, or a lease that ends.
@@ -208,21 +188,7 @@ impl Fabric {
             record.table.store(NONE, Relaxed);
             if node.kind == NodeKind::Switch {
                 record.table.store(self.switches.len() as u32, Relaxed);
-                let info = SwitchInfo {
-                    linear_fdb_cap: TABLE_LEN as u16,
-                    port_state_change: node.links().next().is_some(),
-                    multicast_fdb_cap: MULTICAST_TABLE_LEN as u16,
-                    default_port: LinearForwardingBlock::NO_PORT,
-                    default_multicast_primary_port: LinearForwardingBlock::NO_PORT,
-                    default_multicast_not_primary_port: LinearForwardingBlock::NO_PORT,
-                    optimized_sl_to_vl: 1,
-                    partition_enforcement_cap: PKEY_TABLE_LEN,
-                    inbound_enforcement_cap: true,
-                    outbound_enforcement_cap: true,
-                    enhanced_port0: true,
-                    ..SwitchInfo::default()
-                };
-                self.switches.push(info);
+                self.switches.push(switch_at_power_on(node));
             }
         }
     }
@@ -241,6 +207,23 @@ impl Fabric {
         }
         self.ports.push(port);
         self.publish(id);
+    }
+}
+
+pub(crate) fn switch_at_power_on(node: &Node) -> SwitchInfo {
+    SwitchInfo {
+        linear_fdb_cap: TABLE_LEN as u16,
+        port_state_change: node.links().next().is_some(),
+        multicast_fdb_cap: MULTICAST_TABLE_LEN as u16,
+        default_port: LinearForwardingBlock::NO_PORT,
+        default_multicast_primary_port: LinearForwardingBlock::NO_PORT,
+        default_multicast_not_primary_port: LinearForwardingBlock::NO_PORT,
+        optimized_sl_to_vl: 1,
+        partition_enforcement_cap: PKEY_TABLE_LEN,
+        inbound_enforcement_cap: true,
+        outbound_enforcement_cap: true,
+        enhanced_port0: true,
+        ..SwitchInfo::default()
     }
 }
 

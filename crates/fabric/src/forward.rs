@@ -1,5 +1,6 @@
 //! Forwarding by LID: the one walk that routes, counters and LID-routed MADs all take.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use softib_topo::NodeId;
@@ -23,6 +24,15 @@ pub struct Route {
     pub to: PortId,
     /// The smallest MTU of any port on the way.
     pub mtu: Mtu,
+}
+
+/// All of a packet's way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trace {
+    /// The sending and the receiving port of each link that it crosses.
+    pub links: Vec<(PortId, PortId)>,
+    /// The port at which it is dropped, if it is.
+    pub dropped: Option<(PortId, NoRoute)>,
 }
 
 /// Where a packet is dropped, and why, in plain words.
@@ -78,6 +88,7 @@ pub(crate) enum Cause {
     UnknownLane(u8),
     FilteredInbound,
     FilteredOutbound,
+    Corrupted,
 }
 
 impl FabricView {
@@ -93,6 +104,37 @@ impl FabricView {
             }
             Err(dropped) => Err(self.explain(dropped, flow)),
         }
+    }
+
+    pub fn trace(&self, from: PortId, flow: Flow) -> Trace {
+        let mut hops = Vec::new();
+        let dropped = self.list_hops(from, flow.dlid, flow.lane(), &mut hops).err();
+        let links =
+            hops.iter().filter(|hop| hop.sender != hop.receiver).map(|hop| (hop.sender, hop.receiver));
+        Trace {
+            links: links.collect(),
+            dropped: dropped.map(|dropped| (dropped.at, self.explain(dropped, flow))),
+        }
+    }
+
+    /// As [`walk`](Self::walk), but packets go round a loop once, and time out in the queue that closes it.
+    pub(crate) fn list_hops(
+        &self,
+        from: PortId,
+        dlid: Lid,
+        lane: Lane,
+        hops: &mut Vec<Hop>,
+    ) -> Result<PortId, Dropped> {
+        self.walk(from, dlid, lane, |hop| hops.push(hop)).map_err(|mut dropped| {
+            let mut seen = HashSet::new();
+            if let Cause::Loop = dropped.cause
+                && let Some(repeat) = hops.iter().position(|hop| !seen.insert(hop.sender))
+            {
+                dropped.at = hops[repeat].sender;
+                hops.truncate(repeat);
+            }
+            dropped
+        })
     }
 
     /// Calls `crossed` for each link, and returns the port by which the packet enters its destination's node.
@@ -232,16 +274,22 @@ impl FabricView {
             Cause::FilteredInbound | Cause::FilteredOutbound => {
                 format!("{port} enforces partitions, and its table does not allow P_Key {pkey}")
             }
+            Cause::Corrupted => format!("the cable into {port} corrupts packets"),
         })
     }
 
-    fn why_down(&self, port: PortId) -> &'static str {
+    fn why_down(&self, port: PortId) -> String {
         let is_disabled = |end| self.port(end).physical == PhysicalState::Disabled;
-        match self.peer(port) {
+        let mut nodes = [port].into_iter().chain(self.peer(port)).map(|end| self.node_of(end));
+        if let Some(node) = nodes.find(|&node| !self.has_power(node)) {
+            return format!("{} has failed", self.node_name(node));
+        }
+        let why = match self.peer(port) {
             None => "it has no cable",
             Some(_) if self.is_unplugged(port) => "its cable is unplugged",
             Some(peer) if is_disabled(port) || is_disabled(peer) => "its link is disabled",
             Some(_) => "the ends of its link enable no common width and speed",
-        }
+        };
+        why.to_owned()
     }
 }

@@ -9,12 +9,16 @@ mod delivery;
 mod directed;
 mod ethernet;
 mod fabric;
+mod faults;
 mod forward;
 mod link;
+mod loss;
 mod memory;
 mod multicast;
 mod port;
+mod seats;
 mod tables;
+mod taps;
 mod timers;
 mod traps;
 mod view;
@@ -22,7 +26,9 @@ mod view;
 pub use counters::{PortCounters, Traffic};
 pub use delivery::Packet;
 pub use fabric::Fabric;
-pub use forward::{Flow, NoRoute, Route};
+pub use faults::Damage;
+pub use forward::{Flow, NoRoute, Route, Trace};
+pub use taps::Frame;
 pub use view::{FabricView, NodeFacts, PortId, PortStatus, Violation};
 
 /// The entries in every port's P_Key table.

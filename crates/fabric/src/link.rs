@@ -3,7 +3,6 @@
 //! As on hardware, a change to the enabled widths and speeds waits for the link's next training.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use softib_wire::{PhysicalState, PortState, Rate, Speed, Width};
 
@@ -19,11 +18,15 @@ pub(crate) fn supported_widths(cable: Rate) -> u8 {
     widths.fold(0, |bits, width| bits | width.bit())
 }
 
-/// The best rate that both ends enable.
-fn negotiate(ends: [&Port; 2]) -> Option<Rate> {
-    let has_width = |width: &Width| ends.iter().all(|end| end.info.width_enabled & width.bit() != 0);
+/// The best rate that both ends enable, within the limit of a degraded cable.
+fn negotiate(ends: [&Port; 2], limit: Option<&Rate>) -> Option<Rate> {
+    let has_width = |&width: &Width| {
+        limit.is_none_or(|limit| width <= limit.width)
+            && ends.iter().all(|end| end.info.width_enabled & width.bit() != 0)
+    };
     let has_speed = |&speed: &Speed| {
-        ends.iter().all(|end| end.info.enables(speed) && (speed != Speed::Fdr10 || end.enables_fdr10))
+        limit.is_none_or(|limit| speed <= limit.speed)
+            && ends.iter().all(|end| end.info.enables(speed) && (speed != Speed::Fdr10 || end.enables_fdr10))
     };
     Some(Rate {
         width: Width::ALL.into_iter().rfind(has_width)?,
@@ -50,28 +53,16 @@ impl Port {
 }
 
 impl Fabric {
-    /// Pulls out the cable of a port, at both ends, or plugs it in again. A port with no cable ignores it.
-    pub fn set_cable(&mut self, port: PortId, plugged: bool, now: Instant) {
-        let Some(peer) = self.view.peer(port).filter(|_| self.view.is_unplugged(port) == plugged) else {
-            return;
-        };
-        for end in [port, peer] {
-            self.view.port_record(end).is_unplugged.store((!plugged).into(), Relaxed);
-        }
-        let cables = &self.view.memory.header.cables;
-        cables.store(cables.load(Relaxed).wrapping_add_signed(if plugged { 1 } else { -1 }), Relaxed);
-        self.retrain(port);
-        self.send_raised_traps(now);
-    }
-
     /// Takes a link down. It comes back in Init at once, if its ends can agree on a rate.
     pub(crate) fn retrain(&mut self, id: PortId) {
         let peer = self.view.peer(id);
+        let has_power = [id].into_iter().chain(peer).all(|end| self.view.has_power(self.view.node_of(end)));
         let rate = match peer {
+            _ if !has_power => None,
             Some(peer) => {
                 let ends = [&self.ports[id.index()], &self.ports[peer.index()]];
                 let may_train = !self.view.is_unplugged(id) && !ends.iter().any(|end| end.is_disabled());
-                negotiate(ends).filter(|_| may_train)
+                negotiate(ends, self.rate_limits.get(&id)).filter(|_| may_train)
             }
             None => Some(self.ports[id.index()].rate).filter(|_| self.view.number(id) == 0),
         };

@@ -16,7 +16,7 @@ use softib_wire::Lid;
 use softib_wire::smp::LinearForwardingBlock;
 
 /// Its last byte is the version of this layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"softibF3");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibF4");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
 
@@ -36,6 +36,11 @@ shared_struct! {
         /// The IPv4 subnet of the RoCE ports. Its size is 0 if the adapters present InfiniBand.
         pub subnet: AtomicU32,
         pub subnet_size: AtomicU32,
+        pub lossy_ports: AtomicU32,
+        pub has_capture: AtomicU32,
+        /// While this is not 0, senders add to `bytes_sent`, and tell the daemon when that reaches it.
+        pub bytes_due: AtomicU64,
+        pub bytes_sent: AtomicU64,
     }
 }
 
@@ -55,6 +60,9 @@ shared_struct! {
         pub device_id: AtomicU16,
         pub table_top: AtomicU16,
         pub multicast_top: AtomicU16,
+        /// Odd while it has no power.
+        pub outages: AtomicU16,
+        pub is_captured: AtomicU8,
         /// NodeInfo's code.
         pub node_type: AtomicU8,
         pub port_count: AtomicU8,
@@ -69,11 +77,15 @@ shared_struct! {
         pub gid_prefix: AtomicU64,
         /// The SL-to-VL table of packets that leave by this port, unless it has `sl_to_vl_by_input`.
         pub sl_to_vl: AtomicU64,
+        /// How many of 2^32 packets that come to it are corrupted.
+        pub loss: AtomicU64,
+        /// What decides the fate of the next data packet and the next MAD. Senders advance them.
+        pub dice: [AtomicU64; 2],
         /// Where in the pool its table for each input port is, or 0 while they are all the same.
         pub sl_to_vl_by_input: AtomicU32,
         /// Where in the pool its P_Key table is, or 0 while that is the default one.
         pub pkeys: AtomicU32,
-        /// By [`Violation`](crate::Violation). These alone are written by clients too.
+        /// By [`Violation`](crate::Violation). Clients write these too.
         pub violations: [AtomicU32; 2],
         pub node: AtomicU32,
         pub peer: AtomicU32,

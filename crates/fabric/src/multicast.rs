@@ -17,16 +17,28 @@ impl FabricView {
     /// The end ports that get a copy of a multicast packet: each once, and never the sender's own.
     pub fn multicast(&self, from: PortId, flow: Flow) -> Vec<Route> {
         let mut routes = Vec::new();
-        self.flood(from, flow, |step| {
-            if let Step::Arrived(route) = step {
-                routes.push(route);
-            }
-        });
+        self.flood(
+            from,
+            flow,
+            |_| false,
+            |step| {
+                if let Step::Arrived(route) = step {
+                    routes.push(route);
+                }
+            },
+        );
         routes
     }
 
-    /// No port passes a second copy on, so tables that form a loop still come to an end.
-    pub(crate) fn flood(&self, from: PortId, flow: Flow, mut report: impl FnMut(Step)) {
+    /// No port passes a second copy on, so tables that form a loop still come to an end. `loses` says whether
+    /// a port finds its copy corrupted.
+    pub(crate) fn flood(
+        &self,
+        from: PortId,
+        flow: Flow,
+        loses: impl Fn(PortId) -> bool,
+        mut report: impl FnMut(Step),
+    ) {
         let (from, lane) = (self.end_port(from), flow.lane());
         if !flow.dlid.is_multicast() {
             return;
@@ -67,6 +79,10 @@ impl FabricView {
                     continue;
                 }
                 match self.cross(entry, out, lane) {
+                    Ok(hop) if loses(hop.receiver) => {
+                        used.insert(out);
+                        report(Step::Dropped(Dropped { at: hop.receiver, cause: Cause::Corrupted }));
+                    }
                     Ok(hop) => {
                         used.insert(out);
                         report(Step::Crossed(hop));

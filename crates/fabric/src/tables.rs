@@ -154,6 +154,12 @@ impl Fabric {
         }
     }
 
+    pub(crate) fn clear_multicast_table(&self, switch: NodeId) {
+        let words = MULTICAST_TABLE_LEN * mask_words(self.view.last_number(switch));
+        let table = self.view.pooled(&self.view.node_record(switch).multicast_table).unwrap_or_default();
+        table.iter().take(words).for_each(|word| word.store(0, Relaxed));
+    }
+
     pub(crate) fn set_multicast_block(
         &mut self,
         switch: NodeId,

@@ -43,6 +43,11 @@ impl Timers {
         }
     }
 
+    pub fn stop_all(&mut self, port: PortId) {
+        let timers = Trap::ALL.map(Timer::Trap).into_iter().chain([Timer::MKeyLease, Timer::CcKeyLease]);
+        timers.for_each(|timer| self.stop(port, timer));
+    }
+
     pub fn stop(&mut self, port: PortId, timer: Timer) {
         if let Some(deadline) = self.deadlines.remove(&(port, timer)) {
             self.in_order.remove(&(deadline, port, timer));

@@ -23,12 +23,22 @@ pub(crate) enum Trap {
     BadMKey,
 }
 
+impl Trap {
+    pub const ALL: [Trap; 3] = [Trap::LinkStateChange, Trap::LocalChange, Trap::BadMKey];
+}
+
 #[derive(Default)]
 pub(crate) struct Traps {
     unrepressed: HashMap<(PortId, Trap), Unrepressed>,
     /// Those that wait for the response to their cause to go first.
     raised: Vec<(PortId, Trap)>,
     last_transaction: u32,
+}
+
+impl Traps {
+    pub fn forget(&mut self, port: PortId) {
+        Trap::ALL.into_iter().for_each(|trap| _ = self.unrepressed.remove(&(port, trap)));
+    }
 }
 
 struct Unrepressed {
@@ -122,9 +132,7 @@ impl Fabric {
         let is_answered = |&trap: &Trap| {
             self.traps.unrepressed.get(&(port, trap)).is_some_and(|sent| sent.transaction == smp.transaction)
         };
-        let Some(trap) =
-            [Trap::LinkStateChange, Trap::LocalChange, Trap::BadMKey].into_iter().find(is_answered)
-        else {
+        let Some(trap) = Trap::ALL.into_iter().find(is_answered) else {
             return false;
         };
         if self.check_m_key(port, slid, smp, now).is_some() {

@@ -246,7 +246,7 @@ impl FabricView {
     }
 
     /// The other end of the port's cable, plugged in or not.
-    pub(crate) fn peer(&self, id: PortId) -> Option<PortId> {
+    pub fn peer(&self, id: PortId) -> Option<PortId> {
         Some(PortId(self.port_record(id).peer.load(Relaxed))).filter(|peer| peer.0 != NONE)
     }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use rustix::io::Errno;
-use softib_fabric::{FabricView, NodeFacts, PortId, PortStatus, Violation};
+use softib_fabric::{FabricView, Frame, NodeFacts, PortId, PortStatus, Violation};
 use softib_sys::peer::Guard;
 use softib_sys::program::ProgramMemory;
 use softib_sys::spin::SpinLock;
@@ -31,7 +31,8 @@ use crate::shared::switchboard::{ClientId, Member};
 use crate::srq::SrqSlot;
 use crate::table::{Hold, Table, lock};
 
-/// What an adapter needs of the daemon. Only a recording is on the data path.
+/// What an adapter needs of the daemon. Only a recording, a capture and a scenario that counts bytes
+/// are on the data path.
 pub trait Services: Send + Sync {
     /// Another client's identity and files, or `None` if it has gone.
     fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>>;
@@ -47,7 +48,10 @@ pub trait Services: Send + Sync {
     fn note(&self, text: String);
     fn is_recording(&self) -> bool;
     fn record(&self, entry: &crate::Entry);
-    /// Hangs up when the daemon ends.
+    fn capture(&self, frames: Vec<Frame>);
+    /// Returns once the steps that waited for the bytes sent so far have been taken.
+    fn await_scenario(&self);
+    /// Hangs up when the daemon ends, or the host fails.
     fn connection(&self) -> BorrowedFd<'_>;
 }
 
@@ -89,6 +93,8 @@ pub struct Context {
     pub(crate) closing: AtomicBool,
     /// The fatal event has been raised.
     pub(crate) has_failed: AtomicBool,
+    /// Its node's count of outages when it was opened.
+    outages: u16,
     pub(crate) pid: u32,
     progress: Mutex<Option<Thread>>,
     _guard: Option<Guard>,
@@ -111,6 +117,7 @@ impl Context {
         let (events, events_fd) = AsyncEvents::new()?;
         let context = Arc::new(Self {
             keys: Mutex::new(Keys::new(own.id)),
+            outages: view.outages(own.node),
             view,
             member,
             memory,
@@ -178,11 +185,18 @@ impl Context {
         ))
     }
 
-    /// Fails once the daemon is gone. Objects may still be destroyed then, as after a hot unplug.
+    /// Fails once the daemon is gone or the host has failed. Objects may still be destroyed then, as after a hot unplug.
     pub fn require_fabric(&self) -> Result<(), VerbError> {
         match self.has_failed.load(Acquire) {
             false => Ok(()),
-            true => Err(VerbError::new(Errno::IO, "the fabric has stopped")),
+            true => Err(VerbError::new(Errno::IO, self.fatal_cause())),
+        }
+    }
+
+    pub(crate) fn fatal_cause(&self) -> &'static str {
+        match self.view.outages(self.own.node) == self.outages {
+            true => "the fabric has stopped",
+            false => "its host has failed since the device was opened",
         }
     }
 

@@ -171,7 +171,7 @@ impl Progress {
     fn fail_device(&self) {
         self.context.has_failed.store(true, Release);
         self.context.raise(AsyncEvent::DeviceFatal, 0);
-        self.context.fail_qps("the fabric has stopped", |_| true);
+        self.context.fail_qps(self.context.fatal_cause(), |_| true);
     }
 
     fn report_ports(&mut self) {

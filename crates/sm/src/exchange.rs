@@ -5,37 +5,44 @@ use std::time::{Duration, Instant};
 
 use softib_wire::mad::AttributeId;
 
-use crate::Config;
-use crate::request::Request;
+/// What an [`Exchange`] needs to know of a request.
+pub trait Asked: Copy {
+    fn attribute(self) -> AttributeId;
+
+    /// How often to send it, given the usual number.
+    fn attempts(self, usual: u32) -> u32 {
+        usual
+    }
+}
 
 #[derive(Clone, Copy)]
-struct Attempt {
+struct Attempt<Request> {
     request: Request,
     /// A retry keeps it, so that a late response still counts. MAD layers use the field's upper half.
     transaction: u32,
     number: u32,
 }
 
-pub(crate) struct Exchange {
+pub struct Exchange<Request> {
     /// VL15 has no flow control, so the requests in flight are bounded.
     window: usize,
     timeout: Duration,
     pub attempts: u32,
     waiting: VecDeque<Request>,
-    timed_out: VecDeque<Attempt>,
+    timed_out: VecDeque<Attempt<Request>>,
     /// In the order of their deadlines.
-    in_flight: VecDeque<(Instant, Attempt)>,
+    in_flight: VecDeque<(Instant, Attempt<Request>)>,
     last_transaction: u32,
     pub sent: u64,
     pub retries: u64,
 }
 
-impl Exchange {
-    pub fn new(config: &Config) -> Self {
+impl<Request: Asked> Exchange<Request> {
+    pub fn new(window: usize, timeout: Duration, attempts: u32) -> Self {
         Self {
-            window: config.mad_window.max(1),
-            timeout: config.mad_timeout,
-            attempts: config.mad_retries.saturating_add(1),
+            window: window.max(1),
+            timeout,
+            attempts,
             waiting: VecDeque::new(),
             timed_out: VecDeque::new(),
             in_flight: VecDeque::new(),
@@ -97,8 +104,9 @@ impl Exchange {
 
     /// Ends a transaction, if it is open and about this attribute.
     pub fn finish(&mut self, transaction: u32, attribute: AttributeId) -> Option<Request> {
-        let matches =
-            |attempt: &Attempt| attempt.transaction == transaction && attempt.request.header().1 == attribute;
+        let matches = |attempt: &Attempt<Request>| {
+            attempt.transaction == transaction && attempt.request.attribute() == attribute
+        };
         let attempt = match self.in_flight.iter().position(|(_, attempt)| matches(attempt)) {
             Some(0) => self.in_flight.pop_front()?.1,
             Some(index) => self.in_flight.remove(index)?.1,
@@ -116,7 +124,7 @@ impl Exchange {
         let mut unanswered = Vec::new();
         while let Some(&(_, attempt)) = self.in_flight.front().filter(|&&(deadline, _)| deadline <= now) {
             self.in_flight.pop_front();
-            if attempt.number >= attempt.request.task.attempts(self.attempts) {
+            if attempt.number >= attempt.request.attempts(self.attempts) {
                 unanswered.push(attempt.request);
             } else {
                 self.timed_out.push_back(attempt);

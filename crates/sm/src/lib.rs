@@ -23,6 +23,7 @@ mod view;
 pub use config::Config;
 pub use error::Error;
 pub use event::{DryRun, Event, Outcome, Sets};
+pub use exchange::{Asked, Exchange};
 pub use given::GivenTables;
 pub use interest::{Interest, LISTENS_FOR};
 pub use manager::SubnetManager;

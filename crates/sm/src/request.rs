@@ -5,6 +5,8 @@ use softib_wire::PortState;
 use softib_wire::mad::{AttributeId, Method};
 use softib_wire::smp::{MulticastForwardingBlock, SlToVlTable, VlArbitrationBlock, attribute, sm_control};
 
+use crate::exchange::Asked;
+
 /// A task, and the port that it concerns. A task for a whole switch names its port 0.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
@@ -101,6 +103,20 @@ impl Request {
     }
 }
 
+impl Asked for Request {
+    fn attribute(self) -> AttributeId {
+        self.header().1
+    }
+
+    fn attempts(self, usual: u32) -> u32 {
+        match self.task {
+            Task::Poll => 1,
+            Task::GetSmInfo { is_presumed_dead: true } => usual.min(2),
+            _ => usual,
+        }
+    }
+}
+
 impl Task {
     pub fn is_multicast(self) -> bool {
         matches!(self, Task::SetMulticast { .. } | Task::SetMulticastTop)
@@ -121,15 +137,6 @@ impl Task {
                 | SetSwitchInfo
                 | SetRoutes(_)
         )
-    }
-
-    /// How often to send the request, given the usual number.
-    pub fn attempts(self, usual: u32) -> u32 {
-        match self {
-            Task::Poll => 1,
-            Task::GetSmInfo { is_presumed_dead: true } => usual.min(2),
-            _ => usual,
-        }
     }
 
     /// Completes "a request to ...".

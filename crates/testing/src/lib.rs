@@ -14,12 +14,16 @@
 //! # }
 //! ```
 
+mod faults;
+
 use std::ffi::{OsStr, OsString};
-use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
+
+pub use faults::{Fault, Hop, Route};
 
 /// What names a run's fabric, and marks the processes that end with it.
 const VARIABLES: [&str; 3] = ["SOFTIB_RUNTIME_DIR", "SOFTIB_FABRIC", "SOFTIB_RUN"];
@@ -135,10 +139,19 @@ impl Fabric {
     }
 
     fn ask(&self, words: &[&str]) -> io::Result<String> {
-        let output = self.softib().args(words).output()?;
-        match output.status.success() {
-            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            false => Err(failure(&output.stderr)),
+        self.ask_with(words, "")
+    }
+
+    fn ask_with(&self, words: &[&str], input: &str) -> io::Result<String> {
+        let piped = Stdio::piped;
+        let mut child = self.softib().args(words).stdin(piped()).stdout(piped()).stderr(piped()).spawn()?;
+        // If it does not read its input, its own message says why.
+        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+        let output = child.wait_with_output()?;
+        // 1 is an answer too, though a bad one.
+        match output.status.code() {
+            Some(0 | 1) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            _ => Err(failure(&output.stderr)),
         }
     }
 }

@@ -10,7 +10,7 @@ mod recipe;
 mod text;
 mod tiers;
 
-pub use file::{FileError, Form, LinkFault, MAX_FILE_BYTES, Problem, Reading, read, write_scan};
+pub use file::{FileError, Form, LinkFault, MAX_FILE_BYTES, Problem, Reading, Text, read, write_scan};
 pub use graph::{
     CableError, End, Link, MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS, Node, NodeId, NodeKind, Port, Topology,
 };

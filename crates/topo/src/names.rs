@@ -61,15 +61,20 @@ impl<'a> Names<'a> {
     /// Reads `NODE` or `NODE:PORT`. A node is a GUID, a description, a host, `HOST/DEVICE`, or the
     /// `leaf1` of a Mellanox switch's `MF0;leaf1:MQM8700/U1`. Letter case does not matter.
     pub fn find(&self, text: &str) -> Result<Target, NameError> {
-        let (hosts, text) = (Hosts::of(self.topology), text.trim());
+        self.find_among(text, &Hosts::of(self.topology))
+    }
+
+    /// The same, where the topology's hosts are known already.
+    pub fn find_among(&self, text: &str, hosts: &Hosts) -> Result<Target, NameError> {
+        let text = text.trim();
         let with_port = text
             .rsplit_once(':')
             .and_then(|(node, port)| Some((node.trim(), port.trim().parse::<u64>().ok()?)));
-        let (name, port) = match (self.nodes(text, &hosts), with_port) {
+        let (name, port) = match (self.nodes(text, hosts), with_port) {
             (Err(NameError::Unknown { .. }), Some(both)) => both,
             (found, _) => return found.map(Target::Nodes),
         };
-        let nodes = self.nodes(name, &hosts)?;
+        let nodes = self.nodes(name, hosts)?;
         let node = self.only(name, &nodes)?;
         match self.topology.node(node).port_count() {
             ports if (1..=ports.into()).contains(&port) => Ok(Target::Port(End { node, port: port as u8 })),

@@ -7,6 +7,7 @@ mod layout;
 mod link;
 pub mod mad;
 pub mod message;
+pub mod packet;
 pub mod perf;
 pub mod roce;
 pub mod sa;

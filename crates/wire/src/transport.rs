@@ -110,6 +110,19 @@ impl Grh {
     const VERSION: u32 = 6;
     const NEXT_HEADER_BTH: u8 = 0x1b;
 
+    pub fn from_bytes(bytes: &[u8; size::GRH as usize]) -> Self {
+        let first = u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+        let gid = |at: usize| Gid::from_bytes(std::array::from_fn(|index| bytes[at + index]));
+        Self {
+            traffic_class: (first >> 20) as u8,
+            flow_label: first & 0xf_ffff,
+            payload_length: u16::from_be_bytes([bytes[4], bytes[5]]),
+            hop_limit: bytes[7],
+            source: gid(8),
+            destination: gid(24),
+        }
+    }
+
     pub fn to_bytes(&self) -> [u8; size::GRH as usize] {
         let first = Self::VERSION << 28 | u32::from(self.traffic_class) << 20 | self.flow_label & 0xf_ffff;
         let mut bytes = [0; size::GRH as usize];

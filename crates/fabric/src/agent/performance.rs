@@ -1,7 +1,7 @@
 //! The performance management agent (IBA 16.1).
 //!
 //! PortCounters and PortCountersExtended are two views of the same counts, so a reset of one shows
-//! in the other. Links make no bit errors and packets never wait, so those counters stay at 0.
+//! in the other. Packets never wait, so the counters of that stay at 0.
 
 use std::ops::Range;
 
@@ -117,6 +117,7 @@ impl Selected<'_> {
             port_select,
             counter_select,
             counter_select2: PortCounters::parse(request).counter_select2,
+            symbol_errors: self.read(0, SymbolErrors),
             link_downed: self.read(2, LinkDowned),
             rcv_errors: self.read(3, RcvErrors),
             rcv_switch_relay_errors: self.read(5, RelayErrors),
@@ -147,6 +148,7 @@ impl Selected<'_> {
             unicast_rcv_packets: self.read(5, UnicastRcvPackets),
             multicast_xmit_packets: self.read(6, MulticastXmitPackets),
             multicast_rcv_packets: self.read(7, MulticastRcvPackets),
+            symbol_errors: self.read(SECOND_MASK, SymbolErrors),
             link_downed: self.read(SECOND_MASK + 2, LinkDowned),
             rcv_errors: self.read(SECOND_MASK + 3, RcvErrors),
             rcv_switch_relay_errors: self.read(SECOND_MASK + 5, RelayErrors),
@@ -164,6 +166,7 @@ impl Selected<'_> {
         RcvErrorDetails {
             port_select,
             counter_select,
+            local_physical: self.read(0, PhysicalErrors),
             malformed: self.read(1, MalformedPackets),
             dlid_mapping: self.read(3, DlidMappingErrors),
             vl_mapping: self.read(4, VlMappingErrors),

@@ -10,7 +10,7 @@ use super::{Failure, Qp};
 use crate::cq::{Entry, Frees};
 use crate::events::AsyncEvent;
 use crate::progress::{Alarm, Sleeper};
-use crate::transport::{self, Attempt, Halt};
+use crate::transport::{self, Attempt, Halt, Loss, Transit};
 use crate::words::{Repeats, counted};
 use crate::{Address, Completion, Context, Operation, QpKind, QpState, SendFlags, Sge, Status};
 
@@ -106,6 +106,9 @@ impl Request {
 pub(crate) struct SendQueue {
     pub requests: VecDeque<Request>,
     finished: u32,
+    /// Those of the finished that put nothing on the wire.
+    pub local_requests: u32,
+    pub transit: Transit,
     /// Set while the first request is waiting.
     stall: Option<Stall>,
     drops: Repeats,
@@ -119,6 +122,8 @@ struct Stall {
     until: Option<Instant>,
     retries_left: u8,
     rnr_retries_left: u8,
+    /// A packet was lost, and the next request to be posted will show that.
+    ends_on_post: bool,
     explained: bool,
 }
 
@@ -132,6 +137,11 @@ impl SendQueue {
     #[inline]
     pub fn posted(&self) -> u32 {
         self.finished.wrapping_add(self.requests.len() as u32)
+    }
+
+    /// How many messages have gone to the responder.
+    pub fn messages(&self) -> u32 {
+        self.finished.wrapping_sub(self.local_requests)
     }
 
     pub fn has_begun(&self) -> bool {
@@ -173,7 +183,8 @@ impl Context {
         let now = Instant::now();
         self.explain_long_wait(qp, now);
         let Some(stall) = &mut qp.sends.stall else { return Ok(Some(Attempt::Counted)) };
-        let is_due = stall.until.is_some_and(|until| until <= now);
+        let is_due = stall.until.is_some_and(|until| until <= now)
+            || stall.ends_on_post && qp.sends.requests.len() > 1;
         match &stall.wait {
             Wait::NoAnswer(_) if !is_due => Ok(None),
             Wait::NoAnswer(why) if stall.retries_left == 0 => {
@@ -214,7 +225,21 @@ impl Context {
                 let timeout = ack_timeout(qp.attributes.timeout);
                 self.stall(qp, Wait::NoAnswer(why), |_| timeout)
             }
+            Halt::Lost(loss) => self.recover(qp, *loss),
         }
+    }
+
+    /// Each loss takes one of the retries, whether a NAK or the timer shows it (IBA 9.7.6.1.3).
+    fn recover(&self, qp: &mut Qp, Loss { why, is_noticed, has_advanced }: Loss) -> bool {
+        let pause = if is_noticed { Some(Duration::ZERO) } else { ack_timeout(qp.attributes.timeout) };
+        self.stall(qp, Wait::NoAnswer(why), |_| pause);
+        if let Some(stall) = &mut qp.sends.stall {
+            stall.ends_on_post = qp.sends.requests.len() == 1;
+            if has_advanced {
+                stall.retries_left = qp.attributes.retry_count;
+            }
+        }
+        is_noticed
     }
 
     /// `pause` gives the length of this wait from how long the request has waited already.
@@ -226,12 +251,15 @@ impl Context {
             until: None,
             retries_left: qp.attributes.retry_count,
             rnr_retries_left: qp.attributes.rnr_retry,
+            ends_on_post: false,
             explained: false,
         });
-        if matches!(wait, Wait::NoReceive(_)) && stall.rnr_retries_left != RNR_FOR_EVER {
-            stall.rnr_retries_left -= 1;
+        if let Wait::NoReceive(_) = wait {
+            // The NAK shows that the way is open.
+            stall.retries_left = qp.attributes.retry_count;
+            stall.rnr_retries_left -= u8::from(stall.rnr_retries_left != RNR_FOR_EVER);
         }
-        stall.wait = wait;
+        (stall.wait, stall.ends_on_post) = (wait, false);
         stall.until = pause(now - stall.since).map(|pause| now + pause);
         self.set_alarm(Sleeper::Qp(qp.handle), Some(stall.alarm()));
         false
@@ -306,7 +334,7 @@ impl Context {
     #[inline]
     fn complete(&self, qp: &mut Qp, count: usize, status: Status) -> bool {
         if qp.sends.stall.is_some() {
-            qp.sends.stall = None;
+            (qp.sends.stall, qp.sends.transit) = (None, Transit::default());
             self.set_alarm(Sleeper::Qp(qp.handle), None);
         }
         let mut cq = None;

@@ -69,6 +69,8 @@ pub struct Reading {
     pub from: PortId,
     pub slid: Lid,
     pub flow: Flow,
+    /// The port that dropped these packets as corrupted, if one did.
+    pub lost_at: Option<PortId>,
     pub sent: Traffic,
     /// Acknowledgements and responses, which travel from the destination back to `slid`.
     pub answered: Traffic,
@@ -88,6 +90,7 @@ impl Meters {
                     from: PortId((ends >> 32) as u32),
                     slid: Lid((ends >> 16) as u16),
                     flow,
+                    lost_at: ((labels >> 32) as u32).checked_sub(1).map(PortId),
                     sent,
                     answered,
                 });
@@ -107,10 +110,13 @@ impl MeterPool {
         from: PortId,
         slid: Lid,
         flow: Flow,
+        lost_at: Option<PortId>,
     ) -> Option<MeterLease> {
         let path = [
             u64::from(from.0) << 32 | u64::from(slid.0) << 16 | u64::from(flow.dlid.0),
-            u64::from(flow.sl) << 16 | u64::from(flow.pkey.0),
+            lost_at.map_or(0, |port| u64::from(port.0) + 1) << 32
+                | u64::from(flow.sl) << 16
+                | u64::from(flow.pkey.0),
         ];
         let mut idle = lock(&self.0);
         let index = idle.get_mut(&path).and_then(Vec::pop).or_else(|| {

@@ -10,6 +10,7 @@ use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu, roce};
 
 use super::multicast::Roster;
+use super::tap::Tap;
 use super::teamwork::Teamwork;
 use super::visit::Visit;
 use super::{Halt, packets};
@@ -54,7 +55,8 @@ pub struct Links {
 
 pub struct Link {
     pub path: Path,
-    meter: MeterLease,
+    pub meter: MeterLease,
+    pub tap: Option<Box<Tap>>,
     pub reach: Reach,
     /// For a multicast address, in place of `reach`.
     pub roster: Option<Roster>,
@@ -77,6 +79,8 @@ pub struct Path {
     pub from: PortId,
     pub source: PortStatus,
     pub is_roce: bool,
+    /// Its link has a [`Tap`], so requests go one at a time.
+    pub is_tapped: bool,
     /// These two are as the receiver's completion has them. On RoCE the LID is 0.
     pub slid: Lid,
     pub sl: u8,
@@ -183,18 +187,34 @@ impl Link {
         let ((dlid, sgid), is_roce) = (context.ends(from, &address), context.view.is_ethernet());
         // Ethernet carries a service level only in a VLAN tag.
         let flow = Flow { dlid, sl: if is_roce { 0 } else { address.sl }, pkey };
-        let meter =
-            context.meters.lease(&context.own.segment.directory, from, slid, flow).ok_or_else(|| {
+        let lease = move |lost_at| {
+            context.meters.lease(&context.own.segment.directory, from, slid, flow, lost_at).ok_or_else(|| {
                 failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64)))
-            })?;
+            })
+        };
         let (slid, sl) = match address.global.filter(|_| is_roce) {
             Some(route) if origin.kind == QpKind::Ud => (Lid(0), roce::packet_kind(sgid, route.dgid)),
             Some(_) => (Lid(0), 0),
             None => (slid, address.sl),
         };
         let route = context.view.follow(from, flow);
-        let path = Path { address, qpn, epoch, from, source, is_roce, slid, sl, sgid, flow, route };
-        Ok(Self { path, meter, reach: Reach::default(), roster: None })
+        let mut path = Path {
+            address,
+            qpn,
+            epoch,
+            from,
+            source,
+            is_roce,
+            is_tapped: false,
+            slid,
+            sl,
+            sgid,
+            flow,
+            route,
+        };
+        let tap = Tap::on(origin, &path, |port| lease(Some(port)))?;
+        path.is_tapped = tap.is_some();
+        Ok(Self { path, meter: lease(None)?, tap, reach: Reach::default(), roster: None })
     }
 
     #[inline]

@@ -9,7 +9,10 @@ mod local;
 mod multicast;
 mod one_sided;
 mod packets;
+mod passage;
 mod recording;
+mod segments;
+mod tap;
 mod teamwork;
 mod two_sided;
 mod visit;
@@ -23,6 +26,7 @@ pub(crate) use self::link::Links;
 use self::link::Origin;
 use self::local::Spans;
 pub(crate) use self::packets::psn_count;
+pub(crate) use self::passage::{Loss, Transit};
 use self::recording::Beginning;
 pub use self::recording::Entry;
 use self::visit::Visit;
@@ -40,6 +44,8 @@ pub(crate) enum Halt {
     NoReceive(u8),
     /// The request, or its answer, was dropped.
     NoAnswer(String),
+    /// A cable lost one of its packets, or its answer. Only RC says so.
+    Lost(Box<Loss>),
     Failed(Status, String),
 }
 
@@ -57,14 +63,16 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
     let (qpn, kind, pd, is_resuming) = (qp.qpn, qp.kind, qp.pd.handle, qp.sends.has_begun());
     let origin =
         Origin { context, qpn, kind, pd, attributes: &qp.attributes, is_resuming, is_paging: false.into() };
-    let requests = &mut qp.sends.requests;
-    let first = &requests[0];
+    let sends = &mut qp.sends;
+    let first = &sends.requests[0];
     let bind_failed = |why| Halt::Failed(Status::WindowBind, why);
     let _fetching = match &first.operation {
         Operation::Bind(binding) => {
+            sends.local_requests = sends.local_requests.wrapping_add(1);
             return context.bind_window(binding, origin.pd, origin.qpn).map(|()| 1).map_err(bind_failed);
         }
         Operation::Invalidate(rkey) => {
+            sends.local_requests = sends.local_requests.wrapping_add(1);
             return context.invalidate_window(*rkey, origin.pd).map(|()| 1).map_err(bind_failed);
         }
         operation => {
@@ -96,19 +104,26 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         return Err(Halt::Failed(Status::LocalLength, why));
     }
     let beginning = context.is_recorded.then(Beginning::now);
-    let outcome = match origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
-        true => multicast::send(&origin, link, &mut requests[0], &local, qp.blocks_own_multicast),
+    let is_tapped = link.path.is_tapped;
+    let reached = if is_tapped { passage::depart(&origin, link, sends, &local, attempt)? } else { None };
+    let requests = &mut sends.requests;
+    let mut outcome = match origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
+        true => multicast::send(&origin, link, &mut requests[0], &local, qp.blocks_own_multicast, reached),
         false => link.reach.visit(&origin, &link.path, |visit| deliver(&visit, requests, &local)),
     };
-    let (sent, answered) = match &outcome {
-        Ok(count) => (*count, origin.kind == QpKind::Rc),
-        Err(Halt::Busy) => (0, false),
-        Err(Halt::NoReceive(_)) if attempt == Attempt::Early => (0, false),
-        Err(_) => (1, false),
-    };
-    requests.iter().take(sent).for_each(|request| link.count(&origin, request, answered));
+    if is_tapped {
+        outcome = passage::come_back(&origin, link, sends, &local, outcome);
+    } else {
+        let (sent, answered) = match &outcome {
+            Ok(count) => (*count, origin.kind == QpKind::Rc),
+            Err(Halt::Busy) => (0, false),
+            Err(Halt::NoReceive(_)) if attempt == Attempt::Early => (0, false),
+            Err(_) => (1, false),
+        };
+        requests.iter().take(sent).for_each(|request| link.count(&origin, request, answered));
+    }
     if let (Some(beginning), Ok(count)) = (beginning, &outcome) {
-        beginning.record(context, link, requests.iter().take(*count));
+        beginning.record(context, link, sends.requests.iter().take(*count));
     }
     outcome.and_then(|count| fault_on_answer.map_or(Ok(count), Err))
 }

@@ -1,6 +1,6 @@
 //! Multicast: a datagram goes to each attached QP on a port that the switches' tables copy it to.
 
-use softib_fabric::Route;
+use softib_fabric::{PortId, Route};
 use softib_wire::PortState;
 use softib_wire::transport::Qpn;
 
@@ -42,13 +42,15 @@ impl Roster {
     }
 }
 
-/// Succeeds if any member takes the datagram, and otherwise says why the last did not.
+/// Succeeds if any member takes the datagram, and otherwise says why the last did not. If cables have lost
+/// copies, `reached` has the ports that got one.
 pub fn send(
     origin: &Origin<'_>,
     link: &mut Link,
     request: &mut Request,
     local: &Spans,
     skips_sender: bool,
+    reached: Option<Vec<PortId>>,
 ) -> Result<usize, Halt> {
     let path = &link.path;
     let route = path.address.global.filter(|_| path.qpn == Qpn::new(MULTICAST_QPN)).ok_or_else(|| {
@@ -65,10 +67,12 @@ pub fn send(
     };
     let mut outcome = (offered != 0).then_some(Ok(1));
     for (index, (path, reach)) in link.roster.insert(roster).members.iter_mut().enumerate().skip(offered) {
-        if skips_sender
-            && path.qpn == origin.qpn
-            && path.route.as_ref().is_ok_and(|route| route.to == path.from)
-        {
+        let to = path.route.as_ref().map_or(path.from, |route| route.to);
+        let is_skipped = match to == path.from {
+            true => skips_sender && path.qpn == origin.qpn,
+            false => reached.as_ref().is_some_and(|reached| !reached.contains(&to)),
+        };
+        if is_skipped {
             outcome = outcome.or(Some(Ok(1)));
             continue;
         }

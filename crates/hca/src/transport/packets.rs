@@ -19,7 +19,7 @@ pub fn psn_count(request: &Request, path_mtu: Option<Mtu>) -> u32 {
 
 /// Port counters take in everything from the LRH to the ICRC.
 #[inline]
-fn traffic(packets: u32, extended_headers: u32, payload: u32, is_global: bool) -> Traffic {
+pub fn traffic(packets: u32, extended_headers: u32, payload: u32, is_global: bool) -> Traffic {
     let each = size::LRH + size::BTH + size::ICRC + if is_global { size::GRH } else { 0 };
     let headers = u64::from(packets) * u64::from(each) + u64::from(extended_headers);
     Traffic { packets: packets.into(), words: headers / 4 + u64::from(payload.div_ceil(4)) }

@@ -4,6 +4,8 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use super::Frame;
+use super::faults::{Faults, Scenario, Way};
 use crate::mad::Registration;
 use crate::ucma::{Call, Outcome};
 
@@ -70,6 +72,26 @@ pub enum Request {
     Call(Call),
     /// Claims a TCP port of the machine's loopback address. Gets `Done`, or `Absent` if another fabric has it.
     ClaimPort(u16),
+    /// Gets a `Happened` for each fault, and `Done` once the manager has dealt with them. Unless it `waits`, that
+    /// is after the steps that are due at once, and the others outlast the connection.
+    Play {
+        scenario: Scenario,
+        waits: bool,
+    },
+    /// A sender has reached the count of bytes that a scenario waits for. Gets `Done`.
+    BytesReached,
+    Faults,
+    /// Gets `Way`.
+    Way(String, String),
+    /// Of these hosts' packets, or of all. Gets `Done`, and then `Frames`.
+    Capture(Vec<String>),
+    /// Gets `Done` after the last `Frames`.
+    EndCapture,
+    /// Copies of a sender's packets. It has no reply.
+    Frames(Vec<Frame>),
+    /// Makes the connection a umad device where a built-in manager would sit, so that no host's cable cuts it
+    /// off. Gets `Done`, or `Absent` if no such node has power.
+    OpenVantage,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -98,6 +120,16 @@ pub enum Reply {
     NoSubnetQp,
     Channel(u64),
     Outcome(Outcome),
+    Happened(String),
+    Faults(Faults),
+    Way(Box<Way>),
+    Frames {
+        frames: Vec<Frame>,
+        /// Those that there was no room for since the last reply.
+        lost: u64,
+        /// Those that are still to come.
+        behind: u64,
+    },
 }
 
 /// A message to or from a umad device, with the other end's address.

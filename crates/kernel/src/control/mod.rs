@@ -1,5 +1,6 @@
 //! The protocol between the daemon and its clients: commands, and programs on hosts.
 
+pub mod faults;
 mod messages;
 mod packets;
 
@@ -12,11 +13,12 @@ use rustix::io::retry_on_intr;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use softib_fabric::Frame;
 use softib_sys::fd::PrivateFd;
 use softib_sys::socket::peer_credentials;
 
 pub use self::messages::{Envelope, PortTraffic, Reply, Request, Status};
-pub use self::packets::{peek, receive, send, send_waiting, skip};
+pub use self::packets::{packetful, peek, receive, send, send_waiting, skip};
 use crate::paths::SOCKET;
 
 /// Runs `work` with the address of a fabric's socket. An address holds only 108 bytes, so it goes
@@ -91,6 +93,11 @@ impl Connection {
 
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
         receive(self.as_fd())
+    }
+
+    /// The other end sees the connection close, and can still send.
+    pub fn hang_up(&self) {
+        let _ = net::shutdown(self, net::Shutdown::Write);
     }
 
     pub fn exchange(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<(Reply, Vec<OwnedFd>)> {

@@ -1,6 +1,7 @@
 //! A message is one packet on a Unix socket, and may carry descriptors. One that is too long for a
 //! packet travels in an anonymous file.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
@@ -16,10 +17,11 @@ use rustix::net::{
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use softib_fabric::Frame;
 
 /// Changes when a command could no longer understand an older daemon.
 const VERSION: u8 = 1;
-const MAX_PACKET: usize = 4096;
+const MAX_PACKET: usize = 8192;
 const MAX_FDS: usize = 4;
 
 pub fn send(socket: BorrowedFd<'_>, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
@@ -35,6 +37,19 @@ pub fn send(socket: BorrowedFd<'_>, message: &impl Serialize, fds: &[BorrowedFd<
     let packet = [IoSlice::new(&header), IoSlice::new(&body)];
     retry_on_intr(|| net::sendmsg(socket, &packet, &mut ancillary, SendFlags::NOSIGNAL))?;
     Ok(())
+}
+
+/// Takes as many frames as fit in one packet, and at least one if there is any.
+pub fn packetful(frames: &mut VecDeque<Frame>) -> Vec<Frame> {
+    /// More than a message or a frame takes beside its contents, and than a node's number takes.
+    const ENCODING: [usize; 2] = [32, 5];
+    let mut size = ENCODING[0];
+    let fitting = frames.iter().take_while(|frame| {
+        size += ENCODING[0] + frame.bytes.len() + ENCODING[1] * frame.nodes.len();
+        size <= MAX_PACKET
+    });
+    let count = fitting.count().max(1).min(frames.len());
+    frames.drain(..count).collect()
 }
 
 /// Sends even on a socket that the program has made non-blocking.

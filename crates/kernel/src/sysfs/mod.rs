@@ -19,7 +19,7 @@ use crate::net::interface_name;
 type Counter = fn(&PortCounters) -> u64;
 
 /// The counters that can move. The data counters are in words of four bytes.
-pub const COUNTERS: [(&str, Counter); 15] = [
+pub const COUNTERS: [(&str, Counter); 16] = [
     ("port_xmit_data", |counters| counters.xmit_words),
     ("port_rcv_data", |counters| counters.rcv_words),
     ("port_xmit_packets", |counters| counters.xmit_packets),
@@ -35,18 +35,18 @@ pub const COUNTERS: [(&str, Counter); 15] = [
     ("link_downed", |counters| counters.link_downed),
     ("VL15_dropped", |counters| counters.vl15_dropped),
     ("port_xmit_discards", |counters| counters.xmit_discards),
+    ("symbol_error", |counters| counters.symbol_errors),
     ("port_rcv_errors", |counters| counters.rcv_errors),
     ("port_rcv_switch_relay_errors", |counters| counters.rcv_switch_relay_errors),
 ];
 
 /// Counters of things that do not happen on this fabric. Monitoring tools expect the files.
-const IDLE_COUNTERS: [&str; 6] = [
+const IDLE_COUNTERS: [&str; 5] = [
     "excessive_buffer_overrun_errors",
     "link_error_recovery",
     "local_link_integrity_errors",
     "port_rcv_remote_physical_errors",
     "port_xmit_wait",
-    "symbol_error",
 ];
 
 /// libibverbs insists on a character device, so each device file is a link to this one.

@@ -1,5 +1,6 @@
 //! Opening a device, and the connection to the daemon that lasts until it is closed.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
@@ -13,7 +14,7 @@ use super::Program;
 use super::abi::MapInfo;
 use super::command::Command;
 use crate::Host;
-use crate::control::{Connection, Reply, Request};
+use crate::control::{self, Connection, Frame, Reply, Request};
 use crate::recording::{Entry, Recorder};
 
 /// Every ring that the provider maps is this one, which stays empty.
@@ -114,6 +115,17 @@ impl Services for Daemon {
 
     fn record(&self, entry: &Entry) {
         self.recorder.iter().for_each(|recorder| recorder.add(entry));
+    }
+
+    fn capture(&self, frames: Vec<Frame>) {
+        let mut frames = VecDeque::from(frames);
+        while !frames.is_empty() {
+            let _ = self.connection.send(&Request::Frames(control::packetful(&mut frames)), &[]);
+        }
+    }
+
+    fn await_scenario(&self) {
+        let _ = self.exchange(&Request::BytesReached, &[]);
     }
 
     fn connection(&self) -> BorrowedFd<'_> {

@@ -17,7 +17,7 @@ use softib_wire::smp::{CLASS_VERSION, SmState, Smp};
 use softib_wire::{Guid, Lid};
 
 use crate::discovery::Discovery;
-use crate::exchange::Exchange;
+use crate::exchange::{Asked, Exchange};
 use crate::lids::LidBook;
 use crate::loading::Step;
 use crate::plan::Plan;
@@ -40,7 +40,7 @@ pub struct SubnetManager {
     state: SmState,
     work: Work,
     due: Due,
-    exchange: Exchange,
+    exchange: Exchange<Request>,
     sweep: Sweep,
     /// Only a master has one, or a dry run.
     plan: Option<Plan>,
@@ -96,7 +96,11 @@ impl SubnetManager {
             state: SmState::Discovering,
             work: Work::Idle,
             due: Due { heavy: true, ..Due::default() },
-            exchange: Exchange::new(&config),
+            exchange: Exchange::new(
+                config.mad_window,
+                config.mad_timeout,
+                config.mad_retries.saturating_add(1),
+            ),
             sweep: Sweep::default(),
             plan: None,
             lids: LidBook::default(),
@@ -287,7 +291,7 @@ impl SubnetManager {
     }
 
     fn no_answer(&self, request: Request) -> Error {
-        let (task, attempts) = (request.task.purpose(), request.task.attempts(self.exchange.attempts));
+        let (task, attempts) = (request.task.purpose(), request.attempts(self.exchange.attempts));
         Error::NoAnswer { place: self.place(request), task, attempts }
     }
 

@@ -23,7 +23,7 @@ use crate::{End, Topology};
 pub use error::{FileError, Problem};
 pub use form::Form;
 use records::Records;
-pub(crate) use text::Text;
+pub use text::Text;
 use warnings::Warnings;
 pub use write::write_scan;
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{FileError, Problem};
 use crate::text::quoted;
 
-pub(crate) struct Text<'a> {
+pub struct Text<'a> {
     text: Cow<'a, str>,
     /// Whether the last line that is not blank lacks its newline.
     pub unterminated: bool,

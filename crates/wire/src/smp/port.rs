@@ -164,6 +164,22 @@ impl PortInfo {
         }
     }
 
+    /// The best rate that it supports, read as [`rate`](Self::rate) reads the active one.
+    pub fn best_rate(&self, capable: &PortInfo) -> Option<Rate> {
+        let highest = |bits: u8| bits.checked_ilog2().map_or(0, |bit| 1 << bit);
+        let best = PortInfo {
+            width_active: Width::ALL
+                .into_iter()
+                .rfind(|width| self.width_supported & width.bit() != 0)?
+                .bit(),
+            speed_active: highest(self.speed_supported),
+            speed_ext_active: highest(self.speed_ext_supported),
+            speed_ext2_active: highest(self.speed_ext2_supported),
+            ..*self
+        };
+        best.rate(capable)
+    }
+
     /// The active rate, given the port that holds the capability masks: this one, or its switch's
     /// port 0. FDR10 reads as QDR, from which only [`MlnxExtPortInfo`] tells it.
     pub fn rate(&self, capable: &PortInfo) -> Option<Rate> {

@@ -1,17 +1,16 @@
-//! The port that the manager runs on: choosing it, claiming it, and messages through it.
+//! A port that libibumad finds: choosing it, claiming it, and messages through it.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use softib_sm::{Config, LISTENS_FOR};
+use clap::Args;
+use softib_sm::Interest;
 use softib_sys::umad::{Address, Agent, Device, IsSm, Library, LocalPort};
 use softib_wire::mad::Method;
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Guid, Lid};
-
-use super::options::PortChoice;
 
 /// Offsets in a MAD.
 const CLASS: usize = 1;
@@ -20,6 +19,34 @@ const METHOD: usize = 3;
 const SEGMENT_RETRIES: u8 = 3;
 /// The administrator sends a Report again after a second.
 const MAX_REPORT_TIMEOUT: Duration = Duration::from_millis(750);
+
+#[derive(Args, Clone)]
+pub struct PortChoice {
+    /// The adapter to run on [default: the first with a link]
+    #[arg(long, short = 'C', value_name = "NAME")]
+    pub ca: Option<String>,
+    /// The number of the port to run on [default: the first with a link]
+    #[arg(long, short = 'P', value_name = "N")]
+    pub port: Option<u8>,
+    /// The GUID of the port to run on
+    #[arg(long, short, value_parser = guid, conflicts_with_all = ["ca", "port"])]
+    pub guid: Option<Guid>,
+}
+
+impl PortChoice {
+    pub fn is_made(&self) -> bool {
+        self.ca.is_some() || self.port.is_some() || self.guid.is_some()
+    }
+}
+
+pub fn hexadecimal(text: &str) -> Result<u64, &'static str> {
+    let digits = text.strip_prefix("0x").unwrap_or(text).replace(':', "");
+    u64::from_str_radix(&digits, 16).map_err(|_| "give up to 16 hexadecimal digits")
+}
+
+fn guid(text: &str) -> Result<Guid, &'static str> {
+    hexadecimal(text).map(Guid).map_err(|_| "a GUID is up to 16 hexadecimal digits, as ibstat prints it")
+}
 
 pub struct Port {
     pub name: String,
@@ -31,10 +58,15 @@ pub struct Port {
 }
 
 impl Port {
-    /// A dry run claims nothing, so it can share a port with a running manager.
-    pub fn open(choice: &PortChoice, config: &Config) -> Result<Self> {
+    /// Unless it `is_manager`, it claims nothing, and so can share a port with one. `timeout` is a request's.
+    pub fn open(
+        choice: &PortChoice,
+        interests: &[Interest],
+        is_manager: bool,
+        timeout: Duration,
+    ) -> Result<Self> {
         let library = Library::load().context(
-            "`softib sm` needs libibumad; install the package libibumad3 (Debian, Ubuntu) or libibumad (Fedora, RHEL)",
+            "a port is reached through libibumad; install the package libibumad3 (Debian, Ubuntu) or libibumad (Fedora, RHEL)",
         )?;
         let port = choose(&library.ports(), choice)?.clone();
         let name = describe(&port);
@@ -46,12 +78,12 @@ impl Port {
         };
 
         let mut agents = Vec::new();
-        for interest in LISTENS_FOR {
-            let methods = if config.dry_run { &[] } else { interest.methods };
+        for interest in interests {
+            let methods = if is_manager { interest.methods } else { &[] };
             match device.register(interest.class, interest.class_version, methods, interest.rmpp) {
                 Ok(agent) => agents.push((interest.class, agent)),
                 // The kernel's answer when the methods are another agent's.
-                Err(error) if error.kind() == ErrorKind::InvalidInput && !config.dry_run => {
+                Err(error) if error.kind() == ErrorKind::InvalidInput && is_manager => {
                     return Err(taken());
                 }
                 Err(error) => bail!(
@@ -61,12 +93,12 @@ impl Port {
                 ),
             }
         }
-        let is_sm = match (!config.dry_run).then(|| library.claim_is_sm(&port)).transpose() {
+        let is_sm = match is_manager.then(|| library.claim_is_sm(&port)).transpose() {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(taken()),
             claimed => claimed.map_err(|error| cannot_open("issm", &name, error))?,
         };
         // A retry has its request's transaction id, which the kernel refuses while that one is open.
-        let response_timeout = config.mad_timeout * 7 / 8;
+        let response_timeout = timeout * 7 / 8;
         Ok(Self { name, device, agents, response_timeout, _is_sm: is_sm })
     }
 
@@ -97,8 +129,8 @@ impl Port {
 fn choose<'a>(ports: &'a [LocalPort], choice: &PortChoice) -> Result<&'a LocalPort> {
     if ports.is_empty() {
         bail!(
-            "this host has no InfiniBand port; run on a host of a fabric (`softib exec HOST -- softib sm`), \
-             on ibsim (`ibsim-run softib sm`), or load the adapter's driver"
+            "this host has no InfiniBand port; run on a host of a fabric (`softib exec HOST -- softib ...`), \
+             on ibsim (`ibsim-run softib ...`), or load the adapter's driver"
         );
     }
     let chosen = ports.iter().filter(|port| {

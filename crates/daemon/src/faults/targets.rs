@@ -1,0 +1,181 @@
+//! What a fault is to happen to: names are looked up before anything changes, and `random` picks when it is due.
+
+use anyhow::{Context, Result, bail, ensure};
+use softib_fabric::{Damage, PortId};
+use softib_kernel::control::faults::{Fault, LinkChange, Power};
+use softib_topo::{End, Host, NameError, Names, NodeId, Target};
+use softib_wire::{Rate, Speed, Width};
+
+use crate::server::Daemon;
+
+#[derive(Clone)]
+pub enum Victims {
+    /// Each by one of its ends.
+    Cables(Vec<PortId>),
+    Switch(NodeId),
+    Host(Host),
+    Random,
+}
+
+impl Daemon {
+    pub(super) fn resolve(&self, fault: &Fault<String>, names: &Names<'_>) -> Result<Fault<Victims>> {
+        let find = |name: &str| match names.find_among(name, &self.hosts) {
+            Err(NameError::Unknown { .. }) if name.eq_ignore_ascii_case("random") => Ok(None),
+            found => found.map(Some),
+        };
+        Ok(match *fault {
+            Fault::Link(ref name, change) => {
+                let cables = find(name)?.map(|target| self.cables_of(target, names)).transpose()?;
+                if let LinkChange::Degrade { .. } = change {
+                    cables
+                        .iter()
+                        .flatten()
+                        .try_for_each(|&cable| self.degraded_rate(cable, change).map(drop))?;
+                }
+                Fault::Link(cables.map_or(Victims::Random, Victims::Cables), change)
+            }
+            Fault::Switch(ref name, power) => match find(name)? {
+                None => Fault::Switch(Victims::Random, power),
+                Some(Target::Nodes(nodes)) if self.topology.is_switch(nodes[0]) => {
+                    Fault::Switch(Victims::Switch(nodes[0]), power)
+                }
+                Some(Target::Nodes(nodes)) => bail!("{} is no switch; try `host`", names.node(nodes[0])),
+                Some(Target::Port(end)) => bail!("{} is a port, not a switch; try `link`", names.port(end)),
+            },
+            Fault::Host(ref name, power) => match self.hosts.find(name) {
+                Err(_) if name.eq_ignore_ascii_case("random") => Fault::Host(Victims::Random, power),
+                found => Fault::Host(Victims::Host(found?.1.clone()), power),
+            },
+            Fault::Manager(power) => {
+                ensure!(
+                    self.management.is_built_in(),
+                    "the fabric has no built-in manager; stop or start OpenSM or `softib sm` as any other program"
+                );
+                Fault::Manager(power)
+            }
+            Fault::Restore => Fault::Restore,
+        })
+    }
+
+    fn cables_of(&self, target: Target, names: &Names<'_>) -> Result<Vec<PortId>> {
+        let (ends, name): (Vec<_>, _) = match target {
+            Target::Port(end) => (vec![end], names.port(end)),
+            Target::Nodes(nodes) if self.topology.is_switch(nodes[0]) => {
+                bail!(
+                    "{} is a switch; name one of its ports as NODE:PORT, or try `switch`",
+                    names.node(nodes[0])
+                )
+            }
+            Target::Nodes(nodes) => {
+                let ends =
+                    |&node| (1..=self.topology.node(node).port_count()).map(move |port| End { node, port });
+                (nodes.iter().flat_map(ends).collect(), names.node(nodes[0]).to_owned())
+            }
+        };
+        let view = self.fabric.view();
+        let ports = ends.iter().filter_map(|end| view.port_id(end.node, end.port));
+        let cables: Vec<_> = ports.filter(|&port| view.peer(port).is_some()).collect();
+        ensure!(!cables.is_empty(), "{name} has no cable");
+        Ok(cables)
+    }
+
+    pub(super) fn degraded_rate(&self, cable: PortId, change: LinkChange) -> Result<Rate> {
+        let LinkChange::Degrade { lanes, speed } = change else { bail!("{change:?} has no rate") };
+        let (width, speed) = (
+            lanes.and_then(Width::from_lanes),
+            speed.and_then(|speed| Speed::ALL.get(usize::from(speed)).copied()),
+        );
+        let (full, slower) = self.fabric.slower_rate(cable, width, speed).context("there is no cable")?;
+        slower.with_context(|| {
+            let asked = Rate { width: width.unwrap_or(full.width), speed: speed.unwrap_or(full.speed) };
+            let why = if asked.width == Width::X2 && full.speed < Speed::Hdr {
+                "two lanes came with HDR"
+            } else {
+                "give fewer lanes or a lower speed"
+            };
+            format!("{} runs at {full}, and cannot degrade to {asked}; {why}", self.cable_name(cable))
+        })
+    }
+
+    /// `random` spares hosts' cables unless there are no others, since no route goes round those.
+    pub(super) fn pick_cables(
+        &self,
+        victims: &Victims,
+        change: LinkChange,
+        rng: &mut fastrand::Rng,
+    ) -> Vec<PortId> {
+        if let Victims::Cables(cables) = victims {
+            return cables.clone();
+        }
+        if change == LinkChange::Up {
+            return pick(self.faulty_cables(), rng);
+        }
+        let view = self.fabric.view();
+        let on_switch = |end| self.topology.is_switch(view.port(end).node);
+        let is_trunk = |&cable: &PortId| on_switch(cable) && view.peer(cable).is_some_and(on_switch);
+        let has_trunks = self.cables().any(|cable| is_trunk(&cable));
+        let suits = |&cable: &PortId| {
+            let can_degrade = || self.degraded_rate(cable, change).is_ok();
+            !self.is_faulty(cable) && (!matches!(change, LinkChange::Degrade { .. }) || can_degrade())
+        };
+        pick(self.cables().filter(|cable| is_trunk(cable) == has_trunks).filter(suits).collect(), rng)
+    }
+
+    pub(super) fn pick_switches(
+        &self,
+        victims: &Victims,
+        power: Power,
+        rng: &mut fastrand::Rng,
+    ) -> Vec<NodeId> {
+        match *victims {
+            Victims::Switch(id) => vec![id],
+            _ => pick(self.switches_with(opposite(power)), rng),
+        }
+    }
+
+    pub(super) fn pick_hosts(&self, victims: &Victims, power: Power, rng: &mut fastrand::Rng) -> Vec<Host> {
+        match victims {
+            Victims::Host(host) => vec![host.clone()],
+            _ => pick(self.hosts_with(opposite(power)), rng),
+        }
+    }
+
+    fn cables(&self) -> impl Iterator<Item = PortId> {
+        let view = self.fabric.view();
+        (0..view.port_count() as u32)
+            .map(PortId)
+            .filter(|&port| view.peer(port).is_some_and(|peer| port < peer))
+    }
+
+    fn is_faulty(&self, cable: PortId) -> bool {
+        self.fabric.damage(cable) != Damage::default() || self.scenarios.is_flapping(cable)
+    }
+
+    pub(super) fn faulty_cables(&self) -> Vec<PortId> {
+        self.cables().filter(|&cable| self.is_faulty(cable)).collect()
+    }
+
+    pub(super) fn switches_with(&self, power: Power) -> Vec<NodeId> {
+        self.topology.switches().filter(|&id| self.has(id, power)).collect()
+    }
+
+    pub(super) fn hosts_with(&self, power: Power) -> Vec<Host> {
+        self.hosts.iter().filter(|host| self.has(host.devices[0].node, power)).cloned().collect()
+    }
+
+    fn has(&self, node: NodeId, power: Power) -> bool {
+        self.fabric.view().has_power(node) == (power == Power::Up)
+    }
+}
+
+fn opposite(power: Power) -> Power {
+    if power == Power::Up { Power::Down } else { Power::Up }
+}
+
+/// A 32-bit index, which is the same on every platform.
+fn pick<T>(mut candidates: Vec<T>, rng: &mut fastrand::Rng) -> Vec<T> {
+    match candidates.len() as u32 {
+        0 => candidates,
+        count => vec![candidates.swap_remove(rng.u32(..count) as usize)],
+    }
+}

@@ -1,0 +1,151 @@
+//! What the daemon may ask senders to do beside sending: copy their packets for a capture, and count bytes.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use softib_topo::NodeId;
+use softib_wire::mad::{Class, Mad};
+use softib_wire::packet::{self, Bth, Lrh, Place, opcode};
+use softib_wire::smp::Smp;
+use softib_wire::transport::{Grh, Psn};
+use softib_wire::{Lid, roce};
+
+use crate::forward::MANAGEMENT_VL;
+use crate::{Fabric, FabricView, Packet, PortId};
+
+/// The Q_Key of QP1 (IBA 13.5.1.1).
+const GENERAL_QKEY: u32 = 0x8001_0000;
+/// The MADs that are kept until the daemon takes them. Only a large fabric's first sweep has more.
+const MAX_FRAMES: usize = 200_000;
+
+/// A packet as it left its source, without its CRCs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Frame {
+    /// Since 1970.
+    pub time: Duration,
+    /// The node that sent it, and then each that it reached.
+    pub nodes: Vec<u32>,
+    pub bytes: Vec<u8>,
+}
+
+impl Frame {
+    pub fn now() -> Duration {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Captured {
+    pub is_on: bool,
+    frames: Vec<Frame>,
+    missed: u64,
+    /// Datagrams need no particular PSN, so one count serves every QP0 and QP1.
+    psn: Psn,
+}
+
+impl FabricView {
+    pub fn is_captured(&self, node: NodeId) -> bool {
+        self.node_record(node).is_captured.load(Relaxed) != 0
+    }
+
+    /// Whether any node is.
+    pub fn has_capture(&self) -> bool {
+        self.memory.header.has_capture.load(Relaxed) != 0
+    }
+
+    pub fn counts_bytes(&self) -> bool {
+        self.memory.header.bytes_due.load(Relaxed) != 0
+    }
+
+    /// Counts a message's payload, and returns whether the daemon has something to do at this count.
+    pub fn count_bytes(&self, bytes: u64) -> bool {
+        let header = &self.memory.header;
+        (1..=header.bytes_sent.fetch_add(bytes, Relaxed) + bytes).contains(&header.bytes_due.load(Relaxed))
+    }
+
+    pub fn bytes_counted(&self) -> u64 {
+        self.memory.header.bytes_sent.load(Relaxed)
+    }
+
+    /// The VL on which an end port sends an SL.
+    pub fn first_vl(&self, from: PortId, sl: u8) -> u8 {
+        self.sl_to_vl(self.number(from), from).vl(sl & 0xf)
+    }
+}
+
+impl Fabric {
+    /// Has senders count bytes, and tell the daemon when there are `due` in all.
+    pub fn await_bytes(&mut self, due: Option<u64>) {
+        let before = self.view.memory.header.bytes_due.swap(due.map_or(0, |due| due.max(1)), Relaxed);
+        if (before != 0) != due.is_some() {
+            self.advance_epoch();
+        }
+    }
+
+    /// Chooses the nodes whose packets are copied: those that they send, and those that reach them.
+    pub fn capture(&mut self, is_chosen: impl Fn(NodeId) -> bool) {
+        self.captured.is_on = false;
+        for node in (0..self.view.node_count() as u32).map(NodeId) {
+            self.view.node_record(node).is_captured.store(is_chosen(node).into(), Relaxed);
+            self.captured.is_on |= is_chosen(node);
+        }
+        self.view.memory.header.has_capture.store(self.captured.is_on.into(), Relaxed);
+        self.advance_epoch();
+    }
+
+    /// The MADs that were copied since the last call, and how many there was no room for.
+    pub fn take_frames(&mut self) -> (Vec<Frame>, u64) {
+        (std::mem::take(&mut self.captured.frames), std::mem::take(&mut self.captured.missed))
+    }
+
+    /// `packet` is as it was given to `from`, and `entry` is where it arrived.
+    #[cold]
+    pub(crate) fn copy_mad(&mut self, from: PortId, packet: &Packet, entry: Option<PortId>) {
+        let view = &self.view;
+        let nodes: Vec<_> = [from].into_iter().chain(entry).map(|port| view.node_of(port)).collect();
+        // Under RoCE, what goes by LID belongs to the fabric underneath.
+        if !nodes.iter().any(|&node| view.is_captured(node)) || view.is_ethernet() && packet.gid.is_none() {
+            return;
+        }
+        if self.captured.frames.len() >= MAX_FRAMES {
+            self.captured.missed += 1;
+            return;
+        }
+        let Packet { slid, dlid, sl, pkey, source_qpn, dest_qpn, gid, mad } = leaving(packet);
+        let is_smp = dest_qpn.get() == 0;
+        let (vl, qkey) = if is_smp { (MANAGEMENT_VL, 0) } else { (view.first_vl(from, sl), GENERAL_QKEY) };
+        let grh = gid.filter(|_| !is_smp).map(|destination| Grh {
+            traffic_class: 0,
+            flow_label: 0,
+            payload_length: 0,
+            hop_limit: roce::HOP_LIMIT,
+            source: view.source_gid(from, destination),
+            destination,
+        });
+        self.captured.psn = self.captured.psn.after(1);
+        let (opcode, psn) = (opcode::UD | opcode::SEND[Place::Only as usize], self.captured.psn.get());
+        let bytes = packet::assemble(
+            Lrh { vl, sl, dlid, slid, ..Lrh::default() },
+            grh,
+            Bth { opcode, is_migrated: true, pkey, dest_qpn, psn, ..Bth::default() },
+            &packet::deth(qkey, source_qpn),
+            &mad,
+        );
+        let nodes = nodes.iter().map(|node| node.0).collect();
+        self.captured.frames.push(Frame { time: Frame::now(), nodes, bytes });
+    }
+}
+
+/// On its first link, an SMP whose route starts directed has permissive LIDs and has taken one step.
+fn leaving(packet: &Packet) -> Packet {
+    let mut smp = Smp::parse(&packet.mad);
+    let own_lid = if smp.returning { smp.dr_dlid } else { smp.dr_slid };
+    if smp.class != Class::SUBNET_DIRECTED || own_lid != Lid::PERMISSIVE {
+        return packet.clone();
+    }
+    smp.hop_pointer = if smp.returning { smp.hop_count } else { smp.hop_count.min(1) };
+    let mut mad: Mad = packet.mad;
+    smp.write(&mut mad);
+    Packet { slid: Lid::PERMISSIVE, dlid: Lid::PERMISSIVE, mad, ..packet.clone() }
+}

@@ -1,0 +1,219 @@
+//! One try at a request on a tapped path: its packets go out, and its answers come back (IBA 9.7).
+//!
+//! Between the two the responder does its work in one step, as on any path. So a message takes effect once,
+//! when the last of its packets has arrived, however many tries they took.
+
+use softib_fabric::PortId;
+use softib_wire::packet::syndrome;
+
+use super::link::{Link, Origin};
+use super::local::Spans;
+use super::segments::Segments;
+use super::tap::{Carrier, Tap, Way};
+use super::{Attempt, Halt};
+use crate::qp::{Progress, Request, SendQueue};
+use crate::{Operation, QpKind, Status};
+
+/// The packets that are on their way behind a lost one, any of which shows the gap.
+const WINDOW: u32 = 8;
+
+/// How far the first request of a queue has got, while it waits.
+#[derive(Clone, Copy, Default)]
+pub struct Transit {
+    /// Its packets, or those of a read's response, that have arrived in order.
+    arrived: u32,
+    /// It is at the responder, which was busy.
+    is_held: bool,
+}
+
+#[derive(Debug)]
+pub struct Loss {
+    pub why: String,
+    /// A later packet showed the gap, so the requester need not wait for its timer.
+    pub is_noticed: bool,
+    /// Some packets got through, which gives the requester all its retries again.
+    pub has_advanced: bool,
+}
+
+struct Passage<'a> {
+    carrier: Carrier<'a>,
+    request: &'a Request,
+    segments: Segments<'a>,
+    transit: Transit,
+    is_followed: bool,
+}
+
+/// Sends the packets. Goes on only if the responder is to get the request; for a multicast that lost copies,
+/// with the ports that got one.
+#[cold]
+pub(super) fn depart(
+    origin: &Origin<'_>,
+    link: &mut Link,
+    sends: &mut SendQueue,
+    local: &Spans,
+    attempt: Attempt,
+) -> Result<Option<Vec<PortId>>, Halt> {
+    if attempt == Attempt::Early {
+        link.reach.visit(origin, &link.path, |visit| visit.next_receive().map(drop))?;
+    }
+    let Some(tap) = link.tap.as_deref().filter(|_| !sends.transit.is_held) else { return Ok(None) };
+    let mut passage = Passage::new(origin, link, tap, sends, local);
+    if origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
+        let (reached, losers) = passage.carrier.scatter(&passage.segments.request(0));
+        return Ok(Some(reached).filter(|_| !losers.is_empty()));
+    }
+    let sent = if origin.kind == QpKind::Rc { passage.send_reliably() } else { passage.send_once() };
+    sends.transit = passage.end();
+    sent.map(|()| None)
+}
+
+/// Brings back what the responder made of the request.
+#[cold]
+pub(super) fn come_back(
+    origin: &Origin<'_>,
+    link: &Link,
+    sends: &mut SendQueue,
+    local: &Spans,
+    outcome: Result<usize, Halt>,
+) -> Result<usize, Halt> {
+    let Some(tap) = link.tap.as_deref() else { return outcome };
+    let mut passage = Passage::new(origin, link, tap, sends, local);
+    passage.transit.is_held = matches!(outcome, Err(Halt::Busy));
+    let found = outcome.is_ok().then(|| passage.value_found());
+    let outcome = if origin.kind == QpKind::Rc { passage.answer(outcome) } else { outcome };
+    let transit = passage.end();
+    sends.transit = if outcome.is_ok() { Transit::default() } else { transit };
+    let request = &mut sends.requests[0];
+    match (found, &outcome) {
+        (Some(found), Err(_)) => request.progress = Progress::Executed(found),
+        (_, Ok(_)) if tap.counts_bytes && origin.context.view.count_bytes(request.length) => {
+            origin.context.services.await_scenario()
+        }
+        _ => {}
+    }
+    outcome
+}
+
+impl<'a> Passage<'a> {
+    fn new(
+        origin: &'a Origin<'a>,
+        link: &'a Link,
+        tap: &'a Tap,
+        sends: &'a SendQueue,
+        local: &'a Spans,
+    ) -> Self {
+        let request = &sends.requests[0];
+        Self {
+            carrier: Carrier { origin, path: &link.path, tap, meter: &link.meter, local, copies: Vec::new() },
+            request,
+            segments: Segments::of(origin, request, sends.messages()),
+            transit: sends.transit,
+            is_followed: sends.requests.len() > 1,
+        }
+    }
+
+    fn end(self) -> Transit {
+        self.transit
+    }
+
+    fn send_once(&mut self) -> Result<(), Halt> {
+        let fates = (0..self.segments.count)
+            .map(|index| self.carrier.carry(Way::There, &self.segments.request(index)));
+        let first_loss = fates.reduce(Result::and).and_then(Result::err);
+        first_loss.map_or(Ok(()), |port| Err(Halt::NoAnswer(self.blame(port))))
+    }
+
+    fn send_reliably(&mut self) -> Result<(), Halt> {
+        let (arrived, count) = (self.transit.arrived, self.segments.count);
+        let indices = match self.request.progress {
+            _ if self.request.operation.fetches() => arrived..arrived + 1,
+            // The responder acknowledges a duplicate, and does not carry it out again.
+            Progress::Executed(_) => count - 1..count,
+            _ => arrived..count,
+        };
+        for index in indices.clone() {
+            let Err(port) = self.carrier.carry(Way::There, &self.segments.request(index)) else { continue };
+            let mut later = index + 1..indices.end.min(index + 1 + WINDOW);
+            let is_noticed = match later.is_empty() {
+                true => self.is_noticed_by_next(),
+                false => {
+                    later.any(|index| self.carrier.carry(Way::There, &self.segments.request(index)).is_ok())
+                        && self.carrier.path.route.is_ok()
+                        && self.acknowledge(index, syndrome::SEQUENCE_ERROR).is_ok()
+                }
+            };
+            return Err(self.lose(port, is_noticed, indices.start, index));
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, outcome: Result<usize, Halt>) -> Result<usize, Halt> {
+        let last = self.segments.count - 1;
+        let answered = match (&outcome, self.request.operation) {
+            (Ok(_), Operation::Read(_)) => return self.respond_to_read().and(outcome),
+            (Ok(_), operation) if operation.fetches() => {
+                self.carrier.carry(Way::Back, &self.segments.atomic_response(self.value_found()))
+            }
+            (Ok(_), _) => self.acknowledge(last, syndrome::ACK),
+            (Err(Halt::NoReceive(timer)), operation) => {
+                // A write needs its receive only for its last packet.
+                self.transit.arrived =
+                    if matches!(operation, Operation::WriteWithImmediate(..)) { last } else { 0 };
+                self.acknowledge(self.transit.arrived, syndrome::RNR | timer)
+            }
+            (Err(Halt::Failed(Status::RemoteAccess, _)), _) => self.acknowledge(0, syndrome::ACCESS_ERROR),
+            (Err(Halt::Failed(Status::RemoteInvalidRequest, _)), _) => {
+                self.acknowledge(0, syndrome::INVALID_REQUEST)
+            }
+            (Err(Halt::Failed(Status::RemoteOperation, _)), _) => {
+                self.acknowledge(0, syndrome::OPERATION_ERROR)
+            }
+            (Err(_), _) => Ok(()),
+        };
+        let arrived = self.transit.arrived;
+        answered.map_err(|port| self.lose(port, self.is_noticed_by_next(), arrived, arrived)).and(outcome)
+    }
+
+    fn respond_to_read(&mut self) -> Result<(), Halt> {
+        let (first, count) = (self.transit.arrived, self.segments.count);
+        let respond = |passage: &mut Self, index| {
+            passage.carrier.carry(Way::Back, &passage.segments.read_response(first, index))
+        };
+        for index in first..count {
+            let Err(port) = respond(self, index) else { continue };
+            let is_noticed =
+                (index + 1..count).take(WINDOW as usize).any(|index| respond(self, index).is_ok())
+                    || self.is_noticed_by_next();
+            return Err(self.lose(port, is_noticed, first, index));
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, index: u32, syndrome: u8) -> Result<(), PortId> {
+        self.carrier.carry(Way::Back, &self.segments.acknowledgement(index, syndrome))
+    }
+
+    /// An adapter would have sent the next request by now, whose answer shows the loss.
+    fn is_noticed_by_next(&self) -> bool {
+        self.is_followed && self.carrier.lets_another_through()
+    }
+
+    /// This try began at packet `first`, and the next is to begin at `lost`.
+    fn lose(&mut self, port: PortId, is_noticed: bool, first: u32, lost: u32) -> Halt {
+        self.transit.arrived = lost;
+        Halt::Lost(Box::new(Loss { why: self.blame(port), is_noticed, has_advanced: lost > first }))
+    }
+
+    /// What an atomic has put in its buffer.
+    fn value_found(&self) -> u64 {
+        let mut word = [0; 8];
+        if matches!(self.request.operation, Operation::CompareSwap { .. } | Operation::FetchAdd { .. }) {
+            self.carrier.read(0, &mut word);
+        }
+        u64::from_ne_bytes(word)
+    }
+
+    fn blame(&self, port: PortId) -> String {
+        format!("the cable into {} loses packets", self.carrier.origin.context.view.name(port))
+    }
+}

@@ -1,0 +1,129 @@
+//! Faults, scenarios and routes, as commands and the daemon speak of them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A single command is a scenario of one step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scenario {
+    /// Decides what `random` picks, and which packets are lost.
+    pub seed: u64,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// Where it is in its file, if it has one.
+    pub line: Option<usize>,
+    pub when: When,
+    pub fault: Fault<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum When {
+    /// From the scenario's start.
+    At(Mark),
+    /// From the step before.
+    After(Mark),
+}
+
+impl When {
+    pub const NEXT: When = When::After(Mark::Time(Duration::ZERO));
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Mark {
+    Time(Duration),
+    /// Of payload, sent by all programs together.
+    Bytes(u64),
+}
+
+/// `T` says what it happens to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fault<T> {
+    Link(T, LinkChange),
+    Switch(T, Power),
+    Host(T, Power),
+    Manager(Power),
+    /// Undoes every fault, and ends every other scenario.
+    Restore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Power {
+    Down,
+    Up,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LinkChange {
+    Down,
+    /// Also undoes the other changes.
+    Up,
+    /// The speed is a position in `Speed::ALL`. What is left out stays as the cable has it.
+    Degrade {
+        lanes: Option<u8>,
+        speed: Option<u8>,
+    },
+    /// The share of packets.
+    Lose(f64),
+    Flap {
+        count: u32,
+        period: Duration,
+    },
+}
+
+/// All that is broken now.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Faults {
+    pub cables: Vec<CableFault>,
+    pub switches_down: Vec<String>,
+    pub hosts_down: Vec<String>,
+    /// The nodes on which built-in managers run.
+    pub managers: Vec<String>,
+    pub manager_stopped: bool,
+    /// The steps of scenarios that have yet to happen.
+    pub steps_waiting: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CableFault {
+    pub ends: [String; 2],
+    pub down: bool,
+    pub flapping: bool,
+    pub degraded_to: Option<String>,
+    pub loss: f64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Way {
+    pub from: WayEnd,
+    pub to: WayEnd,
+    pub hops: Vec<Hop>,
+    /// Why packets do not arrive, if they do not.
+    pub fault: Option<String>,
+    /// The same for the way back, which RC's acknowledgements need.
+    pub return_fault: Option<String>,
+    /// The share of packets that cables on the way lose.
+    pub loss: f64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WayEnd {
+    pub name: String,
+    pub port: u8,
+    pub lid: u16,
+}
+
+/// A switch on the way.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hop {
+    pub guid: String,
+    pub name: String,
+    pub in_port: u8,
+    /// None if it has no port for these packets.
+    pub out_port: Option<u8>,
+    /// That of the link by which they come in.
+    pub rate: String,
+}

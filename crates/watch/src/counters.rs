@@ -1,0 +1,139 @@
+//! A port's counters, and what their changes show.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use softib_wire::perf::{PortCounters, PortCountersExtended};
+
+/// An error counts as rising for this long after it last did.
+pub const RISING: Duration = Duration::from_secs(60);
+/// A link is flapping if it has gone down this often within this time.
+pub const FLAPS: (usize, Duration) = (3, Duration::from_secs(120));
+
+pub type Counters = PortCountersExtended;
+
+pub struct ErrorCounter {
+    /// As a metric's label has it.
+    pub name: &'static str,
+    /// It points at the cable, and not at routes or load.
+    pub is_physical: bool,
+    pub read: fn(&Counters) -> u64,
+}
+
+macro_rules! error_counters {
+    ($($field:ident: $is_physical:expr,)*) => {
+        pub const ERRORS: &[ErrorCounter] = &[
+            $(ErrorCounter { name: stringify!($field), is_physical: $is_physical, read: |all| all.$field },)*
+        ];
+
+        /// Takes from PortCounters what an older agent's PortCountersExtended lacks.
+        pub fn with_errors(basic: &PortCounters, volume: Counters) -> Counters {
+            let (link_downed, xmit_wait) = (basic.link_downed.into(), basic.xmit_wait.into());
+            Counters { $($field: basic.$field.into(),)* link_downed, xmit_wait, ..volume }
+        }
+    };
+}
+
+error_counters! {
+    symbol_errors: true,
+    link_error_recoveries: true,
+    rcv_errors: true,
+    rcv_remote_physical_errors: true,
+    local_link_integrity_errors: true,
+    excessive_buffer_overruns: true,
+    rcv_switch_relay_errors: false,
+    xmit_discards: false,
+    xmit_constraint_errors: false,
+    rcv_constraint_errors: false,
+    vl15_dropped: false,
+}
+
+/// How much of PortCountersExtended a node's agent has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Agent {
+    Basic,
+    WideVolume,
+    AllWide,
+}
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub last: Option<Box<(Instant, Counters)>>,
+    /// The volume that has come, while the errors are asked for.
+    pub half: Option<Box<Counters>>,
+    /// Bytes a second, out and in.
+    pub load: [f64; 2],
+    /// By position in [`ERRORS`], and when.
+    rises: Vec<(usize, Instant)>,
+    /// The last few times that the link went down.
+    downs: VecDeque<Instant>,
+}
+
+impl History {
+    pub fn counters(&self) -> Option<&Counters> {
+        self.last.as_deref().map(|(_, counters)| counters)
+    }
+
+    pub fn has_gone_down(&self) -> bool {
+        self.counters().is_some_and(|counters| counters.link_downed != 0)
+    }
+
+    /// Returns how often the link has gone down since the last reading. A counter that fell was reset.
+    pub fn record(&mut self, counters: Counters, now: Instant) -> u64 {
+        let Some((then, before)) = self.last.replace(Box::new((now, counters))).map(|last| *last) else {
+            return 0;
+        };
+        let gain = |read: fn(&Counters) -> u64| {
+            read(&counters).checked_sub(read(&before)).unwrap_or(read(&counters))
+        };
+        let seconds = (now - then).as_secs_f64().max(1e-3);
+        self.load =
+            [gain(|it| it.xmit_words), gain(|it| it.rcv_words)].map(|words| 4.0 * words as f64 / seconds);
+        for (index, _) in ERRORS.iter().enumerate().filter(|(_, error)| gain(error.read) != 0) {
+            self.rises.retain(|rise| rise.0 != index);
+            self.rises.push((index, now));
+        }
+        let downs = gain(|it| it.link_downed);
+        self.downs.extend(std::iter::repeat_n(now, downs.min(FLAPS.0 as u64) as usize));
+        self.downs.drain(..self.downs.len().saturating_sub(FLAPS.0));
+        downs
+    }
+
+    pub fn rising(&self, now: Instant) -> impl Iterator<Item = &'static ErrorCounter> {
+        let is_rising =
+            move |index| self.rises.iter().any(|&(rose, when)| rose == index && now - when < RISING);
+        ERRORS.iter().enumerate().filter(move |(index, _)| is_rising(*index)).map(|(_, error)| error)
+    }
+
+    pub fn is_flapping(&self, now: Instant) -> bool {
+        self.downs.len() == FLAPS.0 && now - self.downs[0] < FLAPS.1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn findings_come_with_a_change_and_pass_with_time() {
+        let (mut history, start) = (History::default(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let mut counters =
+            Counters { rcv_errors: 9, link_downed: 9, xmit_words: 1000, ..Counters::default() };
+        history.record(counters, at(0));
+        assert!(
+            history.rising(at(0)).next().is_none() && !history.is_flapping(at(0)),
+            "old counts are no news"
+        );
+
+        (counters.rcv_errors, counters.link_downed, counters.xmit_words) = (10, 11, 1500);
+        assert_eq!((history.record(counters, at(2)), history.load), (2, [1000.0, 0.0]));
+        assert_eq!(Vec::from_iter(history.rising(at(61)).map(|error| error.name)), ["rcv_errors"]);
+        assert!(history.rising(at(62)).next().is_none() && !history.is_flapping(at(2)));
+
+        // After a reset, what there is has come since.
+        history.record(Counters { link_downed: 1, xmit_words: 5, ..Counters::default() }, at(4));
+        assert_eq!(history.load, [10.0, 0.0]);
+        assert!(history.is_flapping(at(121)) && !history.is_flapping(at(122)));
+    }
+}

@@ -1,0 +1,166 @@
+//! A sweep of the links: every port's PortInfo, spreading out by directed route.
+//!
+//! Only a link that has been down is asked again what it leads to.
+
+use std::time::Instant;
+
+use softib_sm::Exchange;
+use softib_topo::{End, MAX_LIDS, NodeId};
+use softib_wire::smp::{Data, DirectedPath, MlnxExtPortInfo, NodeDescription, NodeInfo, PortInfo};
+use softib_wire::{PortState, Speed};
+
+use crate::model::{Model, Node, Port, Visit};
+use crate::question::Question;
+
+/// Room for a full subnet, and for as many nodes again that have been replaced.
+const MAX_NODES: usize = 2 * MAX_LIDS;
+
+pub struct Crawl {
+    pub exchange: Exchange<Question>,
+    /// Counts from 1.
+    sweep: u64,
+    had_silence: bool,
+    is_second_look: bool,
+}
+
+impl Crawl {
+    pub fn new(exchange: Exchange<Question>) -> Self {
+        Self { exchange, sweep: 0, had_silence: false, is_second_look: false }
+    }
+
+    pub fn begin(&mut self) {
+        (self.sweep, self.had_silence) = (self.sweep + 1, false);
+        self.exchange.queue([Question::Identity(None)]);
+    }
+
+    /// Returns false if it has begun again: a cable that goes in mid-sweep hides nodes that are still there.
+    pub fn end(&mut self, model: &mut Model, now: Instant) -> bool {
+        let sweep = self.sweep;
+        let was_heard = |node: &Node| node.ports.iter().any(|port| port.heard_in == sweep);
+        let misses_one = model.nodes.iter().any(|node| node.is_reached == Some(true) && !was_heard(node));
+        self.is_second_look = self.had_silence && misses_one && !self.is_second_look;
+        if self.is_second_look {
+            self.begin();
+            return false;
+        }
+        let is_first = model.nodes.iter().all(|node| node.is_reached.is_none());
+        let mut news = Vec::new();
+        for node in &mut model.nodes {
+            let is_reached = was_heard(node);
+            match (node.is_reached.replace(is_reached), is_reached) {
+                (Some(true), false) => news.push(format!("{} cannot be reached", node.name())),
+                (Some(false), true) => news.push(format!("{} can be reached again", node.name())),
+                (None, true) if !is_first => news.push(format!("{} has appeared", node.name())),
+                _ => {}
+            }
+        }
+        news.into_iter().for_each(|text| model.tell(text, now));
+        true
+    }
+
+    pub fn handle_answer(&mut self, model: &mut Model, question: Question, data: &Data, now: Instant) {
+        match question {
+            Question::Identity(through) => self.meet(model, through, NodeInfo::parse(data)),
+            Question::Description(end) => {
+                let (known, text) =
+                    (&mut model.nodes[end.node.index()].description, NodeDescription::parse(data).text());
+                model.version += u64::from(*known != text);
+                *known = text;
+            }
+            Question::PortInfo(end) => self.read_port(model, end, PortInfo::parse(data), now),
+            Question::Fdr10(end) => {
+                model[end].is_fdr10 =
+                    Some(MlnxExtPortInfo::parse(data).speed_active & MlnxExtPortInfo::FDR10 != 0)
+            }
+            Question::Routes { .. } => {}
+        }
+    }
+
+    /// The link by which a silent node was reached is tried before it is trusted again, so that another way is taken.
+    pub fn handle_silence(&mut self, model: &mut Model, question: Question) {
+        self.had_silence = true;
+        if let Question::PortInfo(end) = question {
+            self.exchange
+                .withdraw(|other| matches!(other, Question::PortInfo(other) if other.node == end.node));
+            let through = model[model.end_port(end)].visit.as_ref().and_then(|visit| visit.through);
+            through.into_iter().for_each(|end| model.doubt(end));
+        }
+    }
+
+    fn meet(&mut self, model: &mut Model, through: Option<End>, info: NodeInfo) {
+        if !model.by_guid.contains_key(&info.guid) && model.nodes.len() < MAX_NODES {
+            model.by_guid.insert(info.guid, NodeId(model.nodes.len() as u32));
+            let ports = vec![Port::default(); usize::from(info.port_count) + 1];
+            model.nodes.push(Node { info, description: String::new(), ports, is_reached: None, agent: None });
+            model.version += 1;
+        }
+        let fits = |node: &NodeId| info.local_port <= model.node(*node).info.port_count;
+        let Some(node) = model.by_guid.get(&info.guid).copied().filter(fits) else { return };
+        let (entry, is_new) =
+            (End { node, port: info.local_port }, model.node(node).is_reached != Some(true));
+        let path = match through {
+            None => {
+                model.root = Some(model.end_port(entry));
+                Some(DirectedPath::LOCAL)
+            }
+            Some(through) if through == entry || entry.port == 0 => return,
+            Some(through) => {
+                model.connect(through, entry);
+                model.path(through).and_then(|path| path.then(through.port))
+            }
+        };
+        let is_first_visit = path.is_some_and(|path| self.visit(model, entry, through, path));
+        if is_first_visit && (is_new || through.is_some()) {
+            self.exchange.queue([Question::Description(entry)]);
+        }
+    }
+
+    /// Returns whether this sweep had not been there.
+    fn visit(&mut self, model: &mut Model, entry: End, through: Option<End>, path: DirectedPath) -> bool {
+        let end = model.end_port(entry);
+        if model[end].visit.as_ref().is_some_and(|visit| visit.sweep == self.sweep) {
+            return false;
+        }
+        model[end].visit = Some(Box::new(Visit { sweep: self.sweep, path, through }));
+        let others = model.ends(end.node).filter(|_| end.port == 0);
+        self.exchange.queue([end].into_iter().chain(others).map(Question::PortInfo));
+        true
+    }
+
+    fn read_port(&mut self, model: &mut Model, end: End, info: PortInfo, now: Instant) {
+        let (state_before, rate_before) = (model[end].state(), model.rate(end));
+        (model[end].info, model[end].heard_in) = (Some(info), self.sweep);
+        let (state, rate) = (model[end].state(), model.rate(end));
+        if end.port == 0 {
+            return;
+        }
+        // A node that was cut off has only old news to tell.
+        let is_news = state_before.is_some() && model.node(end.node).is_reached == Some(true);
+        match (state, rate) {
+            (Some(PortState::Down), _) if is_news && state != state_before => {
+                model.tell_of_link(end, "is down", now)
+            }
+            (Some(PortState::Active), Some(rate))
+                if is_news && (state, Some(rate)) != (state_before, rate_before) =>
+            {
+                model.tell_of_link(end, &format!("is up at {rate}"), now)
+            }
+            _ => {}
+        }
+        if state != Some(PortState::Active) {
+            model.doubt(end);
+        }
+        let is_mellanox = model.node(end.node).info.vendor_id == MlnxExtPortInfo::VENDOR_ID;
+        if is_mellanox && rate.is_some_and(|rate| rate.speed == Speed::Qdr) && model[end].is_fdr10.is_none() {
+            model[end].is_fdr10 = Some(false);
+            self.exchange.queue([Question::Fdr10(end)]);
+        }
+        let forwards = model.node(end.node).is_switch() || model.root == Some(end);
+        let Some(path) = model.path(end).and_then(|path| path.then(end.port)) else { return };
+        match model[end].peer.filter(|_| model[end].is_peer_sure) {
+            _ if !forwards || !model[end].has_link() => {}
+            Some(peer) => _ = self.visit(model, peer, Some(end), path),
+            None => self.exchange.queue([Question::Identity(Some(end))]),
+        }
+    }
+}

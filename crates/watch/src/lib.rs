@@ -1,0 +1,17 @@
+//! Reads a fabric through MADs, for a live page and metrics. It sends only Gets, and does no I/O.
+
+mod counters;
+mod crawl;
+mod health;
+mod metrics;
+mod model;
+mod monitor;
+mod page;
+mod picture;
+mod polling;
+mod question;
+mod traces;
+
+pub use monitor::{MAD_TIMEOUT, Monitor};
+pub use page::{Answer, answer};
+pub use question::ASKS_IN;

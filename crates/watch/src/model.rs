@@ -1,0 +1,216 @@
+//! All that has been seen of a fabric. Nodes and cables that go are kept, so that their absence shows.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::time::Instant;
+
+use softib_topo::{End, NodeId, printable};
+use softib_wire::smp::{DirectedPath, NodeInfo, PortInfo};
+use softib_wire::{Guid, Lid, PortState, Rate, Speed};
+
+use crate::counters::{Agent, History};
+
+const EVENTS_KEPT: usize = 500;
+
+#[derive(Default)]
+pub struct Model {
+    pub nodes: Vec<Node>,
+    pub by_guid: HashMap<Guid, NodeId>,
+    /// The end port through which the MADs go.
+    pub root: Option<End>,
+    /// Goes up when a node, a name or a cable is found.
+    pub version: u64,
+    pub events: VecDeque<(Instant, String)>,
+}
+
+pub struct Node {
+    pub info: NodeInfo,
+    pub description: String,
+    /// By number.
+    pub ports: Vec<Port>,
+    /// Whether it answered in the last whole sweep. `None` until there has been one.
+    pub is_reached: Option<bool>,
+    pub agent: Option<Agent>,
+}
+
+#[derive(Clone, Default)]
+pub struct Port {
+    pub info: Option<PortInfo>,
+    pub peer: Option<End>,
+    /// The link has been Active since its far end was last asked who it is.
+    pub is_peer_sure: bool,
+    /// `None` until it is asked, which it is once for each time that its link trains.
+    pub is_fdr10: Option<bool>,
+    /// Of an end port: the last sweep that came to it, and the way that it took.
+    pub visit: Option<Box<Visit>>,
+    /// The last sweep in which it answered.
+    pub heard_in: u64,
+    pub history: History,
+}
+
+#[derive(Clone)]
+pub struct Visit {
+    pub sweep: u64,
+    pub path: DirectedPath,
+    pub through: Option<End>,
+}
+
+impl Node {
+    pub fn is_switch(&self) -> bool {
+        self.info.node_type == NodeInfo::SWITCH
+    }
+
+    /// False for one whose cables all lead to others now.
+    pub fn is_present(&self) -> bool {
+        self.is_reached != Some(false) || self.ports.iter().any(|port| port.peer.is_some())
+    }
+
+    pub fn name(&self) -> String {
+        match self.description.trim() {
+            "" => self.info.guid.to_string(),
+            description => printable(description),
+        }
+    }
+}
+
+impl Port {
+    pub fn state(&self) -> Option<PortState> {
+        PortState::from_code(self.info.as_ref()?.state)
+    }
+
+    pub fn has_link(&self) -> bool {
+        self.state().is_some_and(|state| state > PortState::Down)
+    }
+
+    /// Whether it has a link, or is known to have had one.
+    pub fn is_cabled(&self) -> bool {
+        self.has_link() || self.peer.is_some() || self.history.has_gone_down()
+    }
+}
+
+impl Model {
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        (0..).map(NodeId).zip(&self.nodes).filter(|(_, node)| node.is_present())
+    }
+
+    /// A node's external ports.
+    pub fn ends(&self, node: NodeId) -> impl Iterator<Item = End> + use<> {
+        (1..=self.node(node).info.port_count).map(move |port| End { node, port })
+    }
+
+    pub fn cabled_ends(&self) -> impl Iterator<Item = End> {
+        self.nodes().flat_map(|(id, _)| self.ends(id)).filter(|&end| self[end].is_cabled())
+    }
+
+    /// The port that has the addresses: this one, or its switch's port 0.
+    pub fn end_port(&self, end: End) -> End {
+        if self.node(end.node).is_switch() { End { port: 0, ..end } } else { end }
+    }
+
+    pub fn lid(&self, end: End) -> Option<Lid> {
+        self[self.end_port(end)].info.as_ref().map(|info| info.lid).filter(|lid| lid.is_unicast())
+    }
+
+    pub fn path(&self, end: End) -> Option<DirectedPath> {
+        self[self.end_port(end)].visit.as_ref().map(|visit| visit.path)
+    }
+
+    /// The state of a port's link, as either end last showed it. `None` if neither can be reached.
+    pub fn link_state(&self, end: End) -> Option<PortState> {
+        let ends = [end]
+            .into_iter()
+            .chain(self[end].peer)
+            .filter(|end| self.node(end.node).is_reached != Some(false));
+        ends.map(|end| &self[end])
+            .filter(|port| port.info.is_some())
+            .max_by_key(|port| port.heard_in)?
+            .state()
+    }
+
+    pub fn rate(&self, end: End) -> Option<Rate> {
+        let rate = self[end].info.as_ref()?.rate(self[self.end_port(end)].info.as_ref()?)?;
+        let is_fdr10 = rate.speed == Speed::Qdr && self[end].is_fdr10 == Some(true);
+        self[end].has_link().then_some(if is_fdr10 { Rate { speed: Speed::Fdr10, ..rate } } else { rate })
+    }
+
+    /// The best rate that both ends of a link support.
+    pub fn best_rate(&self, end: End) -> Option<Rate> {
+        let best = |end: End| self[end].info.as_ref()?.best_rate(self[self.end_port(end)].info.as_ref()?);
+        let (near, far, now) = (best(end)?, best(self[end].peer?)?, self.rate(end)?);
+        let (width, speed) = (near.width.min(far.width), near.speed.min(far.speed));
+        Some(Rate { width: width.max(now.width), speed: speed.max(now.speed) })
+    }
+
+    pub fn port_name(&self, end: End) -> String {
+        format!("{} port {}", self.node(end.node).name(), end.port)
+    }
+
+    /// The same words from either end.
+    pub fn link_name(&self, end: End) -> String {
+        match self[end].peer {
+            Some(peer) => format!(
+                "the link from {} to {}",
+                self.port_name(end.min(peer)),
+                self.port_name(end.max(peer))
+            ),
+            None => format!("the link of {}", self.port_name(end)),
+        }
+    }
+
+    pub fn connect(&mut self, near: End, far: End) {
+        for (end, peer) in [(near, far), (far, near)] {
+            let before = self[end].peer.replace(peer);
+            if let Some(before) = before.filter(|&before| before != peer) {
+                self[before].peer = None;
+            }
+            self.version += u64::from(before != Some(peer));
+            self[end].is_peer_sure = true;
+        }
+    }
+
+    /// Has the next sweep ask afresh what is at the other end.
+    pub fn doubt(&mut self, end: End) {
+        for end in [end].into_iter().chain(self[end].peer) {
+            (self[end].is_peer_sure, self[end].is_fdr10) = (false, None);
+        }
+    }
+
+    /// Both ends of a link tell of the same change, so a repeat of its last news is dropped.
+    pub fn tell_of_link(&mut self, end: End, news: &str, now: Instant) {
+        let name = self.link_name(end);
+        let text = format!("{name} {news}");
+        let last = self
+            .events
+            .iter()
+            .rev()
+            .find(|(_, text)| text.strip_prefix(&name).is_some_and(|rest| rest.starts_with(' ')));
+        if last.is_none_or(|(_, last)| *last != text) {
+            self.tell(text, now);
+        }
+    }
+
+    pub fn tell(&mut self, text: String, now: Instant) {
+        if self.events.len() == EVENTS_KEPT {
+            self.events.pop_front();
+        }
+        self.events.push_back((now, text));
+    }
+}
+
+impl Index<End> for Model {
+    type Output = Port;
+
+    fn index(&self, end: End) -> &Port {
+        &self.nodes[end.node.index()].ports[usize::from(end.port)]
+    }
+}
+
+impl IndexMut<End> for Model {
+    fn index_mut(&mut self, end: End) -> &mut Port {
+        &mut self.nodes[end.node.index()].ports[usize::from(end.port)]
+    }
+}

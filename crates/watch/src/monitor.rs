@@ -1,0 +1,199 @@
+//! The monitor: MADs and time in, MADs out.
+
+use std::time::{Duration, Instant};
+
+use softib_sm::{Asked, Exchange};
+use softib_wire::mad::{AttributeId, Class, Header, Method, Status};
+use softib_wire::message::Message;
+use softib_wire::perf::PerfMad;
+use softib_wire::smp::{Data, Smp};
+
+use crate::crawl::Crawl;
+use crate::model::Model;
+use crate::picture::Picture;
+use crate::polling;
+use crate::question::{Poll, Question};
+use crate::traces::Traces;
+
+pub const MAD_TIMEOUT: Duration = Duration::from_millis(150);
+const ATTEMPTS: u32 = 3;
+/// VL15 has no flow control, and the fabric's own manager needs it too.
+const SMPS_IN_FLIGHT: usize = 16;
+const POLLS_IN_FLIGHT: usize = 32;
+/// A MAD and its response take about this many bytes.
+const MAD_BYTES: f64 = 290.0;
+/// However long a round took, the pause after it is at most this.
+const LONGEST_REST: Duration = Duration::from_secs(10);
+
+/// Pass it each response, call [`handle_timeout`](Self::handle_timeout) when it asks, and after either send all
+/// that [`poll_transmit`](Self::poll_transmit) gives. Links and counters are read in rounds of their own, so that
+/// counters which have no route do not delay news of a cable.
+pub struct Monitor {
+    pub(crate) model: Model,
+    pub(crate) picture: Picture,
+    pub(crate) traces: Traces,
+    pub(crate) sweeps: Rounds,
+    pub(crate) readings: Rounds,
+    crawl: Crawl,
+    polls: Exchange<Poll>,
+    interval: Duration,
+    m_key: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Rounds {
+    /// When the round under way began, and how many MADs had been sent by then.
+    began: Option<(Instant, u64)>,
+    next: Option<Instant>,
+    pub ended: Option<Instant>,
+    pub took: Duration,
+    pub mads: u64,
+}
+
+impl Rounds {
+    fn begin(&mut self, sent: u64, now: Instant) -> bool {
+        let is_due = self.began.is_none() && self.next.is_none_or(|next| next <= now);
+        if is_due {
+            (self.began, self.next) = (Some((now, sent)), None);
+        }
+        is_due
+    }
+
+    /// On a large fabric it rests twice as long as it worked.
+    fn end(&mut self, sent: u64, interval: Duration, now: Instant) {
+        let Some((began, sent_before)) = self.began.take() else { return };
+        (self.ended, self.took, self.mads) = (Some(now), now - began, sent - sent_before);
+        let is_large = self.mads > 1000;
+        let rest = if is_large { (2 * self.took).min(LONGEST_REST) } else { Duration::ZERO };
+        self.next = Some((began + interval).max(now + rest));
+    }
+}
+
+impl Monitor {
+    pub fn new(interval: Duration, m_key: u64) -> Self {
+        Self {
+            model: Model::default(),
+            picture: Picture::of(&Model::default()),
+            traces: Traces::default(),
+            sweeps: Rounds::default(),
+            readings: Rounds::default(),
+            crawl: Crawl::new(Exchange::new(SMPS_IN_FLIGHT, MAD_TIMEOUT, ATTEMPTS)),
+            polls: Exchange::new(POLLS_IN_FLIGHT, MAD_TIMEOUT, ATTEMPTS),
+            interval,
+            m_key,
+        }
+    }
+
+    /// Whether links and counters have each been read once.
+    pub fn is_ready(&self) -> bool {
+        self.readings.ended.is_some()
+    }
+
+    /// The MADs now go through another port, from which the routes of the sweep under way lead elsewhere.
+    pub fn relocate(&mut self) {
+        self.crawl.exchange.cancel();
+        self.model.nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| port.visit = None);
+        (self.traces, self.sweeps.began, self.sweeps.next) = (Traces::default(), None, None);
+    }
+
+    pub fn poll_transmit(&mut self, now: Instant) -> Option<Message> {
+        loop {
+            self.advance(now);
+            if let Some((question, transaction)) = self.crawl.exchange.send(now) {
+                match question.message(&self.model, transaction, self.m_key) {
+                    None => self.answer(transaction, question.attribute(), None, now),
+                    message => return message,
+                }
+                continue;
+            }
+            let (poll, transaction) = self.polls.send(now)?;
+            match poll.message(&self.model, transaction) {
+                None => _ = self.polls.finish(transaction, poll.attribute),
+                message => return message,
+            }
+        }
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let timers =
+            [self.crawl.exchange.deadline(), self.polls.deadline(), self.sweeps.next, self.readings.next];
+        timers.into_iter().flatten().min()
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        for question in self.crawl.exchange.expire(now) {
+            match question {
+                Question::Routes { trace, switch, .. } => {
+                    self.traces.handle_answer(&mut self.crawl.exchange, &self.model, trace, switch, None)
+                }
+                _ => self.crawl.handle_silence(&mut self.model, question),
+            }
+        }
+        self.polls.expire(now).into_iter().for_each(|poll| polling::handle_silence(&mut self.model, poll));
+    }
+
+    /// Ignores what answers no open request. A busy agent is asked again when the request times out.
+    pub fn handle_message(&mut self, message: &Message, now: Instant) {
+        let Some(mad) = message.bytes.first_chunk() else { return };
+        match Header::parse(mad) {
+            Header { method: Method::GET_RESPONSE, class: Class::SUBNET_DIRECTED, .. } => {
+                let Smp { status, transaction, attribute, data, .. } = Smp::parse(mad);
+                if status != Status::BUSY {
+                    self.answer(transaction as u32, attribute, (status == Status::OK).then_some(&data), now);
+                }
+            }
+            Header { method: Method::GET_RESPONSE, class: Class::PERFORMANCE, .. } => {
+                let PerfMad { status, transaction, attribute, data, .. } = PerfMad::parse(mad);
+                if status != Status::BUSY
+                    && let Some(poll) = self.polls.finish(transaction as u32, attribute)
+                {
+                    let data = (status == Status::OK).then_some(&data);
+                    polling::handle_answer(&mut self.polls, &mut self.model, poll, data, now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The bytes a second that the monitor's own MADs can put on one link.
+    pub(crate) fn own_load(&self) -> f64 {
+        let load =
+            |rounds: &Rounds| rounds.mads as f64 * MAD_BYTES / rounds.took.max(self.interval).as_secs_f64();
+        load(&self.sweeps) + load(&self.readings)
+    }
+
+    fn answer(&mut self, transaction: u32, attribute: AttributeId, data: Option<&Data>, now: Instant) {
+        match (self.crawl.exchange.finish(transaction, attribute), data) {
+            (Some(Question::Routes { trace, switch, .. }), _) => {
+                self.traces.handle_answer(&mut self.crawl.exchange, &self.model, trace, switch, data)
+            }
+            (Some(question), Some(data)) => self.crawl.handle_answer(&mut self.model, question, data, now),
+            _ => {}
+        }
+    }
+
+    fn advance(&mut self, now: Instant) {
+        if self.sweeps.began.is_some()
+            && self.crawl.exchange.is_idle()
+            && self.crawl.end(&mut self.model, now)
+        {
+            self.sweeps.end(self.crawl.exchange.sent, self.interval, now);
+            if self.picture.version != self.model.version {
+                self.picture = Picture::of(&self.model);
+            }
+            self.traces.begin(&mut self.crawl.exchange, &self.model, true, now);
+        }
+        if self.sweeps.begin(self.crawl.exchange.sent, now) {
+            self.crawl.begin();
+        }
+        if self.sweeps.ended.is_some() {
+            self.traces.begin(&mut self.crawl.exchange, &self.model, false, now);
+            if self.readings.begin(self.polls.sent, now) {
+                polling::begin(&mut self.polls, &mut self.model);
+            }
+        }
+        if self.polls.is_idle() {
+            self.readings.end(self.polls.sent, self.interval, now);
+        }
+    }
+}

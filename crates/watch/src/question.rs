@@ -1,0 +1,93 @@
+//! What the monitor asks of agents, and the MADs that ask it.
+
+use softib_sm::{Asked, Interest};
+use softib_topo::End;
+use softib_wire::Lid;
+use softib_wire::mad::{AttributeId, Class, Method};
+use softib_wire::message::{Message, Peer};
+use softib_wire::perf::{self, PerfMad, Selection};
+use softib_wire::smp::{self, DirectedPath, Smp, attribute};
+use softib_wire::transport::Qpn;
+
+use crate::model::Model;
+
+/// The classes for which the monitor's port needs an agent. It takes only responses.
+pub const ASKS_IN: [Interest; 2] = [
+    Interest {
+        class: Class::SUBNET_DIRECTED.0,
+        class_version: smp::CLASS_VERSION,
+        methods: &[],
+        rmpp: false,
+    },
+    Interest { class: Class::PERFORMANCE.0, class_version: perf::CLASS_VERSION, methods: &[], rmpp: false },
+];
+
+/// These go by directed route, and so work with no subnet manager.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Question {
+    /// Who is at the other end of this port's cable, or with no port, who the monitor's own node is.
+    Identity(Option<End>),
+    Description(End),
+    PortInfo(End),
+    Fdr10(End),
+    /// The block of a switch's forwarding table that a trace needs next.
+    Routes {
+        trace: u32,
+        switch: End,
+        block: u16,
+    },
+}
+
+/// These go by LID.
+#[derive(Clone, Copy, Debug)]
+pub struct Poll {
+    pub end: End,
+    pub attribute: AttributeId,
+}
+
+impl Asked for Question {
+    fn attribute(self) -> AttributeId {
+        match self {
+            Self::Identity(_) => attribute::NODE_INFO,
+            Self::Description(_) => attribute::NODE_DESCRIPTION,
+            Self::PortInfo(_) => attribute::PORT_INFO,
+            Self::Fdr10(_) => attribute::MLNX_EXT_PORT_INFO,
+            Self::Routes { .. } => attribute::LINEAR_FORWARDING_TABLE,
+        }
+    }
+}
+
+impl Asked for Poll {
+    fn attribute(self) -> AttributeId {
+        self.attribute
+    }
+}
+
+impl Question {
+    /// `None` if no directed route leads there.
+    pub fn message(self, model: &Model, transaction: u32, m_key: u64) -> Option<Message> {
+        let (path, modifier) = match self {
+            Self::Identity(None) => (DirectedPath::LOCAL, 0),
+            Self::Identity(Some(end)) => (model.path(end)?.then(end.port)?, 0),
+            Self::Description(end) => (model.path(end)?, 0),
+            Self::PortInfo(end) | Self::Fdr10(end) => (model.path(end)?, end.port.into()),
+            Self::Routes { switch, block, .. } => (model.path(switch)?, block.into()),
+        };
+        let request = Smp::request(Method::GET, self.attribute(), modifier).along(&path);
+        let bytes = Smp { transaction: transaction.into(), m_key, ..request }.emit().to_vec();
+        Some(Message { peer: Peer { lid: Lid::PERMISSIVE, ..Peer::default() }, bytes })
+    }
+}
+
+impl Poll {
+    pub fn message(self, model: &Model, transaction: u32) -> Option<Message> {
+        let port_select = if self.attribute == AttributeId::CLASS_PORT_INFO { 0 } else { self.end.port };
+        let request = PerfMad::request(
+            Method::GET,
+            self.attribute,
+            Selection { port_select, counter_select: 0 }.emit(),
+        );
+        let bytes = PerfMad { transaction: transaction.into(), ..request }.emit().to_vec();
+        Some(Message { peer: Peer { lid: model.lid(self.end)?, qpn: Qpn::new(1), ..Peer::default() }, bytes })
+    }
+}

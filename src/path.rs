@@ -1,0 +1,39 @@
+//! `softib path`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use softib_daemon::percent;
+use softib_kernel::control::faults::{Hop, Way, WayEnd};
+
+use crate::fabric::Running;
+
+pub fn show(fabric: &Running, from: String, to: String, as_json: bool) -> Result<ExitCode> {
+    let way = fabric.way(from, to)?;
+    let text = if as_json { serde_json::to_string(&way)? } else { lines(&way).join("\n") };
+    writeln!(io::stdout(), "{text}")?;
+    Ok(ExitCode::from(u8::from(way.fault.is_some() || way.return_fault.is_some())))
+}
+
+fn lines(way: &Way) -> Vec<String> {
+    let end = |WayEnd { name, port, lid }: &WayEnd| format!("{name} port {port}, LID {lid}");
+    let width = way.hops.iter().map(|hop| hop.name.chars().count()).max().unwrap_or(0);
+    let hop = |Hop { guid, name, in_port, out_port, rate }: &Hop| {
+        let exit = out_port.map_or("no way out".to_owned(), |port| format!("out {port}"));
+        format!("  {name:width$}  {guid}  in {in_port} ({rate}), {exit}")
+    };
+    let last = match &way.fault {
+        Some(why) => format!("does not reach {}: {why}", end(&way.to)),
+        None => format!("to {}", end(&way.to)),
+    };
+    let loss = (way.loss > 0.0).then(|| format!("cables on the way lose {} of packets", percent(way.loss)));
+    let back = way.return_fault.iter().map(|why| format!("answers do not come back: {why}"));
+    [format!("from {}", end(&way.from))]
+        .into_iter()
+        .chain(way.hops.iter().map(hop))
+        .chain([last])
+        .chain(loss)
+        .chain(back)
+        .collect()
+}
