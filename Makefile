@@ -1,5 +1,5 @@
-# Each target first installs the Debian packages that it lacks. OpenSM's is only unpacked, in
-# target/opensm, since installing it would start a subnet manager on any real adapter.
+# Each target first installs the Debian packages that it lacks. OpenSM's and Prometheus' are only unpacked,
+# under target, since installing them would start their services.
 
 BUILD_PACKAGES := gcc libc6-dev
 DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
@@ -9,10 +9,10 @@ MPI_PACKAGES   := openmpi-bin libopenmpi-dev mpich libmpich-dev
 RUNNERS        := cmake python3-pytest sudo tox
 DEBUG_TOOLS    := clang libclang-rt-dev valgrind gdb strace
 TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) $(RUNNERS) $(DEBUG_TOOLS) \
-                  libibverbs-dev libibumad-dev python3-pyverbs util-linux graphviz
+                  libibverbs-dev libibumad-dev python3-pyverbs util-linux graphviz tshark chromium prometheus
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils valgrind
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
-                  flake8 mypy
+                  flake8 mypy npm
 
 REQUIRE    := scripts/require.sh
 CONDA      := scripts/conda-install.sh
@@ -62,7 +62,8 @@ test-install:
 	cargo test --workspace --test cli -- --ignored $(if $(INSTALLS),install::from_a_$(INSTALLS),install::)
 
 # The stock programs that connect by address, and MPI, again and again while every core is busy. Then the
-# cases that wait out the connection manager's timers, the event loops' long rounds, and large fabrics' routes.
+# cases that wait out the connection manager's timers, the event loops' long rounds, large fabrics' routes, and
+# a thousand random faults.
 ROUNDS := 20
 soak:
 	@$(MAKE) --no-print-directory soak-short SHORT_ROUNDS=$(ROUNDS)
@@ -72,6 +73,7 @@ soak:
 	cargo test --workspace --test cm -- --ignored --test-threads 3
 	cargo test --workspace --test channels -- --ignored
 	cargo test --workspace --test plan -- --ignored
+	cargo test --workspace --test faults -- --ignored
 
 SHORT_ROUNDS := 1
 SOAKED_TESTS := cargo test --quiet --workspace --test cm
@@ -89,6 +91,7 @@ bench:
 	cargo bench --bench ratios -- $(ROWS)
 
 PYTHON_FILES = $(shell find examples tests -name '*.py' -not -path '*/.*')
+JS_TOOLS    := .ci/js/node_modules/.bin
 TOKIO_LOOP  := --manifest-path tests/channels/tokio/Cargo.toml
 lint:
 	@$(REQUIRE) $(LINT_PACKAGES)
@@ -98,6 +101,9 @@ lint:
 	cargo clippy $(TOKIO_LOOP) --examples --locked --target-dir target/tmp/tokio-loop -- -D warnings
 	flake8 --max-line-length 110 $(PYTHON_FILES)
 	mypy --strict --cache-dir target/mypy $(PYTHON_FILES)
+	npm ci --silent --ignore-scripts --prefix .ci/js
+	$(JS_TOOLS)/eslint --config .ci/js/eslint.config.mjs crates/watch/page/*.js
+	$(JS_TOOLS)/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module es2022 crates/watch/page/*.[jt]s
 	shellcheck .ci/run scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh
 	clang-tidy --quiet --config-file=.ci/clang-tidy.yml $$(find tests benches -name '*.c') -- \
 		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics $$(mpicc.openmpi --showme:compile)

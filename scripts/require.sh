@@ -3,10 +3,10 @@
 # Checks for cargo, and installs those of the named Debian packages that the machine lacks.
 set -euo pipefail
 
-opensm_folder=$(realpath "$(dirname "$0")/..")/target/opensm
+target=$(realpath "$(dirname "$0")/..")/target
 
 # infiniband-diags is in sbin, which is not on an ordinary user's PATH.
-PATH=$PATH:/usr/sbin:/sbin:$opensm_folder/usr/sbin
+PATH=$PATH:/usr/sbin:/sbin:$target/opensm/usr/sbin:$target/prometheus/usr/bin
 
 fail() {
   printf '%s\n' "$@" >&2
@@ -47,6 +47,7 @@ provided() {
     iproute2) have ip ;;
     opensm) have opensm && [[ $(ldd "$(command -v opensm)") != *"not found"* ]] ;;
     perftest) have ib_write_bw ;;
+    prometheus) have promtool ;;
     procps) have pgrep ;;
     python3-numpy) python3 -c 'import numpy' 2>/dev/null || /usr/bin/python3 -c 'import numpy' 2>/dev/null ;;
     python3-pyverbs) [[ -d /usr/share/doc/rdma-core/tests ]] ;;
@@ -57,17 +58,17 @@ provided() {
   esac
 }
 
-# Installing Debian's opensm starts a subnet manager on every real port, then and at each boot. So only
-# the libraries that it needs are installed, and its own files are unpacked where no service finds them.
-unpack_opensm() {
-  rm -rf "$opensm_folder"
-  mkdir -p "$opensm_folder"
-  (cd "$opensm_folder" && apt-get -qq download opensm)
-  dpkg-deb --extract "$opensm_folder"/opensm_*.deb "$opensm_folder"
+# Installing Debian's opensm starts a subnet manager on every real port, then and at each boot, and its
+# prometheus starts a server. So these are unpacked where no service finds them.
+unpack() {
+  rm -rf "${target:?}/$1"
+  mkdir -p "$target/$1"
+  (cd "$target/$1" && apt-get -qq download "$1")
+  dpkg-deb --extract "$target/$1/$1"_*.deb "$target/$1"
 }
 
 opensm_needs() {
-  dpkg-deb --field "$opensm_folder"/opensm_*.deb Depends
+  dpkg-deb --field "$target"/opensm/opensm_*.deb Depends
 }
 
 have cargo || fail "softib is built with Rust, and cargo is not on PATH." \
@@ -81,8 +82,13 @@ done
 
 installable=()
 lacks_opensm=false
+lacks_promtool=false
 for package in "${missing[@]}"; do
-  if [[ $package == opensm ]]; then lacks_opensm=true; else installable+=("$package"); fi
+  case $package in
+    opensm) lacks_opensm=true ;;
+    prometheus) lacks_promtool=true ;;
+    *) installable+=("$package") ;;
+  esac
 done
 
 have apt-get || fail "These Debian packages are needed, and there is no apt-get here: ${missing[*]}" \
@@ -92,8 +98,9 @@ have apt-get || fail "These Debian packages are needed, and there is no apt-get 
 apt=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq -o DPkg::Lock::Timeout=120)
 if ((EUID != 0)); then
   if ! have sudo; then
+    if $lacks_promtool; then unpack prometheus || true; fi
     advice=("  apt-get update && apt-get install --no-install-recommends ${installable[*]}")
-    if $lacks_opensm && unpack_opensm; then
+    if $lacks_opensm && unpack opensm; then
       advice+=("  apt-get satisfy --no-install-recommends '$(opensm_needs)'")
     fi
     fail "These packages are needed, and there is no sudo here. As root, run:" "${advice[@]}"
@@ -106,7 +113,10 @@ echo "Installing ${missing[*]}" >&2
 "${apt[@]}" update || echo "apt-get update failed; trying with the package lists as they are" >&2
 # None of these packages has a service, but rdma-core, which some recommend, starts several.
 "${apt[@]}" install --yes --no-install-recommends "${installable[@]}"
+if $lacks_promtool; then
+  unpack prometheus
+fi
 if $lacks_opensm; then
-  unpack_opensm
+  unpack opensm
   "${apt[@]}" satisfy --yes --no-install-recommends "$(opensm_needs)"
 fi

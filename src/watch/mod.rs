@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use softib_watch::{ASKS_IN, MAD_TIMEOUT, Monitor};
 use softib_wire::message::Message;
 
@@ -40,8 +40,17 @@ pub struct Options {
     /// The subnet's M_Key, if its ports ask for one to be read
     #[arg(long, value_name = "KEY", default_value = "0", value_parser = hexadecimal)]
     m_key: u64,
+    /// Print Prometheus alert rules or a Grafana dashboard for the metrics, and exit
+    #[arg(long, value_name = "WHAT", ignore_case = true)]
+    print: Option<Shipped>,
     #[command(flatten)]
     port: PortChoice,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Shipped {
+    Alerts,
+    Dashboard,
 }
 
 enum Source {
@@ -55,6 +64,12 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 
 /// `is_named` says whether the user chose the fabric, which must then be running.
 pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
+    if let Some(shipped) = options.print {
+        return Ok(io::stdout().write_all(match shipped {
+            Shipped::Alerts => include_bytes!("../../monitoring/alerts.yml"),
+            Shipped::Dashboard => include_bytes!("../../monitoring/dashboard.json"),
+        })?);
+    }
     let mut source = Source::open(fabric, is_named, &options.port)?;
     let server = Server::bind(&options.listen, options.allow_host)?;
     let _ = writeln!(io::stdout(), "watching {} at {}", source.name(), server.url());

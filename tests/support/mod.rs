@@ -46,9 +46,10 @@ pub fn program(name: &str) -> String {
 /// The selected rdma-core, then PATH, then the folders of the diagnostics and OpenSM, which an
 /// ordinary user's PATH lacks.
 fn search_path() -> impl Iterator<Item = PathBuf> {
-    // scripts/require.sh unpacks it.
-    const UNPACKED_OPENSM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/opensm/usr/sbin");
+    // scripts/require.sh unpacks these.
+    const OPENSM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/opensm/usr/sbin");
+    const PROMTOOL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/prometheus/usr/bin");
     let selected = rdma_prefix().into_iter().flat_map(|prefix| [prefix.join("bin"), prefix.join("sbin")]);
     let inherited = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-    selected.chain(inherited).chain(["/usr/sbin", UNPACKED_OPENSM].map(PathBuf::from))
+    selected.chain(inherited).chain(["/usr/sbin", OPENSM, PROMTOOL].map(PathBuf::from))
 }

@@ -207,8 +207,9 @@ impl Daemon {
             }
         }
         self.release_waiters();
-        self.feed_captures();
         self.sessions.flush();
+        // Last, since it must leave a reply queued where it has more to send.
+        self.feed_captures();
         Ok(true)
     }
 

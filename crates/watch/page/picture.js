@@ -110,12 +110,13 @@ export class Picture {
   /**
    * A cable's ends, and the point towards which it bends: one within a row arches, and parallel ones fan out.
    * @param {Cable} cable
-   * @param {number} twin
+   * @param {number} twin Its place among the cables between these two nodes.
+   * @param {number} twins
    * @returns {[Point, Point, Point]}
    */
-  curve([a, , b], twin) {
+  curve([a, , b], twin, twins) {
     const [from, to] = [this.at(a), this.at(b)];
-    const fan = twin === 0 ? 0 : (twin % 2 ? 1 : -1) * Math.ceil(twin / 2) * Math.min(12, from.room / 8, to.room / 8);
+    const fan = (twin - (twins - 1) / 2) * Math.min(48, Math.min(from.room, to.room) / (2 * twins));
     const bend = from.y === to.y
       ? { x: (from.x + to.x) / 2, y: from.y - Math.min(Math.abs(from.x - to.x) * 0.7, 1.6 * (from.y - this.view.y)) - fan }
       : { x: (from.x + to.x) / 2 + fan, y: (from.y + to.y) / 2 };
@@ -123,12 +124,10 @@ export class Picture {
   }
 
   curves() {
-    const seen = new Map();
-    return (this.topology?.cables ?? []).map((cable) => {
-      const pair = cable[0] * 1e6 + cable[2];
-      seen.set(pair, (seen.get(pair) ?? -1) + 1);
-      return this.curve(cable, seen.get(pair));
-    });
+    const [cables, counts] = [this.topology?.cables ?? [], new Map()];
+    const pair = (/** @type {Cable} */ cable) => cable[0] * 1e6 + cable[2];
+    const twins = cables.map((cable) => counts.set(pair(cable), (counts.get(pair(cable)) ?? 0) + 1).get(pair(cable)) - 1);
+    return cables.map((cable, index) => this.curve(cable, twins[index], counts.get(pair(cable))));
   }
 
   draw() {

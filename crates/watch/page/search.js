@@ -17,7 +17,7 @@ export function matching(nodes, text) {
     return names.some((name) => name.includes(wanted)) || (wanted.length > 3 && guid.includes(wanted)) ? name.length : -1;
   };
   const ranked = nodes.map((node, index) => ({ node: index, rank: rank(node) })).filter(({ rank }) => wanted && rank >= 0);
-  return ranked.sort((a, b) => a.rank - b.rank || a.node - b.node).map(({ node, rank }) => ({ node, isExact: rank === 0 }));
+  return ranked.sort((a, b) => a.rank - b.rank || (nodes[a.node].name < nodes[b.node].name ? -1 : 1)).map(({ node, rank }) => ({ node, isExact: rank === 0 }));
 }
 
 /**

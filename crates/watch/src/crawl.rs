@@ -136,6 +136,12 @@ impl Crawl {
         }
         // A node that was cut off has only old news to tell.
         let is_news = state_before.is_some() && model.node(end.node).is_reached == Some(true);
+        let has_bounced = std::mem::take(&mut model[end].has_unseen_fall);
+        if is_news && state_before == Some(PortState::Active) && state != state_before {
+            for end in [end].into_iter().chain(model[end].peer) {
+                (model[end].was_seen_down, model[end].has_unseen_fall) = (true, false);
+            }
+        }
         match (state, rate) {
             (Some(PortState::Down), _) if is_news && state != state_before => {
                 model.tell_of_link(end, "is down", now)
@@ -144,6 +150,9 @@ impl Crawl {
                 if is_news && (state, Some(rate)) != (state_before, rate_before) =>
             {
                 model.tell_of_link(end, &format!("is up at {rate}"), now)
+            }
+            (Some(PortState::Active), _) if is_news && has_bounced => {
+                model.tell_of_link(end, "went down and came back", now)
             }
             _ => {}
         }

@@ -39,6 +39,10 @@ pub struct Port {
     pub peer: Option<End>,
     /// The link has been Active since its far end was last asked who it is.
     pub is_peer_sure: bool,
+    /// A sweep has seen its link fall, and its counter has not shown that yet.
+    pub was_seen_down: bool,
+    /// Its counter shows a fall that no sweep has seen.
+    pub has_unseen_fall: bool,
     /// `None` until it is asked, which it is once for each time that its link trains.
     pub is_fdr10: Option<bool>,
     /// Of an end port: the last sweep that came to it, and the way that it took.

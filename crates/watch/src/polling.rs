@@ -58,10 +58,8 @@ pub fn handle_answer(
         }),
     };
     if let Some(1..) = counters.map(|counters| model[end].history.record(counters, now)) {
-        // The sweep did not see this one, since the link was back before it looked.
-        if model[end].is_peer_sure {
-            model.tell(format!("{} went down and came back", model.link_name(end)), now);
-        }
+        let port = &mut model[end];
+        port.has_unseen_fall = !std::mem::take(&mut port.was_seen_down);
         model.doubt(end);
     }
     exchange.queue(next(model, end));

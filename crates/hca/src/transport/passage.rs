@@ -64,6 +64,9 @@ pub(super) fn depart(
     }
     let sent = if origin.kind == QpKind::Rc { passage.send_reliably() } else { passage.send_once() };
     sends.transit = passage.end();
+    if sent.is_err() && origin.kind != QpKind::Rc {
+        count_bytes(origin, tap, &sends.requests[0]);
+    }
     sent.map(|()| None)
 }
 
@@ -86,12 +89,18 @@ pub(super) fn come_back(
     let request = &mut sends.requests[0];
     match (found, &outcome) {
         (Some(found), Err(_)) => request.progress = Progress::Executed(found),
-        (_, Ok(_)) if tap.counts_bytes && origin.context.view.count_bytes(request.length) => {
-            origin.context.services.await_scenario()
-        }
-        _ => {}
+        (_, Err(Halt::Busy)) => {}
+        (_, Err(_)) if origin.kind == QpKind::Rc => {}
+        _ => count_bytes(origin, tap, request),
     }
     outcome
+}
+
+/// A message counts once it has been sent for the last time.
+fn count_bytes(origin: &Origin<'_>, tap: &Tap, request: &Request) {
+    if tap.counts_bytes && origin.context.view.count_bytes(request.length) {
+        origin.context.services.await_scenario();
+    }
 }
 
 impl<'a> Passage<'a> {

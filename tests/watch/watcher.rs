@@ -1,0 +1,75 @@
+//! A running `softib watch`, and a client for it.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::printed::between;
+use crate::support::{DEADLINE, Fabric, Process, SOFTIB, command, run, wait_until};
+
+/// A description that would do harm as markup, or in a metric's label.
+pub const MARKUP: &str = r#"<img src=x onerror=alert(1)>\"},a="<b>"#;
+
+pub struct Watcher {
+    pub process: Process,
+    pub address: String,
+}
+
+impl Watcher {
+    pub fn of(fabric: &Fabric) -> Self {
+        Self::start(&mut fabric.softib(&["watch"]))
+    }
+
+    pub fn start(command: &mut Command) -> Self {
+        let process = Process::spawn(command.args(["--listen", "0"]));
+        process.wait_for_stdout("/\n");
+        Self { address: between(&process.stdout(), "http://", "/").to_owned(), process }
+    }
+
+    /// The status and the body.
+    pub fn request(&self, line: &str, host: &str) -> (u16, String) {
+        let (mut stream, mut response) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        write!(stream, "{line} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> String {
+        let (status, body) = self.request(&format!("GET {path}"), &self.address);
+        assert_eq!(status, 200, "{body}");
+        body
+    }
+
+    /// The findings, or the events.
+    pub fn lines(&self, key: &str) -> Vec<String> {
+        let state: Value = serde_json::from_str(&self.get("/state")).unwrap();
+        state[key].as_array().unwrap().iter().map(|item| item["text"].as_str().unwrap().to_owned()).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_finding(&self, phrase: &str) {
+        wait_until(&format!("a finding has {phrase:?}"), || {
+            self.lines("findings").iter().any(|it| it.contains(phrase))
+        });
+    }
+}
+
+#[track_caller]
+pub fn softib(fabric: &Fabric, line: &str) -> String {
+    run(&mut fabric.softib(&Vec::from_iter(line.split(' ')))).success().stdout
+}
+
+/// The default fabric, with [`MARKUP`] as the description of spine2.
+pub fn fabric_with_markup() -> Fabric {
+    let plain =
+        run(command(SOFTIB).args(["export", "fat-tree:hosts=16", "--format", "json"])).success().stdout;
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, plain.replace("\"spine2\"", &Value::from(MARKUP).to_string())).unwrap();
+    Fabric::up(&[file.path().to_str().unwrap()])
+}
