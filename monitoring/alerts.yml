@@ -27,11 +27,11 @@ groups:
         annotations:
           summary: "{{ $labels.node }} port {{ $labels.port }} has rising {{ $labels.kind }}"
       - alert: InfiniBandLinkDegraded
-        expr: softib_port_rate_bytes_per_second < softib_port_best_rate_bytes_per_second
+        expr: softib_port_rate_bytes_per_second < softib_port_expected_rate_bytes_per_second
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} port {{ $labels.port }} runs slower than both its ends can"
+          summary: "{{ $labels.node }} port {{ $labels.port }} runs slower than it should"
       - alert: InfiniBandPacketsDropped
         expr: rate(softib_port_errors_total{kind=~"xmit_discards|rcv_switch_relay_errors"}[5m]) > 1
         for: 10m

@@ -13,6 +13,8 @@ mod library;
 mod pair;
 #[path = "../../tests/stock/report.rs"]
 mod report;
+#[path = "../../tests/ibsim/simulator.rs"]
+mod simulator;
 
 mod bring_up;
 mod bystanders;
@@ -20,6 +22,7 @@ mod desk;
 mod osu;
 mod planning;
 mod programs;
+mod repair;
 mod simulating;
 mod startup;
 mod table;
@@ -133,6 +136,7 @@ fn main() -> ExitCode {
         .chain(bystanders::NAMES)
         .chain(planning::NAMES)
         .chain(["sim", "startup", "selene", "subnet_3456", "subnet_11664", "subnet_40000"])
+        .chain(["repair_648", "repair_11664"])
         .collect();
     if !names.iter().any(|name| chosen(name)) {
         eprintln!("no row matches; the rows are {}", names.join(", "));
@@ -147,6 +151,9 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         };
         rows.extend(pairs.iter().map(|pair| pair.measure(&programs)));
+        let _watcher = programs.watch();
+        let bounded = pairs.iter().filter(|pair| pair.targets.is_some()).map(|pair| pair.measure(&programs));
+        rows.extend(bounded.map(|row| Row { ours: format!("{}, watched", row.ours), ..row }));
     }
     rows.extend(bystanders::rows(chosen));
     rows.extend(planning::rows(chosen));
@@ -165,6 +172,8 @@ fn main() -> ExitCode {
     if chosen("subnet_40000") {
         limits.extend(bring_up::largest());
     }
+    limits.extend(chosen("repair_648").then(repair::small));
+    rows.extend(chosen("repair_11664").then(repair::beside_opensm).flatten());
     if chosen("sim") {
         limits.extend(simulating::limits());
     }

@@ -41,6 +41,13 @@ impl Programs {
         Some(Self { fabric: Fabric::up(&[]), client_cpu, server_cpu })
     }
 
+    /// `softib watch`, which reads the fabric whether or not a page is open.
+    pub fn watch(&self) -> Process {
+        let watcher = Process::spawn(&mut self.fabric.softib(&["watch", "--listen", "0"]));
+        watcher.wait_for_stdout("watching");
+        watcher
+    }
+
     /// Runs between hosts on different leaves, and checks that the messages crossed the fabric.
     pub fn perftest(&self, program: &str, size: u64, messages: u64, column: Column) -> f64 {
         let line = format!("{program} -F -s {size} -n {messages}");

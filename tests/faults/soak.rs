@@ -39,7 +39,7 @@ struct Soak {
 
 #[test]
 fn a_short_soak() {
-    soak("fat-tree:hosts=16", 1, 80);
+    soak(softib_topo::DEFAULT_RECIPE, 1, 80);
     soak("torus:dims=3x3,hosts-per-switch=2", 2, 40);
 }
 

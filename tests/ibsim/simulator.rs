@@ -1,10 +1,14 @@
 //! An ibsim that belongs to one test.
 
+// The benchmark and the tests of `watch` use other parts of this.
+#![allow(dead_code)]
+
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::fs;
+use std::io::{self, PipeReader, PipeWriter};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use softib_topo::{NodeKind, Topology};
 use tempfile::TempDir;
@@ -23,21 +27,28 @@ pub struct Simulator {
 
 impl Simulator {
     pub fn of_file(file: &Path) -> Self {
-        Self::start(&fs::read(file).unwrap())
+        Self::start(&fs::read(file).unwrap(), None)
+    }
+
+    /// Also returns its console, which takes commands such as `Unlink`.
+    pub fn with_console(file: &Path) -> (Self, PipeWriter) {
+        let (input, console) = io::pipe().unwrap();
+        (Self::start(&fs::read(file).unwrap(), Some(input)), console)
     }
 
     /// Clients name a node by its description.
     pub fn of_recipe(recipe: &str) -> Self {
-        Self::start(in_ibsims_form(&softib_topo::build(recipe).unwrap()).as_bytes())
+        Self::start(in_ibsims_form(&softib_topo::build(recipe).unwrap()).as_bytes(), None)
     }
 
-    fn start(cabling: &[u8]) -> Self {
+    fn start(cabling: &[u8], console: Option<PipeReader>) -> Self {
         let folder = tempfile::Builder::new().prefix("softib-ibsim-").tempdir().unwrap();
         let socket = folder.path().file_name().unwrap().to_str().unwrap().to_owned();
         fs::write(folder.path().join("fabric.txt"), cabling).unwrap();
         let mut ibsim = command("ibsim");
-        ibsim.args("-s -n -N 6000 -S 1000 -P 60000 -L 49152 fabric.txt".split(' '));
-        let process = Process::spawn(ibsim.current_dir(&folder).env("IBSIM_SOCKNAME", &socket));
+        ibsim.args(console.is_none().then_some("-n")).current_dir(&folder).env("IBSIM_SOCKNAME", &socket);
+        ibsim.args("-s -N 14000 -S 2000 -P 90000 -L 49152 fabric.txt".split(' '));
+        let process = Process::spawn_with_stdin(&mut ibsim, console.map_or(Stdio::null(), Stdio::from));
         wait_until("ibsim listens", || {
             assert!(!process.has_ended(), "{process}");
             String::from_utf8_lossy(&fs::read("/proc/net/unix").unwrap()).contains(&format!("@{socket}:ctl"))
@@ -64,11 +75,15 @@ impl Simulator {
         sm
     }
 
-    /// Reads and writes only files in this simulator's folder.
     pub fn opensm(&self, node: &str, port_guid: &str) -> Process {
+        self.opensm_with(Some(node), &["-g", port_guid])
+    }
+
+    /// Reads and writes only files in this simulator's folder.
+    pub fn opensm_with(&self, node: Option<&str>, options: &[&str]) -> Process {
         fs::write(self.path("opensm.conf"), "force_log_flush TRUE\n").unwrap();
-        let mut opensm = self.client(Some(node), &program("opensm"));
-        opensm.args(["-F", "opensm.conf", "-P", "none.conf", "-f", "stdout", "-g", port_guid]);
+        let mut opensm = self.client(node, &program("opensm"));
+        opensm.args(["-F", "opensm.conf", "-P", "none.conf", "-f", "stdout"]).args(options);
         Process::spawn(opensm.env("OSM_CACHE_DIR", self.folder.path()).env("OSM_TMP_DIR", self.folder.path()))
     }
 

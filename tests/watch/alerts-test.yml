@@ -13,9 +13,9 @@ tests:
       - {series: 'softib_port_errors_total{node="ill",kind="symbol_errors"}', values: 0+5x20}
       - {series: 'softib_port_errors_total{node="ill",kind="xmit_discards"}', values: 0+600x20}
       - {series: 'softib_port_rate_bytes_per_second{node="well"}', values: 4+0x20}
-      - {series: 'softib_port_best_rate_bytes_per_second{node="well"}', values: 4+0x20}
+      - {series: 'softib_port_expected_rate_bytes_per_second{node="well"}', values: 4+0x20}
       - {series: 'softib_port_rate_bytes_per_second{node="ill"}', values: 1+0x20}
-      - {series: 'softib_port_best_rate_bytes_per_second{node="ill"}', values: 4+0x20}
+      - {series: 'softib_port_expected_rate_bytes_per_second{node="ill"}', values: 4+0x20}
       - {series: 'softib_sweep_age_seconds{node="well"}', values: 1+0x20}
       - {series: 'softib_sweep_age_seconds{node="ill"}', values: 0+60x20}
     promql_expr_test:

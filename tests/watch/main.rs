@@ -5,7 +5,6 @@ mod pair;
 #[allow(dead_code)]
 #[path = "../management/printed.rs"]
 mod printed;
-#[allow(dead_code)]
 #[path = "../ibsim/simulator.rs"]
 mod simulator;
 #[path = "../support/mod.rs"]

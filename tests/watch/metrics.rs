@@ -99,7 +99,7 @@ fn each_fault_becomes_a_finding() {
     assert_eq!(watcher.lines("findings"), [""; 0]);
     for (fault, finding) in [
         ("link down node1", "leaf1 port 1 to node1 hca0 port 1 is down"),
-        ("link degrade node6 1xQDR", "node6 hca0 port 1 runs at 1xQDR, and both ends support 4xEDR"),
+        ("link degrade node6 1xQDR", "node6 hca0 port 1 runs at 1xQDR, not 4xEDR"),
         ("link flap node7 --period 4ms", "node7 hca0 port 1 is flapping"),
         ("link lose node8 20%", "node8 hca0 port 1 has rising errors: symbol_errors, rcv_errors"),
         // The watcher's own MADs went through it.
@@ -121,6 +121,20 @@ fn each_fault_becomes_a_finding() {
     watcher.wait_for_finding("node16 hca0 port 1 is in state Init");
     softib(&fabric, "down");
     watcher.process.wait().success();
+}
+
+#[test]
+fn faults_from_before_it_started_are_found_and_mixed_rates_are_none() {
+    let fabric = Fabric::up(&[&format!("{ROOT}/tests/management/cluster.txt")]);
+    assert_eq!(Watcher::of(&fabric).lines("findings"), [""; 0]);
+    let fabric = Fabric::up(&["fat-tree:hosts=4,rate=fdr10"]);
+    softib(&fabric, "link down node2");
+    softib(&fabric, "link degrade node3");
+    let expected = [
+        "the link of leaf1 port 2 is down",
+        "the link from leaf1 port 3 to node3 hca0 port 1 runs at 1xFDR10, not 4xFDR10",
+    ];
+    assert_eq!(Watcher::of(&fabric).lines("findings"), expected);
 }
 
 #[test]
@@ -155,7 +169,7 @@ fn it_listens_on_loopback_only_reads_and_refuses_foreign_names() {
 
 #[test]
 fn it_works_on_ibsim() {
-    let ibsim = Simulator::of_recipe("fat-tree:hosts=16");
+    let ibsim = Simulator::of_recipe(softib_topo::DEFAULT_RECIPE);
     run(&mut ibsim.sm(None, "--once")).success();
     let watcher = Watcher::start(ibsim.client(None, SOFTIB).args(["watch", "--ca", "ibsim0"]));
     let metrics = watcher.get("/metrics");
@@ -164,5 +178,6 @@ fn it_works_on_ibsim() {
         64
     );
     assert!(value(&metrics, "port_receive_bytes_total", &["node=\"leaf1\"", "port=\"5\""]) > 0);
+    assert_eq!(watcher.lines("findings"), [""; 0]);
     promtool_accepts("metrics", &metrics);
 }

@@ -12,16 +12,16 @@ const RED: &str = "r > 200 && g < 60 && b < 60";
 const BLUE: &str = "b > 150 && b > r + 90";
 const VIOLET: &str = "r > 200 && b > 220 && g < 195";
 
-/// Whether the picture has a colour around the middle of the cable at a port.
+/// Whether the picture has a colour three tenths of the way along the cable at a port.
 fn shows(browser: &mut Browser, (node, port): (&str, u8), colour: &str) -> bool {
     browser.evaluate(&format!(
         "import('./main.js').then(({{ picture }}) => {{
             const {{ nodes, cables }} = picture.topology;
             const isAt = (node, port) => nodes[node].name === '{node}' && port === {port};
             const [from, bend, to] = picture.curves()[cables.findIndex(([a, p, b, q]) => isAt(a, p) || isAt(b, q))];
-            const [x, y] = ['x', 'y'].map((axis) => (from[axis] + 2 * bend[axis] + to[axis]) / 4 - 5);
-            const {{ data }} = picture.canvas.getContext('2d').getImageData(x, y, 11, 11);
-            const pixels = Array.from({{ length: 121 }}, (_, index) => data.slice(4 * index));
+            const [x, y] = ['x', 'y'].map((axis) => 0.49 * from[axis] + 0.42 * bend[axis] + 0.09 * to[axis] - 6);
+            const {{ data }} = picture.canvas.getContext('2d').getImageData(x, y, 13, 13);
+            const pixels = Array.from({{ length: 13 * 13 }}, (_, index) => data.slice(4 * index));
             return pixels.some(([r, g, b, alpha]) => alpha > 200 && {colour});
         }})"
     )) == true

@@ -67,8 +67,9 @@ pub fn softib(fabric: &Fabric, line: &str) -> String {
 
 /// The default fabric, with [`MARKUP`] as the description of spine2.
 pub fn fabric_with_markup() -> Fabric {
-    let plain =
-        run(command(SOFTIB).args(["export", "fat-tree:hosts=16", "--format", "json"])).success().stdout;
+    let plain = run(command(SOFTIB).args(["export", softib_topo::DEFAULT_RECIPE, "--format", "json"]))
+        .success()
+        .stdout;
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, plain.replace("\"spine2\"", &Value::from(MARKUP).to_string())).unwrap();
     Fabric::up(&[file.path().to_str().unwrap()])

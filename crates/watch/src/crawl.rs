@@ -54,6 +54,7 @@ impl Crawl {
                 _ => {}
             }
         }
+        model.raise_expectations();
         news.into_iter().for_each(|text| model.tell(text, now));
         true
     }

@@ -70,13 +70,13 @@ pub fn findings(model: &Model, now: Instant) -> Vec<Finding> {
 }
 
 fn of_link(model: &Model, end: End, now: Instant, mut add: impl FnMut(Kind, String)) {
-    match (model.link_state(end), model.rate(end).zip(model.best_rate(end))) {
+    match (model.link_state(end), model.rate(end).zip(model.expected_rate(end))) {
         (Some(PortState::Down), _) => add(Kind::Down, "is down".to_owned()),
         (Some(state @ (PortState::Init | PortState::Armed)), _) => {
             add(Kind::Inactive, format!("is in state {state:?}: no subnet manager has activated it"))
         }
-        (Some(_), Some((rate, best))) if rate != best => {
-            add(Kind::Degraded, format!("runs at {rate}, and both ends support {best}"))
+        (Some(_), Some((rate, expected))) if rate != expected => {
+            add(Kind::Degraded, format!("runs at {rate}, not {expected}"))
         }
         _ => {}
     }

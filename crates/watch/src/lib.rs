@@ -10,6 +10,7 @@ mod page;
 mod picture;
 mod polling;
 mod question;
+mod rates;
 mod traces;
 
 pub use monitor::{MAD_TIMEOUT, Monitor};

@@ -56,11 +56,9 @@ pub fn render(monitor: &Monitor, now: Instant) -> String {
     gauge("port_rate_bytes_per_second", "What the link can carry now.", &|end| {
         model.rate(end).filter(|_| is_active(end)).map(bytes)
     });
-    gauge(
-        "port_best_rate_bytes_per_second",
-        "What it could carry at the best rate that both ends support.",
-        &|end| model.best_rate(end).filter(|_| is_active(end)).map(bytes),
-    );
+    gauge("port_expected_rate_bytes_per_second", "What it has carried, or most links like it can.", &|end| {
+        model.expected_rate(end).filter(|_| is_active(end)).map(bytes)
+    });
     let peers = ports.iter().filter_map(|(end, labels)| {
         let (peer, far) = model[*end].peer.map(|peer| (peer, model.node(peer.node)))?;
         let (guid, name) = (far.info.guid, escaped(&far.name()));

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use softib_topo::{End, NodeId, printable};
 use softib_wire::smp::{DirectedPath, NodeInfo, PortInfo};
-use softib_wire::{Guid, Lid, PortState, Rate, Speed};
+use softib_wire::{Guid, Lid, PortState, Rate};
 
 use crate::counters::{Agent, History};
 
@@ -45,6 +45,7 @@ pub struct Port {
     pub has_unseen_fall: bool,
     /// `None` until it is asked, which it is once for each time that its link trains.
     pub is_fdr10: Option<bool>,
+    pub expected_rate: Option<Rate>,
     /// Of an end port: the last sweep that came to it, and the way that it took.
     pub visit: Option<Box<Visit>>,
     /// The last sweep in which it answered.
@@ -135,20 +136,6 @@ impl Model {
             .state()
     }
 
-    pub fn rate(&self, end: End) -> Option<Rate> {
-        let rate = self[end].info.as_ref()?.rate(self[self.end_port(end)].info.as_ref()?)?;
-        let is_fdr10 = rate.speed == Speed::Qdr && self[end].is_fdr10 == Some(true);
-        self[end].has_link().then_some(if is_fdr10 { Rate { speed: Speed::Fdr10, ..rate } } else { rate })
-    }
-
-    /// The best rate that both ends of a link support.
-    pub fn best_rate(&self, end: End) -> Option<Rate> {
-        let best = |end: End| self[end].info.as_ref()?.best_rate(self[self.end_port(end)].info.as_ref()?);
-        let (near, far, now) = (best(end)?, best(self[end].peer?)?, self.rate(end)?);
-        let (width, speed) = (near.width.min(far.width), near.speed.min(far.speed));
-        Some(Rate { width: width.max(now.width), speed: speed.max(now.speed) })
-    }
-
     pub fn port_name(&self, end: End) -> String {
         format!("{} port {}", self.node(end.node).name(), end.port)
     }
@@ -169,7 +156,7 @@ impl Model {
         for (end, peer) in [(near, far), (far, near)] {
             let before = self[end].peer.replace(peer);
             if let Some(before) = before.filter(|&before| before != peer) {
-                self[before].peer = None;
+                (self[before].peer, self[before].expected_rate, self[end].expected_rate) = (None, None, None);
             }
             self.version += u64::from(before != Some(peer));
             self[end].is_peer_sure = true;
