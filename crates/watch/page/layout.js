@@ -3,6 +3,8 @@
 export const MARGIN = 64;
 const TOP = 44;
 const WIDEST_CELL = 54;
+/** The narrowest that has room for a short name. */
+const NAMED_CELL = 46;
 
 /**
  * @param {Topology} topology
@@ -17,7 +19,7 @@ export function layOut(topology, width, height) {
   const most = leaves.reduce((most, leaf) => Math.max(most, adapters.get(leaf)?.length ?? 0), 1);
   // The largest square cell with which the fullest leaf's grid fits in a third of the height.
   const slot = span / Math.max(leaves.length, 1);
-  let columns = Math.min(most, Math.max(1, Math.floor(slot / WIDEST_CELL)));
+  let columns = Math.min(most, Math.max(1, Math.floor(slot / NAMED_CELL)));
   const cellFor = (/** @type {number} */ count) => Math.min(WIDEST_CELL, slot / (count + 0.3), height / 3 / Math.ceil(most / count));
   while (columns < most && cellFor(columns + 1) > cellFor(columns)) columns++;
   const cell = cellFor(columns);
