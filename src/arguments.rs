@@ -122,6 +122,9 @@ pub enum Command {
     Probe,
     #[command(hide = true)]
     Daemon(DaemonOptions),
+    /// What the daemon starts for each host that has a network namespace.
+    #[command(hide = true, name = softib_daemon::DRIVER_COMMAND)]
+    Driver,
 }
 
 #[derive(Args)]
@@ -161,6 +164,15 @@ pub struct FabricOptions {
     /// Call each host's device this, for programs that expect a name such as rxe0. Further names go to further devices
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub device_name: Vec<String>,
+    /// Give each host that is in use a network namespace, whose IP traffic crosses the fabric by IPoIB and EoIB
+    #[arg(long)]
+    pub netns: bool,
+    /// The mode that IPoIB interfaces start in [default: datagram]
+    #[arg(long, value_enum, value_name = "MODE", requires = "netns", ignore_case = true)]
+    pub ipoib_mode: Option<IpoibMode>,
+    /// Give each host an interface in this VLAN, such as eoib0.7
+    #[arg(long, value_name = "ID", requires = "netns", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..=4094))]
+    pub vlan: Vec<u16>,
     /// The subnet manager. With none, ports stay in state Init
     #[arg(long, value_enum, default_value_t = Manager::Builtin, ignore_case = true)]
     pub sm: Manager,
@@ -180,6 +192,12 @@ pub enum Presented {
     Infiniband,
     #[value(aliases = ["eth", "roce"])]
     Ethernet,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum IpoibMode {
+    Datagram,
+    Connected,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

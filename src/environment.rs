@@ -5,9 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::Result;
 use softib_daemon::furnishing;
 use softib_daemon::processes::RUN_VARIABLE;
 use softib_kernel::launchers::{self, Change, PRELOAD_VARIABLE, Variables};
+use softib_kernel::net::namespaces;
 use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, hop_variables, paths};
 
 use crate::fabric::Running;
@@ -37,24 +39,35 @@ pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[O
         ("PATH", join(path)),
     ];
     let placement = placement.into_iter().map(|(name, value)| (name.to_owned(), Some(value)));
+    let netns = (namespaces::VARIABLE.to_owned(), fabric.has_namespaces.then(|| namespaces::ENTER.into()));
     let hops =
         hop_variables().take_while(|hop| inherited.contains_key(OsStr::new(hop))).map(|hop| (hop, None));
-    placement.chain(hops).chain(launchers::changes(&folder, earlier_folder, inherited, command)).collect()
+    placement
+        .chain([netns])
+        .chain(hops)
+        .chain(launchers::changes(&folder, earlier_folder, inherited, command))
+        .collect()
 }
 
 /// Puts a child of this process on a host. `words` are those of the user's command.
-pub fn apply(command: &mut Command, fabric: &Running, host: &str, words: &[OsString]) {
+pub fn apply(command: &mut Command, fabric: &Running, host: &str, words: &[OsString]) -> Result<()> {
     for (name, value) in on_host(fabric, host, &env::vars_os().collect(), words) {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
+    if fabric.has_namespaces {
+        let door = namespaces::door(&fabric.connection, &fabric.directory(), host)?;
+        door.into_iter().for_each(|door| door.enter_before(command));
+        command.env(namespaces::VARIABLE, "1");
+    }
+    Ok(())
 }
 
 /// Keeps a command off whatever host this process is on, and clear of the libraries meant for its programs.
 pub fn take_off_host(command: &mut Command) {
-    for variable in [PRELOAD_VARIABLE, FABRIC_VARIABLE, HOST_VARIABLE, RUN_VARIABLE] {
+    for variable in [PRELOAD_VARIABLE, FABRIC_VARIABLE, HOST_VARIABLE, RUN_VARIABLE, namespaces::VARIABLE] {
         command.env_remove(variable);
     }
 }

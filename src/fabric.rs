@@ -10,12 +10,14 @@ use softib_daemon::furnishing;
 use softib_daemon::runtime::Runtime;
 use softib_kernel::control::faults::{Faults, Scenario, Way};
 use softib_kernel::control::{Connection, PortTraffic, Reply, Request, Status};
+use softib_kernel::net::namespaces;
 use softib_kernel::{RUNTIME_VARIABLE, paths};
 
 pub struct Running {
     pub name: String,
     pub runtime: Runtime,
     pub connection: Connection,
+    pub has_namespaces: bool,
 }
 
 impl Running {
@@ -38,7 +40,8 @@ impl Running {
         let connection = Connection::to(&runtime.fabric(name)).with_context(|| {
             format!("cannot reach the fabric '{name}', which may be starting or stopping")
         })?;
-        Ok(Self { name: name.to_owned(), runtime, connection })
+        let has_namespaces = namespaces::are_in_use(&runtime.fabric(name));
+        Ok(Self { name: name.to_owned(), runtime, connection, has_namespaces })
     }
 
     pub fn directory(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 //! The daemon is this executable again. It reads the user's files before it detaches, reports on
 //! standard output once it is up or has failed, and copies its log to standard error.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -13,13 +14,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use softib_daemon::runtime::Runtime;
-use softib_daemon::{Daemon, Settings};
+use softib_daemon::{Daemon, Settings, confinement};
+use softib_kernel::control::netdev::Setup;
 use softib_plan::count;
 use softib_route::{Loaded, Silent, survey};
 use softib_sm::{Config, GivenTables};
 use softib_wire::roce::LinkLayer;
 
-use crate::arguments::{DaemonOptions, FabricOptions, Manager, Presented};
+use crate::arguments::{DaemonOptions, FabricOptions, IpoibMode, Manager, Presented};
 use crate::fabric::Running;
 use crate::source::{self, Wanted};
 use crate::{environment, tell};
@@ -56,6 +58,8 @@ pub fn start(
         ("--fabric=", fabric.map(OsString::from)),
         ("--link-layer=", (setup.link_layer == Presented::Ethernet).then(|| "ethernet".into())),
         ("--device-name=", (!setup.device_name.is_empty()).then(|| setup.device_name.join(",").into())),
+        ("--netns", setup.netns.then(OsString::new)),
+        ("--ipoib-mode=", (setup.ipoib_mode == Some(IpoibMode::Connected)).then(|| "connected".into())),
         ("--sm=", (setup.sm == Manager::None).then(|| "none".into())),
         ("--engine=", setup.engine.map(|engine| engine.to_string().into())),
         ("--priority=", settings.priority.map(|priority| priority.to_string().into())),
@@ -67,6 +71,7 @@ pub fn start(
         options
             .into_iter()
             .chain(tables)
+            .chain(setup.vlan.iter().map(|id| ("--vlan=", Some(id.to_string().into()))))
             .filter_map(|(option, value)| Some([option.into(), value?].join(OsStr::new("")))),
     );
     if let Lifetime::Run { mark, log, captures } = lifetime {
@@ -110,6 +115,7 @@ pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
 
 fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)> {
     let (mut manager, mut warnings) = manager_config(&options.setup)?;
+    let netns = netns_setup(&options.setup)?;
     let source = source::load(options.fabric.as_deref(), Wanted::Cabling)?;
     source.require_distinct_guids()?;
     warnings.extend(source.warnings);
@@ -121,6 +127,8 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
         topology = loaded.topology;
     }
     softib_sys::process::detach().context("cannot read /proc, which softib needs")?;
+    // After the user's files are read: a user namespace would take away root's right to read any.
+    netns.iter().try_for_each(|_| confinement::claim_rights())?;
     if topology.link_count() == 0 {
         warnings.push("the fabric has no cables, so its ports stay Down".to_owned());
     }
@@ -133,12 +141,27 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
             Presented::Ethernet => LinkLayer::Ethernet,
         },
         device_names: &options.setup.device_name,
+        netns,
         captures: options.captures,
         preload_library: PRELOAD_LIBRARY,
         log_copy: Box::new(io::stderr()),
         run: options.run,
     };
-    Ok((Daemon::start(topology, settings)?, warnings))
+    let daemon = Daemon::start(topology, settings)?;
+    warnings.extend(daemon.warning());
+    Ok((daemon, warnings))
+}
+
+fn netns_setup(options: &FabricOptions) -> Result<Option<Setup>> {
+    const MOST_VLANS: usize = 64;
+    let is_connected = options.ipoib_mode == Some(IpoibMode::Connected);
+    ensure!(
+        !is_connected || options.link_layer == Presented::Infiniband,
+        "--ipoib-mode cannot go with --link-layer ethernet: RoCE ports have Ethernet interfaces"
+    );
+    let vlans = Vec::from_iter(BTreeSet::from_iter(options.vlan.iter().copied()));
+    ensure!(vlans.len() <= MOST_VLANS, "--vlan names {} VLANs, and the limit is {MOST_VLANS}", vlans.len());
+    Ok(options.netns.then_some(Setup { is_connected, vlans }))
 }
 
 /// A twin is to fail as its cluster does, so faulty tables are loaded all the same.

@@ -22,6 +22,7 @@ mod source;
 mod watch;
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
@@ -69,6 +70,7 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Merge(options) => return sim::sweep::merge(options),
         Command::Export(options) => plan::export::run(options)?,
         Command::Daemon(options) => return Ok(launch::be_daemon(&name?, options)),
+        Command::Driver => softib_netdev::serve(io::stdin().as_fd().try_clone_to_owned()?)?,
         Command::Up { fabric, setup } => {
             let (fabric, _) = launch::start(&name?, fabric.as_deref(), &setup, launch::Lifetime::UntilDown)?;
             tell(report::summary(&fabric.name, &fabric.status()?));
@@ -76,8 +78,8 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Exec { host, command } => {
             let fabric = Running::find(&name?)?;
             let host = fabric.prepare_host(&host)?;
-            let program = Program::check(command)?;
-            return Err(program.on_host(&fabric, &host).exec()).with_context(|| program.cannot_start());
+            let program = Program::check(command, fabric.has_namespaces)?;
+            return Err(program.on_host(&fabric, &host)?.exec()).with_context(|| program.cannot_start());
         }
         Command::Doctor { json } => return doctor::run(json),
         Command::Probe => return Ok(doctor::be_probe()),

@@ -41,6 +41,16 @@ impl OutputFile {
         Ok(self)
     }
 
+    pub fn check_apart_from(&self, other: &Self) -> Result<()> {
+        let place = |file: &Self| {
+            let path = std::path::absolute(&file.path).ok()?;
+            Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+        };
+        let is_same = !self.is_stream && place(self).is_some_and(|own| Some(own) == place(other));
+        ensure!(!is_same, "{}, since {} goes there; name another file", self.cannot_write(), other.what);
+        Ok(())
+    }
+
     pub fn is_standard_output(&self) -> bool {
         ["-", "/dev/stdout"].map(Path::new).contains(&&*self.path)
     }

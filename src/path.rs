@@ -13,7 +13,7 @@ pub fn show(fabric: &Running, from: String, to: String, as_json: bool) -> Result
     let way = fabric.way(from, to)?;
     let text = if as_json { serde_json::to_string(&way)? } else { lines(&way).join("\n") };
     writeln!(io::stdout(), "{text}")?;
-    Ok(ExitCode::from(u8::from(way.fault.is_some() || way.return_fault.is_some())))
+    Ok(ExitCode::from(u8::from(way.fault.is_some() || way.return_fault.is_some() || way.loss >= 1.0)))
 }
 
 fn lines(way: &Way) -> Vec<String> {

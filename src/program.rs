@@ -20,17 +20,19 @@ pub struct Program {
 
 impl Program {
     /// Refuses a command that could not see the fabric. No command means a shell.
-    pub fn check(mut words: Vec<OsString>) -> Result<Self> {
+    pub fn check(mut words: Vec<OsString>, has_namespaces: bool) -> Result<Self> {
         if words.is_empty() {
             words.push(
                 env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into()),
             );
         } else if let Ok(path) = which::which(&words[0])
+            && !has_namespaces
             && is_static(&path)
         {
             bail!(
                 "{} is statically linked, so it cannot load softib's library and would see no adapter. Link it \
-                 dynamically against libibverbs. If it only starts other programs, put `env` in front of it",
+                 dynamically against libibverbs. If it only starts other programs, put `env` in front of it. If it only \
+                 uses IP, start the fabric with --netns",
                 path.display()
             );
         }
@@ -43,11 +45,11 @@ impl Program {
         Ok(Self { words })
     }
 
-    pub fn on_host(&self, fabric: &Running, host: &str) -> Command {
+    pub fn on_host(&self, fabric: &Running, host: &str) -> Result<Command> {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
-        environment::apply(&mut command, fabric, host, &self.words);
-        command
+        environment::apply(&mut command, fabric, host, &self.words)?;
+        Ok(command)
     }
 
     pub fn cannot_start(&self) -> String {

@@ -75,7 +75,7 @@ fn become_shell(request: Request) -> Result<Infallible> {
     if !request.has_input {
         shell.stdin(Stdio::null());
     }
-    environment::apply(&mut shell, &fabric, &host, &[]);
+    environment::apply(&mut shell, &fabric, &host, &[])?;
     let hops = hop_variables().take_while(|hop| env::var_os(hop).is_some()).count();
     shell.envs(hop_variables().take(hops + 1).map(|hop| (hop, &host)));
     Err(shell.exec()).with_context(|| format!("cannot run {}", shell.get_program().display()))

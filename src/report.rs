@@ -54,8 +54,9 @@ pub fn status(fabric: &Running, as_json: bool) -> Result<()> {
     } else {
         let (open, pid, directory) = (status.open_devices, status.pid, fabric.directory());
         format!(
-            "{}\nopen devices: {open}\ndaemon: pid {pid}, in {}",
+            "{}{}\nopen devices: {open}\ndaemon: pid {pid}, in {}",
             summary(&fabric.name, &status),
+            if status.has_faults { "\nparts of it are broken, as `softib faults` shows" } else { "" },
             directory.display()
         )
     };

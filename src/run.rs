@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, kill_process, setrlimit, wait};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
@@ -31,21 +31,13 @@ const FORWARDED: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
 const EXPLANATIONS_SHOWN: usize = 40;
 
 pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
-    let program = Program::check(options.command)?;
+    keep_files_apart(&options)?;
+    let program = Program::check(options.command, options.setup.netns)?;
     let script = options.scenario.as_deref().map(Script::read).transpose()?;
-    for input in [options.fabric.as_deref().map(Path::new), options.scenario.as_deref()] {
-        options
-            .capture
-            .iter()
-            .try_for_each(|path| OutputFile::prepare("the capture", path)?.sparing(input).map(drop))?;
-    }
     let log = options
         .log
         .map(|path| File::create(&path).with_context(|| format!("cannot write {}", path.display())));
-    let recording = options
-        .record
-        .map(|path| Recording::prepare(&path, options.fabric.as_deref().map(Path::new)))
-        .transpose()?;
+    let recording = options.record.as_deref().map(Recording::prepare).transpose()?;
     // Containers that share a folder may share process ids too.
     let mark = format!(
         "run-{}-{:x}",
@@ -61,7 +53,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
         script.into_iter().try_for_each(|script| script.begin(&fabric))?;
         capture = options.capture.as_deref().map(|path| Background::start(&fabric, path)).transpose()?;
         recording.iter().try_for_each(|recording| recording.start(&fabric.directory()))?;
-        let mut command = program.on_host(&fabric, &host);
+        let mut command = program.on_host(&fabric, &host)?;
         supervise(command.env(RUN_VARIABLE, &mark)).with_context(|| program.cannot_start())
     });
     let lacks_traffic =
@@ -94,6 +86,30 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     Ok(pass_on(outcome?))
+}
+
+/// Refuses an output that would replace an input or another output.
+fn keep_files_apart(options: &RunOptions) -> Result<()> {
+    let (setup, mut earlier) = (&options.setup, Vec::<OutputFile>::new());
+    let inputs =
+        [&options.scenario, &setup.settings.partitions, &setup.settings.config].into_iter().flatten();
+    let inputs =
+        inputs.chain(&setup.tables).map(PathBuf::as_path).chain(options.fabric.as_deref().map(Path::new));
+    for (what, path) in
+        [("the log", &options.log), ("the capture", &options.capture), ("the recording", &options.record)]
+    {
+        let Some(path) = path else { continue };
+        let file = inputs
+            .clone()
+            .try_fold(OutputFile::prepare(what, path)?, |file, input| file.sparing(Some(input)))?;
+        earlier.iter().try_for_each(|other| file.check_apart_from(other))?;
+        ensure!(
+            Some(path) != options.capture.as_ref() || !file.is_standard_output(),
+            "the capture cannot go to standard output, where the command writes too; name a file or a pipe"
+        );
+        earlier.push(file);
+    }
+    Ok(())
 }
 
 fn choose_host(fabric: &Running, wanted: Option<String>) -> Result<String> {

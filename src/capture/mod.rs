@@ -16,7 +16,7 @@ use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_kernel::control::{Frame, Reply, Request};
-use softib_plan::count;
+use softib_plan::{count, grouped};
 
 use crate::fabric::Running;
 use crate::tell;
@@ -143,7 +143,7 @@ impl Capture {
             "wrote {} to {}, and lost {}",
             count(self.written, "packet"),
             self.sink.name,
-            self.lost
+            grouped(self.lost)
         ));
         if self.lost != 0 {
             tell("warning: the capture could not keep up; try --host, or a faster place for the file");

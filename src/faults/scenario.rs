@@ -87,8 +87,9 @@ impl Reader {
         let is_keyword = |index: usize| index < start + 2 || lower[index].starts_with("--");
         let command =
             (start..words.len()).map(|index| if is_keyword(index) { lower[index] } else { &words[index] });
+        let advice = if lower.contains(&"port") { "; a port is written as in leaf1:5" } else { "" };
         let fault = Line::try_parse_from(command)
-            .map_err(|error| anyhow!("{}: {}", quoted(line), gist(&error)))?
+            .map_err(|error| anyhow!("{}: {}{advice}", quoted(line), gist(&error)))?
             .fault;
         self.steps.push(Step { line: Some(number), when, fault: fault.into() });
         Ok(())

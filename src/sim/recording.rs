@@ -20,8 +20,8 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn prepare(path: &Path, fabric: Option<&Path>) -> Result<Self> {
-        let file = OutputFile::prepare("the recording", path)?.sparing(fabric)?;
+    pub fn prepare(path: &Path) -> Result<Self> {
+        let file = OutputFile::prepare("the recording", path)?;
         let notes = file.scratch_folder()?;
         fs::write(notes.path().join(WHOLE), "").context("cannot start the recording")?;
         Ok(Self { file, notes })

@@ -13,4 +13,7 @@ pub use address::{IbAddress, SocketAddress};
 pub use event::{Datagrams, Event, EventKind, Parameters, VendorOptions};
 pub use ib::{ACK_DELAY, QpSettings, Stage};
 pub use network::{HostId, Network, Port};
-pub use rdma::{Attachment, ChannelId, Handle, Location, Output, PortSpace, QpType, RdmaCm, Setting};
+pub use rdma::{
+    Attachment, ChannelId, Handle, Job, Location, Offer, Order, Output, PortSpace, Progress, QpType, RdmaCm,
+    Setting, Wiring,
+};

@@ -25,6 +25,11 @@ pub trait Network {
     fn is_on_link(&self, address: IpAddr) -> bool;
     fn pkeys(&self, id: PortId) -> Vec<Pkey>;
 
+    /// A port with its child interface for a partition, if it has one.
+    fn child(&self, _port: PortId, _pkey: Pkey) -> Option<Port> {
+        None
+    }
+
     /// Whether the machine that all the hosts are on has this address on an interface of its own.
     fn is_the_machines(&self, _address: Ipv4Addr) -> bool {
         false
@@ -58,6 +63,8 @@ pub struct Port {
     pub interface_index: u32,
     pub ipv4: Ipv4Addr,
     pub ipv6: Ipv6Addr,
+    /// Set where `ipv4` is that of the port's child interface for a partition.
+    pub child_of: Option<Pkey>,
 }
 
 impl Port {

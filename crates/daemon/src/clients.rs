@@ -14,6 +14,8 @@ pub struct Client {
     pub watch: PeerWatch,
     /// Disconnects wait until it has polled its last messages.
     pub is_waited_for: bool,
+    /// A driver multicasts unasked, which is no sign that a program has sent anything.
+    is_driver: bool,
     /// Those that it has sent to, or that have sent to it.
     acquaintances: HashSet<ClientId>,
     groups: HashSet<(Group, Qpn)>,
@@ -69,6 +71,7 @@ impl Clients {
         &mut self,
         identity: impl FnOnce(ClientId) -> Identity,
         files: PeerFiles,
+        is_driver: bool,
     ) -> io::Result<Identity> {
         let watch = PeerWatch::new(files)?;
         let full = || {
@@ -83,7 +86,8 @@ impl Clients {
             Client {
                 identity: identity.clone(),
                 watch,
-                is_waited_for: true,
+                is_waited_for: !is_driver,
+                is_driver,
                 ports: Vec::new(),
                 groups: HashSet::new(),
                 acquaintances: HashSet::new(),
@@ -142,7 +146,7 @@ impl Clients {
         }
         let mut client = self.clients.remove(&id)?;
         self.registry.dismiss(id);
-        client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading));
+        client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
         for other in &client.acquaintances {
             if let Some(other) = self.clients.get_mut(other) {
                 other.acquaintances.remove(&id);
@@ -155,13 +159,17 @@ impl Clients {
     /// Brings the ports' counters up to date.
     pub fn fold_traffic(&mut self, fabric: &mut Fabric) {
         for client in self.clients.values_mut() {
-            client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading));
+            client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
         }
     }
 }
 
 /// Returns how many of the packets reached a port.
-fn fold(fabric: &mut Fabric, Reading { from, slid, flow, lost_at, sent, answered }: Reading) -> u64 {
+fn fold(
+    fabric: &mut Fabric,
+    Reading { from, slid, flow, lost_at, sent, answered }: Reading,
+    is_driver: bool,
+) -> u64 {
     if [Some(from), lost_at].iter().flatten().any(|port| port.index() >= fabric.view().port_count()) {
         return 0;
     }
@@ -175,5 +183,6 @@ fn fold(fabric: &mut Fabric, Reading { from, slid, flow, lost_at, sent, answered
         // If ours is a limited member's key, the other end's is a full one's.
         count(route.to, Flow { dlid: slid, pkey: flow.pkey.as_full(), ..flow }, answered);
     }
-    if lost_at.is_none() && (route.is_ok() || flow.dlid.is_multicast()) { sent.packets } else { 0 }
+    let has_arrived = if flow.dlid.is_multicast() { !is_driver } else { route.is_ok() };
+    if lost_at.is_none() && has_arrived { sent.packets } else { 0 }
 }

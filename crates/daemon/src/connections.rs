@@ -10,7 +10,7 @@ use softib_cm::{ChannelId, HostId, Network, Output, Port, RdmaCm};
 use softib_fabric::{FabricView, PortId};
 use softib_kernel::control::Reply;
 use softib_kernel::mad::{AgentId, Patience, Registration, Rmpp};
-use softib_kernel::net::{Interface, Plan};
+use softib_kernel::net::{Interface, Plan, Subnet};
 use softib_kernel::ucma::{self, Call, Outcome};
 use softib_wire::mad::Mad;
 use softib_wire::message::{Message, Peer};
@@ -45,7 +45,7 @@ impl Connections {
 }
 
 /// The hosts as they are now.
-struct Hosts<'a> {
+pub(crate) struct Hosts<'a> {
     plan: &'a Plan,
     view: &'a FabricView,
     interfaces: &'a OnceCell<HashMap<PortId, Interface>>,
@@ -70,7 +70,13 @@ impl Hosts<'_> {
             interface_index: interface.ifindex,
             ipv4: interface.ipv4,
             ipv6: interface.link_local(),
+            child_of: None,
         }
+    }
+
+    fn interface(&self, id: PortId) -> Option<Interface> {
+        let all = || self.plan.all_interfaces().map(|own| (own.port, own)).collect();
+        self.interfaces.get_or_init(all).get(&id).copied()
     }
 }
 
@@ -84,11 +90,22 @@ impl Network for Hosts<'_> {
     }
 
     fn port(&self, id: PortId) -> Option<Port> {
-        let all = || self.plan.all_interfaces().map(|own| (own.port, own)).collect();
-        self.interfaces.get_or_init(all).get(&id).map(|interface| self.describe(*interface))
+        self.interface(id).map(|interface| self.describe(interface))
+    }
+
+    fn child(&self, id: PortId, pkey: Pkey) -> Option<Port> {
+        let is_child = self.pkeys(id).iter().position(|own| own.as_full() == pkey).is_some_and(|at| at != 0);
+        let interface = self.interface(id).filter(|_| is_child)?;
+        let ipv4 = self.plan.address_on(Subnet::Partition(pkey), interface)?;
+        Some(Port { ipv4, child_of: Some(pkey), ..self.describe(interface) })
     }
 
     fn port_at(&self, address: IpAddr) -> Option<Port> {
+        if let IpAddr::V4(address) = address
+            && let Some((Subnet::Partition(pkey), interface)) = self.plan.on_further_subnet(address)
+        {
+            return self.child(interface.port, pkey);
+        }
         // Linux has no route to an IPv4 address in IPv6's form.
         let interface = self.plan.interface_at(address).filter(|_| address.to_canonical() == address);
         interface.map(|interface| self.describe(interface))
@@ -104,7 +121,10 @@ impl Network for Hosts<'_> {
     /// Only a local address can be both a socket's source and its destination. Nothing is sent.
     fn is_the_machines(&self, address: Ipv4Addr) -> bool {
         let reaches_itself = |socket: UdpSocket| socket.connect(socket.local_addr()?);
-        !(address.is_loopback() || address.is_unspecified() || address.is_multicast())
+        !(self.plan.has_namespaces()
+            || address.is_loopback()
+            || address.is_unspecified()
+            || address.is_multicast())
             && UdpSocket::bind((address, 0)).and_then(reaches_itself).is_ok()
     }
 
@@ -114,7 +134,7 @@ impl Network for Hosts<'_> {
 }
 
 impl Daemon {
-    fn with_connections<T>(&mut self, work: impl FnOnce(&mut RdmaCm, &Hosts<'_>) -> T) -> T {
+    pub(crate) fn with_connections<T>(&mut self, work: impl FnOnce(&mut RdmaCm, &Hosts<'_>) -> T) -> T {
         let Connections { manager, interfaces, .. } = &mut self.connections;
         work(manager, &Hosts { plan: &self.network.plan, view: self.fabric.view(), interfaces })
     }
@@ -192,6 +212,7 @@ impl Daemon {
                 Output::Query { port, peer, mad, timeout, retries } => {
                     self.ask(port, peer, mad, Patience { timeout, retries })
                 }
+                Output::Wake(channel) if self.report_progress(channel) => {}
                 Output::Wake(channel) => self.wake(channel),
                 Output::Explain(channel, text) => self.log_for(channel, Log::failure, &text),
                 Output::Note(channel, text) => self.log_for(channel, Log::event, &text),

@@ -2,6 +2,7 @@
 
 mod captures;
 mod clients;
+pub mod confinement;
 mod connections;
 pub mod descriptors;
 mod farewells;
@@ -10,6 +11,7 @@ pub mod furnishing;
 mod hosts;
 pub mod log;
 mod management;
+mod namespaces;
 mod network;
 pub mod processes;
 mod removal;
@@ -22,4 +24,5 @@ mod ways;
 
 pub use faults::percent;
 pub use management::registration;
+pub use namespaces::DRIVER_COMMAND;
 pub use server::{Daemon, Settings};

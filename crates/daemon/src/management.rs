@@ -105,6 +105,10 @@ impl Management {
         }
     }
 
+    pub fn request_sweeps(&mut self) {
+        self.managers.iter_mut().for_each(|builtin| builtin.manager.request_sweep());
+    }
+
     /// Whether no built-in manager has a sweep under way.
     pub fn is_settled(&self) -> bool {
         !self.is_behind && self.managers.iter().all(|builtin| builtin.manager.is_settled())

@@ -10,13 +10,11 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result, bail};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, netdevice};
-use softib_kernel::net::{FIRST_ADDRESS, Plan, sockets};
+use softib_kernel::net::{FIRST_ADDRESS, FIRST_IFINDEX, Plan, sockets};
 
 const FIRST: u32 = FIRST_ADDRESS.to_bits();
 const END: u32 = Ipv4Addr::new(128, 0, 0, 0).to_bits();
 const STRETCH: u32 = 4096;
-/// Far above a machine's own, yet within the 15 bits that Open MPI keeps.
-const FIRST_IFINDEX: u32 = 30_000;
 /// Each claim costs a descriptor, and a suite may bind a new port in each test.
 const MOST_PORTS: usize = 64;
 
@@ -28,6 +26,10 @@ pub struct Network {
 }
 
 impl Network {
+    pub fn in_namespaces(plan: Plan) -> Self {
+        Self { plan: plan.place_in_namespaces(), _claims: Vec::new(), ports: VecDeque::new() }
+    }
+
     pub fn claim(plan: Plan) -> Result<Self> {
         let (step, span) = (plan.subnet_size().max(STRETCH), plan.span());
         for base in (FIRST.next_multiple_of(step)..=END.saturating_sub(span)).step_by(step as usize) {

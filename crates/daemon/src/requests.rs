@@ -31,8 +31,17 @@ impl Daemon {
     fn serve_command(&mut self, id: SessionId, request: Request, fds: Vec<OwnedFd>) -> Result<Option<Reply>> {
         Ok(Some(match request {
             Request::Open { host, device, program } => {
-                return self.open(id, &host, device, &program, fds).map(|()| None);
+                return self.open(id, &host, device, Some(&program), fds).map(|()| None);
             }
+            Request::OpenForDriver { host, .. }
+                if running_host(&self.hosts, &self.fabric, &host).is_err() =>
+            {
+                Reply::Absent
+            }
+            Request::OpenForDriver { host, device } => {
+                return self.open(id, &host, device, None, fds).map(|()| None);
+            }
+            Request::Enter(host) => return self.enter(id, &host).map(|()| None),
             Request::OpenUmad { host, port, program } => self.open_umad(id, &host, port, &program)?,
             Request::OpenIssm { host, port, program, may_wait } => {
                 return self.open_issm(id, &host, port, &program, may_wait);
@@ -50,6 +59,7 @@ impl Daemon {
             Request::Status => Reply::Status(Status {
                 subnet_up: self.fabric.view().subnet_is_up(),
                 engine: self.management.engine().map(|engine| engine.to_string()),
+                has_faults: !self.faults().is_empty(),
                 open_devices: self.clients.count(),
                 data_packets: self.clients.data_packets,
                 ..self.status.clone()
@@ -103,12 +113,13 @@ impl Daemon {
         }))
     }
 
+    /// With no `program`, it is for the host's driver.
     fn open(
         &mut self,
         id: SessionId,
         host: &str,
         device: u32,
-        program: &str,
+        program: Option<&str>,
         fds: Vec<OwnedFd>,
     ) -> Result<()> {
         let (_, host) = running_host(&self.hosts, &self.fabric, host)?;
@@ -120,8 +131,9 @@ impl Daemon {
             if host.devices.len() > 1 { format!("{} {}", host.name, device.name) } else { host.name.clone() };
         let files = PeerFiles::from_fds(fds).context("the request lacks its files")?;
         let session = self.sessions.get(id).context("the session is closed")?;
-        let identity = self.clients.admit(|id| Identity { id, node: device.node, label }, files)?;
-        session.assume(Role::Verbs(identity.id), program);
+        let identity =
+            self.clients.admit(|id| Identity { id, node: device.node, label }, files, program.is_none())?;
+        session.assume(Role::Verbs(identity.id), program.unwrap_or("IPoIB and EoIB"));
         self.log.event(&session.signed(&format!("{}: device opened", identity.label)));
         Ok(session
             .connection

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_fabric::Fabric;
+use softib_kernel::control::netdev::Setup;
 use softib_kernel::control::{Listener, Reply, Request, Status};
 use softib_kernel::net::Plan;
 use softib_sm::config::Config;
@@ -22,11 +23,12 @@ use crate::furnishing::Furnishing;
 use crate::hosts::Trees;
 use crate::log::Log;
 use crate::management::Management;
+use crate::namespaces::Namespaces;
 use crate::network::Network;
 use crate::runtime::{Claim, Runtime};
 use crate::sessions::{Role, SessionId, Sessions};
 use crate::umad::Devices;
-use crate::{descriptors, processes};
+use crate::{confinement, descriptors, processes};
 
 /// How many of one client's log lines or MADs are read before others get a turn. A socket holds fewer.
 const MESSAGES_PER_TURN: usize = 1024;
@@ -39,6 +41,8 @@ pub struct Settings<'a> {
     pub link_layer: LinkLayer,
     /// What each host's first devices are called, in place of the topology's names.
     pub device_names: &'a [String],
+    /// Gives hosts network namespaces. [`crate::confinement::claim_rights`] must have been called.
+    pub netns: Option<Setup>,
     /// Keeps copies of packets from the start, for the first command that asks for a capture.
     pub captures: bool,
     pub preload_library: &'a [u8],
@@ -48,7 +52,9 @@ pub struct Settings<'a> {
 }
 
 pub struct Daemon {
-    // It is dropped first, so that nothing is left when a client sees its connection close.
+    // The drivers end first, since they write in the folder.
+    pub(crate) namespaces: Option<Namespaces>,
+    // It is dropped next, so that nothing is left when a client sees its connection close.
     pub(crate) claim: Claim,
     pub(crate) sessions: Sessions,
     pub(crate) fabric: Fabric,
@@ -85,7 +91,13 @@ impl Daemon {
         let mut log = Log::create(&claim.directory, settings.log_copy)?;
         let mut fabric = Fabric::new(&topology).context("cannot get shared memory for the fabric")?;
         let hosts = Hosts::of(&topology).with_device_names(settings.device_names).context("--device-name")?;
-        let network = Network::claim(Plan::of(&hosts, fabric.view(), settings.link_layer))?;
+        let plan = Plan::of(&hosts, fabric.view(), settings.link_layer);
+        let network =
+            if settings.netns.is_some() { Network::in_namespaces(plan) } else { Network::claim(plan)? };
+        let namespaces = settings
+            .netns
+            .map(|setup| Namespaces::new(setup, &claim.directory, &network.plan))
+            .transpose()?;
         if settings.link_layer == LinkLayer::Ethernet {
             let plan = &network.plan;
             fabric.present_ethernet(
@@ -128,13 +140,16 @@ impl Daemon {
                 switches,
                 links,
                 link_layer: settings.link_layer.name().to_lowercase(),
+                netns: namespaces.is_some(),
                 subnet_up: false,
+                has_faults: false,
                 engine: None,
                 open_devices: 0,
                 data_packets: 0,
                 pid,
             },
             run: settings.run,
+            namespaces,
             claim,
             fabric,
             topology,
@@ -142,6 +157,11 @@ impl Daemon {
             network,
             log,
         })
+    }
+
+    /// What the machine keeps from working as it should.
+    pub fn warning(&self) -> Option<String> {
+        self.namespaces.as_ref().and_then(|_| confinement::try_mounts(&self.claim.directory))
     }
 
     /// Serves until told to stop, signalled, or the reader of the pipe `owner` is gone.
@@ -170,7 +190,9 @@ impl Daemon {
             self.scenarios.poll_timeout(),
         ];
         let until = timers.into_iter().flatten().min();
-        let Some(ready) = self.sessions.wait(&stops, until, &mut self.log)? else { return Ok(false) };
+        let alarm = self.namespaces.as_ref().map(Namespaces::as_fd);
+        let Some(ready) = self.sessions.wait(&stops, alarm, until, &mut self.log)? else { return Ok(false) };
+        self.follow_modes();
         let epoch = self.fabric.view().epoch();
 
         // Log lines, MADs and deaths come first, so that an answer takes in all that happened before it.
@@ -247,6 +269,7 @@ impl Daemon {
                 Ok((Request::Explain(text), _)) => self.log.failure(&session.signed(&text)),
                 Ok((Request::Note(text), _)) => self.log.event(&session.signed(&text)),
                 Ok((Request::Frames(frames), _)) => self.captures.add(frames),
+                Ok((Request::Netdev(message), fds)) => self.serve_driver(id, message, fds),
                 Ok((request @ Request::SendMad(_), fds)) => self.serve_umad(id, request, &fds),
                 Ok(request) => return Some(request),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
@@ -276,13 +299,17 @@ impl Daemon {
             Role::Umad(_, agents) => agents.values().for_each(|agent| self.remove_agent(*agent)),
             Role::Issm(port) => self.close_issm(id, *port),
             Role::Channel { .. } => self.close_channel(id),
+            Role::Netdev(host) => self.lose_driver(id, *host),
         }
     }
 }
 
 fn opens_device(request: &Request) -> bool {
-    use Request::{Open, OpenChannel, OpenIssm, OpenUmad};
-    matches!(request, Open { .. } | OpenChannel { .. } | OpenUmad { .. } | OpenIssm { .. })
+    use Request::{Open, OpenChannel, OpenForDriver, OpenIssm, OpenUmad};
+    matches!(
+        request,
+        Open { .. } | OpenForDriver { .. } | OpenChannel { .. } | OpenUmad { .. } | OpenIssm { .. }
+    )
 }
 
 fn is_abandoned(pipe: BorrowedFd<'_>) -> bool {

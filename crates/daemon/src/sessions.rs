@@ -29,6 +29,8 @@ pub enum Role {
     Umad(PortId, BTreeMap<u32, AgentId>),
     Issm(PortId),
     Capture,
+    /// The driver of this host's interfaces.
+    Netdev(usize),
     /// An rdma_cm event channel, with the number of tokens that make it readable.
     Channel {
         host: usize,
@@ -90,14 +92,25 @@ impl Sessions {
         self.sessions.iter().map(|(id, session)| (*id, session))
     }
 
+    pub fn add(&mut self, connection: Connection, role: Role) -> SessionId {
+        self.last += 1;
+        self.sessions.insert(
+            SessionId(self.last),
+            Session { connection, role, program: None, backlog: VecDeque::new() },
+        );
+        SessionId(self.last)
+    }
+
     pub fn remove(&mut self, id: SessionId) -> Option<Session> {
         self.sessions.remove(&id)
     }
 
-    /// Returns the sessions that may have something to read, or `None` once one of `stops` is ready.
+    /// Returns the sessions that may have something to read, or `None` once one of `stops` is ready. It also
+    /// returns once `alarm` is readable.
     pub fn wait(
         &mut self,
         stops: &[(BorrowedFd<'_>, PollFlags)],
+        alarm: Option<BorrowedFd<'_>>,
         until: Option<Instant>,
         log: &mut Log,
     ) -> io::Result<Option<Vec<SessionId>>> {
@@ -105,7 +118,11 @@ impl Sessions {
             if session.backlog.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
         };
         let sessions = self.sessions.values().map(|session| (session.connection.as_fd(), interest(session)));
-        let all = stops.iter().copied().chain(sessions).chain([(self.listener.as_fd(), PollFlags::IN)]);
+        let all = stops
+            .iter()
+            .copied()
+            .chain(sessions)
+            .chain(alarm.into_iter().chain([self.listener.as_fd()]).map(|fd| (fd, PollFlags::IN)));
         let mut fds: Vec<_> = all.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
         let timeout =
             until.and_then(|until| Timespec::try_from(until.saturating_duration_since(Instant::now())).ok());
@@ -135,13 +152,7 @@ impl Sessions {
 
     fn accept(&mut self, log: &mut Log) -> Option<SessionId> {
         match self.listener.accept() {
-            Ok(connection) => {
-                self.last += 1;
-                let session =
-                    Session { connection, role: Role::Command, program: None, backlog: VecDeque::new() };
-                self.sessions.insert(SessionId(self.last), session);
-                Some(SessionId(self.last))
-            }
+            Ok(connection) => Some(self.add(connection, Role::Command)),
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             Err(error) => {
                 log.failure(&format!("the daemon turned a connection away: {error}"));

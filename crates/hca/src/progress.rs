@@ -122,9 +122,13 @@ impl Progress {
     fn turn(&mut self) {
         let is_busy = self.context.assist();
         if self.sleep(is_busy) {
+            self.report_ports();
             self.fail_device();
         }
-        self.report_ports();
+        // A device that has failed stays so, whatever its ports do.
+        if !self.context.has_failed.load(Relaxed) {
+            self.report_ports();
+        }
         let context = &*self.context;
         let directory = context.own.directory();
         if context.own.segment.is_bereaved() {

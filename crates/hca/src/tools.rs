@@ -8,7 +8,6 @@ use crate::qp::Qp;
 use crate::table::lock;
 use crate::{Access, CompletionFlags, Context};
 
-const MULTICAST_QPN: u32 = 0xff_ffff;
 /// A longer region stands for the address space, and not for memory.
 const LONGEST_MARKED: u64 = 1 << 40;
 
@@ -52,7 +51,7 @@ impl Context {
     pub(crate) fn observe_completion(&self, entry: &Entry) {
         Handoff::Qp(entry.completion.qpn.get()).observe();
         if entry.completion.flags.contains(CompletionFlags::GRH) {
-            Handoff::Qp(MULTICAST_QPN).observe();
+            Handoff::Qp(softib_wire::transport::Qpn::MULTICAST.get()).observe();
         }
         if let (Frees::Receive, Some(srq)) = (entry.frees, self.qps.get(entry.qp).and_then(|qp| qp.srq())) {
             Handoff::Srq(srq).observe();

@@ -4,6 +4,7 @@ use std::fmt;
 
 use bitflags::bitflags;
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
 
@@ -182,7 +183,7 @@ impl fmt::Display for QpState {
 }
 
 /// Where packets go: an address handle's contents, or a connected QP's path.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Address {
     pub port: u8,
     pub dlid: Lid,
@@ -192,7 +193,7 @@ pub struct Address {
     pub global: Option<GlobalRoute>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GlobalRoute {
     pub dgid: Gid,
     pub flow_label: u32,

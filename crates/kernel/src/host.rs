@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use crate::control::{Connection, Reply, Request};
-use crate::net::Network;
+use crate::net::{Network, namespaces};
 use crate::paths;
 
 /// The folder that holds one folder for each of a user's fabrics.
@@ -27,6 +27,8 @@ pub struct Host {
     pub directory: PathBuf,
     /// What stands in for `/` in the paths that we take over.
     pub root: PathBuf,
+    /// Whether the kernel gives it its own network, so that its sockets need no steering.
+    pub has_namespaces: bool,
     network: OnceLock<Network>,
 }
 
@@ -35,7 +37,29 @@ impl Host {
         let directory = PathBuf::from(env::var_os(RUNTIME_VARIABLE)?).join(env::var_os(FABRIC_VARIABLE)?);
         let first = env::var(HOST_VARIABLE).ok()?;
         let name = hop_variables().map_while(|hop| env::var(hop).ok()).last().unwrap_or(first);
-        Some(Self { root: paths::host_root(&directory, &name), name, directory, network: OnceLock::new() })
+        Some(Self {
+            has_namespaces: env::var_os(namespaces::VARIABLE).is_some(),
+            ..Self::named(name, directory)
+        })
+    }
+
+    pub fn named(name: String, directory: PathBuf) -> Self {
+        let root = paths::host_root(&directory, &name);
+        Self { root, name, directory, has_namespaces: false, network: OnceLock::new() }
+    }
+
+    /// Takes this process into the host's namespaces, if its variables came from `softib env`.
+    pub fn enter_if_asked(&self) {
+        if env::var_os(namespaces::VARIABLE).is_some_and(|value| value == namespaces::ENTER) {
+            let door =
+                self.connect().and_then(|daemon| namespaces::door(&daemon, &self.directory, &self.name));
+            if let Err(error) = door.and_then(|door| Ok(door.map_or(Ok(()), |door| door.enter())?)) {
+                self.explain(&format!(
+                    "{} could not enter the host's network namespace: {error}",
+                    program_name()
+                ));
+            }
+        }
     }
 
     /// It is read on first use, and is `None` if the fabric had gone by then.

@@ -62,6 +62,7 @@ extern "C" fn at_start() {
                 host.explain(&format!("internal error in softib, please report it: {panic}"));
             }
         }));
+        host().inspect(|host| host.enter_if_asked());
         files::note_owner();
         let _ = PRIVATE_PATHS.set(host().map(opensm::configured_files).unwrap_or_default());
         // SAFETY: the handler does only what is allowed in the child of a threaded program.

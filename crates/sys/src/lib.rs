@@ -9,10 +9,12 @@
 #[cfg(not(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64")))]
 compile_error!("softib needs 64-bit Linux with glibc");
 
+pub mod buffers;
 pub mod cpu;
 pub mod fd;
 pub mod lifeline;
 pub mod maps;
+pub mod namespaces;
 pub mod peer;
 pub mod probe;
 pub mod process;
@@ -20,6 +22,7 @@ pub mod program;
 pub mod shm;
 pub mod socket;
 pub mod spin;
+pub mod tap;
 pub mod thread;
 pub mod tools;
 pub mod umad;

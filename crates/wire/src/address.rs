@@ -3,8 +3,9 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use serde::{Deserialize, Serialize};
 /// A local identifier: a port's address within its subnet. Prints in decimal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Lid(pub u16);
 
 impl Lid {
@@ -35,7 +36,7 @@ impl fmt::Display for Lid {
 }
 
 /// A globally unique identifier of a node, a port or a system image.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Guid(pub u64);
 
 impl fmt::Display for Guid {
@@ -45,7 +46,7 @@ impl fmt::Display for Guid {
 }
 
 /// A global identifier: a subnet prefix and a port's GUID.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gid {
     pub prefix: u64,
     pub guid: Guid,
@@ -53,6 +54,8 @@ pub struct Gid {
 
 impl Gid {
     pub const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
+    /// IPoIB's byte in the signature of an MGID.
+    pub const IPOIB: u8 = 0x1b;
 
     pub fn from_bytes(bytes: [u8; 16]) -> Self {
         let value = u128::from_be_bytes(bytes);
@@ -74,6 +77,23 @@ impl Gid {
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from(self.to_bytes()).to_canonical()
     }
+
+    /// The MGID, with link-local scope, of a protocol's group in a partition. `group` has 80 bits.
+    pub fn of_group(signature: u16, pkey: Pkey, group: u128) -> Self {
+        let start = 0xff12 << 112 | u128::from(signature) << 96 | u128::from(pkey.0) << 80;
+        Self::from_bytes((start | group & ((1 << 80) - 1)).to_be_bytes())
+    }
+
+    /// That of an IP group, or of IPv4's broadcast address (RFC 4391, section 4). `protocol` is the
+    /// signature's second byte.
+    pub fn of_ip_group(protocol: u8, pkey: Pkey, address: IpAddr) -> Self {
+        let (version, group) = match address {
+            IpAddr::V4(group) if group.is_broadcast() => (0x40, group.to_bits().into()),
+            IpAddr::V4(group) => (0x40, (group.to_bits() & 0x0fff_ffff).into()),
+            IpAddr::V6(group) => (0x60, group.to_bits()),
+        };
+        Self::of_group(u16::from_be_bytes([version, protocol]), pkey, group)
+    }
 }
 
 impl fmt::Display for Gid {
@@ -83,7 +103,7 @@ impl fmt::Display for Gid {
 }
 
 /// A partition key. The top bit says whether its holder is a full member.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pkey(pub u16);
 
 impl Pkey {

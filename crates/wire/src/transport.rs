@@ -1,6 +1,8 @@
 //! The transport layer's numbers: queue pairs, sequence numbers, timers and header sizes.
 
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 use crate::{Gid, Mtu};
@@ -8,10 +10,13 @@ use crate::{Gid, Mtu};
 const MASK_24: u32 = 0xff_ffff;
 
 /// A queue pair's 24-bit number. Prints in hexadecimal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Qpn(u32);
 
 impl Qpn {
+    /// What a datagram to a group is addressed to.
+    pub const MULTICAST: Qpn = Qpn(MASK_24);
+
     #[inline]
     pub fn new(value: u32) -> Self {
         Self(value & MASK_24)
@@ -30,7 +35,7 @@ impl fmt::Display for Qpn {
 }
 
 /// A 24-bit packet sequence number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Psn(u32);
 
 impl Psn {

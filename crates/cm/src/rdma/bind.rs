@@ -8,7 +8,7 @@ use softib_hca::VerbError;
 use softib_wire::Pkey;
 use softib_wire::roce::ADVICE;
 
-use super::{Attachment, Handle, Id, Output, PortSpace, RdmaCm, State};
+use super::{Attachment, Handle, Id, Job, Output, PortSpace, RdmaCm, State};
 use crate::{HostId, Network, Port, SocketAddress};
 
 /// Linux's default `ip_local_port_range`.
@@ -25,13 +25,10 @@ impl Id {
     }
 }
 
-/// An interface belongs to the partition of its port's first P_Key.
+/// An interface belongs to the partition of its port's first P_Key, unless it is a child.
 pub(super) fn interface_of(network: &impl Network, port: &Port, address: &SocketAddress) -> Attachment {
-    Attachment::new(
-        port,
-        network.pkeys(port.id).first().map_or(Pkey::DEFAULT, |pkey| pkey.as_full()),
-        address,
-    )
+    let first = || network.pkeys(port.id).first().map_or(Pkey::DEFAULT, |pkey| pkey.as_full());
+    Attachment::new(port, port.child_of.unwrap_or_else(first), address)
 }
 
 impl RdmaCm {
@@ -85,6 +82,9 @@ impl RdmaCm {
     }
 
     pub(super) fn unbind(&mut self, handle: Handle) {
+        if let Some(&Job::Listen { service_id }) = self.id(handle).job.as_deref() {
+            self.services.remove(&(self.id(handle).host, service_id));
+        }
         let id = self.id_mut(handle);
         let Some(key) = id.binding.take().map(|(space, number)| (space, number, id.host)) else { return };
         let holders = self.bindings.entry(key).or_default();
@@ -106,6 +106,7 @@ impl RdmaCm {
             .into_iter()
             .flat_map(move |space| self.bindings.range((space, number, first)..=(space, number, last)))
             .flat_map(|(_, holders)| holders)
+            .chain(host.and_then(|host| self.services.get(&(host, service_id))))
             .map(|handle| (*handle, self.id(*handle)))
             .filter(|(_, id)| id.state == State::Listening)
     }

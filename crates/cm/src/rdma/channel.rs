@@ -1,6 +1,6 @@
 //! Event channels: the queues through which programs hear of their ids.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
 
 use super::{Handle, Output, QpType, RdmaCm};
@@ -14,6 +14,8 @@ pub(super) struct Channel {
     /// It may bind the port numbers below 1024.
     pub is_privileged: bool,
     pub ids: BTreeSet<Handle>,
+    /// A driver's ids, by their tags.
+    pub jobs: HashMap<u64, Handle>,
     events: VecDeque<Queued>,
 }
 
@@ -36,8 +38,16 @@ impl Queued {
 
 impl RdmaCm {
     pub fn open_channel(&mut self, id: ChannelId, host: HostId, is_privileged: bool) {
-        self.channels
-            .insert(id, Channel { host, is_privileged, ids: BTreeSet::new(), events: VecDeque::new() });
+        self.channels.insert(
+            id,
+            Channel {
+                host,
+                is_privileged,
+                ids: BTreeSet::new(),
+                jobs: HashMap::new(),
+                events: VecDeque::new(),
+            },
+        );
     }
 
     /// Destroys the channel's ids, as Linux does when a program ends.

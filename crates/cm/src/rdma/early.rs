@@ -90,7 +90,8 @@ impl RdmaCm {
 
     /// In any port space, since a connection may be there to set up datagrams.
     fn has_accepted(&self, number: u16, host: HostId) -> bool {
-        let channels = self.channels.values().filter(|channel| channel.host == host);
+        let channels =
+            self.channels.values().filter(|channel| channel.host == host && channel.jobs.is_empty());
         channels.flat_map(|channel| &channel.ids).map(|handle| self.id(*handle)).any(|id| {
             let is_accepted = id.state == State::Connecting && id.binding.is_none();
             is_accepted && id.location.source.is_some_and(|source| source.port() == number)

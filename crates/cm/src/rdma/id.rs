@@ -7,7 +7,7 @@ use softib_hca::VerbError;
 use softib_wire::sa::PathRecord;
 use softib_wire::{Gid, Guid, Pkey};
 
-use super::ChannelId;
+use super::{ChannelId, Job};
 use crate::ib::ConnectionId;
 use crate::{HostId, Port, SocketAddress};
 
@@ -112,6 +112,8 @@ pub(super) struct Id {
     pub ack_timeout: Option<u8>,
     pub reuses_address: bool,
     pub is_family_only: Option<bool>,
+    /// What it is for, if it is a driver's.
+    pub job: Option<Box<Job>>,
     /// How many more requests may wait to be read.
     pub backlog: u32,
     pub events_queued: u32,
@@ -136,6 +138,7 @@ impl Id {
             ack_timeout: None,
             reuses_address: false,
             is_family_only: None,
+            job: None,
             backlog: 0,
             events_queued: 0,
             events_read: 0,

@@ -5,6 +5,7 @@
 mod bind;
 mod channel;
 mod connect;
+mod drivers;
 mod early;
 mod id;
 mod listen;
@@ -27,6 +28,7 @@ use softib_wire::transport::Qpn;
 
 use self::channel::Channel;
 pub use self::channel::ChannelId;
+pub use self::drivers::{Job, Offer, Order, Progress, Wiring};
 use self::early::Early;
 pub use self::id::{Attachment, Handle, Location, PortSpace, QpType};
 use self::id::{Id, State};
@@ -75,6 +77,9 @@ pub struct RdmaCm {
     channels: HashMap<ChannelId, Channel>,
     connections: Connections,
     bindings: BTreeMap<(PortSpace, u16, HostId), Vec<Handle>>,
+    /// Drivers' listeners, whose service ids are in no port space.
+    services: HashMap<(HostId, u64), Handle>,
+    last_request: u64,
     last_port_number: u16,
     resolving: BTreeSet<(Instant, Handle)>,
     early: Vec<Early>,

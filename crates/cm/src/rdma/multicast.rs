@@ -2,7 +2,7 @@
 //! On RoCE there is nobody to ask, and a join succeeds at once.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -19,7 +19,7 @@ use crate::{Datagrams, Event, EventKind, Network, Port, SocketAddress};
 
 /// The Q_Keys of the UDP port space, and of IPoIB as subnet managers set it up.
 const UDP_QKEY: u32 = 0x0123_4567;
-const IPOIB_QKEY: u32 = 0x0b1b;
+pub(super) const IPOIB_QKEY: u32 = 0x0b1b;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) type GroupId = u32;
@@ -66,6 +66,11 @@ struct Membership {
 impl Groups {
     pub fn count_event(&mut self, membership: u32) {
         self.memberships[membership].events_read += 1;
+    }
+
+    /// The code of the MTU of a membership's group.
+    pub fn mtu_of(&self, membership: u32) -> Option<u8> {
+        Some(self.all.get(&self.memberships.get(membership)?.group?)?.record.mtu)
     }
 
     fn get(&mut self, id: GroupId) -> &mut Group {
@@ -206,7 +211,7 @@ impl RdmaCm {
             }
             _ if !group.has_settings => {
                 record = McMemberRecord {
-                    mgid: ip_mgid(0x401b, record.pkey, u32::MAX.into()),
+                    mgid: Gid::of_ip_group(Gid::IPOIB, record.pkey, Ipv4Addr::BROADCAST.into()),
                     ..Default::default()
                 };
                 (Step::ReadBroadcast, Method::GET, McMemberRecord::MGID)
@@ -239,6 +244,7 @@ impl RdmaCm {
                 let McMemberRecord { mgid, port_gid, qkey, pkey, .. } = group.record;
                 group.has_settings = true;
                 if let Ok(broadcast) = answer {
+                    let qkey = if group.is_ipoib { broadcast.qkey } else { qkey };
                     group.record = McMemberRecord { mgid, port_gid, qkey, pkey, mlid: Lid(0), ..broadcast };
                 }
             }
@@ -282,7 +288,10 @@ impl RdmaCm {
     fn announce(&mut self, id: GroupId, number: u32) {
         let Group { port, record, .. } = self.groups.all[&id];
         let Membership { owner, tag, .. } = self.groups.memberships[number];
-        if let Err(error) = self.set_qkey(owner, record.qkey) {
+        // A driver takes whichever Q_Key the group has.
+        if self.id(owner).job.is_none()
+            && let Err(error) = self.set_qkey(owner, record.qkey)
+        {
             return self.expel(id, number, error.errno(), &error.to_string());
         }
         self.groups.memberships[number].is_announced = true;
@@ -300,7 +309,7 @@ impl RdmaCm {
             static_rate: record.rate,
             global: Some(GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class }),
         };
-        let datagrams = Some(Datagrams { qpn: Qpn::new(u32::MAX), qkey: record.qkey, address });
+        let datagrams = Some(Datagrams { qpn: Qpn::MULTICAST, qkey: record.qkey, address });
         self.queue(owner, Event { tag, handle: number, datagrams, ..Event::new(EventKind::MulticastJoin) });
     }
 
@@ -330,27 +339,19 @@ fn check_ethernet_group(address: &SocketAddress) -> Result<(), VerbError> {
     }
 }
 
-/// The MGID of an IP group, with link-local scope (RFC 4391, section 4).
-fn ip_mgid(signature: u16, pkey: Pkey, group: u128) -> Gid {
-    Gid::from_bytes(
-        (0xff12 << 112 | u128::from(signature) << 96 | u128::from(pkey.0) << 80 | group).to_be_bytes(),
-    )
-}
-
 pub(super) fn mgid_of(port: &Port, address: &SocketAddress, space: PortSpace, pkey: Pkey) -> Gid {
     // The UDP port space has a signature of its own, so that its groups are not IPoIB's.
-    let protocol = if space == PortSpace::Udp { 0x01 } else { 0x1b };
+    let protocol = if space == PortSpace::Udp { 0x01 } else { Gid::IPOIB };
     match address {
         _ if address.is_any() => Gid::default(),
         SocketAddress::Ib(address) => address.gid,
         SocketAddress::Ip(address) => match address.ip() {
             group if port.is_roce() => Gid::from_ip(group),
-            IpAddr::V4(group) => ip_mgid(0x4000 | protocol, pkey, (group.to_bits() & 0x0fff_ffff).into()),
             // One that a subnet administrator made up, passed on by its first member.
             IpAddr::V6(group) if (group.to_bits() >> 96) & 0xfff0_ffff == 0xff10_a01b => {
                 Gid::from_bytes(group.octets())
             }
-            IpAddr::V6(group) => ip_mgid(0x6000 | protocol, pkey, group.to_bits() & ((1 << 80) - 1)),
+            group => Gid::of_ip_group(protocol, pkey, group),
         },
     }
 }

@@ -282,7 +282,10 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
     let address = destination.ip().expect("only IP addresses are looked for");
     let ports = network.ports(id.host);
     let chosen = match (id.location.attachment, destination.scope()) {
-        (Some(own), _) => Some(port_of(network, &own)),
+        (Some(own), _) => {
+            let bound = id.location.source.and_then(|source| network.port_at(source.ip()?));
+            Some(bound.filter(|port| port.id == own.port).unwrap_or_else(|| port_of(network, &own)))
+        }
         (None, None | Some(0)) => None,
         (None, Some(scope)) => {
             Some(*ports.iter().find(|port| port.interface_index == scope).ok_or_else(|| {
@@ -310,6 +313,12 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
     let same_rail =
         rail.and_then(|rail| ports.get(rail)).filter(|port| port.is_active || port.id == other.id);
     let own = chosen.or(same_rail.copied()).unwrap_or_else(|| usual_port(network, id.host));
+    let own = match other.child_of.filter(|_| chosen.is_none()) {
+        Some(pkey) => network.child(own.id, pkey).ok_or_else(|| {
+            Miss::Elsewhere(format!("it is in partition {pkey}, and {} is not", network.host_name(id.host)))
+        })?,
+        None => own,
+    };
     match [own, other].into_iter().find(|port| !port.is_active).filter(|_| own.id != other.id) {
         Some(down) => Err(Miss::Silent(format!(
             "port {} of {} is not Active",

@@ -50,6 +50,10 @@ impl Daemon {
         let cable = self.fabric.view().peer(cable).map_or(cable, |peer| peer.min(cable));
         let was_flapping = matches!(change, LinkChange::Down | LinkChange::Up | LinkChange::Flap { .. })
             && self.scenarios.stop_flapping(cable);
+        // A cable that loses less raises no trap, and the manager may have given up on what lies behind it.
+        if before.loss > 0.0 && matches!(change, LinkChange::Up | LinkChange::Lose(_)) {
+            self.management.request_sweeps();
+        }
         match change {
             LinkChange::Down if before.is_unplugged => format!("{name} is pulled already"),
             LinkChange::Down => {
@@ -109,7 +113,7 @@ impl Daemon {
         let (view, mut closed) = (self.fabric.view(), Vec::new());
         for (id, session) in self.sessions.iter() {
             let node = match session.role {
-                Role::Command | Role::Capture => None,
+                Role::Command | Role::Capture | Role::Netdev(_) => None,
                 Role::Verbs(client) => self.clients.node_of(client),
                 Role::Umad(port, _) | Role::Issm(port) => Some(view.port(port).node),
                 Role::Channel { host, .. } => self.hosts.get(host).map(|host| host.devices[0].node),

@@ -102,8 +102,12 @@ impl Scenarios {
         self.players.iter().map(|player| player.steps.len()).sum()
     }
 
-    /// A flap goes on to its end, so that it leaves its cable plugged in.
+    /// Its flaps end, with their cables plugged in.
     pub fn forget(&mut self, session: SessionId) {
+        let own = self.waiters.iter().find(|waiter| waiter.session == session && waiter.waits_for_end);
+        for flap in self.flaps.iter_mut().filter(|flap| own.is_some_and(|own| own.player == flap.player)) {
+            (flap.moves_left, flap.next) = (1, Instant::now());
+        }
         self.players.retain(|player| player.owner != Some(session));
         self.waiters.retain(|waiter| waiter.session != session);
     }
@@ -151,15 +155,18 @@ impl Daemon {
         let is_by_bytes = |when| matches!(when, When::At(Mark::Bytes(_)) | When::After(Mark::Bytes(_)));
         let scenarios = &mut self.scenarios;
         scenarios.last_id += 1;
+        let is_file = scenario.steps.iter().any(|step| step.line.is_some());
+        // Each single command draws afresh, yet the same commands do the same on another fabric.
+        let seed = scenario.seed.wrapping_add(if is_file { 0 } else { scenarios.last_id });
         scenarios.players.push(Player {
             id: scenarios.last_id,
             steps,
             steps_by_bytes: scenario.steps.iter().filter(|step| is_by_bytes(step.when)).count(),
-            rng: fastrand::Rng::with_seed(scenario.seed),
+            rng: fastrand::Rng::with_seed(seed),
             start: now,
             last_step: now,
             owner: waits.then_some(session),
-            is_file: scenario.steps.iter().any(|step| step.line.is_some()),
+            is_file,
         });
         scenarios.waiters.push(Waiter {
             session,
@@ -177,8 +184,8 @@ impl Daemon {
             let now = self.moment();
             while let Some(fault) = player.take_due(now) {
                 if let Fault::Restore = fault {
-                    pending.clear();
-                    self.scenarios.players.clear();
+                    let others: Vec<_> = pending.drain(..).chain(self.scenarios.players.drain(..)).collect();
+                    others.iter().for_each(|other| self.cut_short(other));
                 }
                 self.clients.fold_traffic(&mut self.fabric);
                 for line in self.apply(&fault, &mut player.rng, player.id) {
@@ -198,6 +205,19 @@ impl Daemon {
             self.fabric.set_cable(flap.cable, flap.moves_left.is_multiple_of(2), now);
         }
         self.scenarios.flaps.retain(|flap| flap.moves_left != 0);
+    }
+
+    fn cut_short(&mut self, player: &Player) {
+        for waiter in self.scenarios.waiters.extract_if(.., |waiter| waiter.player == player.id) {
+            let why = format!(
+                "another command's `restore` ended it, with {} of its steps left",
+                player.steps.len()
+            );
+            self.sessions
+                .get(waiter.session)
+                .into_iter()
+                .for_each(|own| own.queue(Reply::Refused(why.clone())));
+        }
     }
 
     /// Gives their last reply to the commands that have nothing more to wait for.

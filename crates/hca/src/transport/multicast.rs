@@ -10,8 +10,6 @@ use super::local::Spans;
 use crate::qp::{Progress, Request};
 use crate::{Context, Group};
 
-const MULTICAST_QPN: u32 = 0xff_ffff;
-
 /// The ways to a group's members, as they were at `version`.
 pub struct Roster {
     version: u32,
@@ -53,7 +51,7 @@ pub fn send(
     reached: Option<Vec<PortId>>,
 ) -> Result<usize, Halt> {
     let path = &link.path;
-    let route = path.address.global.filter(|_| path.qpn == Qpn::new(MULTICAST_QPN)).ok_or_else(|| {
+    let route = path.address.global.filter(|_| path.qpn == Qpn::MULTICAST).ok_or_else(|| {
         Halt::NoAnswer(
             "a multicast needs is_global, with the group's GID, and remote QP number 0xffffff".to_owned(),
         )

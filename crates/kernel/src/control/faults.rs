@@ -87,6 +87,15 @@ pub struct Faults {
     pub steps_waiting: usize,
 }
 
+impl Faults {
+    pub fn is_empty(&self) -> bool {
+        self.cables.is_empty()
+            && self.switches_down.is_empty()
+            && self.hosts_down.is_empty()
+            && !self.manager_stopped
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CableFault {
     pub ends: [String; 2],

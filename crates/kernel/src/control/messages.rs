@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Frame;
 use super::faults::{Faults, Scenario, Way};
+use super::netdev::{FromNetdev, ToNetdev};
 use crate::mad::Registration;
 use crate::ucma::{Call, Outcome};
 
@@ -92,6 +93,15 @@ pub enum Request {
     /// Makes the connection a umad device where a built-in manager would sit, so that no host's cable cuts it
     /// off. Gets `Done`, or `Absent` if no such node has power.
     OpenVantage,
+    /// Gets `Done` with a host's namespaces, once its interfaces are up.
+    Enter(String),
+    /// It has no reply.
+    Netdev(FromNetdev),
+    /// As `Open`, for a host's driver. Gets `Absent` while the host is down.
+    OpenForDriver {
+        host: String,
+        device: u32,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -130,6 +140,7 @@ pub enum Reply {
         /// Those that are still to come.
         behind: u64,
     },
+    Netdev(ToNetdev),
 }
 
 /// A message to or from a umad device, with the other end's address.
@@ -166,7 +177,11 @@ pub struct Status {
     pub links: usize,
     /// `infiniband` or `ethernet`.
     pub link_layer: String,
+    /// Whether hosts have network namespaces.
+    pub netns: bool,
     pub subnet_up: bool,
+    /// Whether `softib faults` has anything to list.
+    pub has_faults: bool,
     /// The routing engine in use, if the built-in manager runs the subnet.
     pub engine: Option<String>,
     pub open_devices: usize,

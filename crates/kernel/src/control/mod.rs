@@ -2,6 +2,7 @@
 
 pub mod faults;
 mod messages;
+pub mod netdev;
 mod packets;
 
 use std::io;
@@ -74,6 +75,17 @@ impl Connection {
         let socket = PrivateFd::new(socket(SocketFlags::empty())?);
         with_address(directory, |address| retry_on_intr(|| net::connect(&socket, address)))?;
         Self::checked(socket)
+    }
+
+    /// The daemon's end of a new connection, and the socket for a child to [`adopt`](Self::adopt). Neither blocks.
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let (ours, theirs) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        Ok((Self::adopt(ours)?, theirs))
+    }
+
+    pub fn adopt(socket: OwnedFd) -> io::Result<Self> {
+        Self::checked(PrivateFd::new(socket))
     }
 
     /// Clients give the daemon their memory, so each end insists that the other is the same user. Root

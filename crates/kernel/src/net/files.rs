@@ -7,7 +7,8 @@ use std::net::Ipv4Addr;
 use softib_fabric::FabricView;
 use softib_topo::Device;
 
-use super::{Link, Plan};
+use super::links::address_text;
+use super::{Link, Plan, taps};
 use crate::sysfs::{self, Entry, SysfsFile, Tree};
 
 const STATISTICS: [&str; 10] = [
@@ -45,11 +46,16 @@ pub fn of(
         let link = Link::on_port(interface, &port);
         tree.link(&format!("sys/class/net/{}", link.name), folder);
         tree.link(&format!("{folder}/subsystem"), "sys/class/net");
+        tree.texts(folder, [("speed", port.rate.nominal_mbps())]);
+        // The host's driver writes the rest.
+        if plan.has_namespaces() {
+            tree.folder(taps::MODES);
+            continue;
+        }
         tree.texts(folder, attributes(&link));
         if !view.is_ethernet() {
             tree.texts(folder, [("mode", "datagram"), ("pkey", "0xffff")]);
         }
-        tree.texts(folder, [("speed", port.rate.nominal_mbps())]);
         tree.texts(&format!("{folder}/statistics"), STATISTICS.map(|name| (name, 0)));
         links.push(link);
     }
@@ -67,10 +73,9 @@ fn uuid([high, low]: [u64; 2]) -> String {
 }
 
 fn attributes(link: &Link) -> [(&'static str, String); 14] {
-    let bytes = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":");
     [
-        ("address", bytes(&link.hardware_address)),
-        ("broadcast", bytes(&link.hardware_broadcast)),
+        ("address", address_text(&link.hardware_address)),
+        ("broadcast", address_text(&link.hardware_broadcast)),
         ("addr_len", link.hardware_address.len().to_string()),
         ("type", link.hardware_type.to_string()),
         ("ifindex", link.index.to_string()),

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use rustix::io::Errno;
 use rustix::net::AddressFamily;
 
-use super::{Network, is_infiniband_name};
+use super::{ARPHRD_INFINIBAND, Network, is_infiniband_name};
 
 /// A `struct ifreq`: a name, and then a union.
 pub type Request = [u8; 40];
@@ -46,9 +46,15 @@ impl Network {
         entries.collect()
     }
 
-    /// `None` if the request is about an interface of the machine's.
+    /// `None` if the request is the kernel's to answer.
     pub fn control(&self, command: u32, request: &mut Request) -> Option<Result<(), Errno>> {
         let (name, value) = request.split_at_mut(NAME_LENGTH);
+        if self.plan.has_namespaces() {
+            let name = name.split(|byte| *byte == 0).next().filter(|_| command == SIOCGIFHWADDR)?;
+            let [address, _] = self.ipoib_addresses(name)?;
+            value[..16].copy_from_slice(&[&ARPHRD_INFINIBAND.to_ne_bytes(), &address[..14]].concat());
+            return Some(Ok(()));
+        }
         if command == SIOCGIFNAME {
             let found = self.interface_with_index(u32::from_ne_bytes(*value.first_chunk()?))?.name() + "\0";
             name[..found.len()].copy_from_slice(found.as_bytes());

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::Path;
 
 use softib_fabric::PortStatus;
 use softib_wire::PortState;
@@ -20,7 +21,7 @@ const IFF_MULTICAST: u32 = 0x1000;
 const IFF_LOWER_UP: u32 = 0x1_0000;
 
 const ARPHRD_ETHER: u16 = 1;
-const ARPHRD_INFINIBAND: u16 = 32;
+pub const ARPHRD_INFINIBAND: u16 = 32;
 const ARPHRD_LOOPBACK: u16 = 772;
 
 /// RFC 4391, section 9.1.1: a byte of flags and a QP number go before the GID.
@@ -126,10 +127,8 @@ impl Network {
     /// What changes is read from the host's tree, which the daemon keeps up to date.
     pub fn link(&self, interface: Interface) -> Link {
         let folder = self.root.join("sys/class/net").join(interface.name());
-        let read = |name| fs::read_to_string(folder.join(name)).unwrap_or_default();
-        let address = read("address");
-        let address = address.trim().split(':').filter_map(|byte| u8::from_str_radix(byte, 16).ok());
-        Link::new(interface, address.collect(), read("carrier").trim() == "1")
+        let has_carrier = fs::read(folder.join("carrier")).is_ok_and(|text| text == b"1\n");
+        Link::new(interface, read_address(&folder.join("address")), has_carrier)
     }
 
     pub fn links(&self) -> Vec<Link> {
@@ -138,6 +137,16 @@ impl Network {
             .chain(self.interfaces().map(|interface| self.link(interface)))
             .collect()
     }
+}
+
+/// A hardware address as sysfs has it.
+pub(super) fn address_text(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
+}
+
+pub(super) fn read_address(file: &Path) -> Vec<u8> {
+    let text = fs::read_to_string(file).unwrap_or_default();
+    text.trim().split(':').filter_map(|byte| u8::from_str_radix(byte, 16).ok()).collect()
 }
 
 /// Whether a name is of the kinds that Linux and udev give to IPoIB interfaces, such as `ib0`,

@@ -1,12 +1,13 @@
 //! A host's place on the network: its names, interfaces and addresses.
 //!
-//! All hosts share the machine's network namespace. Each has addresses of its own in 127/8, and its
-//! programs' socket calls are steered to and from those.
+//! Unless they have [`namespaces`], all hosts share the machine's network. Each then has addresses of its own in
+//! 127/8, and its programs' socket calls are steered to and from those.
 
 pub mod files;
 pub mod ioctl;
 mod links;
 mod names;
+pub mod namespaces;
 mod netlink;
 mod plan;
 mod planes;
@@ -14,13 +15,16 @@ mod rebind;
 mod registry;
 pub mod rtnetlink;
 pub mod sockets;
+mod subnets;
 mod table;
+pub mod taps;
 
 use std::path::PathBuf;
 
-pub use links::{Link, is_infiniband_name};
+pub use links::{ARPHRD_INFINIBAND, Link, is_infiniband_name};
 pub use names::Lookup;
-pub use plan::{FIRST_ADDRESS, Interface, Plan, interface_name, may_be_a_hosts};
+pub use plan::{FIRST_ADDRESS, FIRST_IFINDEX, Interface, Plan, interface_name, may_be_a_hosts};
+pub use subnets::Subnet;
 
 /// The network as one host sees it.
 #[derive(Debug)]

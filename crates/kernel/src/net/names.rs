@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::plan::interface_stem;
-use super::{Interface, Network, is_infiniband_name};
+use super::{Interface, Network, Plan, is_infiniband_name};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Lookup<T> {
@@ -26,6 +26,15 @@ impl<T> Lookup<T> {
 impl<T> From<Option<T>> for Lookup<T> {
     fn from(found: Option<T>) -> Self {
         found.map_or(Self::Missing, Self::Found)
+    }
+}
+
+impl Plan {
+    /// An interface's canonical name, and its alias if it has one.
+    pub fn names_of(&self, interface: Interface) -> (String, Option<String>) {
+        let host = self.host_name(interface.host);
+        let long = format!("{host}-{}", interface.name());
+        if interface.rank == 0 { (host.to_owned(), Some(long)) } else { (long, None) }
     }
 }
 
@@ -53,17 +62,11 @@ impl Network {
         }
     }
 
-    /// An interface's canonical name, and its alias if it has one.
-    pub fn names_of(&self, interface: Interface) -> (String, Option<String>) {
-        let host = self.plan.host_name(interface.host);
-        let long = format!("{host}-{}", interface.name());
-        if interface.rank == 0 { (host.to_owned(), Some(long)) } else { (long, None) }
-    }
-
     /// Reads an address such as `fe80::1%ib0`, and gives the interface's index with it.
     pub fn scoped_address(&self, text: &str) -> Lookup<(Ipv6Addr, u32)> {
-        let Some((address, scope)) =
-            text.split_once('%').filter(|(_, scope)| is_infiniband_name(scope.as_bytes()))
+        let Some((address, scope)) = text
+            .split_once('%')
+            .filter(|(_, scope)| is_infiniband_name(scope.as_bytes()) && !self.plan.has_namespaces())
         else {
             return Lookup::Foreign;
         };

@@ -58,15 +58,17 @@ pub fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (Header, &[u8])> {
     })
 }
 
-/// The value of the first attribute of a kind.
-pub fn find_attribute(mut bytes: &[u8], wanted: u16) -> Option<&[u8]> {
-    loop {
+/// Each attribute's kind and value, up to the first that is malformed.
+pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    iter::from_fn(move || {
         let ([length, kind], _) = <[u16; 2]>::read_from_prefix(bytes).ok()?;
-        let value = take(&mut bytes, 4, length.into())?;
-        if kind == wanted {
-            return Some(value);
-        }
-    }
+        Some((kind, take(&mut bytes, 4, length.into())?))
+    })
+}
+
+/// The value of the first attribute of a kind.
+pub fn find_attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
+    attributes(bytes).find_map(|(kind, value)| (kind == wanted).then_some(value))
 }
 
 fn take<'a>(bytes: &mut &'a [u8], header: usize, length: usize) -> Option<&'a [u8]> {

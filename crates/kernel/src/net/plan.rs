@@ -1,6 +1,6 @@
 //! Which address belongs to which port of which host.
 //!
-//! A fabric has one IPv4 subnet inside 127/8. The Nth host's first interface has its Nth address,
+//! A fabric has one IPv4 subnet, inside 127/8 unless hosts have namespaces. The Nth host's first interface has its Nth address,
 //! and further interfaces follow. Copies of the subnet, called planes, lie above it.
 //! Programs never see those: they carry what is not plain IPv4.
 
@@ -14,10 +14,13 @@ use softib_topo::Hosts;
 use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::{Guid, PhysicalState};
 
+use super::subnets::FIRST_PRIVATE_ADDRESS;
 use crate::{paths, sysfs};
 
 /// No fabric's addresses are lower.
 pub const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 0);
+/// Far above a machine's own, yet within the 15 bits that Open MPI keeps.
+pub const FIRST_IFINDEX: u32 = 30_000;
 const SMALLEST_SUBNET: u32 = 256;
 /// How many of a host's interfaces have planes of their own.
 pub(super) const RAILS_WITH_PLANES: usize = 16;
@@ -105,6 +108,7 @@ pub struct Plan {
     base: u32,
     first_ifindex: u32,
     is_ethernet: bool,
+    has_namespaces: bool,
     /// The most interfaces that any host has.
     rails: usize,
     /// The hosts' names, end to end, so that a program reads thousands in one piece.
@@ -149,6 +153,16 @@ impl Plan {
     /// `base` is a multiple of [`Self::subnet_size`], and starts [`Self::span`] free addresses.
     pub fn place(self, base: Ipv4Addr, first_ifindex: u32) -> Self {
         Self { base: base.into(), first_ifindex, ..self }
+    }
+
+    /// Hosts that have their own networks share no address with the machine or another fabric.
+    pub fn place_in_namespaces(self) -> Self {
+        let base = FIRST_PRIVATE_ADDRESS.to_bits().next_multiple_of(self.subnet_size());
+        Self { has_namespaces: true, ..self.place(base.into(), FIRST_IFINDEX) }
+    }
+
+    pub fn has_namespaces(&self) -> bool {
+        self.has_namespaces
     }
 
     /// Leaves the plan where the fabric's programs look for it.

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use softib_hca::limits::COMPLETION_VECTORS;
 use softib_hca::{ClientId, Context, Group, Identity, Opening, PeerFiles, Services, VerbError};
+use softib_sys::program::ProgramMemory;
 use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
@@ -23,18 +24,40 @@ pub const IDLE_RING: MapInfo = MapInfo { offset: 0, size: 4096, pad: 0 };
 pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Program) -> Result<(), VerbError> {
     let failed = |error| VerbError::system("join the fabric", error);
     let rings = idle_ring().map_err(failed)?;
-    let daemon = Daemon { connection: host.connect().map_err(failed)?, turn: Mutex::new(()), recorder: None };
-    let (context, events) = Context::open(program.memory(), daemon, |daemon, files| {
-        let request = Request::Open { host: host.name.clone(), device, program: crate::program_name() };
-        let (reply, fds) = daemon.exchange(&request, &files.to_fds())?;
+    let request = Request::Open { host: host.name.clone(), device, program: crate::program_name() };
+    let record = |node: NodeId| Recorder::open(host, device, node.0);
+    let (context, events) = join(host, &request, program.memory(), record).map_err(failed)?;
+    program.install(context, rings)?;
+    command.respond([program.add_async_events(events) as u32, COMPLETION_VECTORS])
+}
+
+/// Opens a device for the host's own interfaces, whose traffic is not recorded. Also returns the descriptor for
+/// asynchronous events. `None` while the host is down.
+pub fn open_for_driver(
+    host: &Host,
+    device: u32,
+    memory: ProgramMemory,
+) -> io::Result<Option<(Arc<Context>, OwnedFd)>> {
+    match join(host, &Request::OpenForDriver { host: host.name.clone(), device }, memory, |_| Ok(None)) {
+        Err(error) if error.kind() == io::ErrorKind::HostUnreachable => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+fn join(
+    host: &Host,
+    request: &Request,
+    memory: ProgramMemory,
+    record: impl FnOnce(NodeId) -> io::Result<Option<Recorder>>,
+) -> io::Result<(Arc<Context>, OwnedFd)> {
+    let daemon = Daemon { connection: host.connect()?, turn: Mutex::new(()), recorder: None };
+    Context::open(memory, daemon, |daemon, files| {
+        let (reply, fds) = daemon.exchange(request, &files.to_fds())?;
         let identity = identity(reply)?;
-        daemon.recorder = Recorder::open(host, device, identity.node.0)?;
+        daemon.recorder = record(identity.node)?;
         let [fabric, switchboard] = fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
         Ok(Opening { identity, fabric, switchboard })
     })
-    .map_err(failed)?;
-    program.install(context, rings)?;
-    command.respond([program.add_async_events(events) as u32, COMPLETION_VECTORS])
 }
 
 fn idle_ring() -> io::Result<OwnedFd> {
@@ -49,6 +72,7 @@ fn idle_ring() -> io::Result<OwnedFd> {
 fn identity(reply: Reply) -> io::Result<Identity> {
     match reply {
         Reply::Client { id, node, label } => Ok(Identity { id: ClientId(id), node: NodeId(node), label }),
+        Reply::Absent => Err(io::ErrorKind::HostUnreachable.into()),
         other => Err(other.unexpected()),
     }
 }

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
+use softib_kernel::net::taps;
 use softib_kernel::site_settings::{self, Amended};
 use softib_kernel::sysfs::GidLookup;
 use softib_kernel::{opensm, paths};
@@ -43,7 +44,8 @@ unsafe fn redirect<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
 #[cold]
 #[inline(never)]
 fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> R) -> R {
-    let Some(host) = sheltered(None, host) else { return call(path) };
+    let host = sheltered(None, host).filter(|host| !(host.has_namespaces && taps::is_the_kernels(name)));
+    let Some(host) = host else { return call(path) };
     if name == b"/sys/class/infiniband_verbs" {
         LOOKED_FOR_DEVICES.store(true, Relaxed);
     }

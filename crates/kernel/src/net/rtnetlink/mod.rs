@@ -16,7 +16,7 @@ use super::netlink::{
 };
 use super::{Link, Network, is_infiniband_name};
 
-const NEW_LINK: u16 = 16;
+pub(super) const NEW_LINK: u16 = 16;
 const GET_LINK: u16 = 18;
 const SET_LINK: u16 = 19;
 const NEW_ADDRESS: u16 = 20;
@@ -24,9 +24,9 @@ const GET_ADDRESS: u16 = 22;
 const NEW_ROUTE: u16 = 24;
 const GET_ROUTE: u16 = 26;
 
-const IFLA_ADDRESS: u16 = 1;
-const IFLA_BROADCAST: u16 = 2;
-const IFLA_IFNAME: u16 = 3;
+pub(super) const IFLA_ADDRESS: u16 = 1;
+pub(super) const IFLA_BROADCAST: u16 = 2;
+pub(super) const IFLA_IFNAME: u16 = 3;
 const IFLA_MTU: u16 = 4;
 const IFLA_QDISC: u16 = 6;
 const IFLA_TXQLEN: u16 = 13;
@@ -70,12 +70,12 @@ pub const LONGEST_REFUSAL: usize = 2 * LONGEST_REQUEST;
 /// `struct ifinfomsg`.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct LinkHeader {
-    family: u16,
-    hardware_type: u16,
-    index: u32,
-    flags: u32,
-    change: u32,
+pub(super) struct LinkHeader {
+    pub family: u16,
+    pub hardware_type: u16,
+    pub index: u32,
+    pub flags: u32,
+    pub change: u32,
 }
 
 impl Network {
@@ -133,7 +133,7 @@ impl Network {
         if nldev::is_request(header) {
             return Some(self.answer_nldev(header, body));
         }
-        let family = *body.first().filter(|_| header.flags & REQUEST != 0)?;
+        let family = *body.first().filter(|_| header.flags & REQUEST != 0 && !self.plan.has_namespaces())?;
         let each_link = |describe: fn(&Link) -> Vec<Vec<u8>>| {
             let mut bodies: Vec<_> = self.links().iter().flat_map(describe).collect();
             // Each body starts with its family. Linux gives all families for one that it has no table of.

@@ -9,7 +9,7 @@ use libc::{sockaddr, sockaddr_in, sockaddr_in6, socklen_t};
 use rustix::net::SocketAddrAny;
 use softib_kernel::Host;
 
-use super::on_host;
+use super::on_steered_host;
 use crate::files;
 
 /// `None` for any other family, and for an address that is cut short.
@@ -56,7 +56,7 @@ pub unsafe fn consult<T>(
 ) -> Option<T> {
     // SAFETY: the caller's promise.
     let address = unsafe { read(address, length) }.filter(|_| fd >= 0)?;
-    on_host(|host| ask(host, files::borrow(fd), address))
+    on_steered_host(|host| ask(host, files::borrow(fd), address))
 }
 
 pub type Translation = fn(&Host, BorrowedFd<'_>, SocketAddr) -> Option<SocketAddr>;

@@ -54,7 +54,7 @@ unsafe fn by_name(name: *const c_char, family: c_int) -> Option<Answer> {
     let name = unsafe { text(name) }?;
     on_network(|network| {
         answer(network.resolve(name).map(|interface| match family {
-            AF_INET => Ok(Record { names: network.names_of(interface), address: interface.ipv4.into() }),
+            AF_INET => Ok(Record { names: network.plan.names_of(interface), address: interface.ipv4.into() }),
             // A link-local address is of no use without its scope, for which a `hostent` has no place.
             _ => Err(NO_DATA),
         }))
@@ -75,7 +75,9 @@ unsafe fn by_address(address: *const c_void, length: socklen_t, family: c_int) -
     may_be_a_hosts(address).then(|| {
         on_network(|network| {
             answer(
-                network.owner_of(address).map(|owner| Ok(Record { names: network.names_of(owner), address })),
+                network
+                    .owner_of(address)
+                    .map(|owner| Ok(Record { names: network.plan.names_of(owner), address })),
             )
         })
     })?

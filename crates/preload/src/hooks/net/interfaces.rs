@@ -7,10 +7,10 @@ use std::ptr;
 use libc::{ifaddrs, sockaddr};
 use rustix::net::sockopt;
 use softib_kernel::net::ioctl::{self, Request, SIOCGIFCONF};
-use softib_kernel::net::{Link, is_infiniband_name};
+use softib_kernel::net::{ARPHRD_INFINIBAND, Link, Network, is_infiniband_name};
 
 use super::address::{self, allocate_text, put_text, text};
-use super::{intercept, on_network};
+use super::{intercept, on_host, on_network, on_steered_network};
 use crate::files::borrow;
 use crate::hooks::Failure;
 
@@ -62,14 +62,18 @@ fn rows(links: &[Link]) -> Vec<(&Link, [Option<Address<'_>>; 3])> {
 }
 
 impl AnyAddress {
+    fn set_hardware(&mut self, kind: u16, bytes: &[u8]) {
+        (self.hardware_type, self.length) = (kind, bytes.len() as u8);
+        self.bytes[..bytes.len()].copy_from_slice(bytes);
+    }
+
     fn set(&mut self, link: &Link, address: &Address<'_>) -> *mut sockaddr {
         match address {
             // SAFETY: this is larger than either kind of address.
             Address::Internet(address) => unsafe { address::write(ptr::from_mut(self).cast(), *address) },
             Address::Hardware(bytes) => {
                 (self.family, self.index) = (libc::AF_PACKET as u16, link.index);
-                (self.hardware_type, self.length) = (link.hardware_type, bytes.len() as u8);
-                self.bytes[..bytes.len()].copy_from_slice(bytes);
+                self.set_hardware(link.hardware_type, bytes);
             }
         }
         ptr::from_mut(self).cast()
@@ -97,6 +101,31 @@ fn list_addresses(links: &[Link]) -> *mut ifaddrs {
             }
         }
         block.cast()
+    }
+}
+
+/// Gives the IPoIB interfaces in a list their own kind and hardware addresses.
+///
+/// # Safety
+/// The list is glibc's, which keeps each hardware address in an [`AnyAddress`].
+unsafe fn disguise(network: &Network, mut list: *mut ifaddrs) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        while let Some(entry) = list.as_ref() {
+            let is_link =
+                entry.ifa_addr.as_ref().is_some_and(|own| c_int::from(own.sa_family) == libc::AF_PACKET);
+            let addresses = text(entry.ifa_name)
+                .filter(|_| is_link)
+                .and_then(|name| network.ipoib_addresses(name.as_bytes()));
+            for (place, bytes) in
+                [entry.ifa_addr, entry.ifa_ifu].into_iter().zip(addresses.into_iter().flatten())
+            {
+                if let Some(place) = place.cast::<AnyAddress>().as_mut() {
+                    place.set_hardware(ARPHRD_INFINIBAND, &bytes);
+                }
+            }
+            list = entry.ifa_next;
+        }
     }
 }
 
@@ -137,7 +166,7 @@ pub unsafe fn control(fd: c_int, command: u32, argument: *mut c_void) -> Option<
             // SAFETY: the caller's promise.
             return network.control(command, unsafe { &mut *argument.cast() });
         }
-        let mut entries = network.configuration();
+        let mut entries = (!network.plan.has_namespaces()).then(|| network.configuration())?;
         // SAFETY: the caller's promise, and no more is copied than there is room for.
         unsafe {
             let list = &mut *argument.cast::<Configuration>();
@@ -154,13 +183,17 @@ pub unsafe fn control(fd: c_int, command: u32, argument: *mut c_void) -> Option<
 
 intercept! {
     fn getifaddrs(list: *mut *mut ifaddrs) -> c_int, else real {
-        let Some(ours) = on_network(|network| Some(list_addresses(&network.links()))) else { return real(list) };
+        let Some(ours) = on_steered_network(|network| Some(list_addresses(&network.links()))) else {
+            let result = real(list);
+            on_host(|host| host.network().filter(|_| result == 0).map(|network| disguise(network, *list)));
+            return result;
+        };
         *list = ours;
         if ours.is_null() { Failure::with(libc::ENOMEM) } else { 0 }
     }
 
     fn if_nameindex() -> *mut libc::if_nameindex, else real {
-        match on_network(|network| Some(list_names(&network.links()))) {
+        match on_steered_network(|network| Some(list_names(&network.links()))) {
             Some(ours) if ours.is_null() => Failure::with(libc::ENOBUFS),
             ours => ours.unwrap_or_else(real),
         }
@@ -168,7 +201,7 @@ intercept! {
 
     fn if_nametoindex(name: *const c_char) -> c_uint, else real {
         let ours = text(name).map(str::as_bytes).filter(|name| is_infiniband_name(name));
-        match ours.and_then(|name| on_network(|network| Some(network.interface_named(name)))) {
+        match ours.and_then(|name| on_steered_network(|network| Some(network.interface_named(name)))) {
             Some(Some(interface)) => interface.ifindex,
             Some(None) => Failure::with(libc::ENODEV),
             None => real(name),
@@ -176,12 +209,12 @@ intercept! {
     }
 
     fn if_indextoname(index: c_uint, name: *mut c_char) -> *mut c_char, else real {
-        let ours = on_network(|network| Some(put_text(name, libc::IFNAMSIZ, &network.interface_with_index(index)?.name())));
+        let ours = on_steered_network(|network| Some(put_text(name, libc::IFNAMSIZ, &network.interface_with_index(index)?.name())));
         if ours.is_some() {
             return name;
         }
         let found = real(index, name);
         let is_machines_adapter = text(found).is_some_and(|name| is_infiniband_name(name.as_bytes()));
-        if is_machines_adapter && on_network(Some).is_some() { Failure::with(libc::ENXIO) } else { found }
+        if is_machines_adapter && on_steered_network(Some).is_some() { Failure::with(libc::ENXIO) } else { found }
     }
 }

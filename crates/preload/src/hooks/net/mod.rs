@@ -22,6 +22,15 @@ fn on_network<T>(work: impl FnOnce(&'static Network) -> Option<T>) -> Option<T> 
     on_host(|host| work(host.network()?))
 }
 
+/// For what the kernel does itself once a host has a network namespace.
+fn on_steered_host<T>(work: impl FnOnce(&'static Host) -> Option<T>) -> Option<T> {
+    on_host(|host| if host.has_namespaces { None } else { work(host) })
+}
+
+fn on_steered_network<T>(work: impl FnOnce(&'static Network) -> Option<T>) -> Option<T> {
+    on_steered_host(|host| work(host.network()?))
+}
+
 /// Defines hooks. In each body, the name after `else` calls the next definition.
 macro_rules! intercept {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty, else $real:ident $body:block)*) => {

@@ -38,7 +38,7 @@ fn in_digits(network: &Network, name: &str, hints: &addrinfo) -> Lookup<(String,
             true => format!("{}%{}", interface.link_local(), network.interface_towards(interface).ifindex),
             false => interface.ipv4.to_string(),
         };
-        (digits, network.names_of(interface).0)
+        (digits, network.plan.names_of(interface).0)
     })
 }
 
@@ -50,7 +50,7 @@ fn describe(network: &Network, address: SocketAddr, flags: c_int) -> Option<Resu
     };
     Some(match (network.owner_of(address.ip()), scope) {
         (Lookup::Foreign, None) => return None,
-        (Lookup::Found(owner), _) if flags & libc::NI_NUMERICHOST == 0 => Ok(network.names_of(owner).0),
+        (Lookup::Found(owner), _) if flags & libc::NI_NUMERICHOST == 0 => Ok(network.plan.names_of(owner).0),
         _ if flags & libc::NI_NAMEREQD != 0 => Err(libc::EAI_NONAME),
         (_, Some(scope)) => Ok(format!("{}%{}", address.ip(), scope.name())),
         (_, None) => Ok(address.ip().to_string()),

@@ -69,13 +69,17 @@ pub(super) unsafe fn receive(fd: c_int, message: &mut msghdr, flags: c_int) -> i
     // Any waiting is left to libc, which also fills in the sender's address.
     let mut probe = msghdr { msg_iovlen: 0, ..*message };
     // SAFETY: the caller's promise.
-    if unsafe { receive_plainly(fd, &raw mut probe, flags | libc::MSG_PEEK) } < 0 {
-        return -1;
-    }
+    let waiting = unsafe { receive_plainly(fd, &raw mut probe, flags | libc::MSG_PEEK | libc::MSG_TRUNC) };
+    let Ok(waiting) = usize::try_from(waiting) else { return -1 };
     let answered = on_network(|network| {
-        let mut datagram = [0; LONGEST_REFUSAL];
-        let (length, _) = net::recv(borrow(fd), &mut datagram, RecvFlags::PEEK | RecvFlags::DONTWAIT).ok()?;
-        let answer = network.unwrap_reply(&datagram[..length])?;
+        let has_taps = network.plan.has_namespaces();
+        let mut datagram = vec![0; if has_taps { waiting } else { LONGEST_REFUSAL }];
+        let (length, _) =
+            net::recv(borrow(fd), &mut datagram[..], RecvFlags::PEEK | RecvFlags::DONTWAIT).ok()?;
+        let datagram = &datagram[..length];
+        let answer = network
+            .unwrap_reply(datagram)
+            .or_else(|| has_taps.then(|| network.disguise_links(datagram))?)?;
         if flags & libc::MSG_PEEK == 0 {
             net::recv(borrow(fd), &mut [0; 1], RecvFlags::DONTWAIT).ok()?;
         }

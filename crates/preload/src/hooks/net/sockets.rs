@@ -8,7 +8,7 @@ use rustix::net::SocketAddrAny;
 use softib_kernel::net::{is_infiniband_name, sockets};
 
 use super::address::{Returned, Translation, consult};
-use super::{intercept, on_host, on_network};
+use super::{intercept, on_steered_host, on_steered_network};
 use crate::files::borrow;
 use crate::hooks::Failure;
 use crate::process::sheltered;
@@ -34,7 +34,7 @@ unsafe fn with_name(
 
 /// The outcome of tying a socket to one of the host's interfaces, all of which lead to the same place.
 fn bind_to_device(option: c_int, value: &[u8]) -> Option<c_int> {
-    let exists = on_network(|network| match option {
+    let exists = on_steered_network(|network| match option {
         libc::SO_BINDTODEVICE => {
             let name = value.split(|byte| *byte == 0).next().filter(|name| is_infiniband_name(name))?;
             Some(network.interface_named(name).is_some())
@@ -54,7 +54,7 @@ intercept! {
     }
 
     fn listen(fd: c_int, backlog: c_int) -> c_int, else real {
-        on_host(|host| (fd >= 0).then(|| sockets::listen(host, borrow(fd))));
+        on_steered_host(|host| (fd >= 0).then(|| sockets::listen(host, borrow(fd))));
         real(fd, backlog)
     }
 
@@ -97,7 +97,7 @@ intercept! {
             (IPPROTO_IP, libc::IP_ADD_MEMBERSHIP | libc::IP_ADD_SOURCE_MEMBERSHIP)
             | (IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP)
             | (IPPROTO_IP | IPPROTO_IPV6, libc::MCAST_JOIN_GROUP | libc::MCAST_JOIN_SOURCE_GROUP) => {
-                on_host(Some).inspect(|host| sheltered((), || sockets::join_group(host, borrow(fd))));
+                on_steered_host(Some).inspect(|host| sheltered((), || sockets::join_group(host, borrow(fd))));
             }
             _ => {}
         }
@@ -108,7 +108,7 @@ intercept! {
         let result = real(fd, level, option, value, length);
         if (result, level, option) == (0, IPPROTO_IPV6, libc::IPV6_V6ONLY)
             && *length as usize == size_of::<c_int>()
-            && on_host(|host| sockets::is_ipv6_only(host, borrow(fd))) == Some(true)
+            && on_steered_host(|host| sockets::is_ipv6_only(host, borrow(fd))) == Some(true)
         {
             value.cast::<c_int>().write_unaligned(1);
         }

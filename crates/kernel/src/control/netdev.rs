@@ -1,0 +1,36 @@
+//! What passes between the daemon and the process that drives a host's network interfaces.
+
+use serde::{Deserialize, Serialize};
+use softib_cm::{Order, Progress};
+
+/// How a fabric with network namespaces sets its hosts' interfaces up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Setup {
+    /// The mode that IPoIB interfaces start in.
+    pub is_connected: bool,
+    /// The VLANs that get an interface on top of EoIB's.
+    pub vlans: Vec<u16>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromNetdev {
+    /// It carries the host's namespaces.
+    Ready,
+    /// Why it is about to exit.
+    Failed(String),
+    Order(Order),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToNetdev {
+    /// The first message. It has the fabric's folder, and the device of each of the host's ports, by number.
+    Start {
+        fabric: Vec<u8>,
+        host: String,
+        devices: Vec<u32>,
+        setup: Setup,
+    },
+    Progress(u64, Progress),
+    /// A `mode` file has been written.
+    ReadModes,
+}

@@ -1,0 +1,287 @@
+//! A host's driver: keeps its interfaces in step with its ports, and moves their frames.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use softib_cm::{Order, Progress};
+use softib_hca::{Completion, CompletionFlags};
+use softib_ipoib::Sender;
+use softib_kernel::Host;
+use softib_kernel::control::Request;
+use softib_kernel::control::netdev::{FromNetdev, Setup, ToNetdev};
+use softib_kernel::net::Network;
+use softib_sys::namespaces;
+use softib_wire::roce::{LinkLayer, Station};
+use softib_wire::transport::Grh;
+use softib_wire::{Gid, PortState};
+
+use crate::adapter::{Adapter, Transport};
+use crate::daemon::Daemon;
+use crate::interface::Interface;
+use crate::layout::{self, Layout};
+use crate::session::{Place, Session};
+
+/// How long programs are kept from a host whose joins get no answer.
+const LONGEST_START: Duration = Duration::from_secs(3);
+/// How often a starting host, and one that has failed, is looked at. Nothing announces the end of either.
+const LOOK_AGAIN: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(50)];
+/// How many frames of one TAP are sent before arrivals get a turn.
+const FRAMES_PER_TURN: usize = 16;
+
+pub struct Driver<'a> {
+    daemon: &'a Daemon,
+    network: &'a Network,
+    layout: Layout<'a>,
+    /// Those with a cable, by their number. One is `None` while its host is down.
+    adapters: BTreeMap<u32, Option<Adapter>>,
+    interfaces: Vec<Interface<'a>>,
+    last_serial: u32,
+    /// The hosts whose own drivers are known to run.
+    woken: HashSet<usize>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(daemon: &'a Daemon, host: &'a Host, devices: Vec<u32>, setup: Setup) -> Result<Self> {
+        let network = host.network().context("cannot read the hosts' addresses")?;
+        let cabled = network.interfaces().filter(|port| port.has_cable);
+        let adapters = cabled.map(|port| (devices[port.number], None)).collect();
+        let layout = Layout::new(host, network, devices, setup);
+        let (interfaces, woken) =
+            (layout.lasting_interfaces()?, HashSet::from([network.first_interface().host]));
+        Ok(Self { daemon, network, layout, adapters, interfaces, last_serial: 0, woken })
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        let mut start_ends = Some(Instant::now() + LONGEST_START);
+        let (mut ports_changed, mut is_busy) = (true, false);
+        loop {
+            let now = Instant::now();
+            if ports_changed || self.is_down() {
+                self.follow_ports(now)?;
+            }
+            self.tend_sessions(now);
+            if start_ends
+                .take_if(|end| *end <= now || self.interfaces.iter().all(Interface::is_settled))
+                .is_some()
+            {
+                self.daemon.tell(FromNetdev::Ready, &namespaces::own()?.each_ref().map(AsFd::as_fd));
+            }
+            // A busy driver needs no waking, which would cost each sender a system call.
+            let may_sleep = !is_busy;
+            if may_sleep {
+                self.adapters.values().flatten().for_each(Adapter::expect_arrival);
+            }
+            is_busy = self.receive(now);
+            let looks = [start_ends.is_some(), self.is_down()].into_iter().zip(LOOK_AGAIN);
+            let sessions = self.interfaces.iter().flat_map(|interface| &interface.session);
+            let until = (looks.filter_map(|(is_due, pause)| is_due.then_some(now + pause)))
+                .chain(sessions.filter_map(|session| session.ways.poll_timeout()))
+                .chain((is_busy || !may_sleep).then_some(now));
+            let ready = self.wait(until.min())?;
+            let now = Instant::now();
+            ports_changed = ready.has_events;
+            while ready.has_messages
+                && let Some(message) = self.daemon.receive()?
+            {
+                self.handle_message(message, now)?;
+            }
+            ready.nics.into_iter().for_each(|(interface, nic)| self.transmit(interface, nic, now));
+        }
+    }
+
+    fn is_down(&self) -> bool {
+        self.adapters.values().any(Option::is_none)
+    }
+
+    fn wait(&self, until: Option<Instant>) -> Result<Ready> {
+        let pipes: Vec<_> = self.adapters.values().flatten().flat_map(Adapter::pipes).collect();
+        let online = self.interfaces.iter().enumerate().filter(|(_, own)| self.adapter(own.device).is_some());
+        let nics: Vec<_> =
+            online.flat_map(|(at, own)| (0..own.nics.len()).map(move |nic| (at, nic))).collect();
+        let taps = nics.iter().map(|(interface, nic)| self.interfaces[*interface].nics[*nic].tap.as_fd());
+        let all = [self.daemon.as_fd()].into_iter().chain(pipes.iter().copied()).chain(taps);
+        let mut fds: Vec<_> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let timeout =
+            until.and_then(|until| Timespec::try_from(until.saturating_duration_since(Instant::now())).ok());
+        rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
+
+        let are_ready = fds.iter().map(|fd| fd.revents().contains(PollFlags::IN));
+        let has_messages = !fds[0].revents().is_empty();
+        let mut has_events = false;
+        for ((position, pipe), is_ready) in pipes.iter().enumerate().zip(are_ready.clone().skip(1)) {
+            // What has happened is read from the ports and the CQ themselves.
+            has_events |= is_ready && rustix::io::read(pipe, &mut [0; 4096]).is_ok() && position % 2 == 0;
+        }
+        let nics = nics
+            .into_iter()
+            .zip(are_ready.skip(1 + pipes.len()))
+            .filter_map(|(nic, is_ready)| is_ready.then_some(nic))
+            .collect();
+        Ok(Ready { has_messages, has_events, nics })
+    }
+
+    fn adapter(&self, device: u32) -> Option<&Adapter> {
+        self.adapters.get(&device)?.as_ref()
+    }
+
+    fn follow_ports(&mut self, now: Instant) -> Result<()> {
+        for (device, slot) in &mut self.adapters {
+            if let Some(mut failed) = slot.take_if(|adapter| adapter.context().require_fabric().is_err()) {
+                let mut own = self.interfaces.iter_mut().filter(|interface| interface.device == *device);
+                own.try_for_each(|interface| interface.go_offline(&mut failed))?;
+            }
+            if slot.is_none() {
+                *slot = Adapter::open(self.layout.host, *device)?;
+            }
+        }
+        for port in self.network.interfaces().filter(|port| port.has_cable) {
+            let Some(Some(adapter)) = self.adapters.get_mut(&self.layout.devices[port.number]) else {
+                continue;
+            };
+            let status = adapter.context().fabric().presented(port.port);
+            let gid = adapter.context().fabric().gids(port.port)[0];
+            let partitions = layout::partitions(adapter.context(), port);
+            for mut gone in self.layout.follow_partitions(&mut self.interfaces, port, &partitions)? {
+                gone.go_offline(adapter)?;
+            }
+            for interface in self.interfaces.iter_mut().filter(|interface| interface.port == port.number) {
+                let partition =
+                    partitions.iter().find(|(pkey, _)| interface.child_of.is_none_or(|own| own == *pkey));
+                let place =
+                    partition.filter(|_| status.state == PortState::Active).map(|&(pkey, pkey_index)| {
+                        Place { port: (port.port.0, status.number), gid, pkey, pkey_index }
+                    });
+                if interface.session.as_ref().map(|session| session.place) != place {
+                    interface.go_offline(adapter)?;
+                    let Some(place) = place else { continue };
+                    self.last_serial += 1;
+                    let session = Session::begin(self.daemon, adapter, self.last_serial, place);
+                    // A device that has just failed raises an event too.
+                    if session.is_ok() || adapter.context().require_fabric().is_ok() {
+                        interface.go_online(session?, adapter, now)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn tend_sessions(&mut self, now: Instant) {
+        for interface in &mut self.interfaces {
+            if let (Some(session), Some(Some(adapter))) =
+                (&mut interface.session, self.adapters.get_mut(&interface.device))
+            {
+                session.ways.handle_timeout(now);
+                session.flush(adapter, now);
+            }
+        }
+    }
+
+    fn handle_message(&mut self, message: ToNetdev, now: Instant) -> Result<()> {
+        let mut all = self.interfaces.iter_mut();
+        match message {
+            ToNetdev::Progress(tag, progress) => {
+                let owner = all.find(|own| own.session.as_ref().is_some_and(|session| session.has_job(tag)));
+                match (
+                    owner.and_then(|own| Some((self.adapters.get_mut(&own.device)?.as_mut()?, own))),
+                    progress,
+                ) {
+                    (Some((adapter, interface)), progress) => {
+                        interface.handle_progress(adapter, tag, &progress, now)?
+                    }
+                    (None, Progress::Requested { tag, .. }) => self.daemon.order(Order::Release { tag }),
+                    (None, _) => {}
+                }
+                Ok(())
+            }
+            ToNetdev::ReadModes => all.try_for_each(|interface| {
+                interface.follow_mode(self.adapters.get_mut(&interface.device).and_then(Option::as_mut), now)
+            }),
+            ToNetdev::Start { .. } => Ok(()),
+        }
+    }
+
+    fn transmit(&mut self, position: usize, nic: usize, now: Instant) {
+        let Self { adapters, interfaces, woken, layout, .. } = self;
+        let Some(Some(adapter)) = adapters.get_mut(&interfaces[position].device) else { return };
+        // A host that is asked for comes into use. The question waits for it, so that it is not lost.
+        let mut wake = |address| {
+            if let Some(other) = owner(layout.network, address).filter(|other| woken.insert(*other)) {
+                let request = Request::Enter(layout.network.plan.host_name(other).to_owned());
+                let _ = layout.host.connect().and_then(|daemon| daemon.ask(&request));
+            }
+        };
+        for _ in 0..FRAMES_PER_TURN {
+            reap_sends(adapter, interfaces, now);
+            if !interfaces[position].transmit(nic, adapter, &mut wake, now) {
+                break;
+            }
+        }
+    }
+
+    /// Returns whether anything had arrived.
+    fn receive(&mut self, now: Instant) -> bool {
+        let is_roce = self.network.plan.link_layer() == LinkLayer::Ethernet;
+        let mut any = false;
+        for adapter in self.adapters.values_mut().flatten() {
+            any |= adapter.receive(|completion, transport, bytes| {
+                let mut all = self.interfaces.iter_mut();
+                let owner =
+                    all.find(|own| own.session.as_ref().is_some_and(|own| own.receives_on(completion.qpn)));
+                if let Some((interface, (packet, from, is_multicast))) =
+                    owner.zip(unpack(completion, transport, bytes, is_roce))
+                {
+                    interface.receive(packet, from, is_multicast, now);
+                }
+            });
+            if adapter.has_retired() {
+                reap_sends(adapter, &mut self.interfaces, now);
+                adapter.destroy_retired();
+            }
+        }
+        any
+    }
+}
+
+struct Ready {
+    has_messages: bool,
+    has_events: bool,
+    /// Each is an interface's position, and that of one of its TAPs.
+    nics: Vec<(usize, usize)>,
+}
+
+fn reap_sends(adapter: &mut Adapter, interfaces: &mut [Interface<'_>], now: Instant) {
+    for qpn in adapter.reap_sends() {
+        let sessions = interfaces.iter_mut().flat_map(|interface| &mut interface.session);
+        sessions.for_each(|session| session.handle_failed_send(qpn, now));
+    }
+}
+
+/// A packet, its sender, and whether it was sent to a group.
+fn unpack<'a>(
+    completion: &Completion,
+    transport: Transport,
+    bytes: &'a [u8],
+    is_roce: bool,
+) -> Option<(&'a [u8], Sender, bool)> {
+    if transport == Transport::Connected {
+        return Some((bytes, Sender::default(), false));
+    }
+    let (header, packet) = bytes.split_first_chunk()?;
+    let route = completion.flags.contains(CompletionFlags::GRH).then(|| Grh::from_bytes(header));
+    let from = match is_roce {
+        true => Sender { gid: Some(route?.source), qpn: completion.source_qpn, ..Sender::default() },
+        false => Sender { lid: completion.slid, sl: completion.sl, gid: None, qpn: completion.source_qpn },
+    };
+    Some((packet, from, route.is_some_and(|route| route.destination.ip().is_multicast())))
+}
+
+/// The host that was given an address.
+fn owner(network: &Network, address: IpAddr) -> Option<usize> {
+    let further = || Some(network.plan.on_further_subnet(Station::with_gid(Gid::from_ip(address))?.0)?.1);
+    network.plan.interface_at(address).or_else(further).map(|interface| interface.host)
+}

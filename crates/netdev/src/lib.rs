@@ -1,0 +1,42 @@
+//! Drives one host's IPoIB and EoIB interfaces: frames from TAPs in its network namespace go over QPs, and back.
+//!
+//! It is a process of its own and an ordinary verbs client, so its packets meet the same tables, partitions,
+//! faults, counters and captures as any program's.
+
+mod adapter;
+mod daemon;
+mod host;
+mod interface;
+mod layout;
+mod memberships;
+mod nic;
+mod session;
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, Result, bail};
+use softib_kernel::control::netdev::{FromNetdev, ToNetdev};
+use softib_sys::{namespaces, tap};
+
+use crate::daemon::Daemon;
+use crate::host::Driver;
+
+/// Serves until the daemon at the other end of `socket` is gone. A failure is reported to it.
+pub fn serve(socket: OwnedFd) -> Result<()> {
+    rustix::thread::set_name(c"softib-netdev")?;
+    let daemon = Daemon::at(socket)?;
+    drive(&daemon).inspect_err(|error| daemon.tell(FromNetdev::Failed(format!("{error:#}")), &[]))
+}
+
+fn drive(daemon: &Daemon) -> Result<()> {
+    let Some(ToNetdev::Start { fabric, host, devices, setup }) = daemon.receive()? else {
+        bail!("the daemon did not say which host this is");
+    };
+    namespaces::make_host(&host).context("cannot make a network namespace")?;
+    tap::bring_up("lo")?;
+    nic::tune_namespace();
+    let host = softib_kernel::Host::named(host, OsString::from_vec(fabric).into());
+    Driver::new(daemon, &host, devices, setup)?.run()
+}

@@ -1,0 +1,82 @@
+//! An interface as its host sees it: a TAP with its addresses.
+
+use std::io::IoSlice;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use softib_ipoib::Mac;
+use softib_kernel::net::Interface;
+use softib_sys::tap::{self, Tap};
+
+/// Containers may not allow these, and the network then only starts more slowly.
+const SETTINGS: [(&str, &str); 8] = [
+    // A host's interfaces share a subnet, so a packet may come in on any, and leaves by the first that works.
+    ("ipv4/conf/all/rp_filter", "0"),
+    ("ipv4/conf/default/rp_filter", "0"),
+    ("ipv4/conf/default/ignore_routes_with_linkdown", "1"),
+    // The link-local address comes from the port's GUID, which is unique, and not from the TAP's address.
+    ("ipv6/conf/default/addr_gen_mode", "1"),
+    ("ipv6/conf/all/accept_dad", "0"),
+    ("ipv6/conf/default/accept_dad", "0"),
+    ("ipv6/conf/default/router_solicitations", "0"),
+    ("ipv6/conf/default/disable_ipv6", "0"),
+];
+
+pub fn tune_namespace() {
+    for (name, value) in SETTINGS {
+        let _ = fs::write(format!("/proc/sys/net/{name}"), value);
+    }
+}
+
+pub struct Description {
+    pub name: String,
+    pub index: u32,
+    pub mac: Mac,
+    pub ipv4: Option<Ipv4Addr>,
+    pub link_local: Ipv6Addr,
+    pub mtu: u16,
+    /// 0 unless it is a VLAN's.
+    pub vlan: u16,
+}
+
+pub struct Nic {
+    pub tap: Tap,
+    pub description: Description,
+}
+
+impl Nic {
+    pub fn create(port: Interface, description: Description) -> Result<Self> {
+        let make = || -> io::Result<Tap> {
+            let tap = Tap::create(&description.name, description.index, description.mac)?;
+            tap.set_mtu(description.mtu)?;
+            description.ipv4.iter().try_for_each(|address| tap.set_ipv4(*address, port.netmask()))?;
+            if port.has_cable {
+                tap::bring_up(&tap.name)?;
+                // The kernel may have no IPv6.
+                let _ = tap.add_ipv6(description.link_local, 64);
+            }
+            Ok(tap)
+        };
+        Ok(Self { tap: make().with_context(|| format!("cannot make {}", description.name))?, description })
+    }
+
+    /// The length of the next frame that the host has sent, if there is one.
+    pub fn read(&self, into: &mut [u8]) -> Option<usize> {
+        rustix::io::read(&self.tap, into).ok()
+    }
+
+    /// The kernel refuses a frame that is too short, or one for an interface that is down.
+    pub fn deliver(&self, head: &[u8], rest: &[u8]) {
+        let _ = rustix::io::writev(&self.tap, &[IoSlice::new(head), IoSlice::new(rest)]);
+    }
+
+    /// Whether the kernel has yet to let programs use its link-local address.
+    pub fn is_tentative(&self) -> bool {
+        const TENTATIVE: u8 = 0x40;
+        fs::read_to_string("/proc/net/if_inet6").unwrap_or_default().lines().any(|line| {
+            matches!(line.split_whitespace().collect::<Vec<_>>()[..], [.., flags, name]
+                if name == self.tap.name && u8::from_str_radix(flags, 16).is_ok_and(|flags| flags & TENTATIVE != 0))
+        })
+    }
+}
