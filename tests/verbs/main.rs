@@ -61,6 +61,7 @@ cases! {
         inline_data: [rc uc ud] [two_hosts extended itself];
         inline_write: [rc uc] [two_hosts copies_refused extended itself];
         scattered_send: [rc uc ud] [two_hosts copies_refused extended itself];
+        unaligned_requests: [rc] [two_hosts];
         scattered_write_and_read: [rc] everywhere;
         empty_rdma_needs_no_key: [rc uc] [two_hosts extended];
         sends_complete_while_the_receiver_is_away: [rc ud] two_qps;

@@ -129,9 +129,9 @@ pub(crate) fn flag_names(prefix: &str, flags: &impl bitflags::Flags) -> String {
     flags.iter_names().map(|(name, _)| format!("{prefix}{name}")).collect::<Vec<_>>().join(" | ")
 }
 
-/// One entry of a scatter or gather list, laid out as `struct ibv_sge`.
+/// One entry of a scatter or gather list, laid out as `struct ibv_sge`. A program's may be unaligned.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
+#[repr(C, packed)]
 pub struct Sge {
     pub address: u64,
     pub length: u32,

@@ -372,3 +372,37 @@ PAIR(sends_complete_while_the_receiver_is_away)
     for (unsigned i = 0; !s->requester && i < QUEUE_DEPTH; i++)
         expect_message(s, i, i * stride, largest >> i % 8, i);
 }
+
+/* libiscsi keeps its lists in packed structures, which adapters' providers do not mind. */
+PAIR(unaligned_requests)
+{
+    struct __attribute__((packed)) {
+        char odd;
+        struct ibv_sge sge;
+        struct ibv_send_wr send;
+        struct ibv_recv_wr receive;
+        struct ibv_wc wc;
+        void *bad;
+    } all;
+    char *const start = (char *)&all;
+#define FIELD(name) ((void *)(start + offsetof(typeof(all), name)))
+
+    connect_sides(s);
+    all.sge = sge_at(s, 0, 100);
+    all.receive = (struct ibv_recv_wr){ .wr_id = 7, .sg_list = FIELD(sge), .num_sge = 1 };
+    all.send = (struct ibv_send_wr){
+        .wr_id = 7, .sg_list = FIELD(sge), .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED
+    };
+    if (s->requester) {
+        fill(s->buffer, 100, 1);
+        meet(s);
+        OK(ibv_post_send(s->qp, FIELD(send), FIELD(bad)));
+        while (ibv_poll_cq(s->send_cq, 1, FIELD(wc)) == 0) {}
+        EQUAL(all.wc.status, IBV_WC_SUCCESS);
+        EQUAL(all.wc.wr_id, 7);
+    } else {
+        OK(ibv_post_recv(s->qp, FIELD(receive), FIELD(bad)));
+        meet(s);
+        expect_message(s, 7, 0, 100, 1);
+    }
+}

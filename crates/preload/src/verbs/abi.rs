@@ -1,5 +1,7 @@
 //! The public structures of `infiniband/verbs.h` that the data path reads. They are part of
 //! libibverbs' stable interface, since programs inline the calls through them.
+//!
+//! Those that a program allocates are packed, with their padding spelled out: libiscsi, for one, keeps them unaligned.
 
 use std::ffi::{c_int, c_uint, c_void};
 
@@ -112,7 +114,7 @@ pub struct IbvMw {
     pub rkey: u32,
 }
 
-#[repr(C)]
+#[repr(C, packed)]
 pub struct BindInfo {
     pub mr: *const IbvMr,
     pub address: u64,
@@ -120,14 +122,15 @@ pub struct BindInfo {
     pub access: c_uint,
 }
 
-#[repr(C)]
+#[repr(C, packed)]
 pub struct MwBind {
     pub wr_id: u64,
     pub flags: c_uint,
+    padding: u32,
     pub info: BindInfo,
 }
 
-#[repr(C)]
+#[repr(C, packed)]
 pub struct RecvWr {
     pub wr_id: u64,
     pub next: *mut RecvWr,
@@ -136,7 +139,7 @@ pub struct RecvWr {
 }
 
 /// A program sets only the fields that its opcode needs, so each is read by itself.
-#[repr(C)]
+#[repr(C, packed)]
 pub struct SendWr {
     pub wr_id: u64,
     pub next: *mut SendWr,
@@ -147,9 +150,10 @@ pub struct SendWr {
     /// Or the key to invalidate.
     pub immediate: u32,
     pub target: Target,
-    remote_srqn: u32,
+    remote_srqn_and_padding: [u32; 2],
     pub mw: *const IbvMw,
     pub new_rkey: u32,
+    padding: u32,
     pub bind: BindInfo,
 }
 
@@ -184,7 +188,7 @@ pub struct Ud {
     pub qkey: u32,
 }
 
-#[repr(C)]
+#[repr(C, packed)]
 pub struct DataBuffer {
     pub address: *const c_void,
     pub length: usize,

@@ -18,7 +18,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut IbvCq, most: c_int, mut next: *mut Wc)
     let status = unsafe {
         verb((*cq).context, |adapter| {
             let take = |completion: &Completion| {
-                next.write(Wc::from(completion));
+                next.write_unaligned(Wc::from(completion));
                 tools::mark_value_initialised(next);
                 next = next.add(1);
             };

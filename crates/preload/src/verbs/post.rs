@@ -39,7 +39,7 @@ pub unsafe extern "C" fn send(qp: *mut IbvQp, first: *mut SendWr, bad: *mut *mut
 unsafe fn report<T>(status: c_int, bad: *mut *mut T, request: *mut T) -> c_int {
     if status != 0 && !bad.is_null() {
         // SAFETY: the caller's promise.
-        unsafe { *bad = request };
+        unsafe { bad.write_unaligned(request) };
     }
     status
 }
