@@ -1,16 +1,20 @@
-# Each target first installs the Debian packages that it lacks. OpenSM's and Prometheus' are only unpacked,
-# under target, since installing them would start their services.
+# Each target first installs the Debian packages that it lacks. Those that have a service, such as OpenSM's,
+# are only unpacked, under target.
 
 BUILD_PACKAGES := gcc libc6-dev
 DEMO_PACKAGES  := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
 SM_PACKAGES    := infiniband-diags opensm ibsim-utils python3 python3-numpy
 CM_PACKAGES    := librdmacm-dev rdmacm-utils libfabric-bin ucx-utils hostname iproute2
 MPI_PACKAGES   := openmpi-bin libopenmpi-dev mpich libmpich-dev
+UPPER_LAYERS   := iputils-ping iperf3 netpipe-tcp tgt libiscsi-bin fio dapl2-utils
 RUNNERS        := cmake python3-pytest sudo tox
 DEBUG_TOOLS    := clang libclang-rt-dev valgrind gdb strace
 TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) $(RUNNERS) $(DEBUG_TOOLS) \
-                  libibverbs-dev libibumad-dev python3-pyverbs util-linux graphviz tshark chromium prometheus
-BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils valgrind
+                  $(UPPER_LAYERS) libibverbs-dev libibumad-dev python3-pyverbs util-linux graphviz tshark \
+                  chromium prometheus curl
+BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils valgrind \
+                  rdmacm-utils iperf3 iproute2
+DIST_PACKAGES  := $(BUILD_PACKAGES) binutils ibverbs-providers dpkg
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
                   flake8 mypy npm
 
@@ -20,7 +24,7 @@ CONDA_RDMA := $(CURDIR)/target/conda/rdma-core
 
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
 
-.PHONY: build demo test test-conda test-install soak soak-short bench lint
+.PHONY: build dist demo test test-conda test-install soak soak-short bench lint
 
 # Two targets at once would fight over apt's lock, and spoil the benchmark.
 .NOTPARALLEL:
@@ -29,6 +33,11 @@ export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
 build:
 	@$(REQUIRE) $(BUILD_PACKAGES)
 	cargo build --release
+
+# A tarball and a Debian package, in target/dist. They run where glibc is as new as this machine's.
+dist: build
+	@$(REQUIRE) $(DIST_PACKAGES)
+	scripts/dist.sh target/release/softib target/dist
 
 # Shows a port, then latency and bandwidth between two hosts.
 demo:
@@ -56,9 +65,10 @@ test-conda:
 	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test management -- \
 		--skip failover:: --skip opensm_needs_no_root
 
-# `cargo install` from a path and from a git URL. Each takes a release build; INSTALLS=git does only the second.
+# `cargo install` from a path and from a git URL, and the packages. Each install takes a release build;
+# INSTALLS=git does only the second.
 test-install:
-	@$(REQUIRE) $(TEST_PACKAGES) git
+	@$(REQUIRE) $(TEST_PACKAGES) $(DIST_PACKAGES) git
 	cargo test --workspace --test cli -- --ignored $(if $(INSTALLS),install::from_a_$(INSTALLS),install::)
 
 # The stock programs that connect by address, and MPI, again and again while every core is busy. Then the

@@ -5,8 +5,15 @@ set -euo pipefail
 
 target=$(realpath "$(dirname "$0")/..")/target
 
+# Installing Debian's opensm starts a subnet manager on every real port, then and at each boot, and the
+# others bring a server too. So these are unpacked where no service finds them.
+services=(opensm prometheus tgt iperf3 fio)
+
 # infiniband-diags is in sbin, which is not on an ordinary user's PATH.
-PATH=$PATH:/usr/sbin:/sbin:$target/opensm/usr/sbin:$target/prometheus/usr/bin
+PATH=$PATH:/usr/sbin:/sbin
+for package in "${services[@]}"; do
+  PATH=$PATH:$target/$package/usr/sbin:$target/$package/usr/bin
+done
 
 fail() {
   printf '%s\n' "$@" >&2
@@ -15,6 +22,10 @@ fail() {
 
 have() {
   command -v "$1" >/dev/null
+}
+
+runs() {
+  have "$1" && [[ $(ldd "$(command -v "$1")") != *"not found"* ]]
 }
 
 finds_mpi_header() {
@@ -45,7 +56,13 @@ provided() {
     graphviz) have dot ;;
     ibutils) have ibdmchk ;;
     iproute2) have ip ;;
-    opensm) have opensm && [[ $(ldd "$(command -v opensm)") != *"not found"* ]] ;;
+    opensm | iperf3 | fio) runs "$1" ;;
+    tgt) runs tgtd ;;
+    iputils-ping) have ping ;;
+    netpipe-tcp) have NPtcp ;;
+    libiscsi-bin) have iscsi-test-cu ;;
+    dapl2-utils) have dtest ;;
+    binutils) have readelf ;;
     perftest) have ib_write_bw ;;
     prometheus) have promtool ;;
     procps) have pgrep ;;
@@ -58,8 +75,6 @@ provided() {
   esac
 }
 
-# Installing Debian's opensm starts a subnet manager on every real port, then and at each boot, and its
-# prometheus starts a server. So these are unpacked where no service finds them.
 unpack() {
   rm -rf "${target:?}/$1"
   mkdir -p "$target/$1"
@@ -67,8 +82,9 @@ unpack() {
   dpkg-deb --extract "$target/$1/$1"_*.deb "$target/$1"
 }
 
-opensm_needs() {
-  dpkg-deb --field "$target"/opensm/opensm_*.deb Depends
+# Of Prometheus only promtool is used, which needs no other package.
+needs() {
+  [[ $1 == prometheus ]] || dpkg-deb --field "$target/$1/$1"_*.deb Depends
 }
 
 have cargo || fail "softib is built with Rust, and cargo is not on PATH." \
@@ -81,14 +97,9 @@ done
 ((${#missing[@]})) || exit 0
 
 installable=()
-lacks_opensm=false
-lacks_promtool=false
+unpackable=()
 for package in "${missing[@]}"; do
-  case $package in
-    opensm) lacks_opensm=true ;;
-    prometheus) lacks_promtool=true ;;
-    *) installable+=("$package") ;;
-  esac
+  if [[ " ${services[*]} " == *" $package "* ]]; then unpackable+=("$package"); else installable+=("$package"); fi
 done
 
 have apt-get || fail "These Debian packages are needed, and there is no apt-get here: ${missing[*]}" \
@@ -98,11 +109,12 @@ have apt-get || fail "These Debian packages are needed, and there is no apt-get 
 apt=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq -o DPkg::Lock::Timeout=120)
 if ((EUID != 0)); then
   if ! have sudo; then
-    if $lacks_promtool; then unpack prometheus || true; fi
     advice=("  apt-get update && apt-get install --no-install-recommends ${installable[*]}")
-    if $lacks_opensm && unpack opensm; then
-      advice+=("  apt-get satisfy --no-install-recommends '$(opensm_needs)'")
-    fi
+    for package in "${unpackable[@]}"; do
+      if unpack "$package" && [[ -n $(needs "$package") ]]; then
+        advice+=("  apt-get satisfy --no-install-recommends '$(needs "$package")'")
+      fi
+    done
     fail "These packages are needed, and there is no sudo here. As root, run:" "${advice[@]}"
   fi
   apt=(sudo "${apt[@]}")
@@ -113,10 +125,11 @@ echo "Installing ${missing[*]}" >&2
 "${apt[@]}" update || echo "apt-get update failed; trying with the package lists as they are" >&2
 # None of these packages has a service, but rdma-core, which some recommend, starts several.
 "${apt[@]}" install --yes --no-install-recommends "${installable[@]}"
-if $lacks_promtool; then
-  unpack prometheus
-fi
-if $lacks_opensm; then
-  unpack opensm
-  "${apt[@]}" satisfy --yes --no-install-recommends "$(opensm_needs)"
+needed=()
+for package in "${unpackable[@]}"; do
+  unpack "$package"
+  mapfile -t -O "${#needed[@]}" needed < <(needs "$package")
+done
+if ((${#needed[@]})); then
+  "${apt[@]}" satisfy --yes --no-install-recommends "${needed[@]}"
 fi

@@ -9,6 +9,7 @@ mod faults;
 mod launch;
 mod local_port;
 mod log;
+mod manual;
 mod output;
 mod path;
 mod plan;
@@ -82,6 +83,8 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             return Err(program.on_host(&fabric, &host)?.exec()).with_context(|| program.cannot_start());
         }
         Command::Doctor { json } => return doctor::run(json),
+        Command::Completions { shell } => manual::print_completions(shell)?,
+        Command::ManPages { folder } => manual::write_pages(&folder)?,
         Command::Probe => return Ok(doctor::be_probe()),
         Command::Env { host } => report::variables(&Running::find(&name?)?, &host)?,
         Command::Hosts { fabric: None } => report::hosts(Running::find(&name?)?.hosts()?)?,

@@ -54,11 +54,14 @@ impl Program {
 
     pub fn cannot_start(&self) -> String {
         let is_missing = !self.words[0].as_bytes().contains(&b'/') && which::which(&self.words[0]).is_err();
-        format!(
-            "cannot run {}{}",
-            self.words[0].display(),
-            if is_missing { ", which is not on PATH" } else { "" }
-        )
+        // The diagnostics are there, and an ordinary user's PATH on Debian lacks it.
+        let is_in_sbin = Path::new("/usr/sbin").join(&self.words[0]).is_file();
+        let why = match (is_missing, is_in_sbin) {
+            (false, _) => "",
+            (true, false) => ", which is not on PATH",
+            (true, true) => ", which is not on PATH but in /usr/sbin",
+        };
+        format!("cannot run {}{why}", self.words[0].display())
     }
 }
 

@@ -19,6 +19,7 @@ mod simulator;
 mod bring_up;
 mod bystanders;
 mod desk;
+mod layers;
 mod osu;
 mod planning;
 mod programs;
@@ -120,6 +121,34 @@ const PAIRS: &[Pair] = &[
         unit: Unit::BytesPerSecond,
         targets: None,
     },
+    Pair {
+        name: "rsockets",
+        ours: ("rstream, 64 B", |it| it.rstream(true)),
+        beside: ("rstream, TCP loopback", |it| it.rstream(false)),
+        unit: Unit::Microseconds,
+        targets: Some([1.0, 1.0]),
+    },
+    Pair {
+        name: "ip_connected",
+        ours: ("iperf3, IPoIB connected", |_| layers::iperf3("connected", "node9")),
+        beside: ("iperf3, veth", |_| layers::iperf3_over_veth()),
+        unit: Unit::BytesPerSecond,
+        targets: Some([0.25, 0.5]),
+    },
+    Pair {
+        name: "ip_datagram",
+        ours: ("iperf3, IPoIB datagram", |_| layers::iperf3("datagram", "node9")),
+        beside: ("iperf3, veth", |_| layers::iperf3_over_veth()),
+        unit: Unit::BytesPerSecond,
+        targets: None,
+    },
+    Pair {
+        name: "ip_eoib",
+        ours: ("iperf3, EoIB", |_| layers::iperf3("datagram", "node9-eoib0")),
+        beside: ("iperf3, veth", |_| layers::iperf3_over_veth()),
+        unit: Unit::BytesPerSecond,
+        targets: None,
+    },
 ];
 
 fn write_bandwidth(programs: &Programs) -> f64 {
@@ -152,7 +181,9 @@ fn main() -> ExitCode {
         };
         rows.extend(pairs.iter().map(|pair| pair.measure(&programs)));
         let _watcher = programs.watch();
-        let bounded = pairs.iter().filter(|pair| pair.targets.is_some()).map(|pair| pair.measure(&programs));
+        // The rows of IP have fabrics of their own.
+        let bounded = pairs.iter().filter(|pair| pair.targets.is_some() && !pair.name.starts_with("ip_"));
+        let bounded = bounded.map(|pair| pair.measure(&programs));
         rows.extend(bounded.map(|row| Row { ours: format!("{}, watched", row.ours), ..row }));
     }
     rows.extend(bystanders::rows(chosen));

@@ -1,6 +1,7 @@
 //! The kernel's settings and limits that bear on a fabric.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -14,7 +15,26 @@ use super::Check;
 const AMPLE_DESCRIPTORS: u64 = 1024;
 
 pub fn checks() -> Vec<Check> {
-    vec![platform(), loopback(), copies(), descriptors()]
+    vec![platform(), loopback(), copies(), descriptors(), namespaces()]
+}
+
+fn namespaces() -> Check {
+    let mut trial = Command::new("/proc/self/exe");
+    crate::environment::take_off_host(&mut trial);
+    match trial.args(["run", "--netns", "--fabric", "fat-tree:hosts=2", "--", "/bin/sh", "-c", ":"]).output()
+    {
+        Ok(output) if output.status.success() => {
+            Check::ok("namespaces", "hosts can have IPoIB, with --netns")
+        }
+        failed => {
+            let why = failed.map_or_else(
+                |error| error.to_string(),
+                |output| String::from_utf8_lossy(&output.stderr).into(),
+            );
+            let why = why.lines().last().unwrap_or_default().trim_start_matches("softib: ");
+            Check::note("namespaces", "--netns does not work", why)
+        }
+    }
 }
 
 fn platform() -> Check {

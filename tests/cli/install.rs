@@ -1,4 +1,5 @@
-//! `cargo install` gives one program that needs nothing from the checkout. Run by `make test-install`.
+//! `cargo install` gives one program that needs nothing from the checkout, as do the packages made of it.
+//! Run by `make test-install`.
 
 use std::fs;
 use std::path::Path;
@@ -8,9 +9,10 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
+use crate::account::{Account, public_folder};
 use crate::helpers::{assert_mentions, hiding};
 use crate::report::perftest_rows;
-use crate::support::{Process, Sandbox, run};
+use crate::support::{Process, Sandbox, command, run};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 /// Both installs build here, so the dependencies are compiled once.
@@ -64,4 +66,36 @@ fn installs_and_runs_the_demo(source: &[&str]) {
     assert_mentions(&shown.stdout, &["PORT_ACTIVE", "InfiniBand", "t_typical", "BW average"]);
     let sizes: Vec<_> = perftest_rows(&shown.stdout).iter().map(|row| row[0]).collect();
     assert_eq!(sizes, [2.0, 1_048_576.0], "{shown}");
+    packages_run_the_first_example(&root.path().join("bin/softib"));
+}
+
+fn packages_run_the_first_example(program: &Path) {
+    let (folder, account) = (public_folder(), Account::ordinary());
+    let made =
+        run(Sandbox::new().command(format!("{CHECKOUT}/scripts/dist.sh")).arg(program).arg(folder.path()))
+            .success();
+    let [tarball, package, needs] = Vec::from_iter(made.stdout.lines())[..] else { panic!("{made}") };
+    assert_mentions(needs, &["glibc 2.", "rdma-core 44"]);
+
+    // apt checks what it depends on, and dpkg installs it under a root of its own.
+    run(command("apt-get").args(["--simulate", "--no-install-recommends", "install", package])).success();
+    let root = folder.path().join("root");
+    fs::create_dir_all(root.join("var/lib/dpkg")).unwrap();
+    let options = ["--force-depends,not-root", "--log=/dev/null", "--install", package];
+    run(command("dpkg").arg("--root").arg(&root).args(options)).success();
+    run(command("tar").args(["--strip-components=1", "-xf", tarball, "-C"]).arg(folder.path())).success();
+
+    let readme = fs::read_to_string(format!("{CHECKOUT}/README.md")).unwrap();
+    let example = readme.lines().map(str::trim).find(|line| line.starts_with("softib ")).unwrap();
+    for prefix in [root.join("usr"), folder.path().to_owned()] {
+        let path = format!("{}/bin:/usr/bin:/bin", prefix.display());
+        let shown = run(account.command("/bin/sh").args(["-ec", example]).env("PATH", path)).success();
+        assert_mentions(&shown.stdout, &["PORT_ACTIVE", "InfiniBand"]);
+        for file in
+            ["bash-completion/completions/softib", "doc/softib/docs/limits.md", "doc/softib/copyright"]
+        {
+            assert!(prefix.join("share").join(file).is_file(), "{file}");
+        }
+    }
+    assert!(folder.path().join("share/man/man1/softib-run.1.gz").is_file());
 }

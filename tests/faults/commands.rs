@@ -112,8 +112,39 @@ fn an_interrupt_or_a_restore_ends_a_scenario() {
     wait_until("its steps are dropped", || steps_waiting(&fabric) == 0);
     let player = start();
     softib(&fabric, "restore");
-    player.wait().success();
+    assert!(player.wait().code(2).stderr.contains("1 of its steps left"));
     assert_eq!(softib(&fabric, "faults"), "the fabric has no fault\n");
+
+    let flap = Process::spawn(&mut fabric.softib(&["link", "flap", "node3", "--period", "1h"]));
+    flap.wait_for_stdout("flaps");
+    flap.signal(Signal::INT);
+    wait_until("its cable is back", || fabric.status()["has_faults"] == false);
+}
+
+#[test]
+fn a_host_is_reachable_as_soon_as_its_cable_stops_losing() {
+    let fabric = Fabric::up(&[]);
+    softib(&fabric, "link lose node9 100%");
+    attempt(&fabric, "path node1 node9").code(1);
+    assert!(softib(&fabric, "status").contains("`softib faults`"));
+    for line in ["link down leaf2:5", "link up leaf2:5", "restore", "path node1 node9"] {
+        softib(&fabric, line);
+    }
+}
+
+#[test]
+fn no_output_of_a_run_replaces_an_input_or_another_output() {
+    let (sandbox, file) = (Sandbox::new(), file_of("restore\n"));
+    for (options, cause) in [
+        ("--scenario F --log F", "it is an input"),
+        ("--partitions F --record F", "it is an input"),
+        ("--log F --capture F", "the log goes there"),
+        ("--capture -", "where the command writes too"),
+    ] {
+        let words = options.split(' ').map(|word| if word == "F" { path(&file) } else { word });
+        let error = run(sandbox.softib(&["run"]).args(words).arg("true")).code(2).stderr;
+        assert!(error.contains(cause) && std::fs::read(&file).unwrap() == b"restore\n", "{options}: {error}");
+    }
 }
 
 #[test]

@@ -51,6 +51,9 @@ fn what_only_slows_or_limits_programs_is_a_note() {
     let sandbox = Sandbox::new();
     assert_eq!(finding(&mut sandbox.command(refuse_vm_copy()), 0, "copies").0, "note");
     assert_eq!(finding(sandbox.command("prlimit").arg("--nofile=256"), 0, "descriptors").0, "note");
+    let hide = ["-rm", "sh", "-c", r#"mount -t tmpfs none /dev/net && exec "$@""#, "sh"];
+    let (verdict, said) = finding(sandbox.command("unshare").args(hide), 0, "namespaces");
+    assert!(verdict == "note" && said.contains("/dev/net/tun"), "{said}");
     let (verdict, said) = finding(sandbox.command("env").arg("PATH=/nonexistent"), 0, "perftest");
     assert!(verdict == "note" && said.contains("install"), "{said}");
 }

@@ -9,6 +9,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use rustix::process::geteuid;
 use tempfile::TempDir;
@@ -23,11 +24,12 @@ pub struct Account {
     sandbox: Sandbox,
     /// For `nobody` only, who may not be able to reach the checkout: a folder with a copy of softib.
     reachable: Option<TempDir>,
+    scratch: OnceLock<TempDir>,
 }
 
 impl Account {
     pub fn current() -> Self {
-        Self { sandbox: Sandbox::new(), reachable: None }
+        Self { sandbox: Sandbox::new(), reachable: None, scratch: OnceLock::new() }
     }
 
     /// `nobody` if the tests run as root, else the current user.
@@ -54,6 +56,16 @@ impl Account {
             run(Command::new("install").args(["-m", "755", file]).arg(&copy)).success();
         }
         copy
+    }
+
+    /// A path where this user may write, which is removed with the account.
+    pub fn file(&self, name: &str) -> PathBuf {
+        let folder = self.scratch.get_or_init(|| {
+            let folder = TempDir::new().unwrap();
+            self.is_nobody().then(|| chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap());
+            folder
+        });
+        folder.path().join(name)
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {

@@ -19,7 +19,7 @@ pub fn free_port() -> u16 {
         let offset = std::process::id() * 613 + TAKEN.fetch_add(1, Ordering::Relaxed);
         let port = 20_000 + (offset % 12_000) as u16;
         // Asking the kernel by binding would let another thread's fork hold the port for a moment.
-        if socket_states(port).is_empty() {
+        if socket_states("self", port).is_empty() {
             return port;
         }
     }
@@ -31,14 +31,15 @@ pub fn wait_for_listener(server: &Process, port: u16) {
     const LISTEN: &str = "0A";
     wait_until("the server listens", || {
         assert!(!server.has_ended(), "the server ended before it listened: {server}");
-        socket_states(port).iter().any(|state| state == LISTEN)
+        socket_states(&server.pid().as_raw_pid().to_string(), port).iter().any(|state| state == LISTEN)
     });
 }
 
-/// The states of the TCP sockets whose local port is `port`.
-fn socket_states(port: u16) -> Vec<String> {
+/// The states of the TCP sockets whose local port is `port`, in a process's network namespace.
+fn socket_states(process: &str, port: u16) -> Vec<String> {
     let suffix = format!(":{port:04X}");
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| fs::read_to_string(path).unwrap_or_default());
+    let tables = ["tcp", "tcp6"]
+        .map(|name| fs::read_to_string(format!("/proc/{process}/net/{name}")).unwrap_or_default());
     let sockets = tables.iter().flat_map(|table| table.lines());
     sockets
         .map(|line| line.split_whitespace().collect::<Vec<_>>())

@@ -43,13 +43,14 @@ pub fn program(name: &str) -> String {
     path.into_os_string().into_string().unwrap()
 }
 
-/// The selected rdma-core, then PATH, then the folders of the diagnostics and OpenSM, which an
-/// ordinary user's PATH lacks.
+/// The selected rdma-core, then PATH, then the folder of the diagnostics, which an ordinary user's PATH lacks,
+/// and those of the packages that have a service.
 fn search_path() -> impl Iterator<Item = PathBuf> {
     // scripts/require.sh unpacks these.
-    const OPENSM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/opensm/usr/sbin");
-    const PROMTOOL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/prometheus/usr/bin");
+    let unpacked = ["opensm/usr/sbin", "prometheus/usr/bin", "tgt/usr/sbin", "iperf3/usr/bin", "fio/usr/bin"];
+    let unpacked =
+        unpacked.map(|folder| PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("target").join(folder));
     let selected = rdma_prefix().into_iter().flat_map(|prefix| [prefix.join("bin"), prefix.join("sbin")]);
     let inherited = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-    selected.chain(inherited).chain(["/usr/sbin", OPENSM, PROMTOOL].map(PathBuf::from))
+    selected.chain(inherited).chain(["/usr/sbin".into()]).chain(unpacked)
 }

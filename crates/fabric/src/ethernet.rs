@@ -5,13 +5,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::Ordering::Relaxed;
 
 use softib_wire::roce::{LinkLayer, Station};
-use softib_wire::smp::MulticastForwardingBlock;
+use softib_wire::smp::{MulticastForwardingBlock, capability};
 use softib_wire::{Gid, Lid, PhysicalState, PortState};
 
 use crate::{Fabric, FabricView, PKEY_TABLE_LEN, PortId, PortStatus};
-
-/// All that a RoCE port has of PortInfo's capabilities.
-const CONNECTION_MANAGEMENT: u32 = 1 << 16;
 
 impl Fabric {
     /// Gives the ports consecutive addresses, from the first of a subnet on. Call it before any client comes.
@@ -100,7 +97,7 @@ impl FabricView {
             lid: Lid(0),
             sm_lid: Lid(0),
             sm_sl: 0,
-            capability_mask: CONNECTION_MANAGEMENT,
+            capability_mask: capability::COMMUNICATION_MANAGEMENT,
             subnet_timeout: 0,
             vl_cap: 0,
             pkey_changes: 0,

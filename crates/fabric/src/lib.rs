@@ -28,6 +28,7 @@ pub use delivery::Packet;
 pub use fabric::Fabric;
 pub use faults::Damage;
 pub use forward::{Flow, NoRoute, Route, Trace};
+pub use softib_topo::NodeId;
 pub use taps::Frame;
 pub use view::{FabricView, NodeFacts, PortId, PortStatus, Violation};
 

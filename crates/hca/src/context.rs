@@ -8,12 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use rustix::io::Errno;
-use softib_fabric::{FabricView, Frame, NodeFacts, PortId, PortStatus, Violation};
+use softib_fabric::{FabricView, Frame, NodeFacts, NodeId, PortId, PortStatus, Violation};
 use softib_sys::peer::Guard;
 use softib_sys::program::ProgramMemory;
 use softib_sys::spin::SpinLock;
 use softib_sys::thread::Thread;
-use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
 use crate::VerbError;

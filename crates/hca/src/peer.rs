@@ -5,12 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rustix::event::{EventfdFlags, eventfd};
+use softib_fabric::NodeId;
 use softib_fabric::Traffic;
 use softib_sys::fd::PrivateFd;
 use softib_sys::peer::{Direction, PeerMemory, Piece, open_own_memory};
 use softib_sys::program::{ProgramMemory, Span};
 use softib_sys::shm::Shared;
-use softib_topo::NodeId;
 
 use crate::shared::inbox::{Inbox, Record};
 use crate::shared::meter::Reading;

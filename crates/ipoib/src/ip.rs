@@ -13,7 +13,7 @@ use crate::resolution::{discovery_options, translate_arp, translate_discovery};
 use crate::{Arrival, Departure, Destination, HEADER, IN_PLACE, LinkAddress, Mac, too_big};
 
 /// Linux's: 16 pages, less a little.
-pub const CONNECTED_MTU: u16 = 65_520;
+const CONNECTED_MTU: u16 = 65_520;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {

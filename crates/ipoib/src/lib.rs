@@ -14,5 +14,5 @@ mod ways;
 pub use address::LinkAddress;
 pub use eoib::Eoib;
 pub use frame::{Arrival, Departure, HEADER, IN_PLACE, Mac, Sender, reports_membership, solicited};
-pub use ip::{CONNECTED_MTU, Ipoib, Mode};
+pub use ip::{Ipoib, Mode};
 pub use ways::{Destination, Output, WayId, Ways};

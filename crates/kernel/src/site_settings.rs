@@ -58,7 +58,10 @@ impl Amended {
         };
         let mut file = File::from(memfd_create("site-settings", MemfdFlags::CLOEXEC).ok()?);
         file.write_all(text.as_bytes()).ok()?;
-        Some(Self { path: CString::new(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?, _file: file })
+        Some(Self {
+            path: CString::new(format!("/proc/thread-self/fd/{}", file.as_raw_fd())).ok()?,
+            _file: file,
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, socketpair};
 use softib_hca::VerbError;
 use softib_sys::program::ProgramMemory;
+use softib_wire::mad::Method;
 use zerocopy::byteorder::big_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -226,7 +227,7 @@ impl Umad {
             bytes: mad.to_vec(),
         };
         // Only the daemon knows whether an id is still in use, so for one that may be, it is asked.
-        let is_awaited = header.timeout_ms != 0 && mad[3] & 0x80 == 0;
+        let is_awaited = header.timeout_ms != 0 && !Method(mad[3]).has_response_bit();
         let may_clash = self.state().awaited.contains(&exchange(mad));
         if is_awaited {
             self.state().awaited.insert(exchange(mad));

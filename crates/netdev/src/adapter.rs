@@ -161,7 +161,8 @@ impl Adapter {
         let qp = Qp { handle, number: self.context().qpn(handle).unwrap_or_default() };
         let attributes = QpAttributes { port, pkey_index, ..QpAttributes::default() };
         let own = if is_datagram { M::QKEY } else { M::ACCESS_FLAGS };
-        self.modify(qp, QpState::Init, M::PORT | M::PKEY_INDEX | own, attributes)?;
+        self.modify(qp, QpState::Init, M::PORT | M::PKEY_INDEX | own, attributes)
+            .inspect_err(|_| _ = self.context().destroy_qp(handle))?;
         if is_datagram {
             self.context().block_own_multicast(handle)?;
             self.modify(qp, QpState::Rtr, M::empty(), attributes)?;

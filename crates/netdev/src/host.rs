@@ -1,8 +1,8 @@
 //! A host's driver: keeps its interfaces in step with its ports, and moves their frames.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -23,12 +23,15 @@ use crate::adapter::{Adapter, Transport};
 use crate::daemon::Daemon;
 use crate::interface::Interface;
 use crate::layout::{self, Layout};
+use crate::nic::{self, Nic};
 use crate::session::{Place, Session};
 
 /// How long programs are kept from a host whose joins get no answer.
 const LONGEST_START: Duration = Duration::from_secs(3);
 /// How often a starting host, and one that has failed, is looked at. Nothing announces the end of either.
 const LOOK_AGAIN: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(50)];
+/// ARP asks again after a second.
+const WAKE_AGAIN: Duration = Duration::from_millis(500);
 /// How many frames of one TAP are sent before arrivals get a turn.
 const FRAMES_PER_TURN: usize = 16;
 
@@ -40,8 +43,9 @@ pub struct Driver<'a> {
     adapters: BTreeMap<u32, Option<Adapter>>,
     interfaces: Vec<Interface<'a>>,
     last_serial: u32,
-    /// The hosts whose own drivers are known to run.
-    woken: HashSet<usize>,
+    /// When each other host's driver was last asked for.
+    woken: HashMap<usize, Instant>,
+    link_changes: OwnedFd,
 }
 
 impl<'a> Driver<'a> {
@@ -50,9 +54,9 @@ impl<'a> Driver<'a> {
         let cabled = network.interfaces().filter(|port| port.has_cable);
         let adapters = cabled.map(|port| (devices[port.number], None)).collect();
         let layout = Layout::new(host, network, devices, setup);
-        let (interfaces, woken) =
-            (layout.lasting_interfaces()?, HashSet::from([network.first_interface().host]));
-        Ok(Self { daemon, network, layout, adapters, interfaces, last_serial: 0, woken })
+        let (interfaces, woken, link_changes) =
+            (layout.lasting_interfaces()?, HashMap::new(), nic::link_changes()?);
+        Ok(Self { daemon, network, layout, adapters, interfaces, last_serial: 0, woken, link_changes })
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -83,13 +87,21 @@ impl<'a> Driver<'a> {
                 .chain((is_busy || !may_sleep).then_some(now));
             let ready = self.wait(until.min())?;
             let now = Instant::now();
-            ports_changed = ready.has_events;
-            while ready.has_messages
-                && let Some(message) = self.daemon.receive()?
-            {
-                self.handle_message(message, now)?;
+            ports_changed = ready.contains(&Source::Events);
+            for source in ready {
+                match source {
+                    Source::Daemon => {
+                        while let Some(message) = self.daemon.receive()? {
+                            self.handle_message(message, now)?;
+                        }
+                    }
+                    Source::Links => {
+                        self.interfaces.iter().flat_map(|own| &own.nics).for_each(Nic::keep_link_local)
+                    }
+                    Source::Nic(interface, nic) => self.transmit(interface, nic, now),
+                    Source::Events | Source::Arrivals => {}
+                }
             }
-            ready.nics.into_iter().for_each(|(interface, nic)| self.transmit(interface, nic, now));
         }
     }
 
@@ -97,31 +109,32 @@ impl<'a> Driver<'a> {
         self.adapters.values().any(Option::is_none)
     }
 
-    fn wait(&self, until: Option<Instant>) -> Result<Ready> {
-        let pipes: Vec<_> = self.adapters.values().flatten().flat_map(Adapter::pipes).collect();
-        let online = self.interfaces.iter().enumerate().filter(|(_, own)| self.adapter(own.device).is_some());
-        let nics: Vec<_> =
-            online.flat_map(|(at, own)| (0..own.nics.len()).map(move |nic| (at, nic))).collect();
-        let taps = nics.iter().map(|(interface, nic)| self.interfaces[*interface].nics[*nic].tap.as_fd());
-        let all = [self.daemon.as_fd()].into_iter().chain(pipes.iter().copied()).chain(taps);
-        let mut fds: Vec<_> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    fn wait(&self, until: Option<Instant>) -> Result<Vec<Source>> {
+        let mut sources =
+            vec![(Source::Daemon, self.daemon.as_fd()), (Source::Links, self.link_changes.as_fd())];
+        for adapter in self.adapters.values().flatten() {
+            sources.extend([Source::Events, Source::Arrivals].into_iter().zip(adapter.pipes()));
+        }
+        for (at, own) in
+            self.interfaces.iter().enumerate().filter(|(_, own)| self.adapter(own.device).is_some())
+        {
+            let nics = own.nics.iter().enumerate().filter(|(_, nic)| !nic.is_gone.get());
+            sources.extend(nics.map(|(number, nic)| (Source::Nic(at, number), nic.tap.as_fd())));
+        }
+        let mut fds: Vec<_> =
+            sources.iter().map(|(_, fd)| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
         let timeout =
             until.and_then(|until| Timespec::try_from(until.saturating_duration_since(Instant::now())).ok());
         rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
-
-        let are_ready = fds.iter().map(|fd| fd.revents().contains(PollFlags::IN));
-        let has_messages = !fds[0].revents().is_empty();
-        let mut has_events = false;
-        for ((position, pipe), is_ready) in pipes.iter().enumerate().zip(are_ready.clone().skip(1)) {
-            // What has happened is read from the ports and the CQ themselves.
-            has_events |= is_ready && rustix::io::read(pipe, &mut [0; 4096]).is_ok() && position % 2 == 0;
-        }
-        let nics = nics
-            .into_iter()
-            .zip(are_ready.skip(1 + pipes.len()))
-            .filter_map(|(nic, is_ready)| is_ready.then_some(nic))
-            .collect();
-        Ok(Ready { has_messages, has_events, nics })
+        let ready = sources.into_iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
+        let ready = ready.map(|((source, fd), _)| {
+            // These only wake us. What has happened is read from the ports, the CQ and the interfaces.
+            if matches!(source, Source::Links | Source::Events | Source::Arrivals) {
+                let _ = rustix::io::read(fd, &mut [0; 4096]);
+            }
+            source
+        });
+        Ok(ready.collect())
     }
 
     fn adapter(&self, device: u32) -> Option<&Adapter> {
@@ -131,8 +144,8 @@ impl<'a> Driver<'a> {
     fn follow_ports(&mut self, now: Instant) -> Result<()> {
         for (device, slot) in &mut self.adapters {
             if let Some(mut failed) = slot.take_if(|adapter| adapter.context().require_fabric().is_err()) {
-                let mut own = self.interfaces.iter_mut().filter(|interface| interface.device == *device);
-                own.try_for_each(|interface| interface.go_offline(&mut failed))?;
+                let own = self.interfaces.iter_mut().filter(|interface| interface.device == *device);
+                own.for_each(|interface| interface.go_offline(&mut failed));
             }
             if slot.is_none() {
                 *slot = Adapter::open(self.layout.host, *device)?;
@@ -146,7 +159,7 @@ impl<'a> Driver<'a> {
             let gid = adapter.context().fabric().gids(port.port)[0];
             let partitions = layout::partitions(adapter.context(), port);
             for mut gone in self.layout.follow_partitions(&mut self.interfaces, port, &partitions)? {
-                gone.go_offline(adapter)?;
+                gone.go_offline(adapter);
             }
             for interface in self.interfaces.iter_mut().filter(|interface| interface.port == port.number) {
                 let partition =
@@ -156,7 +169,7 @@ impl<'a> Driver<'a> {
                         Place { port: (port.port.0, status.number), gid, pkey, pkey_index }
                     });
                 if interface.session.as_ref().map(|session| session.place) != place {
-                    interface.go_offline(adapter)?;
+                    interface.go_offline(adapter);
                     let Some(place) = place else { continue };
                     self.last_serial += 1;
                     let session = Session::begin(self.daemon, adapter, self.last_serial, place);
@@ -191,7 +204,7 @@ impl<'a> Driver<'a> {
                     progress,
                 ) {
                     (Some((adapter, interface)), progress) => {
-                        interface.handle_progress(adapter, tag, &progress, now)?
+                        interface.handle_progress(adapter, tag, &progress, now)
                     }
                     (None, Progress::Requested { tag, .. }) => self.daemon.order(Order::Release { tag }),
                     (None, _) => {}
@@ -210,7 +223,11 @@ impl<'a> Driver<'a> {
         let Some(Some(adapter)) = adapters.get_mut(&interfaces[position].device) else { return };
         // A host that is asked for comes into use. The question waits for it, so that it is not lost.
         let mut wake = |address| {
-            if let Some(other) = owner(layout.network, address).filter(|other| woken.insert(*other)) {
+            if let Some(other) = owner(layout.network, address)
+                && other != layout.network.first_interface().host
+                && woken.get(&other).is_none_or(|asked| now > *asked + WAKE_AGAIN)
+            {
+                woken.insert(other, now);
                 let request = Request::Enter(layout.network.plan.host_name(other).to_owned());
                 let _ = layout.host.connect().and_then(|daemon| daemon.ask(&request));
             }
@@ -247,17 +264,21 @@ impl<'a> Driver<'a> {
     }
 }
 
-struct Ready {
-    has_messages: bool,
-    has_events: bool,
-    /// Each is an interface's position, and that of one of its TAPs.
-    nics: Vec<(usize, usize)>,
+/// What the driver waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Daemon,
+    Links,
+    Events,
+    Arrivals,
+    /// An interface's position, and that of one of its TAPs.
+    Nic(usize, usize),
 }
 
 fn reap_sends(adapter: &mut Adapter, interfaces: &mut [Interface<'_>], now: Instant) {
     for qpn in adapter.reap_sends() {
         let sessions = interfaces.iter_mut().flat_map(|interface| &mut interface.session);
-        sessions.for_each(|session| session.handle_failed_send(qpn, now));
+        sessions.for_each(|session| session.handle_failed_send(adapter, qpn, now));
     }
 }
 

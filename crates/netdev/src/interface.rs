@@ -33,8 +33,6 @@ pub struct Interface<'a> {
     encapsulation: Encapsulation,
     pub session: Option<Session<'a>>,
     has_carrier: bool,
-    /// Whether neighbours may know an address of its that is no longer right.
-    has_been_online: bool,
 }
 
 impl<'a> Interface<'a> {
@@ -44,17 +42,8 @@ impl<'a> Interface<'a> {
         folder: Option<Folder>,
         encapsulation: Encapsulation,
     ) -> Result<Self> {
-        let new = Self {
-            device,
-            port,
-            child_of,
-            nics,
-            folder,
-            encapsulation,
-            session: None,
-            has_carrier: false,
-            has_been_online: false,
-        };
+        let new =
+            Self { device, port, child_of, nics, folder, encapsulation, session: None, has_carrier: false };
         if let (Encapsulation::Ip(ipoib), Some(folder)) = (&new.encapsulation, &new.folder) {
             folder.set_mode(ipoib.mode().name())?;
         }
@@ -94,22 +83,19 @@ impl<'a> Interface<'a> {
         }
         self.session = Some(session);
         self.follow_memberships(now);
-        if std::mem::replace(&mut self.has_been_online, true) {
-            self.announce(adapter, now);
-        }
+        self.announce(adapter, now);
         self.publish()
     }
 
-    pub fn go_offline(&mut self, adapter: &mut Adapter) -> Result<()> {
+    pub fn go_offline(&mut self, adapter: &mut Adapter) {
         self.session.take().into_iter().for_each(|session| session.end(adapter));
         self.set_carrier(false)
     }
 
-    fn set_carrier(&mut self, is_on: bool) -> Result<()> {
+    fn set_carrier(&mut self, is_on: bool) {
         if std::mem::replace(&mut self.has_carrier, is_on) != is_on {
-            self.nics.iter().try_for_each(|nic| nic.tap.set_carrier(is_on))?;
+            self.nics.iter().for_each(|nic| nic.set_carrier(is_on));
         }
-        Ok(())
     }
 
     fn announce(&mut self, adapter: &mut Adapter, now: Instant) {
@@ -148,7 +134,7 @@ impl<'a> Interface<'a> {
             None if !text.is_empty() => return Ok(folder.set_mode(ipoib.mode().name())?),
             _ => return Ok(()),
         }
-        self.nics[0].tap.set_mtu(ipoib.mtu())?;
+        self.nics[0].set_mtu(ipoib.mtu());
         self.session
             .iter_mut()
             .for_each(|session| session.ways.forget(|to| matches!(to, Destination::Connection(..))));
@@ -156,23 +142,17 @@ impl<'a> Interface<'a> {
         self.publish()
     }
 
-    pub fn handle_progress(
-        &mut self,
-        adapter: &mut Adapter,
-        tag: u64,
-        progress: &Progress,
-        now: Instant,
-    ) -> Result<()> {
+    pub fn handle_progress(&mut self, adapter: &mut Adapter, tag: u64, progress: &Progress, now: Instant) {
         let broadcast = Destination::Group(self.broadcast());
-        let Some(session) = &mut self.session else { return Ok(()) };
+        let Some(session) = &mut self.session else { return };
         let is_broadcast = session.destination(tag) == Some(broadcast);
         session.handle_progress(adapter, tag, progress, now);
         match (progress, &mut self.encapsulation) {
-            _ if !is_broadcast => return Ok(()),
+            _ if !is_broadcast => return,
             (&Progress::Joined { mtu, .. }, Encapsulation::Ip(ipoib)) => {
                 let mtu = Mtu::from_code(mtu).unwrap_or(ipoib.datagram_mtu);
                 if std::mem::replace(&mut ipoib.datagram_mtu, mtu) != mtu {
-                    self.nics[0].tap.set_mtu(ipoib.mtu())?;
+                    self.nics[0].set_mtu(ipoib.mtu());
                 }
             }
             (&Progress::Joined { mtu, .. }, Encapsulation::Ethernet(eoib)) => {
@@ -182,7 +162,7 @@ impl<'a> Interface<'a> {
             // A new subnet manager may have given out other LIDs.
             _ => {
                 session.ways.forget(|to| !matches!(to, Destination::Connection(..)));
-                return Ok(());
+                return;
             }
         }
         self.set_carrier(true)

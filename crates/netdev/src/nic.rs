@@ -1,10 +1,15 @@
 //! An interface as its host sees it: a TAP with its addresses.
 
+use std::cell::Cell;
 use std::io::IoSlice;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::fd::OwnedFd;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use softib_ipoib::Mac;
 use softib_kernel::net::Interface;
 use softib_sys::tap::{self, Tap};
@@ -29,6 +34,15 @@ pub fn tune_namespace() {
     }
 }
 
+/// A socket that is readable after any interface has changed.
+pub fn link_changes() -> io::Result<OwnedFd> {
+    const RTMGRP_LINK: u32 = 1;
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+    net::bind(&socket, &SocketAddrNetlink::new(0, RTMGRP_LINK))?;
+    Ok(socket)
+}
+
 pub struct Description {
     pub name: String,
     pub index: u32,
@@ -43,6 +57,9 @@ pub struct Description {
 pub struct Nic {
     pub tap: Tap,
     pub description: Description,
+    /// A program on the host has deleted it.
+    pub is_gone: Cell<bool>,
+    has_cable: bool,
 }
 
 impl Nic {
@@ -53,17 +70,32 @@ impl Nic {
             description.ipv4.iter().try_for_each(|address| tap.set_ipv4(*address, port.netmask()))?;
             if port.has_cable {
                 tap::bring_up(&tap.name)?;
-                // The kernel may have no IPv6.
-                let _ = tap.add_ipv6(description.link_local, 64);
             }
             Ok(tap)
         };
-        Ok(Self { tap: make().with_context(|| format!("cannot make {}", description.name))?, description })
+        let tap = make().with_context(|| format!("cannot make {}", description.name))?;
+        let nic = Self { tap, description, is_gone: Cell::new(false), has_cable: port.has_cable };
+        nic.keep_link_local();
+        Ok(nic)
+    }
+
+    /// The kernel drops it when the interface is set down. It refuses one that is there, or if it has no IPv6.
+    pub fn keep_link_local(&self) {
+        let _ = self.has_cable.then(|| self.tap.add_ipv6(self.description.link_local, 64));
+    }
+
+    /// This and the next fail only for an interface that is gone.
+    pub fn set_carrier(&self, is_on: bool) {
+        let _ = self.tap.set_carrier(is_on);
+    }
+
+    pub fn set_mtu(&self, mtu: u16) {
+        let _ = self.tap.set_mtu(mtu);
     }
 
     /// The length of the next frame that the host has sent, if there is one.
     pub fn read(&self, into: &mut [u8]) -> Option<usize> {
-        rustix::io::read(&self.tap, into).ok()
+        rustix::io::read(&self.tap, into).inspect_err(|error| self.is_gone.set(*error == Errno::BADFD)).ok()
     }
 
     /// The kernel refuses a frame that is too short, or one for an interface that is down.

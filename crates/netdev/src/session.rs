@@ -204,8 +204,9 @@ impl<'a> Session<'a> {
                 }
                 // A mere sender attaches too, or the log would call it a fault that nobody listens.
                 let group = Group { mlid: address.dlid, mgid };
-                adapter.context().attach(self.qp.handle, group)?;
-                Means::Datagrams(adapter.create_address(address)?, Qpn::MULTICAST, Some(group))
+                let (context, handle) = (adapter.context(), adapter.create_address(address)?);
+                context.attach(self.qp.handle, group).inspect_err(|_| _ = context.destroy_ah(handle))?;
+                Means::Datagrams(handle, Qpn::MULTICAST, Some(group))
             }
             (Destination::Datagrams(_, qpn), &Progress::Path(address), None) => {
                 Means::Datagrams(adapter.create_address(address)?, qpn, None)
@@ -236,7 +237,11 @@ impl<'a> Session<'a> {
     }
 
     /// A send on this QP, which may be another interface's, has failed.
-    pub fn handle_failed_send(&mut self, qpn: Qpn, now: Instant) {
+    pub fn handle_failed_send(&mut self, adapter: &Adapter, qpn: Qpn, now: Instant) {
+        // A UD QP flushes every later send until it is moved to RTS again.
+        if qpn == self.qp.number {
+            let _ = adapter.set_qkey(self.qp, self.qkey);
+        }
         let is_it = |means: &Means| matches!(means, Means::Connection(qp) if qp.number == qpn);
         if let Some((way, _)) = self.means.iter().find(|(_, means)| is_it(means)) {
             self.ways.handle_failure(*way, now);

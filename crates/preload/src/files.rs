@@ -2,15 +2,14 @@
 
 use std::alloc::{Layout, alloc_zeroed};
 use std::collections::HashMap;
-use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::fs::OFlags;
-use rustix::io::{DupFlags, Errno};
+use rustix::io::Errno;
 use rustix::net::SocketType;
 use rustix::net::sockopt::socket_type;
 use softib_hca::{CompletionChannel, Context, VerbError};
@@ -19,7 +18,7 @@ use softib_kernel::paths::DeviceFile;
 use softib_kernel::ucma;
 use softib_kernel::umad::{self, Umad};
 use softib_kernel::uverbs::{self, ObjectKind, Program};
-use softib_sys::fd::{FdSet, MAX_FD, PrivateFd};
+use softib_sys::fd::{FdSet, MAX_FD, PrivateFd, replace};
 use softib_sys::program::ProgramMemory;
 use softib_sys::tools::{self, Handoff};
 
@@ -124,7 +123,7 @@ pub fn open_device(fd: RawFd, (kind, number): (DeviceFile, u32)) -> Result<(), E
     let blocking = rustix::fs::fcntl_getfl(borrow(fd))? & OFlags::NONBLOCK;
     let become_connection = |connection: Connection| {
         rustix::fs::fcntl_setfl(&connection, blocking)?;
-        replace(fd, connection.as_fd()).map(|()| inode_of(fd))
+        replace(borrow(fd), connection.as_fd()).map(|()| inode_of(fd))
     };
     match kind {
         DeviceFile::Uverbs => track(fd, File::Uverbs { device: number, inode: inode_of(fd), context: None }),
@@ -144,15 +143,6 @@ pub fn open_device(fd: RawFd, (kind, number): (DeviceFile, u32)) -> Result<(), E
         }
     }
     Ok(())
-}
-
-/// Makes the program's descriptor refer to another file.
-fn replace(fd: RawFd, with: BorrowedFd<'_>) -> Result<(), Errno> {
-    let on_exec =
-        if rustix::io::fcntl_getfd(borrow(fd))?.is_empty() { DupFlags::empty() } else { DupFlags::CLOEXEC };
-    // SAFETY: the descriptor is open, and is not dropped here.
-    let mut target = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(fd) });
-    rustix::io::dup3(with, &mut target, on_exec)
 }
 
 /// The umad device behind a descriptor.
@@ -288,7 +278,7 @@ impl Program for Writer {
 
     fn install(&self, context: Arc<Context>, rings: OwnedFd) -> Result<(), VerbError> {
         // libibverbs has by now checked that it opened a character device.
-        if let Err(error) = replace(self.fd, rings.as_fd()) {
+        if let Err(error) = replace(borrow(self.fd), rings.as_fd()) {
             context.close();
             return Err(VerbError::system("replace the device's descriptor", error));
         }

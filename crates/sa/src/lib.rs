@@ -19,6 +19,5 @@ mod view;
 
 pub use administrator::{Administrator, Config, METHODS};
 pub use groups::{GroupChange, GroupDefinition, GroupError, Member};
-pub use reply::MAX_REPLY_SIZE;
 pub use softib_wire::sa::JoinState;
-pub use subnet::{Manager, Port, Subnet};
+pub use subnet::{Port, Subnet};

@@ -9,7 +9,6 @@ use softib_wire::sa::{
 };
 use softib_wire::smp::{GuidBlock, NodeDescription, NodeInfo, PortInfo, SmInfo};
 
-use crate::Manager;
 use crate::reply::{Answer, Table};
 use crate::request::Request;
 use crate::view::EndPort;
@@ -133,9 +132,8 @@ pub(crate) fn managers(request: &Request) -> Answer {
     let lid = query.given(SmInfoRecord::LID, query.record.lid);
     let pattern = query.pattern_without(SmInfoRecord::LID);
     let records = request.view.subnet.managers().into_iter().filter_map(|manager| {
-        let Manager { guid, activity_count, priority, state, .. } = manager;
-        let port = request.view.by_guid(guid).filter(|port| request.sees(port.end))?;
-        let info = SmInfo { guid, sm_key: 0, activity_count, priority, state };
+        let port = request.view.by_guid(manager.guid).filter(|port| request.sees(port.end))?;
+        let info = SmInfo { sm_key: 0, ..manager };
         lid.is_none_or(|lid| port.lids().contains(&lid.0)).then_some(SmInfoRecord { lid: port.lid(), info })
     });
     Table::new(&request.header).finish_with(records.filter(|record| pattern.matches(record)))

@@ -7,7 +7,7 @@ use softib_wire::sa::{DATA_SIZE, HEADER_SIZE, Record, SaHeader, status};
 
 /// The most bytes of records in one answer: 524,288 paths, or 466,033 PortInfoRecords. A query that
 /// covers more gets the status "no resources", and must be narrowed.
-pub const MAX_REPLY_SIZE: usize = 32 << 20;
+const MAX_REPLY_SIZE: usize = 32 << 20;
 
 /// A response's bytes, or the status that refuses the request.
 pub(crate) type Answer = Result<Vec<u8>, Status>;

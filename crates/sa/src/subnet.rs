@@ -1,7 +1,7 @@
 //! What the administrator reads of the manager's knowledge.
 
 use softib_topo::{End, NodeId};
-use softib_wire::smp::{Data, NodeDescription, NodeInfo, PortInfo, SwitchInfo};
+use softib_wire::smp::{Data, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
 use softib_wire::{Guid, Lid, Pkey};
 
 /// The subnet as the manager last saw or set it.
@@ -53,19 +53,14 @@ pub trait Subnet {
     fn vl_arbitration(&self, end: End, block: u8) -> Option<Data>;
 
     /// Every subnet manager that is known, this one included.
-    fn managers(&self) -> Vec<Manager>;
+    fn managers(&self) -> Vec<SmInfo>;
 
     /// The SL of a partition's paths, where a query leaves it open.
-    fn partition_sl(&self, _pkey: Pkey) -> u8 {
-        0
-    }
+    fn partition_sl(&self, pkey: Pkey) -> u8;
 
     /// How many MLIDs the smallest of the switches' multicast tables holds. It is asked each time a
     /// group is created.
-    fn multicast_capacity(&self) -> u16 {
-        let switches = (0..self.node_count()).filter_map(|node| self.switch_info(NodeId(node)));
-        switches.map(|info| info.multicast_fdb_cap).filter(|&cap| cap != 0).min().unwrap_or(u16::MAX)
-    }
+    fn multicast_capacity(&self) -> u16;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,16 +69,4 @@ pub struct Port {
     pub guid: Guid,
     pub info: PortInfo,
     pub peer: Option<End>,
-}
-
-/// What a subnet manager's SMInfo says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Manager {
-    /// The GUID of its port.
-    pub guid: Guid,
-    pub sm_key: u64,
-    pub activity_count: u32,
-    pub priority: u8,
-    /// The architecture's code: 2 is standby and 3 is master.
-    pub state: u8,
 }

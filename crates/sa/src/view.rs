@@ -48,7 +48,7 @@ pub(crate) fn link_mtu(info: &PortInfo) -> u8 {
 
 /// A P_Key without its membership bit. Zero is no partition.
 pub(crate) fn partition(pkey: Pkey) -> u16 {
-    pkey.0 & 0x7fff
+    pkey.as_limited().0
 }
 
 pub(crate) fn is_multicast(gid: Gid) -> bool {

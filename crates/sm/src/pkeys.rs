@@ -16,7 +16,7 @@ const MAX_ENTRIES: usize = 2048;
 const EMPTY: Pkey = Pkey(0);
 
 fn partition(pkey: Pkey) -> u16 {
-    pkey.0 & 0x7fff
+    pkey.as_limited().0
 }
 
 fn room(survey: &Survey, end: End) -> usize {

@@ -1,6 +1,6 @@
 //! The plan, as the administrator reads it.
 
-use softib_sa::{Manager, Port, Subnet};
+use softib_sa::{Port, Subnet};
 use softib_topo::{End, NodeId};
 use softib_wire::smp::{Data, LinearForwardingBlock, NodeDescription, NodeInfo, SmInfo, SwitchInfo};
 use softib_wire::{Guid, Lid, Pkey};
@@ -102,14 +102,7 @@ impl Subnet for View<'_> {
         self.plan.multicast_capacity
     }
 
-    fn managers(&self) -> Vec<Manager> {
-        let manager = |&SmInfo { guid, sm_key, activity_count, priority, state }| Manager {
-            guid,
-            sm_key,
-            activity_count,
-            priority,
-            state,
-        };
-        std::iter::once(&self.own).chain(self.plan.survey.managers.values()).map(manager).collect()
+    fn managers(&self) -> Vec<SmInfo> {
+        std::iter::once(&self.own).chain(self.plan.survey.managers.values()).copied().collect()
     }
 }

@@ -18,7 +18,7 @@ pub struct Buffers {
 
 impl Buffers {
     /// For an adapter that is given no address but those of [`Buffers`], and is closed before they are dropped.
-    // SAFETY: that is the contract of `new`, since each span is that of a live buffer.
+    // SAFETY: no type enforces those two conditions, which make `new`'s contract. The one user, netdev's adapter, keeps both.
     pub const MEMORY: ProgramMemory = unsafe { ProgramMemory::new() };
 
     pub fn new(count: usize, size: usize) -> io::Result<Self> {

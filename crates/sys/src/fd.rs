@@ -1,13 +1,24 @@
 //! Descriptors that we keep inside another program, out of its way.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use rustix::io::{DupFlags, Errno};
 use rustix::process::{Resource, getrlimit};
 
 /// Linux's default ceiling on descriptor numbers.
 pub const MAX_FD: usize = 1 << 20;
+
+/// Makes the program's descriptor `old` refer to `new`, and keeps its close-on-exec flag.
+pub fn replace(old: BorrowedFd<'_>, new: BorrowedFd<'_>) -> Result<(), Errno> {
+    let on_exec =
+        if rustix::io::fcntl_getfd(old)?.is_empty() { DupFlags::empty() } else { DupFlags::CLOEXEC };
+    // SAFETY: the descriptor stays open, and is not dropped here.
+    let mut target = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(old.as_raw_fd()) });
+    rustix::io::dup3(new, &mut target, on_exec)
+}
 
 /// A set of descriptor numbers that needs no lock or allocation, so any libc hook may consult it.
 pub struct FdSet([AtomicU64; MAX_FD / 64]);

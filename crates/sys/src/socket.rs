@@ -2,13 +2,12 @@
 
 use std::ffi::c_int;
 use std::fs;
-use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 use rustix::event::epoll;
-use rustix::io::{DupFlags, Errno};
+use rustix::io::Errno;
 use rustix::net::SocketAddrAny;
 
 /// A level and a name.
@@ -159,12 +158,8 @@ pub fn copy_settings(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> Result<(), Err
 
 /// Makes the program's descriptor `old` refer to `new`, in its epoll sets too.
 pub fn take_place(old: BorrowedFd<'_>, new: BorrowedFd<'_>) -> Result<(), Errno> {
-    let on_exec =
-        if rustix::io::fcntl_getfd(old)?.is_empty() { DupFlags::empty() } else { DupFlags::CLOEXEC };
     let watchers = watchers(old.as_raw_fd());
-    // SAFETY: the descriptor stays open, and is not dropped here.
-    let mut target = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(old.as_raw_fd()) });
-    rustix::io::dup3(new, &mut target, on_exec)?;
+    crate::fd::replace(old, new)?;
     for (set, events, data) in watchers {
         // SAFETY: if the program has closed it meanwhile, the call only fails.
         let set = unsafe { BorrowedFd::borrow_raw(set) };

@@ -37,7 +37,9 @@ impl Tap {
     }
 
     pub fn set_mtu(&self, mtu: u16) -> io::Result<()> {
-        configure(&self.name, libc::SIOCSIFMTU, &c_int::from(mtu).to_ne_bytes())
+        // It may have been renamed.
+        let name = netdevice::index_to_name(socket(AddressFamily::INET)?, self.index)?;
+        configure(&name, libc::SIOCSIFMTU, &c_int::from(mtu).to_ne_bytes())
     }
 
     pub fn set_ipv4(&self, address: Ipv4Addr, netmask: Ipv4Addr) -> io::Result<()> {

@@ -47,6 +47,12 @@ impl Builder {
         self
     }
 
+    /// An option that takes no value, such as `--netns`.
+    pub fn flag(mut self, name: &str) -> Self {
+        self.options.push(name.into());
+        self
+    }
+
     /// The `softib` program to use.
     pub fn program(self, path: impl Into<OsString>) -> Self {
         Self { program: path.into(), ..self }

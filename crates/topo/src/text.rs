@@ -34,9 +34,13 @@ pub fn quoted(text: &str) -> String {
 
 /// Users' text as it is, but with nothing that a terminal acts on or that reorders a line.
 pub fn printable(text: &str) -> String {
-    let is_active =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.replace(is_active, "\u{fffd}")
+    text.replace(softib_wire::smp::NodeDescription::is_active, "\u{fffd}")
+}
+
+/// What follows `prefix`, which may be in any letter case.
+pub(crate) fn after<'a>(prefix: &str, text: &'a str) -> Option<&'a str> {
+    let (head, rest) = text.split_at_checked(prefix.len())?;
+    head.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use softib_plan::tier_name;
 use softib_topo::{End, Hosts, Node, NodeId, NodeKind, Tiers, Topology, natural_order};
+use softib_wire::smp::NodeInfo;
 use softib_wire::{Rate, Speed, Width};
 
 use crate::model::Model;
@@ -58,7 +59,12 @@ fn topology(model: &Model, cables: &[End]) -> Topology {
     for node in &model.nodes {
         let kind = if node.is_switch() { NodeKind::Switch } else { NodeKind::Adapter };
         let blank = Node::new(kind, node.info.guid, node.info.port_count, node.description.clone());
-        topology.add(Node { vendor_id: node.info.vendor_id, device_id: node.info.device_id, ..blank });
+        let made = Node { vendor_id: node.info.vendor_id, device_id: node.info.device_id, ..blank };
+        if node.info.node_type == NodeInfo::ROUTER {
+            topology.add_router(made)
+        } else {
+            topology.add(made)
+        };
     }
     for (end, peer) in cables.iter().filter_map(|&end| Some((end, model[end].peer?))) {
         let _ = topology.connect(end, peer, Rate { width: Width::X1, speed: Speed::Sdr });

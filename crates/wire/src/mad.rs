@@ -61,7 +61,6 @@ impl Method {
     pub const REPORT_RESPONSE: Method = Method(0x86);
     pub const GET_TABLE_RESPONSE: Method = Method(0x92);
     pub const GET_MULTI_RESPONSE: Method = Method(0x94);
-    pub const DELETE_RESPONSE: Method = Method(0x95);
     const RESPONSE_BIT: u8 = 0x80;
 
     /// Whether the response bit is set. A TrapRepress answers a trap without it.

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softib_wire::mad::{AttributeId, ClassPortInfo, Method};
-use softib_wire::smp::notice::{BadKey, BadMKey, GidEvent, LocalChange};
+use softib_wire::smp::notice::{BadMKey, GidEvent, LocalChange};
 use softib_wire::smp::*;
 use softib_wire::{Gid, Guid, Lid, congestion, perf};
 
@@ -64,7 +64,7 @@ proptest! {
                 prop_assert_eq!(rewritten, bytes);
             )*};
         }
-        check!(ClassPortInfo, SmInfo, Notice, LocalChange, BadMKey, BadKey, PortInfoExtended);
+        check!(ClassPortInfo, SmInfo, Notice, LocalChange, BadMKey, PortInfoExtended);
         check!(SlToVlTable, VlArbitrationBlock, MulticastForwardingBlock, GuidBlock);
         check!(perf::PerfMad, perf::PortCounters, perf::PortCountersExtended, perf::WordsByLane);
         check!(congestion::CongestionMad, congestion::SwitchSetting, congestion::SwitchPortBlock);

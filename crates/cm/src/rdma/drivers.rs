@@ -136,7 +136,8 @@ impl RdmaCm {
         let id = self.id_mut(handle);
         match job {
             Job::Join { .. } if port_of(network, &id.attachment()?).is_roce() => {
-                self.post(handle, Event::new(EventKind::MulticastJoin))
+                // There is nobody to ask, and so no membership.
+                self.post(handle, Event::new(EventKind::RouteResolved))
             }
             Job::Join { mgid: gid, receives } => {
                 // A sender that is a full member keeps the group, and so its LID, in being.
@@ -188,7 +189,7 @@ impl RdmaCm {
         let id = self.id(handle);
         let port = port_of(network, &id.attachment()?);
         Ok(match (event.kind, id.job.as_deref().cloned()) {
-            (EventKind::MulticastJoin, Some(Job::Join { mgid: dgid, .. })) if port.is_roce() => {
+            (EventKind::RouteResolved, Some(Job::Join { mgid: dgid, .. })) => {
                 let global = Some(GlobalRoute { dgid, hop_limit: HOP_LIMIT, ..GlobalRoute::default() });
                 let address = Address { port: port.number, global, ..Address::default() };
                 Some(Progress::Joined { address, qkey: IPOIB_QKEY, mtu: Mtu::B4096 as u8 })

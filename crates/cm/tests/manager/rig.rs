@@ -30,6 +30,7 @@ impl Network for Hosts {
 
     fn port(&self, id: PortId) -> Option<Port> {
         (1..=2).contains(&id.0).then(|| Port {
+            child_of: None,
             id,
             host: HostId(id.index()),
             node_guid: Guid(id.0.into()),

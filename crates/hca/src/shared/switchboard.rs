@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use softib_fabric::NodeId;
 use softib_sys::lifeline::Lifeline;
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Mapping, Shared};
-use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
 use super::atomics::{Ticket, WordLock};

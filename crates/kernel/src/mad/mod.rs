@@ -105,7 +105,7 @@ pub struct MadLayer {
 
 /// TrapRepress keeps its trap's transaction id, and so counts as a response.
 fn is_response(method: Method) -> bool {
-    method.0 & 0x80 != 0 || method == Method::TRAP_REPRESS
+    method.has_response_bit() || method == Method::TRAP_REPRESS
 }
 
 fn first_mad(bytes: &[u8]) -> Mad {
@@ -267,10 +267,12 @@ impl MadLayer {
             None => is_wanted.then(|| mad.to_vec()),
             Some(Segment::Data { number, .. }) => {
                 let key = Key::new(port, &header, peer, false, is_response);
-                let fresh =
-                    || (is_wanted && number == 1 && self.pending.len() < MAX_PENDING).then(Receiver::default);
-                let fresh =
-                    fresh().map(|receiver| Pending { agent, deadline: now, work: Work::Receiving(receiver) });
+                let may_start = is_wanted && number == 1 && self.pending.len() < MAX_PENDING;
+                let fresh = may_start.then(|| Pending {
+                    agent,
+                    deadline: now,
+                    work: Work::Receiving(Receiver::default()),
+                });
                 self.take(key).or(fresh).and_then(|pending| {
                     self.receive(key, Pending { deadline: now + RECEIVE_TIMEOUT, ..pending }, peer, mad)
                 })

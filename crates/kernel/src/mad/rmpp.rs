@@ -31,7 +31,7 @@ pub fn names_vendor(class: u8) -> bool {
 /// Where the data begins, in a class that uses RMPP.
 pub fn data_offset(class: u8) -> Option<usize> {
     match class {
-        0x03 => Some(56),
+        0x03 => Some(softib_wire::sa::HEADER_SIZE),
         0x06 | 0x10 | 0x12 => Some(64),
         _ => names_vendor(class).then_some(40),
     }

@@ -83,14 +83,6 @@ impl Interface {
     pub fn netmask(&self) -> Ipv4Addr {
         (u32::MAX << (32 - self.prefix_length)).into()
     }
-
-    pub fn subnet(&self) -> Ipv4Addr {
-        self.ipv4 & self.netmask()
-    }
-
-    pub fn broadcast(&self) -> Ipv4Addr {
-        self.ipv4 | !self.netmask()
-    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -315,7 +307,7 @@ pub(super) mod tests {
                 for interface in plan.interfaces(host) {
                     prop_assert_eq!(plan.interface_at(interface.ipv4.into()), Some(interface));
                     prop_assert_eq!(plan.interface_at(interface.link_local().into()), Some(interface));
-                    prop_assert_eq!(plan.interface_at(interface.broadcast().into()), None);
+                    prop_assert_eq!(plan.interface_at((interface.ipv4 | !interface.netmask()).into()), None);
                 }
             }
         }

@@ -23,7 +23,7 @@ pub struct GroupDefinition {
 impl GroupDefinition {
     /// A partition's IPoIB broadcast group, with the usual Q_Key, 2,048 bytes and 10 Gb/s.
     pub fn broadcast(pkey: Pkey, scope: u8) -> Self {
-        let pkey = Pkey(pkey.0 | 0x8000);
+        let pkey = pkey.as_full();
         Self {
             mgid: mgid::broadcast(pkey, scope),
             pkey,

@@ -4,7 +4,7 @@ use softib_wire::{Gid, Guid, Pkey};
 
 use crate::view::is_multicast;
 
-pub(super) const LINK_LOCAL: u8 = 2;
+pub(crate) const LINK_LOCAL: u8 = 2;
 const IPV4_SIGNATURE: u16 = 0x401b;
 const IPV6_SIGNATURE: u16 = 0x601b;
 /// Marks the MGIDs that an administrator makes up.
@@ -18,7 +18,7 @@ fn signature(mgid: Gid) -> u16 {
     (mgid.prefix >> 32) as u16
 }
 
-pub(super) fn scope(mgid: Gid) -> u8 {
+pub(crate) fn scope(mgid: Gid) -> u8 {
     mgid.to_bytes()[1] & 0xf
 }
 

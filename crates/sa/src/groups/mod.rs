@@ -2,7 +2,7 @@
 
 mod definition;
 mod membership;
-mod mgid;
+pub(crate) mod mgid;
 mod query;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -7,7 +7,7 @@ use softib_wire::mad::Status;
 use softib_wire::sa::{McMemberRecord, MultiPathRecord, PathRecord, Record, Selector, status};
 use softib_wire::{Gid, Lid};
 
-use crate::groups::{Group, Groups};
+use crate::groups::{Group, Groups, mgid};
 use crate::reply::{Answer, Table};
 use crate::request::{Query, Request};
 use crate::view::{EndPort, is_multicast};
@@ -68,7 +68,6 @@ fn named_ports(request: &Request, gid: Option<Gid>, lid: Option<Lid>) -> Result<
 
 /// The path to a group. A source, if the query names one, must have joined it.
 fn to_group(request: &Request, search: &Search, group: &Group) -> Option<PathRecord> {
-    const LINK_LOCAL: u8 = 2;
     let (view, query, asked) = (request.view, &search.query, search.query.record);
     let McMemberRecord {
         mgid,
@@ -93,7 +92,7 @@ fn to_group(request: &Request, search: &Search, group: &Group) -> Option<PathRec
         dlid: mlid,
         raw_traffic: false,
         flow_label,
-        hop_limit: if mgid.to_bytes()[1] & 0xf == LINK_LOCAL { hop_limit } else { u8::MAX },
+        hop_limit: if mgid::scope(mgid) == mgid::LINK_LOCAL { hop_limit } else { u8::MAX },
         traffic_class,
         reversible: false,
         path_count: 1,

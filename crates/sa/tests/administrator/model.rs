@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 
-use softib_sa::{Manager, Port, Subnet};
+use softib_sa::{Port, Subnet};
 use softib_topo::{End, NodeId};
-use softib_wire::smp::{Data, NodeDescription, NodeInfo, PortInfo, SwitchInfo};
+use softib_wire::smp::{Data, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
 use softib_wire::{Gid, Guid, Lid, Mtu, Pkey, Rate, Speed, Width};
 
 /// A switch's port 1 leads to the previous switch, 2 to the next, and the rest to hosts.
@@ -165,8 +165,17 @@ impl Subnet for Model {
         Some([10 * end.port + block; 64])
     }
 
-    fn managers(&self) -> Vec<Manager> {
-        let master = Manager { guid: guid(switch(0)), sm_key: 7, activity_count: 9, priority: 5, state: 3 };
-        vec![master, Manager { guid: guid(self.host(1)), priority: 1, state: 2, ..master }]
+    fn partition_sl(&self, _pkey: Pkey) -> u8 {
+        0
+    }
+
+    fn multicast_capacity(&self) -> u16 {
+        let switches = (0..self.node_count()).filter_map(|node| self.switch_info(NodeId(node)));
+        switches.map(|info| info.multicast_fdb_cap).filter(|&cap| cap != 0).min().unwrap_or(u16::MAX)
+    }
+
+    fn managers(&self) -> Vec<SmInfo> {
+        let master = SmInfo { guid: guid(switch(0)), sm_key: 7, activity_count: 9, priority: 5, state: 3 };
+        vec![master, SmInfo { guid: guid(self.host(1)), priority: 1, state: 2, ..master }]
     }
 }

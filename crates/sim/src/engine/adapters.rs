@@ -5,14 +5,14 @@
 
 use super::list::{Linked, List, NONE};
 use super::wheel::{Event, Kind};
+use softib_topo::pcie::PACKET_OVERHEAD;
+
 use super::{Engine, Packet, Role};
-use crate::network::{PACKET_OVERHEAD, Pace, wire_bytes};
+use crate::network::{Pace, STEPS_PER_PACKET, wire_bytes};
 use crate::{MICROSECOND, Time};
 
 const ACK_BYTES: u16 = PACKET_OVERHEAD as u16 + 4;
 const BECN_BYTES: u16 = PACKET_OVERHEAD as u16 + 16;
-/// Each step of a QP's congestion index adds one over this of a packet's time to its pauses.
-const STEPS_PER_PACKET: Time = 4;
 /// Unless it is set, the index falls by one in the time of this many packets.
 const TIMER_PACKETS: Time = 25;
 

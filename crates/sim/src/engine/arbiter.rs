@@ -21,7 +21,7 @@ pub(super) struct Arbiter {
 
 #[derive(Clone, Copy, Default)]
 struct Turn {
-    entry: u8,
+    entry: u16,
     /// Whether the entry has had its weight in this turn.
     is_paid: bool,
 }
@@ -62,7 +62,7 @@ impl Arbiter {
                 // Weight cannot be saved up.
                 None => *balance = (*balance).min(0),
             }
-            *turn = Turn { entry: (turn.entry + 1) % entries.len() as u8, is_paid: false };
+            *turn = Turn { entry: (turn.entry + 1) % entries.len() as u16, is_paid: false };
         }
     }
 }

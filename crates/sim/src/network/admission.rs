@@ -2,7 +2,7 @@
 
 use softib_topo::Names;
 
-use super::{Network, Pace, wire_bytes};
+use super::{Network, Pace, STEPS_PER_PACKET, wire_bytes};
 use crate::error::{MAX_PACKETS, MAX_SECONDS};
 use crate::traffic::{Message, Qp};
 use crate::{SimError, Time, Workload};
@@ -58,7 +58,11 @@ pub(super) fn check_limits(network: &Network, workload: &Workload) -> Result<(),
     SimError::limit("packets", packets.fold(0, u64::saturating_add), MAX_PACKETS)?;
 
     // No run is longer than its messages one after another, each waiting for credits at every packet.
-    let pause = if model.controls_congestion { 1.0 + f64::from(model.cc_limit) / 4.0 } else { 1.0 };
+    let pause = if model.controls_congestion {
+        1.0 + f64::from(model.cc_limit) / STEPS_PER_PACKET as f64
+    } else {
+        1.0
+    };
     let alone = workload.flows().map(|(_, message, qp)| {
         let round_trips = 2.0
             * network.paths[message.qp as usize].delay as f64

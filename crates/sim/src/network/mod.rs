@@ -4,6 +4,7 @@ mod adaptive;
 mod admission;
 
 use softib_route::{MAX_VLS, Tables};
+use softib_topo::pcie::PACKET_OVERHEAD;
 use softib_topo::{End, NodeId, Topology};
 use softib_wire::Speed;
 
@@ -12,8 +13,8 @@ use crate::{Fabric, Model, NANOSECOND, SimError, Time, Workload};
 pub(crate) use adaptive::Choices;
 pub(crate) use admission::Path;
 
-/// LRH, BTH, both CRCs and the delimiters.
-pub(crate) const PACKET_OVERHEAD: u32 = 28;
+/// Each step of a QP's congestion index adds one over this of a packet's time to its pauses.
+pub(crate) const STEPS_PER_PACKET: crate::Time = 4;
 /// The RETH of a message's first packet.
 pub(crate) const FIRST_EXTRA: u32 = 16;
 /// Credits count these.

@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use softib_topo::{End, natural_order, quoted};
+use softib_topo::{End, Text, natural_order, quoted};
 
 use super::{Builder, MAX_MESSAGE_BYTES, Milestone, Purpose, Ranks, Service, Workload, htsim};
 use crate::SimError;
@@ -31,18 +31,9 @@ pub fn read(text: &[u8], ranks: &Ranks) -> Result<Workload, SimError> {
             cause,
         });
     }
-    let text = String::from_utf8_lossy(text);
+    let text = Text::new(text);
     let lines =
-        (1..).zip(text.lines()).flat_map(|(number, line)| line.split('\r').map(move |part| (number, part)));
-    let lines = lines.map(|(number, line)| {
-        (
-            number,
-            line.split('#')
-                .next()
-                .unwrap_or(line)
-                .trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'),
-        )
-    });
+        text.lines().map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim_end()));
     let lines = lines.filter(|(_, line)| !line.is_empty());
 
     // What stands above either form's heading is a prompt or a title.

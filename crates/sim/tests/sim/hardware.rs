@@ -1,4 +1,4 @@
-//! One flow across one switch. `docs/simulating.md` gives the figures' sources.
+//! One flow across one switch. `docs/model.md` gives the figures' sources.
 
 use crate::{Lab, assert_near};
 

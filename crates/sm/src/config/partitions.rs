@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 
 use softib_wire::{Gid, Guid, Mtu, Pkey};
 
-pub(super) const FULL_MEMBER: u16 = 0x8000;
 pub(super) const DEFAULT_PARTITION: u16 = 0x7fff;
 
 /// Always has the default partition.
@@ -98,7 +97,7 @@ impl Partitions {
     /// The partition with this key, which keeps the first name that it was given.
     pub(super) fn define(&mut self, key: u16, name: &str) -> &mut Partition {
         let new =
-            || Partition { name: name.to_owned(), pkey: Pkey(key | FULL_MEMBER), sl: 0, groups: Vec::new() };
+            || Partition { name: name.to_owned(), pkey: Pkey(key).as_full(), sl: 0, groups: Vec::new() };
         self.partitions.entry(key).or_insert_with(new)
     }
 
@@ -122,7 +121,7 @@ impl Partitions {
 
     /// The partition that a key names, whatever its membership bit.
     pub fn get(&self, pkey: Pkey) -> Option<&Partition> {
-        self.partitions.get(&(pkey.0 & !FULL_MEMBER))
+        self.partitions.get(&pkey.as_limited().0)
     }
 
     /// No two have the same MGID.
@@ -148,7 +147,7 @@ impl Partitions {
         for (&key, rule) in rules {
             let is_full =
                 rule.membership != Membership::Limited || (port.is_manager && key == DEFAULT_PARTITION);
-            pkeys.push(Pkey(if is_full { key | FULL_MEMBER } else { key }));
+            pkeys.push(if is_full { Pkey(key).as_full() } else { Pkey(key) });
             if rule.membership == Membership::Both && self.allow_both {
                 pkeys.push(Pkey(key));
             }
@@ -173,7 +172,7 @@ impl Group {
     /// A partition's IPv4 broadcast group (RFC 4391, section 4), which every port is fast enough to join.
     pub(super) fn broadcast(pkey: Pkey) -> Self {
         Self {
-            mgid: Gid { prefix: 0xff12_401b << 32 | u64::from(pkey.0) << 16, guid: Guid(0xffff_ffff) },
+            mgid: Gid::of_ip_group(Gid::IPOIB, pkey, std::net::Ipv4Addr::BROADCAST.into()),
             pkey,
             qkey: Self::IPOIB_QKEY,
             mtu: Mtu::B2048,
@@ -182,9 +181,5 @@ impl Group {
             traffic_class: 0,
             flow_label: 0,
         }
-    }
-
-    pub fn scope(&self) -> u8 {
-        (self.mgid.prefix >> 48) as u8 & 0xf
     }
 }

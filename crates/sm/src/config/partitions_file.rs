@@ -8,7 +8,7 @@ use std::net::Ipv6Addr;
 
 use softib_wire::{Gid, Guid, Mtu, Pkey};
 
-use super::partitions::{DEFAULT_PARTITION, FULL_MEMBER, Subject};
+use super::partitions::{DEFAULT_PARTITION, Subject};
 use super::text::{self, FileError, Warning, integer, number, quoted};
 use super::{Group, Membership, Partitions, PortKind};
 
@@ -96,7 +96,7 @@ impl<'a> Reader<'a> {
     fn header(&mut self, header: &'a str) -> Result<Definition, String> {
         let mut items = header.split(',').map(setting);
         let key = self.partition(items.next().unwrap_or_default())?;
-        let group = Group { qkey: 0, ..Group::broadcast(Pkey(key | FULL_MEMBER)) };
+        let group = Group { qkey: 0, ..Group::broadcast(Pkey(key).as_full()) };
         let (mut flags, mut membership) = (GroupFlags { group, scopes: 0 }, Membership::Limited);
         let (mut has_ipoib, mut at_index_0) = (false, false);
         for (name, value) in items.filter(|&item| item != ("", None)) {
@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
     fn partition(&mut self, (name, pkey): (&'a str, Option<&'a str>)) -> Result<u16, String> {
         let is_bare_key = pkey.is_none() && name.starts_with(|c: char| c.is_ascii_digit());
         let (name, pkey) = if is_bare_key { ("", Some(name)) } else { (name, pkey) };
-        let given = pkey.map_or(Ok(0), |text| number("the P_Key", text, 0..=u16::MAX))? & !FULL_MEMBER;
+        let given = Pkey(pkey.map_or(Ok(0), |text| number("the P_Key", text, 0..=u16::MAX))?).as_limited().0;
         let key = match self.keys.get(name) {
             _ if given != 0 => given,
             Some(&key) => key,
@@ -252,7 +252,7 @@ impl<'a> Reader<'a> {
         for scope in (0..16u64).filter(|scope| scopes >> scope & 1 != 0) {
             group.mgid.prefix = group.mgid.prefix & !(0xf << 48) | scope << 48;
             if self.mgids.insert(group.mgid) {
-                self.partitions.define(group.pkey.0 & !FULL_MEMBER, "").groups.push(group);
+                self.partitions.define(group.pkey.as_limited().0, "").groups.push(group);
             }
         }
         if self.mgids.len() > MAX_GROUPS {

@@ -18,7 +18,7 @@ impl<'a> Text<'a> {
     }
 
     /// The lines that are not blank, with no space at either end. Numbers count from 1.
-    pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
+    pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> + Clone {
         let is_space = |c: char| c.is_whitespace() || c == '\u{feff}';
         (1..)
             .zip(self.text.lines())

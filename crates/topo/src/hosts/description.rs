@@ -1,5 +1,7 @@
 //! What an adapter's description says of its host and device.
 
+use crate::text::after;
+
 /// The longest name of a host (one DNS label) or a device (the kernel's limit).
 pub(super) const MAX_NAME: usize = 63;
 
@@ -107,10 +109,4 @@ fn is_known_device(word: &str) -> bool {
 fn is_device_alone(word: &str) -> bool {
     let numbered = |prefix| after(prefix, word).is_some_and(|number| number.parse::<u8>().is_ok());
     ["hca-", "mlx4_", "mlx5_", "hfi1_", "mthca", "qib"].into_iter().any(numbered)
-}
-
-fn after<'a>(prefix: &str, word: &'a str) -> Option<&'a str> {
-    word.split_at_checked(prefix.len())
-        .filter(|(head, _)| head.eq_ignore_ascii_case(prefix))
-        .map(|(_, rest)| rest)
 }

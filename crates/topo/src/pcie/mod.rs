@@ -19,7 +19,7 @@ pub const USUAL_MAX_PAYLOAD: u32 = 256;
 /// Framing, sequence number, a header with a 64-bit address, and the CRC.
 const WRITE_OVERHEAD: f64 = 24.0;
 /// LRH, BTH, both CRCs and the delimiters of a packet in the middle of an RC message.
-const PACKET_OVERHEAD: f64 = 28.0;
+pub const PACKET_OVERHEAD: u32 = 28;
 
 /// By generation: transfers a second in GT/s, the share that is data, and a receiver's delay in symbol times.
 const GENERATIONS: [(f64, f64, f64); 6] = [
@@ -103,7 +103,7 @@ impl Slot {
 /// Gb/s of payload in one direction, at the largest MTU.
 pub fn link_payload_gbps(link: Rate) -> f64 {
     let payload = f64::from(Mtu::B4096.bytes());
-    link.data_gbps() * payload / (payload + PACKET_OVERHEAD)
+    link.data_gbps() * payload / (payload + f64::from(PACKET_OVERHEAD))
 }
 
 impl fmt::Display for Slot {

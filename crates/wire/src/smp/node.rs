@@ -25,9 +25,14 @@ impl NodeDescription {
         String::from_utf8_lossy(&self.bytes[..length]).into_owned()
     }
 
-    /// A description as messages show it: with no control characters and no outer blanks.
+    /// A description as messages show it: with nothing active and no outer blanks.
     pub fn printable(text: &str) -> String {
-        text.replace(char::is_control, "").trim().to_owned()
+        text.replace(Self::is_active, "").trim().to_owned()
+    }
+
+    /// Whether a terminal acts on a character, or it reorders a line.
+    pub fn is_active(character: char) -> bool {
+        character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     }
 }
 

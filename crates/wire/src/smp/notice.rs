@@ -3,7 +3,6 @@
 use super::DATA_SIZE;
 use crate::layout::layout;
 use crate::mad::{AttributeId, Method};
-use crate::transport::Qpn;
 use crate::{Gid, Lid};
 
 pub const DETAILS_SIZE: usize = 54;
@@ -96,19 +95,5 @@ layout! {
         path_is_truncated: bool = (185, 1),
         hop_count: u8 = (186, 6),
         return_path: [u8; 30] = (192, 240),
-    }
-}
-
-layout! {
-    /// Traps 257 and 258: the packet whose P_Key or Q_Key was wrong.
-    pub struct BadKey[DETAILS_SIZE] {
-        slid: Lid = (16, 16),
-        dlid: Lid = (32, 16),
-        key: u32 = (48, 32),
-        sl: u8 = (80, 4),
-        source_qpn: Qpn = (88, 24),
-        dest_qpn: Qpn = (120, 24),
-        sgid: Gid = (144, 128),
-        dgid: Gid = (272, 128),
     }
 }

@@ -3,6 +3,7 @@
 use softib_wire::{Guid, Lid, Speed, Width};
 
 use crate::file::line::{self, Address, Expected, Plug, Role};
+pub(super) use crate::text::after;
 
 /// Takes words off the front of a line.
 pub(super) struct Words<'a>(pub &'a str);
@@ -48,10 +49,4 @@ pub(super) fn speed(word: &str) -> Option<Speed> {
     let Ok(gbps) = word.parse::<f64>() else { return Speed::from_name(word) };
     let fits = |speed: &Speed| (1.0..1.07).contains(&(gbps * 1000.0 / f64::from(speed.nominal_mbps())));
     Speed::ALL.into_iter().find(fits)
-}
-
-/// What follows `prefix`, which may be in any letter case.
-pub(super) fn after<'a>(prefix: &str, text: &'a str) -> Option<&'a str> {
-    let (head, rest) = text.split_at_checked(prefix.len())?;
-    head.eq_ignore_ascii_case(prefix).then_some(rest)
 }
