@@ -73,6 +73,11 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
     let mut source = Source::open(fabric, is_named, &options.port)?;
     let server = Server::bind(&options.listen, options.allow_host)?;
     let _ = writeln!(io::stdout(), "watching {} at {}", source.name(), server.url());
+    if std::env::var_os(softib_kernel::net::namespaces::VARIABLE).is_some() {
+        tell(
+            "warning: that address is inside this host's network namespace; for a browser, run watch off the hosts",
+        );
+    }
     let monitor = Arc::new(Mutex::new(Monitor::new(options.interval, options.m_key)));
     let (mut server, start) = (Some(server), Instant::now());
     loop {

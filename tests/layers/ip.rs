@@ -156,6 +156,10 @@ fn vlans_are_apart_and_stations_are_learned() {
     let bridge = "ip link add br0 address 02:00:00:00:00:77 up type bridge; ip link set eoib0.8 master br0
                   ip addr add 192.0.2.9/24 dev br0";
     cluster.sh("node9", bridge);
+    // Linux would otherwise answer for an address on any of its interfaces.
+    for host in ["node2", "node9"] {
+        cluster.sh(host, "echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore");
+    }
     cluster.sh("node1", "ip addr add 192.0.2.1/24 dev eoib0.7");
     cluster.sh("node2", "ip addr add 192.0.2.2/24 dev eoib0.8");
     cluster.ping("node2", "192.0.2.9");

@@ -23,9 +23,9 @@ fn netpipe_runs_under_the_rsockets_preload_library() {
 #[test]
 fn dtest_passes() {
     let cluster = Cluster::up(Account::current(), "");
-    let line = "stdbuf -oL dtest -P ofa-v2-ib0 -b 65536";
-    let ends =
-        cluster.carries(100 * 65_536, || cluster.connect(&format!("{line} -s"), &format!("{line} -h node9")));
+    let line = "dtest -P ofa-v2-ib0 -b 65536";
+    let ends = cluster
+        .carries(100 * 65_536, || cluster.meet(15828, &format!("{line} -s"), &format!("{line} -h node9")));
     // It exits with 0 even when it fails.
     for end in [ends.server, ends.client] {
         assert!(end.stdout.contains("DAPL Test Complete. PASSED") && !end.stdout.contains("FAILED"), "{end}");

@@ -1,6 +1,6 @@
 //! iSER between libiscsi and tgt, and fio's RDMA engine.
 
-use std::fs::{self, File};
+use std::fs;
 
 use crate::account::Account;
 use crate::cluster::Cluster;
@@ -24,15 +24,15 @@ fn suites(verb: &str) -> String {
 
 #[test]
 fn the_read_and_write_suites_pass_over_iser() {
-    let cluster = Cluster::up(Account::current(), "");
+    let cluster = Cluster::up(Account::ordinary(), "");
     let disk = cluster.file("disk");
-    File::create(&disk).unwrap().set_len(8 << 20).unwrap();
+    cluster.sh("node9", &format!("truncate -s 8M {}", disk.display()));
+    let [tgtd, tgtadm] = ["tgtd", "tgtadm"].map(|name| cluster.0.reach(&program(name)).display().to_string());
     let control = format!("env TGT_IPC_SOCKET={}", cluster.file("tgtd").display());
     // Its TCP portal is kept to loopback, and to a port that is free.
     let portal = "--iscsi portal=127.0.0.1:0";
-    let target = cluster.listen(&format!("{control} {} -f --iser pool_sz_mb=64 {portal}", program("tgtd")));
-    let tgtadm =
-        |line: &str| cluster.attempt("node9", &format!("{control} {} --lld iser {line}", program("tgtadm")));
+    let target = cluster.listen(&format!("{control} {tgtd} -f --iser pool_sz_mb=64 {portal}"));
+    let tgtadm = |line: &str| cluster.attempt("node9", &format!("{control} {tgtadm} --lld iser {line}"));
     wait_until("tgtd answers", || tgtadm("--op show --mode target").status.success());
     for line in [
         format!("--op new --mode target --tid 1 -T {TARGET}"),
@@ -42,9 +42,12 @@ fn the_read_and_write_suites_pass_over_iser() {
     ] {
         tgtadm(&line).success();
     }
+    // libiscsi 1.19 expects malloc to give zeros, which without the variable it does only for the first suite.
     for (verb, tests) in [("Write", 33), ("Read", 17)] {
-        let line =
-            format!("iscsi-test-cu -i {INITIATOR} -d -t {} iser://node9:3260/{TARGET}/1", suites(verb));
+        let line = format!(
+            "MALLOC_PERTURB_=255 iscsi-test-cu -i {INITIATOR} -d -t {} iser://node9:3260/{TARGET}/1",
+            suites(verb)
+        );
         let shown =
             cluster.carries(if verb == "Write" { 64 << 20 } else { 100_000 }, || cluster.sh("node1", &line));
         let totals = shown.lines().map(|line| Vec::from_iter(line.split_whitespace()));

@@ -181,3 +181,11 @@ fn half_the_spines_carry_half_as_much() {
     assert!((rate(" --without spine1,spine2") / rate("") - 0.5).abs() < 0.02);
     assert_eq!(desk.run("softib hosts fat-tree:hosts=2").success().stdout, "node1\nnode2\n");
 }
+
+#[test]
+fn a_full_arbitration_table_works_on_many_vls() {
+    let weights = ["0:64"; 64].join("+");
+    let line =
+        format!("softib sim torus:dims=8x8 --engine dor --vls 4 --size 16K --json --set vlarb-low={weights}");
+    assert_eq!(Desk::new().run(&line).success().json()["deadlock"], false);
+}
