@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::helpers::assert_mentions;
 use crate::report::values;
-use crate::support::{Fabric, Process, SOFTIB, command, compile, run};
+use crate::support::{Fabric, Process, SOFTIB, Sandbox, command, compile, run};
 
 /// Calls `check` for `run` and for `exec`, with a way to make a command that starts some words.
 fn with_run_and_exec(check: impl Fn(&dyn Fn(&[&str]) -> Command)) {

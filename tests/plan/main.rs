@@ -5,7 +5,6 @@ mod support;
 
 #[path = "../stock/pair.rs"]
 mod pair;
-#[allow(dead_code)]
 #[path = "../ibsim/simulator.rs"]
 mod simulator;
 

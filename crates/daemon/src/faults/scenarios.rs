@@ -78,7 +78,7 @@ impl Player {
 
     fn take_due(&mut self, now: Moment) -> Option<Fault<Victims>> {
         let (time, bytes) = self.due();
-        if !time.is_some_and(|time| time <= now.time) && !bytes.is_some_and(|bytes| bytes <= now.bytes) {
+        if time.is_none_or(|time| time > now.time) && bytes.is_none_or(|bytes| bytes > now.bytes) {
             return None;
         }
         self.last_step = now;
