@@ -117,7 +117,8 @@ fn an_interrupt_or_a_restore_ends_a_scenario() {
 
     let flap = Process::spawn(&mut fabric.softib(&["link", "flap", "node3", "--period", "1h"]));
     flap.wait_for_stdout("flaps");
-    flap.signal(Signal::INT);
+    // A test that is started in the background inherits an ignored SIGINT.
+    flap.signal(Signal::TERM);
     wait_until("its cable is back", || fabric.status()["has_faults"] == false);
 }
 

@@ -167,22 +167,22 @@ impl Clients {
 /// Returns how many of the packets reached a port.
 fn fold(
     fabric: &mut Fabric,
-    Reading { from, slid, flow, lost_at, sent, answered }: Reading,
+    Reading { from, to, slid, flow, lost_at, sent, answered }: Reading,
     is_driver: bool,
 ) -> u64 {
-    if [Some(from), lost_at].iter().flatten().any(|port| port.index() >= fabric.view().port_count()) {
+    if [Some(from), to, lost_at].iter().flatten().any(|port| port.index() >= fabric.view().port_count()) {
         return 0;
     }
-    let route = fabric.view().follow(from, flow);
-    let mut count = |from, flow, traffic| match lost_at {
-        Some(port) => fabric.count_lost(from, flow, port, traffic),
-        None => fabric.count_flow(from, flow, traffic),
+    let mut count = |from, to, flow, traffic| match (lost_at, to) {
+        (Some(port), _) => fabric.count_lost(from, flow, port, traffic),
+        (None, Some(to)) => fabric.count_arrived(from, to, flow, traffic),
+        (None, None) => fabric.count_flow(from, flow, traffic),
     };
-    count(from, flow, sent);
-    if let Some(route) = route.as_ref().ok().filter(|_| answered.packets != 0) {
+    count(from, to, flow, sent);
+    if let Some(to) = to.filter(|_| answered.packets != 0) {
         // If ours is a limited member's key, the other end's is a full one's.
-        count(route.to, Flow { dlid: slid, pkey: flow.pkey.as_full(), ..flow }, answered);
+        count(to, Some(from), Flow { dlid: slid, pkey: flow.pkey.as_full(), ..flow }, answered);
     }
-    let has_arrived = if flow.dlid.is_multicast() { !is_driver } else { route.is_ok() };
+    let has_arrived = if flow.dlid.is_multicast() { !is_driver } else { to.is_some() };
     if lost_at.is_none() && has_arrived { sent.packets } else { 0 }
 }

@@ -171,6 +171,17 @@ impl Fabric {
         );
     }
 
+    /// Counts packets that have reached `to`. A sender counts a message once it has copied it, and by then its
+    /// route may have broken.
+    pub fn count_arrived(&mut self, from: PortId, to: PortId, flow: Flow, traffic: Traffic) {
+        if from == to || self.view.walk(from, flow.dlid, flow.lane(), drop).is_ok() {
+            return self.count_flow(from, flow, traffic);
+        }
+        for hop in self.view.former_hops(from, to, flow) {
+            self.counters.cross(hop, Load::of(flow, traffic));
+        }
+    }
+
     /// Counts packets that were corrupted on their way into `at`. Of a multicast packet only that loss is
     /// counted here, since its other copies went on.
     pub fn count_lost(&mut self, from: PortId, flow: Flow, at: PortId, traffic: Traffic) {

@@ -173,6 +173,28 @@ impl FabricView {
         Err(Dropped { at, cause: Cause::Loop })
     }
 
+    /// The links that the tables give from one port to another, whether or not they are up. Where the tables
+    /// lead nowhere, the last link is still known.
+    pub(crate) fn former_hops(&self, from: PortId, to: PortId, flow: Flow) -> Vec<Hop> {
+        let link = |entry, out| {
+            Some(Hop {
+                sender: out,
+                receiver: self.peer(out)?,
+                vl: self.sl_to_vl(self.number(entry), out).vl(flow.sl & 0xf),
+            })
+        };
+        let next = |hop: &Hop| {
+            let entry = Some(hop.receiver).filter(|entry| self.is_switch(self.node_of(*entry)))?;
+            link(entry, self.relay(entry, flow.dlid).ok()?)
+        };
+        let mut hops: Vec<_> =
+            std::iter::successors(link(from, from), next).take(self.memory.tables.len() + 1).collect();
+        if hops.last().is_none_or(|hop| hop.receiver != to) {
+            hops.extend(self.peer(to).and_then(|out| link(out, out)));
+        }
+        hops
+    }
+
     /// Takes a packet that came in by `entry`, or starts there, over the link of `out`.
     #[inline]
     pub(crate) fn cross(&self, entry: PortId, out: PortId, lane: Lane) -> Result<Hop, Dropped> {

@@ -111,3 +111,14 @@ fn adapters_work_back_to_back() {
     assert_eq!(rig.route(2).unwrap().to, rig.port(NodeId(1), 1));
     assert_eq!(rig.route(3).unwrap_err(), "the route to LID 3 ends at right port 1, whose LID is 2");
 }
+
+#[test]
+fn what_arrived_just_before_its_cable_was_pulled_is_counted_all_the_way() {
+    let mut rig = Rig::active();
+    rig.0.set_cable(rig.port(LEAF1, 3), false, at(0));
+    let words = |rig: &Rig| [rig.counters(LEAF1, 3).xmit_words, rig.counters(NODE2, 1).rcv_words];
+    let before = words(&rig);
+    rig.0.count_arrived(rig.port(NODE1, 1), rig.port(NODE2, 1), flow(5), TRAFFIC);
+    assert_eq!(words(&rig), before.map(|words| words + TRAFFIC.words));
+    assert_eq!(rig.counters(LEAF1, 3).xmit_discards, 0);
+}

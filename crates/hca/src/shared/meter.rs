@@ -44,14 +44,14 @@ shared_struct! {
     /// A meter's path never changes, so the daemon may read it at any time.
     #[repr(align(64))]
     struct Meter {
-        path: [AtomicU64; 2],
+        path: [AtomicU64; 3],
         sent: Tally,
         answered: Tally,
     }
 }
 
 impl Meter {
-    fn path(&self) -> [u64; 2] {
+    fn path(&self) -> [u64; 3] {
         self.path.each_ref().map(|word| word.load(Relaxed))
     }
 }
@@ -69,6 +69,8 @@ pub struct Reading {
     pub from: PortId,
     pub slid: Lid,
     pub flow: Flow,
+    /// Where the path led when the sender found it, if anywhere.
+    pub to: Option<PortId>,
     /// The port that dropped these packets as corrupted, if one did.
     pub lost_at: Option<PortId>,
     pub sent: Traffic,
@@ -83,13 +85,14 @@ impl Meters {
         for (meter, [sent, answered]) in self.meters.iter().zip(seen) {
             let (sent, answered) = (meter.sent.since(sent), meter.answered.since(answered));
             if sent.packets | sent.words | answered.packets | answered.words != 0 {
-                let [ends, labels] = meter.path();
+                let [ends, labels, to] = meter.path();
                 let flow =
                     Flow { dlid: Lid(ends as u16), sl: (labels >> 16) as u8, pkey: Pkey(labels as u16) };
                 report(Reading {
                     from: PortId((ends >> 32) as u32),
                     slid: Lid((ends >> 16) as u16),
                     flow,
+                    to: (to as u32).checked_sub(1).map(PortId),
                     lost_at: ((labels >> 32) as u32).checked_sub(1).map(PortId),
                     sent,
                     answered,
@@ -101,13 +104,13 @@ impl Meters {
 
 /// The owner's meters that no QP is using, by path.
 #[derive(Clone, Default)]
-pub struct MeterPool(Arc<Mutex<HashMap<[u64; 2], Vec<usize>>>>);
+pub struct MeterPool(Arc<Mutex<HashMap<[u64; 3], Vec<usize>>>>);
 
 impl MeterPool {
     pub fn lease(
         &self,
         directory: &Shared<Directory>,
-        from: PortId,
+        (from, to): (PortId, Option<PortId>),
         slid: Lid,
         flow: Flow,
         lost_at: Option<PortId>,
@@ -117,6 +120,7 @@ impl MeterPool {
             lost_at.map_or(0, |port| u64::from(port.0) + 1) << 32
                 | u64::from(flow.sl) << 16
                 | u64::from(flow.pkey.0),
+            to.map_or(0, |port| u64::from(port.0) + 1),
         ];
         let mut idle = lock(&self.0);
         let index = idle.get_mut(&path).and_then(Vec::pop).or_else(|| {

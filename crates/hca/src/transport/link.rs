@@ -187,17 +187,18 @@ impl Link {
         let ((dlid, sgid), is_roce) = (context.ends(from, &address), context.view.is_ethernet());
         // Ethernet carries a service level only in a VLAN tag.
         let flow = Flow { dlid, sl: if is_roce { 0 } else { address.sl }, pkey };
+        let route = context.view.follow(from, flow);
+        let to = route.as_ref().ok().map(|route| route.to);
         let lease = move |lost_at| {
-            context.meters.lease(&context.own.segment.directory, from, slid, flow, lost_at).ok_or_else(|| {
-                failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64)))
-            })
+            context.meters.lease(&context.own.segment.directory, (from, to), slid, flow, lost_at).ok_or_else(
+                || failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64))),
+            )
         };
         let (slid, sl) = match address.global.filter(|_| is_roce) {
             Some(route) if origin.kind == QpKind::Ud => (Lid(0), roce::packet_kind(sgid, route.dgid)),
             Some(_) => (Lid(0), 0),
             None => (slid, address.sl),
         };
-        let route = context.view.follow(from, flow);
         let mut path = Path {
             address,
             qpn,
