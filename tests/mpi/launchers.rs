@@ -1,11 +1,21 @@
 //! Launchers put ranks where the user says, however the hosts are named.
 
+use std::io;
+use std::process::Command;
+
 use crate::account::Account;
 use crate::job::{Job, confine, hosts, mpirun};
 use crate::library::Library::{self, Mpich, OpenMpi};
 use crate::opensm::{file_of, path};
 use crate::remote_shell::address_of;
-use crate::support::{Fabric, Output, run};
+use crate::support::{Fabric, Output, Process};
+
+/// Keeps the input open. Hydra passes its end on to the first rank, and dies of SIGPIPE if that has finished.
+#[track_caller]
+fn run(command: &mut Command) -> Output {
+    let (input, _open) = io::pipe().unwrap();
+    Process::spawn_with_stdin(command, input).wait()
+}
 
 fn assert_runs_as_typed(account: &Account) {
     let mut command =
