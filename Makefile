@@ -103,10 +103,12 @@ bench:
 PYTHON_FILES = $(shell find examples tests -name '*.py' -not -path '*/.*')
 JS_TOOLS    := .ci/js/node_modules/.bin
 TOKIO_LOOP  := --manifest-path tests/channels/tokio/Cargo.toml
+
+# Clippy runs nothing, so any file will do for the embedded library.
 lint:
 	@$(REQUIRE) $(LINT_PACKAGES)
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets -- -D warnings
+	SOFTIB_PREBUILT_PRELOAD=Cargo.toml cargo clippy --workspace --all-targets -- -D warnings
 	cargo fmt $(TOKIO_LOOP) --check
 	cargo clippy $(TOKIO_LOOP) --examples --locked --target-dir target/tmp/tokio-loop -- -D warnings
 	flake8 --max-line-length 110 $(PYTHON_FILES)
@@ -115,5 +117,5 @@ lint:
 	$(JS_TOOLS)/eslint --config .ci/js/eslint.config.mjs crates/watch/page/*.js
 	$(JS_TOOLS)/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module es2022 crates/watch/page/*.[jt]s
 	shellcheck .ci/run scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh
-	clang-tidy --quiet --config-file=.ci/clang-tidy.yml $$(find tests benches -name '*.c') -- \
+	find tests benches -name '*.c' | xargs -P "$$(nproc)" -I FILE clang-tidy --quiet --config-file=.ci/clang-tidy.yml FILE -- \
 		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics $$(mpicc.openmpi --showme:compile)
