@@ -104,11 +104,10 @@ impl Cluster {
         outcome
     }
 
-    /// ping checks that the bytes come back as they went.
+    /// With a deadline, ping succeeds only once it has three answers. It checks their bytes.
     #[track_caller]
     pub fn ping(&self, host: &str, options: &str) {
         let shown = self.sh(host, &format!("ping -n -c 3 -i 0.01 -w 30 -p c0ffee {options}"));
-        assert!(shown.contains(" 3 received") || shown.contains(" 0% packet loss"), "{shown}");
         assert!(!shown.contains("wrong data") && !shown.contains("DUP"), "{shown}");
     }
 

@@ -80,7 +80,7 @@ fn a_host_looks_like_one_with_an_adapter() {
 fn the_variables_of_env_lead_into_the_namespace() {
     let cluster = Cluster::up(Account::ordinary(), "--netns");
     let variables = cluster.softib("env node9");
-    let script = "readlink /proc/self/ns/net; ping -n -c 1 -W 10 node1 >/dev/null";
+    let script = "readlink /proc/self/ns/net; ping -n -c 1 -w 30 node1 >/dev/null";
     let shown =
         run(cluster.0.command("env").arg("-i").args(variables.lines()).args(["sh", "-ec", script])).success();
     assert_eq!(shown.stdout, cluster.sh("node9", "readlink /proc/self/ns/net"));
@@ -94,7 +94,7 @@ fn only_a_programs_own_packets_count_as_traffic_and_nothing_is_left() {
         run(&mut sandbox.softib(&["run", "--netns", "--require-traffic", "--", "sh", "-ec", script]))
     };
     with("softib exec node9 -- true; softib log | grep -vq failure").code(1);
-    let log = with("ping -n -c 1 -W 10 node9 >/dev/null; softib log").success().stdout;
+    let log = with("ping -n -c 1 -w 30 node9 >/dev/null; softib log").success().stdout;
     let drivers =
         Vec::from_iter(log.lines().filter_map(|line| line.strip_suffix(']')?.split("EoIB, pid ").nth(1)));
     assert!(drivers.len() == 2 && !log.contains("failure"), "{log}");
@@ -134,6 +134,6 @@ fn a_machine_that_forbids_it_is_explained() {
 #[test]
 fn the_rust_library_can_ask_for_namespaces() {
     let fabric = softib_testing::Fabric::builder().program(SOFTIB).flag("--netns").start().unwrap();
-    run(fabric.command("node9", "ping").args(["-n", "-c", "1", "-W", "10", "node1"])).success();
+    run(fabric.command("node9", "ping").args(["-n", "-c", "1", "-w", "30", "node1"])).success();
     assert!(fabric.data_packets().unwrap() > 0);
 }

@@ -53,7 +53,7 @@ impl<'a> Interface<'a> {
     /// Whether programs can use it, or it is clear that they cannot.
     pub fn is_settled(&self) -> bool {
         self.session.as_ref().is_none_or(|session| session.ways.is_settled())
-            && !(self.has_carrier && self.nics.iter().any(Nic::is_tentative))
+            && !(self.has_carrier && self.nics.iter().any(Nic::is_starting))
     }
 
     fn publish(&self) -> Result<()> {

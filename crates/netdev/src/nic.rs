@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::io::IoSlice;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::{fs, io};
 
@@ -103,8 +103,19 @@ impl Nic {
         let _ = rustix::io::writev(&self.tap, &[IoSlice::new(head), IoSlice::new(rest)]);
     }
 
+    /// Whether the kernel has yet to act on the carrier, which it does a moment later. Until then it drops packets.
+    pub fn is_starting(&self) -> bool {
+        // Connecting sends nothing, and fails while the subnet's route is marked as down.
+        let route = |own: Ipv4Addr| {
+            UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?.connect((Ipv4Addr::from(own.to_bits() ^ 1), 9))
+        };
+        let lacks_route =
+            |own| route(own).is_err_and(|error| error.kind() == io::ErrorKind::NetworkUnreachable);
+        self.description.ipv4.is_some_and(lacks_route) || self.is_tentative()
+    }
+
     /// Whether the kernel has yet to let programs use its link-local address.
-    pub fn is_tentative(&self) -> bool {
+    fn is_tentative(&self) -> bool {
         const TENTATIVE: u8 = 0x40;
         fs::read_to_string("/proc/net/if_inet6").unwrap_or_default().lines().any(|line| {
             matches!(line.split_whitespace().collect::<Vec<_>>()[..], [.., flags, name]
