@@ -109,13 +109,14 @@ have apt-get || fail "These Debian packages are needed, and there is no apt-get 
 apt=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq -o DPkg::Lock::Timeout=120)
 if ((EUID != 0)); then
   if ! have sudo; then
-    advice=("  apt-get update && apt-get install --no-install-recommends ${installable[*]}")
+    advice=()
+    ((${#installable[@]} == 0)) || advice+=("  apt-get install --no-install-recommends ${installable[*]}")
     for package in "${unpackable[@]}"; do
-      if unpack "$package" && [[ -n $(needs "$package") ]]; then
-        advice+=("  apt-get satisfy --no-install-recommends '$(needs "$package")'")
-      fi
+      unpack "$package" || fail "Cannot fetch $package. As root, run apt-get update, then try again." "${advice[@]}"
+      provided "$package" || advice+=("  apt-get satisfy --no-install-recommends '$(needs "$package")'")
     done
-    fail "These packages are needed, and there is no sudo here. As root, run:" "${advice[@]}"
+    ((${#advice[@]})) || exit 0
+    fail "These packages are needed, and there is no sudo here. As root, run:" "  apt-get update" "${advice[@]}"
   fi
   apt=(sudo "${apt[@]}")
 fi

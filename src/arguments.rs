@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -183,14 +183,46 @@ pub struct FabricOptions {
     /// The subnet manager. With none, ports stay in state Init
     #[arg(long, value_enum, default_value_t = Manager::Builtin, ignore_case = true)]
     pub sm: Manager,
-    /// The routing engine of the built-in manager: auto, minhop, updn, ftree, dor or acyclic [default: auto]
-    #[arg(long, value_name = "E")]
+    #[arg(long, value_name = "E", help = plan::engine_help("The routing engine of the built-in manager"))]
     pub engine: Option<Engine>,
-    /// Load a cluster's own tables: OpenSM's dump, a .fdbs file, the output of dump_fts or ibroute, or a folder of them
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", help = format!("Load a cluster's own tables: {}", plan::TABLES_HELP))]
     pub tables: Vec<PathBuf>,
     #[command(flatten)]
     pub settings: crate::sm::Settings,
+}
+
+impl FabricOptions {
+    /// The options as a command line has them. Each is named here, so that a new one cannot be left out.
+    pub fn words(&self) -> Vec<OsString> {
+        fn name(value: &impl ValueEnum) -> OsString {
+            value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+        }
+        let Self { link_layer, device_name, netns, ipoib_mode, vlan, sm, engine, tables, settings } = self;
+        let crate::sm::Settings { priority, partitions, config } = settings;
+        let options: [(&str, Vec<OsString>); 11] = [
+            ("--link-layer=", vec![name(link_layer)]),
+            ("--device-name=", device_name.iter().map(Into::into).collect()),
+            ("--netns", netns.then(OsString::new).into_iter().collect()),
+            ("--ipoib-mode=", ipoib_mode.iter().map(name).collect()),
+            ("--vlan=", vlan.iter().map(|id| id.to_string().into()).collect()),
+            ("--sm=", vec![name(sm)]),
+            ("--engine=", engine.iter().map(|engine| engine.name().into()).collect()),
+            ("--tables=", tables.iter().map(Into::into).collect()),
+            ("--priority=", priority.iter().map(|priority| priority.to_string().into()).collect()),
+            ("--partitions=", partitions.iter().map(Into::into).collect()),
+            ("--config=", config.iter().map(Into::into).collect()),
+        ];
+        let joined = |option: &str, value| OsString::from_iter([option.into(), value]);
+        options
+            .into_iter()
+            .flat_map(|(option, values)| values.into_iter().map(move |value| joined(option, value)))
+            .collect()
+    }
+
+    /// The files that the options name.
+    pub fn files(&self) -> impl Iterator<Item = &Path> + Clone {
+        self.settings.files().chain(self.tables.iter().map(PathBuf::as_path))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use softib_daemon::furnishing;
 use softib_daemon::processes::RUN_VARIABLE;
+use softib_kernel::control::PreparedHost;
 use softib_kernel::launchers::{self, Change, PRELOAD_VARIABLE, Variables};
 use softib_kernel::net::namespaces;
 use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, hop_variables, paths};
@@ -16,7 +17,13 @@ use crate::fabric::Running;
 
 /// What to change in `inherited`, which may be that of another host or fabric. `command` is what will
 /// run, if that is known.
-pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[OsString]) -> Vec<Change> {
+pub fn on_host(
+    fabric: &Running,
+    host: &PreparedHost,
+    inherited: &Variables,
+    command: &[OsString],
+) -> Vec<Change> {
+    let PreparedHost { name: host, has_namespaces } = host;
     let folder = furnishing::plain_path(&fabric.directory());
     let variable = |name| inherited.get(OsStr::new(name)).map(OsString::as_os_str);
 
@@ -39,9 +46,10 @@ pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[O
         ("PATH", join(path)),
     ];
     let placement = placement.into_iter().map(|(name, value)| (name.to_owned(), Some(value)));
-    let netns = (namespaces::VARIABLE.to_owned(), fabric.has_namespaces.then(|| namespaces::ENTER.into()));
-    let hops =
-        hop_variables().take_while(|hop| inherited.contains_key(OsStr::new(hop))).map(|hop| (hop, None));
+    let netns = (namespaces::VARIABLE.to_owned(), has_namespaces.then(|| namespaces::ENTER.into()));
+    // They are set, not removed, since what `softib env` prints cannot remove a variable.
+    let hops = hop_variables().take_while(|hop| inherited.contains_key(OsStr::new(hop)));
+    let hops = hops.map(|hop| (hop, Some(host.into())));
     placement
         .chain([netns])
         .chain(hops)
@@ -50,15 +58,15 @@ pub fn on_host(fabric: &Running, host: &str, inherited: &Variables, command: &[O
 }
 
 /// Puts a child of this process on a host. `words` are those of the user's command.
-pub fn apply(command: &mut Command, fabric: &Running, host: &str, words: &[OsString]) -> Result<()> {
+pub fn apply(command: &mut Command, fabric: &Running, host: &PreparedHost, words: &[OsString]) -> Result<()> {
     for (name, value) in on_host(fabric, host, &env::vars_os().collect(), words) {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
-    if fabric.has_namespaces {
-        let door = namespaces::door(&fabric.connection, &fabric.directory(), host)?;
+    if host.has_namespaces {
+        let door = namespaces::door(&fabric.connection, &fabric.directory(), &host.name)?;
         door.into_iter().for_each(|door| door.enter_before(command));
         command.env(namespaces::VARIABLE, "1");
     }

@@ -9,15 +9,13 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use softib_daemon::furnishing;
 use softib_daemon::runtime::Runtime;
 use softib_kernel::control::faults::{Faults, Scenario, Way};
-use softib_kernel::control::{Connection, PortTraffic, Reply, Request, Status};
-use softib_kernel::net::namespaces;
+use softib_kernel::control::{Connection, PortTraffic, PreparedHost, Reply, Request, Status};
 use softib_kernel::{RUNTIME_VARIABLE, paths};
 
 pub struct Running {
     pub name: String,
     pub runtime: Runtime,
     pub connection: Connection,
-    pub has_namespaces: bool,
 }
 
 impl Running {
@@ -40,8 +38,7 @@ impl Running {
         let connection = Connection::to(&runtime.fabric(name)).with_context(|| {
             format!("cannot reach the fabric '{name}', which may be starting or stopping")
         })?;
-        let has_namespaces = namespaces::are_in_use(&runtime.fabric(name));
-        Ok(Self { name: name.to_owned(), runtime, connection, has_namespaces })
+        Ok(Self { name: name.to_owned(), runtime, connection })
     }
 
     pub fn directory(&self) -> PathBuf {
@@ -105,8 +102,7 @@ impl Running {
         self.ask(Request::Capture(hosts), |reply| if let Reply::Done = reply { Ok(()) } else { Err(reply) })
     }
 
-    /// Makes a host ready for programs, and returns its name as the fabric spells it.
-    pub fn prepare_host(&self, name: &str) -> Result<String> {
+    pub fn prepare_host(&self, name: &str) -> Result<PreparedHost> {
         // The loader would only warn, and run the program off the host.
         let library = furnishing::plain_path(&self.directory()).join(paths::LIBRARY);
         File::open(&library).with_context(|| {
@@ -118,7 +114,7 @@ impl Running {
             )
         })?;
         self.ask(Request::PrepareHost(name.to_owned()), |reply| {
-            if let Reply::Host(name) = reply { Ok(name) } else { Err(reply) }
+            if let Reply::Host(host) = reply { Ok(host) } else { Err(reply) }
         })
     }
 

@@ -1,7 +1,7 @@
 //! Starting a daemon: both the command's side and the daemon's.
 //!
 //! The daemon is this executable again. It reads the user's files before it detaches, reports on
-//! standard output once it is up or has failed, and copies its log to standard error.
+//! standard output once it is up and if it fails, and copies its log to standard error.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -22,9 +22,10 @@ use softib_sm::{Config, GivenTables};
 use softib_wire::roce::LinkLayer;
 
 use crate::arguments::{DaemonOptions, FabricOptions, IpoibMode, Manager, Presented};
+use crate::console::warn;
+use crate::environment;
 use crate::fabric::Running;
 use crate::source::{self, Wanted};
-use crate::{environment, tell};
 
 static PRELOAD_LIBRARY: &[u8] = include_bytes!(env!("SOFTIB_PRELOAD"));
 
@@ -49,31 +50,14 @@ pub fn start(
     setup: &FabricOptions,
     lifetime: Lifetime<'_>,
 ) -> Result<(Running, Child)> {
+    source::require_one_stdin(setup.tables.iter().map(|path| path.as_os_str()).chain(fabric))?;
     let runtime = Runtime::from_environment()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["daemon", "--name", name, "--runtime"]).arg(runtime.folder());
     command.stdout(Stdio::piped()).stderr(Stdio::null());
-    let settings = &setup.settings;
-    let options = [
-        ("--fabric=", fabric.map(OsString::from)),
-        ("--link-layer=", (setup.link_layer == Presented::Ethernet).then(|| "ethernet".into())),
-        ("--device-name=", (!setup.device_name.is_empty()).then(|| setup.device_name.join(",").into())),
-        ("--netns", setup.netns.then(OsString::new)),
-        ("--ipoib-mode=", (setup.ipoib_mode == Some(IpoibMode::Connected)).then(|| "connected".into())),
-        ("--sm=", (setup.sm == Manager::None).then(|| "none".into())),
-        ("--engine=", setup.engine.map(|engine| engine.to_string().into())),
-        ("--priority=", settings.priority.map(|priority| priority.to_string().into())),
-        ("--partitions=", settings.partitions.clone().map(OsString::from)),
-        ("--config=", settings.config.clone().map(OsString::from)),
-    ];
-    let tables = setup.tables.iter().map(|path| ("--tables=", Some(path.into())));
-    command.args(
-        options
-            .into_iter()
-            .chain(tables)
-            .chain(setup.vlan.iter().map(|id| ("--vlan=", Some(id.to_string().into()))))
-            .filter_map(|(option, value)| Some([option.into(), value?].join(OsStr::new("")))),
-    );
+    command
+        .args(fabric.map(|fabric| OsString::from_iter(["--fabric=".as_ref(), fabric])))
+        .args(setup.words());
     if let Lifetime::Run { mark, log, captures } = lifetime {
         command.args(captures.then_some("--captures"));
         command.args(["--run", mark]).stderr(log.map_or(Stdio::null(), Stdio::from));
@@ -83,9 +67,7 @@ pub fn start(
     let mut line = String::new();
     BufReader::new(daemon.stdout.as_mut().context("the daemon has no output")?).read_line(&mut line)?;
     match serde_json::from_str(&line) {
-        Ok(Report(Ok(warnings))) => {
-            warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")))
-        }
+        Ok(Report(Ok(warnings))) => warn(&warnings),
         Ok(Report(Err(why))) => return Err(daemon.wait().map_or_else(Into::into, |_| anyhow!(why))),
         Err(_) => {
             daemon.kill()?;
@@ -95,22 +77,32 @@ pub fn start(
     Ok((Running::connect(runtime, name)?, daemon))
 }
 
+/// Waits for a daemon that has been told to stop, and returns why it failed, if it did.
+pub fn failure_of(mut daemon: Child) -> Option<String> {
+    // If it ended before the command did, it has been reaped already.
+    let _ = daemon.wait();
+    // Whatever it started may hold the pipe for a moment longer.
+    let pipe = daemon.stdout.take().filter(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_ok())?;
+    let report = serde_json::Deserializer::from_reader(pipe).into_iter().next()?.ok();
+    report.and_then(|Report(outcome)| outcome.err())
+}
+
 pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
     let is_for_run = options.run.is_some();
     let report = |report| {
         serde_json::to_string(&Report(report)).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
     };
-    let served = match bring_up(name, options) {
-        // With nobody left to hear that it is up, nobody would bring it down.
-        Ok((daemon, warnings)) => {
-            report(Ok(warnings)) && daemon.serve(is_for_run.then_some(io::stdout().as_fd())).is_ok()
-        }
-        Err(error) => {
+    let served = bring_up(name, options).and_then(|(daemon, warnings)| {
+        ensure!(report(Ok(warnings)), "nobody is left to bring the fabric down");
+        daemon.serve(is_for_run.then_some(io::stdout().as_fd()))
+    });
+    served.map_or_else(
+        |error| {
             report(Err(format!("{error:#}")));
-            false
-        }
-    };
-    if served { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }
 
 fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)> {
@@ -199,8 +191,8 @@ fn manager_config(options: &FabricOptions) -> Result<(Option<Config>, Vec<String
             "--tables is for the built-in manager, which --sm none leaves out; OpenSM loads them with -R file -U FILE"
         );
         ensure!(
-            !is_told,
-            "--priority, --partitions and --config are for the built-in manager, which --sm none leaves out"
+            !is_told && options.engine.is_none(),
+            "--engine, --priority, --partitions and --config are for the built-in manager, which --sm none leaves out"
         );
         return Ok((None, Vec::new()));
     }

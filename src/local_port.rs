@@ -12,9 +12,6 @@ use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Guid, Lid};
 
-/// Offsets in a MAD.
-const CLASS: usize = 1;
-const METHOD: usize = 3;
 /// How often the kernel sends an unacknowledged segment of a long reply again.
 const SEGMENT_RETRIES: u8 = 3;
 /// The administrator sends a Report again after a second.
@@ -102,10 +99,11 @@ impl Port {
         Ok(Self { name, device, agents, response_timeout, _is_sm: is_sm })
     }
 
-    pub fn send(&mut self, Message { peer, bytes }: &Message) -> io::Result<()> {
-        let agent = self.agents.iter().find(|(class, _)| bytes.get(CLASS) == Some(class));
-        let (&(_, agent), &method) = agent.zip(bytes.get(METHOD)).ok_or(ErrorKind::InvalidInput)?;
-        let (timeout, retries) = match Method(method) {
+    pub fn send(&mut self, message @ Message { peer, bytes }: &Message) -> io::Result<()> {
+        let (class, method) = message.class_and_method().ok_or(ErrorKind::InvalidInput)?;
+        let &(_, agent) =
+            self.agents.iter().find(|(own, _)| *own == class.0).ok_or(ErrorKind::InvalidInput)?;
+        let (timeout, retries) = match method {
             Method::GET | Method::SET => (self.response_timeout, 0),
             Method::REPORT => (MAX_REPORT_TIMEOUT, 0),
             _ => (Duration::ZERO, SEGMENT_RETRIES),

@@ -8,12 +8,17 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_kernel::paths::{EARLIER_LOG, LOG};
 
+use crate::console::unless_unread;
 use crate::fabric::Running;
 
 const FOLLOW_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub fn print(fabric: &Running, follow: bool) -> Result<()> {
     fabric.status()?;
+    Ok(unless_unread(copy(fabric, follow))?)
+}
+
+fn copy(fabric: &Running, follow: bool) -> io::Result<()> {
     let mut out = io::stdout().lock();
     let path = fabric.directory().join(LOG);
     if let Ok(mut earlier) = File::open(fabric.directory().join(EARLIER_LOG)) {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod capture;
+mod console;
 mod doctor;
 mod environment;
 mod fabric;
@@ -22,7 +23,7 @@ mod sm;
 mod source;
 mod watch;
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
@@ -31,6 +32,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 
 use crate::arguments::{Arguments, Command};
+use crate::console::tell;
 use crate::fabric::Running;
 use crate::program::Program;
 
@@ -42,19 +44,9 @@ fn main() -> ExitCode {
         return remote_shell::run();
     }
     dispatch(Arguments::parse()).unwrap_or_else(|error| {
-        // The reader of our output has seen enough.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
         tell(format_args!("{error:#}"));
         ExitCode::from(CANNOT)
     })
-}
-
-/// Writes a line to standard error, which may be closed.
-fn tell(text: impl std::fmt::Display) {
-    use io::Write;
-    let _ = writeln!(io::stderr(), "softib: {text}");
 }
 
 fn dispatch(arguments: Arguments) -> Result<ExitCode> {
@@ -79,7 +71,7 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Exec { host, command } => {
             let fabric = Running::find(&name?)?;
             let host = fabric.prepare_host(&host)?;
-            let program = Program::check(command, fabric.has_namespaces)?;
+            let program = Program::check(command, host.has_namespaces)?;
             return Err(program.on_host(&fabric, &host)?.exec()).with_context(|| program.cannot_start());
         }
         Command::Doctor { json } => return doctor::run(json),

@@ -1,7 +1,6 @@
 //! `softib man-pages` and `softib completions`, which are made from the command line's definition.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -25,5 +24,5 @@ pub fn print_completions(shell: Shell) -> Result<()> {
         .args(all.get_arguments())
         .subcommands(public);
     clap_complete::generate(shell, &mut command, "softib", &mut script);
-    Ok(io::stdout().write_all(&script)?)
+    crate::console::print(script)
 }

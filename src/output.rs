@@ -2,11 +2,14 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::{NamedTempFile, TempDir};
+
+use crate::console::unless_unread;
 
 pub struct OutputFile {
     /// As in "cannot write the tables".
@@ -32,23 +35,46 @@ impl OutputFile {
         Ok(file)
     }
 
-    /// Refuses to replace the file that the work is read from.
-    pub fn sparing(self, input: Option<&Path>) -> Result<Self> {
-        let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-        let is_input = !self.is_stream
-            && input.and_then(identity).is_some_and(|input| Some(input) == identity(&self.path));
-        ensure!(!is_input, "{}, since it is an input; name another file", self.cannot_write());
-        Ok(self)
+    /// Prepares those of a command's outputs that were asked for. None may replace an input, or another of them.
+    pub fn prepare_all<'a, const N: usize>(
+        outputs: [(&'static str, Option<&Path>); N],
+        inputs: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<[Option<Self>; N]> {
+        let (inputs, mut files) = (Vec::from_iter(inputs), [const { None::<Self> }; N]);
+        for (index, (what, path)) in outputs.into_iter().enumerate() {
+            let Some(path) = path else { continue };
+            let file = Self::prepare(what, path)?;
+            inputs.iter().try_for_each(|input| file.check_spares(input))?;
+            files.iter().flatten().try_for_each(|other| file.check_apart_from(other))?;
+            files[index] = Some(file);
+        }
+        Ok(files)
     }
 
-    pub fn check_apart_from(&self, other: &Self) -> Result<()> {
+    pub fn check_spares(&self, input: &Path) -> Result<()> {
+        let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+        let is_input =
+            !self.is_stream && identity(input).is_some_and(|input| Some(input) == identity(&self.path));
+        ensure!(!is_input, "{}, since it is an input; name another file", self.cannot_write());
+        Ok(())
+    }
+
+    fn check_apart_from(&self, other: &Self) -> Result<()> {
         let place = |file: &Self| {
             let path = std::path::absolute(&file.path).ok()?;
             Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
         };
-        let is_same = !self.is_stream && place(self).is_some_and(|own| Some(own) == place(other));
+        let is_same = match self.is_stream {
+            true => self.is_standard_output() && other.is_standard_output(),
+            false => place(self).is_some_and(|own| Some(own) == place(other)),
+        };
         ensure!(!is_same, "{}, since {} goes there; name another file", self.cannot_write(), other.what);
         Ok(())
+    }
+
+    /// Whether a reader can hold the writing up.
+    pub fn is_stream(&self) -> bool {
+        self.is_stream
     }
 
     pub fn is_standard_output(&self) -> bool {
@@ -61,9 +87,9 @@ impl OutputFile {
             contents(&mut buffered).and_then(|()| buffered.flush())
         };
         let written = if self.is_standard_output() {
-            fill(&mut io::stdout().lock())
+            unless_unread(fill(&mut io::stdout().lock()))
         } else if self.is_stream {
-            File::create(&self.path).and_then(|mut file| fill(&mut file))
+            File::create(&self.path).and_then(|mut file| unless_unread(fill(&mut file)))
         } else {
             self.draft().and_then(|mut draft| {
                 fill(&mut draft)?;
@@ -71,6 +97,15 @@ impl OutputFile {
             })
         };
         written.with_context(|| self.cannot_write())
+    }
+
+    /// Opens the file itself, for what is read while it grows.
+    pub fn create(&self) -> Result<File> {
+        match self.is_standard_output() {
+            true => io::stdout().as_fd().try_clone_to_owned().map(File::from),
+            false => File::create(&self.path),
+        }
+        .with_context(|| self.cannot_write())
     }
 
     /// A folder for work in progress, beside the file unless that is a stream.

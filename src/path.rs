@@ -1,19 +1,18 @@
 //! `softib path`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use softib_daemon::percent;
 use softib_kernel::control::faults::{Hop, Way, WayEnd};
 
+use crate::console::answer;
 use crate::fabric::Running;
 
 pub fn show(fabric: &Running, from: String, to: String, as_json: bool) -> Result<ExitCode> {
     let way = fabric.way(from, to)?;
-    let text = if as_json { serde_json::to_string(&way)? } else { lines(&way).join("\n") };
-    writeln!(io::stdout(), "{text}")?;
-    Ok(ExitCode::from(u8::from(way.fault.is_some() || way.return_fault.is_some() || way.loss >= 1.0)))
+    let is_broken = way.fault.is_some() || way.return_fault.is_some() || way.loss >= 1.0;
+    answer(&way, as_json, || lines(&way).join("\n") + "\n", is_broken)
 }
 
 fn lines(way: &Way) -> Vec<String> {

@@ -10,9 +10,12 @@ use std::process::Command;
 use anyhow::{Result, bail};
 use elf::ElfStream;
 use elf::endian::AnyEndian;
+use softib_kernel::control::PreparedHost;
 
 use crate::fabric::Running;
 use crate::{environment, tell};
+
+pub const PLAIN_SHELL: &str = "/bin/sh";
 
 pub struct Program {
     words: Vec<OsString>,
@@ -22,9 +25,7 @@ impl Program {
     /// Refuses a command that could not see the fabric. No command means a shell.
     pub fn check(mut words: Vec<OsString>, has_namespaces: bool) -> Result<Self> {
         if words.is_empty() {
-            words.push(
-                env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into()),
-            );
+            words.push(users_shell());
         } else if let Ok(path) = which::which(&words[0])
             && !has_namespaces
             && is_static(&path)
@@ -45,7 +46,7 @@ impl Program {
         Ok(Self { words })
     }
 
-    pub fn on_host(&self, fabric: &Running, host: &str) -> Result<Command> {
+    pub fn on_host(&self, fabric: &Running, host: &PreparedHost) -> Result<Command> {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
         environment::apply(&mut command, fabric, host, &self.words)?;
@@ -63,6 +64,10 @@ impl Program {
         };
         format!("cannot run {}{why}", self.words[0].display())
     }
+}
+
+pub fn users_shell() -> OsString {
+    env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| PLAIN_SHELL.into())
 }
 
 fn is_static(path: &Path) -> bool {

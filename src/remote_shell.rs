@@ -17,6 +17,7 @@ use softib_kernel::net::Lookup;
 use softib_kernel::{Host, hop_variables, paths};
 
 use crate::fabric::Running;
+use crate::program::{PLAIN_SHELL, users_shell};
 use crate::{environment, tell};
 
 /// As with ssh, a launcher can tell our failure from the command's.
@@ -66,9 +67,9 @@ fn become_shell(request: Request) -> Result<Infallible> {
         fabric.prepare_host(&host_meant(&request.host, &here)).context("cannot start a remote shell")?;
 
     // Open MPI writes for the user's own shell, and only the C shells cannot read what it writes for sh.
-    let users_shell = env::var_os("SHELL").filter(|shell| !shell.is_empty());
-    let shell = users_shell.filter(|shell| request.command.is_empty() || shell.as_bytes().ends_with(b"csh"));
-    let mut shell = Command::new(shell.unwrap_or_else(|| "/bin/sh".into()));
+    let shell =
+        Some(users_shell()).filter(|shell| request.command.is_empty() || shell.as_bytes().ends_with(b"csh"));
+    let mut shell = Command::new(shell.unwrap_or_else(|| PLAIN_SHELL.into()));
     if !request.command.is_empty() {
         shell.arg("-c").arg(&request.command);
     }
@@ -77,7 +78,7 @@ fn become_shell(request: Request) -> Result<Infallible> {
     }
     environment::apply(&mut shell, &fabric, &host, &[])?;
     let hops = hop_variables().take_while(|hop| env::var_os(hop).is_some()).count();
-    shell.envs(hop_variables().take(hops + 1).map(|hop| (hop, &host)));
+    shell.envs(hop_variables().take(hops + 1).map(|hop| (hop, &host.name)));
     Err(shell.exec()).with_context(|| format!("cannot run {}", shell.get_program().display()))
 }
 

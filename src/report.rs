@@ -2,24 +2,26 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::fmt::Display;
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 use softib_daemon::processes::RUN_VARIABLE;
 use softib_kernel::control::Status;
+use softib_wire::roce::LinkLayer;
 
+use crate::console::print;
 use crate::environment;
 use crate::fabric::Running;
 
 pub fn hosts(names: Vec<String>) -> Result<()> {
-    let lines: String = names.into_iter().map(|host| host + "\n").collect();
-    Ok(io::stdout().write_all(lines.as_bytes())?)
+    print(String::from_iter(names.into_iter().map(|host| host + "\n")))
 }
 
 pub fn variables(fabric: &Running, host: &str) -> Result<()> {
-    let changes = environment::on_host(fabric, &fabric.prepare_host(host)?, &env::vars_os().collect(), &[]);
+    let host = fabric.prepare_host(host)?;
+    let changes = environment::on_host(fabric, &host, &env::vars_os().collect(), &[]);
     let mut lines = Vec::new();
     // With the mark of the run that we are in, the process ends with it.
     for (name, value) in changes.into_iter().chain([(RUN_VARIABLE.into(), env::var_os(RUN_VARIABLE))]) {
@@ -27,7 +29,7 @@ pub fn variables(fabric: &Running, host: &str) -> Result<()> {
         ensure!(!value.contains(&b'\n'), "{name} has a line break in it, and so cannot be printed on a line");
         lines.extend([name.as_bytes(), b"=", &value, b"\n"].concat());
     }
-    Ok(io::stdout().write_all(&lines)?)
+    print(lines)
 }
 
 pub fn summary(name: &str, status: &Status) -> String {
@@ -38,7 +40,7 @@ pub fn summary(name: &str, status: &Status) -> String {
         (None, true) => "up".to_owned(),
         (_, false) => "down".to_owned(),
     };
-    let kind = if status.link_layer == "ethernet" { "RoCE adapters" } else { "adapters" };
+    let kind = if status.link_layer == LinkLayer::Ethernet { "RoCE adapters" } else { "adapters" };
     format!(
         "fabric '{name}': {hosts} hosts, {adapters} {kind}, {switches} switches, {links} links; the subnet is {subnet}"
     )
@@ -60,31 +62,28 @@ pub fn status(fabric: &Running, as_json: bool) -> Result<()> {
             directory.display()
         )
     };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    print(text + "\n")
 }
 
 pub fn counters(fabric: &Running, as_json: bool) -> Result<()> {
     let ports = fabric.counters()?;
-    let mut out = io::stdout().lock();
     if as_json {
-        return Ok(writeln!(out, "{}", json!({ "ports": ports }))?);
+        return print(format!("{}\n", json!({ "ports": ports })));
     }
     let width = ports.iter().map(|port| port.node.chars().count()).max().unwrap_or(0).max("NODE".len());
-    let mut row =
-        |node: &str,
-         [port, sent, received, packets_out, packets_in, dropped]: [&dyn std::fmt::Display; 6]| {
-            writeln!(
-                out,
-                "{node:width$} {port:>4} {sent:>15} {received:>15} {packets_out:>12} {packets_in:>12} {dropped:>8}"
-            )
-        };
-    row("NODE", [&"PORT", &"BYTES OUT", &"BYTES IN", &"PACKETS OUT", &"PACKETS IN", &"DROPPED"])?;
+    let row = |node: &str, [port, sent, received, packets_out, packets_in, dropped]: [&dyn Display; 6]| {
+        format!(
+            "{node:width$} {port:>4} {sent:>15} {received:>15} {packets_out:>12} {packets_in:>12} {dropped:>8}\n"
+        )
+    };
+    let mut text =
+        row("NODE", [&"PORT", &"BYTES OUT", &"BYTES IN", &"PACKETS OUT", &"PACKETS IN", &"DROPPED"]);
     for port in &ports {
         let dropped = port.xmit_discards + port.rcv_errors + port.rcv_switch_relay_errors;
-        row(
+        text += &row(
             &port.node,
             [&port.port, &port.xmit_bytes, &port.rcv_bytes, &port.xmit_packets, &port.rcv_packets, &dropped],
-        )?;
+        );
     }
-    Ok(())
+    print(text)
 }

@@ -1,9 +1,10 @@
 //! `softib run`: a fabric that lasts as long as one command.
 
-use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
@@ -13,8 +14,9 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use softib_daemon::log;
 use softib_daemon::processes::{self, RUN_VARIABLE};
+use softib_hca::ROCE_ADVICE;
+use softib_kernel::control::PreparedHost;
 use softib_plan::count;
-use softib_wire::roce;
 
 use crate::arguments::{Presented, RunOptions};
 use crate::capture::Background;
@@ -24,37 +26,36 @@ use crate::launch::{self, Lifetime};
 use crate::output::OutputFile;
 use crate::program::Program;
 use crate::sim::recording::Recording;
-use crate::tell;
+use crate::{source, tell};
 
 const FORWARDED: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 /// Of a longer list, the first explanations hold the cause and the last the end.
 const EXPLANATIONS_SHOWN: usize = 40;
 
 pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
-    keep_files_apart(&options)?;
+    let [log, record] = outputs(&options)?;
     let program = Program::check(options.command, options.setup.netns)?;
     let script = options.scenario.as_deref().map(Script::read).transpose()?;
-    let log = options
-        .log
-        .map(|path| File::create(&path).with_context(|| format!("cannot write {}", path.display())));
-    let recording = options.record.as_deref().map(Recording::prepare).transpose()?;
+    let log = log.map(|file| file.create()).transpose()?;
     // Containers that share a folder may share process ids too.
     let mark = format!(
         "run-{}-{:x}",
         std::process::id(),
         SystemTime::now().duration_since(UNIX_EPOCH)?.subsec_nanos()
     );
-    let lifetime = Lifetime::Run { mark: &mark, log: log.transpose()?, captures: options.capture.is_some() };
-    let (fabric, mut daemon) =
+    let lifetime = Lifetime::Run { mark: &mark, log, captures: options.capture.is_some() };
+    let (fabric, daemon) =
         launch::start(name.as_ref().unwrap_or(&mark), options.fabric.as_deref(), &options.setup, lifetime)?;
 
-    let (has_script, mut capture) = (script.is_some(), None);
+    let (has_script, mut capture, mut recording) = (script.is_some(), None, None);
+    let ends_us = Arc::new(AtomicBool::new(false));
     let outcome = choose_host(&fabric, options.on).and_then(|host| {
         script.into_iter().try_for_each(|script| script.begin(&fabric))?;
         capture = options.capture.as_deref().map(|path| Background::start(&fabric, path)).transpose()?;
-        recording.iter().try_for_each(|recording| recording.start(&fabric.directory()))?;
         let mut command = program.on_host(&fabric, &host)?;
-        supervise(command.env(RUN_VARIABLE, &mark)).with_context(|| program.cannot_start())
+        let signals = catch_signals(&ends_us)?;
+        recording = record.map(|file| Recording::start(file, &fabric.directory())).transpose()?;
+        supervise(command.env(RUN_VARIABLE, &mark), signals).with_context(|| program.cannot_start())
     });
     let lacks_traffic =
         options.require_traffic && outcome.as_ref().is_ok_and(ExitStatus::success) && !moved_data(&fabric);
@@ -69,10 +70,9 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     processes::end_strays(&mark);
     let captured = capture.map(Background::finish).transpose();
     fabric.stop();
-    // If it ended before the command did, it has been reaped already.
-    let _ = daemon.wait();
+    launch::failure_of(daemon).iter().for_each(|why| tell(format_args!("the fabric failed: {why}")));
     if let Some(recording) = recording.filter(|_| outcome.is_ok()) {
-        recording.finish()?;
+        recording.finish(|| ends_us.store(true, Ordering::SeqCst))?;
     }
     captured?;
     if lacks_traffic {
@@ -88,40 +88,45 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     Ok(pass_on(outcome?))
 }
 
-/// Refuses an output that would replace an input or another output.
-fn keep_files_apart(options: &RunOptions) -> Result<()> {
-    let (setup, mut earlier) = (&options.setup, Vec::<OutputFile>::new());
-    let inputs =
-        [&options.scenario, &setup.settings.partitions, &setup.settings.config].into_iter().flatten();
-    let inputs =
-        inputs.chain(&setup.tables).map(PathBuf::as_path).chain(options.fabric.as_deref().map(Path::new));
-    for (what, path) in
-        [("the log", &options.log), ("the capture", &options.capture), ("the recording", &options.record)]
-    {
-        let Some(path) = path else { continue };
-        let file = inputs
-            .clone()
-            .try_fold(OutputFile::prepare(what, path)?, |file, input| file.sparing(Some(input)))?;
-        earlier.iter().try_for_each(|other| file.check_apart_from(other))?;
-        ensure!(
-            Some(path) != options.capture.as_ref() || !file.is_standard_output(),
-            "the capture cannot go to standard output, where the command writes too; name a file or a pipe"
-        );
-        earlier.push(file);
-    }
-    Ok(())
+/// The log's file and the recording's. The capture's is checked with them, and opened once the fabric is up.
+fn outputs(options: &RunOptions) -> Result<[Option<OutputFile>; 2]> {
+    let RunOptions { fabric, scenario, setup, log, record, capture, .. } = options;
+    let inputs = setup.files().chain(scenario.as_deref()).chain(fabric.as_deref().map(Path::new));
+    source::require_one_stdin(inputs.clone().map(Path::as_os_str))?;
+    let [log, capture, record] = OutputFile::prepare_all(
+        [
+            ("the log", log.as_deref()),
+            ("the capture", capture.as_deref()),
+            ("the recording", record.as_deref()),
+        ],
+        inputs,
+    )?;
+    ensure!(
+        !capture.is_some_and(|file| file.is_standard_output()),
+        "the capture cannot go to standard output, where the command writes too; name a file or a pipe"
+    );
+    Ok([log, record])
 }
 
-fn choose_host(fabric: &Running, wanted: Option<String>) -> Result<String> {
+fn choose_host(fabric: &Running, wanted: Option<String>) -> Result<PreparedHost> {
     let first = || fabric.hosts()?.into_iter().next().context("the fabric has no host to run on");
     fabric.prepare_host(&wanted.map_or_else(first, Ok)?)
 }
 
-/// Runs the command to its end, passing on the signals that are sent to us.
-fn supervise(command: &mut Command) -> Result<ExitStatus> {
+/// From now on no signal that we pass on ends us, until `ends_us` is set.
+fn catch_signals(ends_us: &Arc<AtomicBool>) -> Result<SignalsInfo<WithRawSiginfo>> {
     // A signal that we ignore stays ignored in the command.
-    let handled = FORWARDED.into_iter().filter(|signal| !softib_sys::process::ignores(*signal));
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(handled.chain([SIGCHLD]))?;
+    let handled =
+        Vec::from_iter(FORWARDED.into_iter().filter(|signal| !softib_sys::process::ignores(*signal)));
+    let signals = SignalsInfo::new(handled.iter().chain([&SIGCHLD]))?;
+    for signal in handled {
+        signal_hook::flag::register_conditional_default(signal, ends_us.clone())?;
+    }
+    Ok(signals)
+}
+
+/// Runs the command to its end, passing on the signals that are sent to us.
+fn supervise(command: &mut Command, mut signals: SignalsInfo<WithRawSiginfo>) -> Result<ExitStatus> {
     softib_sys::process::die_with_parent(command);
     let child = command.spawn()?;
     loop {
@@ -161,10 +166,10 @@ fn explain(fabric: &Running) {
     }
     rest[skipped..].iter().for_each(tell);
     // A program that looked for a RoCE GID, and then sent nothing, may have failed for want of one.
-    if !moved_data(fabric) && !failures.iter().any(|failure| failure.contains(roce::ADVICE)) {
+    if !moved_data(fabric) && !failures.iter().any(|failure| failure.contains(ROCE_ADVICE)) {
         log::events(&fabric.directory())
             .iter()
-            .find(|event| event.contains(roce::ADVICE))
+            .find(|event| event.contains(ROCE_ADVICE))
             .inspect(|event| tell(event));
     }
 }

@@ -17,6 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_kernel::control::{Frame, Reply, Request};
 use softib_plan::{count, grouped};
+use softib_wire::roce::LinkLayer;
 
 use crate::fabric::Running;
 use crate::tell;
@@ -93,7 +94,8 @@ impl Background {
 impl Capture {
     /// The file is touched only once the fabric has agreed.
     fn start(fabric: Running, path: &Path, hosts: Vec<String>) -> Result<Self> {
-        let format = Format { is_roce: fabric.status()?.link_layer == "ethernet", snap_length: usize::MAX };
+        let format =
+            Format { is_roce: fabric.status()?.link_layer == LinkLayer::Ethernet, snap_length: usize::MAX };
         fabric.start_capture(hosts)?;
         let sink = Sink::open(path)?;
         Ok(Self {

@@ -4,7 +4,6 @@ mod machine;
 mod packages;
 mod trial;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,6 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 
 pub use self::trial::be_probe;
+use crate::console::answer;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -49,22 +49,26 @@ pub fn run(as_json: bool) -> Result<ExitCode> {
     let checks: Vec<_> =
         [trial::checks(), packages::checks(), machine::checks()].into_iter().flatten().collect();
     let is_ready = checks.iter().all(|check| check.verdict != Verdict::Missing);
-    let mut out = io::stdout().lock();
-    if as_json {
-        writeln!(out, "{}", json!({ "ready": is_ready, "checks": checks }))?;
-    } else {
-        let width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
-        for Check { name, verdict, found, remedy } in &checks {
-            let verdict = match verdict {
-                Verdict::Ok => "ok",
-                Verdict::Note => "note",
-                Verdict::Missing => "MISSING",
-            };
-            writeln!(out, "{verdict:7} {name:width$}  {found}")?;
-            remedy.iter().try_for_each(|remedy| writeln!(out, "{:7} {:width$}  -> {remedy}", "", ""))?;
-        }
-        let summary = if is_ready { "can" } else { "cannot yet" };
-        writeln!(out, "\nThis machine {summary} run RDMA programs on softib.")?;
+    answer(
+        &json!({ "ready": is_ready, "checks": checks }),
+        as_json,
+        || describe(&checks, is_ready),
+        !is_ready,
+    )
+}
+
+fn describe(checks: &[Check], is_ready: bool) -> String {
+    let width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
+    let mut text = String::new();
+    for Check { name, verdict, found, remedy } in checks {
+        let verdict = match verdict {
+            Verdict::Ok => "ok",
+            Verdict::Note => "note",
+            Verdict::Missing => "MISSING",
+        };
+        text += &format!("{verdict:7} {name:width$}  {found}\n");
+        text.extend(remedy.iter().map(|remedy| format!("{:7} {:width$}  -> {remedy}\n", "", "")));
     }
-    Ok(if is_ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let summary = if is_ready { "can" } else { "cannot yet" };
+    text + &format!("\nThis machine {summary} run RDMA programs on softib.\n")
 }

@@ -3,7 +3,6 @@
 mod commands;
 mod scenario;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,6 +13,7 @@ use softib_plan::count;
 
 pub use commands::{FaultCommand, time};
 
+use crate::console::print;
 use crate::fabric::Running;
 use crate::source;
 
@@ -60,15 +60,15 @@ pub fn play(fabric: &Running, options: ScenarioOptions) -> Result<()> {
     fabric.play(scenario, !options.background, show).context(name)
 }
 
-/// A closed pipe does not end a scenario.
+/// Output that cannot be written does not end a scenario.
 fn show(line: String) {
-    let _ = writeln!(io::stdout(), "{line}");
+    let _ = print(line + "\n");
 }
 
 pub fn list(fabric: &Running, as_json: bool) -> Result<()> {
     let faults = fabric.faults()?;
     let text = if as_json { serde_json::to_string(&faults)? } else { lines(faults).join("\n") };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    print(text + "\n")
 }
 
 fn lines(faults: Faults) -> Vec<String> {

@@ -11,8 +11,9 @@ use softib_plan::{Comparison, Counts, Finding, Outage, Report, Routed, Routes, S
 use softib_route::Router;
 use softib_topo::{Names, Target};
 
+use super::Routing;
 use super::progress::Meter;
-use super::{Routing, answer, warn};
+use crate::console::{answer, warn};
 use crate::source::{self, Source, Wanted};
 
 /// Of each kind, unless all are asked for.
@@ -22,9 +23,8 @@ const SHOWN: usize = 5;
 pub struct Options {
     #[arg(help = super::FABRIC_HELP)]
     fabric: Option<OsString>,
-    /// Judge these tables: OpenSM's dump, a .fdbs file, the output of dump_fts or ibroute, or a folder of them
-    /// [default: those in FABRIC's folder, else softib's own]
     #[arg(long, value_name = "PATH", conflicts_with_all = ["engine", "vls"])]
+    #[arg(help = format!("Judge these tables: {} [default: those in FABRIC's folder, else softib's own]", crate::plan::TABLES_HELP))]
     tables: Vec<PathBuf>,
     /// Compare with a plan or an earlier scan, which is given as FABRIC is
     #[arg(long, value_name = "FABRIC", conflicts_with = "without")]
@@ -48,10 +48,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .flatten()
         .map(|it| &it[..])
         .chain(options.tables.iter().map(|it| it.as_os_str()));
-    ensure!(
-        paths.filter(|path| *path == "-").count() < 2,
-        "only one of the inputs can be standard input; save the other in a file"
-    );
+    source::require_one_stdin(paths)?;
     let meter = Meter::new();
     let router = options.routing.router(&meter);
     let wanted = if options.tables.is_empty() && options.routing.is_default() {

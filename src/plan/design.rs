@@ -10,9 +10,10 @@ use softib_topo::pcie::{Slot, USUAL_MAX_PAYLOAD, link_payload_gbps};
 use softib_topo::{MAX_LIDS, MAX_NODE_PORTS, usual_radix};
 use softib_wire::Rate;
 
+use super::Lanes;
 use super::progress::Meter;
 use super::table::{row, table};
-use super::{Lanes, answer};
+use crate::console::answer;
 
 #[derive(Args)]
 pub struct Options {
@@ -82,8 +83,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
 }
 
 fn describe(needs: &Needs, designs: &[Design], link_gbps: f64, slot_gbps: Option<f64>) -> String {
-    let heading = ["RECIPE", "SWITCHES", "CABLES", "HOPS", "MEAN", "EBB", "GB/S", "LATENCY"].into_iter();
-    let heading = heading.map(|it| it.replace("GB/S", "Gb/s")).chain(needs.prices.map(|_| "COST".to_owned()));
+    let heading = ["RECIPE", "SWITCHES", "CABLES", "HOPS", "MEAN", "EBB", "Gb/s", "LATENCY"].into_iter();
+    let heading = heading.map(str::to_owned).chain(needs.prices.map(|_| "COST".to_owned()));
     let rows = designs.iter().map(|design| {
         let cells = [
             design.recipe.clone(),

@@ -34,10 +34,10 @@ fn formats() -> impl TypedValueParser<Value = Format> {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let output = OutputFile::prepare("the fabric", &options.output)?
-        .sparing(options.fabric.as_deref().map(Path::new))?;
+    let output = OutputFile::prepare("the fabric", &options.output)?;
+    options.fabric.iter().try_for_each(|input| output.check_spares(Path::new(input)))?;
     let source = source::load(options.fabric.as_deref(), Wanted::Cabling)?;
-    super::warn(&source.warnings);
+    crate::console::warn(&source.warnings);
     let implied =
         match options.output.extension().and_then(|it| it.to_str()).map(str::to_ascii_lowercase).as_deref() {
             Some("json") => Format::Json,

@@ -8,21 +8,23 @@ pub mod progress;
 pub mod route;
 pub mod table;
 
-use std::io::{self, Write};
-use std::process::ExitCode;
-
-use anyhow::Result;
 use clap::{Args, value_parser};
-use serde::Serialize;
 use softib_route::{Engine, MAX_VLS, Progress, Router};
 
 pub const FABRIC_HELP: &str = "A recipe such as fat-tree:hosts=648, a file from ibnetdiscover, iblinkinfo, ibdiagnet or \
     OpenSM (\"-\" for standard input), or ibdiagnet's folder [default: 16 hosts on a two-level EDR fat tree]";
 
+pub const TABLES_HELP: &str =
+    "OpenSM's dump, a .fdbs file, the output of dump_fts or ibroute, or a folder of them";
+
+pub fn engine_help(what: &str) -> String {
+    let [others @ .., last] = Engine::ALL.map(Engine::name);
+    format!("{what}: {} or {last} [default: {}]", others.join(", "), Engine::default())
+}
+
 #[derive(Args, Clone, Copy)]
 pub struct Routing {
-    /// The routing engine: auto, minhop, updn, ftree, dor or acyclic
-    #[arg(long, value_name = "E", default_value_t)]
+    #[arg(long, value_name = "E", default_value_t, hide_default_value = true, help = engine_help("The routing engine"))]
     engine: Engine,
     #[command(flatten)]
     lanes: Lanes,
@@ -42,25 +44,6 @@ impl Routing {
 
     fn router(self, progress: &dyn Progress) -> Router<'_> {
         Router { engine: self.engine, vls: self.lanes.vls, progress }
-    }
-}
-
-pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| crate::tell(format_args!("warning: {warning}")));
-}
-
-/// Prints an answer in the form that was asked for. The status says whether it is bad, even if the reader
-/// of the output has gone.
-pub fn answer(
-    value: &impl Serialize,
-    as_json: bool,
-    text: impl FnOnce() -> String,
-    is_bad: bool,
-) -> Result<ExitCode> {
-    let text = if as_json { serde_json::to_string(value)? + "\n" } else { text() };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::from(u8::from(is_bad))),
     }
 }
 

@@ -11,8 +11,9 @@ use softib_plan::count;
 use softib_route::{check, survey, write_dump};
 use softib_topo::Names;
 
+use super::Routing;
 use super::progress::Meter;
-use super::{Routing, answer, warn};
+use crate::console::{answer, warn};
 use crate::output::OutputFile;
 use crate::source::{self, Wanted};
 
@@ -32,10 +33,8 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let input = options.fabric.as_deref();
-    let output = options
-        .output
-        .map(|path| OutputFile::prepare("the tables", &path)?.sparing(input.map(Path::new)))
-        .transpose()?;
+    let [output] =
+        OutputFile::prepare_all([("the tables", options.output.as_deref())], input.map(Path::new))?;
     let is_piped = output.as_ref().is_some_and(OutputFile::is_standard_output);
     ensure!(
         !(is_piped && options.json),

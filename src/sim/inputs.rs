@@ -12,9 +12,9 @@ use softib_sim::{Fabric, Workload};
 use softib_topo::{DEFAULT_RECIPE, Topology};
 
 use super::job::{Job, Setup};
+use crate::console::warn;
 use crate::plan::check::parts;
 use crate::plan::progress::Meter;
-use crate::plan::warn;
 use crate::source::{self, Wanted};
 
 pub struct Inputs {
@@ -46,12 +46,9 @@ impl Inputs {
             tables.is_empty() || fabrics.len() == 1,
             "--tables goes with one fabric; a folder as FABRIC can bring its own"
         );
-        let piped = fabrics.iter().filter(|it| *it == "-").count()
-            + tables.iter().filter(|it| it.as_os_str() == "-").count();
-        ensure!(
-            piped + usize::from(jobs.iter().any(|job| job.traffic == "-")) < 2,
-            "only one of the inputs can be standard input; save the other in a file"
-        );
+        let piped_traffic = jobs.iter().map(|job| job.traffic.as_ref()).find(|traffic| *traffic == "-");
+        let paths = fabrics.iter().map(OsString::as_os_str).chain(tables.iter().map(|path| path.as_os_str()));
+        source::require_one_stdin(paths.chain(piped_traffic))?;
 
         let mut files = BTreeMap::new();
         for traffic in jobs.iter().map(|job| &job.traffic) {
@@ -140,9 +137,13 @@ impl Inputs {
             let mut scan = Vec::new();
             softib_topo::write_scan(topology, &mut scan)?;
             sum.update(&scan);
-            given
-                .iter()
-                .for_each(|tables| topology.switches().for_each(|switch| sum.update(tables.of(switch))));
+            if let Some(tables) = given {
+                topology.switches().for_each(|switch| sum.update(tables.of(switch)));
+                // Tables on one VL have no SLs to tell them apart.
+                if tables.vls() > 1 {
+                    sum.update(&Vec::from_iter((0..=tables.top().0).map(|lid| tables.lane(lid))));
+                }
+            }
         }
         self.files.values().for_each(|file| sum.update(file));
         Ok(sum.finalize())

@@ -39,15 +39,13 @@ pub struct Setup {
     /// The order of the ranks: by-rail, by-host or random [default: by-rail]
     #[arg(long, value_name = "ORDER")]
     placement: Option<String>,
-    /// Use these tables: OpenSM's dump, a .fdbs file, the output of dump_fts or ibroute, or a folder of them
-    /// [default: those in FABRIC's folder, else softib's own]
     #[arg(long, value_name = "PATH", conflicts_with_all = ["engine", "vls"])]
+    #[arg(help = format!("Use these tables: {} [default: those in FABRIC's folder, else softib's own]", crate::plan::TABLES_HELP))]
     pub tables: Vec<PathBuf>,
     /// Take out a switch, a host's cables, or the cable at NODE:PORT, and route round it. Repeat it to take out more
     #[arg(long, value_name = "PART", conflicts_with = "tables")]
     pub without: Vec<String>,
-    /// The routing engine: auto, minhop, updn, ftree, dor or acyclic [default: auto]
-    #[arg(long, value_name = "E")]
+    #[arg(long, value_name = "E", help = crate::plan::engine_help("The routing engine"))]
     engine: Option<String>,
     /// The most virtual lanes that the routes may need [default: 1]
     #[arg(long, value_name = "N")]

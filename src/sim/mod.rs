@@ -18,9 +18,10 @@ use softib_plan::parallel;
 use softib_sim::report::{self, Section};
 use softib_sim::{Outcome, Sampling, Summary, simulate};
 
+use crate::console::{answer, warn};
 use crate::output::OutputFile;
+use crate::plan::FABRIC_HELP;
 use crate::plan::progress::Meter;
-use crate::plan::{FABRIC_HELP, answer, warn};
 use inputs::Inputs;
 use job::{Job, Setup};
 
@@ -131,26 +132,15 @@ fn warn_if_static(what: &str, job: &Job, summary: &Summary) {
     }
 }
 
-/// None of them may be an input, or another of them.
 fn outputs(options: &Options, job: &Job) -> Result<[Option<OutputFile>; 3]> {
-    let paths = [&options.report, &options.flows, &options.ports];
-    let named: Vec<_> = paths.into_iter().flatten().map(std::path::absolute).collect::<io::Result<_>>()?;
-    ensure!(
-        (0..named.len()).all(|index| !named[..index].contains(&named[index])),
-        "--report, --flows and --ports each need a file of their own"
-    );
-    let prepare = |what, path: &Option<PathBuf>| {
-        let mut inputs = options
-            .fabrics
-            .iter()
-            .map(Path::new)
-            .chain(options.setup.tables.iter().map(PathBuf::as_path))
-            .chain([Path::new(&job.traffic)]);
-        path.as_ref()
-            .map(|path| {
-                inputs.try_fold(OutputFile::prepare(what, path)?, |file, input| file.sparing(Some(input)))
-            })
-            .transpose()
-    };
-    Ok([prepare("the report", paths[0])?, prepare("the flows", paths[1])?, prepare("the ports", paths[2])?])
+    let Options { report, flows, ports, fabrics, setup, .. } = options;
+    let inputs = fabrics.iter().map(Path::new).chain(setup.tables.iter().map(PathBuf::as_path));
+    OutputFile::prepare_all(
+        [
+            ("the report", report.as_deref()),
+            ("the table of flows", flows.as_deref()),
+            ("the table of ports", ports.as_deref()),
+        ],
+        inputs.chain([Path::new(&job.traffic)]),
+    )
 }

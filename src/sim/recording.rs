@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use softib_kernel::paths;
-use softib_kernel::recording::{self, Entry, MAX_REQUESTS, WHOLE};
+use softib_kernel::recording::{self, MAX_REQUESTS, RecordedRequest, WHOLE};
 use softib_plan::{count, grouped};
 use softib_sim::traffic::{Recorded, write_recording};
 use tempfile::TempDir;
@@ -20,20 +20,17 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn prepare(path: &Path) -> Result<Self> {
-        let file = OutputFile::prepare("the recording", path)?;
+    /// Devices that are opened from now on are recorded.
+    pub fn start(file: OutputFile, fabric: &Path) -> Result<Self> {
         let notes = file.scratch_folder()?;
-        fs::write(notes.path().join(WHOLE), "").context("cannot start the recording")?;
+        fs::write(notes.path().join(WHOLE), "")
+            .and_then(|()| std::os::unix::fs::symlink(notes.path(), fabric.join(paths::RECORDING)))
+            .context("cannot start the recording")?;
         Ok(Self { file, notes })
     }
 
-    /// Devices that are opened from now on are recorded.
-    pub fn start(&self, fabric: &Path) -> Result<()> {
-        std::os::unix::fs::symlink(self.notes.path(), fabric.join(paths::RECORDING))
-            .context("cannot start the recording")
-    }
-
-    pub fn finish(self) -> Result<()> {
+    /// `before_waiting` is called if a reader may hold the writing up.
+    pub fn finish(self, before_waiting: impl FnOnce()) -> Result<()> {
         let mut adapters = Vec::new();
         for file in fs::read_dir(self.notes.path())?.collect::<io::Result<Vec<_>>>()? {
             adapters.extend(
@@ -43,7 +40,7 @@ impl Recording {
         let bytes =
             adapters.iter().map(|(.., path)| Ok(fs::metadata(path)?.len())).sum::<io::Result<u64>>()?;
         ensure!(
-            bytes / size_of::<Entry>() as u64 <= MAX_REQUESTS,
+            bytes / size_of::<RecordedRequest>() as u64 <= MAX_REQUESTS,
             "nothing was recorded, since the programs made over {} requests, which is the limit; record a shorter run",
             grouped(MAX_REQUESTS)
         );
@@ -57,7 +54,7 @@ impl Recording {
         for (.., path) in &adapters {
             for entry in recording::entries(&fs::read(path)?) {
                 let [Some(&from), Some(&to)] = entry.nodes.map(|node| positions.get(&node)) else { continue };
-                let Entry { clients, bytes, began, ended, polled, computed, .. } = entry;
+                let RecordedRequest { clients, bytes, began, ended, polled, computed, .. } = entry;
                 let (adapters, fetches, is_announced, sl) =
                     ([from, to], entry.fetches != 0, entry.is_announced != 0, entry.sl as u8);
                 requests.push(Recorded {
@@ -75,7 +72,11 @@ impl Recording {
             }
         }
         let (names, total) = (Vec::from_iter(adapters.into_iter().map(|(_, name, _)| name)), requests.len());
-        self.file.write(|out| write_recording(requests, &names, out).map(drop))?;
+        drop(self.notes);
+        if self.file.is_stream() {
+            before_waiting();
+        }
+        self.file.write(|out| write_recording(requests, &names, out))?;
         crate::tell(format_args!("recorded {}", count(total, "request")));
         Ok(())
     }

@@ -3,7 +3,7 @@
 mod options;
 
 use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,9 +14,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_route::{Silent, write_dump};
 use softib_sm::{Event, LISTENS_FOR, SubnetManager};
 
+use crate::console::{print, tell, warn};
 use crate::local_port::Port;
 use crate::output::OutputFile;
-use crate::tell;
 pub use options::{Settings, SmOptions};
 
 /// A signal does not end a wait under ibsim, so none is longer than this.
@@ -28,11 +28,11 @@ const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(options: SmOptions) -> Result<ExitCode> {
     let (mut config, port_in_file, warnings) = options.settings.read()?;
-    warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+    warn(&warnings);
     config.engine = options.engine.unwrap_or(config.engine);
     config.dry_run = options.dry_run;
-    let tables_file =
-        options.tables_out.as_deref().map(|path| OutputFile::prepare("the tables", path)).transpose()?;
+    let [tables_file] =
+        OutputFile::prepare_all([("the tables", options.tables_out.as_deref())], options.settings.files())?;
 
     let mut choice = options.port;
     if choice.ca.is_none() && choice.port.is_none() {
@@ -151,8 +151,11 @@ impl Driver {
             Event::Standby { .. } | Event::Disabled => {}
             Event::Master => self.handover_deadline = None,
         }
-        // Nor is a closed pipe.
-        let _ = writeln!(io::stdout(), "{event}");
+        match self.tables_file.as_ref().is_some_and(OutputFile::is_standard_output) {
+            true => tell(&event),
+            // Nor is output that cannot be written.
+            false => _ = print(format!("{event}\n")),
+        }
         if self.is_once && matches!(event, Event::Standby { .. }) {
             tell("the subnet has a master, and was left as it is; to take over, give a higher --priority");
         }

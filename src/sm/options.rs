@@ -24,8 +24,7 @@ pub struct SmOptions {
     /// Discover and route the subnet, say what would change, and exit. Sends no Set
     #[arg(long)]
     pub dry_run: bool,
-    /// The routing engine: auto, minhop, updn, ftree, dor or acyclic [default: auto]
-    #[arg(long, value_name = "E")]
+    #[arg(long, value_name = "E", help = crate::plan::engine_help("The routing engine"))]
     pub engine: Option<Engine>,
     #[command(flatten)]
     pub settings: Settings,
@@ -51,6 +50,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn files(&self) -> impl Iterator<Item = &Path> + Clone {
+        [&self.partitions, &self.config].into_iter().flatten().map(PathBuf::as_path)
+    }
+
     /// Reads the files. Also returns the port that they choose, and warnings.
     pub fn read(&self) -> Result<(Config, Option<Guid>, Vec<String>)> {
         let (mut options, mut warnings) = (Options::default(), Vec::new());

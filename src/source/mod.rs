@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use softib_plan::export::{is_json, read_json};
 use softib_route::{Dump, DumpError, Loaded, MAX_DUMP_BYTES, Progress};
 use softib_topo::{
@@ -123,6 +123,12 @@ pub fn contents(path: &Path, advice: &str) -> Result<Vec<u8>> {
         ..=MAX_FILE_BYTES => Ok(bytes),
         _ => Err(FileError::from(Problem::TooLarge)).context(name(path)),
     }
+}
+
+pub fn require_one_stdin<'a>(inputs: impl IntoIterator<Item = &'a OsStr>) -> Result<()> {
+    let piped = inputs.into_iter().filter(|input| *input == "-").count();
+    ensure!(piped < 2, "only one of the inputs can be standard input; save the other in a file");
+    Ok(())
 }
 
 /// What messages call a path.

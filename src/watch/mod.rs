@@ -4,8 +4,7 @@ mod server;
 mod vantage;
 
 use std::env;
-use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -13,6 +12,7 @@ use clap::{Args, ValueEnum};
 use softib_watch::{ASKS_IN, MAD_TIMEOUT, Monitor};
 use softib_wire::message::Message;
 
+use crate::console::print;
 use crate::fabric::Running;
 use crate::local_port::{Port, PortChoice, hexadecimal};
 use crate::tell;
@@ -65,22 +65,25 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 /// `is_named` says whether the user chose the fabric, which must then be running.
 pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
     if let Some(shipped) = options.print {
-        return Ok(io::stdout().write_all(match shipped {
-            Shipped::Alerts => include_bytes!("../../monitoring/alerts.yml"),
-            Shipped::Dashboard => include_bytes!("../../monitoring/dashboard.json"),
-        })?);
+        return print(match shipped {
+            Shipped::Alerts => include_str!("../../monitoring/alerts.yml"),
+            Shipped::Dashboard => include_str!("../../monitoring/dashboard.json"),
+        });
     }
     let mut source = Source::open(fabric, is_named, &options.port)?;
     let server = Server::bind(&options.listen, options.allow_host)?;
-    let _ = writeln!(io::stdout(), "watching {} at {}", source.name(), server.url());
+    let _ = print(format!("watching {} at {}\n", source.name(), server.url()));
     if std::env::var_os(softib_kernel::net::namespaces::VARIABLE).is_some() {
         tell(
             "warning: that address is inside this host's network namespace; for a browser, run watch off the hosts",
         );
     }
     let monitor = Arc::new(Mutex::new(Monitor::new(options.interval, options.m_key)));
-    let (mut server, start) = (Some(server), Instant::now());
+    let (mut server, start, (failure, failures)) = (Some(server), Instant::now(), mpsc::channel());
     loop {
+        if let Ok(error) = failures.try_recv() {
+            return Err(error).context("the web server can take no more connections");
+        }
         let (outgoing, due) = {
             let mut monitor = lock(&monitor);
             (
@@ -90,7 +93,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
         };
         outgoing.iter().for_each(|message| source.send(message));
         if let Some(server) = server.take_if(|_| lock(&monitor).is_ready() || start.elapsed() > FIRST_SWEEP) {
-            server.serve(&monitor)?;
+            server.serve(&monitor, &failure)?;
         }
         let mut wait =
             due.map_or(LONGEST_WAIT, |due| due.saturating_duration_since(Instant::now()).min(LONGEST_WAIT));

@@ -2,9 +2,10 @@
 //! cannot reach it by rebinding a name.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Instant;
+use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow};
 use softib_topo::quoted;
@@ -53,18 +54,22 @@ impl Server {
         format!("http://{}/", self.address)
     }
 
-    /// Returns at once, and leaves threads to answer.
-    pub fn serve(self, monitor: &Arc<Mutex<Monitor>>) -> Result<()> {
+    /// Returns at once, and leaves threads to answer. The library accepts nothing after an error, which goes to
+    /// `failure`.
+    pub fn serve(self, monitor: &Arc<Mutex<Monitor>>, failure: &Sender<io::Error>) -> Result<()> {
         // Or a response's last part would wait for the client's delayed acknowledgement.
         rustix::net::sockopt::set_tcp_nodelay(&self.listener, true)?;
         let server = tiny_http::Server::from_listener(self.listener, None).map_err(|error| anyhow!(error))?;
         let shared = Arc::new((server, self.names, self.address.ip().is_loopback()));
         for _ in 0..WORKERS {
-            let (shared, monitor) = (shared.clone(), monitor.clone());
+            let (shared, monitor, failure) = (shared.clone(), monitor.clone(), failure.clone());
             thread::Builder::new().spawn(move || {
                 let (server, names, is_local) = &*shared;
-                for request in server.incoming_requests() {
-                    respond(request, &monitor, |host| is_own(host, names, *is_local));
+                loop {
+                    match server.recv() {
+                        Ok(request) => respond(request, &monitor, |host| is_own(host, names, *is_local)),
+                        Err(error) => return failure.send(error),
+                    }
                 }
             })?;
         }

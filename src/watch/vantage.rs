@@ -35,8 +35,9 @@ impl Vantage {
         Ok(Self { fabric, is_seated })
     }
 
-    pub fn send(&self, Message { peer, bytes }: &Message) -> io::Result<()> {
-        let (agent, lid, qpn) = (bytes[1].into(), peer.lid.0, peer.qpn.get());
+    pub fn send(&self, message @ Message { peer, bytes }: &Message) -> io::Result<()> {
+        let (class, _) = message.class_and_method().ok_or(io::ErrorKind::InvalidInput)?;
+        let (agent, lid, qpn) = (class.0.into(), peer.lid.0, peer.qpn.get());
         let envelope = Envelope { agent, lid, qpn, bytes: bytes.clone(), ..Envelope::default() };
         if self.is_seated { self.fabric.connection.send(&Request::SendMad(envelope), &[]) } else { Ok(()) }
     }

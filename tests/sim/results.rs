@@ -111,7 +111,8 @@ fn bad_requests_are_refused_and_write_nothing() {
         ("--ranks 17", "the hosts have 16"),
         ("-t traffic --size 1", "are for patterns"),
         ("-t traffic --flows traffic", "is an input"),
-        ("--flows page", "a file of their own"),
+        ("--flows page", "the report goes there"),
+        ("--flows - --ports /dev/stdout", "the table of flows goes there"),
     ] {
         assert_has(&desk.run(&format!("softib sim --report page {options}")).code(2).stderr, &[phrase]);
         assert_eq!(std::fs::read_dir(desk.path("")).unwrap().count(), 1);

@@ -37,8 +37,7 @@ pub trait Network {
 
     /// The entry for a partition: that of a full member, if there is one.
     fn pkey_index(&self, id: PortId, pkey: Pkey) -> Option<u16> {
-        let entries = (0..).zip(self.pkeys(id)).filter(|(_, own)| own.admits(pkey.as_full()));
-        entries.min_by_key(|(_, own)| std::cmp::Reverse(own.0)).map(|(index, _)| index)
+        pkey.as_full().entry_in(self.pkeys(id)).map(|(index, _)| index)
     }
 }
 

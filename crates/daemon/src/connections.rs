@@ -94,12 +94,7 @@ impl Network for Hosts<'_> {
     }
 
     fn child(&self, id: PortId, pkey: Pkey) -> Option<Port> {
-        let is_child = self
-            .pkeys(id)
-            .iter()
-            .filter(|own| own.admits(own.as_full()))
-            .position(|own| own.as_full() == pkey)
-            .is_some_and(|at| at != 0);
+        let is_child = self.view.partitions(id).iter().skip(1).any(|(own, _)| *own == pkey);
         let interface = self.interface(id).filter(|_| is_child)?;
         let ipv4 = self.plan.address_on(Subnet::Partition(pkey), interface)?;
         Some(Port { ipv4, child_of: Some(pkey), ..self.describe(interface) })

@@ -8,7 +8,6 @@ pub mod descriptors;
 mod farewells;
 mod faults;
 pub mod furnishing;
-mod hosts;
 pub mod log;
 mod management;
 mod namespaces;
@@ -19,6 +18,7 @@ mod requests;
 pub mod runtime;
 mod server;
 mod sessions;
+mod trees;
 mod umad;
 mod ways;
 

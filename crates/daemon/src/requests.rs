@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result, bail, ensure};
 use softib_fabric::{Fabric, PortCounters, PortId};
 use softib_hca::{ClientId, Group, Identity, PeerFiles};
-use softib_kernel::control::{PortTraffic, Reply, Request, Status};
+use softib_kernel::control::{PortTraffic, PreparedHost, Reply, Request, Status};
 use softib_topo::{Host, Hosts, NodeKind};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
@@ -54,7 +54,10 @@ impl Daemon {
                 self.trees
                     .update(host, &self.fabric)
                     .with_context(|| format!("cannot write {}'s files in {folder}", host.name))?;
-                Reply::Host(host.name.clone())
+                Reply::Host(PreparedHost {
+                    name: host.name.clone(),
+                    has_namespaces: self.namespaces.is_some(),
+                })
             }
             Request::Status => Reply::Status(Status {
                 subnet_up: self.fabric.view().subnet_is_up(),

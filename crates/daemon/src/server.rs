@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_fabric::Fabric;
@@ -20,13 +21,13 @@ use crate::clients::Clients;
 use crate::connections::Connections;
 use crate::faults::Scenarios;
 use crate::furnishing::Furnishing;
-use crate::hosts::Trees;
 use crate::log::Log;
 use crate::management::Management;
 use crate::namespaces::Namespaces;
 use crate::network::Network;
 use crate::runtime::{Claim, Runtime};
 use crate::sessions::{Role, SessionId, Sessions};
+use crate::trees::Trees;
 use crate::umad::Devices;
 use crate::{confinement, descriptors, processes};
 
@@ -89,7 +90,8 @@ impl Daemon {
         let furnishing = Furnishing::of(&claim, settings.preload_library)
             .with_context(|| format!("cannot use {}", claim.directory.display()))?;
         let mut log = Log::create(&claim.directory, settings.log_copy)?;
-        let mut fabric = Fabric::new(&topology).context("cannot get shared memory for the fabric")?;
+        let mut fabric = Fabric::new(&topology, std::time::Instant::now())
+            .context("cannot get shared memory for the fabric")?;
         let hosts = Hosts::of(&topology).with_device_names(settings.device_names).context("--device-name")?;
         let plan = Plan::of(&hosts, fabric.view(), settings.link_layer);
         let network =
@@ -139,7 +141,7 @@ impl Daemon {
                 adapters,
                 switches,
                 links,
-                link_layer: settings.link_layer.name().to_lowercase(),
+                link_layer: settings.link_layer,
                 netns: namespaces.is_some(),
                 subnet_up: false,
                 has_faults: false,
@@ -169,9 +171,13 @@ impl Daemon {
         let mut outcome = Ok(true);
         self.clients.duty()(&mut || {
             while let Ok(true) = outcome {
-                outcome = self.turn(owner);
+                let turn = catch_unwind(AssertUnwindSafe(|| self.turn(owner)));
+                outcome = turn.unwrap_or_else(|panic| Err(anyhow!("a bug in softib: {}", text_of(&*panic))));
             }
         });
+        if let Err(error) = &outcome {
+            self.log.event(&format!("the fabric failed: {error:#}"));
+        }
         self.log.event("fabric stopped");
         // A run that is still there does this itself, once its command has ended.
         if let Some(run) = self.run.as_ref().filter(|_| owner.is_some_and(is_abandoned)) {
@@ -315,4 +321,8 @@ fn opens_device(request: &Request) -> bool {
 fn is_abandoned(pipe: BorrowedFd<'_>) -> bool {
     let mut fds = [PollFd::from_borrowed_fd(pipe, PollFlags::empty())];
     poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready != 0)
+}
+
+fn text_of(panic: &(dyn std::any::Any + Send)) -> &str {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied()).unwrap_or("a panic")
 }

@@ -20,9 +20,7 @@ const MAX_BACKLOG: usize = 200_000;
 pub struct SessionId(pub u64);
 
 /// The device that a connection stands for.
-#[derive(Default)]
 pub enum Role {
-    #[default]
     Command,
     Verbs(ClientId),
     /// With its agents, by the descriptor's own numbers.
@@ -55,8 +53,9 @@ impl Session {
         self.program.as_ref().map_or_else(|| text.to_owned(), |program| format!("{text} [{program}]"))
     }
 
+    /// What ends a request is never dropped, since its sender waits for it.
     pub fn queue(&mut self, reply: Reply) {
-        if self.backlog.len() < MAX_BACKLOG {
+        if self.backlog.len() < MAX_BACKLOG || matches!(reply, Reply::Done | Reply::Refused(_)) {
             self.backlog.push_back(reply);
         }
     }

@@ -134,7 +134,7 @@ impl Daemon {
                     true => Err(VerbError::invalid(
                         "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID that a port has",
                     )),
-                    false => layer.send(*agent, unwrap(envelope, is_roce), patience, Instant::now()),
+                    false => layer.send(*agent, message_of(envelope, is_roce), patience, Instant::now()),
                 };
                 match sent {
                     Ok(()) => Reply::Done,
@@ -157,13 +157,13 @@ impl Daemon {
         if let Some(&(id, number)) = self.devices.owners.get(&agent)
             && let Some(session) = self.sessions.get(id)
         {
-            let envelope = wrap(number, message);
+            let envelope = envelope_of(number, message);
             session.queue(if timed_out { Reply::MadTimedOut(envelope) } else { Reply::Mad(envelope) });
         }
     }
 }
 
-fn unwrap(
+fn message_of(
     Envelope { lid, qpn, sl, pkey_index, path_bits, gid, bytes, .. }: Envelope,
     is_roce: bool,
 ) -> Message {
@@ -173,7 +173,7 @@ fn unwrap(
     Message { peer, bytes }
 }
 
-fn wrap(agent: u32, Message { peer, bytes }: Message) -> Envelope {
+fn envelope_of(agent: u32, Message { peer, bytes }: Message) -> Envelope {
     let Peer { lid, qpn, sl, pkey_index, path_bits, gid } = peer;
     let (lid, qpn, gid) = (lid.0, qpn.get(), gid.map(Gid::to_bytes));
     Envelope { agent, lid, qpn, sl, pkey_index, path_bits, gid, bytes, ..Envelope::default() }

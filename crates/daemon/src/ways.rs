@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use softib_fabric::{FabricView, Flow, PortId, Trace};
 use softib_kernel::control::faults::{Hop, Way, WayEnd};
-use softib_topo::{Names, Target};
+use softib_topo::Names;
 use softib_wire::PortState;
 
+use crate::faults::rounded;
 use crate::server::Daemon;
 
 impl Daemon {
@@ -40,23 +41,17 @@ impl Daemon {
             hops: hops.collect(),
             return_fault: fault.is_none().then(|| follow(view, to, from).1).flatten(),
             fault,
-            loss: ((1.0 - surviving) * 1e8).round() / 1e8,
+            loss: rounded(1.0 - surviving),
         })
     }
 
     /// Of a host's ports, the first that is Active, or else the first that has a cable.
     fn port_named(&self, name: &str, names: &Names<'_>) -> Result<PortId> {
         let view = self.fabric.view();
-        let ends: Vec<_> = match names.find_among(name, &self.hosts)? {
-            Target::Port(end) => vec![(end.node, end.port)],
-            Target::Nodes(nodes) => {
-                let ends = |&node| (1..=self.topology.node(node).port_count()).map(move |port| (node, port));
-                nodes.iter().flat_map(ends).collect()
-            }
-        };
-        let &(first, _) = ends.first().context("it has no port")?;
+        let ends = names.find_among(name, &self.hosts)?.ends(&self.topology);
+        let first = ends.first().context("it has no port")?.node;
         ensure!(!self.topology.is_switch(first), "{} is a switch; name two hosts", names.node(first));
-        let ports = ends.into_iter().filter_map(|(node, port)| view.port_id(node, port));
+        let ports = ends.into_iter().filter_map(|end| view.port_id(end.node, end.port));
         let rank = |&port: &PortId| (view.port(port).state != PortState::Active, view.peer(port).is_none());
         ports.min_by_key(rank).context("it has no port")
     }

@@ -174,12 +174,17 @@ impl Fabric {
     /// Counts packets that have reached `to`. A sender counts a message once it has copied it, and by then its
     /// route may have broken.
     pub fn count_arrived(&mut self, from: PortId, to: PortId, flow: Flow, traffic: Traffic) {
-        if from == to || self.view.walk(from, flow.dlid, flow.lane(), drop).is_ok() {
+        let (view, counters) = (&self.view, &mut self.counters);
+        if from == to {
             return self.count_flow(from, flow, traffic);
         }
-        for hop in self.view.former_hops(from, to, flow) {
-            self.counters.cross(hop, Load::of(flow, traffic));
+        let mut hops = std::mem::take(&mut counters.hops);
+        if view.list_hops(from, flow.dlid, flow.lane(), &mut hops).is_err() {
+            hops.clear();
+            hops.extend(view.former_hops(from, to, flow));
         }
+        hops.drain(..).for_each(|hop| counters.cross(hop, Load::of(flow, traffic)));
+        counters.hops = hops;
     }
 
     /// Counts packets that were corrupted on their way into `at`. Of a multicast packet only that loss is

@@ -11,8 +11,6 @@ use crate::counters::{Counter, Load};
 use crate::forward::Lane;
 use crate::{Fabric, Flow, PortId, Traffic, Violation};
 
-const SUBNET_QPN: u32 = 0;
-const GENERAL_QPN: u32 = 1;
 const GRH_WORDS: u64 = 10;
 /// The alias by which clients may address a subnet's administrator, wherever it runs.
 const ADMINISTRATOR_GUID: Guid = Guid(0x0200_0000_0000_0002);
@@ -35,7 +33,7 @@ pub struct Packet {
 impl Packet {
     /// An SMP between two QP0s. A route that is directed from its start ignores both LIDs.
     pub fn smp(slid: Lid, dlid: Lid, mad: Mad) -> Self {
-        let qpn = Qpn::new(SUBNET_QPN);
+        let qpn = Qpn::SUBNET;
         Self { slid, dlid, sl: 0, pkey: Pkey::DEFAULT, source_qpn: qpn, dest_qpn: qpn, gid: None, mad }
     }
 
@@ -54,9 +52,9 @@ impl Fabric {
     pub fn send(&mut self, from: PortId, packet: Packet, now: Instant) {
         let from = self.view.end_port(from);
         // QP0 takes only SMPs, and no other QP takes them.
-        match (Header::parse(&packet.mad).class.is_subnet_management(), packet.dest_qpn.get()) {
-            (true, SUBNET_QPN) => self.send_smp(from, packet, now),
-            (false, GENERAL_QPN..) => self.send_general(from, packet, now),
+        match (Header::parse(&packet.mad).class.is_subnet_management(), packet.dest_qpn == Qpn::SUBNET) {
+            (true, true) => self.send_smp(from, packet, now),
+            (false, false) => self.send_general(from, packet, now),
             _ => self.counters.add(from, Counter::XmitDiscards, 1),
         }
         self.send_raised_traps(now);
@@ -120,7 +118,7 @@ impl Fabric {
         let has_agent = [Class::PERFORMANCE, Class::CONGESTION_CONTROL].contains(&header.class);
         if let Some(method) = header.method.response()
             && has_agent
-            && packet.dest_qpn.get() == GENERAL_QPN
+            && packet.dest_qpn == Qpn::GENERAL
         {
             if header.class == Class::PERFORMANCE {
                 self.answer_performance(to, &mut packet.mad);

@@ -46,7 +46,7 @@ pub struct Fabric {
 
 impl Fabric {
     /// Cabled ports start in Init with the topology's LIDs, the others Down, and tables empty.
-    pub fn new(topology: &Topology) -> io::Result<Self> {
+    pub fn new(topology: &Topology, now: Instant) -> io::Result<Self> {
         let nodes = || topology.nodes().map(|(_, node)| node);
         let counts = Counts {
             nodes: nodes().len(),
@@ -70,7 +70,7 @@ impl Fabric {
             traps: Traps::default(),
             timers: Timers::default(),
             arrivals: VecDeque::new(),
-            powered_on: Instant::now(),
+            powered_on: now,
         };
         fabric.add_nodes(topology);
         for (id, node) in topology.nodes() {

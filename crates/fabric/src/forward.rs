@@ -180,7 +180,7 @@ impl FabricView {
             Some(Hop {
                 sender: out,
                 receiver: self.peer(out)?,
-                vl: self.sl_to_vl(self.number(entry), out).vl(flow.sl & 0xf),
+                vl: self.sl_to_vl(self.number(entry), out).vl(flow.sl),
             })
         };
         let next = |hop: &Hop| {

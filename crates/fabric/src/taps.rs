@@ -8,14 +8,12 @@ use softib_topo::NodeId;
 use softib_wire::mad::{Class, Mad};
 use softib_wire::packet::{self, Bth, Lrh, Place, opcode};
 use softib_wire::smp::Smp;
-use softib_wire::transport::{Grh, Psn};
+use softib_wire::transport::{GENERAL_QKEY, Grh, Psn, Qpn};
 use softib_wire::{Lid, roce};
 
 use crate::forward::MANAGEMENT_VL;
 use crate::{Fabric, FabricView, Packet, PortId};
 
-/// The Q_Key of QP1 (IBA 13.5.1.1).
-const GENERAL_QKEY: u32 = 0x8001_0000;
 /// The MADs that are kept until the daemon takes them. Only a large fabric's first sweep has more.
 const MAX_FRAMES: usize = 200_000;
 
@@ -70,7 +68,7 @@ impl FabricView {
 
     /// The VL on which an end port sends an SL.
     pub fn first_vl(&self, from: PortId, sl: u8) -> u8 {
-        self.sl_to_vl(self.number(from), from).vl(sl & 0xf)
+        self.sl_to_vl(self.number(from), from).vl(sl)
     }
 }
 
@@ -113,7 +111,7 @@ impl Fabric {
             return;
         }
         let Packet { slid, dlid, sl, pkey, source_qpn, dest_qpn, gid, mad } = leaving(packet);
-        let is_smp = dest_qpn.get() == 0;
+        let is_smp = dest_qpn == Qpn::SUBNET;
         let (vl, qkey) = if is_smp { (MANAGEMENT_VL, 0) } else { (view.first_vl(from, sl), GENERAL_QKEY) };
         let grh = gid.filter(|_| !is_smp).map(|destination| Grh {
             traffic_class: 0,
@@ -124,7 +122,7 @@ impl Fabric {
             destination,
         });
         self.captured.psn = self.captured.psn.after(1);
-        let (opcode, psn) = (opcode::UD | opcode::SEND[Place::Only as usize], self.captured.psn.get());
+        let (opcode, psn) = (opcode::UD | opcode::SEND[Place::Only as usize], self.captured.psn);
         let bytes = packet::assemble(
             Lrh { vl, sl, dlid, slid, ..Lrh::default() },
             grh,

@@ -8,6 +8,7 @@ use softib_wire::Lid;
 use softib_wire::mad::Method;
 use softib_wire::smp::notice::{Details, LinkStateChange, LocalChange, trap};
 use softib_wire::smp::{Notice, Smp, attribute, capability};
+use softib_wire::transport::time_of;
 
 use crate::forward::Lane;
 use crate::timers::Timer;
@@ -103,8 +104,8 @@ impl Fabric {
         let Some(pending) = self.traps.unrepressed.get_mut(&(port, trap)) else { return };
         let info = &self.ports[port.index()].info;
         // The wait doubles each time, so that a fabric whose manager is gone comes to rest.
-        let exponent = (u32::from(info.subnet_timeout) + pending.times_sent).min(32);
-        let wait = Duration::from_nanos(4096 << exponent).clamp(*WAITS.start(), *WAITS.end());
+        let exponent = (u32::from(info.subnet_timeout) + pending.times_sent).min(31);
+        let wait = time_of(exponent as u8).clamp(*WAITS.start(), *WAITS.end());
         pending.times_sent = (pending.times_sent + 1).min(32);
         self.timers.start(port, Timer::Trap(trap), now + wait);
 

@@ -159,8 +159,19 @@ impl FabricView {
 
     /// The entry by which a port's QP1 accepts a packet that carries `key`: that of a full member, if any.
     pub fn admitting_pkey(&self, id: PortId, key: Pkey) -> Option<(u16, Pkey)> {
-        let entries = (0..).zip(self.pkeys(id).keys).filter(|(_, own)| own.admits(key));
-        entries.min_by_key(|(_, own)| std::cmp::Reverse(own.0))
+        key.entry_in(self.pkeys(id).keys)
+    }
+
+    /// A port's partitions in the order of its table, each as a full member's key with the entry to use. The first is
+    /// that of the port's own IP interface, and each other has a child.
+    pub fn partitions(&self, id: PortId) -> Vec<(Pkey, u16)> {
+        let mut found: Vec<(Pkey, u16)> = Vec::new();
+        for key in self.pkeys(id).keys.map(Pkey::as_full) {
+            if found.iter().all(|(other, _)| *other != key) {
+                found.extend(self.admitting_pkey(id, key).map(|(index, _)| (key, index)));
+            }
+        }
+        found
     }
 
     /// Records a packet that an end port refused. Any process may call it.

@@ -2,11 +2,11 @@
 
 use rustix::io::Errno;
 use softib_fabric::{GID_TABLE_LEN, PortId};
-use softib_wire::roce::{ADVICE, HOP_LIMIT, Station, multicast_mac};
+use softib_wire::roce::{HOP_LIMIT, Station, multicast_mac};
 use softib_wire::{Gid, Lid};
 
 use crate::table::Hold;
-use crate::{Address, Context, GlobalRoute, VerbError};
+use crate::{Address, Context, GlobalRoute, ROCE_ADVICE, VerbError};
 
 pub(crate) struct AddressHandle {
     address: Address,
@@ -41,7 +41,7 @@ impl Context {
             .map_err(|error| VerbError::invalid(format!("ah_attr.port_num: {error}")))?;
         match (self.view.station(port), address.global) {
             (None, Some(route)) if route.sgid_index != 0 => Err(VerbError::invalid(format!(
-                "sgid_index {} names no GID: an InfiniBand port has one, at index 0. {ADVICE}",
+                "sgid_index {} names no GID: an InfiniBand port has one, at index 0. {ROCE_ADVICE}",
                 route.sgid_index
             ))),
             (None, _) => Ok(address),
@@ -99,7 +99,9 @@ impl Context {
         let global = Some(GlobalRoute { dgid, sgid_index, ..GlobalRoute::default() });
         self.resolve_address(Address { port, global, ..Address::default() })?;
         if !self.view.is_ethernet() {
-            return Err(VerbError::invalid(format!("an InfiniBand port has no MAC addresses. {ADVICE}")));
+            return Err(VerbError::invalid(format!(
+                "an InfiniBand port has no MAC addresses. {ROCE_ADVICE}"
+            )));
         }
         Ok(Station::with_gid(dgid)
             .filter(|_| !dgid.ip().is_multicast())

@@ -30,8 +30,8 @@ use crate::shared::switchboard::{ClientId, Member};
 use crate::srq::SrqSlot;
 use crate::table::{Hold, Table, lock};
 
-/// What an adapter needs of the daemon. Only a recording, a capture and a scenario that counts bytes
-/// are on the data path.
+/// What an adapter needs of the daemon. The data path calls it to meet a new peer, when a group's members have changed,
+/// and for a recording, a capture or a scenario that counts bytes.
 pub trait Services: Send + Sync {
     /// Another client's identity and files, or `None` if it has gone.
     fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>>;
@@ -46,7 +46,7 @@ pub trait Services: Send + Sync {
     /// Logs something that is no fault.
     fn note(&self, text: String);
     fn is_recording(&self) -> bool;
-    fn record(&self, entry: &crate::Entry);
+    fn record(&self, entry: &crate::RecordedRequest);
     fn capture(&self, frames: Vec<Frame>);
     /// Returns once the steps that waited for the bytes sent so far have been taken.
     fn await_scenario(&self);

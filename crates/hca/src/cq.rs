@@ -221,7 +221,7 @@ impl Context {
     /// On an adapter, completions trickle in, and later ones wake such a program. Here a whole queue
     /// of requests completes at once, so none would.
     pub(crate) fn remind_of_events(&self, handle: u32) {
-        let cq = self.cqs.get(handle).and_then(|slot| Live::new(slot.cq.lock()));
+        let cq = self.cqs.find(handle, |slot| &slot.cq);
         self.set_alarm(Sleeper::Cq(handle), None);
         match cq {
             Some(mut cq) if cq.has_backlog => cq.notify(self),
@@ -232,7 +232,7 @@ impl Context {
 
     /// Empties a CQ's inbox on the program's behalf, and returns whether the CQ has overrun.
     pub(crate) fn service_cq(&self, handle: u32) -> bool {
-        let cq = self.cqs.get(handle).and_then(|slot| Live::new(slot.cq.lock()));
+        let cq = self.cqs.find(handle, |slot| &slot.cq);
         cq.is_some_and(|mut cq| {
             cq.collect(self, Caller::Other);
             cq.overrun
@@ -280,7 +280,7 @@ impl Cq {
         Ok(inbox.place)
     }
 
-    /// Adds a completion of the owner's own making. Call [`Self::catch_up`] after the last.
+    /// Adds a completion of the owner's own making. Call [`Self::catch_up`] or [`Self::publish_room`] after the last.
     #[inline]
     pub fn add(&mut self, context: &Context, entry: Entry) {
         self.insert(context, entry, false);
@@ -404,7 +404,7 @@ impl Cq {
     }
 
     #[inline]
-    fn publish_room(&self) {
+    pub fn publish_room(&self) {
         if let Some((inbox, _)) = self.inbox.as_deref() {
             inbox.set_room(self.capacity - self.entries.len() as u32);
         }

@@ -67,12 +67,8 @@ impl Keys {
             self.tag = self.tag.wrapping_add(0x4b);
             return Ok((self.unused_index - 1) << 8 | u32::from(self.tag));
         }
-        let last = self.free.pop_front().ok_or_else(|| {
-            VerbError::new(
-                Errno::NOMEM,
-                format!("the limit of {} regions and windows is reached", Count(MAX_KEYS)),
-            )
-        })?;
+        let last =
+            self.free.pop_front().ok_or_else(|| VerbError::exhausted(MAX_KEYS, "regions and windows"))?;
         Ok(last & !0xff | u32::from((last as u8).wrapping_add(0x4b)))
     }
 }
@@ -164,10 +160,18 @@ impl Context {
         Ok(())
     }
 
-    /// Changes a region, which keeps its key, and returns its rights. If it fails, nothing has changed.
-    pub fn reregister(&self, handle: u32, change: &RegionChange) -> Result<Access, VerbError> {
+    /// Whether this is a region that is not paged on demand.
+    pub fn is_pinned(&self, handle: u32) -> bool {
+        lock(&self.keys)
+            .regions
+            .get(&handle)
+            .is_some_and(|(_, region)| !region.access.contains(Access::ON_DEMAND))
+    }
+
+    /// Changes a region, which keeps its key. If it fails, nothing has changed.
+    pub fn reregister(&self, handle: u32, change: &RegionChange) -> Result<(), VerbError> {
         let old = lock(&self.keys).regions.get(&handle).map(|(_, registration)| *registration);
-        let old = old.ok_or_else(|| unknown("memory region", handle))?;
+        let old = old.ok_or_else(|| VerbError::unknown("memory region", handle))?;
         let mut new = Registration {
             pd: change.pd.unwrap_or(old.pd),
             access: change.access.unwrap_or(old.access),
@@ -186,7 +190,7 @@ impl Context {
         let mut keys = lock(&self.keys);
         self.key_table().publish(key, &new.grant(key));
         keys.regions.insert(handle, (Key { key, pd }, new));
-        Ok(new.access)
+        Ok(())
     }
 
     /// Takes a region away, and returns its key once nothing more can land through it.
@@ -198,7 +202,8 @@ impl Context {
         if bound.any(|window| window.region == handle) {
             return Err(VerbError::new(Errno::BUSY, "a memory window is still bound to the region"));
         }
-        let (region, _) = keys.regions.remove(&handle).ok_or_else(|| unknown("memory region", handle))?;
+        let (region, _) =
+            keys.regions.remove(&handle).ok_or_else(|| VerbError::unknown("memory region", handle))?;
         self.key_table().revoke(region.key);
         drop(keys);
         self.wait_until_unused(region.key);
@@ -219,7 +224,8 @@ impl Context {
 
     pub fn dealloc_window(&self, handle: u32) -> Result<(), VerbError> {
         let mut keys = lock(&self.keys);
-        let (window, _) = keys.windows.remove(&handle).ok_or_else(|| unknown("memory window", handle))?;
+        let (window, _) =
+            keys.windows.remove(&handle).ok_or_else(|| VerbError::unknown("memory window", handle))?;
         self.withdraw(window.key);
         keys.free.push_back(window.key);
         Ok(())
@@ -336,8 +342,4 @@ impl Keys {
             Some((window, kind)) => Ok((window, *kind)),
         }
     }
-}
-
-fn unknown(noun: &str, handle: u32) -> VerbError {
-    VerbError::invalid(format!("this device has no {noun} with handle {handle}"))
 }

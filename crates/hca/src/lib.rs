@@ -35,6 +35,6 @@ pub use qp::{AttributeMask, Capacity, Group, Poster, QpAttributes, QpDescription
 pub use shared::meter::Reading;
 pub use shared::switchboard::{ClientId, Registry};
 pub use srq::SrqAttributes;
-pub use transport::Entry;
+pub use transport::RecordedRequest;
 pub use verbs::*;
-pub use words::Count;
+use words::Count;

@@ -93,7 +93,7 @@ impl Context {
 pub(crate) fn start(context: Arc<Context>) -> io::Result<Thread> {
     let ports =
         (1..=context.node().port_count).filter_map(|number| Some(context.port(number).ok()?.0)).collect();
-    let mut progress = Progress { context: Arc::clone(&context), ports };
+    let mut progress = DeviceThread { context: Arc::clone(&context), ports };
     // A channel would leave a handle in the program's thread, which valgrind takes for a leak.
     let started = Arc::new(Barrier::new(2));
     let has_started = Arc::clone(&started);
@@ -113,12 +113,12 @@ pub(crate) fn start(context: Arc<Context>) -> io::Result<Thread> {
     Ok(thread)
 }
 
-struct Progress {
+struct DeviceThread {
     context: Arc<Context>,
     ports: Vec<PortStatus>,
 }
 
-impl Progress {
+impl DeviceThread {
     fn turn(&mut self) {
         let is_busy = self.context.assist();
         if self.sleep(is_busy) {
@@ -131,7 +131,7 @@ impl Progress {
         }
         let context = &*self.context;
         let directory = context.own.directory();
-        if context.own.segment.is_bereaved() {
+        if context.own.segment.take_bereavement() {
             lock(&context.peers).retain(|_, peer| peer.is_answering(&context.member));
             (0..context.cqs.extent()).for_each(|cq| directory.flagged_cqs.raise(cq));
             (0..context.qps.extent()).for_each(|qp| context.mourn(qp));

@@ -7,7 +7,6 @@ use rustix::io::Errno;
 use softib_sys::spin::{SpinGuard, SpinLock};
 
 use crate::VerbError;
-use crate::words::Count;
 
 /// How many slots a table gains at a time.
 pub const BLOCK: u32 = 256;
@@ -51,12 +50,10 @@ impl<T: Default> Table<T> {
         let mut free = lock(&self.free);
         if free.is_empty() {
             let first = self.extent();
-            let place = self.blocks.get((first / BLOCK) as usize).ok_or_else(|| {
-                VerbError::new(
-                    Errno::NOMEM,
-                    format!("the limit of {} {}s is reached", Count(first), self.noun),
-                )
-            })?;
+            let place = self
+                .blocks
+                .get((first / BLOCK) as usize)
+                .ok_or_else(|| VerbError::exhausted(first, &format!("{}s", self.noun)))?;
             let block: Box<[T]> = (0..BLOCK).map(|_| T::default()).collect();
             prepare(first / BLOCK, &block)?;
             place.get_or_init(|| block);
@@ -72,17 +69,23 @@ impl<T: Default> Table<T> {
 
     #[cold]
     pub fn unknown(&self, handle: u32) -> VerbError {
-        VerbError::invalid(format!("this device has no {} with handle {handle}", self.noun))
+        VerbError::unknown(self.noun, handle)
     }
 
-    /// Locks the object that `part` finds in a slot.
+    /// Locks the object that `part` finds in a slot, if there is one.
+    #[inline]
+    pub fn find<O>(&self, handle: u32, part: impl FnOnce(&T) -> &SpinLock<Option<O>>) -> Option<Live<'_, O>> {
+        Live::new(part(self.get(handle)?).lock())
+    }
+
+    /// As [`Self::find`], for a handle that a program gave.
     #[inline]
     pub fn lock<O>(
         &self,
         handle: u32,
         part: impl FnOnce(&T) -> &SpinLock<Option<O>>,
     ) -> Result<Live<'_, O>, VerbError> {
-        self.get(handle).and_then(|slot| Live::new(part(slot).lock())).ok_or_else(|| self.unknown(handle))
+        self.find(handle, part).ok_or_else(|| self.unknown(handle))
     }
 }
 

@@ -8,6 +8,12 @@ use serde::{Deserialize, Serialize};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
 
+use crate::Count;
+
+/// Ends the explanation of a failure that shows a program to expect RoCE.
+pub const ROCE_ADVICE: &str =
+    "If the program is written for RoCE, start the fabric with --link-layer ethernet";
+
 /// Why a verb was refused: the errno that Linux would give, and the reason in plain words.
 /// It is boxed, so that results on the data path fit in registers.
 #[derive(Debug, thiserror::Error)]
@@ -38,9 +44,16 @@ impl VerbError {
         Self::new(Errno::from_io_error(&error).unwrap_or(Errno::IO), format!("could not {doing}: {error}"))
     }
 
+    pub(crate) fn unknown(noun: &str, handle: u32) -> Self {
+        Self::invalid(format!("this device has no {noun} with handle {handle}"))
+    }
+
+    pub(crate) fn exhausted(limit: u32, things: &str) -> Self {
+        Self::new(Errno::NOMEM, format!("the limit of {} {things} is reached", Count(limit)))
+    }
+
     /// Refuses a `value` that is above the device's `limit`.
     pub(crate) fn check_limit(name: &str, value: u32, limit: u32) -> Result<(), Self> {
-        use crate::Count;
         match value <= limit {
             true => Ok(()),
             false => {
@@ -57,10 +70,17 @@ impl VerbError {
             Errno::ADDRNOTAVAIL => "EADDRNOTAVAIL",
             Errno::AFNOSUPPORT => "EAFNOSUPPORT",
             Errno::AGAIN => "EAGAIN",
+            Errno::BADF => "EBADF",
             Errno::BUSY => "EBUSY",
             Errno::FAULT => "EFAULT",
+            Errno::HOSTUNREACH => "EHOSTUNREACH",
             Errno::INVAL => "EINVAL",
             Errno::IO => "EIO",
+            Errno::ISCONN => "EISCONN",
+            Errno::MFILE => "EMFILE",
+            Errno::NAMETOOLONG => "ENAMETOOLONG",
+            Errno::NETRESET => "ENETRESET",
+            Errno::NFILE => "ENFILE",
             Errno::NETUNREACH => "ENETUNREACH",
             Errno::NODATA => "ENODATA",
             Errno::NODEV => "ENODEV",
@@ -68,7 +88,10 @@ impl VerbError {
             Errno::NOMEM => "ENOMEM",
             Errno::NOSPC => "ENOSPC",
             Errno::NOSYS => "ENOSYS",
+            Errno::NOTCONN => "ENOTCONN",
+            Errno::NXIO => "ENXIO",
             Errno::OPNOTSUPP => "EOPNOTSUPP",
+            Errno::PERM => "EPERM",
             Errno::PROTONOSUPPORT => "EPROTONOSUPPORT",
             Errno::TIMEDOUT => "ETIMEDOUT",
             other => &format!("errno {}", other.raw_os_error()),
@@ -157,8 +180,9 @@ impl fmt::Display for QpKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum QpState {
+    #[default]
     Reset,
     Init,
     Rtr,

@@ -1,26 +1,6 @@
 //! Small helpers for explanations.
 
-use std::fmt;
-
-/// A number that prints with thousands separators.
-#[derive(Clone, Copy, Debug)]
-pub struct Count<T>(pub T);
-
-impl<T: Copy + Into<i128>> fmt::Display for Count<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.into() {
-            value @ ..0 => write!(f, "-{}", Count(-value)),
-            value @ ..1000 => write!(f, "{value}"),
-            value => write!(f, "{},{:03}", Count(value / 1000), value % 1000),
-        }
-    }
-}
-
-/// `1 byte`, `4,096 bytes`.
-pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
-    let count = count.into();
-    format!("{} {noun}{}", Count(count), if count == 1 { "" } else { "s" })
-}
+pub(crate) use softib_topo::{Count, count as counted};
 
 /// Thins out a failure that can repeat millions of times a second.
 #[derive(Debug, Default)]
@@ -46,12 +26,6 @@ impl Repeats {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn numbers_are_grouped_in_threes() {
-        let printed = [0i64, 999, 1000, 1_048_576, -4096].map(|value| Count(value).to_string());
-        assert_eq!(printed, ["0", "999", "1,000", "1,048,576", "-4,096"]);
-    }
 
     #[test]
     fn a_million_repeats_make_fifteen_lines() {

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{Mode, OFlags};
-pub use softib_hca::Entry;
+pub use softib_hca::RecordedRequest;
 use softib_sys::fd::PrivateFd;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -44,10 +44,10 @@ impl Recorder {
         Ok(Some(Self { file: PrivateFd::new(file), whole: folder.join(WHOLE), count: AtomicU64::new(0) }))
     }
 
-    pub fn add(&self, entry: &Entry) {
+    pub fn add(&self, entry: &RecordedRequest) {
         // One past the limit shows that it was passed.
         if self.count.fetch_add(1, Relaxed) <= MAX_REQUESTS
-            && rustix::io::write(&self.file, entry.as_bytes()) != Ok(size_of::<Entry>())
+            && rustix::io::write(&self.file, entry.as_bytes()) != Ok(size_of::<RecordedRequest>())
         {
             let _ = rustix::fs::unlink(&self.whole);
         }
@@ -63,6 +63,7 @@ pub fn adapter_of(file: &OsStr) -> Option<(u32, String)> {
     Some((node.parse().ok()?, if is_bare { host.to_owned() } else { format!("{host}/{device}") }))
 }
 
-pub fn entries(file: &[u8]) -> impl Iterator<Item = Entry> {
-    file.chunks_exact(size_of::<Entry>()).filter_map(|bytes| Entry::read_from_bytes(bytes).ok())
+pub fn entries(file: &[u8]) -> impl Iterator<Item = RecordedRequest> {
+    file.chunks_exact(size_of::<RecordedRequest>())
+        .filter_map(|bytes| RecordedRequest::read_from_bytes(bytes).ok())
 }

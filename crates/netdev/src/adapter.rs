@@ -12,7 +12,7 @@ use softib_hca::{
 };
 use softib_kernel::Host;
 use softib_sys::buffers::Buffers;
-use softib_sys::program::Span;
+use softib_sys::program::{ProgramMemory, Span};
 use softib_wire::Mtu;
 use softib_wire::transport::{Qpn, size};
 
@@ -94,7 +94,7 @@ pub struct Adapter {
 impl Adapter {
     /// `None` while the host is down.
     pub fn open(host: &Host, device: u32) -> Result<Option<Self>> {
-        let opened = softib_kernel::uverbs::open_for_driver(host, device, Buffers::MEMORY)?;
+        let opened = softib_kernel::uverbs::open_for_driver(host, device, ProgramMemory::BUFFERS)?;
         opened.map(|(context, events)| Self::furnish(Device(context), events)).transpose()
     }
 

@@ -22,7 +22,7 @@ use softib_wire::{Gid, PortState};
 use crate::adapter::{Adapter, Transport};
 use crate::daemon::Daemon;
 use crate::interface::Interface;
-use crate::layout::{self, Layout};
+use crate::layout::Layout;
 use crate::nic::{self, Nic};
 use crate::session::{Place, Session};
 
@@ -37,7 +37,6 @@ const FRAMES_PER_TURN: usize = 16;
 
 pub struct Driver<'a> {
     daemon: &'a Daemon,
-    network: &'a Network,
     layout: Layout<'a>,
     /// Those with a cable, by their number. One is `None` while its host is down.
     adapters: BTreeMap<u32, Option<Adapter>>,
@@ -56,7 +55,7 @@ impl<'a> Driver<'a> {
         let layout = Layout::new(host, network, devices, setup);
         let (interfaces, woken, link_changes) =
             (layout.lasting_interfaces()?, HashMap::new(), nic::link_changes()?);
-        Ok(Self { daemon, network, layout, adapters, interfaces, last_serial: 0, woken, link_changes })
+        Ok(Self { daemon, layout, adapters, interfaces, last_serial: 0, woken, link_changes })
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -151,13 +150,13 @@ impl<'a> Driver<'a> {
                 *slot = Adapter::open(self.layout.host, *device)?;
             }
         }
-        for port in self.network.interfaces().filter(|port| port.has_cable) {
+        for port in self.layout.network.interfaces().filter(|port| port.has_cable) {
             let Some(Some(adapter)) = self.adapters.get_mut(&self.layout.devices[port.number]) else {
                 continue;
             };
             let status = adapter.context().fabric().presented(port.port);
             let gid = adapter.context().fabric().gids(port.port)[0];
-            let partitions = layout::partitions(adapter.context(), port);
+            let partitions = adapter.context().fabric().partitions(port.port);
             for mut gone in self.layout.follow_partitions(&mut self.interfaces, port, &partitions)? {
                 gone.go_offline(adapter);
             }
@@ -242,7 +241,7 @@ impl<'a> Driver<'a> {
 
     /// Returns whether anything had arrived.
     fn receive(&mut self, now: Instant) -> bool {
-        let is_roce = self.network.plan.link_layer() == LinkLayer::Ethernet;
+        let is_roce = self.layout.network.plan.link_layer() == LinkLayer::Ethernet;
         let mut any = false;
         for adapter in self.adapters.values_mut().flatten() {
             any |= adapter.receive(|completion, transport, bytes| {
@@ -293,7 +292,7 @@ fn unpack<'a>(
         return Some((bytes, Sender::default(), false));
     }
     let (header, packet) = bytes.split_first_chunk()?;
-    let route = completion.flags.contains(CompletionFlags::GRH).then(|| Grh::from_bytes(header));
+    let route = completion.flags.contains(CompletionFlags::GRH).then(|| Grh::parse(header));
     let from = match is_roce {
         true => Sender { gid: Some(route?.source), qpn: completion.source_qpn, ..Sender::default() },
         false => Sender { lid: completion.slid, sl: completion.sl, gid: None, qpn: completion.source_qpn },

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use softib_hca::Context;
 use softib_ipoib::{Eoib, Ipoib};
 use softib_kernel::Host;
 use softib_kernel::control::netdev::Setup;
@@ -29,22 +28,6 @@ pub struct Layout<'a> {
     setup: Setup,
     /// Further interfaces come after the ports' own, since programs take the first that they find.
     last_index: Cell<u32>,
-}
-
-/// A port's partitions, each with the entry to use, which is a full member's if there is one. The first is that of
-/// the port's own interface.
-pub fn partitions(context: &Context, port: Port) -> Vec<(Pkey, u16)> {
-    let view = context.fabric();
-    let table = (0..view.pkey_table_len()).map_while(|index| Some((view.pkey(port.port, index)?, index)));
-    let mut found: Vec<(Pkey, u16)> = Vec::new();
-    for (key, index) in table.filter(|(key, _)| key.admits(key.as_full())) {
-        match found.iter_mut().find(|(other, _)| *other == key.as_full()) {
-            Some(entry) if key == key.as_full() => entry.1 = index,
-            Some(_) => {}
-            None => found.push((key.as_full(), index)),
-        }
-    }
-    found
 }
 
 impl<'a> Layout<'a> {

@@ -1,20 +1,6 @@
 //! Numbers and lists in messages.
 
-/// `1,234,567`.
-pub fn grouped(number: u64) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
-    }
-}
-
-/// `1 switch` or `2,048 switches`.
-pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        number => format!("{} {noun}{}", grouped(number), if noun.ends_with("ch") { "es" } else { "s" }),
-    }
-}
+pub use softib_topo::{count, grouped};
 
 /// `a`, `a and b`, or `a, b, c and 4 more`.
 pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -8,7 +8,7 @@ use softib_wire::message::Message;
 use softib_wire::sa::{self, Record, Report, SaHeader, capability, capability2};
 use softib_wire::smp::notice::{GidEvent, trap};
 use softib_wire::smp::{Data, Notice};
-use softib_wire::transport::Qpn;
+use softib_wire::transport::{GENERAL_QKEY, Qpn};
 use softib_wire::{Gid, Guid, Lid};
 
 use crate::events::{Reports, Subject, Subscriptions};
@@ -32,7 +32,6 @@ pub const METHODS: &[Method] = &[
 
 /// 4.096 us times two to this power, about a quarter of a second.
 const RESPONSE_TIME: u8 = 16;
-const GENERAL_SERVICES_QKEY: u32 = 0x8001_0000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
@@ -262,9 +261,9 @@ fn class_port_info() -> ClassPortInfo {
             | capability2::HDR
             | capability2::NDR,
         response_time: RESPONSE_TIME,
-        redirect_qpn: Qpn::new(1),
-        redirect_qkey: GENERAL_SERVICES_QKEY,
-        trap_qkey: GENERAL_SERVICES_QKEY,
+        redirect_qpn: Qpn::GENERAL,
+        redirect_qkey: GENERAL_QKEY,
+        trap_qkey: GENERAL_QKEY,
         ..ClassPortInfo::default()
     }
 }

@@ -184,9 +184,10 @@ impl PeerMemory {
 
     /// Writes a word unless `permit` has been withdrawn, and returns whether it did.
     pub fn write_word(&self, remote: u64, word: u64, permit: &Permit) -> Result<bool, CopyCause> {
+        assert!(permit.length.load(SeqCst) <= 8, "the permit is for a word");
         permit.address.store((&raw const word).expose_provenance() as u64, SeqCst);
         let file = self.file.as_fd().as_raw_fd();
-        // SAFETY: the vector describes `word`, or nothing.
+        // SAFETY: the vector describes `word` or, since others only ever set its length to 0, nothing.
         let written = keeping_errno(|| unsafe {
             libc::syscall(libc::SYS_pwritev, file, permit.address.as_ptr(), 1usize, remote, 0usize)
         });

@@ -3,9 +3,15 @@
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 
+use crate::buffers::{self, Held};
+
 /// Leave to use addresses in this process as an adapter would.
 #[derive(Clone, Copy, Debug)]
-pub struct ProgramMemory(());
+pub struct ProgramMemory {
+    /// It follows only addresses in live [`buffers::Buffers`], and panics on any other. Copies that the kernel makes
+    /// are not checked: like writes to `/proc/self/mem`, they are beyond what types can rule out.
+    is_confined: bool,
+}
 
 /// A run of bytes in some process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,17 +44,28 @@ impl ProgramMemory {
     /// The holder may pass only addresses that the program has handed over for that use (a
     /// registered region, inline data, a command's response), or a [`Span`] of a live buffer.
     pub const unsafe fn new() -> Self {
-        Self(())
+        Self { is_confined: false }
+    }
+
+    /// For an adapter that is given no address but those of [`buffers::Buffers`].
+    pub const BUFFERS: Self = Self { is_confined: true };
+
+    /// While the result is kept, these bytes are valid: by a check, or by the contract of `new`.
+    #[inline]
+    fn hold(self, address: u64, length: usize) -> Option<Held> {
+        self.is_confined.then(|| buffers::hold(address, length))
     }
 
     #[inline]
     pub fn read(self, address: u64, into: &mut [u8]) {
-        // SAFETY: the slice is valid for its length, and the address by the contract of `new`.
+        let _held = self.hold(address, into.len());
+        // SAFETY: the slice is valid for its length, and the address is held.
         unsafe { copy(pointer(address), into.as_mut_ptr(), into.len()) }
     }
 
     #[inline]
     pub fn write(self, address: u64, bytes: &[u8]) {
+        let _held = self.hold(address, bytes.len());
         // SAFETY: as in `read`.
         unsafe { copy(bytes.as_ptr(), pointer(address), bytes.len()) };
         crate::tools::mark_initialised(address, bytes.len() as u64);
@@ -58,8 +75,9 @@ impl ProgramMemory {
     #[inline]
     pub fn read_into_shared(self, from: Span, words: &[AtomicU64], offset: usize) {
         let length = from.length as usize;
+        let _held = self.hold(from.address, length);
         // SAFETY: `within` checks the bounds, atomics may be written through a shared reference,
-        // and the span is valid by the contract of `new`.
+        // and the span is held.
         unsafe { copy(pointer(from.address), within(words, offset, length), length) }
     }
 
@@ -67,6 +85,7 @@ impl ProgramMemory {
     #[inline]
     pub fn write_from_shared(self, to: Span, words: &[AtomicU64], offset: usize) {
         let length = to.length as usize;
+        let _held = self.hold(to.address, length);
         // SAFETY: as in `read_into_shared`.
         unsafe { copy(within(words, offset, length), pointer(to.address), length) }
     }

@@ -14,8 +14,6 @@ pub const LIBRARY: &CStr = c"libibumad.so.3";
 const NAME_SIZE: usize = 20;
 const MAX_ADAPTERS: usize = 256;
 const MAD_SIZE: usize = 256;
-/// The Q_Key of QP 1 (IBA 13.5.1.1).
-const GENERAL_SERVICES_QKEY: u32 = 0x8001_0000;
 
 /// `umad_port_t`.
 #[repr(C)]
@@ -214,7 +212,7 @@ impl Device {
         bytes[..header::SIZE].fill(0);
         let mut put = |offset: usize, field: &[u8]| bytes[offset..][..field.len()].copy_from_slice(field);
         put(header::QPN, &to.qpn.to_be_bytes());
-        put(header::QKEY, &if to.qpn == 0 { 0 } else { GENERAL_SERVICES_QKEY }.to_be_bytes());
+        put(header::QKEY, &if to.qpn == 0 { 0 } else { softib_wire::transport::GENERAL_QKEY }.to_be_bytes());
         put(header::LID, &to.lid.to_be_bytes());
         put(header::SL, &[to.sl]);
         put(header::PATH_BITS, &[to.path_bits]);

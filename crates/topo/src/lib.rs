@@ -17,6 +17,6 @@ pub use graph::{
 pub use hosts::{Device, Host, Hosts, RenameError, UnknownHost};
 pub use latency::Latencies;
 pub use names::{NameError, Names, Target};
-pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe, usual_radix};
-pub use text::{natural_order, printable, quoted};
+pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe, recipe_names, usual_radix};
+pub use text::{Count, count, grouped, natural_order, printable, quoted};
 pub use tiers::Tiers;

@@ -21,6 +21,17 @@ pub enum Target {
     Port(End),
 }
 
+impl Target {
+    /// The port, or every port of the nodes.
+    pub fn ends(&self, topology: &Topology) -> Vec<End> {
+        let of = |&node| (1..=topology.node(node).port_count()).map(move |port| End { node, port });
+        match self {
+            Self::Port(end) => vec![*end],
+            Self::Nodes(nodes) => nodes.iter().flat_map(of).collect(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
     #[error("no host, switch or adapter is named {}{}", quoted(.name), suggestion(.near))]

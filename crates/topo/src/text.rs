@@ -1,6 +1,34 @@
-//! Ordering and quoting of users' text.
+//! Ordering and quoting of users' text, and numbers in messages.
 
 use std::cmp::Ordering;
+use std::fmt;
+
+/// A number that prints with thousands separators.
+#[derive(Clone, Copy, Debug)]
+pub struct Count<T>(pub T);
+
+impl<T: Copy + Into<i128>> fmt::Display for Count<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.into() {
+            value @ ..0 => write!(f, "-{}", Count(-value)),
+            value @ ..1000 => write!(f, "{value}"),
+            value => write!(f, "{},{:03}", Count(value / 1000), value % 1000),
+        }
+    }
+}
+
+/// `1,234,567`, as text that can be padded.
+pub fn grouped(number: u64) -> String {
+    Count(number).to_string()
+}
+
+/// `1 switch` or `2,048 switches`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{} {noun}{}", Count(number), if noun.ends_with("ch") { "es" } else { "s" }),
+    }
+}
 
 /// Orders names as people do: runs of digits by value, and letters without regard to case.
 pub fn natural_order(a: &str, b: &str) -> Ordering {
@@ -46,6 +74,12 @@ pub(crate) fn after<'a>(prefix: &str, text: &'a str) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_are_grouped_in_threes() {
+        let printed = [0i64, 999, 1000, 1_048_576, -4096].map(|value| Count(value).to_string());
+        assert_eq!(printed, ["0", "999", "1,000", "1,048,576", "-4,096"]);
+    }
 
     #[test]
     fn numbers_sort_by_value() {

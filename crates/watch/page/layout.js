@@ -1,6 +1,6 @@
 // Where each node stands: switches in a row for each tier, and adapters in a grid under their switch.
 
-export const MARGIN = 64;
+const MARGIN = 64;
 const TOP = 44;
 const WIDEST_CELL = 54;
 /** The narrowest that has room for a short name. */

@@ -71,14 +71,19 @@ async function refresh() {
   showRoute(topology, route, reveal);
 }
 
+/** Whatever answers next may be another process, which numbers its versions and nodes in its own way. */
+function distrustTopology() {
+  if (picture.topology && picture.state) picture.topology.version = picture.state.version = -1;
+}
+
 async function keepRefreshing() {
   for (;;) {
     try {
-      if (!document.hidden) await refresh();
+      if (document.hidden) distrustTopology();
+      else await refresh();
     } catch {
       showStatus("softib watch does not answer; this is what it last showed", true);
-      // Whatever answers next may number its nodes in another way.
-      if (picture.topology && picture.state) picture.topology.version = picture.state.version = -1;
+      distrustTopology();
       picture.choice = null;
       byId("details").hidden = true;
     }

@@ -88,6 +88,9 @@ impl Poll {
             Selection { port_select, counter_select: 0 }.emit(),
         );
         let bytes = PerfMad { transaction: transaction.into(), ..request }.emit().to_vec();
-        Some(Message { peer: Peer { lid: model.lid(self.end)?, qpn: Qpn::new(1), ..Peer::default() }, bytes })
+        Some(Message {
+            peer: Peer { lid: model.lid(self.end)?, qpn: Qpn::GENERAL, ..Peer::default() },
+            bytes,
+        })
     }
 }

@@ -127,6 +127,12 @@ impl Pkey {
             && partition == other.0 & !Self::FULL_MEMBER
             && (self.0 | other.0) & Self::FULL_MEMBER != 0
     }
+
+    /// The entry of a table that admits this key: that of a full member, if there is one.
+    pub fn entry_in(self, table: impl IntoIterator<Item = Pkey>) -> Option<(u16, Pkey)> {
+        let entries = (0..).zip(table).filter(|(_, own)| own.admits(self));
+        entries.min_by_key(|(_, own)| std::cmp::Reverse(own.0))
+    }
 }
 
 impl fmt::Display for Pkey {

@@ -11,8 +11,6 @@ use crate::{Gid, Guid, Lid, Pkey};
 pub const CLASS_VERSION: u8 = 2;
 const DATA_SIZE: usize = 232;
 
-field!(Psn, |bits| Psn::new(bits as u32), |value| value.get());
-
 /// Why a connection was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reason(pub u16);

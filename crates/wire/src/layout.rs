@@ -2,7 +2,7 @@
 //!
 //! Offsets count from the most significant bit of the first byte.
 
-use crate::transport::Qpn;
+use crate::transport::{Psn, Qpn};
 use crate::{Gid, Guid, Lid, Pkey};
 
 /// A value that can sit in a field.
@@ -157,6 +157,7 @@ field!(u32, |bits| bits as u32, |value| value);
 field!(Lid, |bits| Lid(bits as u16), |value| value.0);
 field!(Guid, |bits| Guid(bits), |value| value.0);
 field!(Pkey, |bits| Pkey(bits as u16), |value| value.0);
+field!(Psn, |bits| Psn::new(bits as u32), |value| value.get());
 field!(Qpn, |bits| Qpn::new(bits as u32), |value| value.get());
 
 /// Declares a struct of plain values that is read from, and written to, `$size` bytes.

@@ -1,5 +1,6 @@
 //! A management message as software sends and receives it, above the kernel's MAD layer.
 
+use crate::mad::{Class, Method};
 use crate::transport::Qpn;
 use crate::{Gid, Lid};
 
@@ -24,4 +25,12 @@ pub struct Peer {
 pub struct Message {
     pub peer: Peer,
     pub bytes: Vec<u8>,
+}
+
+impl Message {
+    /// `None` if it is too short to say.
+    pub fn class_and_method(&self) -> Option<(Class, Method)> {
+        let [_, class, _, method] = *self.bytes.first_chunk()?;
+        Some((Class(class), Method(method)))
+    }
 }

@@ -7,11 +7,10 @@ use crate::transport::{Grh, size};
 
 /// The hop limit of Linux's routes, which replaces the one in a unicast address.
 pub const HOP_LIMIT: u8 = 64;
-/// Ends the explanation of a failure that shows a program to expect RoCE.
-pub const ADVICE: &str = "If the program is written for RoCE, start the fabric with --link-layer ethernet";
 
 /// What a fabric's adapters show their hosts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum LinkLayer {
     #[default]
     InfiniBand = 1,

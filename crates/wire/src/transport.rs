@@ -1,19 +1,28 @@
 //! The transport layer's numbers: queue pairs, sequence numbers, timers and header sizes.
 
 use std::fmt;
-
-use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use crate::layout::layout;
 use crate::{Gid, Mtu};
 
 const MASK_24: u32 = 0xff_ffff;
+/// The Q_Key of QP1 (IBA 13.5.1.1).
+pub const GENERAL_QKEY: u32 = 0x8001_0000;
+/// The Q_Key of IPoIB, as subnet managers set it up.
+pub const IPOIB_QKEY: u32 = 0x0b1b;
 
 /// A queue pair's 24-bit number. Prints in hexadecimal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Qpn(u32);
 
 impl Qpn {
+    /// QP0, for subnet management.
+    pub const SUBNET: Qpn = Qpn(0);
+    /// QP1, for every other class of management.
+    pub const GENERAL: Qpn = Qpn(1);
     /// What a datagram to a group is addressed to.
     pub const MULTICAST: Qpn = Qpn(MASK_24);
 
@@ -82,9 +91,14 @@ pub fn packet_count(length: u32, mtu: Mtu) -> u32 {
     (length.saturating_sub(1) >> mtu.bytes().trailing_zeros()) + 1
 }
 
+/// The time that a field of five bits gives: 4.096 µs, doubled so many times.
+pub fn time_of(exponent: u8) -> Duration {
+    Duration::from_nanos(4096 << (exponent & 31))
+}
+
 /// How long a requester waits for an acknowledgement; code 0 means for ever (IBA 9.7.6.1.3).
 pub fn ack_timeout(code: u8) -> Option<Duration> {
-    (code != 0).then(|| Duration::from_nanos(4096 << (code & 31)))
+    (code != 0).then(|| time_of(code))
 }
 
 /// The wait that a receiver-not-ready NAK asks for (IBA 9.7.5.2.8).
@@ -99,44 +113,27 @@ pub fn rnr_delay(code: u8) -> Duration {
     Duration::from_micros(micros)
 }
 
-/// The global route header, which a datagram's receiver finds at the start of its buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grh {
-    pub traffic_class: u8,
-    pub flow_label: u32,
-    /// The bytes after this header, up to and including the ICRC.
-    pub payload_length: u16,
-    pub hop_limit: u8,
-    pub source: Gid,
-    pub destination: Gid,
+layout! {
+    /// The global route header, which a datagram's receiver finds at the start of its buffer. Its constant fields
+    /// are left to [`Grh::to_bytes`].
+    pub struct Grh[size::GRH as usize] {
+        traffic_class: u8 = (4, 8),
+        flow_label: u32 = (12, 20),
+        /// The bytes after this header, up to and including the ICRC.
+        payload_length: u16 = (32, 16),
+        hop_limit: u8 = (56, 8),
+        source: Gid = (64, 128),
+        destination: Gid = (192, 128),
+    }
 }
 
 impl Grh {
-    const VERSION: u32 = 6;
-    const NEXT_HEADER_BTH: u8 = 0x1b;
-
-    pub fn from_bytes(bytes: &[u8; size::GRH as usize]) -> Self {
-        let first = u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
-        let gid = |at: usize| Gid::from_bytes(std::array::from_fn(|index| bytes[at + index]));
-        Self {
-            traffic_class: (first >> 20) as u8,
-            flow_label: first & 0xf_ffff,
-            payload_length: u16::from_be_bytes([bytes[4], bytes[5]]),
-            hop_limit: bytes[7],
-            source: gid(8),
-            destination: gid(24),
-        }
-    }
-
     pub fn to_bytes(&self) -> [u8; size::GRH as usize] {
-        let first = Self::VERSION << 28 | u32::from(self.traffic_class) << 20 | self.flow_label & 0xf_ffff;
+        const VERSION: u8 = 6;
+        const NEXT_HEADER_BTH: u8 = 0x1b;
         let mut bytes = [0; size::GRH as usize];
-        bytes[..4].copy_from_slice(&first.to_be_bytes());
-        bytes[4..6].copy_from_slice(&self.payload_length.to_be_bytes());
-        bytes[6] = Self::NEXT_HEADER_BTH;
-        bytes[7] = self.hop_limit;
-        bytes[8..24].copy_from_slice(&self.source.to_bytes());
-        bytes[24..].copy_from_slice(&self.destination.to_bytes());
+        (bytes[0], bytes[6]) = (VERSION << 4, NEXT_HEADER_BTH);
+        self.write(&mut bytes);
         bytes
     }
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 use softib_topo::pcie::{Adapter, Slot, USUAL_MAX_PAYLOAD, read_lspci};
 use softib_wire::Rate;
 
-use super::answer;
+use crate::console::answer;
 use crate::source;
 use verdict::Verdict;
 

@@ -20,8 +20,9 @@ use softib_sim::{Sampling, SimError, Summary, simulate};
 use super::inputs::Inputs;
 use super::job::{self, Job, Setting, Setup};
 use super::{Run, Runs};
+use crate::console::answer;
+use crate::plan::FABRIC_HELP;
 use crate::plan::progress::Meter;
-use crate::plan::{FABRIC_HELP, answer};
 use grid::{Grid, Shard};
 use store::Store;
 

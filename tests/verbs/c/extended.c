@@ -81,7 +81,11 @@ SOLO(aborted_batch_does_nothing)
     for (unsigned i = 0; i < 3 * QUEUE_DEPTH; i++) {
         struct ibv_qp_ex *qp = start_write(s, 1);
 
-        ibv_wr_set_sge(qp, s->mr->lkey, (uintptr_t)s->buffer, 8);
+        /* A fault in a batch goes with it. */
+        if (i % 2)
+            ibv_wr_set_inline_data(qp, s->buffer, s->init.cap.max_inline_data + 1);
+        else
+            ibv_wr_set_sge(qp, s->mr->lkey, (uintptr_t)s->buffer, 8);
         ibv_wr_abort(qp);
     }
     pass_locally(s, s, 0, 2);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use softib_hca::{Address, VerbError};
+use softib_hca::{Access, Address, VerbError};
 use softib_wire::cm::{Body, Message, Transport};
 use softib_wire::message::Peer;
 use softib_wire::sa::PathRecord;
@@ -96,7 +96,7 @@ pub struct QpSettings {
     pub port: Option<u8>,
     pub pkey_index: Option<u16>,
     pub qkey: Option<u32>,
-    pub access: Option<u32>,
+    pub access: Option<Access>,
     pub address: Option<Address>,
     pub path_mtu: Option<u8>,
     pub remote_qpn: Option<Qpn>,
@@ -119,7 +119,7 @@ impl Connection {
             owner: Handle(0),
             state: State::Idle,
             port,
-            peer: Peer { lid, qpn: Qpn::new(1), sl, pkey_index, path_bits, gid },
+            peer: Peer { lid, qpn: Qpn::GENERAL, sl, pkey_index, path_bits, gid },
             path,
             transport: Transport::RC,
             transaction: 0,
@@ -144,8 +144,6 @@ impl Connection {
     }
 
     pub fn qp_settings(&self, stage: Stage) -> Result<QpSettings, VerbError> {
-        const REMOTE_WRITE: u32 = 2;
-        const REMOTE_READ_AND_ATOMIC: u32 = 4 | 8;
         use State::*;
         let knows_peer = matches!(self.state, RequestReceived | ReplySent | ReplyReceived | Established);
         let if_reliable = |value| (self.transport == Transport::RC).then_some(value);
@@ -153,9 +151,10 @@ impl Connection {
             Stage::Init if knows_peer || self.state == RequestSent => Ok(QpSettings {
                 port: Some(self.port.number),
                 pkey_index: Some(self.peer.pkey_index),
-                access: Some(
-                    REMOTE_WRITE | if self.responder_resources != 0 { REMOTE_READ_AND_ATOMIC } else { 0 },
-                ),
+                access: Some(match self.responder_resources {
+                    0 => Access::REMOTE_WRITE,
+                    _ => Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC,
+                }),
                 ..QpSettings::default()
             }),
             Stage::ReadyToReceive if knows_peer => Ok(QpSettings {

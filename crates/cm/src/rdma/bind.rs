@@ -4,9 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
 use rustix::io::Errno;
-use softib_hca::VerbError;
+use softib_hca::{ROCE_ADVICE, VerbError};
 use softib_wire::Pkey;
-use softib_wire::roce::ADVICE;
 
 use super::{Attachment, Handle, Id, Job, Output, PortSpace, RdmaCm, State};
 use crate::{HostId, Network, Port, SocketAddress};
@@ -188,7 +187,9 @@ pub(super) fn unalias(network: &impl Network, host: HostId, address: SocketAddre
 /// What to add when an address leads nowhere, and would have on RoCE.
 pub(super) fn advice_on(network: &impl Network, address: IpAddr) -> String {
     match address {
-        IpAddr::V4(ip) if network.is_the_machines(ip) => format!(". {ip} is the machine's own. {ADVICE}"),
+        IpAddr::V4(ip) if network.is_the_machines(ip) => {
+            format!(". {ip} is the machine's own. {ROCE_ADVICE}")
+        }
         _ => String::new(),
     }
 }

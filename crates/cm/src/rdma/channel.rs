@@ -73,6 +73,7 @@ impl RdmaCm {
         if let Some(membership) = queued.membership() {
             self.groups.count_event(membership);
         }
+        queued.new_id().into_iter().for_each(|new| self.id_mut(new).is_unannounced = false);
         let owner = self.id_mut(queued.owner);
         owner.events_queued -= 1;
         owner.events_read += 1;

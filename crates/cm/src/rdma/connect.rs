@@ -138,7 +138,7 @@ impl RdmaCm {
             port: Some(own.port_number),
             pkey_index: Some(pkey_index(network, &own, own.pkey)?),
             qkey: is_datagram.then(|| self.qkey(handle)),
-            access: (!is_datagram).then_some(0),
+            access: (!is_datagram).then_some(softib_hca::Access::empty()),
             ..QpSettings::default()
         })
     }

@@ -10,10 +10,9 @@ use softib_fabric::PortId;
 use softib_hca::{Address, GlobalRoute, VerbError};
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::JoinState;
-use softib_wire::transport::{Psn, Qpn};
+use softib_wire::transport::{IPOIB_QKEY, Psn, Qpn};
 use softib_wire::{Gid, Mtu, Pkey};
 
-use super::multicast::IPOIB_QKEY;
 use super::{Attachment, ChannelId, Handle, Id, Location, PortSpace, QpType, RdmaCm, State, port_of};
 use crate::{Event, EventKind, IbAddress, Network, Parameters, SocketAddress};
 
@@ -96,6 +95,7 @@ impl RdmaCm {
                 (handle, self.begin(network, handle, job))
             }
         };
+        // `advance` takes any failure's event for the end of the job.
         if let Err(error) = outcome {
             self.post(handle, Event::failure(EventKind::AddressError, error.errno()));
         }
@@ -136,7 +136,7 @@ impl RdmaCm {
         let id = self.id_mut(handle);
         match job {
             Job::Join { .. } if port_of(network, &id.attachment()?).is_roce() => {
-                // There is nobody to ask, and so no membership.
+                // There is nobody to ask, and so no membership. `advance` takes this event for the join's.
                 self.post(handle, Event::new(EventKind::RouteResolved))
             }
             Job::Join { mgid: gid, receives } => {

@@ -99,6 +99,8 @@ pub(super) struct Id {
     /// The program's own name for it. An id made by a request has none until it is accepted, and
     /// gets no events until then.
     pub tag: u64,
+    /// A request made it, and the program has yet to read that event, so it cannot name the id.
+    pub is_unannounced: bool,
     pub space: PortSpace,
     pub qp_type: QpType,
     pub state: State,
@@ -126,6 +128,7 @@ impl Id {
             channel,
             host,
             tag: 0,
+            is_unannounced: false,
             space,
             qp_type,
             state: State::Idle,

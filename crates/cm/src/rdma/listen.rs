@@ -42,13 +42,17 @@ impl RdmaCm {
         let header = header.filter(|_| !parent.is_native());
         let new = Id {
             state: State::Connecting,
+            is_unannounced: true,
             location: location_of(request, qp_type, header),
             connection: Some(connection),
             type_of_service: parent.type_of_service,
             ..Id::new(parent.channel, host, parent.space, qp_type)
         };
         let tag = parent.tag;
-        let full = refusal("must be sent again, in 6 s, because the listener's backlog is full");
+        let fate = if qp_type == QpType::Ud { "was refused" } else { "must be sent again, in 6 s" };
+        let why =
+            if parent.backlog == 0 { "the listener's backlog is full" } else { "there are too many ids" };
+        let full = refusal(&format!("{fate}, because {why}"));
         let Some(handle) = (parent.backlog != 0).then(|| self.add_id(new).ok()).flatten() else {
             self.outputs.push_back(full);
             // Linux drops a request, and refuses a lookup.

@@ -163,7 +163,7 @@ impl RdmaCm {
 
     /// The id that a program names, which must be one of this channel's.
     pub fn find(&self, channel: ChannelId, number: u32) -> Result<Handle, VerbError> {
-        match self.ids.get(number) {
+        match self.ids.get(number).filter(|id| !id.is_unannounced) {
             Some(id) if id.channel == channel => Ok(Handle(number)),
             Some(_) => Err(VerbError::invalid("the id belongs to another event channel")),
             None => Err(VerbError::new(Errno::NOENT, "the id does not exist")),
@@ -279,7 +279,7 @@ impl RdmaCm {
         let pkey_index = network.pkey_index(port.id, Pkey::DEFAULT).unwrap_or(0);
         self.outputs.push_back(Output::Query {
             port: port.id,
-            peer: Peer { lid: port.sm_lid, qpn: Qpn::new(1), sl: port.sm_sl, pkey_index, ..Peer::default() },
+            peer: Peer { lid: port.sm_lid, qpn: Qpn::GENERAL, sl: port.sm_sl, pkey_index, ..Peer::default() },
             mad: header.with(&record),
             timeout: (patience / TRIES).max(Duration::from_millis(1)),
             retries: TRIES,

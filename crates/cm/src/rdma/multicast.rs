@@ -11,15 +11,14 @@ use softib_hca::{Address, GlobalRoute, VerbError};
 use softib_wire::mad::Method;
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::{JoinState, McMemberRecord, Selector};
-use softib_wire::transport::Qpn;
+use softib_wire::transport::{IPOIB_QKEY, Qpn};
 use softib_wire::{Gid, Lid, Mtu, Pkey};
 
 use super::{Answer, ChannelId, Handle, Output, PortSpace, Purpose, QpType, RdmaCm, State, Table, port_of};
 use crate::{Datagrams, Event, EventKind, Network, Port, SocketAddress};
 
-/// The Q_Keys of the UDP port space, and of IPoIB as subnet managers set it up.
+/// The Q_Key of the UDP port space.
 const UDP_QKEY: u32 = 0x0123_4567;
-pub(super) const IPOIB_QKEY: u32 = 0x0b1b;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) type GroupId = u32;
@@ -40,6 +39,8 @@ struct Group {
     is_ipoib: bool,
     has_settings: bool,
     held: JoinState,
+    /// What the port held before it bounced or got a new manager. That serves no new member, and is left first.
+    forgotten: JoinState,
     /// There is one query at a time, so that a join and a leave cannot cross.
     step: Option<Step>,
     members: Vec<u32>,
@@ -83,7 +84,16 @@ impl Groups {
             let (held, members) = (JoinState::NONE, Vec::new());
             self.all.insert(
                 self.last,
-                Group { port, record, is_ipoib, has_settings: false, held, step: None, members },
+                Group {
+                    port,
+                    record,
+                    is_ipoib,
+                    has_settings: false,
+                    held,
+                    forgotten: held,
+                    step: None,
+                    members,
+                },
             );
             self.index(self.last);
             self.last
@@ -200,6 +210,10 @@ impl RdmaCm {
         let group = self.groups.get(id);
         let mut record = group.record;
         let (step, method, mask) = match (wanted & !held.0, held.0 & !wanted) {
+            _ if group.forgotten != JoinState::NONE => {
+                record.join_state = std::mem::replace(&mut group.forgotten, JoinState::NONE);
+                (Step::Leave, Method::DELETE, McMemberRecord::TO_JOIN)
+            }
             (0, 0) if wanted != 0 => return,
             (0, 0) => {
                 self.groups.by_mgid.remove(&(self.groups.all[&id].port.id, record.mgid));
@@ -273,6 +287,11 @@ impl RdmaCm {
         for (id, port) in changes.collect::<Vec<_>>() {
             let group = self.groups.get(id);
             group.port = port;
+            group.forgotten.0 |= std::mem::replace(&mut group.held, JoinState::NONE).0;
+            // Whoever answers a join that is on its way may have forgotten it since.
+            if let Some(Step::Join(state)) = group.step {
+                (group.forgotten.0, group.step) = (group.forgotten.0 | state.0, Some(Step::Leave));
+            }
             for number in group.members.clone() {
                 self.expel(
                     id,

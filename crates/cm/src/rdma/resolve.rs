@@ -1,6 +1,6 @@
 //! From an address to a port, and from a port to a path.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{SocketAddr, SocketAddrV6};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -106,9 +106,13 @@ impl RdmaCm {
         let (errno, why) = match neighbours(network, self.id(handle)) {
             Ok((own, gid)) => {
                 let location = &mut self.id_mut(handle).location;
-                location.source = location.source.map(|source| match source.ip() {
-                    Some(IpAddr::V4(_)) => SocketAddress::on(&own, own.ipv4.into(), source.port()),
-                    _ => SocketAddress::on(&own, own.ipv6.into(), source.port()),
+                location.source = location.source.map(|source| match source {
+                    SocketAddress::Ip(SocketAddr::V6(old)) => {
+                        let new =
+                            SocketAddrV6::new(own.ipv6, old.port(), old.flowinfo(), own.interface_index);
+                        SocketAddress::Ip(new.into())
+                    }
+                    _ => SocketAddress::on(&own, own.ipv4.into(), source.port()),
                 });
                 location.attachment = location.source.map(|source| interface_of(network, &own, &source));
                 location.destination_gid = gid;

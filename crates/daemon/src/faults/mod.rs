@@ -156,7 +156,7 @@ impl Daemon {
                 down: is_unplugged,
                 flapping: self.scenarios.is_flapping(cable),
                 degraded_to: limit.map(|rate| rate.to_string()),
-                loss: (loss * 1e8).round() / 1e8,
+                loss: rounded(loss),
             }
         };
         Faults {
@@ -188,6 +188,13 @@ fn outcome(name: &str, was_up: bool, power: Power, words: [&str; 2]) -> String {
     }
 }
 
+/// A share of packets is shown to this many parts, which hides the error of its stored form.
+const PARTS: f64 = 1e8;
+
+pub(crate) fn rounded(share: f64) -> f64 {
+    (share * PARTS).round() / PARTS
+}
+
 pub fn percent(share: f64) -> String {
-    format!("{}%", (share * 1e8).round() / 1e6)
+    format!("{}%", (share * PARTS).round() / (PARTS / 100.0))
 }

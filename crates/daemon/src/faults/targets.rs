@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use softib_fabric::{Damage, PortId};
 use softib_kernel::control::faults::{Fault, LinkChange, Power};
-use softib_topo::{End, Host, NameError, Names, NodeId, Target};
+use softib_topo::{Host, NameError, Names, NodeId, Target};
 use softib_wire::{Rate, Speed, Width};
 
 use crate::server::Daemon;
@@ -58,19 +58,16 @@ impl Daemon {
     }
 
     fn cables_of(&self, target: Target, names: &Names<'_>) -> Result<Vec<PortId>> {
-        let (ends, name): (Vec<_>, _) = match target {
-            Target::Port(end) => (vec![end], names.port(end)),
+        let ends = target.ends(&self.topology);
+        let name = match target {
+            Target::Port(end) => names.port(end),
             Target::Nodes(nodes) if self.topology.is_switch(nodes[0]) => {
                 bail!(
                     "{} is a switch; name one of its ports as NODE:PORT, or try `switch`",
                     names.node(nodes[0])
                 )
             }
-            Target::Nodes(nodes) => {
-                let ends =
-                    |&node| (1..=self.topology.node(node).port_count()).map(move |port| End { node, port });
-                (nodes.iter().flat_map(ends).collect(), names.node(nodes[0]).to_owned())
-            }
+            Target::Nodes(nodes) => names.node(nodes[0]).to_owned(),
         };
         let view = self.fabric.view();
         let ports = ends.iter().filter_map(|end| view.port_id(end.node, end.port));

@@ -56,7 +56,7 @@ pub fn fabric_at(rate: Rate, nodes: &[&str], cables: &[[(u32, u8); 2]]) -> Fabri
         let [a, b] = cable.map(|(node, port)| End { node: NodeId(node), port });
         topology.connect(a, b, rate).unwrap();
     }
-    Fabric::new(&topology).unwrap()
+    Fabric::new(&topology, std::time::Instant::now()).unwrap()
 }
 
 pub struct Rig(pub Fabric);

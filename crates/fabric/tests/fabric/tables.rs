@@ -150,7 +150,7 @@ fn the_widest_switch_has_room_for_all_its_tables() {
         port: 1,
     });
     topology.connect(ends[0], ends[1], RATE).unwrap();
-    let mut rig = Rig(Fabric::new(&topology).unwrap());
+    let mut rig = Rig(Fabric::new(&topology, std::time::Instant::now()).unwrap());
     for port in 0..=254 {
         rig.set_pkeys(&[1], port.into(), &[0x8000 | u16::from(port)]);
         rig.map_lanes(&[1], SlToVlTable::modifier(254, port), 3);

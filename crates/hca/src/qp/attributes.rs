@@ -35,7 +35,7 @@ bitflags! {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct QpAttributes {
     pub state: QpState,
     pub notify_when_drained: bool,
@@ -54,30 +54,6 @@ pub struct QpAttributes {
     pub max_rd_atomic: u8,
     pub max_dest_rd_atomic: u8,
     pub dest_qpn: Qpn,
-}
-
-impl Default for QpAttributes {
-    fn default() -> Self {
-        Self {
-            state: QpState::Reset,
-            notify_when_drained: false,
-            access: Access::empty(),
-            pkey_index: 0,
-            port: 0,
-            qkey: 0,
-            address: Address::default(),
-            path_mtu: None,
-            timeout: 0,
-            retry_count: 0,
-            rnr_retry: 0,
-            min_rnr_timer: 0,
-            rq_psn: Psn::default(),
-            sq_psn: Psn::default(),
-            max_rd_atomic: 0,
-            max_dest_rd_atomic: 0,
-            dest_qpn: Qpn::default(),
-        }
-    }
 }
 
 impl QpAttributes {

@@ -19,7 +19,7 @@ pub(super) enum Failure {
 impl Context {
     /// Does whatever a QP is due: events that senders left for it, retries and flushes.
     pub(crate) fn service_qp(&self, handle: u32) {
-        if let Some(mut qp) = self.qps.get(handle).and_then(|slot| Live::new(slot.qp.lock())) {
+        if let Some(mut qp) = self.qps.find(handle, |slot| &slot.qp) {
             self.service(&mut qp);
         }
     }
@@ -32,7 +32,7 @@ impl Context {
 
     /// Lets go of dead peers, and takes up whatever one of them did without announcing it.
     pub(crate) fn mourn(&self, handle: u32) {
-        if let Some(mut qp) = self.qps.get(handle).and_then(|slot| Live::new(slot.qp.lock())) {
+        if let Some(mut qp) = self.qps.find(handle, |slot| &slot.qp) {
             qp.links.forget_departed(self);
             self.service(&mut qp);
         }
@@ -138,7 +138,7 @@ impl Context {
             received.fetch_add(1, Relaxed);
             count += 1;
         }
-        cq.catch_up(self);
+        cq.publish_room();
         count
     }
 }

@@ -46,7 +46,6 @@ impl Context {
         match (from, to) {
             (QpState::Error, _) => {}
             (_, QpState::Error) => self.note_failure(&mut qp, Failure::Asked),
-            (QpState::Sqe, _) => qp.failure = None,
             _ => {}
         }
         self.service(&mut qp);

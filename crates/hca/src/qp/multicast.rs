@@ -4,13 +4,10 @@
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::io::Errno;
-use softib_wire::roce::ADVICE;
 use softib_wire::{Gid, Lid};
 
 use crate::limits::MAX_ATTACHMENTS;
-use crate::words::Count;
-use crate::{Context, QpKind, VerbError};
+use crate::{Context, QpKind, ROCE_ADVICE, VerbError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Group {
@@ -43,10 +40,7 @@ impl Context {
             return Ok(());
         }
         if self.attachments.load(Relaxed) >= MAX_ATTACHMENTS {
-            return Err(VerbError::new(
-                Errno::NOMEM,
-                format!("the limit of {} attachments is reached", Count(MAX_ATTACHMENTS)),
-            ));
+            return Err(VerbError::exhausted(MAX_ATTACHMENTS, "attachments"));
         }
         self.services
             .attach(qp.qpn, group, true)
@@ -64,7 +58,7 @@ impl Context {
             true => format!("{group} {NEEDS}, or an IPv4 multicast address"),
             false if has_lid && ip.is_multicast() && ip.is_ipv6() => return Ok(()),
             false if ip.is_multicast() && (ip.is_ipv4() || group.mlid == Lid(0)) => {
-                format!("{group} {NEEDS}, and a LID from 0xc000 to 0xfffe. {ADVICE}")
+                format!("{group} {NEEDS}, and a LID from 0xc000 to 0xfffe. {ROCE_ADVICE}")
             }
             false => format!("{group} {NEEDS}, and a LID from 0xc000 to 0xfffe"),
         }))

@@ -31,7 +31,7 @@ pub(super) struct Staged {
 impl Context {
     #[inline]
     pub fn post_send(&self, qp: u32) -> Option<Poster<'_>> {
-        Some(Poster { context: self, qp: Live::new(self.qps.get(qp)?.qp.lock())? })
+        Some(Poster { context: self, qp: self.qps.find(qp, |slot| &slot.qp)? })
     }
 }
 
@@ -127,6 +127,10 @@ impl Poster<'_> {
 
     #[inline]
     pub fn set_destination(&mut self, ah: u32, qpn: u32, qkey: u32) {
+        // So only a UD QP's requests have a datagram's parts.
+        if !self.is_datagram() {
+            return;
+        }
         let (address, own_qkey) = (self.context.address(ah), self.qp.attributes.qkey);
         self.amend(|request| {
             // A Q_Key with its top bit set stands for the QP's own (IBA 10.2.5).
@@ -177,7 +181,7 @@ impl Poster<'_> {
 
     #[inline]
     fn discard_staged(&mut self) {
-        let kept = self.qp.sends.requests.len() - std::mem::take(&mut self.qp.staged.count);
+        let kept = self.qp.sends.requests.len() - std::mem::take(&mut self.qp.staged).count;
         self.qp.sends.requests.truncate(kept);
     }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
+use softib_fabric::PortId;
 use softib_wire::transport::{Qpn, ack_timeout, rnr_delay};
 
 use super::{Failure, Qp};
@@ -51,8 +52,8 @@ pub(crate) enum Progress {
     Written,
     /// The responder is done, and its answer was lost. This is an atomic's saved result.
     Executed(u64),
-    /// A multicast datagram has been offered to this many members.
-    Offered(usize),
+    /// A multicast datagram has yet to be offered to those in [`SendQueue::unserved`].
+    Offered,
 }
 
 impl Request {
@@ -109,6 +110,7 @@ pub(crate) struct SendQueue {
     /// Those of the finished that put nothing on the wire.
     pub local_requests: u32,
     pub transit: Transit,
+    pub unserved: Vec<(PortId, Qpn)>,
     /// Set while the first request is waiting.
     stall: Option<Stall>,
     drops: Repeats,
@@ -333,7 +335,8 @@ impl Context {
     /// Retires the first `count` requests, and returns that the queue can go on.
     #[inline]
     fn complete(&self, qp: &mut Qp, count: usize, status: Status) -> bool {
-        if qp.sends.stall.is_some() {
+        let had_stalled = qp.sends.stall.is_some();
+        if had_stalled {
             (qp.sends.stall, qp.sends.transit) = (None, Transit::default());
             self.set_alarm(Sleeper::Qp(qp.handle), None);
         }
@@ -355,7 +358,8 @@ impl Context {
             qp.sends.requests.pop_front();
         }
         if let Some(Ok(mut cq)) = cq {
-            cq.catch_up(self);
+            // A request that waited or failed may end while the program is freeing its buffers.
+            if had_stalled || status != Status::Success { cq.publish_room() } else { cq.catch_up(self) }
         }
         true
     }

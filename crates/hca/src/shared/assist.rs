@@ -62,7 +62,7 @@ impl Job {
 
 /// The chunks `front..back` are still to be taken. All of it changes in one step.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Progress {
+pub struct Shares {
     pub front: u16,
     pub back: u16,
     /// The helper is copying chunk `back`.
@@ -72,7 +72,7 @@ pub struct Progress {
     pub job: u32,
 }
 
-impl Progress {
+impl Shares {
     fn pack(self) -> u64 {
         let flags = u64::from(self.is_helping) | u64::from(self.is_closed) << 1;
         u64::from(self.job) << 34 | flags << 32 | u64::from(self.back) << 16 | u64::from(self.front)
@@ -85,10 +85,10 @@ impl Progress {
 }
 
 impl Assist {
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> Shares {
         let word = self.progress.load(SeqCst);
         let (is_helping, is_closed) = (word >> 32 & 1 != 0, word >> 33 & 1 != 0);
-        Progress {
+        Shares {
             front: word as u16,
             back: (word >> 16) as u16,
             is_helping,
@@ -98,12 +98,12 @@ impl Assist {
     }
 
     /// Returns whether the progress was still `from`.
-    pub fn shift(&self, from: Progress, to: Progress) -> bool {
+    pub fn shift(&self, from: Shares, to: Shares) -> bool {
         self.progress.compare_exchange(from.pack(), to.pack(), SeqCst, SeqCst).is_ok()
     }
 
     /// Changes the progress of the job that `of` is from, if it is still that job.
-    pub fn amend(&self, of: Progress, change: impl Fn(Progress) -> Progress) {
+    pub fn amend(&self, of: Shares, change: impl Fn(Shares) -> Shares) {
         while let now = self.progress()
             && (now.job, now.is_helping) == (of.job, true)
             && !self.shift(now, change(now))
@@ -114,7 +114,7 @@ impl Assist {
     pub fn publish(&self, job: &Job) {
         // A dead sender may have left its job open, and its helper must not take ours for it.
         let empty =
-            Progress { front: 0, back: 0, is_helping: false, is_closed: false, job: self.progress().job + 1 };
+            Shares { front: 0, back: 0, is_helping: false, is_closed: false, job: self.progress().job + 1 };
         self.progress.store(empty.pack(), SeqCst);
         // A helper that reads any of the new job must find the old progress gone.
         fence(Release);
@@ -126,8 +126,7 @@ impl Assist {
         self.cpu.store(job.cpu, Relaxed);
         self.is_write.store((job.direction == Direction::ToPeer).into(), Relaxed);
         self.is_stream.store(job.is_stream.into(), Relaxed);
-        self.progress
-            .store(Progress { back: job.piece.length.div_ceil(CHUNK) as u16, ..empty }.pack(), SeqCst);
+        self.progress.store(Shares { back: job.piece.length.div_ceil(CHUNK) as u16, ..empty }.pack(), SeqCst);
     }
 
     /// It is the job of a progress read before, if a shift from that progress then succeeds.

@@ -137,6 +137,8 @@ pub struct Arrival {
 #[derive(Clone, Copy)]
 pub struct Cargo<'a> {
     pub memory: ProgramMemory,
+    /// It goes before the rest.
+    pub grh: Option<&'a [u8; 40]>,
     pub from: &'a [Span],
     pub to: &'a [Span],
     pub length: u32,
@@ -397,6 +399,10 @@ impl<'a> Record<'a> {
             | (completion.status as u64) << 56;
         let mut offset = PAYLOAD * 8;
         if let Some(cargo) = cargo {
+            for word in cargo.grh.map_or(&[][..], |grh| grh.as_chunks().0) {
+                words[offset / 8].store(u64::from_ne_bytes(*word), Relaxed);
+                offset += 8;
+            }
             for span in cargo.from {
                 cargo.memory.read_into_shared(*span, words, offset);
                 offset += span.length as usize;

@@ -146,7 +146,7 @@ impl Segment {
             .ok_or(io::ErrorKind::InvalidData)?)
     }
 
-    pub fn is_bereaved(&self) -> bool {
+    pub fn take_bereavement(&self) -> bool {
         let flag = &self.directory.process.bereaved;
         flag.load(Relaxed) != 0 && flag.swap(0, SeqCst) != 0
     }
@@ -172,7 +172,7 @@ impl Arena {
     }
 
     pub fn allocate(&mut self, bytes: usize) -> io::Result<Block> {
-        // Larger pages are shared between blocks, or each QP would cost 64 KiB. A hole in part of one is zeroed too.
+        // A block may be 4 KiB even where pages are 64 KiB, to keep QPs small. Punching a hole in part of a page zeroes that part.
         let size = bytes.max(Place::SHAPE as usize + 1).next_power_of_two() as u64;
         let free = self.free.get_mut(size.ilog2() as usize).ok_or(rustix::io::Errno::NOMEM)?;
         if let Some(offset) = free.pop() {

@@ -1,7 +1,7 @@
 //! The checks of a packet's addresses: LIDs on an InfiniBand port, and GIDs on a RoCE one.
 
+use crate::ROCE_ADVICE;
 use softib_fabric::{FabricView, NoRoute, PortId, Route};
-use softib_wire::roce::ADVICE;
 use softib_wire::{Gid, Lid, PortState};
 
 use super::link::{Path, gid_of, path_bits};
@@ -37,14 +37,14 @@ impl Path {
             self.destination(),
             view.name(route.to)
         );
-        Err(if dgid.ip().is_ipv4() || dgid == Gid::default() { format!("{why}. {ADVICE}") } else { why })
+        Err(if dgid.ip().is_ipv4() || dgid == Gid::default() { format!("{why}. {ROCE_ADVICE}") } else { why })
     }
 
     fn explain_loss(&self, view: &FabricView, lost: &NoRoute) -> String {
         if !self.is_roce {
             let has_only_gid = self.address.global.is_some() && self.address.dlid == Lid(0);
             return match has_only_gid {
-                true => format!("{lost}: InfiniBand needs a LID even where there is a GID. {ADVICE}"),
+                true => format!("{lost}: InfiniBand needs a LID even where there is a GID. {ROCE_ADVICE}"),
                 false => lost.to_string(),
             };
         }

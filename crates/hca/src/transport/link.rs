@@ -125,7 +125,7 @@ impl Links {
     #[inline]
     pub(super) fn select(&mut self, origin: &Origin<'_>, request: &Request) -> Result<&mut Link, Halt> {
         let epoch = origin.context.view.epoch();
-        let datagram = request.datagram.as_ref().filter(|_| origin.kind == QpKind::Ud);
+        let datagram = request.datagram.as_ref();
         let fits = |link: &Link| {
             link.path.epoch == epoch
                 && datagram.is_none_or(|datagram| {

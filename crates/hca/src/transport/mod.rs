@@ -25,10 +25,11 @@ use softib_sys::peer::Direction;
 pub(crate) use self::link::Links;
 use self::link::Origin;
 use self::local::Spans;
+use self::multicast::Audience;
 pub(crate) use self::packets::psn_count;
 pub(crate) use self::passage::{Loss, Transit};
 use self::recording::Beginning;
-pub use self::recording::Entry;
+pub use self::recording::RecordedRequest;
 use self::visit::Visit;
 use crate::limits::MAX_MESSAGE;
 use crate::qp::{Progress, Qp, Request};
@@ -108,7 +109,11 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
     let reached = if is_tapped { passage::depart(&origin, link, sends, &local, attempt)? } else { None };
     let requests = &mut sends.requests;
     let mut outcome = match origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
-        true => multicast::send(&origin, link, &mut requests[0], &local, qp.blocks_own_multicast, reached),
+        true => {
+            let audience =
+                Audience { skips_sender: qp.blocks_own_multicast, reached, unserved: &mut sends.unserved };
+            multicast::send(&origin, link, &mut requests[0], &local, audience)
+        }
         false => link.reach.visit(&origin, &link.path, |visit| deliver(&visit, requests, &local)),
     };
     if is_tapped {

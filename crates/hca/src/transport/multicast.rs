@@ -1,5 +1,7 @@
 //! Multicast: a datagram goes to each attached QP on a port that the switches' tables copy it to.
 
+use std::collections::HashSet;
+
 use softib_fabric::{PortId, Route};
 use softib_wire::PortState;
 use softib_wire::transport::Qpn;
@@ -40,15 +42,26 @@ impl Roster {
     }
 }
 
-/// Succeeds if any member takes the datagram, and otherwise says why the last did not. If cables have lost
-/// copies, `reached` has the ports that got one.
+/// Which of a group's members a datagram is for.
+pub struct Audience<'a> {
+    pub skips_sender: bool,
+    /// If cables have lost copies, the ports that got one.
+    pub reached: Option<Vec<PortId>>,
+    /// Where a datagram that has to wait keeps the rest, so that none is missed or served twice if the roster changes.
+    pub unserved: &'a mut Vec<(PortId, Qpn)>,
+}
+
+fn place(path: &Path) -> (PortId, Qpn) {
+    (path.route.as_ref().map_or(path.from, |route| route.to), path.qpn)
+}
+
+/// Succeeds if any member takes the datagram, and otherwise says why the last did not.
 pub fn send(
     origin: &Origin<'_>,
     link: &mut Link,
     request: &mut Request,
     local: &Spans,
-    skips_sender: bool,
-    reached: Option<Vec<PortId>>,
+    Audience { skips_sender, reached, unserved }: Audience<'_>,
 ) -> Result<usize, Halt> {
     let path = &link.path;
     let route = path.address.global.filter(|_| path.qpn == Qpn::MULTICAST).ok_or_else(|| {
@@ -57,20 +70,20 @@ pub fn send(
         )
     })?;
     let group = origin.context.identify(Group { mlid: path.flow.dlid, mgid: route.dgid });
-    // A datagram that had to wait goes on down the same list, so that no member gets it twice.
-    let offered = if let Progress::Offered(count) = request.progress { count } else { 0 };
     let roster = match link.roster.take() {
-        Some(roster) if offered != 0 || roster.version == origin.context.member.roster_version() => roster,
+        Some(roster) if roster.version == origin.context.member.roster_version() => roster,
         _ => Roster::find(origin, path, group)?,
     };
-    let mut outcome = (offered != 0).then_some(Ok(1));
-    for (index, (path, reach)) in link.roster.insert(roster).members.iter_mut().enumerate().skip(offered) {
-        let to = path.route.as_ref().map_or(path.from, |route| route.to);
-        let is_skipped = match to == path.from {
-            true => skips_sender && path.qpn == origin.qpn,
-            false => reached.as_ref().is_some_and(|reached| !reached.contains(&to)),
-        };
-        if is_skipped {
+    let rest = (request.progress == Progress::Offered).then(|| HashSet::<_>::from_iter(unserved.drain(..)));
+    let is_skipped = |(to, qpn)| match &rest {
+        Some(rest) => !rest.contains(&(to, qpn)),
+        None if to == path.from => skips_sender && qpn == origin.qpn,
+        None => reached.as_ref().is_some_and(|reached| !reached.contains(&to)),
+    };
+    let mut outcome = rest.is_some().then_some(Ok(1));
+    let mut members = link.roster.insert(roster).members.iter_mut();
+    while let Some((path, reach)) = members.next() {
+        if is_skipped(place(path)) {
             outcome = outcome.or(Some(Ok(1)));
             continue;
         }
@@ -79,7 +92,9 @@ pub fn send(
         {
             Ok(()) => outcome = Some(Ok(1)),
             Err(Halt::Busy) => {
-                request.progress = Progress::Offered(index);
+                let others = members.map(|(path, _)| place(path)).filter(|other| !is_skipped(*other));
+                (*unserved, request.progress) =
+                    ([place(path)].into_iter().chain(others).collect(), Progress::Offered);
                 return Err(Halt::Busy);
             }
             Err(_) if matches!(outcome, Some(Ok(_))) => {}

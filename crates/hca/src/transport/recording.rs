@@ -18,7 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// Times are nanoseconds.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Entry {
+pub struct RecordedRequest {
     /// These two give the requester's and then the responder's.
     pub clients: [u32; 2],
     pub nodes: [u32; 2],
@@ -74,7 +74,7 @@ impl Beginning {
         let mut bytes = 0;
         for request in requests {
             bytes += request.length;
-            context.services.record(&Entry {
+            context.services.record(&RecordedRequest {
                 clients: [context.own.id.0, peer.id.0],
                 nodes: [context.own.node.0, peer.node.0],
                 bytes: request.length,

@@ -11,7 +11,7 @@ use crate::qp::Request;
 use crate::{Operation, QpKind, Remote, SendFlags};
 
 /// One packet, from its BTH on.
-pub struct Segment {
+pub struct Packet {
     pub opcode: u8,
     pub psn: Psn,
     pub is_solicited: bool,
@@ -38,10 +38,10 @@ impl<'a> Segments<'a> {
     }
 
     /// The requester's packet with this index. For a read, it asks for the responses from that one on.
-    pub fn request(&self, index: u32) -> Segment {
+    pub fn request(&self, index: u32) -> Packet {
         let (place, length) = (Place::of(index, self.count), self.request.length as u32);
         let mut extended = SmallVec::new();
-        if let Some(datagram) = self.request.datagram.filter(|_| self.origin.kind == QpKind::Ud) {
+        if let Some(datagram) = self.request.datagram {
             extended.extend(packet::deth(datagram.qkey, self.origin.qpn));
         }
         let mut target = |remote: Remote, offset: u32, rest: &[u8]| {
@@ -90,7 +90,7 @@ impl<'a> Segments<'a> {
             QpKind::Ud => opcode::UD,
         };
         let takes_receive = last_header.is_some() || matches!(operation, Operation::Send);
-        Segment {
+        Packet {
             opcode: transport | code[place as usize],
             psn: self.psn(index),
             is_solicited: takes_receive && place.ends() && self.request.flags.contains(SendFlags::SOLICITED),
@@ -101,26 +101,26 @@ impl<'a> Segments<'a> {
     }
 
     /// A packet of the response to a read that asked for those from `first` on.
-    pub fn read_response(&self, first: u32, index: u32) -> Segment {
+    pub fn read_response(&self, first: u32, index: u32) -> Packet {
         let place = Place::of(index - first, self.count - first);
         let mut segment = self.acknowledgement(index, packet::syndrome::ACK);
         if place == Place::Middle {
             segment.extended.clear();
         }
-        Segment { opcode: opcode::READ_RESPONSE[place as usize], payload: self.payload(index), ..segment }
+        Packet { opcode: opcode::READ_RESPONSE[place as usize], payload: self.payload(index), ..segment }
     }
 
-    pub fn atomic_response(&self, found: u64) -> Segment {
+    pub fn atomic_response(&self, found: u64) -> Packet {
         let mut segment = self.acknowledgement(0, packet::syndrome::ACK);
         segment.extended.extend(found.to_be_bytes());
-        Segment { opcode: opcode::ATOMIC_ACKNOWLEDGE, ..segment }
+        Packet { opcode: opcode::ATOMIC_ACKNOWLEDGE, ..segment }
     }
 
     /// An ACK or a NAK.
-    pub fn acknowledgement(&self, index: u32, syndrome: u8) -> Segment {
+    pub fn acknowledgement(&self, index: u32, syndrome: u8) -> Packet {
         let completed = self.earlier.wrapping_add((syndrome == packet::syndrome::ACK).into());
         let [_, high, middle, low] = completed.to_be_bytes();
-        Segment {
+        Packet {
             opcode: opcode::ACKNOWLEDGE,
             psn: self.psn(index),
             is_solicited: false,

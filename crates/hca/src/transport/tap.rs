@@ -9,7 +9,7 @@ use softib_wire::transport::Grh;
 use super::link::{Origin, Path};
 use super::local::{self, Pieces, Spans};
 use super::packets;
-use super::segments::Segment;
+use super::segments::Packet;
 use crate::shared::meter::MeterLease;
 
 pub struct Tap {
@@ -73,28 +73,28 @@ const COPIES_HELD: usize = 64;
 
 impl Carrier<'_> {
     /// Counts and copies a packet, and fails with the port that loses it.
-    pub fn carry(&mut self, way: Way, segment: &Segment) -> Result<(), PortId> {
+    pub fn carry(&mut self, way: Way, packet: &Packet) -> Result<(), PortId> {
         let hazard = self.first_to_lose(way);
         let (meter, lost_at) = hazard.map_or((self.meter, None), |(port, meter)| (meter, Some(*port)));
         match way {
-            Way::There => meter.count_sent(self.size(segment)),
-            Way::Back => meter.count_answered(self.size(segment)),
+            Way::There => meter.count_sent(self.size(packet)),
+            Way::Back => meter.count_answered(self.size(packet)),
         }
         let (near, far) = (self.path.from, self.path.route.as_ref().ok().map(|route| route.to));
         let (from, to) = if way == Way::There { (near, far) } else { (far.unwrap_or(near), Some(near)) };
-        self.copy(way, segment, from, to.filter(|_| lost_at.is_none()).as_slice());
+        self.copy(way, packet, from, to.filter(|_| lost_at.is_none()).as_slice());
         lost_at.map_or(Ok(()), Err)
     }
 
     /// The same for a multicast packet. Returns the end ports that get a copy, and the ports that lose one.
-    pub fn scatter(&mut self, segment: &Segment) -> (Vec<PortId>, Vec<PortId>) {
+    pub fn scatter(&mut self, packet: &Packet) -> (Vec<PortId>, Vec<PortId>) {
         let (reached, losers) = self.origin.context.view.scatter(self.path.from, self.path.flow);
         let meters = self.tap.hazards[Way::There as usize].iter().filter(|(port, _)| losers.contains(port));
         meters
             .map(|(_, meter)| meter)
             .chain([self.meter])
-            .for_each(|meter| meter.count_sent(self.size(segment)));
-        self.copy(Way::There, segment, self.path.from, &reached);
+            .for_each(|meter| meter.count_sent(self.size(packet)));
+        self.copy(Way::There, packet, self.path.from, &reached);
         (reached, losers)
     }
 
@@ -120,12 +120,12 @@ impl Carrier<'_> {
         self.tap.hazards[way as usize].iter().find(|(port, _)| self.origin.context.view.loses_data(*port))
     }
 
-    fn size(&self, segment: &Segment) -> softib_fabric::Traffic {
+    fn size(&self, packet: &Packet) -> softib_fabric::Traffic {
         let is_global = self.path.address.global.is_some();
-        packets::traffic(1, segment.extended.len() as u32, segment.payload.len() as u32, is_global)
+        packets::traffic(1, packet.extended.len() as u32, packet.payload.len() as u32, is_global)
     }
 
-    fn copy(&mut self, way: Way, segment: &Segment, from: PortId, reached: &[PortId]) {
+    fn copy(&mut self, way: Way, packet: &Packet, from: PortId, reached: &[PortId]) {
         if !self.tap.is_captured {
             return;
         }
@@ -141,15 +141,15 @@ impl Carrier<'_> {
                 (route.traffic_class, route.flow_label, route.hop_limit);
             Grh { traffic_class, flow_label, payload_length: 0, hop_limit, source, destination }
         });
-        let &Segment { opcode, psn, is_solicited, wants_ack, .. } = segment;
-        let (pkey, psn) = (flow.pkey, psn.get());
-        let mut payload = vec![0; segment.payload.len()];
-        self.read(segment.payload.start, &mut payload);
+        let &Packet { opcode, psn, is_solicited, wants_ack, .. } = packet;
+        let pkey = flow.pkey;
+        let mut payload = vec![0; packet.payload.len()];
+        self.read(packet.payload.start, &mut payload);
         let bytes = packet::assemble(
             Lrh { vl: view.first_vl(from, flow.sl), sl: flow.sl, dlid: flow.dlid, slid, ..Lrh::default() },
             grh,
             Bth { opcode, is_solicited, is_migrated: true, padding: 0, pkey, dest_qpn, wants_ack, psn },
-            &segment.extended,
+            &packet.extended,
             &payload,
         );
         let nodes = [from].iter().chain(reached).map(|&port| view.port(port).node.0).collect();

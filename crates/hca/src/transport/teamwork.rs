@@ -11,7 +11,7 @@ use softib_sys::{cpu, process};
 
 use crate::Context;
 use crate::peer::Peer;
-use crate::shared::assist::{Assist, CHUNK, Job, Progress};
+use crate::shared::assist::{Assist, CHUNK, Job, Shares};
 
 /// A copy that starts this soon after the last is part of a stream, and a helper waits as long for one.
 const STREAM_GAP: Duration = Duration::from_micros(30);
@@ -88,7 +88,7 @@ impl Teamwork {
             let now = assist.progress();
             if now.front < now.back {
                 // After a failure the chunks are still taken, so that the helper stops too.
-                if assist.shift(now, Progress { front: now.front + 1, ..now }) {
+                if assist.shift(now, Shares { front: now.front + 1, ..now }) {
                     outcome = outcome.and_then(|()| peer.memory.copy(direction, &[job.chunk(now.front)]));
                 }
             } else if now.is_helping {
@@ -107,7 +107,7 @@ impl Teamwork {
 }
 
 /// Returns, with how long it took, once the helper's chunk is done or has been taken back.
-fn wait_for_helper(context: &Context, peer: &Peer, waiting_at: Progress) -> Duration {
+fn wait_for_helper(context: &Context, peer: &Peer, waiting_at: Shares) -> Duration {
     let (assist, start) = (&peer.directory().assist, Instant::now());
     let is_stopped = || process::is_stopped(peer.directory().process.lifeline.holder());
     let mut round = 0u32;
@@ -153,16 +153,19 @@ impl Context {
         let _fetching = self.fetching.read().unwrap_or_else(PoisonError::into_inner);
         let Piece { local, remote, length } = job.chunk(before.back - 1);
         assist.permit.grant(length);
-        let taken = Progress { back: before.back - 1, is_helping: true, ..before };
+        let taken = Shares { back: before.back - 1, is_helping: true, ..before };
         if assist.shift(before, taken) {
             let direction =
                 if job.direction == Direction::ToPeer { Direction::FromPeer } else { Direction::ToPeer };
             let piece = Piece { local: remote, remote: local, length };
             let is_copied =
                 copy_with_permit(self.memory, (job.pid, job.guard), direction, piece, &assist.permit);
-            assist.amend(taken, |now| {
-                if is_copied { Progress { is_helping: false, ..now } } else { now.returned() }
-            });
+            assist.amend(
+                taken,
+                |now| {
+                    if is_copied { Shares { is_helping: false, ..now } } else { now.returned() }
+                },
+            );
         }
         Some(job)
     }

@@ -46,16 +46,12 @@ impl<'a> Visit<'a> {
         if let Operation::SendWithInvalidate(rkey) = request.operation {
             self.check_invalidation(rkey)?;
         }
-        let mut skip = 0;
-        let (grh, with_grh): ([u8; 40], Spans);
-        let mut from = &local[..];
+        let (mut skip, mut grh) = (0, None);
         if self.origin.kind == QpKind::Ud {
             // A datagram's buffer starts with room for a GRH, whether or not there is one.
             arrival.completion.byte_len += size::GRH;
             if let Some(route) = &self.path.address.global {
-                grh = self.grh(request, route);
-                with_grh = std::iter::once(Span::of(&grh)).chain(local.iter().copied()).collect();
-                from = &with_grh;
+                grh = Some(self.grh(request, route));
                 arrival.completion.flags |= CompletionFlags::GRH;
             } else {
                 skip = size::GRH;
@@ -66,7 +62,8 @@ impl<'a> Visit<'a> {
             .map_err(|(status, why)| self.fail_receive(arrival, status, &why))?;
         let cargo = Cargo {
             memory: self.origin.context.memory,
-            from,
+            grh: grh.as_ref(),
+            from: local,
             to: &to,
             length: arrival.completion.byte_len - skip,
         };
@@ -74,8 +71,11 @@ impl<'a> Visit<'a> {
             Some(&cargo).filter(|cargo| !self.origin.is_paging.get() && self.target.inbox.can_carry(cargo));
         if cargo.is_some() {
             self.note_carried(&to);
+        } else if let Some(grh) = &grh {
+            let from = Spans::from_iter([Span::of(grh)].into_iter().chain(local.iter().copied()));
+            self.copy_directly(arrival, &from, &to)?;
         } else {
-            self.copy_directly(arrival, from, &to)?;
+            self.copy_directly(arrival, local, &to)?;
         }
         // The key is gone before the completion says so.
         if let Operation::SendWithInvalidate(rkey) = request.operation {

@@ -68,7 +68,7 @@ impl Visit<'_> {
                 target.name()
             )));
         }
-        if let Some(datagram) = request.datagram.filter(|_| self.origin.kind == QpKind::Ud) {
+        if let Some(datagram) = request.datagram {
             if datagram.qkey != target.settings.qkey {
                 self.origin.context.view.count_violation(target.port_id, Violation::Qkey);
                 let expected = format!("{} expects Q_Key {:#x}", target.name(), target.settings.qkey);

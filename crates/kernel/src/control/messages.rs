@@ -120,8 +120,7 @@ pub enum Reply {
     Members(Vec<(u32, u32)>),
     Mad(Envelope),
     MadTimedOut(Envelope),
-    /// The host's name as the fabric spells it.
-    Host(String),
+    Host(PreparedHost),
     Status(Status),
     Hosts(Vec<String>),
     Counters(Vec<PortTraffic>),
@@ -175,8 +174,7 @@ pub struct Status {
     pub adapters: usize,
     pub switches: usize,
     pub links: usize,
-    /// `infiniband` or `ethernet`.
-    pub link_layer: String,
+    pub link_layer: softib_wire::roce::LinkLayer,
     /// Whether hosts have network namespaces.
     pub netns: bool,
     pub subnet_up: bool,
@@ -188,6 +186,14 @@ pub struct Status {
     /// The packets of verbs programs that have crossed the fabric. MADs are left out.
     pub data_packets: u64,
     pub pid: u32,
+}
+
+/// A host that is ready for programs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PreparedHost {
+    /// As the fabric spells it.
+    pub name: String,
+    pub has_namespaces: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

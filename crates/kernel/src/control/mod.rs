@@ -18,7 +18,7 @@ pub use softib_fabric::Frame;
 use softib_sys::fd::PrivateFd;
 use softib_sys::socket::peer_credentials;
 
-pub use self::messages::{Envelope, PortTraffic, Reply, Request, Status};
+pub use self::messages::{Envelope, PortTraffic, PreparedHost, Reply, Request, Status};
 pub use self::packets::{packetful, peek, receive, send, send_waiting, skip};
 use crate::paths::SOCKET;
 

@@ -20,10 +20,6 @@ pub const ENTER: &str = "enter";
 const NAMES: &str = "names";
 const SCRATCH: &str = "sysfs";
 
-pub fn are_in_use(fabric: &Path) -> bool {
-    fabric.join(NAMES).exists()
-}
-
 /// Starts the host's network if need be, and waits until it is up. `None` if this thread is on that host.
 pub fn door(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Option<Door>> {
     match connection.exchange(&Request::Enter(host.to_owned()), &[])? {

@@ -5,7 +5,8 @@
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_wire::roce::{ADVICE, LinkLayer};
+use softib_hca::ROCE_ADVICE;
+use softib_wire::roce::LinkLayer;
 
 use crate::{Host, program_name};
 
@@ -48,12 +49,12 @@ impl GidLookup {
             (LinkLayer::Ethernet, _) => return,
             (LinkLayer::InfiniBand, Self::Entry(index)) if is_first_entry => {
                 format!(
-                    "asked for GID index {index}, which is empty: an InfiniBand port has one GID, at index 0. {ADVICE}"
+                    "asked for GID index {index}, which is empty: an InfiniBand port has one GID, at index 0. {ROCE_ADVICE}"
                 )
             }
             (LinkLayer::InfiniBand, _) => {
                 format!(
-                    "searched the GID table, which on an InfiniBand port has no IP address and no interface. {ADVICE}"
+                    "searched the GID table, which on an InfiniBand port has no IP address and no interface. {ROCE_ADVICE}"
                 )
             }
         };

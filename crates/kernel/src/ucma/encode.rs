@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, SocketAddrV6};
 
 use softib_cm::{Event, IbAddress, Location, Parameters, QpSettings, SocketAddress, VendorOptions};
-use softib_hca::{Address, VerbError};
+use softib_hca::{Address, AttributeMask, VerbError};
 use softib_wire::sa::PathRecord;
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Pkey};
@@ -152,32 +152,32 @@ pub fn event(Event { kind, tag, handle, status, parameters, datagrams }: Event) 
 }
 
 pub fn qp_attributes(state: u32, settings: QpSettings) -> abi::QpAttributes {
-    let mut attributes = abi::QpAttributes { mask: 1, state, ..FromZeros::new_zeroed() };
-    // Each with its bit of `enum ibv_qp_attr_mask`.
+    let mut attributes =
+        abi::QpAttributes { mask: AttributeMask::STATE.bits(), state, ..FromZeros::new_zeroed() };
     macro_rules! fill {
-        ($($field:ident[$bit:literal] = $value:expr),* $(,)?) => {$(
+        ($($field:ident[$bit:ident] = $value:expr),* $(,)?) => {$(
             if let Some(value) = $value {
                 attributes.$field = value;
-                attributes.mask |= 1 << $bit;
+                attributes.mask |= AttributeMask::$bit.bits();
             }
         )*};
     }
     fill! {
-        access[3] = settings.access,
-        pkey_index[4] = settings.pkey_index,
-        port[5] = settings.port,
-        qkey[6] = settings.qkey,
-        route[7] = settings.address.map(route),
-        path_mtu[8] = settings.path_mtu.map(u32::from),
-        timeout[9] = settings.timeout,
-        retry_cnt[10] = settings.retry_count,
-        rnr_retry[11] = settings.rnr_retry_count,
-        rq_psn[12] = settings.receive_psn.map(|psn| psn.get()),
-        max_rd_atomic[13] = settings.initiator_depth,
-        min_rnr_timer[15] = settings.min_rnr_timer,
-        sq_psn[16] = settings.send_psn.map(|psn| psn.get()),
-        max_dest_rd_atomic[17] = settings.responder_resources,
-        dest_qpn[20] = settings.remote_qpn.map(Qpn::get),
+        access[ACCESS_FLAGS] = settings.access.map(|access| access.bits()),
+        pkey_index[PKEY_INDEX] = settings.pkey_index,
+        port[PORT] = settings.port,
+        qkey[QKEY] = settings.qkey,
+        route[AV] = settings.address.map(route),
+        path_mtu[PATH_MTU] = settings.path_mtu.map(u32::from),
+        timeout[TIMEOUT] = settings.timeout,
+        retry_cnt[RETRY_CNT] = settings.retry_count,
+        rnr_retry[RNR_RETRY] = settings.rnr_retry_count,
+        rq_psn[RQ_PSN] = settings.receive_psn.map(|psn| psn.get()),
+        max_rd_atomic[MAX_QP_RD_ATOMIC] = settings.initiator_depth,
+        min_rnr_timer[MIN_RNR_TIMER] = settings.min_rnr_timer,
+        sq_psn[SQ_PSN] = settings.send_psn.map(|psn| psn.get()),
+        max_dest_rd_atomic[MAX_DEST_RD_ATOMIC] = settings.responder_resources,
+        dest_qpn[DEST_QPN] = settings.remote_qpn.map(Qpn::get),
     }
     attributes
 }

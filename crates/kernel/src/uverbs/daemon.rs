@@ -16,7 +16,7 @@ use super::abi::MapInfo;
 use super::command::Command;
 use crate::Host;
 use crate::control::{self, Connection, Frame, Reply, Request};
-use crate::recording::{Entry, Recorder};
+use crate::recording::{RecordedRequest, Recorder};
 
 /// Every ring that the provider maps is this one, which stays empty.
 pub const IDLE_RING: MapInfo = MapInfo { offset: 0, size: 4096, pad: 0 };
@@ -137,7 +137,7 @@ impl Services for Daemon {
         self.recorder.is_some()
     }
 
-    fn record(&self, entry: &Entry) {
+    fn record(&self, entry: &RecordedRequest) {
         self.recorder.iter().for_each(|recorder| recorder.add(entry));
     }
 

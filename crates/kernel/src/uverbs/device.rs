@@ -82,7 +82,7 @@ fn attributes(context: &Context) -> DeviceAttributes {
         max_srq_wr: limits::MAX_WR,
         max_srq_sge: limits::MAX_SGE,
         max_pkeys: context.fabric().pkey_table_len(),
-        local_ca_ack_delay: 15,
+        local_ca_ack_delay: softib_cm::ACK_DELAY,
         phys_port_cnt: node.port_count,
         ..DeviceAttributes::default()
     }

@@ -59,6 +59,10 @@ type Handler = fn(&Call<'_>) -> Result<(), VerbError>;
 
 const GET_CONTEXT: u32 = 0;
 
+/// The commands that remove an object: a domain, an address handle, a region, a window, a CQ, a QP and an SRQ.
+const DESTROYING: [u32; 7] = [4, 8, 13, 16, 20, 27, 35];
+const DETACH: u32 = 31;
+
 /// The function behind a command, and what carries it out or the feature that it would need.
 fn lookup(command: &Command<'_>) -> (&'static str, Result<Handler, &'static str>) {
     match (command.is_extended, command.number) {
@@ -84,7 +88,7 @@ fn lookup(command: &Command<'_>) -> (&'static str, Result<Handler, &'static str>
         (false, 26) => ("ibv_modify_qp", Ok(qp::modify)),
         (false, 27) => ("ibv_destroy_qp", Ok(qp::destroy)),
         (false, 30) => ("ibv_attach_mcast", Ok(qp::attach)),
-        (false, 31) => ("ibv_detach_mcast", Ok(qp::detach)),
+        (false, DETACH) => ("ibv_detach_mcast", Ok(qp::detach)),
         (false, 32) => ("ibv_create_srq", Ok(objects::create_srq)),
         (false, 33) => ("ibv_modify_srq", Ok(objects::modify_srq)),
         (false, 34) => ("ibv_query_srq", Ok(objects::query_srq)),
@@ -117,12 +121,12 @@ pub fn execute(
         .inspect_err(|error| context.explain(&error.explain("a verb")))
         .map_err(|error| error.errno())?;
     let (verb, handler) = lookup(&command);
+    let destroys = !command.is_extended && DESTROYING.contains(&command.number);
+    let is_cleanup = destroys || !command.is_extended && command.number == DETACH;
     let call = Call { command, context, program, qpn: Cell::new(None) };
-    let is_cleanup = verb.starts_with("ibv_de");
     let allowed = if is_cleanup { Ok(()) } else { context.require_fabric() };
     allowed.and(handler.map_err(VerbError::unsupported)).and_then(|handler| handler(&call)).map_err(|error| {
         // Only in destroying an object does Linux tell an unknown handle from other bad arguments.
-        let destroys = is_cleanup && verb != "ibv_detach_mcast";
         let error = if destroys && error.errno() == Errno::INVAL {
             VerbError::new(Errno::NOENT, error.to_string())
         } else {

@@ -210,3 +210,15 @@ pub struct Wc {
     pub sl: u8,
     pub dlid_path_bits: u8,
 }
+
+/// `struct ibv_ah_attr`.
+#[repr(C)]
+pub struct AddressAttributes {
+    pub dgid: [u8; 16],
+    flow_label: u32,
+    pub sgid_index: u8,
+    rest_of_route: [u8; 3],
+    local_route: [u8; 5],
+    is_global: u8,
+    pub port: u8,
+}

@@ -6,6 +6,7 @@
 mod abi;
 mod builder;
 mod creation;
+mod libibverbs;
 mod nested;
 mod poll;
 mod post;
@@ -21,7 +22,7 @@ use softib_hca::{Context, VerbError};
 use softib_kernel::uverbs::ObjectKind;
 
 use self::abi::{ADVISE_MR_BEFORE_CONTEXT, Entry, IbvContext, IbvCq, IbvQp};
-pub use self::symbols::keep_devices_reachable;
+pub use self::libibverbs::keep_devices_reachable;
 use crate::files;
 use crate::process::contained;
 

@@ -1,14 +1,15 @@
 //! The verbs on memory regions that the provider lacks: `ibv_advise_mr` and `ibv_rereg_mr`.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
 
 use rustix::io::Errno;
 use softib_hca::{Access, Context, Prefetch, RegionChange, Sge, VerbError};
 use softib_sys::process::set_errno;
 
 use super::abi::{IbvContext, IbvMr, IbvPd};
-use super::symbols::in_libibverbs;
+use super::libibverbs::in_libibverbs;
 use super::{items, verb};
+use crate::files;
 use crate::process::{host, sheltered};
 
 /// Like [`verb`], for one that makes system calls, and whose failure is logged.
@@ -79,54 +80,66 @@ unsafe extern "C" fn ibv_rereg_mr(
     length: usize,
     access: c_int,
 ) -> c_int {
+    if sheltered(None, host).is_none()
+        // SAFETY: that is the function's type.
+        && let Some(theirs) = unsafe { in_libibverbs::<Reregister>(c"ibv_rereg_mr") }
+    {
+        // SAFETY: the arguments are the caller's.
+        return unsafe { theirs(mr, flags, pd, address, length, access) };
+    }
     let fail = |result, errno| {
         set_errno(errno);
         result
     };
     let asks = |flag| flags & flag != 0;
-    // SAFETY: the verb's contract: the region is valid and, if it is to change, the domain. The
-    // types are those of libibverbs' functions.
-    unsafe {
-        if sheltered(None, host).is_none()
-            && let Some(theirs) = in_libibverbs::<Reregister>(c"ibv_rereg_mr")
-        {
-            return theirs(mr, flags, pd, address, length, access);
-        }
-        if asks(!(NEW_RANGE | NEW_DOMAIN | NEW_ACCESS))
-            || asks(NEW_RANGE) && (length == 0 || address.is_null())
-            || asks(NEW_DOMAIN) && (pd.is_null() || (*pd).context != (*mr).context)
-            || !asks(NEW_ACCESS) && access != 0
-        {
-            return fail(BAD_INPUT, libc::EINVAL);
-        }
-        let change = RegionChange {
-            pd: asks(NEW_DOMAIN).then(|| (*pd).handle),
-            range: asks(NEW_RANGE).then_some((address.expose_provenance() as u64, length as u64)),
-            access: asks(NEW_ACCESS).then_some(Access::from_bits_retain(access as u32 & !OPTIONAL_ACCESS)),
-        };
-        let mut granted = Access::empty();
-        let errno = slow_verb("ibv_rereg_mr", (*mr).context, |adapter| {
-            adapter.reregister((*mr).handle, &change).map(|access| granted = access)
-        });
-        if errno != 0 {
-            return fail(REFUSED, errno);
-        }
-        if asks(NEW_DOMAIN) {
-            (*mr).pd = pd;
-        }
-        if !asks(NEW_RANGE) {
-            return 0;
-        }
-        let old = ((*mr).address, (*mr).length);
-        ((*mr).address, (*mr).length) = (address, length);
-        // After `ibv_fork_init`, the library keeps count of the ranges that a child is not to inherit.
-        let fails = |name, (address, length)| {
-            !granted.contains(Access::ON_DEMAND)
-                && in_libibverbs::<MarkRange>(name).is_some_and(|mark| mark(address, length) != 0)
-        };
-        if fails(c"ibv_dontfork_range", (address, length)) {
-            return NEW_RANGE_FORKS;
-        }
-        if fails(c"ibv_dofork_range", old) { OLD_RANGE_DOES_NOT_FORK } else { 0 }
+    // SAFETY: the verb's contract: the region is valid and, if it is to change, the domain is valid or null.
+    let (region, domain) = unsafe { (&mut *mr, if asks(NEW_DOMAIN) { pd.as_ref() } else { None }) };
+    if asks(!(NEW_RANGE | NEW_DOMAIN | NEW_ACCESS))
+        || asks(NEW_RANGE) && (length == 0 || address.is_null())
+        || asks(NEW_DOMAIN) && domain.is_none_or(|domain| domain.context != region.context)
+        || !asks(NEW_ACCESS) && access != 0
+    {
+        return fail(BAD_INPUT, libc::EINVAL);
     }
+    // SAFETY: a valid region's context is open.
+    let adapter = unsafe { files::context((*region.context).cmd_fd) };
+    let is_pinned = || sheltered(false, || adapter.is_some_and(|adapter| adapter.is_pinned(region.handle)));
+    let moves_marks = asks(NEW_RANGE) && is_pinned();
+    if moves_marks && !mark(c"ibv_dontfork_range", address, length) {
+        return NEW_RANGE_FORKS;
+    }
+    let change = RegionChange {
+        pd: domain.map(|domain| domain.handle),
+        range: asks(NEW_RANGE).then_some((address.expose_provenance() as u64, length as u64)),
+        access: asks(NEW_ACCESS).then_some(Access::from_bits_retain(access as u32 & !OPTIONAL_ACCESS)),
+    };
+    // SAFETY: as above.
+    let errno = unsafe {
+        slow_verb("ibv_rereg_mr", region.context, |adapter| adapter.reregister(region.handle, &change))
+    };
+    if errno != 0 {
+        if moves_marks {
+            mark(c"ibv_dofork_range", address, length);
+        }
+        return fail(REFUSED, errno);
+    }
+    if asks(NEW_DOMAIN) {
+        region.pd = pd;
+    }
+    let (old_address, old_length) = (region.address, region.length);
+    if asks(NEW_RANGE) {
+        (region.address, region.length) = (address, length);
+    }
+    if moves_marks && !mark(c"ibv_dofork_range", old_address, old_length) {
+        OLD_RANGE_DOES_NOT_FORK
+    } else {
+        0
+    }
+}
+
+/// After `ibv_fork_init`, the library keeps count of the ranges that a child is not to inherit. `name` adds one, or
+/// takes one off.
+fn mark(name: &CStr, address: *mut c_void, length: usize) -> bool {
+    // SAFETY: both functions have this type, and only advise the kernel on the range.
+    unsafe { in_libibverbs::<MarkRange>(name).is_none_or(|mark| mark(address, length) == 0) }
 }

@@ -7,6 +7,7 @@ use softib_wire::Lid;
 use softib_wire::mad::Method;
 use softib_wire::message::{Message, Peer};
 use softib_wire::sa::{Record, Report, SaHeader};
+use softib_wire::transport::time_of;
 
 const RETRIES: u8 = 3;
 /// The shortest outlasts the MAD layer's own wait, during which it refuses a transaction id again.
@@ -41,8 +42,7 @@ impl Reports {
         };
         let message = Message { peer, bytes: header.with(report).to_vec() };
         if self.pending.len() < MAX_PENDING {
-            let wait =
-                Duration::from_nanos(4096 << (response_time & 0x1f)).clamp(SHORTEST_WAIT, LONGEST_WAIT);
+            let wait = time_of(response_time).clamp(SHORTEST_WAIT, LONGEST_WAIT);
             let pending =
                 Pending { message: message.clone(), wait, deadline: now + wait, retries_left: RETRIES };
             self.insert(self.last_id, pending);

@@ -16,7 +16,7 @@ use crate::view::View;
 
 const MAX_PER_PORT: usize = 256;
 /// These tell of keys: the three bad-key traps of end ports, and that of switches.
-const SECURITY_TRAPS: RangeInclusive<u16> = trap::BAD_M_KEY..=259;
+const SECURITY_TRAPS: RangeInclusive<u16> = trap::BAD_M_KEY..=trap::BAD_PKEY_AT_SWITCH;
 
 /// What a notice is about, which decides who may hear of it.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! Groups that the configuration defines, which exist with or without members.
 
 use softib_wire::sa::{JoinState, McMemberRecord, Scale, Selector};
-use softib_wire::{Gid, Lid, Mtu, Pkey};
+use softib_wire::{Gid, Lid, Pkey};
 
 use super::{Groups, mgid};
 use crate::view::{View, is_multicast};
@@ -18,23 +18,6 @@ pub struct GroupDefinition {
     pub sl: u8,
     pub traffic_class: u8,
     pub flow_label: u32,
-}
-
-impl GroupDefinition {
-    /// A partition's IPoIB broadcast group, with the usual Q_Key, 2,048 bytes and 10 Gb/s.
-    pub fn broadcast(pkey: Pkey, scope: u8) -> Self {
-        let pkey = pkey.as_full();
-        Self {
-            mgid: mgid::broadcast(pkey, scope),
-            pkey,
-            qkey: 0xb1b,
-            mtu: Mtu::B2048 as u8,
-            rate: 3,
-            sl: 0,
-            traffic_class: 0,
-            flow_label: 0,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

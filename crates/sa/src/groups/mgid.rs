@@ -22,7 +22,7 @@ pub(crate) fn scope(mgid: Gid) -> u8 {
     mgid.to_bytes()[1] & 0xf
 }
 
-pub(super) fn broadcast(pkey: Pkey, scope: u8) -> Gid {
+fn broadcast(pkey: Pkey, scope: u8) -> Gid {
     Gid { prefix: transient(scope, IPV4_SIGNATURE, u32::from(pkey.0) << 16), guid: Guid(0xffff_ffff) }
 }
 

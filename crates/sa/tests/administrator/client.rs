@@ -117,3 +117,11 @@ impl Client {
 pub fn each<R, T>(records: Vec<R>, field: impl Fn(R) -> T) -> Vec<T> {
     records.into_iter().map(field).collect()
 }
+
+/// The default partition's IPoIB broadcast group, with 2,048 bytes and 10 Gb/s.
+pub fn broadcast_group() -> softib_sa::GroupDefinition {
+    use softib_wire::{Gid, Mtu, Pkey};
+    let (pkey, qkey, mtu) = (Pkey::DEFAULT, softib_wire::transport::IPOIB_QKEY, Mtu::B2048 as u8);
+    let mgid = Gid::of_ip_group(Gid::IPOIB, pkey, std::net::Ipv4Addr::BROADCAST.into());
+    softib_sa::GroupDefinition { mgid, pkey, qkey, mtu, rate: 3, sl: 0, traffic_class: 0, flow_label: 0 }
+}

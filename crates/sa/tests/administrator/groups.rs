@@ -128,7 +128,7 @@ fn mgids_are_checked_or_assigned_until_mlids_run_out() {
 #[test]
 fn a_predefined_group_outlasts_its_members() {
     let (mut client, [a, b, ..]) = Client::new();
-    let broadcast = GroupDefinition::broadcast(Pkey(0x7fff), 2);
+    let broadcast = crate::client::broadcast_group();
     assert_eq!(broadcast.mgid, mgid("ff12:401b:ffff::ffff:ffff"));
     let mut define = |definition| client.sa.define_group(client.now, &client.subnet, &definition);
     assert_eq!([define(broadcast), define(broadcast)], [Ok(FIRST); 2]);

@@ -4,8 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use softib_sa::{GroupDefinition, METHODS};
-use softib_wire::Pkey;
+use softib_sa::METHODS;
 use softib_wire::mad::{AttributeId, Method, Status};
 use softib_wire::sa::*;
 
@@ -44,10 +43,7 @@ fn sound_requests(client: &Client) -> Vec<Vec<u8>> {
 
 fn new_client() -> Client {
     let mut client = Client::on(Model::new(3, 2, 1));
-    client
-        .sa
-        .define_group(client.now, &client.subnet, &GroupDefinition::broadcast(Pkey::DEFAULT, 2))
-        .unwrap();
+    client.sa.define_group(client.now, &client.subnet, &crate::client::broadcast_group()).unwrap();
     client
 }
 

@@ -1,4 +1,3 @@
-use softib_sa::GroupDefinition;
 use softib_topo::End;
 use softib_wire::mad::{ClassPortInfo, Method, Status};
 use softib_wire::sa::*;
@@ -131,7 +130,7 @@ fn switches_tables_come_in_blocks() {
         []
     );
 
-    let group = GroupDefinition::broadcast(Pkey::DEFAULT, 2);
+    let group = crate::client::broadcast_group();
     let mlid = client.sa.define_group(client.now, &client.subnet, &group).unwrap();
     client.subnet.multicast.insert((switch(1).node, mlid), 0x18);
     assert_eq!(

@@ -55,14 +55,10 @@ impl Client {
     }
 }
 
-/// `names` are the adapters', as a traffic file has them. Returns how many messages were written.
-pub fn write_recording(
-    mut requests: Vec<Recorded>,
-    names: &[String],
-    out: &mut dyn Write,
-) -> io::Result<usize> {
+/// `names` are the adapters', as a traffic file has them.
+pub fn write_recording(mut requests: Vec<Recorded>, names: &[String], out: &mut dyn Write) -> io::Result<()> {
     requests.sort_by_key(|request| (request.began, request.clients[0]));
-    let count = requests.iter().map(|request| 1 + usize::from(request.fetches)).sum();
+    let count: usize = requests.iter().map(|request| 1 + usize::from(request.fetches)).sum();
     writeln!(
         out,
         "{HEADING} {VERSION} {COUNT_KEY}{count}\n# NAME FROM TO BYTES, and what it waits for. Delays are in microseconds."
@@ -104,5 +100,5 @@ pub fn write_recording(
             clients.entry(receiver).or_default().arrivals.entry((sender, request.is_announced)).or_default();
         queue.push_back((arrival, if bytes <= PROMPT_BYTES { began } else { ended }));
     }
-    Ok(count)
+    Ok(())
 }

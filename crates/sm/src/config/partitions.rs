@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use softib_wire::transport::IPOIB_QKEY;
 use softib_wire::{Gid, Guid, Mtu, Pkey};
 
 pub(super) const DEFAULT_PARTITION: u16 = 0x7fff;
@@ -167,14 +168,12 @@ impl Default for Partitions {
 }
 
 impl Group {
-    pub(super) const IPOIB_QKEY: u32 = 0x0b1b;
-
     /// A partition's IPv4 broadcast group (RFC 4391, section 4), which every port is fast enough to join.
     pub(super) fn broadcast(pkey: Pkey) -> Self {
         Self {
             mgid: Gid::of_ip_group(Gid::IPOIB, pkey, std::net::Ipv4Addr::BROADCAST.into()),
             pkey,
-            qkey: Self::IPOIB_QKEY,
+            qkey: IPOIB_QKEY,
             mtu: Mtu::B2048,
             rate: 3,
             sl: 0,

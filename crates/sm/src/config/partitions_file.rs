@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::Ipv6Addr;
 
+use softib_wire::transport::IPOIB_QKEY;
 use softib_wire::{Gid, Guid, Mtu, Pkey};
 
 use super::partitions::{DEFAULT_PARTITION, Subject};
@@ -246,7 +247,7 @@ impl<'a> Reader<'a> {
     /// Adds the group in each of its scopes. Of two definitions of one MGID, the first holds.
     fn add_group(&mut self, GroupFlags { mut group, scopes }: GroupFlags) -> Result<(), String> {
         if group.qkey == 0 && IP_SIGNATURES.contains(&((group.mgid.prefix >> 32) as u16)) {
-            group.qkey = Group::IPOIB_QKEY;
+            group.qkey = IPOIB_QKEY;
         }
         let scopes = if scopes == 0 { 1 << LINK_LOCAL } else { scopes };
         for scope in (0..16u64).filter(|scope| scopes >> scope & 1 != 0) {

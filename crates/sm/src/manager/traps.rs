@@ -58,7 +58,7 @@ fn complaint(trap_number: u16) -> Option<&'static str> {
         130 => "too many buffer overruns on a link",
         131 => "a link whose flow control has stalled",
         trap::BAD_M_KEY => "a management request with a wrong M_Key",
-        trap::BAD_PKEY | 259 => "a packet with a P_Key that it does not admit",
+        trap::BAD_PKEY | trap::BAD_PKEY_AT_SWITCH => "a packet with a P_Key that it does not admit",
         trap::BAD_QKEY => "a datagram with a wrong Q_Key",
         _ => return None,
     })

@@ -38,8 +38,8 @@ fn control(rig: &mut Rig, seat: usize, modifier: u32, sm_key: u64) -> Status {
     Smp::parse(&rig.ask(rig.host(3), rig.lid(rig.seats[seat].port), request.emit()).unwrap()).status
 }
 
-fn state(rig: &mut Rig, seat: usize) -> Option<SmState> {
-    SmState::from_code(SmInfo::parse(&rig.get(rig.seats[seat].port, attribute::SM_INFO, 0)).state)
+fn state(rig: &mut Rig, seat: usize) -> u8 {
+    SmInfo::parse(&rig.get(rig.seats[seat].port, attribute::SM_INFO, 0)).state
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_newcomer_of_equal_priority_defers_whatever_its_guid() {
     assert_master(&rig, 0);
     let [Event::Standby { guid, lid, priority: 0, .. }] = rig.seats[1].events[..] else { panic!() };
     assert_eq!((guid, lid), (rig.status(rig.host(9)).guid, rig.lid(rig.host(9))));
-    assert_eq!((state(&mut rig, 0), state(&mut rig, 1)), (Some(SmState::Master), Some(SmState::Standby)));
+    assert_eq!((state(&mut rig, 0), state(&mut rig, 1)), (SmState::Master as u8, SmState::Standby as u8));
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn a_standby_obeys_a_master_that_has_its_key() {
     assert_eq!(control(&mut rig, 1, sm_control::DISABLE, 1), Status::OK);
     rig.kill(0);
     rig.run_for(60 * SECOND);
-    assert_eq!(state(&mut rig, 1), Some(SmState::NotActive));
+    assert_eq!(state(&mut rig, 1), SmState::NotActive as u8);
     assert_eq!(control(&mut rig, 1, sm_control::STANDBY, 1), Status::OK);
     assert_eq!(control(&mut rig, 1, sm_control::DISCOVER, 1), Status::OK);
     assert_master(&rig, 1);

@@ -62,7 +62,7 @@ pub fn flow(dlid: Lid) -> Flow {
 impl Rig {
     pub fn new(topology: &Topology) -> Self {
         Self {
-            fabric: Fabric::new(topology).unwrap(),
+            fabric: Fabric::new(topology, Instant::now()).unwrap(),
             now: Instant::now(),
             seats: Vec::new(),
             sent: Vec::new(),

@@ -37,13 +37,17 @@ const RECIPES: [(&[&str], &[&str], Build); 10] = [
     (&["hyperx"], grid::KEYS, |options| grid::build(grid::Kind::HyperX, options)),
 ];
 
+pub fn recipe_names() -> Vec<&'static str> {
+    RECIPES.iter().map(|(names, ..)| names[0]).collect()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecipeError {
     #[error(
         "no file or recipe is named {}; give the path of a file, or a recipe such as `{DEFAULT_RECIPE}`. The \
          recipes are {}",
         quoted(.0),
-        RECIPES.map(|(names, ..)| names[0]).join(", ")
+        recipe_names().join(", ")
     )]
     UnknownRecipe(String),
     #[error(

@@ -16,7 +16,7 @@ pub fn to_roce(packet: &[u8]) -> Option<Vec<u8>> {
     let (grh, transport) =
         packet.get(size::LRH as usize..).filter(|_| has_grh(packet))?.split_first_chunk()?;
     let payload_length = u16::try_from(transport.len() + size::ICRC as usize).ok()?;
-    let (grh, bth) = (Grh { payload_length, ..Grh::from_bytes(grh) }, Bth::parse(transport.first_chunk()?));
+    let (grh, bth) = (Grh { payload_length, ..Grh::parse(grh) }, Bth::parse(transport.first_chunk()?));
     let mac = |gid: Gid| Station::with_gid(gid).map_or_else(|| multicast_mac(gid), Station::mac);
     let header = grh.to_ip_header();
     let (kind, ip) = match grh.source.ip().is_ipv4() && grh.destination.ip().is_ipv4() {

@@ -4,7 +4,7 @@ mod crc;
 mod ethernet;
 
 use crate::layout::layout;
-use crate::transport::{Grh, Qpn, size};
+use crate::transport::{Grh, Psn, Qpn, size};
 use crate::{Lid, Pkey};
 
 pub use crc::seal;
@@ -98,7 +98,7 @@ layout! {
         pkey: Pkey = (16, 16),
         dest_qpn: Qpn = (40, 24),
         wants_ack: bool = (64, 1),
-        psn: u32 = (72, 24),
+        psn: Psn = (72, 24),
     }
 }
 

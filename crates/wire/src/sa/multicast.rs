@@ -71,7 +71,6 @@ impl McMemberRecord {
     pub const HOP_LIMIT: u64 = 1 << 14;
     pub const SCOPE: u64 = 1 << 15;
     pub const JOIN_STATE: u64 = 1 << 16;
-    pub const PROXY_JOIN: u64 = 1 << 17;
     /// What a join or a leave must give.
     pub const TO_JOIN: u64 = Self::MGID | Self::PORT_GID | Self::JOIN_STATE;
     /// What a join must give to create the group.

@@ -129,7 +129,6 @@ record!(MulticastForwardingRecord, 0x17, 72, [16, 4, -3, 9, -32, 512]);
 
 impl MulticastForwardingRecord {
     pub const LID: u64 = 1 << 0;
-    pub const POSITION: u64 = 1 << 1;
     pub const BLOCK: u64 = 1 << 3;
 }
 
@@ -161,7 +160,6 @@ record!(LinkRecord, 0x20, 8, [16, 8, 8, 16]);
 impl LinkRecord {
     pub const FROM_LID: u64 = 1 << 0;
     pub const FROM_PORT: u64 = 1 << 1;
-    pub const TO_PORT: u64 = 1 << 2;
     pub const TO_LID: u64 = 1 << 3;
 }
 
@@ -177,7 +175,6 @@ record!(GuidInfoRecord, 0x30, 72, [16, 8, -8, -32, 64, 64, 64, 64, 64, 64, 64, 6
 
 impl GuidInfoRecord {
     pub const LID: u64 = 1 << 0;
-    pub const BLOCK: u64 = 1 << 1;
 }
 
 layout! {

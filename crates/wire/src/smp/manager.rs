@@ -26,13 +26,6 @@ pub enum SmState {
     Master,
 }
 
-impl SmState {
-    pub fn from_code(code: u8) -> Option<SmState> {
-        use SmState::*;
-        [NotActive, Discovering, Standby, Master].get(usize::from(code)).copied()
-    }
-}
-
 /// The modifiers of a Set of [`SmInfo`] (IBA 14.4.1).
 pub mod sm_control {
     pub const HANDOVER: u32 = 1;

@@ -20,6 +20,7 @@ pub mod trap {
     pub const BAD_M_KEY: u16 = 256;
     pub const BAD_PKEY: u16 = 257;
     pub const BAD_QKEY: u16 = 258;
+    pub const BAD_PKEY_AT_SWITCH: u16 = 259;
 }
 
 layout! {
@@ -39,7 +40,6 @@ layout! {
 }
 
 impl Notice {
-    pub const FATAL: u8 = 0;
     pub const URGENT: u8 = 1;
     pub const SECURITY: u8 = 2;
     pub const SUBNET_MANAGEMENT: u8 = 3;
@@ -78,7 +78,6 @@ layout! {
 }
 
 impl LocalChange {
-    pub const NODE_DESCRIPTION: u16 = 1 << 0;
     pub const SM_PRIORITY: u16 = 1 << 3;
 }
 

@@ -124,14 +124,12 @@ impl PortInfo {
         }
     }
 
-    /// Makes `rate` active, with 1x and the slower speeds supported and enabled too.
+    /// Makes `rate` active, with the slower speeds supported and enabled too.
     pub fn set_rate(&mut self, rate: Rate) {
         self.set_active_rate(rate);
         let supported = speed_bits(rate.speed).map(|bit| (bit << 1).saturating_sub(1));
         [self.speed_supported, self.speed_ext_supported, self.speed_ext2_supported] = supported;
         [self.speed_enabled, self.speed_ext_enabled, self.speed_ext2_enabled] = supported;
-        self.width_supported = self.width_active | Width::X1.bit();
-        self.width_enabled = self.width_supported;
     }
 
     pub fn set_active_rate(&mut self, rate: Rate) {

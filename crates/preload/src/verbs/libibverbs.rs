@@ -1,0 +1,36 @@
+//! Calls into the libibverbs that the program has loaded.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{mem, ptr};
+
+use crate::process::sheltered;
+
+/// libibverbs' own function of this name. `RTLD_NEXT` would miss a library that a plug-in brought in.
+///
+/// # Safety
+/// `F` is the function's type.
+pub unsafe fn in_libibverbs<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: the names are C strings, the program keeps the library that it is calling loaded, and
+    // the type is the caller's promise.
+    sheltered(None, || unsafe {
+        let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if library.is_null() {
+            return None;
+        }
+        let function = libc::dlsym(library, name.as_ptr());
+        libc::dlclose(library);
+        (!function.is_null()).then(|| mem::transmute_copy(&function))
+    })
+}
+
+/// libibverbs keeps its devices to the end, on a list that points into the middle of each. Memcheck would
+/// call them "possibly lost" in the rxe provider, which a user's suppressions for hardware do not name.
+pub fn keep_devices_reachable() {
+    static DEVICES: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+    // SAFETY: that is the function's type, and the count is optional.
+    if let Some(list) = unsafe { in_libibverbs::<extern "C" fn(*mut c_int) -> _>(c"ibv_get_device_list") } {
+        std::hint::black_box(&DEVICES).store(sheltered(ptr::null_mut(), || list(ptr::null_mut())), Relaxed);
+    }
+}
