@@ -16,13 +16,17 @@ BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux tim
                   rdmacm-utils iperf3 iproute2
 DIST_PACKAGES  := $(BUILD_PACKAGES) binutils ibverbs-providers dpkg
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
-                  flake8 mypy npm
+                  clang-format flake8 mypy npm
 
+E2E        := cargo test --workspace --test e2e --
 REQUIRE    := scripts/require.sh
 CONDA      := scripts/conda-install.sh
 CONDA_RDMA := $(CURDIR)/target/conda/rdma-core
 
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
+
+# Many tests spend their time waiting for a timer or a peer, so one more runs than there are cores.
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
 .PHONY: build dist demo test test-conda test-install soak soak-short bench lint
 
@@ -50,26 +54,25 @@ test:
 	cargo test --workspace --no-fail-fast
 
 # The pingpongs, the verbs and rdma_cm tests and the diagnostics again, on conda-forge's current rdma-core.
-# Also its MVAPICH and Open MPI.
+# Also its MVAPICH and Open MPI. Left out is what only puts softib's own data path in another place or under strain,
+# and what needs a program that conda-forge lacks.
+ON_CONDA     := stock::pingpong:: verbs:: roce::cases:: roce::stock::the_pingpongs cm::cases::connecting:: \
+                ::two_hosts management::
+NOT_ON_CONDA := pyverbs:: ordinary_user copies_refused one_process itself ::one_host deaths:: stops:: killed \
+                perftest fi_pingpong failover:: opensm_needs_no_root
 test-conda:
 	@$(REQUIRE) $(TEST_PACKAGES)
 	$(CONDA) rdma-core sbin/ibnetdiscover
 	$(CONDA) mvapich bin/mpirun
 	$(CONDA) openmpi lib/libucp.so ucx
-	cargo test --workspace --test mpi -- --ignored conda::
-	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test stock -- pingpong:: --skip ordinary_user
-	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test verbs
-	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test roce -- cases:: pingpongs
-	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test cm -- two_hosts connecting:: \
-		--skip perftest --skip fi_pingpong
-	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" cargo test --workspace --test management -- \
-		--skip failover:: --skip opensm_needs_no_root
+	$(E2E) --ignored mpi::conda::
+	SOFTIB_RDMA_PREFIX="$(CONDA_RDMA)" $(E2E) $(ON_CONDA) $(addprefix --skip ,$(NOT_ON_CONDA))
 
 # `cargo install` from a path and from a git URL, and the packages. Each install takes a release build;
 # INSTALLS=git does only the second.
 test-install:
 	@$(REQUIRE) $(TEST_PACKAGES) $(DIST_PACKAGES) git
-	cargo test --workspace --test cli -- --ignored $(if $(INSTALLS),install::from_a_$(INSTALLS),install::)
+	$(E2E) --ignored $(if $(INSTALLS),install::from_a_$(INSTALLS),install::)
 
 # The stock programs that connect by address, and MPI, again and again while every core is busy. Then the
 # cases that wait out the connection manager's timers, the event loops' long rounds, large fabrics' routes, and
@@ -78,19 +81,17 @@ ROUNDS := 20
 soak:
 	@$(MAKE) --no-print-directory soak-short SHORT_ROUNDS=$(ROUNDS)
 	$(CONDA) mvapich bin/mpirun
-	scripts/soak.sh $(ROUNDS) cargo test --quiet --workspace --test mpi -- --include-ignored \
-		results::open_mpi conda::mvapich_validates
-	cargo test --workspace --test cm -- --ignored --test-threads 3
-	cargo test --workspace --test channels -- --ignored
-	cargo test --workspace --test plan -- --ignored
-	cargo test --workspace --test faults -- --ignored
+	scripts/soak.sh $(ROUNDS) $(E2E) --quiet --include-ignored mpi::results::open_mpi mpi::conda::mvapich_validates
+	$(E2E) --ignored cm::
+	$(E2E) --ignored channels::no_loop plan:: faults::
 
 SHORT_ROUNDS := 1
-SOAKED_TESTS := cargo test --quiet --workspace --test cm
+SOAKED_TESTS := $(foreach program,rping ucmatose udaddy mckey rdma_server cmtime perftest fi_pingpong ucx_perftest \
+                  other_ways_to_connect rsockets,cm::stock::$(program)::two_hosts)
 soak-short:
 	@$(REQUIRE) $(TEST_PACKAGES)
-	$(SOAKED_TESTS) --no-run
-	scripts/soak.sh $(SHORT_ROUNDS) $(SOAKED_TESTS) -- ::two_hosts
+	cargo test --workspace --test e2e --no-run
+	scripts/soak.sh $(SHORT_ROUNDS) $(E2E) --quiet $(SOAKED_TESTS)
 
 # `make bench ROWS="send_lat write_bw"` runs only the rows whose names contain one of the words.
 # The rows on real clusters and beside OpenSM need the shared folder, found as .ci/run finds it.
@@ -117,5 +118,6 @@ lint:
 	$(JS_TOOLS)/eslint --config .ci/js/eslint.config.mjs crates/watch/page/*.js
 	$(JS_TOOLS)/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module es2022 crates/watch/page/*.[jt]s
 	shellcheck .ci/run scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh
+	find tests benches -name '*.[ch]' | xargs clang-format --style=file:.ci/clang-format.yml --dry-run -Werror
 	find tests benches -name '*.c' | xargs -P "$$(nproc)" -I FILE clang-tidy --quiet --config-file=.ci/clang-tidy.yml FILE -- \
 		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics $$(mpicc.openmpi --showme:compile)

@@ -1,13 +1,13 @@
 //! A folder in which to run the shared folder's scripts: one writes fat trees, and one times OpenSM on ibsim.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Process, command, run};
+use crate::support::{Process, command, run, shared};
 
 const OPENSM_LIMIT: Duration = Duration::from_secs(900);
 
@@ -19,11 +19,11 @@ pub struct Desk {
 impl Desk {
     /// Says so if `row` must be skipped.
     pub fn new(row: &str) -> Option<Self> {
-        let Some(shared) = env::var_os("SOFTIB_SHARED").filter(|folder| !folder.is_empty()) else {
-            eprintln!("{row}: skipped, as SOFTIB_SHARED is not set");
-            return None;
-        };
-        Some(Self { shared: shared.into(), folder: tempfile::tempdir().unwrap() })
+        let shared = shared::folder().or_else(|| {
+            eprintln!("so there is no row {row}");
+            None
+        })?;
+        Some(Self { shared, folder: tempfile::tempdir().unwrap() })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

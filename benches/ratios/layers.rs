@@ -1,7 +1,7 @@
 //! IP and sockets over the fabric, beside the kernel's own ways between two processes.
 
-use crate::pair::{LOOPBACK, free_port, wait_for_both, wait_for_listener};
 use crate::programs::Programs;
+use crate::support::pair::{LOOPBACK, free_port, wait_for_both, wait_for_listener};
 use crate::support::{Fabric, Output, Process, command, program, run, wait_until};
 
 const IPERF3_PORT: u16 = 5201;

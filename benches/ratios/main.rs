@@ -4,17 +4,10 @@
 //! softib and its peer back to back, briefly, and the figure is the median of the rounds' ratios.
 //! Words on the command line choose the rows whose names contain one of them.
 
+// The tests use the rest of their harness.
+#[allow(dead_code, unused_imports)]
 #[path = "../../tests/support/mod.rs"]
 mod support;
-
-#[path = "../../tests/mpi/library.rs"]
-mod library;
-#[path = "../../tests/stock/pair.rs"]
-mod pair;
-#[path = "../../tests/stock/report.rs"]
-mod report;
-#[path = "../../tests/ibsim/simulator.rs"]
-mod simulator;
 
 mod bring_up;
 mod bystanders;

@@ -1,7 +1,7 @@
 //! MVAPICH's OSU benchmarks, with one rank on each of the two CPUs.
 
-use crate::library::{Library, osu};
 use crate::programs::{MIB, Programs};
+use crate::support::library::{Library, osu};
 use crate::support::run;
 
 /// What lies between the two ranks.

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::pair::{LOOPBACK, Server, free_port, wait_for_listener};
-use crate::report::perftest_rows;
+use crate::support::pair::{LOOPBACK, Server, free_port, wait_for_listener};
+use crate::support::report::perftest_rows;
 use crate::support::{Fabric, Process, compile, run};
 
 pub const MIB: u64 = 1 << 20;

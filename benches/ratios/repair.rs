@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::desk::Desk;
-use crate::simulator::Simulator;
+use crate::support::simulator::Simulator;
 use crate::support::{Fabric, Process, run};
 use crate::table::{Better, Limit, Row, Unit, median};
 
@@ -49,7 +49,8 @@ pub fn beside_opensm() -> Option<Row> {
     let file = desk.fat_tree(11_664, 36);
     let (times, (switch, port)) = ours(&Fabric::up(&[file.to_str().unwrap()]), 5);
 
-    let (ibsim, mut console) = Simulator::with_console(&file);
+    let (input, mut console) = std::io::pipe().unwrap();
+    let ibsim = Simulator::start(&std::fs::read(&file).unwrap(), Some(input));
     let opensm = ibsim.opensm_with(None, &["-R", "ftree", "-s", "0"]);
     wait_for_sweeps(&opensm, 1);
     let start = Instant::now();

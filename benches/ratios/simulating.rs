@@ -2,13 +2,12 @@
 //!
 //! Every figure is for the whole command, which also makes the fabric and its tables.
 
-use std::env;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use crate::desk::figure;
-use crate::support::{Process, SOFTIB, command};
+use crate::support::{Process, SOFTIB, command, shared};
 use crate::table::{Limit, Unit, median};
 
 const YARDSTICK: &str = "fat-tree:hosts=1024,radix=16,levels=3";
@@ -34,8 +33,8 @@ pub fn limits() -> Vec<Limit> {
         ),
         limit("its peak memory", Unit::Bytes, middle(|it| it[1].bytes), 600.0 * 1048576.0),
     ];
-    if let Some(shared) = env::var_os("SOFTIB_SHARED").filter(|folder| !folder.is_empty()) {
-        let selene = Cost::of(&Path::new(&shared).join("fabrics/ibnetdiscover/selene-compute-hdr.txt"));
+    if let Some(file) = shared::cluster(shared::SELENE) {
+        let selene = Cost::of(Path::new(&file));
         limits.push(limit("softib sim, Selene", Unit::Seconds, selene.seconds, 60.0));
         limits.push(limit("its peak memory", Unit::Bytes, selene.bytes, 600.0 * 1048576.0));
     }

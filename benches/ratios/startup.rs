@@ -1,14 +1,13 @@
 //! What it costs to start a fabric.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::fs;
 use std::process::Command;
 use std::time::Instant;
-use std::{env, fs};
 
 use crate::ROUNDS;
-use crate::report::values;
-use crate::support::{Sandbox, run};
+use crate::support::report::values;
+use crate::support::{Sandbox, run, shared};
 use crate::table::{Limit, Unit, median};
 
 pub fn empty_run() -> Limit {
@@ -19,12 +18,8 @@ pub fn empty_run() -> Limit {
 
 /// NVIDIA's Selene has 666 switches and 4,341 adapters.
 pub fn selene() -> Vec<Limit> {
-    let Some(shared) = env::var_os("SOFTIB_SHARED").filter(|folder| !folder.is_empty()) else {
-        eprintln!("selene: skipped, as SOFTIB_SHARED is not set");
-        return vec![];
-    };
-    let file = Path::new(&shared).join("fabrics/ibnetdiscover/selene-compute-hdr.txt");
-    let (times, peaks): (Vec<_>, Vec<_>) = (0..5).map(|_| time_and_peak_memory(file.as_os_str())).unzip();
+    let Some(file) = shared::cluster(shared::SELENE) else { return vec![] };
+    let (times, peaks): (Vec<_>, Vec<_>) = (0..5).map(|_| time_and_peak_memory(file.as_ref())).unzip();
     vec![
         Limit { what: "softib up, Selene", unit: Unit::Seconds, measured: median(times), under: 3.0 },
         Limit { what: "its daemon's peak memory", unit: Unit::Bytes, measured: median(peaks), under: 300e6 },
@@ -43,7 +38,7 @@ pub fn time_and_peak_memory(fabric: &OsStr) -> (f64, f64) {
     (time, kib * 1024.0)
 }
 
-/// The harness polls for a command's end, which is too coarse for timing it.
+/// The harness makes files for a command's output, which would be timed too.
 pub fn seconds(command: &mut Command) -> f64 {
     let start = Instant::now();
     let output = command.output().unwrap();

@@ -6,9 +6,9 @@ use std::iter;
 
 use softib_wire::mad::{Method, Status};
 
-use crate::answers::Answer;
-use crate::requests::Script;
-use crate::subnet::{Manager, Setup, Subnet};
+use crate::administrator::answers::Answer;
+use crate::administrator::requests::Script;
+use crate::support::subnet::{Manager, Setup, Subnet};
 use crate::support::{Process, compile};
 
 const TREE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/administrator/tree.txt");

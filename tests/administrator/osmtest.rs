@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use crate::subnet::{CLUSTER, Manager, Setup, Subnet};
+use crate::support::subnet::{CLUSTER, Manager, Setup, Subnet};
 use crate::support::{program, run};
 
 fn assert_passes(manager: Manager, setup: Setup) {

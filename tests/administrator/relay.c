@@ -54,7 +54,8 @@ int main(int argc, char **argv)
     must(argc - 2, "reading the arguments");
     must(umad_get_port(NULL, 0, &own), "umad_get_port");
     port = must(umad_open_port(own.ca_name, own.portnum), "umad_open_port");
-    agent = must(umad_register(port, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION, 1, methods), "umad_register");
+    agent =
+        must(umad_register(port, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION, 1, methods), "umad_register");
     umad = calloc(1, umad_size() + LONGEST_MESSAGE);
 
     while (fread(umad_get_mad(umad), MAD_SIZE, 1, stdin) == 1) {

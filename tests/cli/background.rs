@@ -7,9 +7,9 @@ use rustix::process::{Signal, kill_process_group};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::helpers::{TWO_HOSTS, assert_mentions, is_running};
-use crate::pair::Server;
-use crate::report::values;
+use crate::cli::helpers::{TWO_HOSTS, assert_mentions, is_running};
+use crate::support::pair::Server;
+use crate::support::report::values;
 use crate::support::{Fabric, Process, SOFTIB, Sandbox, run};
 
 #[test]
@@ -37,8 +37,8 @@ fn recipes_build_full_fat_trees_of_two_and_three_levels() {
         let found = ["hosts", "switches", "links", "subnet_up"].map(|key| &status[key]);
         assert_eq!(json!(found), json!([hosts, switches, links, true]), "{recipe}");
         let last = format!("node{hosts}");
-        Server::start(&mut fabric.on(&last, &["ibv_rc_pingpong"]))
-            .serve(&mut fabric.on("node1", &["ibv_rc_pingpong"]));
+        Server::start(&mut fabric.on(&last, &["ibv_rc_pingpong", "-c"]))
+            .serve(&mut fabric.on("node1", &["ibv_rc_pingpong", "-c"]));
         assert!(fabric.port(&format!("{last} hca0"), 1).rcv_bytes >= 4_096_000);
     }
 }

@@ -8,8 +8,8 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::helpers::{assert_mentions, is_running, lines_until_ready};
-use crate::pair::Server;
+use crate::cli::helpers::{assert_mentions, is_running, lines_until_ready};
+use crate::support::pair::Server;
 use crate::support::{Fabric, Process, SOFTIB, Sandbox, run, wait_until};
 
 /// Prints its fabric's status, then the ids of itself, a child, an orphan and one in a new session.
@@ -152,7 +152,9 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        let _ = self.softib(&["down"]).output();
+        for name in [self.sandbox.name(), "victim", "another"] {
+            let _ = self.softib(&["down", "--name", name]).output();
+        }
     }
 }
 

@@ -9,9 +9,9 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::helpers::assert_mentions;
-use crate::report::values;
-use crate::support::{Fabric, Process, SOFTIB, Sandbox, command, compile, run};
+use crate::cli::helpers::assert_mentions;
+use crate::support::report::values;
+use crate::support::{Fabric, Process, SOFTIB, command, compile, run};
 
 /// Calls `check` for `run` and for `exec`, with a way to make a command that starts some words.
 fn with_run_and_exec(check: impl Fn(&dyn Fn(&[&str]) -> Command)) {
@@ -147,27 +147,4 @@ fn a_statically_linked_command_gets_its_cause_and_a_remedy() {
             );
         }
     });
-}
-
-#[test]
-fn man_pages_and_completions_cover_each_public_command() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::TempDir::new().unwrap());
-    run(sandbox.softib(&["man-pages"]).arg(folder.path())).success();
-    let page = |name: &str| std::fs::read_to_string(folder.path().join(format!("softib{name}.1")));
-    assert!(
-        page("-run").unwrap().contains(r"\-\-netns")
-            && page("-link-lose").is_ok()
-            && page("-daemon").is_err()
-    );
-    let script = run(&mut sandbox.softib(&["completions", "bash"])).success().stdout;
-    for (words, offered) in [("d", "down design doctor\n"), ("run --ipoib-mode c", "connected\n")] {
-        let complete = r#"COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
-            _softib softib "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
-        std::fs::write(
-            folder.path().join("try"),
-            format!("{script}\nCOMP_WORDS=(softib {words}); {complete}"),
-        )
-        .unwrap();
-        assert_eq!(run(sandbox.command("bash").arg(folder.path().join("try"))).success().stdout, offered);
-    }
 }

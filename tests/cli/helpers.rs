@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use rustix::process::{Pid, geteuid};
+use rustix::process::Pid;
 
 use crate::support::{Fabric, Output, Process, Sandbox, run};
 
@@ -58,22 +58,11 @@ pub fn is_running(pid: Pid) -> bool {
 }
 
 /// A command whose further arguments run where `folders`, shell patterns joined by colons, look empty.
-/// `None` where the machine allows no private mount namespace.
-pub fn hiding(sandbox: &Sandbox, folders: &str) -> Option<Command> {
-    let unshare = || {
-        let mut command = sandbox.command("unshare");
-        command.args(["--mount"].into_iter().chain((!geteuid().is_root()).then_some("--map-root-user")));
-        command
-    };
-    let probe = run(unshare().arg("true"));
-    if !probe.status.success() {
-        eprintln!("skipped: {probe}");
-        return None;
-    }
+pub fn hiding(sandbox: &Sandbox, folders: &str) -> Command {
     let script = r#"IFS=:; for folder in $0; do
         [ ! -d "$folder" ] || mount -t tmpfs none "$folder" || exit 99
     done; exec "$@""#;
-    let mut command = unshare();
+    let mut command = sandbox.unshare_mounts();
     command.args(["sh", "-c", script, folders]);
-    Some(command)
+    command
 }

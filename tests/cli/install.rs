@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::account::{Account, public_folder};
-use crate::helpers::{assert_mentions, hiding};
-use crate::report::perftest_rows;
+use crate::cli::helpers::{assert_mentions, hiding};
+use crate::support::account::{Account, public_folder};
+use crate::support::report::perftest_rows;
 use crate::support::{Process, Sandbox, command, run};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
@@ -59,8 +59,7 @@ fn installs_and_runs_the_demo(source: &[&str]) {
 
     let script = fs::read_to_string(Path::new(CHECKOUT).join("scripts/demo.sh")).unwrap();
     let sandbox = Sandbox::new();
-    let mut demo =
-        hiding(&sandbox, &format!("{BUILD_FOLDER}:{CHECKOUT}")).unwrap_or_else(|| sandbox.command("env"));
+    let mut demo = hiding(&sandbox, &format!("{BUILD_FOLDER}:{CHECKOUT}"));
     demo.args(["bin/softib", "run", "--require-traffic", "--", "bash", "-c", &script]);
     let shown = run(demo.current_dir(&root)).success();
     assert_mentions(&shown.stdout, &["PORT_ACTIVE", "InfiniBand", "t_typical", "BW average"]);

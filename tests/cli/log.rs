@@ -1,7 +1,7 @@
 //! `softib log`.
 
-use crate::helpers::{FAILING_VERB, FAILING_VERB_SIZE, assert_mentions, failures};
-use crate::pair::Server;
+use crate::cli::helpers::{FAILING_VERB, FAILING_VERB_SIZE, assert_mentions, failures};
+use crate::support::pair::Server;
 use crate::support::{Fabric, Process, run};
 
 #[test]
@@ -19,7 +19,7 @@ fn programs_that_succeed_log_no_failure() {
     let fabric = Fabric::up(&[]);
     fabric.run("node1", &["ibv_devinfo", "-v"]).success();
     for words in [&["ibv_rc_pingpong"][..], &["ibv_ud_pingpong", "-e"], &["ib_write_bw", "-F", "-n", "5"]] {
-        Server::start(&mut fabric.on("node9", words)).serve(&mut fabric.on("node1", words));
+        Server::start(&mut fabric.hastened("node9", words)).serve(&mut fabric.hastened("node1", words));
     }
     assert_eq!(failures(&fabric), "");
 }

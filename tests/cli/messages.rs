@@ -4,8 +4,8 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::helpers::{TWO_HOSTS, assert_mentions, hiding, softib};
-use crate::pair::Server;
+use crate::cli::helpers::{TWO_HOSTS, assert_mentions, hiding, softib};
+use crate::support::pair::Server;
 use crate::support::{Fabric, Output, SOFTIB, Sandbox, run};
 
 #[track_caller]
@@ -112,7 +112,7 @@ fn a_missing_rxe_provider_names_the_package() {
     // The package brings both the providers and the list of them.
     for folders in [PROVIDERS, &format!("{PROVIDERS}:/etc/libibverbs.d")] {
         let sandbox = Sandbox::new();
-        let Some(mut without) = hiding(&sandbox, folders) else { return };
+        let mut without = hiding(&sandbox, folders);
         let output = run(without.args([SOFTIB, "run", "--", "/usr/bin/ibv_devinfo"]));
         assert!(!output.status.success(), "{output}");
         assert_mentions(&output.stderr, &["rxe", "ibverbs-providers"]);

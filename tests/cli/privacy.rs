@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
 
-use crate::account::{Account, NOBODY};
-use crate::helpers::assert_mentions;
+use crate::cli::helpers::assert_mentions;
+use crate::support::account::{Account, NOBODY};
 use crate::support::{SOFTIB, Sandbox, run};
 
 #[test]

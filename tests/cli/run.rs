@@ -5,10 +5,10 @@ use std::{fs, io};
 
 use tempfile::TempDir;
 
-use crate::helpers::{
+use crate::cli::helpers::{
     FAILING_VERB, FAILING_VERB_SIZE, TWO_HOSTS, assert_mentions, lines_until_ready, softib,
 };
-use crate::pair::{free_port, wait_for_listener};
+use crate::support::pair::{free_port, wait_for_listener};
 use crate::support::{Fabric, Output, Process, SOFTIB, Sandbox, run};
 
 const WHERE_AM_I: [&str; 2] = ["cat", "/sys/class/infiniband/hca0/node_desc"];

@@ -1,8 +1,8 @@
 //! `--sm none`: with no subnet manager, ports stay in Init and nothing is delivered.
 
-use crate::helpers::{assert_mentions, failures, softib};
-use crate::pair::Server;
-use crate::report::{ibstat, values};
+use crate::cli::helpers::{assert_mentions, failures, softib};
+use crate::support::pair::Server;
+use crate::support::report::values;
 use crate::support::{Fabric, wait_until};
 
 #[test]
@@ -10,7 +10,7 @@ fn ports_stay_in_init_with_no_lid() {
     let fabric = Fabric::up(&["--sm", "none"]);
     assert_eq!(fabric.status()["subnet_up"], false);
     for host in ["node1", "node16"] {
-        let stat = fabric.run(host, &[ibstat()]).success().stdout;
+        let stat = fabric.run(host, &["ibstat"]).success().stdout;
         let found = ["State", "Physical state", "Base lid", "SM lid"].map(|key| values(&stat, key)[0]);
         assert_eq!(found, ["Initializing", "LinkUp", "0", "0"]);
     }
@@ -40,5 +40,13 @@ fn a_program_that_sends_regardless_delivers_nothing_and_is_told_why() {
     assert!(fabric.counters().iter().all(|port| port.rcv_packets == 0), "{:#?}", fabric.counters());
     for end in [&server.process, &client] {
         assert!(!end.stdout().contains("iters in"), "{end}");
+    }
+}
+
+#[test]
+fn options_for_the_manager_are_refused() {
+    for [option, value] in [["--engine", "ftree"], ["--priority", "1"]] {
+        let refusal = crate::cli::helpers::softib(&["up", "--sm", "none", option, value]).code(2);
+        assert!(refusal.stderr.contains(option), "{refusal}");
     }
 }

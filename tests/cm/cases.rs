@@ -6,8 +6,8 @@
 
 use rustix::process::Signal;
 
-use crate::runner::{self, Placement};
-use crate::subnet::{Manager, Setup, Subnet};
+use crate::support::runner::{self, Placement};
+use crate::support::subnet::{Manager, Setup, Subnet};
 use crate::support::{self, Fabric};
 
 macro_rules! cases {
@@ -23,7 +23,7 @@ macro_rules! ways {
         #[test]
         $(#[$mark])?
         fn $way() {
-            crate::cases::check(stringify!($case), stringify!($way));
+            crate::cm::cases::check(stringify!($case), stringify!($way));
         }
     };
 }
@@ -160,7 +160,7 @@ const PARTITIONS: &str = "
 ";
 
 fn program() -> String {
-    support::compile("cm", &["cm/c", "cm/c/lib", "verbs/c/lib"], &["-lrdmacm", "-libverbs", "-pthread"])
+    support::compile("cm", &["cm/c", "cm/c/lib", "support/c/lib"], &["-lrdmacm", "-libverbs", "-pthread"])
 }
 
 fn check(case: &str, way: &str) {

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use crate::pair::{Outputs, free_port, wait_for_both, wait_for_listener};
-use crate::subnet::{Manager, Subnet, shared_cluster};
-use crate::support::{PortCounters, Process, wait_until};
+use crate::support::pair::{Outputs, free_port, wait_for_both, wait_for_listener};
+use crate::support::subnet::{Manager, Subnet};
+use crate::support::{PortCounters, Process, shared};
 
 pub struct Site {
     subnet: Subnet,
@@ -35,7 +35,7 @@ impl Site {
 
     /// The first and last hosts of a real cluster, which have several adapters each.
     pub fn on_a_twin() -> Option<Self> {
-        let subnet = Subnet::twin(Manager::BuiltIn, &shared_cluster("dgx-ndr-2025.txt")?);
+        let subnet = Subnet::twin(Manager::BuiltIn, &shared::cluster("dgx-ndr-2025.txt")?);
         let [client, server] = [subnet.hosts.first(), subnet.hosts.last()].map(|host| host.unwrap().clone());
         Some(Self::between(subnet, &client, &server))
     }
@@ -66,10 +66,7 @@ impl Site {
         let count = || self.subnet.log().lines().filter(|line| line.contains(verb)).count();
         let before = count();
         let process = Process::spawn(command);
-        wait_until(&format!("the server {verb}"), || {
-            assert!(!process.has_ended(), "{process}");
-            count() > before
-        });
+        process.wait_while_alive(&format!("the server {verb}"), || count() > before);
         process
     }
 
@@ -105,10 +102,10 @@ impl Site {
             let counted = after.iter().map(bytes).sum::<u64>() - before.iter().map(bytes).sum::<u64>();
             assert!(counted >= payload, "{what}: {counter} {counted} bytes for {payload}");
         };
-        check("adapters sent", |port| if port.is_switch { 0 } else { port.xmit_bytes });
+        check("adapters sent", |port| if port.is_switch() { 0 } else { port.xmit_bytes });
         if !self.is_one_host() {
-            check("switches sent", |port| if port.is_switch { port.xmit_bytes } else { 0 });
-            check("adapters received", |port| if port.is_switch { 0 } else { port.rcv_bytes });
+            check("switches sent", |port| if port.is_switch() { port.xmit_bytes } else { 0 });
+            check("adapters received", |port| if port.is_switch() { 0 } else { port.rcv_bytes });
         }
         outcome
     }

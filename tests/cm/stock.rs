@@ -1,9 +1,10 @@
 //! Stock programs that connect by address, with the options that one would type on a cluster.
 
-use crate::pair::{free_port, wait_for_both, wait_for_listener};
-use crate::report::perftest_rows;
-use crate::site::Site;
-use crate::support::{Output, Process, compile, rdma_prefix, run};
+use crate::cm::site::Site;
+use crate::support::pair::{free_port, wait_for_both, wait_for_listener};
+use crate::support::printed::assert_has;
+use crate::support::report::perftest_rows;
+use crate::support::{Output, Process, fast_clock, rdma_prefix, run};
 
 /// Makes a test of each function at each site, such as `stock::rping::under_opensm`.
 macro_rules! at {
@@ -11,7 +12,7 @@ macro_rules! at {
     (@sites $check:ident [$($site:ident)*]) => {
         $(#[test]
         fn $site() {
-            if let Some(site) = crate::site::Site::$site() {
+            if let Some(site) = crate::cm::site::Site::$site() {
                 super::$check(&site);
             }
         })*
@@ -29,11 +30,6 @@ mod roce {
     at!([roce_between_hosts] udaddy fi_pingpong ucx_perftest rsockets);
 }
 
-#[track_caller]
-fn assert_printed(output: &Output, text: &str) {
-    assert!(output.stdout.contains(text), "no {text:?} in {output}");
-}
-
 fn rping(site: &Site) {
     let line = "rping -V -C 100 -S 8192";
     // Each ping is read from the client and written back.
@@ -48,8 +44,8 @@ fn exchange(site: &Site, program: &str, address: &str) {
     let ends =
         site.carries(program, 2 * 4 * 50 * 1000, || site.connect(&line, &format!("{line} -s {address}")));
     for end in [ends.server, ends.client] {
-        assert_printed(&end, "data transfers complete");
-        assert_printed(&end, "return status 0");
+        assert_has(&end.stdout, &["data transfers complete"]);
+        assert_has(&end.stdout, &["return status 0"]);
     }
 }
 
@@ -67,15 +63,15 @@ fn mckey(site: &Site) {
         let receiver = site.start_until(&mut site.on_server(&line(&site.server)), "joined");
         wait_for_both(receiver, Process::spawn(site.on_client(&line(&site.client)).arg("-s")))
     });
-    assert_printed(&ends.server, "data transfers complete");
+    assert_has(&ends.server.stdout, &["data transfers complete"]);
 }
 
 fn rdma_server(site: &Site) {
     let client = format!("rdma_client -s {}", site.server);
     // The two messages have only 16 bytes each, so this counts the REQ, REP and RTU too.
     let ends = site.carries("rdma_server", 2 * 16 + site.mads(3), || site.connect("rdma_server", &client));
-    assert_printed(&ends.server, "rdma_server: end 0");
-    assert_printed(&ends.client, "rdma_client: end 0");
+    assert_has(&ends.server.stdout, &["rdma_server: end 0"]);
+    assert_has(&ends.client.stdout, &["rdma_client: end 0"]);
 }
 
 /// It sends no data: each of 100 connections takes a path query, and a REQ, REP, RTU, DREQ and DREP.
@@ -103,7 +99,7 @@ fn current_cmtime(site: &Site) -> Output {
 }
 
 fn perftest(site: &Site) {
-    let fast_clock = compile("fast_clock.so", &["stock/c/fast_clock.c"], &["-shared", "-fPIC"]);
+    let fast_clock = fast_clock();
     for (program, size) in [
         ("ib_send_lat", 4096),
         ("ib_send_bw -c UD", 1024),
@@ -128,7 +124,7 @@ fn fi_pingpong(site: &Site) {
     for (endpoint, size) in [("msg", 65536), ("rdm", 65536), ("dgram", 1024)] {
         let line = format!("fi_pingpong -p verbs -e {endpoint} -c -I 100 -S {size}");
         let ends = site.carries(&line, 2 * 100 * size, || site.meet(&line, ["-B", "-P"]));
-        assert_printed(&ends.client, "=100");
+        assert_has(&ends.client.stdout, &["=100"]);
     }
 }
 
@@ -145,7 +141,7 @@ fn ucx_perftest(site: &Site) {
     ] {
         let line = format!("{transports} ucx_perftest -t {test} -s {size} -n 1000 -w 10");
         let ends = site.carries(&line, 1000 * size, || site.meet(&line, ["-p", "-p"]));
-        assert_printed(&ends.client, "Final:");
+        assert_has(&ends.client.stdout, &["Final:"]);
         for end in [ends.server, ends.client] {
             assert!(!end.stdout.contains("UCX  ERROR") && !end.stdout.contains("UCX  WARN"), "{end}");
         }

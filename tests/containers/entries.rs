@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::container::{Container, assert_stock_passed};
+use crate::containers::container::{Container, assert_stock_passed};
 use crate::support::{Process, command, run};
 
 /// The container's first process, as the machine numbers it.

@@ -1,6 +1,6 @@
 //! Stock programs pass with no settings, whatever a container lacks.
 
-use crate::container::{Container, STRICT, assert_stock_passed};
+use crate::containers::container::{Container, STRICT, assert_stock_passed};
 use crate::support::run;
 
 const STOCK: &str = "softib run --require-traffic -- stock.sh";

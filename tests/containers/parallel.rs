@@ -1,6 +1,6 @@
 //! Runs that use the same ports at the same time do not meet.
 
-use crate::container::Container;
+use crate::containers::container::Container;
 use crate::support::compile;
 
 const RUNS: usize = 32;

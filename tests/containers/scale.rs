@@ -1,24 +1,22 @@
 //! Large programs under every limit at once.
 
-use crate::container::{Container, STRICT};
-use crate::support::compile;
+use crate::containers::container::{Container, STRICT};
+use crate::support::{PortCounters, compile};
 
-#[path = "../mpi/library.rs"]
-mod library;
+use crate::support::library;
 
 /// Plays a case of `c/scale.c`, checks that the ports counted its payload, and returns the fabric's log.
 fn play(case: &str) -> String {
     let program =
-        compile("scale", &["containers/c/scale.c", "verbs/c/lib"], &["-libverbs", "-ldl", "-pthread"]);
+        compile("scale", &["containers/c/scale.c", "support/c/lib"], &["-libverbs", "-ldl", "-pthread"]);
     let script =
         format!("softib run -- sh -ec 'scale {case} rc solo node1; softib counters --json; softib log >&2'");
     let output = Container::with_every_limit().holding(program).script(&script);
     let (printed, counters) = output.stdout.split_at(output.stdout.find('{').unwrap());
     let payload: u64 =
         printed.lines().filter_map(|line| line.strip_prefix("payload ")?.parse::<u64>().ok()).sum();
-    let counters: serde_json::Value = serde_json::from_str(counters).unwrap();
-    let adapters = counters["ports"].as_array().unwrap().iter().filter(|port| port["kind"] == "adapter");
-    let counted: u64 = adapters.map(|port| port["rcv_bytes"].as_u64().unwrap()).sum();
+    let adapters = PortCounters::all_in(counters).into_iter().filter(|port| !port.is_switch());
+    let counted: u64 = adapters.map(|port| port.rcv_bytes).sum();
     assert!(payload > 0 && counted >= payload, "{counted} of {payload} bytes were counted: {output}");
     output.stderr
 }

@@ -8,9 +8,9 @@ use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::helpers::{attempt, case, checked_traffic, softib};
-use crate::pair::Server;
-use crate::support::{Fabric, Process, Sandbox, command, run, wait_until};
+use crate::faults::helpers::{case, checked_traffic};
+use crate::support::pair::Server;
+use crate::support::{Fabric, Process, Sandbox, command, run};
 
 const FIELDS: [&str; 19] = [
     "_ws.malformed",
@@ -67,9 +67,7 @@ fn decode(file: &Path, options: &[&str]) -> Vec<Packet> {
 }
 
 fn start(fabric: &Fabric, file: &Path, options: &[&str]) -> Process {
-    let capture = Process::spawn(fabric.softib(&["capture", "-o"]).arg(file).args(options));
-    wait_until("the capture has begun", || capture.has_ended() || capture.stderr().contains("capturing"));
-    capture
+    Process::capture(fabric.softib(&["capture", "-o"]).arg(file).args(options))
 }
 
 fn capture(fabric: &Fabric, options: &[&str], tshark: &[&str], work: impl FnOnce()) -> Vec<Packet> {
@@ -153,7 +151,7 @@ fn every_opcode_is_decoded_with_its_headers() {
 #[test]
 fn a_loss_shows_as_a_nak_and_a_repeat_and_other_hosts_are_left_out() {
     let fabric = Fabric::up(&[]);
-    softib(&fabric, "link lose node9 5%");
+    fabric.ask("link lose node9 5%");
     // tshark's guess at RPC over RDMA reads past the end of any send of up to 12 bytes.
     let packets =
         capture(&fabric, &["--host", "node1"], &["--disable-heuristic", "rpcrdma_infiniband"], || {
@@ -187,11 +185,11 @@ fn a_refused_capture_leaves_the_file_alone_and_a_limit_ends_one() {
     let (fabric, folder) = (Fabric::up(&[]), TempDir::new().unwrap());
     let file = folder.path().join("it.pcap");
     fs::write(&file, "earlier").unwrap();
-    let output = attempt(&fabric, &format!("capture -o {} --host node99", file.display())).code(2);
+    let output = fabric.attempt(&format!("capture -o {} --host node99", file.display())).code(2);
     assert!(output.stderr.contains("no host named") && fs::read(&file).unwrap() == b"earlier", "{output}");
 
     let capture = start(&fabric, &file, &["--count", "3", "--snap-length", "100"]);
-    softib(&fabric, "link down node3");
+    fabric.ask("link down node3");
     capture.wait().success();
     assert_eq!(fs::read(&file).unwrap().len(), 24 + 3 * (16 + 16 + 100));
 }

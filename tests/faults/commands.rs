@@ -5,12 +5,11 @@ use std::time::Duration;
 use rustix::process::Signal;
 use softib_testing::Fault;
 
-use crate::helpers::{attempt, case, softib};
-use crate::opensm::{file_of, path};
-use crate::support::{Fabric, Process, SOFTIB, Sandbox, run, wait_until};
+use crate::faults::helpers::case;
+use crate::support::{Fabric, Process, SOFTIB, Sandbox, file_of, path, run, wait_until};
 
 fn steps_waiting(fabric: &Fabric) -> u64 {
-    attempt(fabric, "faults --json").success().json()["steps_waiting"].as_u64().unwrap()
+    fabric.attempt("faults --json").success().json()["steps_waiting"].as_u64().unwrap()
 }
 
 #[test]
@@ -30,19 +29,16 @@ fn what_is_not_there_is_refused_before_anything_changes() {
         ("switch down node1", "is no switch"),
         ("host down leaf1", "has no host named `leaf1`"),
     ] {
-        assert!(attempt(&fabric, line).code(2).stderr.contains(cause), "{}", attempt(&fabric, line));
+        assert!(fabric.attempt(line).code(2).stderr.contains(cause), "{}", fabric.attempt(line));
         let file = file_of(&format!("link down node2\nafter 1s {line}\n"));
-        let error = attempt(&fabric, &format!("scenario {}", path(&file))).code(2).stderr;
+        let error = fabric.attempt(&format!("scenario {}", path(&file))).code(2).stderr;
         assert!(error.contains(&format!("{}: line 2: ", path(&file))) && error.contains(cause), "{error}");
     }
-    attempt(&fabric, &format!("scenario {}", path(&file_of("link down node2\nlink cut node1\n")))).code(2);
-    assert_eq!((fabric.log(), softib(&fabric, "faults")), (log, "the fabric has no fault\n".to_owned()));
-    assert!(attempt(&fabric, "path node1 leaf1").code(2).stderr.contains("name two hosts"));
+    fabric.attempt(&format!("scenario {}", path(&file_of("link down node2\nlink cut node1\n")))).code(2);
+    assert_eq!((fabric.log(), fabric.ask("faults")), (log, "the fabric has no fault\n".to_owned()));
+    assert!(fabric.attempt("path node1 leaf1").code(2).stderr.contains("name two hosts"));
     assert!(
-        attempt(&Fabric::up(&["--sm", "none"]), "manager down")
-            .code(2)
-            .stderr
-            .contains("no built-in manager")
+        Fabric::up(&["--sm", "none"]).attempt("manager down").code(2).stderr.contains("no built-in manager")
     );
 }
 
@@ -73,8 +69,8 @@ fn steps_come_in_order_and_the_seed_decides_the_picks() {
          host down random\nafter 5ms link up random\n",
     );
     let play = |options: &str| {
-        softib(&fabric, "restore");
-        softib(&fabric, &format!("scenario {}{options}", path(&file)))
+        fabric.ask("restore");
+        fabric.ask(&format!("scenario {}{options}", path(&file)))
     };
     let story = play("");
     let endings: Vec<_> = story.lines().map(|line| line.rsplit(' ').next().unwrap()).collect();
@@ -92,7 +88,7 @@ fn a_count_of_bytes_is_met_exactly() {
     let fabric = Fabric::up(&[]);
     // The 100th datagram of 1,500 bytes, and the 400th after it.
     let file = file_of("at 150kB link lose node9 100%\nafter 600000B link up node9\n");
-    softib(&fabric, &format!("scenario --background {}", path(&file)));
+    fabric.ask(&format!("scenario --background {}", path(&file)));
     let received = run(&mut case(&fabric, "unreliable_messages", "ud")).success().stdout;
     assert!(received.contains("received: 600\n"), "{received}");
     assert_eq!(steps_waiting(&fabric), 0);
@@ -103,17 +99,21 @@ fn an_interrupt_or_a_restore_ends_a_scenario() {
     let fabric = Fabric::up(&[]);
     let file = file_of("link down node3\nafter 1h link down node4\n");
     let start = || {
-        let player = Process::spawn(&mut fabric.softib(&["scenario", path(&file)]));
+        // A test that is started in the background inherits an ignored SIGINT.
+        let player =
+            Process::spawn(fabric.command("env").args(["--default-signal", SOFTIB, "scenario", path(&file)]));
         player.wait_for_stdout("is pulled");
         assert_eq!(steps_waiting(&fabric), 1);
         player
     };
-    start().signal(Signal::INT);
+    let player = start();
+    player.signal(Signal::INT);
+    assert!(!player.wait().status.success());
     wait_until("its steps are dropped", || steps_waiting(&fabric) == 0);
     let player = start();
-    softib(&fabric, "restore");
+    fabric.ask("restore");
     assert!(player.wait().code(2).stderr.contains("1 of its steps left"));
-    assert_eq!(softib(&fabric, "faults"), "the fabric has no fault\n");
+    assert_eq!(fabric.ask("faults"), "the fabric has no fault\n");
 
     let flap = Process::spawn(&mut fabric.softib(&["link", "flap", "node3", "--period", "1h"]));
     flap.wait_for_stdout("flaps");
@@ -125,11 +125,11 @@ fn an_interrupt_or_a_restore_ends_a_scenario() {
 #[test]
 fn a_host_is_reachable_as_soon_as_its_cable_stops_losing() {
     let fabric = Fabric::up(&[]);
-    softib(&fabric, "link lose node9 100%");
-    attempt(&fabric, "path node1 node9").code(1);
-    assert!(softib(&fabric, "status").contains("`softib faults`"));
+    fabric.ask("link lose node9 100%");
+    fabric.attempt("path node1 node9").code(1);
+    assert!(fabric.ask("status").contains("`softib faults`"));
     for line in ["link down leaf2:5", "link up leaf2:5", "restore", "path node1 node9"] {
-        softib(&fabric, line);
+        fabric.ask(line);
     }
 }
 

@@ -4,30 +4,19 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::runner::{self, Placement};
-use crate::support::{Fabric, Output, compile, run};
-
-/// `softib LINE`, whatever comes of it.
-#[track_caller]
-pub fn attempt(fabric: &Fabric, line: &str) -> Output {
-    run(&mut fabric.softib(&Vec::from_iter(line.split(' '))))
-}
-
-#[track_caller]
-pub fn softib(fabric: &Fabric, line: &str) -> String {
-    attempt(fabric, line).success().stdout
-}
+use crate::support::runner::{self, Placement};
+use crate::support::{Fabric, compile};
 
 /// The switch and port by which packets leave at each hop.
 #[track_caller]
 pub fn exits(fabric: &Fabric, from: &str, to: &str) -> Vec<(String, u64)> {
-    let path = attempt(fabric, &format!("path {from} {to} --json")).success().json();
+    let path = fabric.attempt(&format!("path {from} {to} --json")).success().json();
     let exit = |hop: &Value| (hop["name"].as_str().unwrap().to_owned(), hop["out_port"].as_u64().unwrap());
     path["hops"].as_array().unwrap().iter().map(exit).collect()
 }
 
 pub fn program() -> String {
-    compile("faults", &["faults/c", "verbs/c/lib"], &["-libverbs", "-ldl", "-pthread"])
+    compile("faults", &["faults/c", "support/c/lib"], &["-libverbs", "-ldl", "-pthread"])
 }
 
 /// One of the cases in `c/`, from node1 to node9.
@@ -39,13 +28,4 @@ pub fn checked_traffic(fabric: &Fabric, [from, to]: [&str; 2]) -> Command {
     let mut command = fabric.on(from, &[&program(), "checked_traffic", "rc", "solo", from]);
     command.env("TEST_PEER", to);
     command
-}
-
-/// The number after `NAME:` and any dots, as our programs and `perfquery` print it.
-#[track_caller]
-pub fn number(text: &str, name: &str) -> u64 {
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    value
-        .and_then(|value| value.trim_start_matches(['.', ' ']).parse().ok())
-        .unwrap_or_else(|| panic!("no {name}: {text}"))
 }

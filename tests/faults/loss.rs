@@ -1,27 +1,27 @@
 //! Cables that lose packets.
 
-use crate::helpers::{case, checked_traffic, exits, number, softib};
-use crate::opensm::{file_of, path};
-use crate::support::{Fabric, run};
+use crate::faults::helpers::{case, checked_traffic, exits};
+use crate::support::printed::count;
+use crate::support::{Fabric, file_of, path, run};
 
 #[test]
 fn rc_delivers_everything_once_and_the_right_ports_count_the_errors() {
     let fabric = Fabric::up(&[]);
     let (leaf, port) = exits(&fabric, "node1", "node9").remove(0);
     assert_eq!((leaf.as_str(), port), ("leaf1", 5));
-    softib(&fabric, "link lose leaf1:5 1%");
+    fabric.ask("link lose leaf1:5 1%");
     let output = run(checked_traffic(&fabric, ["node1", "node9"]).env("TEST_BATCHES", "100")).success();
-    assert_eq!(number(&output.stdout, "broken"), 0);
+    assert_eq!(count(&output.stdout, "broken"), 0);
 
     // The diagnostics' own MADs would be lost too.
-    softib(&fabric, "link lose leaf1:5 0");
+    fabric.ask("link lose leaf1:5 0");
     let sent = fabric.port("leaf1", 5).xmit_packets;
     let lost = sent - fabric.port("spine1", 1).rcv_packets;
     assert!((sent / 150..sent / 75).contains(&lost), "{lost} of {sent}");
     let lid =
-        number(&fabric.run("node1", &["smpquery", "-D", "portinfo", "0,1,5", "0"]).success().stdout, "Lid");
+        count(&fabric.run("node1", &["smpquery", "-D", "portinfo", "0,1,5", "0"]).success().stdout, "Lid");
     let counters = fabric.run("node1", &["perfquery", &lid.to_string(), "1"]).success().stdout;
-    assert_eq!([number(&counters, "PortRcvErrors"), number(&counters, "SymbolErrorCounter")], [lost; 2]);
+    assert_eq!([count(&counters, "PortRcvErrors"), count(&counters, "SymbolErrorCounter")], [lost; 2]);
 
     let report = fabric.run("node1", &["ibqueryerrors"]).stdout;
     let places = report.lines().filter(|line| line.contains("GUID") && !line.contains("port ALL"));
@@ -35,10 +35,10 @@ fn rc_survives_heavy_loss_both_ways_or_says_that_it_has_not() {
     for link_layer in ["infiniband", "ethernet"] {
         let fabric = Fabric::up(&["--link-layer", link_layer]);
         let broken = |share, batches| {
-            softib(&fabric, &format!("link lose node9 {share}"));
+            fabric.ask(&format!("link lose node9 {share}"));
             let output =
                 run(checked_traffic(&fabric, ["node1", "node9"]).env("TEST_BATCHES", batches)).success();
-            number(&output.stdout, "broken")
+            count(&output.stdout, "broken")
         };
         assert_eq!(broken("5%", "20"), 0);
         assert!((1..=20).contains(&broken("35%", "20")));
@@ -56,8 +56,8 @@ fn uc_and_ud_lose_whole_messages_as_the_seed_says() {
     let fabric = Fabric::up(&[]);
     let received = |transport, seed| {
         let scenario = file_of(&format!("seed {seed}\nlink lose node9 10%"));
-        softib(&fabric, &format!("scenario {}", path(&scenario)));
-        number(&run(&mut case(&fabric, "unreliable_messages", transport)).success().stdout, "received")
+        fabric.ask(&format!("scenario {}", path(&scenario)));
+        count(&run(&mut case(&fabric, "unreliable_messages", transport)).success().stdout, "received")
     };
     let datagrams = received("ud", 1);
     let errors =
@@ -76,8 +76,8 @@ fn uc_and_ud_lose_whole_messages_as_the_seed_says() {
 fn a_multicast_loses_only_the_copies_that_cross_the_cable() {
     let fabric = Fabric::up(&["--link-layer", "ethernet"]);
     let received = |end| {
-        softib(&fabric, &format!("link lose {end} 10%"));
-        number(
+        fabric.ask(&format!("link lose {end} 10%"));
+        count(
             &run(case(&fabric, "unreliable_messages", "ud").env("TEST_GROUP", "1")).success().stdout,
             "received",
         )

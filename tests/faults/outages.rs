@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::helpers::{attempt, case, checked_traffic, exits, number, softib};
-use crate::job::Job;
-use crate::library::Library;
-use crate::opensm::{OpenSm, file_of, path};
-use crate::pair::Server;
-use crate::runner::{Placement, judge};
-use crate::support::{Fabric, run, wait_until};
+use crate::faults::helpers::{case, checked_traffic, exits};
+use crate::support::job::Job;
+use crate::support::library::Library;
+use crate::support::opensm::OpenSm;
+use crate::support::pair::Server;
+use crate::support::printed::count;
+use crate::support::runner::{Placement, judge};
+use crate::support::{Fabric, file_of, path, run, wait_until};
 
 fn under_opensm() -> (OpenSm, Fabric) {
     let fabric = Fabric::up(&["--sm", "none"]);
@@ -23,7 +24,7 @@ fn pull_under(fabric: &Fabric, bytes: u64, work: impl FnOnce()) {
     let sent = |port| fabric.port(&leaf, port).xmit_bytes;
     let before = Vec::from_iter((0..=8).map(sent));
     let scenario = file_of(&format!("at {}B link down {leaf}:{old}", bytes / 4));
-    softib(fabric, &format!("scenario --background {}", path(&scenario)));
+    fabric.ask(&format!("scenario --background {}", path(&scenario)));
     work();
     let (_, new) = exits(fabric, "node1", "node9").remove(0);
     let [on_old, on_new] = [old, new].map(|port| sent(port) - before[port as usize]);
@@ -32,7 +33,7 @@ fn pull_under(fabric: &Fabric, bytes: u64, work: impl FnOnce()) {
         "{on_old} by port {old}, {on_new} by {new}"
     );
     assert!(on_old + on_new >= bytes);
-    softib(fabric, "restore");
+    fabric.ask("restore");
     wait_until("the cable is back", || fabric.status()["subnet_up"] == true);
 }
 
@@ -40,7 +41,8 @@ fn jobs_finish_on_a_new_route(fabric: &Fabric) {
     const BYTES: u64 = 400 << 16;
     pull_under(fabric, BYTES, || {
         // On a loaded machine OpenSM may need more than the half second of perftest's own retries.
-        let end = |host| fabric.on(host, &["ib_write_bw", "-F", "-s", "65536", "-n", "400", "-u", "18"]);
+        let end =
+            |host| fabric.hastened(host, &["ib_write_bw", "-F", "-s", "65536", "-n", "400", "-u", "18"]);
         let before = fabric.port("node9 hca0", 1).rcv_bytes;
         Server::start(&mut end("node9")).serve(&mut end("node1"));
         assert!(fabric.port("node9 hca0", 1).rcv_bytes - before >= BYTES);
@@ -76,7 +78,7 @@ fn a_failed_hosts_programs_lose_their_devices() {
     let fabric = Fabric::up(&[]);
     judge(&fabric, case(&fabric, "failed_host", "rc"), Placement::extended);
     assert_eq!(fabric.status()["open_devices"], 0);
-    softib(&fabric, "host down node9");
+    fabric.ask("host down node9");
     assert!(!fabric.run("node9", &["ibv_devinfo"]).status.success());
     assert!(fabric.log().contains("node9 is down; `softib host up node9` brings it back"));
 }
@@ -88,7 +90,7 @@ fn routes_that_work_are_left_alone() {
     let pairs = || hosts.iter().flat_map(|from| hosts.iter().map(move |to| (from, to)));
     let routes = || BTreeMap::from_iter(pairs().map(|(from, to)| ((from, to), exits(&fabric, from, to))));
     let before = routes();
-    softib(&fabric, "link down leaf1:5");
+    fabric.ask("link down leaf1:5");
     let is_hit = |route: &[(String, u64)]| {
         route.contains(&("leaf1".into(), 5)) || route.contains(&("spine1".into(), 1))
     };
@@ -103,15 +105,15 @@ fn switches_return_empty_and_are_loaded_again() {
     let (_opensm, with_opensm) = &under_opensm();
     // leaf1 also has the built-in manager on it.
     for fabric in [&Fabric::up(&[]), with_opensm] {
-        let reaches = |from| attempt(fabric, &format!("path {from} node9")).status.success();
-        softib(fabric, "switch down leaf1");
-        softib(fabric, &format!("switch down {}", exits(fabric, "node5", "node9")[1].0));
+        let reaches = |from| fabric.attempt(&format!("path {from} node9")).status.success();
+        fabric.ask("switch down leaf1");
+        fabric.ask(&format!("switch down {}", exits(fabric, "node5", "node9")[1].0));
         wait_until("the others have routes", || reaches("node5"));
-        assert!(attempt(fabric, "path node1 node9").code(1).stdout.contains("leaf1 has failed"));
-        softib(fabric, "restore");
+        assert!(fabric.attempt("path node1 node9").code(1).stdout.contains("leaf1 has failed"));
+        fabric.ask("restore");
         wait_until("all have routes", || fabric.status()["subnet_up"] == true && reaches("node1"));
         let output = run(checked_traffic(fabric, ["node1", "node9"]).env("TEST_BATCHES", "2")).success();
-        assert_eq!(number(&output.stdout, "broken"), 0);
+        assert_eq!(count(&output.stdout, "broken"), 0);
     }
 }
 
@@ -119,18 +121,18 @@ fn switches_return_empty_and_are_loaded_again() {
 fn with_no_manager_tables_stay_as_they_are() {
     let fabric = Fabric::up(&[]);
     let (leaf, port) = exits(&fabric, "node1", "node9").remove(0);
-    softib(&fabric, "manager down");
+    fabric.ask("manager down");
     assert!(!fabric.run("node1", &["sminfo", "-t", "20"]).status.success());
-    softib(&fabric, &format!("link down {leaf}:{port}"));
-    let path = attempt(&fabric, "path node1 node9 --json").code(1).json();
+    fabric.ask(&format!("link down {leaf}:{port}"));
+    let path = fabric.attempt("path node1 node9 --json").code(1).json();
     assert_eq!((&path["hops"][0]["out_port"], path["hops"].as_array().unwrap().len()), (&port.into(), 1));
     assert_eq!(path["fault"], format!("{leaf} port {port} is in state Down: its cable is unplugged"));
-    assert!(attempt(&fabric, "path node9 node1").stdout.contains("node1"));
+    assert!(fabric.attempt("path node9 node1").code(1).stdout.contains("its cable is unplugged"));
     let output = run(checked_traffic(&fabric, ["node1", "node9"]).env("TEST_BATCHES", "1")).success();
-    assert_eq!((number(&output.stdout, "broken"), fabric.port(&leaf, port).xmit_discards), (1, 8));
+    assert_eq!((count(&output.stdout, "broken"), fabric.port(&leaf, port).xmit_discards), (1, 8));
 
-    softib(&fabric, "switch down spine2");
-    softib(&fabric, "switch up spine2");
+    fabric.ask("switch down spine2");
+    fabric.ask("switch up spine2");
     assert!(
         fabric
             .run("node1", &["smpquery", "-D", "switchinfo", "0,1,7"])
@@ -138,7 +140,7 @@ fn with_no_manager_tables_stay_as_they_are() {
             .stdout
             .contains("LinearFdbTop:....................0\n")
     );
-    softib(&fabric, "manager up");
+    fabric.ask("manager up");
     assert_ne!(exits(&fabric, "node1", "node9")[0], (leaf, port));
 }
 
@@ -149,11 +151,11 @@ fn a_link_degrades_flaps_and_recovers() {
     for (rate, expected) in
         [("1x", "25 Gb/sec (1X EDR)"), ("qdr", "40 Gb/sec (4X QDR)"), ("1xSDR", "2.5 Gb/sec (1X SDR)")]
     {
-        softib(&fabric, &format!("link degrade node9 {rate}"));
+        fabric.ask(&format!("link degrade node9 {rate}"));
         assert!(shown().contains(expected) && shown().contains("ACTIVE"), "{}", shown());
     }
-    softib(&fabric, "link up node9");
-    softib(&fabric, "link flap node9 --count 5 --period 4ms");
+    fabric.ask("link up node9");
+    fabric.ask("link flap node9 --count 5 --period 4ms");
     assert!(shown().contains("100 Gb/sec") && shown().contains("ACTIVE"), "{}", shown());
-    assert_eq!(number(&fabric.run("node9", &["perfquery"]).success().stdout, "LinkDownedCounter"), 4 + 5);
+    assert_eq!(count(&fabric.run("node9", &["perfquery"]).success().stdout, "LinkDownedCounter"), 4 + 5);
 }

@@ -10,9 +10,9 @@ use softib_kernel::control::faults::Way;
 use softib_kernel::control::{Connection, Reply, Request};
 use softib_topo::{End, NodeId, Topology};
 
-use crate::helpers::{attempt, checked_traffic, number, softib};
-use crate::opensm::{file_of, path};
-use crate::support::{Fabric, Process, wait_until};
+use crate::faults::helpers::checked_traffic;
+use crate::support::printed::count;
+use crate::support::{Fabric, Process, file_of, path, wait_until};
 
 const PAIRS: [[&str; 2]; 3] = [["node1", "node9"], ["node16", "node6"], ["node3", "node12"]];
 /// With this many faults standing, the next step mends one.
@@ -122,7 +122,7 @@ impl Soak {
             Broken::Node(node) => format!("host {verb} {}", self.name(node)),
             Broken::Manager => format!("manager {verb}"),
         };
-        softib(&self.fabric, &line);
+        self.fabric.ask(&line);
         for (hosts, pair) in PAIRS.iter().zip(&mut self.pairs) {
             if let Some((pair, _)) =
                 pair.take_if(|_| hosts.iter().any(|host| line == format!("host down {host}")))
@@ -161,12 +161,12 @@ impl Soak {
         pair.signal(Signal::USR1);
         let output = pair.wait().success().stdout;
         self.batches =
-            [self.batches[0] + number(&output, "batches"), self.batches[1] + number(&output, "broken")];
+            [self.batches[0] + count(&output, "batches"), self.batches[1] + count(&output, "broken")];
     }
 
     /// The hosts that are cabled to a running manager.
     fn managed_hosts(&self) -> Vec<&str> {
-        let faults = attempt(&self.fabric, "faults --json").success().json();
+        let faults = self.fabric.attempt("faults --json").success().json();
         let seat = self.topology.switches().find(|&switch| faults["managers"][0] == self.name(switch));
         assert_eq!(seat.is_none(), self.broken.contains(&Broken::Manager), "{faults}");
         let is_cut = |end: End| self.broken.contains(&Broken::Cable { end, is_out: true });
@@ -197,7 +197,7 @@ impl Soak {
 
     /// Mends everything and ends the traffic. Returns the daemon's descriptors and its own memory in KiB.
     fn rest(&mut self) -> (usize, u64) {
-        softib(&self.fabric, "restore");
+        self.fabric.ask("restore");
         self.broken.clear();
         self.check_routes();
         (0..PAIRS.len()).for_each(|index| self.finish_pair(index));
@@ -207,7 +207,7 @@ impl Soak {
         self.way("node1", "node1");
         let status =
             fs::read_to_string(format!("{folder}/status")).unwrap().replace(" kB", "").replace('\t', "");
-        (fs::read_dir(format!("{folder}/fd")).unwrap().count(), number(&status, "RssAnon"))
+        (fs::read_dir(format!("{folder}/fd")).unwrap().count(), count(&status, "RssAnon"))
     }
 }
 

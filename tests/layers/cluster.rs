@@ -4,9 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::account::Account;
-use crate::pair::{Outputs, wait_for_both, wait_for_listener};
-use crate::support::{Output, Process, run, wait_until};
+use crate::support::account::Account;
+use crate::support::pair::{Outputs, wait_for_both, wait_for_listener};
+use crate::support::{Output, PortCounters, Process, run};
 
 /// node1 and node9 are full members of the default partition and of `red`. The others are limited members of
 /// the default one, and so reach those two but not each other.
@@ -61,10 +61,7 @@ impl Cluster {
     pub fn listen(&self, line: &str) -> Process {
         let count = || self.softib("log").matches("rdma_cm listens").count();
         let (before, server) = (count(), self.spawn("node9", line));
-        wait_until("the server listens", || {
-            assert!(!server.has_ended(), "{server}");
-            count() > before
-        });
+        server.wait_while_alive("the server listens", || count() > before);
         server
     }
 
@@ -83,13 +80,11 @@ impl Cluster {
     }
 
     /// The bytes that node1 has sent, that node9 has received, and that switches have sent.
-    fn counted(&self) -> [u64; 3] {
-        let counters: serde_json::Value = serde_json::from_str(&self.softib("counters --json")).unwrap();
-        [("node1 ", "xmit_bytes"), ("node9 ", "rcv_bytes"), ("spine", "xmit_bytes")].map(|(node, counter)| {
-            let ports = counters["ports"].as_array().unwrap().iter();
-            let ports = ports.filter(|port| port["node"].as_str().unwrap().starts_with(node));
-            ports.map(|port| port[counter].as_u64().unwrap()).sum()
-        })
+    pub fn counted(&self) -> [u64; 3] {
+        let ports = PortCounters::all_in(&self.softib("counters --json"));
+        let of = |node| ports.iter().filter(move |port| port.node.starts_with(node));
+        let sent = |node| of(node).map(|port| port.xmit_bytes).sum();
+        [sent("node1 "), of("node9 ").map(|port| port.rcv_bytes).sum(), sent("spine")]
     }
 
     /// Checks that `payload` bytes go from node1 to node9 during `action`, by way of a spine.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rustix::process::Signal;
 
-use crate::account::Account;
-use crate::cluster::Cluster;
+use crate::layers::cluster::Cluster;
+use crate::support::account::Account;
 use crate::support::{Process, command, compile, program, run, wait_until};
 
 /// How many packets of a capture match a display filter.
@@ -22,8 +22,7 @@ fn matches(file: &Path, filters: &[&str]) -> Vec<u64> {
 fn carries_ip(account: Account, options: &str, interface: &str, decoded: &[&str]) {
     let cluster = Cluster::partitioned(account, &format!("--netns {options}"));
     let (file, name) = (cluster.file("ip.pcap"), |host: &str| format!("{host}-{interface}"));
-    let capture = Process::spawn(cluster.0.softib(&["capture", "-o"]).arg(&file));
-    wait_until("the capture has begun", || !capture.stderr().is_empty());
+    let capture = Process::capture(cluster.0.softib(&["capture", "-o"]).arg(&file));
     for target in [name("node9"), cluster.link_local("node9", interface)] {
         for size in [56, 8000] {
             cluster.carries(3 * size, || cluster.ping("node1", &format!("-s {size} {target}")));
@@ -147,10 +146,9 @@ fn a_static_program_reaches_another_host_by_name() {
 fn vlans_are_apart_and_stations_are_learned() {
     let cluster = Cluster::up(Account::ordinary(), "--netns --vlan 7,8");
     let file = cluster.file("vlan.pcap");
-    let capture = Process::spawn(
+    let capture = Process::capture(
         cluster.0.softib(&["capture", "--host", "node13", "--host", "node9", "-o"]).arg(&file),
     );
-    wait_until("the capture has begun", || !capture.stderr().is_empty());
     cluster.ping("node1", "-s 1472 -M do node9-eoib0.7");
     // A station behind a bridge has an address that no host was given.
     let bridge = "ip link add br0 address 02:00:00:00:00:77 up type bridge; ip link set eoib0.8 master br0

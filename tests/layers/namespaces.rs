@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use crate::account::Account;
-use crate::cluster::Cluster;
-use crate::job::{Job, confine};
-use crate::library::Library;
+use crate::layers::cluster::Cluster;
+use crate::support::account::Account;
+use crate::support::job::{Job, confine};
+use crate::support::library::Library;
 use crate::support::{SOFTIB, Sandbox, run, wait_until};
 
 fn runs_stock_programs(cluster: &Cluster) {
@@ -50,7 +50,7 @@ fn rdma_cm_takes_the_partition_of_a_childs_address() {
     let cluster = Cluster::partitioned(Account::current(), "--netns");
     let file = cluster.file("child.pcap");
     let script =
-        "softib exec node9 -- rping -s -a node9-ib0.8005 & until softib log | grep -q listens; do :; done
+        "softib exec node9 -- rping -s -a node9-ib0.8005 & until softib log | grep -q listens; do kill -0 $!; sleep 0.02; done
                   rping -c -V -C 3 -a node9-ib0.8005; wait $!";
     let partitions = cluster.file("partitions.conf");
     let mut private = cluster.0.softib(&["run", "--name", "child", "--netns", "--partitions"]);
@@ -93,7 +93,8 @@ fn only_a_programs_own_packets_count_as_traffic_and_nothing_is_left() {
     let with = |script| {
         run(&mut sandbox.softib(&["run", "--netns", "--require-traffic", "--", "sh", "-ec", script]))
     };
-    with("softib exec node9 -- true; softib log | grep -vq failure").code(1);
+    let idle = with("softib exec node9 -- true; softib log").code(1);
+    assert!(idle.stderr.contains("no data crossed") && !idle.stdout.contains("failure"), "{idle}");
     let log = with("ping -n -c 1 -w 30 node9 >/dev/null; softib log").success().stdout;
     let drivers =
         Vec::from_iter(log.lines().filter_map(|line| line.strip_suffix(']')?.split("EoIB, pid ").nth(1)));

@@ -2,10 +2,10 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::account::Account;
-use crate::cluster::Cluster;
-use crate::opensm::OpenSm;
-use crate::pair::{wait_for_both, wait_for_listener};
+use crate::layers::cluster::Cluster;
+use crate::support::account::Account;
+use crate::support::opensm::OpenSm;
+use crate::support::pair::wait_for_listener;
 use crate::support::{Fabric, program, wait_until};
 
 #[test]
@@ -14,12 +14,14 @@ fn a_transfer_outlasts_loss_a_failed_spine_and_a_failed_host() {
     let iperf3 = program("iperf3");
     let server = cluster.spawn("node9", &format!("{iperf3} -s -1"));
     wait_for_listener(&server, 5201);
-    let client = cluster.spawn("node1", &format!("{iperf3} -c node9 -b 200M -n 40M -i 0.1 --forceflush"));
+    let client = cluster.spawn("node1", &format!("{iperf3} -c node9 -b 200M -t 0 -i 0.1 --forceflush"));
     client.wait_for_stdout("sec");
     for fault in ["link lose node9 1%", "switch down spine1", "link up node9", "host down node9", "restore"] {
         cluster.softib(fault);
     }
-    wait_for_both(server, client);
+    let [_, restored, _] = cluster.counted();
+    client.wait_while_alive("the transfer goes on", || cluster.counted()[1] > restored + 1_000_000);
+    drop((client, server));
     for interface in ["ib0", "eoib0"] {
         cluster.ping("node1", &format!("-s 8000 node9-{interface}"));
     }

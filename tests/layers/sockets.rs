@@ -2,8 +2,8 @@
 
 use std::env::consts::ARCH;
 
-use crate::account::Account;
-use crate::cluster::Cluster;
+use crate::layers::cluster::Cluster;
+use crate::support::account::Account;
 
 #[test]
 fn netpipe_runs_under_the_rsockets_preload_library() {

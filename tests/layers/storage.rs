@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::account::Account;
-use crate::cluster::Cluster;
+use crate::layers::cluster::Cluster;
+use crate::support::account::Account;
 use crate::support::{program, wait_until};
 
 const TARGET: &str = "iqn.2026-01.org.example:disk";

@@ -1,8 +1,8 @@
 //! `saquery`: whole tables, most of them longer than a MAD.
 
-use crate::cabling::Cabling;
-use crate::printed::{between, count, field, fields, number, sorted};
-use crate::subnet::{CLUSTER, Manager, Setup, Subnet};
+use crate::support::cabling::Cabling;
+use crate::support::printed::{between, count, field, fields, number, sorted};
+use crate::support::subnet::{CLUSTER, Manager, Setup, Subnet};
 
 under_either_manager!(tables_describe_the_twin, paths_have_the_slowest_rate, long_tables_come_whole);
 

@@ -1,9 +1,9 @@
 //! `perfquery` and `ibqueryerrors`: real traffic, and real errors, on the right ports.
 
-use crate::forwarding::Tables;
-use crate::printed::{assert_has, count, squeezed};
-use crate::programs::Probe;
-use crate::subnet::{Manager, Subnet};
+use crate::management::forwarding::Tables;
+use crate::management::programs::Probe;
+use crate::support::printed::{assert_has, count, squeezed};
+use crate::support::subnet::{Manager, Subnet};
 
 under_either_manager!(perfquery_counts_the_traffic, ibqueryerrors_finds_the_link_that_went_down);
 
@@ -45,7 +45,7 @@ fn ibqueryerrors_finds_the_link_that_went_down(manager: Manager) {
     let subnet = Subnet::up(manager);
     let cabling = subnet.discover();
     let clean = "22 nodes checked, 0 bad nodes found";
-    assert_has(&subnet.tool("ibqueryerrors"), clean);
+    assert_has(&subnet.tool("ibqueryerrors"), &[clean]);
 
     let (leaf, port) = cabling.socket_of("node9");
     subnet.tool(&format!("ibportstate {} {port} reset", leaf.lid()));
@@ -53,11 +53,11 @@ fn ibqueryerrors_finds_the_link_that_went_down(manager: Manager) {
     // A manager's MADs may be dropped while the link is down.
     let query = "ibqueryerrors -s PortXmitDiscards,PortRcvSwitchRelayErrors,VL15Dropped";
     let report = squeezed(&subnet.attempt_on("node1", query).code(1).stdout).join("\n");
-    assert_has(&report, "22 nodes checked, 2 bad nodes found");
+    assert_has(&report, &["22 nodes checked, 2 bad nodes found"]);
     for (guid, port) in [(leaf.guid, port), (cabling.node("node9").address(1).guid, 1)] {
-        assert_has(&report, &format!("GUID {guid:#x} port {port}: [LinkDownedCounter == 1 "));
+        assert_has(&report, &[&format!("GUID {guid:#x} port {port}: [LinkDownedCounter == 1 ")]);
     }
 
     subnet.attempt_on("node1", "ibqueryerrors --clear-errors").code(1);
-    assert_has(&subnet.tool("ibqueryerrors"), clean);
+    assert_has(&subnet.tool("ibqueryerrors"), &[clean]);
 }

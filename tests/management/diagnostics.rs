@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use crate::cabling::{Cabling, Node};
-use crate::printed::{assert_has, between, count, field, fields, number, sorted, squeezed};
-use crate::subnet::{CLUSTER, Manager, Subnet};
+use crate::support::cabling::{Cabling, Node};
+use crate::support::printed::{assert_has, between, count, field, fields, number, sorted, squeezed};
+use crate::support::subnet::{CLUSTER, Manager, Subnet};
 use crate::support::{Process, wait_until};
 
 under_either_manager!(
@@ -35,7 +35,7 @@ fn lanes(rate: &str) -> (u32, &'static str, f64) {
 fn hosts_describe_their_ports(manager: Manager) {
     let (subnet, cabling) = (Subnet::twin(manager, CLUSTER), Cabling::read(CLUSTER));
     let info = subnet.tool("sminfo");
-    assert_has(&info, "priority 0 state 3 SMINFO_MASTER");
+    assert_has(&info, &["priority 0 state 3 SMINFO_MASTER"]);
     let sm_lid = number(between(&info, "sm lid ", " "));
     let (home, _, address) = cabling.end_ports().find(|(_, _, address)| address.lid == sm_lid).unwrap();
     assert_eq!(number(between(&info, "sm guid ", ",")), address.guid);
@@ -78,8 +78,8 @@ fn listings_show_every_node_and_link(manager: Manager) {
     let switches = sorted(squeezed(&subnet.tool("ibswitches")));
     assert_eq!(switches.len(), cabling.switches().count());
     for (line, node) in switches.iter().zip(cabling.switches()) {
-        assert_has(line, &format!("Switch {}", row(node)));
-        assert_has(line, &format!("port 0 lid {} lmc 0", node.lid()));
+        assert_has(line, &[&format!("Switch {}", row(node))]);
+        assert_has(line, &[&format!("port 0 lid {} lmc 0", node.lid())]);
     }
 
     let links = squeezed(&subnet.tool("iblinkinfo -l")).join("\n");
@@ -90,7 +90,7 @@ fn listings_show_every_node_and_link(manager: Manager) {
         let (width, speed, _) = lanes(&cable.rate);
         let near = format!("{}\" {} {port}[ ]", node.description, near.lid);
         let far = format!("{:#018x} {} {}[ ] \"{}\"", far.guid, far.lid, cable.peer_port, peer.description);
-        assert_has(&links, &format!("{near} ==( {width}X {speed} Active/ LinkUp)==> {far}"));
+        assert_has(&links, &[&format!("{near} ==( {width}X {speed} Active/ LinkUp)==> {far}")]);
     }
     let empty: u64 = cabling.switches().map(|node| node.ports - node.cables.len() as u64).sum();
     assert_eq!(links.matches("Down/ Polling").count() as u64, empty, "{links}");
@@ -113,7 +113,7 @@ fn smpquery_reaches_every_node_by_every_route(manager: Manager) {
         assert_eq!([count(&info, "Lid"), count(&info, "GidPrefix")], [address.lid, 0xfe80 << 48]);
         assert_eq!(field(&info, "LinkState"), "Active", "{info}");
         let pkeys = subnet.tool(&format!("smpquery pkeys {} {port}", address.lid));
-        assert_has(&pkeys, "0: 0xffff 0x0000");
+        assert_has(&pkeys, &["0: 0xffff 0x0000"]);
     }
 
     let highest_lid = cabling.end_ports().map(|(_, _, address)| address.lid).max().unwrap();
@@ -142,14 +142,14 @@ fn hosts_answer_ibping_and_ibsysstat(manager: Manager) {
     // OpenSM, if it runs, shares yew's port with these servers.
     let lid = subnet.lid("yew");
     let ping = format!("ibping -f -c 20 {lid}");
-    assert_has(&subnet.attempt_on("fir", &ping).stdout, "20 packets transmitted, 0 received");
+    assert_has(&subnet.attempt_on("fir", &ping).stdout, &["20 packets transmitted, 0 received"]);
 
     let _servers = ["ibping", "ibsysstat"].map(|program| subnet.spawn("yew", &[program, "-S"]));
     wait_until("ibping serves", || subnet.attempt_on("fir", &ping).stdout.contains(" 0% packet loss"));
     let name = subnet.tool_on("yew", "uname -n");
     let report = subnet.tool_on("elm", &ping);
-    assert_has(&report, "20 packets transmitted, 20 received");
-    assert_has(&report, &format!("--- {}", name.trim()));
+    assert_has(&report, &["20 packets transmitted, 20 received"]);
+    assert_has(&report, &[&format!("--- {}", name.trim())]);
 
     let host = format!("ibsysstat {lid} host");
     wait_until("ibsysstat serves", || subnet.attempt_on("fir", &host).stdout.starts_with(name.trim()));

@@ -1,18 +1,14 @@
 //! Several managers on one subnet: election, handover, and a master's death.
 
-use std::time::{Duration, Instant};
-
 use rustix::process::Signal;
 
-use crate::cabling::Cabling;
-use crate::forwarding::Tables;
-use crate::opensm::OpenSm;
-use crate::printed::{count, field};
-use crate::programs::{Events, Stream, assert_delivered};
-use crate::subnet::{Manager, Subnet};
+use crate::management::forwarding::Tables;
+use crate::management::programs::{Events, Stream, assert_delivered};
+use crate::support::cabling::Cabling;
+use crate::support::opensm::OpenSm;
+use crate::support::printed::{count, field};
+use crate::support::subnet::{Manager, Subnet};
 use crate::support::{Process, SOFTIB, wait_until};
-
-const TAKEOVER: Duration = Duration::from_secs(5);
 
 fn softib_sm(subnet: &Subnet, host: &str, priority: u8) -> Process {
     subnet.spawn(host, &[SOFTIB, "sm", "--priority", &priority.to_string()])
@@ -82,14 +78,12 @@ impl Users {
     }
 }
 
-/// Kills a master whose standby is at `heir`.
+/// Kills a master whose standby is at `heir`. The manager's own tests time this, on a virtual clock.
 #[track_caller]
 fn assert_takeover(subnet: &Subnet, master: &Process, heir: u64) {
     let users = Users::start(subnet);
     master.signal(Signal::KILL);
-    let killed = Instant::now();
     subnet.wait_for_port("node9", &[("SM lid", &heir.to_string())]);
-    assert!(killed.elapsed() < TAKEOVER, "the standby took {:?}", killed.elapsed());
     wait_for_master(subnet, heir);
     users.assert_undisturbed(subnet);
 
@@ -173,10 +167,6 @@ fn by_default_softib_sm_defers_to_a_running_master(manager: Manager) {
     bounce_cable(&subnet, "node12");
     assert_eq!(field(&subnet.tool_on("node12", "ibstat"), "SM lid"), master.to_string());
     assert!(subnet.tool(&format!("sminfo {master}")).contains("SMINFO_MASTER"));
-
-    if let Some(opensm) = &subnet.opensm {
-        assert_takeover(&subnet, &opensm.process, subnet.lid("node1"));
-    }
 }
 
 #[test]

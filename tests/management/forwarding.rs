@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::cabling::{Cabling, Node};
-use crate::printed::{assert_has, between, count, number, sorted};
-use crate::programs::{assert_delivered, assert_lost, perftest, play};
-use crate::subnet::{CLUSTER, Manager, Setup, Subnet, shared_cluster};
+use crate::management::programs::{assert_delivered, assert_lost, perftest, play};
+use crate::support::cabling::{Cabling, Node};
+use crate::support::printed::{assert_has, between, count, number, sorted};
+use crate::support::shared;
+use crate::support::subnet::{CLUSTER, Manager, Setup, Subnet};
 
 under_either_manager!(the_diagnostics_agree_on_every_route, a_wrong_entry_stops_the_traffic_that_uses_it);
 
@@ -66,7 +67,7 @@ fn assert_perftest_follows_the_tables(subnet: &Subnet, [client, server]: [&str; 
     let route = tables.route(&cabling, cabling.socket_of(client).0, cabling.node(server).lid());
     assert_eq!(route.len(), 3, "{client} and {server} are on different leaves");
     let busy =
-        subnet.counters().into_iter().filter(|port| port.is_switch && port.xmit_bytes >= size * messages);
+        subnet.counters().into_iter().filter(|port| port.is_switch() && port.xmit_bytes >= size * messages);
     assert_eq!(
         sorted(busy.map(|port| (number(&port.guid), port.port))),
         sorted(route.iter().map(|&(switch, port)| (switch.guid, port)))
@@ -78,7 +79,7 @@ fn opensm_routes_with(engine: &str, more_config: &str) {
     let subnet = Subnet::with(Manager::OpenSm, Setup { config: &config, ..Setup::default() });
     let opensm = subnet.opensm.as_ref().unwrap();
     // An engine that declines leaves the work to minhop, and the subnet still comes up.
-    assert_has(&opensm.log(), &format!(" {engine} tables configured on all switches"));
+    assert_has(&opensm.log(), &[&format!(" {engine} tables configured on all switches")]);
     opensm.assert_no_errors();
     assert_eq!(subnet.status()["subnet_up"], true);
     assert_perftest_follows_the_tables(&subnet, ["node1", "node9"]);
@@ -107,7 +108,7 @@ fn opensm_routes_with_dfsssp() {
 
 #[test]
 fn opensm_brings_up_a_real_cluster() {
-    let Some(file) = shared_cluster("sx6036-fdr10-qdr.txt") else { return };
+    let Some(file) = shared::cluster("sx6036-fdr10-qdr.txt") else { return };
     let subnet = Subnet::twin(Manager::OpenSm, &file);
     subnet.opensm.as_ref().unwrap().assert_no_errors();
     assert_eq!(subnet.tool("iblinkinfo -l").matches("Active/").count(), 2 * 192);
@@ -123,7 +124,7 @@ fn the_diagnostics_agree_on_every_route(manager: Manager) {
         cabling.switches().map(|it| subnet.tool(&format!("ibroute {}", it.lid()))).collect();
     assert_eq!(Tables::parse(&one_by_one), tables);
     for (node, _, address) in cabling.end_ports() {
-        assert_has(&one_by_one, &format!("portguid {:#018x}: '{}')", address.guid, node.description));
+        assert_has(&one_by_one, &[&format!("portguid {:#018x}: '{}')", address.guid, node.description)]);
     }
 
     for (node, _, address) in cabling.end_ports().filter(|(node, ..)| !node.is_switch) {
@@ -134,7 +135,7 @@ fn the_diagnostics_agree_on_every_route(manager: Manager) {
         if node.name() != "elm" {
             assert_eq!(ports, Vec::from_iter(route.iter().map(|&(_, port)| port)), "{trace}");
         }
-        assert_has(trace.lines().last().unwrap(), &format!("\"{}\"", node.description));
+        assert_has(trace.lines().last().unwrap(), &[&format!("\"{}\"", node.description)]);
     }
 }
 

@@ -1,9 +1,9 @@
 //! `ibportstate` acts on both ends of a cable, and on the programs that use it.
 
-use crate::forwarding::Tables;
-use crate::printed::{field, fields};
-use crate::programs::{Events, Probe, RETRY_EXCEEDED, Stream, assert_delivered};
-use crate::subnet::{Manager, Subnet};
+use crate::management::forwarding::Tables;
+use crate::management::programs::{Events, Probe, RETRY_EXCEEDED, Stream, assert_delivered};
+use crate::support::printed::{field, fields};
+use crate::support::subnet::{Manager, Subnet};
 use crate::support::wait_until;
 
 under_either_manager!(

@@ -1,8 +1,8 @@
 //! UD multicast, through the SA and the switches' tables.
 
-use crate::printed::count;
-use crate::programs::{perftest, play};
-use crate::subnet::{Manager, Subnet};
+use crate::management::programs::{perftest, play};
+use crate::support::printed::count;
+use crate::support::subnet::{Manager, Subnet};
 
 under_either_manager!(a_send_reaches_exactly_the_members, perftest_sends_to_a_group);
 

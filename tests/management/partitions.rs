@@ -1,9 +1,9 @@
 //! P_Keys and Q_Keys decide who may talk, and each refusal is counted.
 
-use crate::printed::{count, fields, number, sorted};
-use crate::programs::{Probe, assert_delivered, assert_lost, case};
-use crate::subnet::{Manager, Setup, Subnet};
+use crate::management::programs::{Probe, assert_delivered, assert_lost, case};
+use crate::support::printed::{count, fields, number, sorted};
 use crate::support::run;
+use crate::support::subnet::{Manager, Setup, Subnet};
 
 under_either_manager!(
     limited_members_reach_only_full_ones,

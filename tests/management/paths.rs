@@ -1,9 +1,9 @@
 //! What a path is besides its route: LMC, the SL's virtual lane, and the MTU.
 
-use crate::forwarding::Tables;
-use crate::printed::{assert_has, count, field, number};
-use crate::programs::{Probe, assert_delivered, assert_lost, play};
-use crate::subnet::{Manager, Setup, Subnet};
+use crate::management::forwarding::Tables;
+use crate::management::programs::{Probe, assert_delivered, assert_lost, play};
+use crate::support::printed::{assert_has, count, field, number};
+use crate::support::subnet::{Manager, Setup, Subnet};
 
 under_either_manager!(
     a_port_answers_to_each_lid_of_its_lmc,
@@ -88,5 +88,5 @@ fn a_link_drops_packets_above_its_mtu(manager: Manager) {
     assert!(Probe::send(&subnet, "rc", ENDS, "MTU=1024 SIZE=100000").is_delivered());
 
     subnet.tool_on("node9", "ibportstate -D 0 1 mtu 3");
-    assert_has(field(&subnet.tool_on("node9", "ibv_devinfo"), "active_mtu"), "1024");
+    assert_has(field(&subnet.tool_on("node9", "ibv_devinfo"), "active_mtu"), &["1024"]);
 }

@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use crate::pair::Server;
-use crate::printed::{field, fields};
-use crate::report::perftest_rows;
-use crate::support::{Fabric, Process, compile, run};
+use crate::support::pair::Server;
+use crate::support::printed::{field, fields};
+use crate::support::report::perftest_rows;
+use crate::support::{Fabric, Process, compile, fast_clock, run};
 
 fn executable() -> String {
-    let sources = ["management/c", "management/c/lib", "verbs/c/lib"];
+    let sources = ["management/c", "management/c/lib", "support/c/lib"];
     compile("management", &sources, &["-libverbs", "-libumad", "-pthread"])
 }
 
@@ -115,7 +115,7 @@ impl Events {
 /// Runs a perftest program with so many messages of a size, and checks that it reports them.
 #[track_caller]
 pub fn perftest(fabric: &Fabric, hosts: [&str; 2], line: &str, size: u64, messages: u64) {
-    let fast_clock = compile("fast_clock.so", &["stock/c/fast_clock.c"], &["-shared", "-fPIC"]);
+    let fast_clock = fast_clock();
     let line = format!("{line} -F -s {size} -n {messages}");
     let [mut client, mut server] = hosts.map(|host| {
         let mut command = fabric.on(host, &line.split_whitespace().collect::<Vec<_>>());

@@ -5,17 +5,15 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
-use rustix::process::geteuid;
 use tempfile::TempDir;
 
-use crate::account::Account;
-use crate::cabling::Cabling;
-use crate::opensm::{CACHE, assert_cache_is_private, file_of, path};
-use crate::printed::{assert_has, field};
-use crate::subnet::{CLUSTER, Manager, Subnet, shared_cluster};
-use crate::support::{Fabric, Process, SOFTIB, Sandbox, program, run};
+use crate::support::account::Account;
+use crate::support::cabling::Cabling;
+use crate::support::opensm::{CACHE, assert_cache_is_private};
+use crate::support::printed::{assert_has, field};
+use crate::support::subnet::{CLUSTER, Manager, Subnet};
+use crate::support::{Fabric, Process, SOFTIB, Sandbox, file_of, path, program, run, shared};
 
 under_either_manager!(ibnetdiscover_gives_back_the_file, ibnetdiscover_gives_back_real_clusters);
 
@@ -30,7 +28,7 @@ fn ibnetdiscover_gives_back_the_file(manager: Manager) {
 
 fn ibnetdiscover_gives_back_real_clusters(manager: Manager) {
     let names = ["sx6036-fdr10-qdr.txt", "dgx-ndr-2025.txt", "ufm-lab-mixed-speeds.txt"];
-    for file in names.into_iter().filter_map(shared_cluster) {
+    for file in names.into_iter().filter_map(shared::cluster) {
         assert_faithful(manager, &file);
     }
 }
@@ -55,11 +53,11 @@ fn assert_opensm_keeps_to_its_host(account: &Account) {
     let opensm =
         Process::spawn(on("yew").arg(account.reach(&program("opensm"))).args(["--once", "-D", "0x43"]));
     opensm.wait().success();
-    assert_has(&read("yew", "/var/log/opensm.log").success().stdout, "SUBNET UP");
-    assert_has(&read("yew", "/var/log/opensm-lfts.dump").success().stdout, "'birch mlx5_2'");
+    assert_has(&read("yew", "/var/log/opensm.log").success().stdout, &["SUBNET UP"]);
+    assert_has(&read("yew", "/var/log/opensm-lfts.dump").success().stdout, &["'birch mlx5_2'"]);
     assert_has(
         &read("yew", "/var/cache/opensm/guid2lid").success().stdout,
-        "0x0c42a10300000b21 0x0082 0x0082",
+        &["0x0c42a10300000b21 0x0082 0x0082"],
     );
     read("ash", "/var/log/opensm.log").code(1);
     let stat = run(on("ash").arg("ibstat")).success().stdout;
@@ -83,15 +81,6 @@ fn opensm_leaves_the_machines_files_alone() {
 #[test]
 fn paths_in_the_machines_own_opensm_conf_lead_into_the_host_too() {
     let fabric = Fabric::up(&["--sm", "none"]);
-    let unshare = || {
-        let mut command = fabric.command("unshare");
-        command.arg("--mount").args((!geteuid().is_root()).then_some("--map-root-user"));
-        command
-    };
-    let probe = run(unshare().arg("true"));
-    if !probe.status.success() {
-        return eprintln!("skipped: {probe}");
-    }
     assert_cache_is_private(fabric.on("node1", &[]));
 
     // OpenSM sees a private /etc, whose options send its files to `site`.
@@ -100,14 +89,15 @@ fn paths_in_the_machines_own_opensm_conf_lead_into_the_host_too() {
     fs::create_dir(etc.path().join("opensm")).unwrap();
     fs::write(etc.path().join("opensm/opensm.conf"), options).unwrap();
     let script = r#"mount --bind "$0" /etc && exec "$1" exec node1 -- opensm --once"#;
-    let output = run(unshare().args(["sh", "-c", script]).arg(etc.path()).arg(SOFTIB)).success();
+    let output =
+        run(fabric.unshare_mounts().args(["sh", "-c", script]).arg(etc.path()).arg(SOFTIB)).success();
 
-    assert_has(&output.stdout, "Reading Cached Option File: /etc/opensm/opensm.conf");
+    assert_has(&output.stdout, &["Reading Cached Option File: /etc/opensm/opensm.conf"]);
     assert_eq!(fabric.status()["subnet_up"], true);
     assert_eq!(fs::read_dir(site.path()).unwrap().count(), 0);
     for name in ["sm.log", "opensm-lfts.dump"] {
         let found = run(Command::new("find").arg(fabric.runtime_dir()).args(["-name", name, "-size", "+0"]));
-        assert_has(&found.stdout, site.path().join(name).to_str().unwrap());
+        assert_has(&found.stdout, &[site.path().join(name).to_str().unwrap()]);
     }
 }
 
@@ -141,9 +131,8 @@ fn a_fabric_that_needs_too_many_lids_is_refused() {
         &["fat-tree:hosts=400", "--config", path(&wide_lmc)],
     ] {
         let sandbox = Sandbox::new();
-        let up = Process::spawn(sandbox.softib(&["up"]).args(arguments));
-        let refusal = up.wait_within(Duration::from_secs(20)).code(2);
-        assert_has(&refusal.stderr.replace(',', ""), "49151");
+        let refusal = run(sandbox.softib(&["up"]).args(arguments)).code(2);
+        assert_has(&refusal.stderr.replace(',', ""), &["49151"]);
         run(&mut sandbox.softib(&["status"])).code(2);
     }
 }

@@ -1,6 +1,6 @@
 //! The kernel's part, met through stock libibumad. The checks are in the C files of the same names.
 
-use crate::programs::play;
+use crate::management::programs::play;
 use crate::support::Fabric;
 
 macro_rules! cases {

@@ -3,15 +3,14 @@
 //! Pages run side by side, so none may listen on a fixed port of the machine. Each stops the fabric that it
 //! starts, and uses the default name, which is the one that its sandbox brings down after a failure.
 
+use std::env;
 use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use rustix::process::{Signal, kill_process_group};
 use tempfile::TempDir;
 
-use crate::opensm::assert_cache_is_private;
-use crate::page::Page;
+use crate::manual::page::Page;
+use crate::support::opensm::assert_cache_is_private;
 use crate::support::{DEADLINE, Process, SOFTIB, Sandbox, run};
 
 #[track_caller]
@@ -27,10 +26,8 @@ fn follow(page: &str) {
     // With -x, standard error ends at the command that failed.
     bash.args(["-exc", &script]).current_dir(&folder).env("PATH", path).env("no_proxy", "127.0.0.1");
 
-    let (shell, start) = (Process::spawn(&mut bash), Instant::now());
-    while !shell.has_ended() && start.elapsed() < DEADLINE {
-        thread::sleep(Duration::from_millis(20));
-    }
+    let shell = Process::spawn(&mut bash);
+    Process::any_ends_within(&[&shell], DEADLINE);
     // Background jobs outlive the shell. It is not reaped yet, so the group's id is still its own.
     let _ = kill_process_group(shell.pid(), Signal::KILL);
     shell.wait().success();

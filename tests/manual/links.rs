@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::page::{Page, ROOT};
+use crate::manual::page::{Page, ROOT};
 
 fn pages_in_docs() -> Vec<Page> {
     let files = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());

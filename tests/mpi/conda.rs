@@ -4,11 +4,11 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::job::{Job, assert_survives_a_killed_rank, confine, mpirun, received, sixteen_ranks};
-use crate::launchers::placed;
-use crate::library::Library::{Mvapich, OpenMpi5};
-use crate::library::{in_conda, osu};
-use crate::settings::{assert_binds_only_on_request, home_with};
+use crate::mpi::launchers::placed;
+use crate::mpi::settings::{assert_binds_only_on_request, home_with};
+use crate::support::job::{Job, assert_survives_a_killed_rank, confine, mpirun, received, sixteen_ranks};
+use crate::support::library::Library::{Mvapich, OpenMpi5};
+use crate::support::library::{in_conda, osu};
 use crate::support::{Fabric, run};
 
 const MIB: u64 = 1 << 20;

@@ -3,12 +3,11 @@
 use std::io;
 use std::process::Command;
 
-use crate::account::Account;
-use crate::job::{Job, confine, hosts, mpirun};
-use crate::library::Library::{self, Mpich, OpenMpi};
-use crate::opensm::{file_of, path};
-use crate::remote_shell::address_of;
-use crate::support::{Fabric, Output, Process};
+use crate::mpi::remote_shell::address_of;
+use crate::support::account::Account;
+use crate::support::job::{Job, confine, mpirun};
+use crate::support::library::Library::{self, Mpich, OpenMpi};
+use crate::support::{Fabric, Output, Process, file_of, path};
 
 /// Keeps the input open. Hydra passes its end on to the first rank, and dies of SIGPIPE if that has finished.
 #[track_caller]
@@ -78,7 +77,7 @@ fn a_launcher_may_itself_be_reached_by_remote_shell() {
 #[test]
 fn daemons_spread_over_many_hosts() {
     let fabric = Fabric::up(&["fat-tree:hosts=72,radix=12"]);
-    let mut hosts = hosts(&fabric);
+    let mut hosts = fabric.hosts();
     hosts.sort();
     for library in [OpenMpi, Mpich] {
         assert_eq!(placed(&fabric, library, &format!("-host {}", hosts.join(","))), hosts);

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use crate::job::confine;
-use crate::library::Library::OpenMpi;
+use crate::support::job::confine;
+use crate::support::library::Library::OpenMpi;
 use crate::support::{Sandbox, run};
 
 /// What MPI and UCX may add between two hosts. The pairs' payloads differ by more.

@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::process::Command;
 
-use crate::opensm::file_of;
-use crate::support::{Fabric, Process, command, run};
+use crate::support::{Fabric, Process, command, file_of, run};
 
 pub fn address_of(fabric: &Fabric, host: &str) -> String {
     fabric.run(host, &["hostname", "-i"]).success().stdout.split_whitespace().next().unwrap().to_owned()
@@ -64,4 +63,11 @@ fn the_users_ssh_is_left_alone() {
     let look = ["-c", "command -v ssh; command -v rsh; true"];
     let on_host = run(Fabric::up(&[]).on("node1", &["sh"]).args(look)).success();
     assert_eq!(on_host.stdout, run(command("sh").args(look)).stdout);
+}
+
+#[test]
+fn env_leads_away_from_a_host_that_a_remote_shell_reached() {
+    let fabric = Fabric::up(&[]);
+    let script = format!("softib-rsh node3 'env $({} env node2) hostname'", crate::support::SOFTIB);
+    assert_eq!(fabric.says("node1", &script), "node2");
 }

@@ -2,10 +2,10 @@
 
 use std::env;
 
-use crate::job::{Job, assert_survives_a_killed_rank, hosts, mpirun, sixteen_ranks};
-use crate::library::Library::{Mpich, OpenMpi};
-use crate::opensm::OpenSm;
-use crate::support::{Fabric, refuse_vm_copy};
+use crate::support::job::{Job, assert_survives_a_killed_rank, mpirun, sixteen_ranks};
+use crate::support::library::Library::{Mpich, OpenMpi};
+use crate::support::opensm::OpenSm;
+use crate::support::{Fabric, refuse_vm_copy, shared};
 
 /// Without `osc`, one-sided operations would still go over UCX.
 const LIBFABRIC: &str = "--mca pml cm --mca mtl ofi --mca osc pt2pt";
@@ -61,9 +61,9 @@ fn on_a_twin_with_uneven_hosts() {
 
 #[test]
 fn on_a_real_clusters_twin() {
-    let Ok(shared) = env::var("SOFTIB_SHARED") else { return eprintln!("skipped: SOFTIB_SHARED is not set") };
-    let fabric = Fabric::up(&[&format!("{shared}/fabrics/ibnetdiscover/selene-compute-hdr.txt")]);
-    let hosts = hosts(&fabric);
+    let Some(selene) = shared::cluster(shared::SELENE) else { return };
+    let fabric = Fabric::up(&[&selene]);
+    let hosts = fabric.hosts();
     assert_both_stacks_cross(&fabric, [&hosts[0], &hosts[hosts.len() / 2]]);
 }
 

@@ -5,10 +5,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::job::{Job, confine, mpirun};
-use crate::library::Library::{self, Mpich, OpenMpi};
-use crate::opensm::{file_of, path};
-use crate::support::{Fabric, Output, Process, SOFTIB, run, wait_until};
+use crate::support::job::{Job, confine, mpirun};
+use crate::support::library::Library::{self, Mpich, OpenMpi};
+use crate::support::{Fabric, Output, Process, SOFTIB, file_of, path, run, wait_until};
 
 const OVER_TCP: [(&str, &str); 3] = [("pml", "ob1"), ("btl", "tcp,self"), ("osc", "pt2pt")];
 const AGENT: &str = "OMPI_MCA_plm_rsh_agent";

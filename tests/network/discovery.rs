@@ -2,10 +2,9 @@
 
 use serde_json::Value;
 
-use crate::identity::says;
-use crate::outside::{WORLD, on_a_machine};
+use crate::network::outside::{WORLD, on_a_machine};
+use crate::network::two_rails;
 use crate::support::{Fabric, SOFTIB, Sandbox, run};
-use crate::two_rails;
 
 fn roce(more: &[&str]) -> Fabric {
     Fabric::up(&[&["fat-tree:hosts=4,rails=2", "--link-layer", "ethernet"], more].concat())
@@ -15,20 +14,20 @@ fn roce(more: &[&str]) -> Fabric {
 fn rdma_link_leads_to_an_interface_and_its_address() {
     let fabric = roce(&[]);
     assert_eq!(
-        says(&fabric, "node2", "rdma link show"),
+        fabric.says("node2", "rdma link show"),
         "link hca0/1 state ACTIVE physical_state LINK_UP netdev roce0 \
          link hca1/1 state ACTIVE physical_state LINK_UP netdev roce1"
     );
     let link = &fabric.run("node2", &["rdma", "-j", "link", "show", "hca1/1"]).success().json()[0];
     let interface = &fabric.run("node2", &["ip", "-j", "addr", "show", "roce1"]).success().json()[0];
     assert_eq!((&link["netdev_index"], &link["netdev"]), (&interface["ifindex"], &interface["ifname"]));
-    assert_eq!(says(&fabric, "node2", "cat /sys/class/infiniband/*/parent"), "roce0 roce1");
+    assert_eq!(fabric.says("node2", "cat /sys/class/infiniband/*/parent"), "roce0 roce1");
 }
 
 #[test]
 fn rdma_agrees_with_sysfs_on_infiniband() {
     let fabric = two_rails();
-    let file = |name: &str| says(&fabric, "node3", &format!("cat /sys/class/infiniband/hca1/{name}"));
+    let file = |name: &str| fabric.says("node3", &format!("cat /sys/class/infiniband/hca1/{name}"));
     let show = |what| fabric.run("node3", &["rdma", "-j", what]).success().json()[1].take();
     let hex = |number: &Value| format!("{:#x}", number.as_u64().unwrap());
     let (device, link) = (show("dev"), show("link"));
@@ -36,10 +35,10 @@ fn rdma_agrees_with_sysfs_on_infiniband() {
     assert_eq!(device["node_guid"], file("node_guid"));
     assert_eq!([hex(&link["lid"]), hex(&link["sm_lid"])], [file("ports/1/lid"), file("ports/1/sm_lid")]);
     assert_eq!([&link["state"], &link["subnet_prefix"]], ["ACTIVE", "fe80:0000:0000:0000"]);
-    assert_eq!(says(&fabric, "node3", "rdma system"), "netns shared copy-on-fork on");
+    assert_eq!(fabric.says("node3", "rdma system"), "netns shared copy-on-fork on");
 
     let unmanaged = Fabric::up(&["fat-tree:hosts=4", "--sm", "none"]);
-    assert!(says(&unmanaged, "node1", "rdma link").ends_with("state INIT physical_state LINK_UP"));
+    assert!(unmanaged.says("node1", "rdma link").ends_with("state INIT physical_state LINK_UP"));
 }
 
 #[test]
@@ -78,10 +77,10 @@ fn rping_at(address: &str) -> String {
 #[test]
 fn devices_take_the_names_that_a_suite_expects() {
     let fabric = roce(&["--device-name", "rxe_eth0"]);
-    assert_eq!(says(&fabric, "node4", "ls /sys/class/infiniband"), "hca1 rxe_eth0");
-    assert!(says(&fabric, "node4", "rdma link").starts_with("link rxe_eth0/1 state ACTIVE"));
-    assert!(says(&fabric, "node4", "ibv_devinfo -d rxe_eth0").contains("PORT_ACTIVE"));
-    says(&fabric, "node4", &rping_at("node4"));
+    assert_eq!(fabric.says("node4", "ls /sys/class/infiniband"), "hca1 rxe_eth0");
+    assert!(fabric.says("node4", "rdma link").starts_with("link rxe_eth0/1 state ACTIVE"));
+    assert!(fabric.says("node4", "ibv_devinfo -d rxe_eth0").contains("PORT_ACTIVE"));
+    fabric.says("node4", &rping_at("node4"));
     assert_ne!(fabric.status()["data_packets"], 0);
 
     let sandbox = Sandbox::new();

@@ -6,14 +6,9 @@ use std::net::Ipv6Addr;
 
 use serde_json::Value;
 
-use crate::pair::{free_port, wait_for_both};
+use crate::network::two_rails;
+use crate::support::pair::{free_port, wait_for_both};
 use crate::support::{Fabric, Process, compile, run, wait_until};
-use crate::two_rails;
-
-#[track_caller]
-pub fn says(fabric: &Fabric, host: &str, script: &str) -> String {
-    fabric.run(host, &["sh", "-ec", script]).success().stdout.split_whitespace().collect::<Vec<_>>().join(" ")
-}
 
 fn interface(fabric: &Fabric, host: &str, name: &str) -> Value {
     fabric.run(host, &["ip", "-j", "addr", "show", name]).success().json()[0].take()
@@ -30,9 +25,9 @@ fn each_host_has_its_own_name_and_ids() {
     const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
     let fabric = two_rails();
     let names = "hostname; hostname -f; uname -n; cat /proc/sys/kernel/hostname /etc/hostname";
-    assert_eq!(says(&fabric, "NODE3", names), ["node3"; 5].join(" "));
+    assert_eq!(fabric.says("NODE3", names), ["node3"; 5].join(" "));
 
-    let ids = |host| says(&fabric, host, &format!("cat {BOOT_ID}; hostid"));
+    let ids = |host| fabric.says(host, &format!("cat {BOOT_ID}; hostid"));
     assert_eq!(ids("node1"), ids("node1"));
     let all = [ids("node1"), ids("node2"), fs::read_to_string(BOOT_ID).unwrap()].join(" ");
     assert_eq!(all.split_whitespace().collect::<HashSet<_>>().len(), 5, "{all}");
@@ -45,9 +40,9 @@ fn names_and_addresses_agree_everywhere() {
     let ([first, _], [second, link_local]) =
         (addresses(&fabric, "node2", "ib0"), addresses(&fabric, "node2", "ib1"));
     assert!(first.starts_with("127.") && first.ends_with(".2"), "{first}");
-    assert_eq!(says(&fabric, "node2", "hostname -i; hostname -I"), format!("{first} {first} {second}"));
+    assert_eq!(fabric.says("node2", "hostname -i; hostname -I"), format!("{first} {first} {second}"));
     assert_eq!(
-        says(&fabric, "node1", &format!("getent hosts Node2 {second}")),
+        fabric.says("node1", &format!("getent hosts Node2 {second}")),
         format!("{first} node2 node2-ib0 {second} node2-ib1")
     );
     let python =
@@ -56,8 +51,8 @@ fn names_and_addresses_agree_everywhere() {
         fabric.run("node1", &["python3", "-c", python]).success().stdout,
         format!("node1 {first} lo ib0 ib1\n")
     );
-    let own = says(&fabric, "node1", "hostname -i");
-    let route = says(&fabric, "node1", &format!("ip route get {second}"));
+    let own = fabric.says("node1", "hostname -i");
+    let route = fabric.says("node1", &format!("ip route get {second}"));
     assert!(route.starts_with(&format!("{second} dev ib0 src {own}")), "{route}");
 
     let lookups = compile("lookups", &["network/c/lookups.c"], &[]);
@@ -68,7 +63,7 @@ fn names_and_addresses_agree_everywhere() {
 fn an_interface_is_made_from_its_port() {
     let fabric = two_rails();
     let gid: Ipv6Addr =
-        says(&fabric, "node2", "cat /sys/class/infiniband/hca1/ports/1/gids/0").parse().unwrap();
+        fabric.says("node2", "cat /sys/class/infiniband/hca1/ports/1/gids/0").parse().unwrap();
     let [_, link_local] = addresses(&fabric, "node2", "ib1");
     assert_eq!(link_local.parse(), Ok(Ipv6Addr::from(gid.to_bits() | 2 << 56)));
 
@@ -79,7 +74,7 @@ fn an_interface_is_made_from_its_port() {
                  cat address ifindex type /sys/class/net/lo/type
                  grep -ch ib1 /proc/net/dev /proc/net/route /proc/net/if_inet6";
     assert_eq!(
-        says(&fabric, "node2", files),
+        fabric.says("node2", files),
         format!("ib1 ib0 ib1 lo {address} {} 32 772 1 1 1", shown["ifindex"])
     );
 }
@@ -91,7 +86,7 @@ fn a_hosts_name_leads_to_a_port_that_has_a_cable() {
     let ([dead, _], [live, _]) = (addresses(&fabric, "elm", "ib0"), addresses(&fabric, "elm", "ib1"));
     let script =
         "hostname -I; getent hosts elm elm-ib0; cd /sys/class/net; cat ib0/carrier ib1/carrier ib1/dev_port";
-    assert_eq!(says(&fabric, "elm", script), format!("{live} {live} elm elm-ib1 {dead} elm-ib0 0 1 1"));
+    assert_eq!(fabric.says("elm", script), format!("{live} {live} elm elm-ib1 {dead} elm-ib0 0 1 1"));
 }
 
 #[test]
@@ -102,7 +97,7 @@ fn the_carrier_follows_the_port() {
         format!(
             "{} {}",
             shown["flags"],
-            says(&fabric, "node2", "cat /sys/class/net/ib0/carrier /sys/class/net/ib0/operstate")
+            fabric.says("node2", "cat /sys/class/net/ib0/carrier /sys/class/net/ib0/operstate")
         )
     };
     assert_eq!(state(), r#"["NO-CARRIER","BROADCAST","MULTICAST","UP"] 0 down"#);
@@ -119,7 +114,7 @@ fn rsockets_library_works_in_front_of_ours() {
     let words =
         ["rstream", "-T", "sockets", "-T", "verify", "-S", "4096", "-C", "10", "-I", "1", "-p", &port];
     let server = start("node2", &words);
-    wait_until("the server listens", || server.has_ended() || fabric.log().contains("rdma_cm listens"));
+    server.wait_while_alive("the server listens", || fabric.log().contains("rdma_cm listens"));
     wait_for_both(server, start("node1", &[&words[..], &["-s", "node2"]].concat()));
     assert!(fabric.port("node1 hca0", 1).xmit_bytes > 10 * 4096);
 }

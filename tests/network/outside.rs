@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use crate::puppet::{self, Puppet};
+use crate::network::puppet::{self, Puppet};
 use crate::support::{SOFTIB, Sandbox, run};
 
 pub const WORLD: &str = "198.51.100.1";

@@ -1,9 +1,9 @@
 //! TCP between hosts.
 
-use crate::pair::free_port;
-use crate::puppet::Puppet;
+use crate::network::puppet::Puppet;
+use crate::network::two_rails;
 use crate::support::Fabric;
-use crate::two_rails;
+use crate::support::pair::free_port;
 
 /// The server's socket and address; the client's socket and destination; then the two ends as the
 /// server is to see them, its own first; and the client's own address.

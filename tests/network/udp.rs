@@ -1,9 +1,9 @@
 //! UDP between hosts.
 
-use crate::pair::free_port;
-use crate::puppet::Puppet;
-use crate::tcp::CONNECTIONS;
-use crate::two_rails;
+use crate::network::puppet::Puppet;
+use crate::network::tcp::CONNECTIONS;
+use crate::network::two_rails;
+use crate::support::pair::free_port;
 
 /// Has a server answer each client at the address that it sees, and checks what both are told.
 fn exchange(is_connected: bool) {

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::helpers::{Desk, assert_has, kinds, number, shared};
+use crate::support::desk::{Desk, kinds, number};
+use crate::support::printed::assert_has;
+use crate::support::shared;
 
 #[test]
 fn check_has_its_keys() {
@@ -110,7 +112,7 @@ fn pcie_names_the_bottleneck_and_its_cure() {
         &["SDR", "XDR", "gen1", "gen6", "feeds up to 4xFDR10"],
     );
 
-    let Some(shared) = shared() else { return };
+    let Some(shared) = shared::folder() else { return };
     desk.link("lspci", &shared.join("fabrics/lspci"));
     for (file, status, expected) in [
         ("downgraded-with-virtual-function", 1, json!([["gen3x16", "slot", true]])),

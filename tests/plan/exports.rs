@@ -1,6 +1,7 @@
 //! Each export, read by a program that knows its format, with descriptions that try to be more than text.
 
-use crate::helpers::{Desk, assert_has};
+use crate::support::desk::Desk;
+use crate::support::printed::assert_has;
 
 const SWITCH: &str = r#"=cmd|' /c x'!A1 "];evil [a="\N &lt; \"#;
 const HOST: &str = r#"<script>alert("1")</script>,'$(x)' mlx5_0"#;

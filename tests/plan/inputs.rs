@@ -2,7 +2,8 @@
 
 use std::fs::File;
 
-use crate::helpers::{Desk, assert_has};
+use crate::support::desk::Desk;
+use crate::support::printed::assert_has;
 
 #[test]
 fn a_folder_is_read_as_a_whole() {

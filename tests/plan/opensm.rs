@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use crate::helpers::{Desk, assert_has, kinds, number, shared};
-use crate::simulator::{Simulator, entries};
-use crate::support::{program, run};
+use crate::support::desk::{Desk, kinds, number};
+use crate::support::printed::assert_has;
+use crate::support::simulator::{Simulator, entries};
+use crate::support::{program, run, shared};
 
 /// Has OpenSM bring up the desk's `fabric`, and leave its dumps on the desk. Returns its log.
 fn opensm(desk: &Desk, options: &[&str]) -> String {
@@ -69,7 +70,7 @@ fn opensm_refuses_tables_that_need_more_vls() {
 
 #[test]
 fn check_agrees_with_lftcheck_on_opensms_tables() {
-    let Some(shared) = shared() else { return };
+    let Some(shared) = shared::folder() else { return };
     for (fabric, engine, has_loop) in [
         ("dgx-ndr-2025.txt", "minhop", true),
         ("psmn-x5-voltaire-qdr-ddr.txt", "updn", false),
@@ -109,7 +110,7 @@ fn check_agrees_with_lftcheck_on_opensms_tables() {
 
 #[test]
 fn the_public_dumps_agree() {
-    let Some(shared) = shared() else { return };
+    let Some(shared) = shared::folder() else { return };
     let desk = Desk::new();
     desk.link("f", &shared.join("fabrics"));
     let routes =

@@ -1,12 +1,13 @@
 //! `auto` beside the best of OpenSM 3.3.23's engines, both judged by `lftcheck.py`.
 
-use crate::helpers::{Desk, number, shared};
+use crate::support::desk::{Desk, number};
+use crate::support::shared;
 
 const SHARE: f64 = 0.98;
 
 /// `fabric` is a real cluster's file, or the arguments of `topo.py`.
 fn assert_reaches(fabric: &str, vls: u8, opensm_ebb: f64) {
-    let Some(shared) = shared() else { return };
+    let Some(shared) = shared::folder() else { return };
     let desk = Desk::new();
     match fabric.ends_with(".txt") {
         true => desk.link("fabric", &shared.join("fabrics/ibnetdiscover").join(fabric)),
@@ -59,7 +60,7 @@ fn large_fabrics() {
 
 #[test]
 fn ftree_takes_every_real_cluster() {
-    let Some(shared) = shared() else { return };
+    let Some(shared) = shared::folder() else { return };
     let desk = Desk::new();
     desk.link("real", &shared.join("fabrics"));
     for folder in ["ibnetdiscover", "ports"] {

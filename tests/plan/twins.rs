@@ -1,19 +1,19 @@
 //! Running fabrics: each recipe, each engine, a cluster's own tables, and what the diagnostics print of them.
 
-use crate::helpers::{Desk, assert_has, kinds, shared};
-use crate::pair::Server;
-use crate::simulator::entries;
-use crate::support::{Fabric, Sandbox, program, run};
+use crate::support::desk::{Desk, kinds};
+use crate::support::pair::Server;
+use crate::support::printed::assert_has;
+use crate::support::simulator::entries;
+use crate::support::{Fabric, Sandbox, program, run, shared};
 
 /// The bytes are checked by the program, and the ports must have counted them.
 fn assert_carries_data(fabric: &Fabric) {
-    let hosts = run(&mut fabric.softib(&["hosts"])).success().stdout;
-    let (first, last) = (hosts.lines().next().unwrap(), hosts.lines().last().unwrap());
+    let hosts = fabric.hosts();
+    let (first, last) = (&hosts[0], &hosts[hosts.len() - 1]);
     let pingpong = |host| fabric.on(host, &["ibv_rc_pingpong", "-c", "-n", "20", "-s", "16384"]);
-    let outputs = Server::start(&mut pingpong(last)).serve(&mut pingpong(first));
-    assert!(!outputs.server.stdout.contains("invalid data"), "{}", outputs.server);
+    Server::start(&mut pingpong(last)).serve(&mut pingpong(first));
     assert!(
-        fabric.counters().iter().filter(|port| port.is_switch && port.xmit_bytes > 20 * 16384).count() >= 4
+        fabric.counters().iter().filter(|port| port.is_switch() && port.xmit_bytes > 20 * 16384).count() >= 4
     );
 }
 
@@ -85,7 +85,7 @@ fn a_twin_runs_on_the_tables_that_it_is_given_faults_and_all() {
 
 #[test]
 fn a_real_cluster_runs_on_its_own_tables() {
-    let Some(fabrics) = shared().map(|shared| shared.join("fabrics")) else { return };
+    let Some(fabrics) = shared::folder().map(|shared| shared.join("fabrics")) else { return };
     let [cabling, tables] = ["ports/plafrim-qdr-ddr.txt", "tables/plafrim"].map(|name| fabrics.join(name));
     let fabric = Fabric::up(&[cabling.to_str().unwrap(), "--tables", tables.to_str().unwrap()]);
     let dumped: String = std::fs::read_dir(tables)

@@ -1,14 +1,14 @@
 //! Plays the cases in `c/`, and those of the verbs that move data.
 
-use crate::runner::{self, Placement};
+use crate::roce::up;
+use crate::support::runner::{self, Placement};
 use crate::support::{Fabric, compile};
-use crate::up;
 
 const LINK_LOCAL: &str = "0";
 const IPV4: &str = "1";
 
 fn play(fabric: &Fabric, case: &str, transport: &str, placement: Placement, gid_index: &str) {
-    let sources = ["roce/c", "verbs/c/transfer.c", "verbs/c/atomics.c", "verbs/c/lib", "management/c/lib"];
+    let sources = ["roce/c", "verbs/c/transfer.c", "verbs/c/atomics.c", "support/c/lib", "management/c/lib"];
     let program = compile("roce", &sources, &["-libverbs", "-libumad", "-pthread"]);
     let mut command = runner::command(fabric, &program, case, transport, placement);
     command.env("TEST_GID_INDEX", gid_index);

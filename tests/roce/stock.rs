@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use crate::job::{Job, mpirun};
-use crate::library::Library::OpenMpi;
-use crate::pair::{Outputs, Server};
-use crate::report::perftest_rows;
-use crate::support::{Fabric, compile};
-use crate::traffic::{Counters, Expected};
-use crate::{ETHERNET, up};
+use crate::roce::{ETHERNET, up};
+use crate::support::job::{Job, mpirun};
+use crate::support::library::Library::OpenMpi;
+use crate::support::pair::{Outputs, Server};
+use crate::support::report::perftest_rows;
+use crate::support::traffic::{Counters, Expected};
+use crate::support::{Fabric, fast_clock};
 
 const CLIENT: &str = "node1";
 /// Beyond the spine, and beside the client.
@@ -17,7 +17,7 @@ const SERVERS: [&str; 2] = ["node9", CLIENT];
 /// Runs both ends, and checks that so many bytes went to the server and to the client.
 #[track_caller]
 fn exchange(fabric: &Fabric, host: &str, line: &str, [to_server, to_client]: [u64; 2]) -> Outputs {
-    let fast_clock = compile("fast_clock.so", &["stock/c/fast_clock.c"], &["-shared", "-fPIC"]);
+    let fast_clock = fast_clock();
     let end = |host| -> Command {
         let mut command = fabric.on(host, &line.split_whitespace().collect::<Vec<_>>());
         command.envs(line.starts_with("ib_").then_some(("LD_PRELOAD", &fast_clock)));

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::EXAMPLES;
+use crate::runners::EXAMPLES;
 use crate::support::{Fabric, run};
 
 #[test]

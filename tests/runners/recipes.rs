@@ -6,9 +6,10 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::EXAMPLES;
-use crate::account::Account;
-use crate::support::{Output, SOFTIB, Sandbox, run};
+use crate::runners::EXAMPLES;
+use crate::support::account::Account;
+use crate::support::printed::assert_has;
+use crate::support::{Output, Process, SOFTIB, Sandbox, run};
 
 /// Runs a shell's line in a copy of an example's folder, with softib installed.
 fn type_in(folder: &str, line: &str) -> Output {
@@ -23,37 +24,33 @@ fn type_in(folder: &str, line: &str) -> Output {
     run(shell.args(["-ec", line])).success()
 }
 
-fn assert_prints(output: &Output, text: &str) {
-    assert!(output.stdout.contains(text), "no {text:?}: {output}");
-}
-
 #[test]
 fn cargo_test() {
-    assert_prints(&type_in("cargo", "cargo test --offline"), "1 passed");
+    assert_has(&type_in("cargo", "cargo test --offline").stdout, &["1 passed"]);
 }
 
 #[test]
 fn pytest() {
-    assert_prints(&type_in("python", "softib run --require-traffic -- pytest-3"), "1 passed");
+    assert_has(&type_in("python", "softib run --require-traffic -- pytest-3").stdout, &["1 passed"]);
 }
 
 #[test]
 fn tox_around_softib() {
-    assert_prints(&type_in("python", "/usr/bin/python3 -m tox"), "1 passed");
+    assert_has(&type_in("python", "/usr/bin/python3 -m tox").stdout, &["1 passed"]);
 }
 
 #[test]
 fn softib_around_tox() {
-    assert_prints(
-        &type_in("python", "softib run --require-traffic -- /usr/bin/python3 -m tox -e outside"),
-        "1 passed",
+    assert_has(
+        &type_in("python", "softib run --require-traffic -- /usr/bin/python3 -m tox -e outside").stdout,
+        &["1 passed"],
     );
 }
 
 #[test]
 fn ctest() {
     let output = type_in("cmake", "cmake -B build && ctest --test-dir build -j 2");
-    assert_prints(&output, "0 tests failed out of 2");
+    assert_has(&output.stdout, &["0 tests failed out of 2"]);
 }
 
 #[test]
@@ -61,7 +58,7 @@ fn the_ci_job_once_softib_is_installed() {
     let job = fs::read_to_string(format!("{EXAMPLES}/github-actions.yml")).unwrap();
     let steps: Vec<_> = job.lines().filter_map(|line| line.trim().strip_prefix("- run: ")).collect();
     assert_eq!(steps.len(), 2);
-    assert_prints(&type_in("", &format!("{}; cat softib.log", steps.join("; "))), "device opened");
+    assert_has(&type_in("", &format!("{}; cat softib.log", steps.join("; "))).stdout, &["device opened"]);
 }
 
 /// The fabric is an ordinary user's, and one end runs as root. sudo drops `LD_PRELOAD`.
@@ -73,10 +70,10 @@ fn sudo() {
     }
     run(&mut user.softib(&["up"])).success();
     let variables = run(&mut user.softib(&["env", "node1"])).success().stdout;
-    let server = crate::support::Process::spawn(
+    let server = Process::spawn(
         &mut user.softib(&["exec", "node9", "--", "rping", "-s", "-V", "-C", "10", "-S", "60000"]),
     );
-    crate::support::wait_until("the server listens", || {
+    server.wait_while_alive("the server listens", || {
         run(&mut user.softib(&["log"])).stdout.contains("listens")
     });
     let client = ["rping", "-c", "-V", "-C", "10", "-S", "60000", "-a", "node9"];

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::helpers::assert_has;
+use crate::support::printed::assert_has;
 use crate::support::{SOFTIB, Sandbox, run};
 
 #[test]

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::helpers::{Desk, assert_has, number, shared};
+use crate::support::desk::{Desk, number};
+use crate::support::printed::assert_has;
+use crate::support::shared;
 
 fn rows(desk: &Desk, file: &str) -> Vec<BTreeMap<String, String>> {
     csv::Reader::from_path(desk.path(file)).unwrap().deserialize().map(Result::unwrap).collect()
@@ -121,7 +123,7 @@ fn bad_requests_are_refused_and_write_nothing() {
 
 #[test]
 fn real_clusters_run() {
-    let Some(shared) = shared() else { return };
+    let Some(shared) = shared::folder() else { return };
     let desk = Desk::new();
     desk.link("real", &shared.join("fabrics"));
     for file in

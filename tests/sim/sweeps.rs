@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use crate::helpers::{Desk, assert_has};
+use crate::support::desk::Desk;
+use crate::support::printed::assert_has;
 
 const SWEEP: &str = "softib sweep fat-tree:hosts=16,hosts-per-leaf=4 torus:dims=3x3 --size 64K --vary seed=1..3 --vary mtu=1K,4K \
     --vary traffic=permutation --vary traffic=pair:node1,node9";
@@ -53,6 +54,16 @@ fn a_sweep_resumes_but_never_mixes_with_another() {
     assert_has(&desk.run(line).code(2).stderr, &["files that have changed"]);
     desk.write("kept/sweep.json", r#"{"version":2,"sweep":0}"#);
     assert_has(&desk.run("softib merge kept").code(2).stderr, &["a later softib"]);
+}
+
+#[test]
+fn tables_that_differ_only_in_their_sls_are_other_tables() {
+    let desk = Desk::new();
+    desk.run("softib route torus:dims=5x5 --engine dor --vls 4 -o tables").success();
+    let line = "softib sweep torus:dims=5x5 --tables tables --size 1K --vary seed=1,2 --out kept";
+    desk.run(line).success();
+    desk.write("tables", desk.read("tables").replacen(" sl 1\n", " sl 0\n", 1));
+    assert_has(&desk.run(line).code(2).stderr, &["files that have changed"]);
 }
 
 #[test]

@@ -1,18 +1,22 @@
 //! Twins of real clusters, from the files in `$SOFTIB_SHARED/fabrics`. Skipped when it is unset.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use crate::pair::Server;
-use crate::report::values;
-use crate::support::{Fabric, Sandbox, run};
-use crate::traffic::Counters;
+use crate::support::pair::Server;
+use crate::support::printed::sorted;
+use crate::support::report::values;
+use crate::support::traffic::Counters;
+use crate::support::{Fabric, Sandbox, run, shared};
+
+const LARGE: [&str; 3] = [shared::SELENE, "dgx-ndr-2025.txt", "psmn-x5-voltaire-qdr-ddr.txt"];
 
 #[test]
-fn every_ibnetdiscover_file_gives_its_counts() {
+fn every_ibnetdiscover_file_gives_its_counts_and_large_ones_carry_a_pingpong() {
     let Some(fabrics) = shared_fabrics() else { return };
     let sources = fs::read_to_string(fabrics.join("SOURCES.tsv")).unwrap();
     let files = files_in(&fabrics.join("ibnetdiscover"));
+    assert!(LARGE.iter().all(|large| files.iter().any(|file| file.ends_with(large))), "{files:?}");
     for file in files {
         let name = file.strip_prefix(&fabrics).unwrap().to_str().unwrap();
         let row = sources.lines().find_map(|row| row.strip_prefix(name)?.strip_prefix('\t'));
@@ -21,9 +25,13 @@ fn every_ibnetdiscover_file_gives_its_counts() {
 
         let fabric = up(&file);
         assert_eq!(counts(&fabric)[..], expected, "switches, adapters and links of {name}");
-        assert_eq!(fabric.status()["hosts"], hosts(&fabric).len(), "{name}");
+        assert_eq!(fabric.status()["hosts"], fabric.hosts().len(), "{name}");
         let has_links = expected[2] > 0;
         assert!(!has_links || fabric.status()["subnet_up"] == true, "{name}");
+        if LARGE.iter().any(|large| file.ends_with(large)) {
+            let hosts = sorted(fabric.hosts());
+            assert_carries_a_pingpong(&fabric, &hosts[0], &hosts[hosts.len() - 1]);
+        }
     }
 }
 
@@ -33,12 +41,12 @@ fn every_spelling_of_one_fabric_reads_the_same() {
     let is_whole_ibnetdiscover = |file: &&PathBuf| {
         file.extension().is_some_and(|extension| extension == "txt") && !file.ends_with("cut-short.txt")
     };
-    let reference = hosts(&up(&fabrics.join("quirks/clean.txt")));
+    let reference = sorted(up(&fabrics.join("quirks/clean.txt")).hosts());
     assert_eq!(reference.len(), 3, "{reference:?}");
     for file in files_in(&fabrics.join("quirks")).iter().filter(is_whole_ibnetdiscover) {
         let fabric = up(file);
         assert_eq!(counts(&fabric), [3, 5, 9], "{file:?}");
-        assert_eq!(hosts(&fabric), reference, "{file:?}");
+        assert_eq!(sorted(fabric.hosts()), reference, "{file:?}");
         let alpha = fabric.run("alpha", &["ibv_devinfo", "-v"]).success().stdout;
         assert_eq!(values(&alpha, "active_speed"), ["50.0 Gbps (64)"; 2], "{file:?}");
         assert_eq!(values(&alpha, "active_width"), ["4X (2)"; 2], "{file:?}");
@@ -50,18 +58,8 @@ fn every_spelling_of_one_fabric_reads_the_same() {
 fn a_file_that_is_cut_short_is_reported() {
     let Some(fabrics) = shared_fabrics() else { return };
     let sandbox = Sandbox::new();
-    let output = run(sandbox.softib(&["up"]).arg(fabrics.join("quirks/cut-short.txt")));
+    let output = run(sandbox.softib(&["up"]).arg(fabrics.join("quirks/cut-short.txt"))).code(2);
     assert!(output.stderr.contains("cut short"), "{output}");
-}
-
-#[test]
-fn large_clusters_carry_a_pingpong_from_end_to_end() {
-    let Some(fabrics) = shared_fabrics() else { return };
-    for name in ["selene-compute-hdr.txt", "dgx-ndr-2025.txt", "psmn-x5-voltaire-qdr-ddr.txt"] {
-        let fabric = up(&fabrics.join("ibnetdiscover").join(name));
-        let hosts = hosts(&fabric);
-        assert_carries_a_pingpong(&fabric, &hosts[0], &hosts[hosts.len() - 1]);
-    }
 }
 
 /// Runs a pingpong between the first Active ports of two hosts.
@@ -79,11 +77,7 @@ fn assert_carries_a_pingpong(fabric: &Fabric, client: &str, server: &str) {
 }
 
 fn shared_fabrics() -> Option<PathBuf> {
-    let shared = env::var_os("SOFTIB_SHARED");
-    if shared.is_none() {
-        eprintln!("skipped: SOFTIB_SHARED is not set");
-    }
-    Some(Path::new(&shared?).join("fabrics"))
+    Some(shared::folder()?.join("fabrics"))
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
@@ -99,11 +93,4 @@ fn up(file: &Path) -> Fabric {
 fn counts(fabric: &Fabric) -> [u64; 3] {
     let status = fabric.status();
     ["switches", "adapters", "links"].map(|key| status[key].as_u64().unwrap())
-}
-
-fn hosts(fabric: &Fabric) -> Vec<String> {
-    let listed = run(&mut fabric.softib(&["hosts"])).success().stdout;
-    let mut hosts: Vec<_> = listed.lines().map(str::to_owned).collect();
-    hosts.sort();
-    hosts
 }

@@ -6,10 +6,10 @@ use std::{fs, iter};
 
 use tempfile::NamedTempFile;
 
-use crate::pair::Server;
-use crate::report::{ibstat, values};
 use crate::support::Fabric;
-use crate::traffic::{Counters, Expected};
+use crate::support::pair::Server;
+use crate::support::report::values;
+use crate::support::traffic::{Counters, Expected};
 
 /// A speed's name, a lane's Gb/s as Linux quotes it, and `active_speed` in `ibv_devinfo`.
 const SPEEDS: [(&str, f64, &str); 9] = [
@@ -53,7 +53,7 @@ fn the_default_adapter_has_one_active_infiniband_port() {
     }
 
     // One asks through verbs and the other reads sysfs.
-    let stat = stdout(&fabric, "node1", &[ibstat()]);
+    let stat = stdout(&fabric, "node1", &["ibstat"]);
     assert_eq!(values(&stat, "State"), ["Active"]);
     assert_eq!(values(&stat, "Base lid"), values(&info, "port_lid"));
     assert_eq!(values(&stat, "SM lid"), values(&info, "sm_lid"));
@@ -95,7 +95,7 @@ fn every_rate_and_width_is_reported() {
         let sysfs = stdout(&fabric, host, &["cat", "/sys/class/infiniband/hca0/ports/1/rate"]);
         assert_eq!(sysfs, format!("{gbps} Gb/sec ({lanes}X {name})\n"));
         let rate = if name == "FDR10" { format!("{gbps} (FDR10)") } else { gbps.to_string() };
-        assert_eq!(values(&stdout(&fabric, host, &[ibstat()]), "Rate"), [rate], "{lanes}x{name}");
+        assert_eq!(values(&stdout(&fabric, host, &["ibstat"]), "Rate"), [rate], "{lanes}x{name}");
     }
 }
 
@@ -113,7 +113,7 @@ fn a_host_sees_all_of_its_adapters_and_no_others() {
     let fabric = around_one_switch(SEVERAL_ADAPTERS);
     assert_eq!(listed_devices(&fabric, "big"), ["mlx5_0 0002c90300000100", "mlx5_1 0002c90300000200"]);
     assert_eq!(listed_devices(&fabric, "small"), ["mlx4_0 0002c90300000300"]);
-    assert_eq!(stdout(&fabric, "big", &[ibstat(), "-l"]), "mlx5_0\nmlx5_1\n");
+    assert_eq!(stdout(&fabric, "big", &["ibstat", "-l"]), "mlx5_0\nmlx5_1\n");
     assert_eq!(stdout(&fabric, "big", &["ls", "/sys/class/infiniband"]), "mlx5_0\nmlx5_1\n");
 }
 
@@ -143,7 +143,7 @@ fn each_adapter_is_a_pcie_card_that_can_feed_its_ports() {
 #[test]
 fn each_port_of_an_adapter_has_its_own_state() {
     let fabric = around_one_switch(SEVERAL_ADAPTERS);
-    let both = stdout(&fabric, "big", &[ibstat(), "mlx5_0"]);
+    let both = stdout(&fabric, "big", &["ibstat", "mlx5_0"]);
     assert_eq!(values(&both, "State"), ["Active", "Active"]);
     assert_eq!(values(&both, "Rate"), ["200", "100"]);
     assert_eq!(values(&both, "Port GUID"), ["0x0002c90300000101", "0x0002c90300000102"]);
@@ -151,7 +151,7 @@ fn each_port_of_an_adapter_has_its_own_state() {
     assert_ne!(lids[0], lids[1]);
     assert_eq!(values(&stdout(&fabric, "big", &["ibv_devinfo", "-d", "mlx5_0"]), "port_lid"), lids);
 
-    let one = stdout(&fabric, "small", &[ibstat()]);
+    let one = stdout(&fabric, "small", &["ibstat"]);
     assert_eq!(values(&one, "State"), ["Down", "Active"]);
     assert_eq!(values(&one, "Physical state"), ["Polling", "LinkUp"]);
     let info = stdout(&fabric, "small", &["ibv_devinfo"]);

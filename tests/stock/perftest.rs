@@ -1,8 +1,8 @@
 //! perftest's eight programs, with `-a`, `-b`, `-q`, `-e` and `-c` wherever perftest allows them.
 
-use crate::pair::Server;
-use crate::report::perftest_rows;
-use crate::testbed::{CLIENT, Condition, SERVER, Testbed, across_the_spine};
+use crate::stock::testbed::{CLIENT, Condition, SERVER, Testbed, across_the_spine};
+use crate::support::pair::Server;
+use crate::support::report::perftest_rows;
 
 under_each_condition!(send_lat, passes_with_each_option(Verb::Send, Measure::Latency));
 under_each_condition!(send_bw, passes_with_each_option(Verb::Send, Measure::Bandwidth));
@@ -47,11 +47,11 @@ fn passes_with_each_option(condition: Condition, verb: Verb, measure: Measure) {
     let testbed = Testbed::up(condition);
     for connection in connections {
         let case = |options: &[&'static str]| Case { verb, measure, connection, options: options.to_vec() };
-        // Each option alone runs once, with nothing but softib added to the program.
+        // Each option alone runs once. Each program also runs once with nothing but softib added to it.
         let is_plain = condition == Condition::CurrentUser;
-        case(&[]).run(&testbed, is_plain);
+        case(&[]).run(&testbed, is_plain && *connection == "RC");
         for option in allowed.iter().filter(|_| is_plain) {
-            case(&[option]).run(&testbed, true);
+            case(&[option]).run(&testbed, false);
         }
         if allowed.len() > 1 || !is_plain {
             case(&allowed).run(&testbed, false);

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::account::Account;
-use crate::support::{compile, refuse_vm_copy, run};
-use crate::traffic::{Counters, Expected};
+use crate::support::account::Account;
+use crate::support::traffic::{Counters, Expected};
+use crate::support::{fast_clock, refuse_vm_copy, run};
 
 /// Two hosts on different leaves, with three switches between them.
 pub const CLIENT: &str = "node1";
@@ -52,9 +52,9 @@ impl Testbed {
         command
     }
 
-    /// Makes `gettimeofday` run fast in a command; `c/fast_clock.c` says why.
+    /// Makes `gettimeofday` run fast in a command.
     pub fn hasten_clock(&self, command: &mut Command) {
-        let library = compile("fast_clock.so", &["stock/c/fast_clock.c"], &["-shared", "-fPIC"]);
+        let library = fast_clock();
         command.env("LD_PRELOAD", self.account.reach(&library));
     }
 

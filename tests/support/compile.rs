@@ -5,7 +5,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::{rdma_prefix, run};
 
@@ -20,9 +20,14 @@ pub fn compile(name: &str, sources: &[&str], flags: &[&str]) -> String {
 
 #[track_caller]
 pub fn compile_with(compiler: &str, name: &str, sources: &[&str], flags: &[&str]) -> String {
-    static BUILT: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
-    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
-    built.entry(name.to_owned()).or_insert_with(|| build(compiler, name, sources, flags)).clone()
+    static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<String>>>> = Mutex::new(BTreeMap::new());
+    let program = BUILT.lock().unwrap().entry(name.to_owned()).or_default().clone();
+    program.get_or_init(|| build(compiler, name, sources, flags)).clone()
+}
+
+/// A library to preload, which spares perftest the time that it spends on calibrating its clock.
+pub fn fast_clock() -> String {
+    compile("fast_clock.so", &["support/c/fast_clock.c"], &["-shared", "-fPIC"])
 }
 
 /// A wrapper: `refuse_vm_copy CMD...` runs CMD where `process_vm_readv` and `process_vm_writev` fail.

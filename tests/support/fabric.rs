@@ -10,11 +10,12 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, geteuid};
+use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Output, Process, SOFTIB, command, run};
+use super::{Output, Process, SOFTIB, command, fast_clock, run};
 
 /// A fabric's name and a runtime folder of its own, with no fabric started yet.
 /// Whatever runs under that name is brought down on drop.
@@ -44,6 +45,13 @@ impl Sandbox {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = command(program);
         command.env("SOFTIB_RUNTIME_DIR", self.runtime_dir()).env("SOFTIB_FABRIC", &self.name);
+        command
+    }
+
+    /// A command whose further arguments run as root of a mount namespace of their own.
+    pub fn unshare_mounts(&self) -> Command {
+        let mut command = self.command("unshare");
+        command.arg("--mount").args((!geteuid().is_root()).then_some("--map-root-user"));
         command
     }
 
@@ -96,6 +104,36 @@ impl Fabric {
         command
     }
 
+    /// As [`Self::on`], with [`fast_clock`].
+    pub fn hastened(&self, host: &str, words: &[&str]) -> Command {
+        let mut command = self.on(host, words);
+        command.env("LD_PRELOAD", fast_clock());
+        command
+    }
+
+    /// `softib LINE`, whatever comes of it.
+    #[track_caller]
+    pub fn attempt(&self, line: &str) -> Output {
+        run(&mut self.softib(&Vec::from_iter(line.split(' '))))
+    }
+
+    /// What `softib LINE` prints. It must succeed.
+    #[track_caller]
+    pub fn ask(&self, line: &str) -> String {
+        self.attempt(line).success().stdout
+    }
+
+    #[track_caller]
+    pub fn hosts(&self) -> Vec<String> {
+        self.ask("hosts").lines().map(str::to_owned).collect()
+    }
+
+    /// What a shell script prints on a host, with each run of white space as one space.
+    #[track_caller]
+    pub fn says(&self, host: &str, script: &str) -> String {
+        Vec::from_iter(self.run(host, &["sh", "-ec", script]).success().stdout.split_whitespace()).join(" ")
+    }
+
     /// Runs a command on a host to its end, whatever its status.
     #[track_caller]
     pub fn run(&self, host: &str, words: &[&str]) -> Output {
@@ -109,7 +147,7 @@ impl Fabric {
 
     #[track_caller]
     pub fn log(&self) -> String {
-        run(&mut self.softib(&["log"])).success().stdout
+        self.ask("log")
     }
 
     /// `softib status --json`.
@@ -127,8 +165,7 @@ impl Fabric {
     /// Every port that has counted anything.
     #[track_caller]
     pub fn counters(&self) -> Vec<PortCounters> {
-        let report = run(&mut self.softib(&["counters", "--json"])).success().json();
-        report["ports"].as_array().expect("counters lists ports").iter().map(PortCounters::parse).collect()
+        PortCounters::all_in(&self.ask("counters --json"))
     }
 
     /// One port's counters, such as those of `("node1 hca0", 1)`; all zero if it has counted nothing.
@@ -138,11 +175,11 @@ impl Fabric {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct PortCounters {
     pub node: String,
     pub guid: String,
-    pub is_switch: bool,
+    kind: String,
     pub port: u64,
     pub xmit_bytes: u64,
     pub rcv_bytes: u64,
@@ -153,20 +190,13 @@ pub struct PortCounters {
 }
 
 impl PortCounters {
-    fn parse(port: &Value) -> Self {
-        let text = |key: &str| port[key].as_str().unwrap_or_else(|| panic!("no {key} in {port}")).to_owned();
-        let number = |key: &str| port[key].as_u64().unwrap_or_else(|| panic!("no {key} in {port}"));
-        Self {
-            node: text("node"),
-            guid: text("guid"),
-            is_switch: text("kind") == "switch",
-            port: number("port"),
-            xmit_bytes: number("xmit_bytes"),
-            rcv_bytes: number("rcv_bytes"),
-            xmit_packets: number("xmit_packets"),
-            rcv_packets: number("rcv_packets"),
-            xmit_discards: number("xmit_discards"),
-            rcv_switch_relay_errors: number("rcv_switch_relay_errors"),
-        }
+    /// Reads what `softib counters --json` prints.
+    #[track_caller]
+    pub fn all_in(json: &str) -> Vec<Self> {
+        serde_json::from_value(serde_json::from_str::<Value>(json).unwrap()["ports"].take()).unwrap()
+    }
+
+    pub fn is_switch(&self) -> bool {
+        self.kind == "switch"
     }
 }

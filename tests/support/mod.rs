@@ -3,11 +3,24 @@
 //! Set `SOFTIB_RDMA_PREFIX` to the prefix of another rdma-core (a conda environment, say) to use its
 //! headers, libraries, `ibv_*` programs and diagnostics in place of the system's.
 
-// Each test executable uses its own part of the harness.
-#![allow(dead_code, unused_imports)]
+pub mod account;
+pub mod cabling;
+pub mod desk;
+pub mod job;
+pub mod library;
+pub mod opensm;
+pub mod pair;
+pub mod printed;
+pub mod report;
+pub mod runner;
+pub mod shared;
+pub mod simulator;
+pub mod subnet;
+pub mod traffic;
 
 mod compile;
 mod fabric;
+mod files;
 mod process;
 
 use std::env;
@@ -15,8 +28,9 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
-pub use compile::{compile, compile_with, refuse_vm_copy};
+pub use compile::{compile, compile_with, fast_clock, refuse_vm_copy};
 pub use fabric::{Fabric, PortCounters, Sandbox};
+pub use files::{file_of, path};
 pub use process::{DEADLINE, Output, Process, run, wait_until};
 
 /// The executable under test.

@@ -7,7 +7,11 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, pidfd_open, waitid,
+};
 use tempfile::NamedTempFile;
 
 /// How long anything may take. It only catches hangs, so it is generous enough for a loaded machine.
@@ -74,6 +78,14 @@ impl Process {
         kill_process(self.pid(), signal).unwrap();
     }
 
+    /// Leaves them unreaped, as [`Self::has_ended`] does.
+    pub fn any_ends_within(processes: &[&Self], limit: Duration) -> bool {
+        let open = |process: &&Self| pidfd_open(process.pid(), PidfdFlags::empty()).unwrap();
+        let handles = Vec::from_iter(processes.iter().map(open));
+        let mut ends = Vec::from_iter(handles.iter().map(|handle| PollFd::new(handle, PollFlags::IN)));
+        retry_on_intr(|| poll(&mut ends, Some(&limit.try_into().unwrap()))).unwrap() != 0
+    }
+
     /// Leaves the process unreaped, so that its id cannot pass to another.
     pub fn has_ended(&self) -> bool {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
@@ -96,6 +108,25 @@ impl Process {
         assert!(self.stdout().contains(text), "never printed {text:?}: {self}");
     }
 
+    /// Starts `softib capture`, and waits until it has begun.
+    #[track_caller]
+    pub fn capture(command: &mut Command) -> Self {
+        let capture = Self::spawn(command);
+        capture.wait_while_alive("the capture has begun", || capture.stderr().contains("capturing"));
+        capture
+    }
+
+    /// Waits for something that the process is to bring about, and fails the test if it ends first.
+    #[track_caller]
+    pub fn wait_while_alive(&self, what: &str, mut condition: impl FnMut() -> bool) {
+        wait_until(what, || {
+            let has_ended = self.has_ended();
+            let holds = condition();
+            assert!(holds || !has_ended, "it ended before {what}: {self}");
+            holds
+        });
+    }
+
     #[track_caller]
     pub fn wait(self) -> Output {
         self.wait_within(DEADLINE)
@@ -103,7 +134,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait_within(mut self, limit: Duration) -> Output {
-        assert!(holds_within(limit, || self.has_ended()), "still running after {limit:?}: {self}");
+        assert!(Self::any_ends_within(&[&self], limit), "still running after {limit:?}: {self}");
         let status = self.child.wait().unwrap();
         self.reaped = true;
         Output { description: self.description.clone(), status, stdout: self.stdout(), stderr: self.stderr() }

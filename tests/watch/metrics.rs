@@ -5,11 +5,11 @@ use std::fs::{self, File};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::pair::Server;
-use crate::printed::count;
-use crate::simulator::Simulator;
+use crate::support::pair::Server;
+use crate::support::printed::count;
+use crate::support::simulator::Simulator;
 use crate::support::{Fabric, Process, SOFTIB, command, program, run, wait_until};
-use crate::watcher::{MARKUP, Watcher, fabric_with_markup, softib};
+use crate::watch::watcher::{MARKUP, Watcher, fabric_with_markup};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -37,11 +37,11 @@ fn promtool_accepts(kind: &str, text: &str) {
 fn the_counters_agree_with_perfquery() {
     let fabric = fabric_with_markup();
     let watcher = Watcher::of(&fabric);
-    softib(&fabric, "link flap node9 --count 2 --period 4ms");
-    softib(&fabric, "link lose node9 1%");
-    let end = |host| fabric.on(host, &["ib_write_bw", "-F", "-n", "500"]);
+    fabric.ask("link flap node9 --count 2 --period 4ms");
+    fabric.ask("link lose node9 1%");
+    let end = |host| fabric.hastened(host, &["ib_write_bw", "-F", "-n", "500"]);
     Server::start(&mut end("node9")).serve(&mut end("node1"));
-    softib(&fabric, "link lose node9 0");
+    fabric.ask("link lose node9 0");
 
     // MADs count too, so a reading lies between those of perfquery before and after it.
     let query = || fabric.run("node9", &["perfquery", "-x"]).success().stdout;
@@ -106,20 +106,20 @@ fn each_fault_becomes_a_finding() {
         ("switch down leaf1", "leaf1 cannot be reached"),
         ("host down node13", "node13 hca0 cannot be reached"),
     ] {
-        softib(&fabric, fault);
+        fabric.ask(fault);
         watcher.wait_for_finding(finding);
     }
-    softib(&fabric, "restore");
+    fabric.ask("restore");
     wait_until("only history is left", || {
         let is_history =
             |text: &String| ["flapping", "rising", "dropping"].iter().any(|word| text.contains(word));
         watcher.lines("findings").iter().all(is_history)
     });
     assert!(watcher.lines("events").contains(&"leaf1 can be reached again".to_owned()));
-    softib(&fabric, "manager down");
-    softib(&fabric, "link flap node16 --count 1 --period 4ms");
+    fabric.ask("manager down");
+    fabric.ask("link flap node16 --count 1 --period 4ms");
     watcher.wait_for_finding("node16 hca0 port 1 is in state Init");
-    softib(&fabric, "down");
+    fabric.ask("down");
     watcher.process.wait().success();
 }
 
@@ -128,8 +128,8 @@ fn faults_from_before_it_started_are_found_and_mixed_rates_are_none() {
     let fabric = Fabric::up(&[&format!("{ROOT}/tests/management/cluster.txt")]);
     assert_eq!(Watcher::of(&fabric).lines("findings"), [""; 0]);
     let fabric = Fabric::up(&["fat-tree:hosts=4,rate=fdr10"]);
-    softib(&fabric, "link down node2");
-    softib(&fabric, "link degrade node3");
+    fabric.ask("link down node2");
+    fabric.ask("link degrade node3");
     let expected = [
         "the link of leaf1 port 2 is down",
         "the link from leaf1 port 3 to node3 hca0 port 1 runs at 1xFDR10, not 4xFDR10",
@@ -140,8 +140,7 @@ fn faults_from_before_it_started_are_found_and_mixed_rates_are_none() {
 #[test]
 fn it_listens_on_loopback_only_reads_and_refuses_foreign_names() {
     let (fabric, file) = (Fabric::up(&[]), NamedTempFile::new().unwrap());
-    let capture = Process::spawn(fabric.softib(&["capture", "--count", "1500", "-o"]).arg(file.path()));
-    wait_until("the capture has begun", || capture.stderr().contains("capturing"));
+    let capture = Process::capture(fabric.softib(&["capture", "--count", "1500", "-o"]).arg(file.path()));
     let watcher = Watcher::start(
         &mut fabric.on("node5", &[SOFTIB, "watch", "-C", "hca0", "--allow-host", "fabric.test"]),
     );

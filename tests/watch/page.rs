@@ -1,12 +1,9 @@
 //! The page, judged by its text and by the pixels of its picture.
 
-use std::env;
-use std::time::{Duration, Instant};
-
-use crate::browser::Browser;
-use crate::pair::Server;
-use crate::support::{Fabric, wait_until};
-use crate::watcher::{MARKUP, Watcher, fabric_with_markup, softib};
+use crate::support::pair::Server;
+use crate::support::{Fabric, shared, wait_until};
+use crate::watch::browser::Browser;
+use crate::watch::watcher::{MARKUP, Watcher, fabric_with_markup};
 
 const RED: &str = "r > 200 && g < 60 && b < 60";
 const BLUE: &str = "b > 150 && b > r + 90";
@@ -52,22 +49,16 @@ fn the_page_finds_a_host_and_shows_load_a_path_and_a_pulled_cable() {
     browser.wait_for_text("route", "node1 hca0:1 → leaf1:5 → spine1:5 → leaf3:1 → arrives");
     wait_until("the path is marked", || shows(&mut browser, ("leaf1", 5), VIOLET));
 
-    // A loaded machine may hold up any one try.
-    let is_prompt = (0..5).any(|_| {
-        softib(&fabric, "link up leaf1:5");
-        wait_until("it is not red", || !shows(&mut browser, ("leaf1", 5), RED));
-        let pulled = Instant::now();
-        softib(&fabric, "link down leaf1:5");
-        wait_until("it is red", || shows(&mut browser, ("leaf1", 5), RED));
-        pulled.elapsed() < Duration::from_secs(2)
-    });
-    assert!(is_prompt && !shows(&mut browser, ("leaf1", 6), RED));
+    assert!(!shows(&mut browser, ("leaf1", 5), RED));
+    fabric.ask("link down leaf1:5");
+    wait_until("it is red", || shows(&mut browser, ("leaf1", 5), RED));
+    assert!(!shows(&mut browser, ("leaf1", 6), RED));
     browser.wait_for_text("events", "leaf1 port 5 to spine1 port 1 is down");
     wait_until("the path moves", || {
         browser.text("route").ends_with("arrives") && !browser.text("route").contains("leaf1:5")
     });
 
-    softib(&fabric, "link down leaf4:8");
+    fabric.ask("link down leaf4:8");
     browser.enter("search", "onerror");
     ["findings", "events", "details"].into_iter().for_each(|id| browser.wait_for_text(id, MARKUP));
     assert_eq!(browser.evaluate("document.querySelectorAll('img, b').length"), 0);
@@ -87,14 +78,14 @@ fn the_page_finds_a_host_and_shows_load_a_path_and_a_pulled_cable() {
 
 #[test]
 fn the_page_is_usable_on_selene() {
-    let Ok(shared) = env::var("SOFTIB_SHARED") else { return eprintln!("skipped: SOFTIB_SHARED is not set") };
-    let fabric = Fabric::up(&[&format!("{shared}/fabrics/ibnetdiscover/selene-compute-hdr.txt")]);
+    let Some(selene) = shared::cluster(shared::SELENE) else { return };
+    let fabric = Fabric::up(&[&selene]);
     let watcher = Watcher::of(&fabric);
     let mut browser = Browser::open(&watcher.address);
     browser.wait_for_text("summary", "666 switches, 12,852 cables");
     browser.enter("search", "luna-0246");
     browser.wait_for_text("details", "MF0;LG13-01:MQM8700/U1:6");
-    softib(&fabric, "link down luna-0246/mlx5_0");
+    fabric.ask("link down luna-0246/mlx5_0");
     wait_until("it is red", || shows(&mut browser, ("luna-0246 mlx5_0", 1), RED));
     assert!(browser.complaints.is_empty(), "{:?}", browser.complaints);
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::printed::between;
+use crate::support::printed::between;
 use crate::support::{DEADLINE, Fabric, Process, SOFTIB, command, run, wait_until};
 
 /// A description that would do harm as markup, or in a metric's label.
@@ -58,11 +58,6 @@ impl Watcher {
             self.lines("findings").iter().any(|it| it.contains(phrase))
         });
     }
-}
-
-#[track_caller]
-pub fn softib(fabric: &Fabric, line: &str) -> String {
-    run(&mut fabric.softib(&Vec::from_iter(line.split(' ')))).success().stdout
 }
 
 /// The default fabric, with [`MARKUP`] as the description of spine2.

@@ -154,7 +154,7 @@ fn packets_wait_for_their_way_and_a_wanted_group_is_joined_again() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn an_ip_packet_arrives_as_it_left(length in 28..=2044usize, group: [u8; 3]) {

@@ -10,7 +10,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "../../verbs/c/lib/check.h"
+#include "../../support/c/lib/check.h"
 #include "rig.h"
 
 static void with_epoll(struct rig *rig, unsigned rounds, unsigned window)

@@ -13,14 +13,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "../../verbs/c/lib/check.h"
+#include "../../support/c/lib/check.h"
 
 #define DEPTH 256
 
 static void *verbs, *cm;
 
 #define FIND(function, lookup) ((typeof(&function))check_made(#function, lookup))
-/* Functions that libibverbs has in two versions are asked for by version, as careful loaders do. */
+/* Some functions are asked for by version and some not, as loaders do both. */
 #define VERB_1_1(function) FIND(function, dlvsym(verbs, #function, "IBVERBS_1.1"))
 #define VERB(function) FIND(function, dlsym(verbs, #function))
 #define CM(function) FIND(function, dlsym(cm, #function))

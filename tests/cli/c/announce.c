@@ -4,5 +4,5 @@
 
 __attribute__((constructor)) static void announce(void)
 {
-	dprintf(1, "preloaded into %s\n", program_invocation_short_name);
+    dprintf(1, "preloaded into %s\n", program_invocation_short_name);
 }

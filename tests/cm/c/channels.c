@@ -81,11 +81,9 @@ SOLO(destroy_lets_a_polling_thread_read_first)
 
     OK(pthread_create(&thread, NULL, poll_then_read_twice, &poller));
     for (int round = 0; round < 2; round++) {
-        while (poller.read < round)
-            usleep(1000);
+        WAIT_UNTIL(poller.read >= round);
         OK(try_resolve(ids[round], own_address(s, AF_INET), RESOLVE_MS));
-        while (poller.polled <= round)
-            usleep(1000);
+        WAIT_UNTIL(poller.polled > round);
     }
     destroy_id(ids[1]);
     OK(pthread_join(thread, NULL));
@@ -129,23 +127,11 @@ static void *read_one_event(void *argument)
     return NULL;
 }
 
-static bool is_asleep(pid_t thread_id)
-{
-    char path[64], state = 0;
-    FILE *file;
-
-    snprintf(path, sizeof(path), "/proc/self/task/%d/stat", thread_id);
-    file = MADE(fopen(path, "r"));
-    EQUAL(fscanf(file, "%*d (%*[^)]) %c", &state), 1);
-    fclose(file);
-    return state == 'S';
-}
-
 static void start_reader(struct reader *reader)
 {
     *reader = (struct reader){ .channel = main_channel() };
     OK(pthread_create(&reader->thread, NULL, read_one_event, reader));
-    WAIT_UNTIL(reader->thread_id && is_asleep(reader->thread_id));
+    WAIT_UNTIL(reader->thread_id && thread_state(reader->thread_id) == 'S');
 }
 
 /* Returns the id of the event that it read. */
@@ -236,14 +222,11 @@ SOLO(channel_is_closed_under_a_reader)
 static void *read_then_come_back_late(void *argument)
 {
     struct reader *reader = argument;
-    struct timespec start, now;
 
     next_event(reader->channel);
     reader->thread_id = gettid();
-    clock_gettime(CLOCK_MONOTONIC, &start);
-    do
-        clock_gettime(CLOCK_MONOTONIC, &now);
-    while ((now.tv_sec - start.tv_sec) * 1000000000L + now.tv_nsec - start.tv_nsec < 5000000);
+    for (const double until = seconds() + 0.005; seconds() < until;)
+        ;
     return read_one_event(reader);
 }
 
@@ -255,8 +238,7 @@ SOLO(closing_lets_a_running_reader_come_back)
 
     reader.channel = main_channel();
     OK(pthread_create(&reader.thread, NULL, read_then_come_back_late, &reader));
-    while (!reader.thread_id)
-        usleep(100);
+    WAIT_UNTIL(reader.thread_id);
     destroy_id(id);
     rdma_destroy_event_channel(main_channel());
     let_things_settle();

@@ -35,15 +35,6 @@ static void connect_and_disconnect(struct side *s, struct rdma_cm_id *anchor, un
     meet(s);
 }
 
-static void check_flat(const char *who, struct holdings before, struct holdings after)
-{
-    note("%s, which went from %ld KiB to %ld", who, before.resident_kib, after.resident_kib);
-    EQUAL(after.descriptors, before.descriptors);
-    EQUAL(after.threads, before.threads);
-    CHECK(after.mappings <= before.mappings + 2);
-    CHECK(after.resident_kib <= before.resident_kib + SLACK_KIB);
-}
-
 PAIR(ten_thousand_connections)
 {
     struct rdma_cm_id *anchor = s->requester ? bound_to(s, own_address(s, AF_INET)) : open_listener(s);
@@ -56,8 +47,8 @@ PAIR(ten_thousand_connections)
     daemon = holdings_of(daemon_pid());
     meet(s);
     connect_and_disconnect(s, anchor, address, CONNECTIONS);
-    check_flat(s->host, own, holdings_of(getpid()));
-    check_flat("the daemon", daemon, holdings_of(daemon_pid()));
+    expect_flat(s->host, getpid(), own, SLACK_KIB);
+    expect_flat("the daemon", daemon_pid(), daemon, SLACK_KIB);
 }
 
 /* Each synchronous id has a channel of its own. */
@@ -71,6 +62,6 @@ SOLO(channels_come_and_go)
         OK(try_resolve(id, local_address(anchor), RESOLVE_MS));
         destroy_id(id);
     }
-    check_flat(s->host, own, holdings_of(getpid()));
+    expect_flat(s->host, getpid(), own, SLACK_KIB);
     WAIT_UNTIL(holdings_of(daemon_pid()).descriptors <= daemon.descriptors);
 }

@@ -142,7 +142,7 @@ SOLO(last_datagrams_arrive)
                 stop_peer(peer);
             post(side_of(id), IBV_WR_SEND, .length = UD_MTU, .unsignalled = true);
         }
-        OK(kill(peer->peer_pid, SIGCONT));
+        resume_peer(peer);
         destroy_id(id);
     }
     finish_peer(peer);

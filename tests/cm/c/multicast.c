@@ -109,7 +109,7 @@ PAIR(join_send_and_leave)
     destroy_id(member.id);
 }
 
-/* It can create the group, and the switches send it nothing even if it attaches a QP. */
+/* It can create the group, and send to it. */
 PAIR(send_only_member)
 {
     struct member member;

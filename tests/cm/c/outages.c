@@ -72,14 +72,7 @@ PAIR(manager_is_gone)
     } else {
         open_listener(s);
     }
-}
-
-static enum ibv_port_state port_state(struct side *s)
-{
-    struct ibv_port_attr port;
-
-    OK(ibv_query_port(s->context, 1, &port));
-    return port.state;
+    allow_events();
 }
 
 /* Both sides call this. The responder, node9, is on port 1 of the leaf that it shares with node10. */
@@ -89,7 +82,7 @@ static void set_responders_cable(struct side *s, bool up)
     if (!s->requester) {
         OK(system(up ? "softib exec node10 -- ibportstate -D 0,1 1 enable >/dev/null"
                      : "softib exec node10 -- ibportstate -D 0,1 1 disable >/dev/null"));
-        WAIT_UNTIL(port_state(s) == (up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN));
+        WAIT_UNTIL(query_port(s).state == (up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN));
         expect_event(s, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, NULL);
         WAIT_UNTIL(!system("softib log | grep 'went down' >/dev/null"));
     }
@@ -115,6 +108,7 @@ PAIR(cable_is_pulled_and_put_back)
         id = accept_next(s, id);
     use_up(s, id);
     use_up(s, old);
+    allow_events();
 }
 
 /* A port that goes down loses its groups, and it is for the program to join again. */
@@ -133,6 +127,7 @@ PAIR(membership_ends_with_the_link)
     OK(rdma_leave_multicast(id, &group.any));
     OK(rdma_join_multicast(id, &group.any, NULL));
     expect(id, EVENT(MULTICAST_JOIN), 0);
+    allow_events();
 }
 
 /* Both messages are sent 16 times, in about 66 s. */
@@ -156,6 +151,7 @@ PAIR(peer_is_cut_off)
         expect(id, EVENT(UNREACHABLE), -ETIMEDOUT);
         expect(old, EVENT(DISCONNECTED), -ETIMEDOUT);
     }
+    allow_events();
 }
 
 static void *stop_the_fabric(void *unused)

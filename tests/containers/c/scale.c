@@ -1,7 +1,7 @@
 /* More memory, QPs and peers than a container's limits would seem to allow. */
 #include <sys/mman.h>
 
-#include "../../verbs/c/lib/case.h"
+#include "../../support/c/lib/case.h"
 
 static size_t resident_pages(void *memory, size_t length)
 {

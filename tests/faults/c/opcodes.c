@@ -1,5 +1,6 @@
-/* Every kind of packet, for a capture. Each payload is 'x' repeated, which no upper layer's decoder takes for its own. */
-#include "../../verbs/c/lib/case.h"
+/* Every kind of packet, for a capture. Each payload is 'x' repeated, which no upper layer's decoder takes for
+ * its own. */
+#include "../../support/c/lib/case.h"
 
 static void pass(struct side *s, enum ibv_wr_opcode opcode, uint32_t length)
 {
@@ -26,9 +27,10 @@ static void pass_atomics(struct side *s)
 {
     const size_t word = (size_t)MiB;
 
-    perform(s, IBV_WR_ATOMIC_FETCH_AND_ADD, .offset = word, .remote_offset = word, .length = 8, .compare_add = 5);
-    perform(s, IBV_WR_ATOMIC_CMP_AND_SWP, .offset = word, .remote_offset = word, .length = 8, .compare_add = 5,
-            .swap = 9);
+    perform(s, IBV_WR_ATOMIC_FETCH_AND_ADD, .offset = word, .remote_offset = word, .length = 8,
+            .compare_add = 5);
+    perform(s, IBV_WR_ATOMIC_CMP_AND_SWP, .offset = word, .remote_offset = word, .length = 8,
+            .compare_add = 5, .swap = 9);
     perform(s, IBV_WR_ATOMIC_WRITE, .remote_offset = word, .length = 8);
 }
 
@@ -67,4 +69,5 @@ PAIR(every_opcode)
         pass_atomics(s);
     if (s->type == IBV_QPT_RC)
         draw_naks(s);
+    allow_events();
 }

@@ -1,5 +1,5 @@
 /* What a program sees when a cable or a host goes. The responder is on node9. */
-#include "../../verbs/c/lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #include <spawn.h>
 
@@ -43,6 +43,7 @@ PAIR(only_cable)
     s->attr.retry_cnt = 7;
     reconnect(s);
     pass_message(s, 4096, 2);
+    allow_events();
 }
 
 PAIR(short_outage)
@@ -62,6 +63,7 @@ PAIR(short_outage)
     if (!s->requester)
         check_pattern(s->buffer, (size_t)MiB, 3);
     explained("went down");
+    allow_events();
 }
 
 /* A host that returns has none of its old QPs. */
@@ -93,4 +95,5 @@ PAIR(failed_host)
         check_zero(s->buffer, 8);
         OK(ibv_close_device(open_device("hca0")));
     }
+    allow_events();
 }

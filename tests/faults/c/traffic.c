@@ -2,13 +2,13 @@
  * Checked RC traffic, in batches, each on a new connection. Wrong data ends it with "WRONG".
  * It plays TEST_BATCHES batches with a process on TEST_PEER, or as many as come before SIGUSR1.
  */
-#include "../../verbs/c/lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define ROUNDS 16u
 #define SLOT ((size_t)24 * KiB)
 /* Each area has a slot for every round. */
 enum area { WRITTEN, READ_BACK, MESSAGES, WORDS };
-#define AT(area, round) (((size_t)(area) * ROUNDS + (round)) * SLOT)
+#define AT(area, round) (((size_t)(area)*ROUNDS + (round)) * SLOT)
 enum step { WRITE, READ, ADD, SEND, STEPS };
 
 static volatile sig_atomic_t is_stopped;
@@ -91,7 +91,8 @@ static void check_effects(uint64_t effects, unsigned done, enum step step)
     const unsigned sure = (done + STEPS - 1 - step) / STEPS;
 
     if (effects < sure || effects > sure + (done % STEPS == step && done < ROUNDS * STEPS))
-        fail("WRONG: step %d took effect %llu times, in %u requests", step, (unsigned long long)effects, done);
+        fail("WRONG: step %d took effect %llu times, in %u requests", step, (unsigned long long)effects,
+             done);
 }
 
 static void check_batch(struct side *s, unsigned batch, unsigned done)
@@ -111,8 +112,7 @@ static void check_batch(struct side *s, unsigned batch, unsigned done)
 
 SOLO(checked_traffic)
 {
-    const char *limit = getenv("TEST_BATCHES");
-    const unsigned long batches = limit ? strtoul(limit, NULL, 0) : UINT32_MAX;
+    const unsigned long batches = setting("TEST_BATCHES", UINT32_MAX);
     unsigned batch = 0, broken = 0;
 
     CHECK(signal(SIGUSR1, stop) != SIG_ERR);
@@ -133,7 +133,7 @@ SOLO(checked_traffic)
     tell(own, false);
     finish_peer(own);
     printf("batches: %u\nbroken: %u\n", batch, broken);
-    explained("port events are expected");
+    allow_events();
 }
 
 PEER(checked_traffic_peer)
@@ -142,7 +142,7 @@ PEER(checked_traffic_peer)
         begin_batch(s);
         check_batch(s, batch, hear(s));
     }
-    explained("port events are expected");
+    allow_events();
 }
 
 #define DATAGRAMS 1000u
@@ -154,10 +154,7 @@ static void join_group(struct side *s)
 
     if (!s->requester)
         OK(ibv_attach_mcast(s->qp, &group, 0));
-    s->attr.ah_attr.grh.dgid = group;
-    s->attr.dest_qp_num = 0xffffff;
-    OK(ibv_destroy_ah(s->ah));
-    s->ah = MADE(ibv_create_ah(s->pd, &s->attr.ah_attr));
+    aim_at_group(s, group, 0);
 }
 
 /* Messages that arrive are whole and in order, and the sender never learns of the others. */

@@ -1,4 +1,5 @@
-/* `datagrams send|receive NAME`: one datagram of 1,000 bytes, to a host or a group on ib0. It is linked statically. */
+/* `datagrams send|receive NAME`: one datagram of 1,000 bytes, to a host or a group on ib0. It is linked
+ * statically. */
 #include <err.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -28,7 +29,8 @@ int main(int count, char **words)
     struct group_req group = { .gr_interface = (uint32_t)index };
     memcpy(&group.gr_group, to->ai_addr, to->ai_addrlen);
     /* It fails for a host's own address, which needs no join. */
-    setsockopt(fd, to->ai_family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP, &group, sizeof group);
+    setsockopt(fd, to->ai_family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP, &group,
+               sizeof group);
     if (bind(fd, to->ai_addr, to->ai_addrlen) != 0)
         err(1, "bind");
     dprintf(1, "ready\n");

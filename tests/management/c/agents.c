@@ -110,13 +110,11 @@ SOLO(bad_registrations)
     for (int absent = 7; absent < 100; absent += 50) {
         struct message *m = new_request(own_lid(), PLAIN_CLASS, UMAD_METHOD_GET, 1);
 
-        EQUAL(umad_unregister(port, absent), -1);
-        EQUAL(errno, EINVAL);
+        FAILS(umad_unregister(port, absent), EINVAL);
         CHECK(umad_send(port, absent, m->umad, m->length, 0, 0) < 0);
     }
     note("the header's layout is settled by the first agent");
-    EQUAL(ioctl(port, IB_USER_MAD_ENABLE_PKEY, NULL), -1);
-    EQUAL(errno, EINVAL);
+    FAILS(ioctl(port, IB_USER_MAD_ENABLE_PKEY, NULL), EINVAL);
 }
 
 static const struct claim {

@@ -104,8 +104,7 @@ SOLO(a_second_open_waits_or_fails)
     const int issm = open_issm(0);
 
     CHECK(issm >= 0);
-    EQUAL(open_issm(O_NONBLOCK), -1);
-    EQUAL(errno, EAGAIN);
+    FAILS(open_issm(O_NONBLOCK), EAGAIN);
 
     note("a waiter that is killed never gets it");
     struct side *doomed = start_holder(s, s->host), *waiter = start_holder(s, s->host);
@@ -119,8 +118,7 @@ SOLO(a_second_open_waits_or_fails)
     OK(close(issm));
     meet(waiter);
     expect_is_sm(s, true);
-    EQUAL(open_issm(O_NONBLOCK), -1);
-    EQUAL(errno, EAGAIN);
+    FAILS(open_issm(O_NONBLOCK), EAGAIN);
     meet(waiter);
     finish_peer(waiter);
     expect_is_sm(s, false);

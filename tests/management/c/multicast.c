@@ -3,7 +3,6 @@
 
 #include "lib/cases.h"
 
-#define MULTICAST_QPN 0xffffff
 #define BURST 5
 #define SIZE 300
 
@@ -42,11 +41,7 @@ static uint16_t ask_administrator(struct side *s, uint8_t method, unsigned group
 
 static void send_burst(struct side *s, unsigned group, uint16_t mlid)
 {
-    struct ibv_ah_attr to = { .dlid = mlid, .port_num = 1, .is_global = 1, .grh.dgid = mgid_of(group) };
-
-    OK(ibv_destroy_ah(s->ah));
-    s->ah = MADE(ibv_create_ah(s->pd, &to));
-    s->attr.dest_qp_num = MULTICAST_QPN;
+    aim_at_group(s, mgid_of(group), mlid);
     fill(s->buffer + MiB, SIZE, group);
     for (int i = 0; i < BURST; i++)
         perform(s, IBV_WR_SEND, .offset = MiB, .length = SIZE);

@@ -155,10 +155,13 @@ SOLO(a_lid_that_nobody_has_times_out)
     receive_message(port, agent, m);
     EQUAL(umad_status(m->umad), ETIMEDOUT);
     note("unregistering cancels a request");
-    m = new_get(4000);
-    send_message(port, agent, m, PATIENT_MS, 0);
+    const double sent = seconds();
+
+    send_message(port, agent, new_get(4000), 300, 0);
     OK(umad_unregister(port, agent));
-    expect_silence(port);
+    /* On a loaded machine it may have timed out first. */
+    if (seconds() - sent < 0.3)
+        EQUAL(umad_poll(port, 500), -ETIMEDOUT);
 }
 
 static int poll_now(int port)

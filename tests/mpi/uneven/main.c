@@ -1,5 +1,5 @@
-// Rank r sends (r + 1) * 128 KiB to each other rank s, and s * 32 KiB more, so that no pair is like its reverse.
-// Then each rank of the first half sends 32 MiB to its match in the second, all at once.
+// Rank r sends (r + 1) * 128 KiB to each other rank s, and s * 32 KiB more, so that no pair is like its
+// reverse. Then each rank of the first half sends 32 MiB to its match in the second, all at once.
 #include <mpi.h>
 #include <stdlib.h>
 
@@ -21,8 +21,8 @@ int main(int argc, char **argv)
         abort();
     for (int step = 1; step < ranks; step++) {
         int to = (rank + step) % ranks, from = (rank + ranks - step) % ranks;
-        MPI_Sendrecv(buffer, bytes(rank, to), MPI_BYTE, to, 0, buffer + LARGE / 2, bytes(from, rank), MPI_BYTE,
-                     from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(buffer, bytes(rank, to), MPI_BYTE, to, 0, buffer + LARGE / 2, bytes(from, rank),
+                     MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank < ranks / 2)

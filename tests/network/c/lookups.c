@@ -24,8 +24,9 @@ static char scoped[128];
 static const char *digits(const void *address)
 {
     static char text[NI_MAXHOST];
-    const socklen_t length =
-        ((const struct sockaddr *)address)->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+    const socklen_t length = ((const struct sockaddr *)address)->sa_family == AF_INET
+                                 ? sizeof(struct sockaddr_in)
+                                 : sizeof(struct sockaddr_in6);
     assert(getnameinfo(address, length, text, sizeof text, NULL, 0, NI_NUMERICHOST) == 0);
     return text;
 }
@@ -43,7 +44,8 @@ static void check_getaddrinfo(void)
     char name[32], service[8];
     assert(getaddrinfo("Node2-IB1", "7174", &hints, &found) == 0);
     assert(SAME(digits(found->ai_addr), ipv4) && SAME(found->ai_canonname, "node2-ib1") && !found->ai_next);
-    assert(getnameinfo(found->ai_addr, found->ai_addrlen, name, 32, service, 8, NI_NAMEREQD | NI_NUMERICSERV) == 0);
+    assert(getnameinfo(found->ai_addr, found->ai_addrlen, name, 32, service, 8,
+                       NI_NAMEREQD | NI_NUMERICSERV) == 0);
     assert(SAME(name, "node2-ib1") && SAME(service, "7174"));
     assert(getnameinfo(found->ai_addr, found->ai_addrlen, name, 9, NULL, 0, 0) == EAI_OVERFLOW);
     freeaddrinfo(found);
@@ -96,7 +98,8 @@ static void check_lists(unsigned index)
         assert((each->ifa_flags & (IFF_UP | IFF_RUNNING | IFF_LOOPBACK)) == (IFF_UP | IFF_RUNNING));
         const struct sockaddr_ll *link = (const void *)each->ifa_addr;
         if (link->sll_family == AF_PACKET)
-            assert(link->sll_halen == 20 && link->sll_hatype == ARPHRD_INFINIBAND && link->sll_ifindex == (int)index);
+            assert(link->sll_halen == 20 && link->sll_hatype == ARPHRD_INFINIBAND &&
+                   link->sll_ifindex == (int)index);
         else if (link->sll_family == AF_INET)
             assert(SAME(digits(each->ifa_addr), ipv4) && SAME(digits(each->ifa_netmask), "255.255.255.0"));
         else
@@ -123,7 +126,8 @@ static void check_ioctls(unsigned index)
     list = (struct ifconf){ sizeof one + 1, { .ifcu_req = all } };
     assert(ioctl(fd, SIOCGIFCONF, &list) == 0 && list.ifc_len == sizeof one);
     list.ifc_len = sizeof all;
-    assert(ioctl(fd, SIOCGIFCONF, &list) == 0 && SAME(all[2].ifr_name, "ib1") && SAME(digits(&all[2].ifr_addr), ipv4));
+    assert(ioctl(fd, SIOCGIFCONF, &list) == 0 && SAME(all[2].ifr_name, "ib1") &&
+           SAME(digits(&all[2].ifr_addr), ipv4));
 
     assert(ioctl(fd, SIOCGIFNAME, &one) == 0 && SAME(one.ifr_name, "ib1"));
     assert(ioctl(fd, SIOCGIFADDR, &one) == 0 && SAME(digits(&one.ifr_addr), ipv4));

@@ -31,7 +31,8 @@ static int option(int fd, int level, int name)
 
 static struct address parse(int fd, char *name, const char *port)
 {
-    struct addrinfo hints = { .ai_family = option(fd, SOL_SOCKET, SO_DOMAIN), .ai_flags = AI_V4MAPPED }, *found;
+    struct addrinfo hints = { .ai_family = option(fd, SOL_SOCKET, SO_DOMAIN), .ai_flags = AI_V4MAPPED },
+                    *found;
     const char *scope = NULL;
     if (name[0] == '[') {
         hints.ai_flags = 0;
@@ -78,9 +79,12 @@ static long send_to(int fd, struct address to)
         .msg_hdr = { .msg_name = &to.bytes, .msg_namelen = to.length, .msg_iov = &part, .msg_iovlen = 1 }
     };
     switch (turn++ % 3) {
-    case 0: return sendto(fd, part.iov_base, part.iov_len, 0, RAW(to), to.length);
-    case 1: return sendmsg(fd, &message.msg_hdr, 0);
-    default: return sendmmsg(fd, &message, 1, 0);
+    case 0:
+        return sendto(fd, part.iov_base, part.iov_len, 0, RAW(to), to.length);
+    case 1:
+        return sendmsg(fd, &message.msg_hdr, 0);
+    default:
+        return sendmmsg(fd, &message, 1, 0);
     }
 }
 
@@ -95,9 +99,14 @@ static long receive(int fd)
     };
     long result;
     switch (turn++ % 3) {
-    case 0: result = recvfrom(fd, bytes, 4, 0, RAW(from), &message.msg_hdr.msg_namelen); break;
-    case 1: result = recvmsg(fd, &message.msg_hdr, 0); break;
-    default: result = recvmmsg(fd, &message, 1, 0, NULL);
+    case 0:
+        result = recvfrom(fd, bytes, 4, 0, RAW(from), &message.msg_hdr.msg_namelen);
+        break;
+    case 1:
+        result = recvmsg(fd, &message.msg_hdr, 0);
+        break;
+    default:
+        result = recvmmsg(fd, &message, 1, 0, NULL);
     }
     from.length = message.msg_hdr.msg_namelen;
     if (result >= 0 && strcmp(bytes, "ping") != 0)
@@ -122,12 +131,14 @@ static long obey(const char *verb, int fd, char *first, const char *second)
         address = parse(fd, first, second);
         if (IS("sendto"))
             return send_to(fd, address);
-        return IS("bind") ? bind(fd, RAW(address), address.length) : connect(fd, RAW(address), address.length);
+        return IS("bind") ? bind(fd, RAW(address), address.length)
+                          : connect(fd, RAW(address), address.length);
     }
     if (IS("local") || IS("peer") || IS("accept")) {
-        const int result = IS("local")  ? getsockname(fd, RAW(address), &address.length)
-                           : IS("peer") ? getpeername(fd, RAW(address), &address.length)
-                                        : assign(accept(fd, RAW(address), &address.length), LETTERS_AT + first[0]);
+        const int result = IS("local") ? getsockname(fd, RAW(address), &address.length)
+                           : IS("peer")
+                               ? getpeername(fd, RAW(address), &address.length)
+                               : assign(accept(fd, RAW(address), &address.length), LETTERS_AT + first[0]);
         if (result == 0)
             show(address);
         return result;

@@ -1,10 +1,9 @@
 /* What is particular to UD on RoCE: IP headers in place of the GRH, and multicast with no join. */
 #include <netinet/ip.h>
 
-#include "../../verbs/c/lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define TRAFFIC_CLASS 0x68
-#define MULTICAST_QPN 0xffffff
 #define SIZE 101
 
 /* The UDP header, the BTH, the DETH, the padded payload and the ICRC. */
@@ -72,10 +71,7 @@ static union ibv_gid group_for(const struct side *s, uint8_t number)
 
 static void send_to_group(struct side *s, uint8_t number)
 {
-    s->attr.ah_attr.grh.dgid = group_for(s, number);
-    s->attr.dest_qp_num = MULTICAST_QPN;
-    OK(ibv_destroy_ah(s->ah));
-    s->ah = MADE(ibv_create_ah(s->pd, &s->attr.ah_attr));
+    aim_at_group(s, group_for(s, number), 0);
     fill(s->buffer, SIZE, number);
     perform(s, IBV_WR_SEND, .length = SIZE);
 }

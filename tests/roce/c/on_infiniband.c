@@ -1,5 +1,5 @@
 /* Mistakes that a program written for RoCE makes on an InfiniBand port. */
-#include "../../verbs/c/lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define ADVICE "--link-layer ethernet"
 

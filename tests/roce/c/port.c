@@ -6,7 +6,7 @@
 #include <net/if_arp.h>
 #include <sys/ioctl.h>
 
-#include "../../verbs/c/lib/case.h"
+#include "../../support/c/lib/case.h"
 
 static union ibv_gid gid_of(const char *text)
 {

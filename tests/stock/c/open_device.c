@@ -6,12 +6,12 @@
 
 int main(void)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct ibv_device **devices = ibv_get_device_list(NULL);
 
-	if (!devices || !devices[0] || !ibv_open_device(devices[0]))
-		errx(1, "no device opens");
-	puts("open");
-	fflush(stdout);
-	sleep(600);
-	return 0;
+    if (!devices || !devices[0] || !ibv_open_device(devices[0]))
+        errx(1, "no device opens");
+    puts("open");
+    fflush(stdout);
+    sleep(600);
+    return 0;
 }

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <pthread.h>
 
-#include "../../verbs/c/lib/case.h"
+#include "../../support/c/lib/case.h"
 
 /* Through this the compiler loses track of a pointer, and neither warns of a fault nor removes it. */
 static void *volatile laundry;

@@ -1,7 +1,7 @@
 /* Atomic operations return the old value, and lose no update. */
 #include <sys/mman.h>
 
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 static uint64_t atomic(struct side *s, enum ibv_wr_opcode opcode, uint64_t compare_add, uint64_t swap)
 {

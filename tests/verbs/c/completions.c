@@ -5,7 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 static void open_channel(struct side *s)
 {
@@ -177,8 +177,7 @@ SOLO(channel_works_with_epoll)
     for (unsigned i = 0; i < 10; i++) {
         struct ibv_cq *armed = i % 2 ? s->send_cq : s->recv_cq;
 
-        EQUAL(ibv_get_cq_event(s->channel, &cq, &context), -1);
-        EQUAL(errno, EAGAIN);
+        FAILS(ibv_get_cq_event(s->channel, &cq, &context), EAGAIN);
         OK(ibv_req_notify_cq(armed, 0));
         EQUAL(epoll_wait(epoll, &event, 1, 0), 0);
         pass_locally(s, s, 100, i);
@@ -214,7 +213,8 @@ SOLO(full_channel_loses_no_event)
     const unsigned total = 140000;
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
-    OK(syscall(SYS_capset, &(struct __user_cap_header_struct){ .version = _LINUX_CAPABILITY_VERSION_3 }, none));
+    OK(syscall(SYS_capset, &(struct __user_cap_header_struct){ .version = _LINUX_CAPABILITY_VERSION_3 },
+               none));
     /* A device's thread has the capabilities of the one that opens it. */
     s = new_side(s->host, s->type);
     open_side(s);

@@ -1,5 +1,5 @@
 /* What is particular to UD: address handles, the GRH, Q_Keys and the MTU. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 PAIR(completion_names_the_sender)
 {
@@ -175,14 +175,6 @@ SOLO(many_hosts_reach_one_qp)
         finish_peer(*talker);
 }
 
-static uint32_t qkey_violations(struct side *s)
-{
-    struct ibv_port_attr port;
-
-    OK(ibv_query_port(s->context, 1, &port));
-    return port.qkey_viol_cntr;
-}
-
 PAIR(wrong_qkey)
 {
     connect_sides(s);
@@ -196,11 +188,11 @@ PAIR(wrong_qkey)
         fill(s->buffer, 100, 1);
         perform(s, IBV_WR_SEND, .length = 100);
     } else {
-        EQUAL(qkey_violations(s), 0);
+        EQUAL(query_port(s).qkey_viol_cntr, 0);
         post_recv(s, 0, 0, 100);
         meet(s);
         expect_message(s, 0, 0, 100, 1);
-        WAIT_UNTIL(qkey_violations(s) == 1);
+        WAIT_UNTIL(query_port(s).qkey_viol_cntr == 1);
     }
 }
 
@@ -231,11 +223,7 @@ PAIR(receive_without_room_for_the_grh)
     if (s->requester) {
         fill(s->buffer, 100, 1);
         meet(s);
-        /* On a QP connected to itself the failed receive may flush the send. */
-        post(s, IBV_WR_SEND, .length = 100);
-        struct ibv_wc wc = next_completion(s, s->send_cq);
-
-        CHECK(wc.status == IBV_WC_SUCCESS || (s->one_qp && wc.status == IBV_WC_WR_FLUSH_ERR));
+        perform(s, IBV_WR_SEND, .length = 100);
     } else {
         OK(try_post_recv(s, 0, &sge, 1));
         meet(s);
@@ -260,4 +248,28 @@ SOLO(address_handle_of_another_domain)
     OK(ibv_destroy_ah(s->ah));
     s->ah = NULL;
     OK(ibv_dealloc_pd(other));
+}
+
+SOLO(a_qp_can_block_its_own_multicast)
+{
+    const union ibv_gid mgid = { .raw = { 0xff, 0x12 } };
+    const uint16_t mlid = 0xc123;
+    struct side *other = side_beside(s), *members[] = { s, other };
+
+    s->init.create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+    connect_locally(s, other);
+    aim_at_group(s, mgid, mlid);
+    FOR_EACH(member, members) {
+        OK(ibv_attach_mcast((*member)->qp, &mgid, mlid));
+        post_recv(*member, 0, MiB, 100);
+    }
+    fill(s->buffer, 100, 1);
+    perform(s, IBV_WR_SEND, .length = 100);
+    /* The adapter makes this copy itself, so its port counts nothing as received. */
+    EQUAL(next_completion(other, other->recv_cq).status, IBV_WC_SUCCESS);
+    OK(memcmp(s->buffer + MiB + GRH_SIZE, s->buffer, 100));
+    expect_empty(s, s->recv_cq);
+    FOR_EACH(member, members)
+        OK(ibv_detach_mcast((*member)->qp, &mgid, mlid));
+    close_side(other);
 }

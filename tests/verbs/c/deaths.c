@@ -1,7 +1,7 @@
 /* Peers that die, and a daemon that dies. */
 #include <pthread.h>
 
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define RECEIVES 16
 
@@ -104,19 +104,8 @@ static void outlive_a_peer(struct side *s, unsigned round)
     close_side(victim);
 }
 
-/* Memory may vary by far less than a page for each peer, and the rest not at all. */
-static void expect_flat(const char *who, pid_t pid, struct holdings before)
-{
-    struct holdings now;
-
-    WAIT_UNTIL(
-        (now = holdings_of(pid),
-         note("%s went from %ld KiB, %ld descriptors, %ld mappings and %ld threads to %ld, %ld, %ld and %ld",
-              who, before.resident_kib, before.descriptors, before.mappings, before.threads, now.resident_kib,
-              now.descriptors, now.mappings, now.threads),
-         now.descriptors <= before.descriptors && now.threads <= before.threads &&
-             now.mappings <= before.mappings + 8 && now.resident_kib <= before.resident_kib + 600));
-}
+/* Far less than a page for each peer. */
+enum { SLACK_KIB = 600 };
 
 SOLO(two_hundred_killed_peers)
 {
@@ -132,8 +121,8 @@ SOLO(two_hundred_killed_peers)
 
     while (round < warm_up + 200)
         outlive_a_peer(s, round++);
-    expect_flat("the daemon", daemon_pid(), daemon);
-    expect_flat("the survivor", getpid(), survivor);
+    expect_flat("the daemon", daemon_pid(), daemon, SLACK_KIB);
+    expect_flat("the survivor", getpid(), survivor, SLACK_KIB);
 }
 
 PEER(reopener)
@@ -163,7 +152,7 @@ SOLO(peers_killed_while_setting_up)
         if (round == 10)
             daemon = holdings_of(daemon_pid());
     }
-    expect_flat("the daemon", daemon_pid(), daemon);
+    expect_flat("the daemon", daemon_pid(), daemon, SLACK_KIB);
     connect_locally(s, s);
     pass_locally(s, s, 100, 1);
 }

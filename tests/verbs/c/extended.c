@@ -1,8 +1,8 @@
 /*
  * What only the extended interfaces can do. Many other cases also run through them; those with inline
- * and scatter lists meet the rxe provider's wrong totals of lengths.
+ * and scatter lists check that softib does not total their lengths wrongly, as the rxe provider does.
  */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 static void connect_extended(struct side *s)
 {
@@ -108,7 +108,7 @@ SOLO(batch_with_a_bad_request_does_nothing)
     check_zero(s->buffer + MiB, 8);
 }
 
-/* The provider forgets the running total, and so would write past the end of its slot. */
+/* The rxe provider forgets the running total, and so would write past the end of its slot. */
 SOLO(inline_list_that_is_too_long_in_total)
 {
     connect_extended(s);

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define REGION 10000u
 
@@ -146,8 +146,7 @@ PAIR(memory_unmapped_while_registered)
 {
     static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
                                                   IBV_WR_ATOMIC_FETCH_AND_ADD };
-    /* A hole of one page, too small for any other mapping to take. */
-    uint8_t *memory = (uint8_t *)map_zeroes(3 * getpagesize()) + getpagesize();
+    uint8_t *memory = lone_page();
     struct ibv_mr *mr = MADE(ibv_reg_mr(s->pd, memory, 64, ALL_RIGHTS));
     const struct region target = share(s, memory, mr->rkey);
 
@@ -164,6 +163,7 @@ PAIR(memory_unmapped_while_registered)
     pass_message(s, 100, 1);
     explained("%s|unmapped|still registered", s->local.name);
     OK(ibv_dereg_mr(mr));
+    allow_events();
 }
 
 /* Writes until one fails, and returns how. */
@@ -314,4 +314,24 @@ SOLO(nothing_lands_after_exec)
         meet(peer);
         finish_peer(peer);
     }
+}
+
+/* Programs free their buffers and then flush, in either order. */
+SOLO(flush_after_a_receive_buffer_is_unmapped)
+{
+    struct side *other = side_beside(s);
+    uint8_t *memory = lone_page();
+    struct ibv_mr *mr = MADE(ibv_reg_mr(s->pd, memory, 64, ALL_RIGHTS));
+    struct ibv_sge sge = { (uintptr_t)memory, 64, mr->lkey };
+
+    s->send_cq = s->recv_cq = create_cq(s, 16);
+    connect_locally(s, other);
+    post(s, IBV_WR_SEND, .id = 1, .length = 8);
+    OK(try_post_recv(s, 2, &sge, 1));
+    perform(other, IBV_WR_SEND, .length = 64);
+    OK(munmap(memory, getpagesize()));
+    move_to(s, IBV_QPS_ERR);
+    EQUAL(next_completion(s, s->send_cq).wr_id + next_completion(s, s->send_cq).wr_id, 1 + 2);
+    OK(ibv_dereg_mr(mr));
+    close_side(other);
 }

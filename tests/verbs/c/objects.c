@@ -1,7 +1,7 @@
 /* The device, its limits, and the lifetimes of its objects. */
 #include <fcntl.h>
 
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 SOLO(device_describes_itself)
 {
@@ -250,9 +250,7 @@ SOLO(reopening_the_device_leaks_nothing)
 
     for (int i = 0; i < 50; i++)
         use_a_device_once(s, true);
-    WAIT_UNTIL(holdings_of(getpid()).threads <= before.threads);
-    EQUAL(holdings_of(getpid()).descriptors, before.descriptors);
-    CHECK(holdings_of(getpid()).mappings <= before.mappings + 10);
+    expect_flat("the program", getpid(), before, 4 * KiB);
     /* Closing the device ends whatever is left in it. */
     for (int i = 0; i < 10; i++)
         use_a_device_once(s, false);

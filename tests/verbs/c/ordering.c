@@ -1,7 +1,7 @@
 /* Requests take effect and complete in the order of hardware. */
 #include <sched.h>
 
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 static const uint32_t sizes[] = { 8, 64, 200, 4096, 20000, 512 * KiB };
 

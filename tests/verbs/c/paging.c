@@ -1,17 +1,11 @@
 /* On-demand paging: a region is a range of addresses, and each request finds what is mapped there then. */
 #include <sys/mman.h>
 
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define ON_DEMAND (ALL_RIGHTS | IBV_ACCESS_ON_DEMAND)
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define UNMAPPED (-1)
-
-/* One page between two others, so that the hole which it leaves is too small for another mapping. */
-static uint8_t *lone_page(void)
-{
-    return (uint8_t *)map_zeroes(3 * getpagesize()) + getpagesize();
-}
 
 static void remap(uint8_t *page, int protection)
 {

@@ -1,5 +1,5 @@
 /* Ports: their counters, and hosts that have several. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 /* The LRH, the BTH and the ICRC. The VCRC is not counted in a port's data. */
 #define PACKET_OVERHEAD (8 + 12 + 4)
@@ -92,4 +92,23 @@ PAIR(lid_of_the_other_port)
         expect_send(s, 0, IBV_WC_RETRY_EXC_ERR);
         explained("LID %u leads to node9 hca0 port 2|is on node9 hca0 port 1", their_other_lid);
     }
+}
+
+SOLO(unassigned_gids)
+{
+    struct ibv_ah_attr from_nowhere = { .dlid = 1, .port_num = 1, .is_global = 1, .grh.sgid_index = 1 };
+    struct ibv_gid_entry entries[8];
+    struct ibv_port_attr port;
+    union ibv_gid gid;
+
+    OK(ibv_query_port(s->context, 1, &port));
+    EQUAL(port.gid_tbl_len, 8);
+    OK(ibv_query_gid(s->context, 1, 7, &gid));
+    check_zero(&gid, sizeof(gid));
+    EQUAL(ibv_query_gid(s->context, 1, 8, &gid), -1);
+    EQUAL(ibv_query_gid_ex(s->context, 1, 1, entries, 0), ENODATA);
+    EQUAL(ibv_query_gid_table(s->context, entries, COUNT(entries), 0), 1);
+    EQUAL(entries[0].gid_type, IBV_GID_TYPE_IB);
+    NOT_MADE(ibv_create_ah(s->pd, &from_nowhere), EINVAL);
+    explained("ibv_create_ah|sgid_index");
 }

@@ -1,5 +1,5 @@
 /* Keys, ranges, rights and domains are checked on every request, at both ends. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define REGION 4096u
 /* Where a small region starts in the buffer, so that there is memory to watch on both sides of it. */
@@ -247,6 +247,7 @@ PAIR(fault_in_the_middle_of_a_list)
     if (!s->requester) {
         check_pattern(s->buffer, 8 * 12, 1);
         check_zero(s->buffer + 8 * 12, KiB);
+        expect_event(s, IBV_EVENT_QP_ACCESS_ERR, s->qp);
     }
     explained("%s|wrote 8 bytes", s->local.name);
 }
@@ -264,6 +265,7 @@ PAIR(remote_fault_flushes_the_target)
     }
     for (unsigned i = 0; !s->requester && i < 3; i++)
         expect_recv(s, i, IBV_WC_WR_FLUSH_ERR);
+    allow_events();
     explained("%s|wrote 8 bytes", s->local.name);
 }
 

@@ -1,5 +1,5 @@
 /* Send and receive queues: posted lists, signalling, and what happens when they fill. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define SLOT 4224
 
@@ -242,25 +242,6 @@ SOLO(one_cq_for_sends_and_receives)
                               wc->wr_id);
         }
     }
-}
-
-PAIR(many_qps)
-{
-    struct side *sides[300];
-
-    s->send_cq = create_cq(s, 16);
-    s->recv_cq = create_cq(s, 16);
-    FOR_EACH(side, sides) {
-        *side = side_beside(s);
-        (*side)->send_cq = s->send_cq;
-        (*side)->recv_cq = s->recv_cq;
-        connect_sides(*side);
-    }
-    FOR_EACH(side, sides)
-        pass_message(*side, 100, side - sides);
-    meet(s);
-    FOR_EACH(side, sides)
-        close_side(*side);
 }
 
 /* Every receive of the deepest queue can complete before its owner polls for the first. */

@@ -1,5 +1,5 @@
 /* Requests that cannot be delivered, or not yet: RNR and transport retries, and silent drops. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 PAIR(receive_posted_late)
 {

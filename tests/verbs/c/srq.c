@@ -1,5 +1,5 @@
 /* Shared receive queues. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define SLOT (8 * KiB)
 

@@ -1,7 +1,10 @@
 /* The QP state machine. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
-#define ATTRIBUTE(name) { IBV_QP_##name, "IBV_QP_" #name }
+#define ATTRIBUTE(name)                \
+    {                                  \
+        IBV_QP_##name, "IBV_QP_" #name \
+    }
 
 static const struct attribute {
     int bit;

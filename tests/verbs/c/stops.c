@@ -1,5 +1,5 @@
 /* Processes that are stopped, as in a debugger. An adapter goes on without them. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 PAIR(stopped_target)
 {
@@ -20,7 +20,7 @@ PAIR(stopped_target)
                 .remote_offset = BUFFER_SIZE - 8, .compare_add = 5);
         perform(s, IBV_WR_ATOMIC_CMP_AND_SWP, .offset = BUFFER_SIZE - 8, .length = 8,
                 .remote_offset = BUFFER_SIZE - 8, .compare_add = 5, .swap = 7);
-        OK(kill(s->peer_pid, SIGCONT));
+        resume_peer(s);
     }
     meet(s);
     check_pattern(s->buffer, MiB, 1);
@@ -43,18 +43,13 @@ PAIR(stopped_receiver)
             perform(s, IBV_WR_RDMA_READ, .offset = MiB, .length = sizes[i], .remote_offset = i * 256 * KiB);
             check_pattern(s->buffer + MiB, sizes[i], i);
         }
-        OK(kill(s->peer_pid, SIGCONT));
+        resume_peer(s);
     }
     for (unsigned i = 0; !s->requester && i < COUNT(sizes); i++)
         expect_message(s, i, i * 256 * KiB, sizes[i], i);
 }
 
 #define STOPS 100
-
-static void resume_peer(struct side *s)
-{
-    OK(kill(s->peer_pid, SIGCONT));
-}
 
 /* Lets the peer run for a moment, so that the stop finds it anywhere. */
 static void stop_peer_soon(struct side *s)

@@ -1,5 +1,5 @@
 /* Every opcode moves exactly its bytes, at every awkward size and alignment. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 /* Untouched bytes on either side of each transfer. */
 #define MARGIN 128
@@ -390,14 +390,17 @@ PAIR(unaligned_requests)
     connect_sides(s);
     all.sge = sge_at(s, 0, 100);
     all.receive = (struct ibv_recv_wr){ .wr_id = 7, .sg_list = FIELD(sge), .num_sge = 1 };
-    all.send = (struct ibv_send_wr){
-        .wr_id = 7, .sg_list = FIELD(sge), .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED
-    };
+    all.send = (struct ibv_send_wr){ .wr_id = 7,
+                                     .sg_list = FIELD(sge),
+                                     .num_sge = 1,
+                                     .opcode = IBV_WR_SEND,
+                                     .send_flags = IBV_SEND_SIGNALED };
     if (s->requester) {
         fill(s->buffer, 100, 1);
         meet(s);
         OK(ibv_post_send(s->qp, FIELD(send), FIELD(bad)));
-        while (ibv_poll_cq(s->send_cq, 1, FIELD(wc)) == 0) {}
+        SPIN_UNTIL(ibv_poll_cq(s->send_cq, 1, FIELD(wc)) != 0)
+            ;
         EQUAL(all.wc.status, IBV_WC_SUCCESS);
         EQUAL(all.wc.wr_id, 7);
     } else {

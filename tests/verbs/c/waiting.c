@@ -7,7 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define SMALL 64
 

@@ -1,5 +1,5 @@
 /* Memory windows. The responder binds them, and the requester reaches through them. */
-#include "lib/case.h"
+#include "../../support/c/lib/case.h"
 
 #define START 8192u
 #define LENGTH 4096u

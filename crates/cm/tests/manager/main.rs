@@ -3,12 +3,13 @@
 mod early;
 mod rig;
 
+use std::net::SocketAddrV6;
 use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softib_cm::EventKind::*;
-use softib_cm::{Handle, Parameters, PortSpace, Stage};
+use softib_cm::{Handle, Parameters, PortSpace, SocketAddress, Stage};
 use softib_wire::cm::Reason;
 use softib_wire::mad::Method;
 use softib_wire::sa::JoinState;
@@ -119,6 +120,50 @@ fn a_port_joins_once_and_leaves_with_its_last_member() {
     rig.cm.destroy_id(&rig.hosts, second, rig.now);
     rig.pass(Duration::ZERO);
     assert_eq!(rig.queries[2..], [Method::DELETE]);
+}
+
+#[test]
+fn a_request_that_has_not_been_read_has_no_id_to_name() {
+    let mut rig = Rig::new();
+    rig.listen(PortSpace::Tcp, 0);
+    let next = rig.connect(PortSpace::Tcp, 1).0 + 1;
+    rig.pass(Duration::ZERO);
+    assert!(rig.cm.find(SERVER, next).is_err());
+    assert_eq!(rig.expect(SERVER, ConnectRequest).handle, next);
+    assert!(rig.cm.find(SERVER, next).is_ok());
+}
+
+#[test]
+fn a_join_after_a_bounce_reaches_the_administrator() {
+    let mut rig = Rig::new();
+    let join = |rig: &mut Rig, state| {
+        let id = rig.create(CLIENT, PortSpace::Udp);
+        rig.cm.bind(&rig.hosts, id, address("10.0.0.1:0")).unwrap();
+        rig.cm.join(&rig.hosts, id, 1, address("239.1.2.3:0"), state).unwrap();
+    };
+    join(&mut rig, JoinState::FULL);
+    rig.expect(CLIENT, MulticastJoin);
+    join(&mut rig, JoinState::SEND_ONLY_FULL);
+    rig.hosts.registration += 1;
+    rig.cm.handle_port_changes(&rig.hosts);
+    join(&mut rig, JoinState::FULL);
+    for kind in [MulticastError, MulticastError, MulticastJoin] {
+        rig.expect(CLIENT, kind);
+    }
+    assert_eq!(rig.queries, [Method::GET, Method::SET, Method::SET, Method::DELETE, Method::SET]);
+}
+
+#[test]
+fn an_ipv6_source_keeps_its_traffic_class() {
+    let mut rig = Rig::new();
+    let id = rig.create(CLIENT, PortSpace::Tcp);
+    let source = SocketAddrV6::new("fe80::1".parse().unwrap(), 0, 0x28 << 20, 5);
+    let source = Some(SocketAddress::Ip(source.into()));
+    rig.cm.resolve_address(&rig.hosts, id, source, address("[fe80::2%5]:7000"), rig.now).unwrap();
+    rig.expect(CLIENT, AddressResolved);
+    rig.cm.resolve_route(&rig.hosts, id, Duration::from_secs(1)).unwrap();
+    rig.expect(CLIENT, RouteResolved);
+    assert_eq!(rig.cm.location(id).path.unwrap().traffic_class, 0x28);
 }
 
 proptest! {

@@ -17,7 +17,11 @@ pub const SERVER: ChannelId = ChannelId(2);
 const NAMES: [&str; 9] = ["REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SIDR_REQ", "SIDR_REP"];
 
 /// Host N has port N, LID N, GUID N and the address 10.0.0.N.
-pub struct Hosts;
+#[derive(Clone, Copy, Default)]
+pub struct Hosts {
+    /// Changes when the ports bounce.
+    pub registration: u32,
+}
 
 impl Network for Hosts {
     fn host_name(&self, host: HostId) -> &str {
@@ -42,7 +46,7 @@ impl Network for Hosts {
             sm_lid: Lid(3),
             sm_sl: 0,
             is_active: true,
-            registration: 0,
+            registration: self.registration,
             interface_index: 5,
             ipv4: Ipv4Addr::new(10, 0, 0, id.0 as u8),
             ipv6: Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, id.0 as u16),
@@ -50,7 +54,10 @@ impl Network for Hosts {
     }
 
     fn port_at(&self, address: IpAddr) -> Option<Port> {
-        [1, 2].into_iter().filter_map(|id| self.port(PortId(id))).find(|port| port.ipv4 == address)
+        [1, 2]
+            .into_iter()
+            .filter_map(|id| self.port(PortId(id)))
+            .find(|port| port.ipv4 == address || port.ipv6 == address)
     }
 
     fn is_on_link(&self, _: IpAddr) -> bool {
@@ -87,7 +94,7 @@ impl Rig {
         let (losses, sent, queries) = Default::default();
         let mut rig = Self {
             cm: RdmaCm::default(),
-            hosts: Hosts,
+            hosts: Hosts::default(),
             now: Instant::now(),
             losses,
             sent,
@@ -110,16 +117,16 @@ impl Rig {
 
     pub fn listen(&mut self, space: PortSpace, backlog: u32) {
         let id = self.create(SERVER, space);
-        self.cm.bind(&Hosts, id, address("0.0.0.0:7000")).unwrap();
-        self.cm.listen(&Hosts, id, backlog).unwrap();
+        self.cm.bind(&self.hosts, id, address("0.0.0.0:7000")).unwrap();
+        self.cm.listen(&self.hosts, id, backlog).unwrap();
         self.listener = Some(id);
     }
 
     /// An id with a route to the server, whose two events are still unread.
     pub fn resolve(&mut self, space: PortSpace) -> Handle {
         let id = self.create(CLIENT, space);
-        self.cm.resolve_address(&Hosts, id, None, address("10.0.0.2:7000"), self.now).unwrap();
-        self.cm.resolve_route(&Hosts, id, Duration::from_secs(1)).unwrap();
+        self.cm.resolve_address(&self.hosts, id, None, address("10.0.0.2:7000"), self.now).unwrap();
+        self.cm.resolve_route(&self.hosts, id, Duration::from_secs(1)).unwrap();
         self.pass(Duration::ZERO);
         id
     }
@@ -128,7 +135,7 @@ impl Rig {
         let id = self.resolve(space);
         self.expect(CLIENT, EventKind::AddressResolved);
         self.expect(CLIENT, EventKind::RouteResolved);
-        self.cm.connect(&Hosts, id, &offer(qpn), self.now).unwrap();
+        self.cm.connect(&self.hosts, id, &offer(qpn), self.now).unwrap();
         id
     }
 
@@ -161,7 +168,7 @@ impl Rig {
         self.deliver();
         while let Some(due) = self.cm.poll_timeout().filter(|due| *due <= end) {
             self.now = due;
-            self.cm.handle_timeout(&Hosts, due);
+            self.cm.handle_timeout(&self.hosts, due);
             self.deliver();
         }
         self.now = end;
@@ -174,7 +181,7 @@ impl Rig {
                     self.sent.push(NAMES[usize::from(Header::parse(&mad).attribute.0 - 0x10)]);
                     if self.losses.pop_front() != Some(true) {
                         let sender = Peer { lid: Lid(port.0 as u16), ..peer };
-                        self.cm.handle_packet(&Hosts, PortId(peer.lid.0.into()), sender, &mad, self.now);
+                        self.cm.handle_packet(&self.hosts, PortId(peer.lid.0.into()), sender, &mad, self.now);
                     }
                 }
                 Output::Query { mad, .. } => self.administer(&mad),
@@ -193,6 +200,6 @@ impl Rig {
         } else {
             header.with(&McMemberRecord { mlid: Lid(0xc001), ..McMemberRecord::decode(data).unwrap() })
         };
-        self.cm.handle_answer(&Hosts, header.transaction as u32, Some(&response));
+        self.cm.handle_answer(&self.hosts, header.transaction as u32, Some(&response));
     }
 }

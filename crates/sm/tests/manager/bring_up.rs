@@ -159,7 +159,7 @@ fn a_subnet_holds_49151_lids() {
             (node.ports[1].lid, node.ports[1].lmc) = (Some(Lid(next * 128)), 7);
         }
     };
-    assert!(is_full(failure(&rebuilt(&stars(600), greedy, |_, _| true), quiet())));
+    assert!(is_full(failure(&rebuilt(&stars(600), greedy), quiet())));
 }
 
 #[test]

@@ -26,11 +26,9 @@ fn silence(rig: &mut Rig, name: &'static str, is_ignored: fn(&Smp) -> bool) {
 }
 
 /// Says yes to about one call in `odds`.
-fn dice(mut state: u64, odds: u64) -> impl FnMut() -> bool {
-    move || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33).is_multiple_of(odds)
-    }
+fn dice(seed: u64, odds: u64) -> impl FnMut() -> bool {
+    let mut random = fastrand::Rng::with_seed(seed);
+    move || random.u64(..odds) == 0
 }
 
 fn lossy(topology: &Topology, seed: u64, odds: u64) -> Rig {
@@ -163,7 +161,7 @@ fn nodes_that_share_a_guid_are_both_named() {
     {
         let guid = tree.nodes().find(|(_, node)| node.description == first).unwrap().1.guid;
         let copy = |node: &mut Node| node.guid = if node.description == second { guid } else { node.guid };
-        let mut rig = Rig::managed(&rebuilt(&tree, copy, |_, _| true), quiet());
+        let mut rig = Rig::managed(&rebuilt(&tree, copy), quiet());
         rig.settle();
         let [Error::DuplicateGuid { guid: found, place, holder }] = &rig.problems()[..] else {
             panic!("{:?}", rig.problems())

@@ -1,6 +1,8 @@
 //! Managers against the fabric's agents, joined by MADs alone, on a virtual clock.
 
-#[path = "../../../route/tests/graphs/mod.rs"]
+// The engines' tests use the rest of it.
+#[allow(dead_code)]
+#[path = "../../../route/tests/route/graphs/mod.rs"]
 mod graphs;
 
 mod bring_up;

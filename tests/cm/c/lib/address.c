@@ -8,13 +8,6 @@
 #define IS_ROCE (if_nametoindex("roce0") != 0)
 #define INTERFACE (IS_ROCE ? "roce0" : "ib0")
 
-unsigned long setting(const char *name, unsigned long otherwise)
-{
-    const char *text = getenv(name);
-
-    return text ? strtoul(text, NULL, 0) : otherwise;
-}
-
 int chosen_family(void)
 {
     return setting("TEST_FAMILY", AF_INET);

@@ -4,7 +4,7 @@
 #include <arpa/inet.h>
 #include <infiniband/ib.h>
 
-#include "../../../verbs/c/lib/case.h"
+#include "../../../support/c/lib/case.h"
 
 union endpoint {
     struct sockaddr any;
@@ -14,8 +14,7 @@ union endpoint {
     uint64_t words[sizeof(struct sockaddr_ib) / sizeof(uint64_t)];
 };
 
-/* A number from the environment, where the Rust side puts TEST_FAMILY, TEST_PORT_SPACE and TEST_PKEY. */
-unsigned long setting(const char *name, unsigned long otherwise);
+/* These are what the Rust side puts in TEST_FAMILY, TEST_PORT_SPACE and TEST_PKEY. */
 int chosen_family(void);
 uint16_t chosen_pkey(void);
 

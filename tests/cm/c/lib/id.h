@@ -17,9 +17,7 @@
 enum { REJ_TIMEOUT = 4, REJ_INVALID_SERVICE_ID = 8, REJ_CONSUMER = 28, REJ_VENDOR_OPTION = 35 };
 enum { SIDR_UNSUPPORTED = 1, SIDR_REJECTED = 2 };
 
-/* For calls that return -1 and an errno. */
-#define FAILS(call, error) (errno = 0, EQUAL(call, -1), check_equal("errno of " #call, errno, (error)))
-/* The same, where `softib log` must give the reason. */
+/* As FAILS, where `softib log` must give the reason. */
 #define REFUSED(call, error) (FAILS(call, error), explained("failed with %s", strerrorname_np(error)))
 #define EVENT(name) RDMA_CM_EVENT_##name
 #define PARAM(...) (&(struct rdma_conn_param){ __VA_ARGS__ })

@@ -6,7 +6,7 @@
 #include <infiniband/umad_sm.h>
 #include <infiniband/umad_types.h>
 
-#include "../../../verbs/c/lib/check.h"
+#include "../../../support/c/lib/check.h"
 
 #define MAD_SIZE 256
 #define VENDOR_HEADER 40

@@ -1,0 +1,6 @@
+//! Findings, comparisons and exports.
+
+mod common;
+mod compare;
+mod exports;
+mod findings;

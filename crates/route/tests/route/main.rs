@@ -1,0 +1,9 @@
+//! The engines, the checker and the dumps.
+
+mod check;
+mod checker;
+mod dumps;
+mod engines;
+mod graphs;
+mod multicast;
+mod rerouting;

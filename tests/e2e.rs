@@ -1,0 +1,25 @@
+//! The end-to-end tests. They are one executable, so that it is built once and no core idles between suites.
+//! Choose a suite by its name, as in `cargo test --test e2e -- roce::`.
+
+mod administrator;
+mod channels;
+mod cli;
+mod cm;
+mod containers;
+mod faults;
+mod ibsim;
+mod layers;
+mod management;
+mod manual;
+mod mpi;
+mod network;
+mod plan;
+mod pyverbs;
+mod roce;
+mod runners;
+mod sim;
+mod stock;
+mod support;
+mod tools;
+mod verbs;
+mod watch;

@@ -1,0 +1,5 @@
+//! The manual: its commands run as written, and its links lead somewhere.
+
+mod commands;
+mod links;
+mod page;

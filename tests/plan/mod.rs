@@ -1,0 +1,8 @@
+//! `check`, `route`, `design`, `pcie` and `export`, judged by stock programs.
+
+mod commands;
+mod exports;
+mod inputs;
+mod opensm;
+mod quality;
+mod twins;

@@ -1,0 +1,5 @@
+//! `sim`, `sweep`, `merge` and `run --record` as users type them. `crates/sim/tests` judges the model.
+
+mod recording;
+mod results;
+mod sweeps;
