@@ -95,10 +95,11 @@ soak-short:
 
 # `make bench ROWS="send_lat write_bw"` runs only the rows whose names contain one of the words.
 # The rows on real clusters and beside OpenSM need the shared folder, found as .ci/run finds it.
+OSU_ROWS := osu_latency_shm osu_bw_shm osu_latency_tcp osu_bw_tcp
 bench: export SOFTIB_SHARED ?= $(realpath ../shared)
 bench:
 	@$(REQUIRE) $(BENCH_PACKAGES)
-	$(if $(or $(findstring osu,$(ROWS)),$(if $(ROWS),,all)),$(CONDA) mvapich bin/mpirun)
+	$(if $(strip $(foreach word,$(or $(ROWS),osu),$(findstring $(word),$(OSU_ROWS)))),$(CONDA) mvapich bin/mpirun)
 	cargo bench --bench ratios -- $(ROWS)
 
 PYTHON_FILES = $(shell find examples tests -name '*.py' -not -path '*/.*')

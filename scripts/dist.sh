@@ -28,6 +28,10 @@ for place in bash:bash-completion/completions/softib zsh:zsh/vendor-completions/
 done
 install -D -m 644 -t "$share/doc/softib" "$checkout"/{README.md,LICENSE-APACHE,LICENSE-MIT}
 install -D -m 644 -t "$share/doc/softib/docs" "$checkout"/docs/*
+# What the manual links to.
+(cd "$checkout" && find examples monitoring tests/channels tests/tools/rdma-core.supp \( -name target -o -name .tox -o -name __pycache__ \) \
+  -prune -o -type f -exec cp --parents -t "$share/doc/softib" {} +)
+chmod -R u=rwX,go=rX "$share/doc/softib"
 cat "$checkout"/LICENSE-{MIT,APACHE} >"$share/doc/softib/copyright"
 
 # The library that programs preload is inside the executable, and has needs of its own.

@@ -60,12 +60,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         source::load(fabric.as_deref(), wanted).inspect(|source| warn(&source.warnings))
     };
     let given = |source: &Source, tables: &[PathBuf]| -> Result<Option<Routed>> {
-        let tables = [tables, &source.tables].concat();
-        let loaded = (!tables.is_empty())
-            .then(|| source::load_tables(&tables, &source.topology, &meter))
-            .transpose()?;
-        meter.clear();
-        Ok(loaded.inspect(|it| warn(&it.warnings)).map(|it| Routed::with(it.topology, it.tables, &meter)))
+        Ok(source.given_tables(tables, &meter)?.map(|it| Routed::with(it.topology, it.tables, &meter)))
     };
     let routed = |source: &Source, tables| {
         given(source, tables)?.map_or_else(|| anyhow::Ok(Routed::by(router, &source.topology)?), Ok)

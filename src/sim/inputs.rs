@@ -70,15 +70,14 @@ impl Inputs {
             if !without.is_empty() {
                 source.topology = Outage::new(&source.topology, &parts(&source, without)?).topology;
             }
-            let (mut topology, tables) = (source.topology, [tables, &source.tables].concat());
-            if tables.is_empty() {
-                topology.assign_lids();
-                return Ok(Loaded { topology, given: None, made: Vec::new() });
-            }
-            let loaded = source::load_tables(&tables, &topology, meter)?;
-            meter.clear();
-            warn(&loaded.warnings);
-            Ok(Loaded { topology: loaded.topology, given: Some(loaded.tables), made: Vec::new() })
+            let (topology, given) = match source.given_tables(tables, meter)? {
+                Some(loaded) => (loaded.topology, Some(loaded.tables)),
+                None => {
+                    source.topology.assign_lids();
+                    (source.topology, None)
+                }
+            };
+            Ok(Loaded { topology, given, made: Vec::new() })
         };
         let names = fabrics.iter().map(|fabric| source::name(Path::new(fabric))).collect();
         Ok(Self { names, fabrics: fabrics.iter().map(load).collect::<Result<_>>()?, files })

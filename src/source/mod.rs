@@ -14,6 +14,8 @@ use softib_topo::{
     DEFAULT_RECIPE, FileError, LinkFault, MAX_FILE_BYTES, Names, Problem, Topology, printable,
 };
 
+use crate::console::warn;
+use crate::plan::progress::Meter;
 use folder::Folder;
 
 #[derive(Default)]
@@ -60,6 +62,14 @@ pub fn load(argument: Option<&OsStr>, wanted: Wanted) -> Result<Source> {
 }
 
 impl Source {
+    /// The tables that are `named` or came in the fabric's folder, if there are any. Their warnings are shown.
+    pub fn given_tables(&self, named: &[PathBuf], meter: &Meter) -> Result<Option<Loaded>> {
+        let paths = [named, &self.tables].concat();
+        let loaded = (!paths.is_empty()).then(|| load_tables(&paths, &self.topology, meter)).transpose()?;
+        meter.clear();
+        Ok(loaded.inspect(|loaded| warn(&loaded.warnings)))
+    }
+
     /// Tables and subnet managers know a node by its GUID alone.
     pub fn require_distinct_guids(&self) -> Result<()> {
         let mut seen = std::collections::HashMap::new();

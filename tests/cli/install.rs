@@ -90,9 +90,12 @@ fn packages_run_the_first_example(program: &Path) {
         let path = format!("{}/bin:/usr/bin:/bin", prefix.display());
         let shown = run(account.command("/bin/sh").args(["-ec", example]).env("PATH", path)).success();
         assert_mentions(&shown.stdout, &["PORT_ACTIVE", "InfiniBand"]);
-        for file in
-            ["bash-completion/completions/softib", "doc/softib/docs/limits.md", "doc/softib/copyright"]
-        {
+        for file in [
+            "bash-completion/completions/softib",
+            "doc/softib/docs/limits.md",
+            "doc/softib/copyright",
+            "doc/softib/examples/cargo/.cargo/config.toml",
+        ] {
             assert!(prefix.join("share").join(file).is_file(), "{file}");
         }
     }

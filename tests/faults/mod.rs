@@ -2,6 +2,8 @@
 
 mod captures;
 mod commands;
+#[path = "../../crates/route/tests/route/checker/cycle.rs"]
+mod cycle;
 mod helpers;
 mod loss;
 mod outages;

@@ -1,6 +1,6 @@
 //! Random faults under checked traffic. The test keeps its own account of what is cabled to what.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -213,15 +213,8 @@ impl Soak {
 
 /// Takes away, again and again, each switch output that waits for no other.
 fn has_credit_loop(ways: &[Way]) -> bool {
-    let mut waits = BTreeMap::<_, BTreeSet<_>>::new();
-    for pair in ways.iter().flat_map(|way| way.hops.windows(2)) {
-        waits.entry((&pair[0].name, pair[0].out_port)).or_default().insert((&pair[1].name, pair[1].out_port));
-    }
-    loop {
-        let waiting = BTreeSet::from_iter(waits.keys().copied());
-        waits.retain(|_, next| !next.is_disjoint(&waiting));
-        if waits.len() == waiting.len() {
-            return !waits.is_empty();
-        }
-    }
+    let turns = ways.iter().flat_map(|way| way.hops.windows(2));
+    super::cycle::has_cycle(
+        turns.map(|hops| ((&hops[0].name, hops[0].out_port), (&hops[1].name, hops[1].out_port))).collect(),
+    )
 }

@@ -1,20 +1,15 @@
 //! Tables that pass between softib and a stock OpenSM on ibsim.
 
-use std::fs;
-
 use crate::support::desk::{Desk, kinds, number};
 use crate::support::printed::assert_has;
 use crate::support::simulator::{Simulator, entries};
-use crate::support::{program, run, shared};
+use crate::support::{run, shared};
 
 /// Has OpenSM bring up the desk's `fabric`, and leave its dumps on the desk. Returns its log.
 fn opensm(desk: &Desk, options: &[&str]) -> String {
     let ibsim = Simulator::of_file(&desk.path("fabric"));
-    fs::write(ibsim.path("opensm.conf"), "").unwrap();
-    let mut opensm = ibsim.client(None, &program("opensm"));
-    opensm.args("--once -F opensm.conf -P none.conf -f stdout -D 0x43".split(' ')).args(options);
-    let log =
-        run(opensm.env("OSM_CACHE_DIR", ibsim.path("")).env("OSM_TMP_DIR", desk.path(""))).success().stdout;
+    let mut opensm = ibsim.opensm_command(None, &desk.path(""));
+    let log = run(opensm.args(["--once", "-D", "0x43"]).args(options)).success().stdout;
     assert_has(&log, &["SUBNET UP"]);
     log
 }

@@ -71,12 +71,17 @@ impl Simulator {
         self.opensm_with(Some(node), &["-g", port_guid])
     }
 
-    /// Reads and writes only files in this simulator's folder.
     pub fn opensm_with(&self, node: Option<&str>, options: &[&str]) -> Process {
+        Process::spawn(self.opensm_command(node, self.folder.path()).args(options))
+    }
+
+    /// It reads and writes only files in this simulator's folder, and in `dumps`.
+    pub fn opensm_command(&self, node: Option<&str>, dumps: &Path) -> Command {
         fs::write(self.path("opensm.conf"), "force_log_flush TRUE\n").unwrap();
         let mut opensm = self.client(node, &program("opensm"));
-        opensm.args(["-F", "opensm.conf", "-P", "none.conf", "-f", "stdout"]).args(options);
-        Process::spawn(opensm.env("OSM_CACHE_DIR", self.folder.path()).env("OSM_TMP_DIR", self.folder.path()))
+        opensm.args(["-F", "opensm.conf", "-P", "none.conf", "-f", "stdout"]);
+        opensm.env("OSM_CACHE_DIR", self.folder.path()).env("OSM_TMP_DIR", dumps);
+        opensm
     }
 
     /// Runs one of the diagnostics on the file's first node.

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use softib_fabric::Frame;
 
 /// Changes when a command could no longer understand an older daemon.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const MAX_PACKET: usize = 8192;
 const MAX_FDS: usize = 4;
 

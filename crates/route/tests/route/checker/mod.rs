@@ -1,9 +1,13 @@
 //! Judges tables by following them. It knows nothing of how they were made.
 
+mod cycle;
+
 use std::collections::{HashMap, HashSet};
 
 use softib_route::Tables;
 use softib_topo::{End, NodeId, NodeKind, Topology};
+
+pub use self::cycle::has_cycle;
 
 #[derive(Debug, Default)]
 pub struct Verdict {
@@ -118,16 +122,4 @@ fn distances(topology: &Topology, source: NodeId) -> HashMap<NodeId, usize> {
         }
     }
     distances
-}
-
-/// Drops each wait on a channel that itself waits on nothing. What is left is a cycle, or leads to one.
-pub fn has_cycle(mut waits: HashSet<(End, End)>) -> bool {
-    loop {
-        let waiting: HashSet<End> = waits.iter().map(|&(channel, _)| channel).collect();
-        let before = waits.len();
-        waits.retain(|(_, next)| waiting.contains(next));
-        if waits.len() == before {
-            return before > 0;
-        }
-    }
 }
