@@ -177,7 +177,7 @@ pub struct FabricOptions {
     /// The mode that IPoIB interfaces start in [default: datagram]
     #[arg(long, value_enum, value_name = "MODE", requires = "netns", ignore_case = true)]
     pub ipoib_mode: Option<IpoibMode>,
-    /// Give each host an interface in this VLAN, such as eoib0.7
+    /// Give each host an interface in this VLAN, such as eoib0.7. Repeat it, or give a list such as 7,8
     #[arg(long, value_name = "ID", requires = "netns", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..=4094))]
     pub vlan: Vec<u16>,
     /// The subnet manager. With none, ports stay in state Init

@@ -153,7 +153,7 @@ fn netns_setup(options: &FabricOptions) -> Result<Option<Setup>> {
     );
     let vlans = Vec::from_iter(BTreeSet::from_iter(options.vlan.iter().copied()));
     ensure!(vlans.len() <= MOST_VLANS, "--vlan names {} VLANs, and the limit is {MOST_VLANS}", vlans.len());
-    Ok(options.netns.then_some(Setup { is_connected, vlans }))
+    Ok(options.netns.then_some(Setup { is_connected, vlans, is_restart: false }))
 }
 
 /// A twin is to fail as its cluster does, so faulty tables are loaded all the same.

@@ -21,7 +21,11 @@ fn man_pages_and_completions_cover_each_public_command() {
         assert!(page(&format!("-{command}")).is_ok(), "{command} has no page");
     }
     let script = run(&mut sandbox.softib(&["completions", "bash"])).success().stdout;
-    for (words, offered) in [("d", "down design doctor\n"), ("run --ipoib-mode c", "connected\n")] {
+    for (words, offered) in [
+        ("d", "down design doctor\n"),
+        ("run --ipoib-mode c", "connected\n"),
+        ("route --engine f", "ftree\n"),
+    ] {
         let complete = r#"COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
             _softib softib "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
         std::fs::write(

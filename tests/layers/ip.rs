@@ -102,6 +102,26 @@ fn the_mode_file_switches_a_running_interface() {
     cluster.ping("node9", "-s 8000 node1");
     cluster.sh("node9", "echo other > /sys/class/net/ib0/mode");
     wait_until("it is put right", || cluster.sh("node9", "cat /sys/class/net/ib0/mode") == "datagram\n");
+    assert!(cluster.softib("log").contains("ib0 keeps its mode"));
+    assert!(!cluster.attempt("node9", "echo 0x8005 > /sys/class/net/ib0/create_child").status.success());
+}
+
+#[test]
+fn a_frame_that_is_too_long_for_eoib_is_explained() {
+    let cluster = Cluster::up(Account::current(), "--netns");
+    cluster.ping("node1", "node9-eoib0");
+    cluster.sh("node1", "ip link set eoib0 mtu 9000");
+    cluster.cannot_ping("node1", "-s 3000 node9-eoib0");
+    wait_until("it is logged", || cluster.softib("log").contains("set its MTU to 2026 or less"));
+}
+
+#[test]
+fn a_host_that_starts_disturbs_no_other() {
+    let cluster = Cluster::up(Account::current(), "--netns");
+    cluster.sh("node9", "true");
+    ["node1", "node2"].into_iter().for_each(|host| drop(cluster.sh(host, "sleep 0.1")));
+    let frames = "cat /sys/class/net/ib0/statistics/rx_packets /sys/class/net/eoib0/statistics/rx_packets";
+    assert_eq!(cluster.sh("node9", frames), "0\n0\n");
 }
 
 #[test]

@@ -28,6 +28,18 @@ fn a_transfer_outlasts_loss_a_failed_spine_and_a_failed_host() {
 }
 
 #[test]
+fn a_host_that_returns_tells_its_neighbours_its_new_address() {
+    let cluster = Cluster::up(Account::current(), "--netns");
+    cluster.ping("node1", "node9");
+    // So node1 never asks again.
+    let stand_in = cluster.sh("node1", "ip neigh show 10.77.0.9 | cut -d ' ' -f 5");
+    cluster
+        .sh("node1", &format!("ip neigh replace 10.77.0.9 dev ib0 lladdr {} nud permanent", stand_in.trim()));
+    ["host down node9", "restore"].into_iter().for_each(|fault| drop(cluster.softib(fault)));
+    cluster.ping("node1", "node9");
+}
+
+#[test]
 fn interfaces_come_up_under_opensm_and_survive_a_new_one() {
     let fabric = Fabric::up(&["--netns", "--sm", "none"]);
     assert!(fabric.run("node9", &["ip", "link", "show", "ib0"]).success().stdout.contains("NO-CARRIER"));

@@ -106,5 +106,5 @@ fn the_machines_own_address_means_the_host_on_roce() {
     let on_infiniband = ping("infiniband", WORLD).code(1);
     assert!(on_infiniband.stderr.contains("--link-layer ethernet"), "{on_infiniband}");
     let elsewhere = ping("ethernet", "198.51.100.2").code(1);
-    assert!(elsewhere.stderr.contains("no interface with the address 198.51.100.2"), "{elsewhere}");
+    assert!(elsewhere.stderr.contains("no interface of node1 the address 198.51.100.2"), "{elsewhere}");
 }

@@ -1,6 +1,6 @@
 //! Hosts' network namespaces. Each is made by a process that then drives the host's interfaces, as a verbs client.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -31,6 +31,7 @@ pub struct Namespaces {
     setup: Setup,
     /// By the host's position.
     drivers: HashMap<usize, Driver>,
+    ever_used: HashSet<usize>,
     /// Watches the folders of `mode` files.
     modes: OwnedFd,
 }
@@ -51,12 +52,19 @@ impl Drop for Driver {
     }
 }
 
+impl Drop for Namespaces {
+    /// The kernel takes tens of milliseconds over a driver's TAPs, so all end at once.
+    fn drop(&mut self) {
+        self.drivers.values_mut().for_each(|driver| _ = driver.process.kill());
+    }
+}
+
 impl Namespaces {
     pub fn new(setup: Setup, fabric: &Path, plan: &Plan) -> Result<Self> {
         namespaces::furnish(fabric, plan).context("cannot write the hosts' names")?;
         let modes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .context("--netns needs an inotify instance; see the sysctl fs.inotify.max_user_instances")?;
-        Ok(Self { setup, drivers: HashMap::new(), modes })
+        Ok(Self { setup, drivers: HashMap::new(), ever_used: HashSet::new(), modes })
     }
 
     /// It is readable once a `mode` file has been written.
@@ -97,7 +105,7 @@ impl Daemon {
             fabric: self.claim.directory.as_os_str().as_bytes().to_vec(),
             host: host.name.clone(),
             devices: sysfs::ports(self.fabric.view(), &host.devices).map(|(on, _)| number(on.node)).collect(),
-            setup: namespaces.setup.clone(),
+            setup: Setup { is_restart: !namespaces.ever_used.insert(position), ..namespaces.setup.clone() },
         };
         ours.send(&Reply::Netdev(start), &[])?;
         // By this name it is found even after an upgrade has replaced the file.

@@ -69,8 +69,10 @@ impl Eoib {
         let known = self.stations.get(&(vlan, ethernet.destination)).filter(|(_, seen)| now < *seen + AGEING);
         let destination =
             known.map_or(Destination::Group(self.segment()), |(at, _)| Destination::Sender(*at));
-        (packet.len() <= self.datagram_mtu.bytes() as usize)
-            .then_some(Departure::Rewritten(destination, packet))
+        Some(match packet.len() <= self.datagram_mtu.bytes() as usize {
+            true => Departure::Rewritten(destination, packet),
+            false => Departure::TooLong(Self::longest_payload(self.datagram_mtu)),
+        })
     }
 
     /// `None` drops the packet.

@@ -2,7 +2,9 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use etherparse::{ArpOperation, ArpPacketSlice, EtherType, Ethernet2Header, IpNumber};
+use etherparse::{
+    ArpOperation, ArpPacketSlice, EtherType, Ethernet2Header, IpNumber, SlicedPacket, TransportSlice,
+};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
 
@@ -26,6 +28,8 @@ pub enum Departure {
     Rewritten(Destination, Vec<u8>),
     /// It cannot go, and the host gets this frame to say so.
     Refused(Vec<u8>),
+    /// It is dropped, since the link carries no more than this payload.
+    TooLong(u16),
 }
 
 /// A frame for the host, in two parts so that its payload is not copied.
@@ -89,4 +93,21 @@ pub fn reports_membership(frame: &[u8]) -> bool {
         EtherType::IPV6 => packet.get(6) == Some(&IpNumber::IPV6_HEADER_HOP_BY_HOP.0),
         _ => false,
     })
+}
+
+/// Whether a frame is an MLD report on nothing but solicited-node groups, as each interface sends when it comes up.
+/// Nothing on these links forwards by such reports, and every host would hear every other's.
+pub fn is_idle_report(frame: &[u8]) -> bool {
+    const VERSION_2_REPORT: u8 = 143;
+    /// ff02::1:ff00:0/104
+    const SOLICITED: [u8; 13] = [0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff];
+    let Ok(SlicedPacket { transport: Some(TransportSlice::Icmpv6(icmp)), .. }) =
+        SlicedPacket::from_ethernet(frame)
+    else {
+        return false;
+    };
+    // A record with no sources and no further data has 4 bytes, and then its group (RFC 3810, section 5.2).
+    let is_idle =
+        |record: &[u8]| record.len() == 20 && record[1..4] == [0; 3] && record[4..].starts_with(&SOLICITED);
+    icmp.type_u8() == VERSION_2_REPORT && icmp.payload().chunks(20).all(is_idle)
 }

@@ -13,6 +13,8 @@ mod ways;
 
 pub use address::LinkAddress;
 pub use eoib::Eoib;
-pub use frame::{Arrival, Departure, HEADER, IN_PLACE, Mac, Sender, reports_membership, solicited};
+pub use frame::{
+    Arrival, Departure, HEADER, IN_PLACE, Mac, Sender, is_idle_report, reports_membership, solicited,
+};
 pub use ip::{Ipoib, Mode};
 pub use ways::{Destination, Output, WayId, Ways};

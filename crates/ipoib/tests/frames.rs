@@ -70,6 +70,22 @@ fn arp_has_the_form_of_rfc_4391() {
 }
 
 #[test]
+fn only_a_report_on_solicited_nodes_is_idle() {
+    let is_idle = |kind, groups: &[&str]| {
+        let record =
+            |group: &&str| [&[4, 0, 0, 0][..], &group.parse::<Ipv6Addr>().unwrap().octets()].concat();
+        let report =
+            Icmpv6Type::Unknown { type_u8: kind, code_u8: 0, bytes5to8: [0, 0, 0, groups.len() as u8] };
+        let builder = PacketBuilder::ethernet2(mac(1), [0x33; 6]).ipv6([0; 16], [0xff; 16], 1).icmpv6(report);
+        let mut frame = Vec::new();
+        builder.write(&mut frame, &Vec::from_iter(groups.iter().flat_map(record))).unwrap();
+        softib_ipoib::is_idle_report(&frame)
+    };
+    assert!(is_idle(143, &["ff02::1:ff09:1", "ff02::1:ff00:2"]));
+    assert!(!is_idle(143, &["ff02::1:ff09:1", "ff05::7"]) && !is_idle(130, &["ff02::1:ff09:1"]));
+}
+
+#[test]
 fn neighbour_discovery_keeps_a_right_checksum_both_ways() {
     let group: Ipv6Addr = "ff02::1:ff00:9".parse().unwrap();
     let body = [&[0xfe; 16][..], &[1, 1], &mac(1), &[14, 1, 1, 2, 3, 4, 5, 6]].concat();

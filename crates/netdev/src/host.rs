@@ -11,8 +11,8 @@ use softib_cm::{Order, Progress};
 use softib_hca::{Completion, CompletionFlags};
 use softib_ipoib::Sender;
 use softib_kernel::Host;
-use softib_kernel::control::Request;
 use softib_kernel::control::netdev::{FromNetdev, Setup, ToNetdev};
+use softib_kernel::control::{Reply, Request};
 use softib_kernel::net::Network;
 use softib_sys::namespaces;
 use softib_wire::roce::{LinkLayer, Station};
@@ -71,6 +71,7 @@ impl<'a> Driver<'a> {
                 .take_if(|end| *end <= now || self.interfaces.iter().all(Interface::is_settled))
                 .is_some()
             {
+                self.layout.has_started.set(true);
                 self.daemon.tell(FromNetdev::Ready, &namespaces::own()?.each_ref().map(AsFd::as_fd));
             }
             // A busy driver needs no waking, which would cost each sender a system call.
@@ -211,7 +212,11 @@ impl<'a> Driver<'a> {
                 Ok(())
             }
             ToNetdev::ReadModes => all.try_for_each(|interface| {
-                interface.follow_mode(self.adapters.get_mut(&interface.device).and_then(Option::as_mut), now)
+                interface.follow_mode(
+                    self.layout.host,
+                    self.adapters.get_mut(&interface.device).and_then(Option::as_mut),
+                    now,
+                )
             }),
             ToNetdev::Start { .. } => Ok(()),
         }
@@ -228,7 +233,10 @@ impl<'a> Driver<'a> {
             {
                 woken.insert(other, now);
                 let request = Request::Enter(layout.network.plan.host_name(other).to_owned());
-                let _ = layout.host.connect().and_then(|daemon| daemon.ask(&request));
+                if let Ok(Reply::Refused(why)) = layout.host.connect().and_then(|daemon| daemon.ask(&request))
+                {
+                    layout.host.explain(&format!("{address} cannot answer: {why}"));
+                }
             }
         };
         for _ in 0..FRAMES_PER_TURN {

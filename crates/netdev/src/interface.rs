@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use softib_cm::Progress;
 use softib_ipoib::{Departure, Destination, Eoib, IN_PLACE, Ipoib, LinkAddress, Mode, Sender};
+use softib_kernel::Host;
 use softib_kernel::net::taps::{Disguise, Folder};
 use softib_wire::{Gid, Mtu, Pkey};
 
@@ -33,6 +34,9 @@ pub struct Interface<'a> {
     encapsulation: Encapsulation,
     pub session: Option<Session<'a>>,
     has_carrier: bool,
+    /// Whether neighbours may have an earlier address of its, and must be told the next.
+    may_be_known: bool,
+    has_dropped_long_frame: bool,
 }
 
 impl<'a> Interface<'a> {
@@ -41,9 +45,20 @@ impl<'a> Interface<'a> {
         nics: Vec<Nic>,
         folder: Option<Folder>,
         encapsulation: Encapsulation,
+        may_be_known: bool,
     ) -> Result<Self> {
-        let new =
-            Self { device, port, child_of, nics, folder, encapsulation, session: None, has_carrier: false };
+        let new = Self {
+            device,
+            port,
+            child_of,
+            nics,
+            folder,
+            encapsulation,
+            session: None,
+            has_carrier: false,
+            may_be_known,
+            has_dropped_long_frame: false,
+        };
         if let (Encapsulation::Ip(ipoib), Some(folder)) = (&new.encapsulation, &new.folder) {
             folder.set_mode(ipoib.mode().name())?;
         }
@@ -83,7 +98,9 @@ impl<'a> Interface<'a> {
         }
         self.session = Some(session);
         self.follow_memberships(now);
-        self.announce(adapter, now);
+        if std::mem::replace(&mut self.may_be_known, true) {
+            self.announce(adapter, now);
+        }
         self.publish()
     }
 
@@ -124,14 +141,20 @@ impl<'a> Interface<'a> {
     }
 
     /// Takes up the mode that has been written to its file. Any other text is replaced.
-    pub fn follow_mode(&mut self, adapter: Option<&mut Adapter>, now: Instant) -> Result<()> {
+    pub fn follow_mode(&mut self, host: &Host, adapter: Option<&mut Adapter>, now: Instant) -> Result<()> {
         let (Encapsulation::Ip(ipoib), Some(folder)) = (&mut self.encapsulation, &self.folder) else {
             return Ok(());
         };
         let text = folder.mode();
         match Mode::named(&text) {
             Some(mode) if mode != ipoib.mode() => ipoib.address.takes_connections = mode == Mode::Connected,
-            None if !text.is_empty() => return Ok(folder.set_mode(ipoib.mode().name())?),
+            None if !text.is_empty() => {
+                let name = &self.nics[0].tap.name;
+                host.explain(&format!(
+                    "{name} keeps its mode, since only `datagram` or `connected` can be written"
+                ));
+                return Ok(folder.set_mode(ipoib.mode().name())?);
+            }
             _ => return Ok(()),
         }
         self.nics[0].set_mtu(ipoib.mtu());
@@ -182,6 +205,9 @@ impl<'a> Interface<'a> {
         softib_ipoib::solicited(frame).into_iter().for_each(wake);
         if softib_ipoib::reports_membership(frame) {
             self.follow_memberships(now);
+            if softib_ipoib::is_idle_report(frame) {
+                return true;
+            }
         }
         let Some(session) = &mut self.session else { return true };
         let departure = match &self.encapsulation {
@@ -196,7 +222,13 @@ impl<'a> Interface<'a> {
             }
             Some(Departure::Rewritten(to, packet)) => session.send(adapter, to, &packet, now),
             Some(Departure::Refused(answer)) => self.nics[nic].deliver(&answer, &[]),
-            None => {}
+            Some(Departure::TooLong(mtu)) if !std::mem::replace(&mut self.has_dropped_long_frame, true) => {
+                let name = &self.nics[nic].tap.name;
+                adapter.context().explain(&format!(
+                    "{name} drops frames such as one of {length} bytes, which do not fit a datagram; set its MTU to {mtu} or less"
+                ))
+            }
+            Some(Departure::TooLong(_)) | None => {}
         }
         session.flush(adapter, now);
         true

@@ -28,12 +28,14 @@ pub struct Layout<'a> {
     setup: Setup,
     /// Further interfaces come after the ports' own, since programs take the first that they find.
     last_index: Cell<u32>,
+    /// A child that is made from now on may have been there before.
+    pub has_started: Cell<bool>,
 }
 
 impl<'a> Layout<'a> {
     pub fn new(host: &'a Host, network: &'a Network, devices: Vec<u32>, setup: Setup) -> Self {
         let last_index = Cell::new(network.interfaces().map(|port| port.ifindex).max().unwrap_or(0));
-        Self { host, network, devices, setup, last_index }
+        Self { host, network, devices, setup, last_index, has_started: Cell::new(false) }
     }
 
     fn next_index(&self) -> u32 {
@@ -91,7 +93,13 @@ impl<'a> Layout<'a> {
         let folder =
             Folder::create(&self.host.root, &description.name, child_of.map(|_| port.name()).as_deref())?;
         let (device, nic) = (self.devices[port.number], Nic::create(port, description)?);
-        Interface::new((device, port.number, child_of), vec![nic], Some(folder), Encapsulation::Ip(ipoib))
+        Interface::new(
+            (device, port.number, child_of),
+            vec![nic],
+            Some(folder),
+            Encapsulation::Ip(ipoib),
+            self.setup.is_restart || self.has_started.get(),
+        )
     }
 
     fn ethernet(&self, port: Port, trunk: Nic, folder: Option<Folder>) -> Result<Interface<'a>> {
@@ -100,7 +108,13 @@ impl<'a> Layout<'a> {
         let further = vlans.iter().map(|vlan| self.vlan(port, format!("{name}.{vlan}"), *vlan, mtu));
         let nics = [Ok(trunk)].into_iter().chain(further).collect::<Result<_>>()?;
         let eoib = Encapsulation::Ethernet(Eoib::new(Pkey::DEFAULT, vlans.to_vec()));
-        Interface::new((self.devices[port.number], port.number, None), nics, folder, eoib)
+        Interface::new(
+            (self.devices[port.number], port.number, None),
+            nics,
+            folder,
+            eoib,
+            self.setup.is_restart,
+        )
     }
 
     fn vlan(&self, port: Port, name: String, vlan: u16, mtu: u16) -> Result<Nic> {

@@ -238,7 +238,7 @@ fn locate(network: &impl Network, host: HostId, address: &SocketAddress) -> Resu
         )),
         _ => Err(VerbError::new(
             Errno::ADDRNOTAVAIL,
-            format!("{name} has no interface with the address {ip}{}", advice_on(network, ip)),
+            format!("softib gave no interface of {name} the address {ip}{}", advice_on(network, ip)),
         )),
     }
 }

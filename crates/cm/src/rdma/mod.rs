@@ -158,7 +158,7 @@ impl RdmaCm {
     /// Call it when a port's state, LID or tables may have changed.
     pub fn handle_port_changes(&mut self, network: &impl Network) {
         self.resolve_waiting(network);
-        self.drop_forgotten_groups(network);
+        self.follow_groups_ports(network);
     }
 
     /// The id that a program names, which must be one of this channel's.

@@ -43,6 +43,8 @@ struct Group {
     forgotten: JoinState,
     /// There is one query at a time, so that a join and a leave cannot cross.
     step: Option<Step>,
+    /// Its next query waits for the port to be Active.
+    is_held_up: bool,
     members: Vec<u32>,
 }
 
@@ -92,6 +94,7 @@ impl Groups {
                     held,
                     forgotten: held,
                     step: None,
+                    is_held_up: false,
                     members,
                 },
             );
@@ -203,7 +206,11 @@ impl RdmaCm {
             }
             wanted |= self.groups.memberships[number].group.map_or(0, |_| state.0);
         }
-        if step.is_some() {
+        // A port that is down may not know its manager's LID, and a query that goes nowhere would hold up the next.
+        let now = network.port(port.id).unwrap_or(port);
+        let is_held_up = !(now.is_roce() || now.is_active);
+        self.groups.get(id).is_held_up = is_held_up;
+        if step.is_some() || is_held_up {
             return;
         }
         let held = if port.is_roce() { JoinState(wanted) } else { held };
@@ -242,8 +249,7 @@ impl RdmaCm {
             }
         };
         group.step = Some(step);
-        let port = network.port(group.port.id).unwrap_or(group.port);
-        self.query(network, &port, (method, record, mask), PATIENCE, Purpose::Group(id));
+        self.query(network, &now, (method, record, mask), PATIENCE, Purpose::Group(id));
     }
 
     pub(super) fn finish_group_query(
@@ -279,7 +285,15 @@ impl RdmaCm {
         self.reconcile(network, id);
     }
 
-    pub(super) fn drop_forgotten_groups(&mut self, network: &impl Network) {
+    pub(super) fn follow_groups_ports(&mut self, network: &impl Network) {
+        self.drop_forgotten_groups(network);
+        let held_up = self.groups.all.iter().filter(|(_, group)| group.is_held_up).map(|(id, _)| *id);
+        for id in Vec::from_iter(held_up) {
+            self.reconcile(network, id);
+        }
+    }
+
+    fn drop_forgotten_groups(&mut self, network: &impl Network) {
         let changes = self.groups.all.iter().filter_map(|(id, group)| {
             let now = network.port(group.port.id).filter(|port| !port.is_roce())?;
             ((now.registration, now.lid) != (group.port.registration, group.port.lid)).then_some((*id, now))

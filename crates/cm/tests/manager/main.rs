@@ -154,6 +154,21 @@ fn a_join_after_a_bounce_reaches_the_administrator() {
 }
 
 #[test]
+fn a_port_that_is_down_leaves_its_groups_once_it_is_back() {
+    let mut rig = Rig::new();
+    let id = rig.create(CLIENT, PortSpace::Udp);
+    rig.cm.bind(&rig.hosts, id, address("10.0.0.1:0")).unwrap();
+    rig.cm.join(&rig.hosts, id, 1, address("239.1.2.3:0"), JoinState::FULL).unwrap();
+    rig.expect(CLIENT, MulticastJoin);
+    for (are_down, queries) in [(true, 2), (false, 3)] {
+        (rig.hosts.registration, rig.hosts.are_down) = (1, are_down);
+        rig.cm.handle_port_changes(&rig.hosts);
+        rig.pass(Duration::ZERO);
+        assert_eq!(rig.queries, [Method::GET, Method::SET, Method::DELETE][..queries]);
+    }
+}
+
+#[test]
 fn an_ipv6_source_keeps_its_traffic_class() {
     let mut rig = Rig::new();
     let id = rig.create(CLIENT, PortSpace::Tcp);

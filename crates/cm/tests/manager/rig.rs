@@ -21,6 +21,7 @@ const NAMES: [&str; 9] = ["REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SI
 pub struct Hosts {
     /// Changes when the ports bounce.
     pub registration: u32,
+    pub are_down: bool,
 }
 
 impl Network for Hosts {
@@ -45,7 +46,7 @@ impl Network for Hosts {
             lmc: 0,
             sm_lid: Lid(3),
             sm_sl: 0,
-            is_active: true,
+            is_active: !self.are_down,
             registration: self.registration,
             interface_index: 5,
             ipv4: Ipv4Addr::new(10, 0, 0, id.0 as u8),

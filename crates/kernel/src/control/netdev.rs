@@ -10,6 +10,8 @@ pub struct Setup {
     pub is_connected: bool,
     /// The VLANs that get an interface on top of EoIB's.
     pub vlans: Vec<u16>,
+    /// The host has had a driver before. Only then must its neighbours hear of this one.
+    pub is_restart: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

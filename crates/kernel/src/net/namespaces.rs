@@ -5,6 +5,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Write};
 use std::net::Ipv4Addr;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use softib_sys::namespaces::{Door, Mounts};
@@ -22,6 +23,10 @@ const SCRATCH: &str = "sysfs";
 
 /// Starts the host's network if need be, and waits until it is up. `None` if this thread is on that host.
 pub fn door(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Option<Door>> {
+    // Root could enter, but would be nobody there, and what it starts could not load our library.
+    if fs::metadata(fabric)?.uid() != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the fabric is another user's"));
+    }
     match connection.exchange(&Request::Enter(host.to_owned()), &[])? {
         (Reply::Done, fds) => {
             Door::to(fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?, mounts(fabric)?)

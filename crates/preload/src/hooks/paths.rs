@@ -69,8 +69,17 @@ unsafe fn open_stream<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R
     if paths::names_counter(unsafe { bytes(path) }) {
         sheltered((), || drop(host().map(|host| host.refresh_counters())));
     }
+    // The tree is real files, but nobody can make one in sysfs.
+    let is_absent = |real: Path| {
+        // SAFETY: the caller's promise, and `redirect` gives a C string in place of one.
+        real != path && unsafe { bytes(path).starts_with(b"/sys/") && is_missing(CStr::from_ptr(real)) }
+    };
     // SAFETY: the caller's promise.
-    unsafe { redirect(path, call) }
+    unsafe { redirect(path, |real| if is_absent(real) { R::with(libc::ENOENT) } else { call(real) }) }
+}
+
+fn is_missing(path: &CStr) -> bool {
+    sheltered(false, || rustix::fs::access(path, rustix::fs::Access::EXISTS) == Err(Errno::NOENT))
 }
 
 /// Open MPI and UCX read their settings with `fopen`. Whatever writes them, or reads them otherwise, gets the file.
