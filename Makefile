@@ -58,8 +58,8 @@ test:
 # and what needs a program that conda-forge lacks.
 ON_CONDA     := stock::pingpong:: verbs:: roce::cases:: roce::stock::the_pingpongs cm::cases::connecting:: \
                 ::two_hosts management::
-NOT_ON_CONDA := pyverbs:: ordinary_user copies_refused one_process itself ::one_host deaths:: stops:: killed \
-                perftest fi_pingpong failover:: opensm_needs_no_root
+NOT_ON_CONDA := pyverbs:: network:: ordinary_user copies_refused ::one_process ::itself ::one_host deaths:: stops:: \
+                senders_killed adders_killed cm::stock::perftest ucx_perftest fi_pingpong failover:: opensm_needs_no_root
 test-conda:
 	@$(REQUIRE) $(TEST_PACKAGES)
 	$(CONDA) rdma-core sbin/ibnetdiscover

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -217,11 +217,6 @@ impl FabricOptions {
             .into_iter()
             .flat_map(|(option, values)| values.into_iter().map(move |value| joined(option, value)))
             .collect()
-    }
-
-    /// The files that the options name.
-    pub fn files(&self) -> impl Iterator<Item = &Path> + Clone {
-        self.settings.files().chain(self.tables.iter().map(PathBuf::as_path))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A file that a command writes, which a reader never sees half written.
+//! A file that a command writes, which a reader never sees half written unless it is meant to grow.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
@@ -64,10 +64,9 @@ impl OutputFile {
             let path = std::path::absolute(&file.path).ok()?;
             Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
         };
-        let is_same = match self.is_stream {
-            true => self.is_standard_output() && other.is_standard_output(),
-            false => place(self).is_some_and(|own| Some(own) == place(other)),
-        };
+        let is_same = self.is_standard_output() && other.is_standard_output()
+            || self.path != Path::new("/dev/null")
+                && place(self).is_some_and(|own| Some(own) == place(other));
         ensure!(!is_same, "{}, since {} goes there; name another file", self.cannot_write(), other.what);
         Ok(())
     }

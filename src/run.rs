@@ -10,6 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, kill_process, setrlimit, wait};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::flag;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use softib_daemon::log;
@@ -36,6 +37,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     let [log, record] = outputs(&options)?;
     let program = Program::check(options.command, options.setup.netns)?;
     let script = options.scenario.as_deref().map(Script::read).transpose()?;
+    let log_has_reader = log.as_ref().is_some_and(OutputFile::is_stream);
     let log = log.map(|file| file.create()).transpose()?;
     // Containers that share a folder may share process ids too.
     let mark = format!(
@@ -57,6 +59,8 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
         recording = record.map(|file| Recording::start(file, &fabric.directory())).transpose()?;
         supervise(command.env(RUN_VARIABLE, &mark), signals).with_context(|| program.cannot_start())
     });
+    // A reader that has stalled holds the daemon up, and us with it.
+    ends_us.store(log_has_reader, Ordering::SeqCst);
     let lacks_traffic =
         options.require_traffic && outcome.as_ref().is_ok_and(ExitStatus::success) && !moved_data(&fabric);
     if lacks_traffic || outcome.as_ref().is_ok_and(|status| !status.success()) {
@@ -91,8 +95,9 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
 /// The log's file and the recording's. The capture's is checked with them, and opened once the fabric is up.
 fn outputs(options: &RunOptions) -> Result<[Option<OutputFile>; 2]> {
     let RunOptions { fabric, scenario, setup, log, record, capture, .. } = options;
-    let inputs = setup.files().chain(scenario.as_deref()).chain(fabric.as_deref().map(Path::new));
-    source::require_one_stdin(inputs.clone().map(Path::as_os_str))?;
+    let readable = setup.tables.iter().chain(scenario).map(|path| path.as_os_str()).chain(fabric.as_deref());
+    source::require_one_stdin(readable.clone())?;
+    let inputs = readable.map(Path::new).chain(setup.settings.files());
     let [log, capture, record] = OutputFile::prepare_all(
         [
             ("the log", log.as_deref()),
@@ -120,7 +125,10 @@ fn catch_signals(ends_us: &Arc<AtomicBool>) -> Result<SignalsInfo<WithRawSiginfo
         Vec::from_iter(FORWARDED.into_iter().filter(|signal| !softib_sys::process::ignores(*signal)));
     let signals = SignalsInfo::new(handled.iter().chain([&SIGCHLD]))?;
     for signal in handled {
-        signal_hook::flag::register_conditional_default(signal, ends_us.clone())?;
+        match can_signal_ourselves() {
+            true => flag::register_conditional_default(signal, ends_us.clone())?,
+            false => flag::register_conditional_shutdown(signal, 128 + signal, ends_us.clone())?,
+        };
     }
     Ok(signals)
 }
@@ -189,13 +197,17 @@ fn without_repeats(lines: &[String]) -> Vec<String> {
     lines.chunk_by(|one, next| shape(one) == shape(next)).flat_map(fold).collect()
 }
 
+/// A container's first process cannot die of a signal that it sends itself.
+fn can_signal_ourselves() -> bool {
+    !getpid().is_init()
+}
+
 /// Ends as the command did.
 fn pass_on(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
     // A core of ours would overwrite the command's.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    // A container's first process cannot die of a signal that it sends itself.
-    if !getpid().is_init() {
+    if can_signal_ourselves() {
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
     ExitCode::from(128 + signal as u8)

@@ -50,7 +50,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn files(&self) -> impl Iterator<Item = &Path> + Clone {
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
         [&self.partitions, &self.config].into_iter().flatten().map(PathBuf::as_path)
     }
 

@@ -178,6 +178,7 @@ cases! {
         read_only_memory: [rc] two_qps;
         bad_registrations: [rc] [solo solo_copies_refused];
         memory_unmapped_while_registered: [rc] two_qps;
+        sends_resume_after_a_receive_buffer_is_unmapped: [rc] [solo];
         flush_after_a_receive_buffer_is_unmapped: [rc] [solo];
         nothing_lands_after_dereg_mr: [rc] two_qps;
         nothing_lands_after_destroy_qp: [rc] two_qps;

@@ -55,7 +55,8 @@ impl Session {
 
     /// What ends a request is never dropped, since its sender waits for it.
     pub fn queue(&mut self, reply: Reply) {
-        if self.backlog.len() < MAX_BACKLOG || matches!(reply, Reply::Done | Reply::Refused(_)) {
+        let is_unasked = matches!(reply, Reply::Mad(_) | Reply::MadTimedOut(_) | Reply::Happened(_));
+        if self.backlog.len() < MAX_BACKLOG || !is_unasked {
             self.backlog.push_back(reply);
         }
     }

@@ -48,6 +48,11 @@ async function chosenRoute({ nodes }) {
   return route ?? "Following the tables…";
 }
 
+function dropChoice() {
+  picture.choice = null;
+  byId("details").hidden = true;
+}
+
 async function refresh() {
   /** @type {State} */
   const state = await get("state");
@@ -55,6 +60,8 @@ async function refresh() {
   const topology = picture.topology?.version === state.version ? picture.topology : await get("topology");
   if (topology.version !== state.version) return;
   const isNew = topology !== picture.topology;
+  const guidOfChoice = (/** @type {Topology | null} */ of) => picture.choice && of?.nodes[picture.choice.node]?.guid;
+  if (guidOfChoice(topology) !== guidOfChoice(picture.topology)) dropChoice();
   const { choice } = picture;
   if (choice && choice.node < topology.nodes.length) {
     /** @type {{ports: PortDetails[]}} */
@@ -84,8 +91,7 @@ async function keepRefreshing() {
     } catch {
       showStatus("softib watch does not answer; this is what it last showed", true);
       distrustTopology();
-      picture.choice = null;
-      byId("details").hidden = true;
+      dropChoice();
     }
     await new Promise((resolve) => {
       hurry = () => resolve(null);

@@ -316,8 +316,8 @@ SOLO(nothing_lands_after_exec)
     }
 }
 
-/* Programs free their buffers and then flush, in either order. */
-SOLO(flush_after_a_receive_buffer_is_unmapped)
+/* `s` has one CQ, two sends that wait for receives, and a message that it has not polled, whose buffer is gone. */
+static void end_sends_after_unmapping(struct side *s, bool by_flushing)
 {
     struct side *other = side_beside(s);
     uint8_t *memory = lone_page();
@@ -326,12 +326,29 @@ SOLO(flush_after_a_receive_buffer_is_unmapped)
 
     s->send_cq = s->recv_cq = create_cq(s, 16);
     connect_locally(s, other);
-    post(s, IBV_WR_SEND, .id = 1, .length = 8);
+    for (int id = 0; id < 2; id++)
+        post(s, IBV_WR_SEND, .id = id, .length = 8);
     OK(try_post_recv(s, 2, &sge, 1));
     perform(other, IBV_WR_SEND, .length = 64);
     OK(munmap(memory, getpagesize()));
+    for (int id = 0; !by_flushing && id < 2; id++) {
+        post_recv(other, id, MiB, 8);
+        expect_recv(other, id, IBV_WC_SUCCESS);
+    }
     move_to(s, IBV_QPS_ERR);
-    EQUAL(next_completion(s, s->send_cq).wr_id + next_completion(s, s->send_cq).wr_id, 1 + 2);
+    for (int left = 3; left; left--)
+        next_completion(s, s->send_cq);
     OK(ibv_dereg_mr(mr));
     close_side(other);
+}
+
+/* Programs free their buffers and flush, in either order. */
+SOLO(flush_after_a_receive_buffer_is_unmapped)
+{
+    end_sends_after_unmapping(s, true);
+}
+
+SOLO(sends_resume_after_a_receive_buffer_is_unmapped)
+{
+    end_sends_after_unmapping(s, false);
 }

@@ -218,7 +218,9 @@ impl RdmaCm {
         let mut record = group.record;
         let (step, method, mask) = match (wanted & !held.0, held.0 & !wanted) {
             _ if group.forgotten != JoinState::NONE => {
-                record.join_state = std::mem::replace(&mut group.forgotten, JoinState::NONE);
+                // One state at a time, since a leave is refused whole if any was never granted.
+                record.join_state = JoinState(1 << group.forgotten.0.trailing_zeros());
+                group.forgotten.0 &= !record.join_state.0;
                 (Step::Leave, Method::DELETE, McMemberRecord::TO_JOIN)
             }
             (0, 0) if wanted != 0 => return,
@@ -300,7 +302,7 @@ impl RdmaCm {
         });
         for (id, port) in changes.collect::<Vec<_>>() {
             let group = self.groups.get(id);
-            group.port = port;
+            (group.port, group.has_settings) = (port, false);
             group.forgotten.0 |= std::mem::replace(&mut group.held, JoinState::NONE).0;
             // Whoever answers a join that is on its way may have forgotten it since.
             if let Some(Step::Join(state)) = group.step {

@@ -150,7 +150,10 @@ fn a_join_after_a_bounce_reaches_the_administrator() {
     for kind in [MulticastError, MulticastError, MulticastJoin] {
         rig.expect(CLIENT, kind);
     }
-    assert_eq!(rig.queries, [Method::GET, Method::SET, Method::SET, Method::DELETE, Method::SET]);
+    assert_eq!(
+        rig.queries,
+        [&[Method::GET][..], &[Method::SET; 2], &[Method::DELETE; 2], &[Method::GET, Method::SET]].concat()
+    );
 }
 
 #[test]

@@ -195,7 +195,9 @@ impl Poster<'_> {
         if tools::is_present() {
             crate::tools::publish_sends(&qp);
         }
+        qp.sends.is_posting = true;
         context.advance(&mut qp);
+        qp.sends.is_posting = false;
         drop(qp);
         if wrote {
             pace::after_write(context);

@@ -52,8 +52,9 @@ pub(crate) enum Progress {
     Written,
     /// The responder is done, and its answer was lost. This is an atomic's saved result.
     Executed(u64),
-    /// A multicast datagram has yet to be offered to those in [`SendQueue::unserved`].
-    Offered,
+    /// A multicast datagram has yet to be offered to those in [`SendQueue::unserved`]. It says whether any other has
+    /// taken it.
+    Offered(bool),
 }
 
 impl Request {
@@ -110,6 +111,8 @@ pub(crate) struct SendQueue {
     /// Those of the finished that put nothing on the wire.
     pub local_requests: u32,
     pub transit: Transit,
+    /// The program is in a call that posts to it.
+    pub is_posting: bool,
     pub unserved: Vec<(PortId, Qpn)>,
     /// Set while the first request is waiting.
     stall: Option<Stall>,
@@ -335,8 +338,7 @@ impl Context {
     /// Retires the first `count` requests, and returns that the queue can go on.
     #[inline]
     fn complete(&self, qp: &mut Qp, count: usize, status: Status) -> bool {
-        let had_stalled = qp.sends.stall.is_some();
-        if had_stalled {
+        if qp.sends.stall.is_some() {
             (qp.sends.stall, qp.sends.transit) = (None, Transit::default());
             self.set_alarm(Sleeper::Qp(qp.handle), None);
         }
@@ -358,8 +360,12 @@ impl Context {
             qp.sends.requests.pop_front();
         }
         if let Some(Ok(mut cq)) = cq {
-            // A request that waited or failed may end while the program is freeing its buffers.
-            if had_stalled || status != Status::Success { cq.publish_room() } else { cq.catch_up(self) }
+            // A request that fails, or ends at any other time, may find the program freeing its buffers.
+            if qp.sends.is_posting && status == Status::Success {
+                cq.catch_up(self)
+            } else {
+                cq.publish_room()
+            }
         }
         true
     }

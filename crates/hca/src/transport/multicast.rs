@@ -74,17 +74,18 @@ pub fn send(
         Some(roster) if roster.version == origin.context.member.roster_version() => roster,
         _ => Roster::find(origin, path, group)?,
     };
-    let rest = (request.progress == Progress::Offered).then(|| HashSet::<_>::from_iter(unserved.drain(..)));
+    let rest =
+        matches!(request.progress, Progress::Offered(_)).then(|| HashSet::<_>::from_iter(unserved.drain(..)));
     let is_skipped = |(to, qpn)| match &rest {
         Some(rest) => !rest.contains(&(to, qpn)),
         None if to == path.from => skips_sender && qpn == origin.qpn,
         None => reached.as_ref().is_some_and(|reached| !reached.contains(&to)),
     };
-    let mut outcome = rest.is_some().then_some(Ok(1));
+    let mut outcome = (request.progress == Progress::Offered(true)).then_some(Ok(1));
     let mut members = link.roster.insert(roster).members.iter_mut();
     while let Some((path, reach)) = members.next() {
         if is_skipped(place(path)) {
-            outcome = outcome.or(Some(Ok(1)));
+            outcome = outcome.or(rest.is_none().then_some(Ok(1)));
             continue;
         }
         match reach
@@ -93,8 +94,10 @@ pub fn send(
             Ok(()) => outcome = Some(Ok(1)),
             Err(Halt::Busy) => {
                 let others = members.map(|(path, _)| place(path)).filter(|other| !is_skipped(*other));
-                (*unserved, request.progress) =
-                    ([place(path)].into_iter().chain(others).collect(), Progress::Offered);
+                (*unserved, request.progress) = (
+                    [place(path)].into_iter().chain(others).collect(),
+                    Progress::Offered(matches!(outcome, Some(Ok(_)))),
+                );
                 return Err(Halt::Busy);
             }
             Err(_) if matches!(outcome, Some(Ok(_))) => {}

@@ -25,7 +25,10 @@ const SCRATCH: &str = "sysfs";
 pub fn door(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Option<Door>> {
     // Root could enter, but would be nobody there, and what it starts could not load our library.
     if fs::metadata(fabric)?.uid() != rustix::process::geteuid().as_raw() {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the fabric is another user's"));
+        return Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            "the fabric is another user's; run it as that user",
+        ));
     }
     match connection.exchange(&Request::Enter(host.to_owned()), &[])? {
         (Reply::Done, fds) => {

@@ -62,7 +62,7 @@ fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> 
     call(buffer.as_ptr().cast())
 }
 
-/// Opening a counter's file renders it.
+/// For calls that may open or make a file. Opening a counter's file renders it.
 #[inline]
 unsafe fn open_stream<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
     // SAFETY: the caller's promise.
@@ -197,6 +197,8 @@ hooks! {
 
     open_stream {
         [freopen, freopen64] (; mode: Path, stream: Any) -> Any;
+        [creat, creat64, mkdir] (; mode: c_uint) -> c_int;
+        [mkdirat] (folder: c_int; mode: c_uint) -> c_int;
     }
 
     resolve {
@@ -210,10 +212,9 @@ hooks! {
         [scandir, scandir64] (; list: Any, filter: Any, compare: Any) -> c_int;
         [chdir, remove, rmdir, unlink] (;) -> c_int;
         [unlinkat] (folder: c_int; flags: c_int) -> c_int;
-        [creat, creat64, mkdir, chmod] (; mode: c_uint) -> c_int;
+        [chmod] (; mode: c_uint) -> c_int;
         [truncate, truncate64] (; length: i64) -> c_int;
         [utimensat] (folder: c_int; times: Any, flags: c_int) -> c_int;
-        [mkdirat] (folder: c_int; mode: c_uint) -> c_int;
         [access, eaccess, euidaccess] (; mode: c_int) -> c_int;
         [faccessat] (folder: c_int; mode: c_int, flags: c_int) -> c_int;
         [stat, stat64, lstat, lstat64, statfs, statfs64] (; status: Any) -> c_int;

@@ -64,6 +64,7 @@ const BAD_INPUT: c_int = -1;
 const NEW_RANGE_FORKS: c_int = -2;
 const OLD_RANGE_DOES_NOT_FORK: c_int = -3;
 const REFUSED: c_int = -4;
+const REFUSED_AND_NEW_RANGE_DOES_NOT_FORK: c_int = -5;
 /// Access flags that an adapter may ignore.
 const OPTIONAL_ACCESS: u32 = 0x3ff << 20;
 
@@ -118,10 +119,8 @@ unsafe extern "C" fn ibv_rereg_mr(
         slow_verb("ibv_rereg_mr", region.context, |adapter| adapter.reregister(region.handle, &change))
     };
     if errno != 0 {
-        if moves_marks {
-            mark(c"ibv_dofork_range", address, length);
-        }
-        return fail(REFUSED, errno);
+        let is_undone = !moves_marks || mark(c"ibv_dofork_range", address, length);
+        return fail(if is_undone { REFUSED } else { REFUSED_AND_NEW_RANGE_DOES_NOT_FORK }, errno);
     }
     if asks(NEW_DOMAIN) {
         region.pd = pd;
