@@ -316,7 +316,7 @@ SOLO(nothing_lands_after_exec)
     }
 }
 
-/* `s` has one CQ, two sends that wait for receives, and a message that it has not polled, whose buffer is gone. */
+/* `s` has one CQ, two sends that wait, and a message that it has not polled, whose buffer is gone. */
 static void end_sends_after_unmapping(struct side *s, bool by_flushing)
 {
     struct side *other = side_beside(s);
