@@ -29,7 +29,9 @@ impl Running {
             } else {
                 format!(", or choose one with --name: {}", running.join(", "))
             };
-            bail!("the fabric '{name}' is not running; start it with `softib up{option}`{others}");
+            let since =
+                runtime.take_failure(name).map(|why| format!(", since it failed: {why}")).unwrap_or_default();
+            bail!("the fabric '{name}' is not running{since}; start it with `softib up{option}`{others}");
         }
         Self::connect(runtime, name)
     }

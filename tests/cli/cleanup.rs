@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, kill_process_group, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -73,6 +73,21 @@ fn requests_that_fail_leave_nothing() {
         assert!(!run(&mut machine.softib(args)).status.success(), "{args:?}");
         assert_eq!(machine.files(), NOTHING, "{args:?}");
     }
+}
+
+#[test]
+fn the_next_command_says_why_a_daemon_failed() {
+    let machine = Machine::new();
+    run(&mut machine.softib(&["up"])).success();
+    let daemon = daemon(&run(&mut machine.softib(&["status", "--json"])).json());
+    // `poll` then refuses its list of descriptors.
+    prlimit(Some(daemon), Resource::Nofile, Rlimit { current: Some(1), maximum: Some(1) }).unwrap();
+    wait_until("a command says so", || {
+        run(&mut machine.softib(&["status"])).stderr.contains("since it failed")
+    });
+    wait_until("the daemon has ended", || !is_running(daemon));
+    assert!(!run(&mut machine.softib(&["status"])).code(2).stderr.contains("failed"));
+    assert_eq!(machine.files(), NOTHING);
 }
 
 #[test]

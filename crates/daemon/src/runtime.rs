@@ -152,6 +152,16 @@ impl Runtime {
         }
     }
 
+    /// Why the last fabric of this name failed, if it did. It is told only once.
+    pub fn take_failure(&self, name: &str) -> Option<String> {
+        let _lock = self.lock().ok()??;
+        let note = failure_note(&self.fabric(name));
+        let why = fs::read_link(&note).ok()?;
+        let _ = fs::remove_file(note);
+        self.remove_if_unused();
+        Some(why.to_string_lossy().into_owned())
+    }
+
     /// Makes the folder for a new fabric.
     pub fn claim(&self, name: &str) -> Result<Claim> {
         let private =
@@ -175,6 +185,7 @@ impl Runtime {
         let directory = self.fabric(name);
         // A daemon that was killed before it wrote the marker leaves an empty folder.
         let _ = fs::remove_dir(&directory);
+        let _ = fs::remove_file(failure_note(&directory));
         private(&directory, false).with_context(|| format!("cannot create {}", directory.display()))?;
         let lock = File::open(&directory)?;
         lock.lock()?;
@@ -183,11 +194,23 @@ impl Runtime {
     }
 }
 
+/// Beside a fabric's folder, under a name that no fabric can have.
+fn failure_note(fabric: &Path) -> PathBuf {
+    fabric.with_file_name(format!(".{}.failed", fabric.file_name().unwrap_or_default().display()))
+}
+
 /// A fabric's folder, which is removed when this is dropped.
 pub struct Claim {
     runtime: Runtime,
     pub directory: PathBuf,
     lock: File,
+}
+
+impl Claim {
+    /// For [`Runtime::take_failure`]. It is a link's text, which can be written even with no descriptor to spare.
+    pub fn leave_failure(&self, why: &str) {
+        let _ = std::os::unix::fs::symlink(why, failure_note(&self.directory));
+    }
 }
 
 impl AsFd for Claim {

@@ -177,6 +177,10 @@ impl Daemon {
         });
         if let Err(error) = &outcome {
             self.log.event(&format!("the fabric failed: {error:#}"));
+            // The log goes with the fabric, and only a run is told directly.
+            if self.run.is_none() {
+                self.claim.leave_failure(&format!("{error:#}"));
+            }
         }
         self.log.event("fabric stopped");
         // A run that is still there does this itself, once its command has ended.
