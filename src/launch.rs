@@ -50,7 +50,6 @@ pub fn start(
     setup: &FabricOptions,
     lifetime: Lifetime<'_>,
 ) -> Result<(Running, Child)> {
-    source::require_one_stdin(setup.tables.iter().map(|path| path.as_os_str()).chain(fabric))?;
     let runtime = Runtime::from_environment()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["daemon", "--name", name, "--runtime"]).arg(runtime.folder());
@@ -153,7 +152,7 @@ fn netns_setup(options: &FabricOptions) -> Result<Option<Setup>> {
     );
     let vlans = Vec::from_iter(BTreeSet::from_iter(options.vlan.iter().copied()));
     ensure!(vlans.len() <= MOST_VLANS, "--vlan names {} VLANs, and the limit is {MOST_VLANS}", vlans.len());
-    Ok(options.netns.then_some(Setup { is_connected, vlans, is_restart: false }))
+    Ok(options.netns.then_some(Setup { is_connected, vlans }))
 }
 
 /// A twin is to fail as its cluster does, so faulty tables are loaded all the same.

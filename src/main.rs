@@ -65,6 +65,9 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Daemon(options) => return Ok(launch::be_daemon(&name?, options)),
         Command::Driver => softib_netdev::serve(io::stdin().as_fd().try_clone_to_owned()?)?,
         Command::Up { fabric, setup } => {
+            source::require_one_stdin(
+                setup.tables.iter().map(|path| path.as_os_str()).chain(fabric.as_deref()),
+            )?;
             let (fabric, _) = launch::start(&name?, fabric.as_deref(), &setup, launch::Lifetime::UntilDown)?;
             tell(report::summary(&fabric.name, &fabric.status()?));
         }

@@ -13,7 +13,7 @@ use softib_plan::count;
 
 pub use commands::{FaultCommand, time};
 
-use crate::console::print;
+use crate::console::{answer, print};
 use crate::fabric::Running;
 use crate::source;
 
@@ -67,21 +67,20 @@ fn show(line: String) {
 
 pub fn list(fabric: &Running, as_json: bool) -> Result<()> {
     let faults = fabric.faults()?;
-    let text = if as_json { serde_json::to_string(&faults)? } else { lines(faults).join("\n") };
-    print(text + "\n")
+    answer(&faults, as_json, || lines(&faults).join("\n") + "\n", false).map(drop)
 }
 
-fn lines(faults: Faults) -> Vec<String> {
-    let cable = |CableFault { ends: [near, far], down, flapping, degraded_to, loss }| {
+fn lines(faults: &Faults) -> Vec<String> {
+    let cable = |&CableFault { ends: [ref near, ref far], down, flapping, ref degraded_to, loss }| {
         let states = [
             (down && !flapping).then(|| "pulled".to_owned()),
             flapping.then(|| "flapping".to_owned()),
-            degraded_to.map(|rate| format!("degraded to {rate}")),
+            degraded_to.as_ref().map(|rate| format!("degraded to {rate}")),
             (loss > 0.0).then(|| format!("loses {} of packets", percent(loss))),
         ];
         format!("{near} to {far}: {}", Vec::from_iter(states.into_iter().flatten()).join(", "))
     };
-    let mut lines: Vec<_> = faults.cables.into_iter().map(cable).collect();
+    let mut lines: Vec<_> = faults.cables.iter().map(cable).collect();
     lines.extend(faults.switches_down.iter().chain(&faults.hosts_down).map(|name| format!("{name}: down")));
     lines.extend(faults.manager_stopped.then(|| "the subnet manager: stopped".to_owned()));
     if lines.is_empty() {

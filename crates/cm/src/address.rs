@@ -46,6 +46,14 @@ impl SocketAddress {
         })
     }
 
+    /// Sets an IPv6 address's traffic class and flow label.
+    pub(crate) fn with_flow(mut self, flow: u32) -> Self {
+        if let Self::Ip(SocketAddr::V6(address)) = &mut self {
+            address.set_flowinfo(flow);
+        }
+        self
+    }
+
     pub(crate) fn port(&self) -> u16 {
         match self {
             Self::Ip(address) => address.port(),

@@ -284,7 +284,7 @@ pub fn registration(interest: &Interest) -> Registration {
 
 fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
     let own = view.port(port);
-    let is_for_qp0 = softib_wire::mad::Header::parse(&mad).class.is_subnet_management();
+    let is_for_qp0 = Class(mad[1]).is_subnet_management();
     Packet {
         slid: Lid(own.lid.0 | u16::from(peer.path_bits) & ((1 << own.lmc) - 1)),
         dlid: peer.gid.filter(|_| view.is_ethernet()).map_or(peer.lid, |gid| view.carrier_lid(gid)),

@@ -105,7 +105,8 @@ impl Daemon {
             fabric: self.claim.directory.as_os_str().as_bytes().to_vec(),
             host: host.name.clone(),
             devices: sysfs::ports(self.fabric.view(), &host.devices).map(|(on, _)| number(on.node)).collect(),
-            setup: Setup { is_restart: !namespaces.ever_used.insert(position), ..namespaces.setup.clone() },
+            setup: namespaces.setup.clone(),
+            is_restart: !namespaces.ever_used.insert(position),
         };
         ours.send(&Reply::Netdev(start), &[])?;
         // By this name it is found even after an upgrade has replaced the file.

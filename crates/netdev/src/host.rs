@@ -48,11 +48,17 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(daemon: &'a Daemon, host: &'a Host, devices: Vec<u32>, setup: Setup) -> Result<Self> {
+    pub fn new(
+        daemon: &'a Daemon,
+        host: &'a Host,
+        devices: Vec<u32>,
+        setup: Setup,
+        is_restart: bool,
+    ) -> Result<Self> {
         let network = host.network().context("cannot read the hosts' addresses")?;
         let cabled = network.interfaces().filter(|port| port.has_cable);
         let adapters = cabled.map(|port| (devices[port.number], None)).collect();
-        let layout = Layout::new(host, network, devices, setup);
+        let layout = Layout::new(host, network, devices, setup, is_restart);
         let (interfaces, woken, link_changes) =
             (layout.lasting_interfaces()?, HashMap::new(), nic::link_changes()?);
         Ok(Self { daemon, layout, adapters, interfaces, last_serial: 0, woken, link_changes })
@@ -71,7 +77,7 @@ impl<'a> Driver<'a> {
                 .take_if(|end| *end <= now || self.interfaces.iter().all(Interface::is_settled))
                 .is_some()
             {
-                self.layout.has_started.set(true);
+                self.layout.may_be_known = true;
                 self.daemon.tell(FromNetdev::Ready, &namespaces::own()?.each_ref().map(AsFd::as_fd));
             }
             // A busy driver needs no waking, which would cost each sender a system call.

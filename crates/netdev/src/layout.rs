@@ -28,14 +28,20 @@ pub struct Layout<'a> {
     setup: Setup,
     /// Further interfaces come after the ports' own, since programs take the first that they find.
     last_index: Cell<u32>,
-    /// A child that is made from now on may have been there before.
-    pub has_started: Cell<bool>,
+    /// Whether an interface that is made now may have been there before: after a restart, or once the host is up.
+    pub may_be_known: bool,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(host: &'a Host, network: &'a Network, devices: Vec<u32>, setup: Setup) -> Self {
+    pub fn new(
+        host: &'a Host,
+        network: &'a Network,
+        devices: Vec<u32>,
+        setup: Setup,
+        is_restart: bool,
+    ) -> Self {
         let last_index = Cell::new(network.interfaces().map(|port| port.ifindex).max().unwrap_or(0));
-        Self { host, network, devices, setup, last_index, has_started: Cell::new(false) }
+        Self { host, network, devices, setup, last_index, may_be_known: is_restart }
     }
 
     fn next_index(&self) -> u32 {
@@ -98,7 +104,7 @@ impl<'a> Layout<'a> {
             vec![nic],
             Some(folder),
             Encapsulation::Ip(ipoib),
-            self.setup.is_restart || self.has_started.get(),
+            self.may_be_known,
         )
     }
 
@@ -108,13 +114,7 @@ impl<'a> Layout<'a> {
         let further = vlans.iter().map(|vlan| self.vlan(port, format!("{name}.{vlan}"), *vlan, mtu));
         let nics = [Ok(trunk)].into_iter().chain(further).collect::<Result<_>>()?;
         let eoib = Encapsulation::Ethernet(Eoib::new(Pkey::DEFAULT, vlans.to_vec()));
-        Interface::new(
-            (self.devices[port.number], port.number, None),
-            nics,
-            folder,
-            eoib,
-            self.setup.is_restart,
-        )
+        Interface::new((self.devices[port.number], port.number, None), nics, folder, eoib, self.may_be_known)
     }
 
     fn vlan(&self, port: Port, name: String, vlan: u16, mtu: u16) -> Result<Nic> {

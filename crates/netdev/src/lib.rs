@@ -31,12 +31,12 @@ pub fn serve(socket: OwnedFd) -> Result<()> {
 }
 
 fn drive(daemon: &Daemon) -> Result<()> {
-    let Some(ToNetdev::Start { fabric, host, devices, setup }) = daemon.receive()? else {
+    let Some(ToNetdev::Start { fabric, host, devices, setup, is_restart }) = daemon.receive()? else {
         bail!("the daemon did not say which host this is");
     };
     namespaces::make_host(&host).context("cannot make a network namespace")?;
     tap::bring_up("lo")?;
     nic::tune_namespace();
     let host = softib_kernel::Host::named(host, OsString::from_vec(fabric).into());
-    Driver::new(daemon, &host, devices, setup)?.run()
+    Driver::new(daemon, &host, devices, setup, is_restart)?.run()
 }

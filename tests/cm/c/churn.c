@@ -47,8 +47,8 @@ PAIR(ten_thousand_connections)
     daemon = holdings_of(daemon_pid());
     meet(s);
     connect_and_disconnect(s, anchor, address, CONNECTIONS);
-    expect_flat(s->host, getpid(), own, SLACK_KIB);
-    expect_flat("the daemon", daemon_pid(), daemon, SLACK_KIB);
+    expect_flat(s->host, getpid(), own, 2, SLACK_KIB);
+    expect_flat("the daemon", daemon_pid(), daemon, 2, SLACK_KIB);
 }
 
 /* Each synchronous id has a channel of its own. */
@@ -62,6 +62,6 @@ SOLO(channels_come_and_go)
         OK(try_resolve(id, local_address(anchor), RESOLVE_MS));
         destroy_id(id);
     }
-    expect_flat(s->host, getpid(), own, SLACK_KIB);
+    expect_flat(s->host, getpid(), own, 2, SLACK_KIB);
     WAIT_UNTIL(holdings_of(daemon_pid()).descriptors <= daemon.descriptors);
 }

@@ -121,8 +121,8 @@ SOLO(two_hundred_killed_peers)
 
     while (round < warm_up + 200)
         outlive_a_peer(s, round++);
-    expect_flat("the daemon", daemon_pid(), daemon, SLACK_KIB);
-    expect_flat("the survivor", getpid(), survivor, SLACK_KIB);
+    expect_flat("the daemon", daemon_pid(), daemon, 8, SLACK_KIB);
+    expect_flat("the survivor", getpid(), survivor, 8, SLACK_KIB);
 }
 
 PEER(reopener)
@@ -152,7 +152,7 @@ SOLO(peers_killed_while_setting_up)
         if (round == 10)
             daemon = holdings_of(daemon_pid());
     }
-    expect_flat("the daemon", daemon_pid(), daemon, SLACK_KIB);
+    expect_flat("the daemon", daemon_pid(), daemon, 8, SLACK_KIB);
     connect_locally(s, s);
     pass_locally(s, s, 100, 1);
 }

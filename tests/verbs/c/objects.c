@@ -250,7 +250,7 @@ SOLO(reopening_the_device_leaks_nothing)
 
     for (int i = 0; i < 50; i++)
         use_a_device_once(s, true);
-    expect_flat("the program", getpid(), before, 4 * KiB);
+    expect_flat("the program", getpid(), before, 8, 4 * KiB);
     /* Closing the device ends whatever is left in it. */
     for (int i = 0; i < 10; i++)
         use_a_device_once(s, false);

@@ -1,6 +1,6 @@
 //! From an address to a port, and from a port to a path.
 
-use std::net::{SocketAddr, SocketAddrV6};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -108,9 +108,7 @@ impl RdmaCm {
                 let location = &mut self.id_mut(handle).location;
                 location.source = location.source.map(|source| match source {
                     SocketAddress::Ip(SocketAddr::V6(old)) => {
-                        let new =
-                            SocketAddrV6::new(own.ipv6, old.port(), old.flowinfo(), own.interface_index);
-                        SocketAddress::Ip(new.into())
+                        SocketAddress::on(&own, own.ipv6.into(), old.port()).with_flow(old.flowinfo())
                     }
                     _ => SocketAddress::on(&own, own.ipv4.into(), source.port()),
                 });

@@ -10,8 +10,6 @@ pub struct Setup {
     pub is_connected: bool,
     /// The VLANs that get an interface on top of EoIB's.
     pub vlans: Vec<u16>,
-    /// The host has had a driver before. Only then must its neighbours hear of this one.
-    pub is_restart: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +29,8 @@ pub enum ToNetdev {
         host: String,
         devices: Vec<u32>,
         setup: Setup,
+        /// The host has had a driver before. Only then must its neighbours hear of this one.
+        is_restart: bool,
     },
     Progress(u64, Progress),
     /// A `mode` file has been written.

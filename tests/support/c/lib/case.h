@@ -52,8 +52,8 @@ struct holdings {
 };
 
 struct holdings holdings_of(pid_t pid);
-/* Waits until it holds no more than it did, but for a few mappings and so much memory. */
-void expect_flat(const char *who, pid_t pid, struct holdings before, long slack_kib);
+/* Waits until it holds no more than it did, but for so many mappings and so much memory. */
+void expect_flat(const char *who, pid_t pid, struct holdings before, long slack_mappings, long slack_kib);
 /* The letter that /proc gives a thread of this process. */
 char thread_state(pid_t thread_id);
 double cpu_seconds_of(pid_t pid);

@@ -97,7 +97,7 @@ uint64_t port_counter(const char *name)
     return scan_number(path, "%llu");
 }
 
-void expect_flat(const char *who, pid_t pid, struct holdings before, long slack_kib)
+void expect_flat(const char *who, pid_t pid, struct holdings before, long slack_mappings, long slack_kib)
 {
     struct holdings now;
 
@@ -107,7 +107,8 @@ void expect_flat(const char *who, pid_t pid, struct holdings before, long slack_
               who, before.resident_kib, before.descriptors, before.mappings, before.threads, now.resident_kib,
               now.descriptors, now.mappings, now.threads),
          now.descriptors <= before.descriptors && now.threads <= before.threads &&
-             now.mappings <= before.mappings + 8 && now.resident_kib <= before.resident_kib + slack_kib));
+             now.mappings <= before.mappings + slack_mappings &&
+             now.resident_kib <= before.resident_kib + slack_kib));
 }
 
 char thread_state(pid_t thread_id)
