@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use softib_kernel::FABRIC_VARIABLE;
 use softib_route::Engine;
@@ -18,7 +18,7 @@ use crate::sm::SmOptions;
 #[derive(Parser)]
 #[command(version, after_help = "Try: softib run -- ibv_devinfo")]
 pub struct Arguments {
-    /// The fabric to act on [default: $SOFTIB_FABRIC, else "default"]
+    /// The running fabric to act on, or the name of a new one [default: $SOFTIB_FABRIC, else "default"]
     #[arg(long, global = true, value_parser = fabric_name)]
     pub name: Option<String>,
     #[command(subcommand)]
@@ -254,9 +254,42 @@ pub struct DaemonOptions {
     pub run: Option<String>,
     #[arg(long)]
     pub captures: bool,
+    /// To standard error.
+    #[arg(long)]
+    pub copies_log: bool,
+}
+
+impl Command {
+    /// What to do instead, if the command has no use for a running fabric.
+    fn without_fabric(&self) -> Option<&'static str> {
+        match self {
+            Self::Check(_) | Self::Route(_) | Self::Export(_) | Self::Sim(_) | Self::Sweep(_) => Some(
+                "it reads a recipe or a file. To get a running fabric's, use `softib exec --name NAME HOST -- \
+                 ibnetdiscover`",
+            ),
+            Self::Hosts { fabric: Some(_) } => {
+                Some("give either a running fabric's name, or a recipe or a file")
+            }
+            Self::Design(_)
+            | Self::Pcie(_)
+            | Self::Merge(_)
+            | Self::Doctor { .. }
+            | Self::Completions { .. }
+            | Self::ManPages { .. } => Some("it acts on no running fabric"),
+            _ => None,
+        }
+    }
 }
 
 impl Arguments {
+    /// Refuses a `--name` that would have no effect.
+    pub fn check_name(&self) -> Result<()> {
+        match self.command.without_fabric().filter(|_| self.name.is_some()) {
+            Some(cure) => bail!("--name does not apply to this command: {cure}"),
+            None => Ok(()),
+        }
+    }
+
     pub fn names_fabric(&self) -> bool {
         self.name.is_some() || fabric_variable().is_some()
     }

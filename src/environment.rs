@@ -2,16 +2,17 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use softib_daemon::furnishing;
 use softib_daemon::processes::RUN_VARIABLE;
 use softib_kernel::control::PreparedHost;
 use softib_kernel::launchers::{self, Change, PRELOAD_VARIABLE, Variables};
 use softib_kernel::net::namespaces;
-use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, RUNTIME_VARIABLE, hop_variables, paths};
+use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE, hop_variables, paths};
 
 use crate::fabric::Running;
 
@@ -70,6 +71,23 @@ pub fn apply(command: &mut Command, fabric: &Running, host: &PreparedHost, words
         door.into_iter().for_each(|door| door.enter_before(command));
         command.env(namespaces::VARIABLE, "1");
     }
+    Ok(())
+}
+
+/// For a command that uses whatever port this process sees. Off the named fabric, that could be a real one.
+pub fn require_host_of(fabric: &str, command: &str) -> Result<()> {
+    // Variables alone prove nothing: a script may have dropped the library, or the loader failed to find it.
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let is_there =
+        Host::from_environment().filter(|host| host.directory.ends_with(fabric)).is_some_and(|host| {
+            let devices = identity(Path::new("/dev/infiniband"));
+            devices.is_some() && devices == identity(&host.root.join("dev/infiniband"))
+        });
+    ensure!(
+        is_there,
+        "--name or {FABRIC_VARIABLE} names the fabric '{fabric}', but this process is on none of its hosts, and would \
+         use another subnet's port; run `softib exec --name {fabric} HOST -- softib {command} ...`"
+    );
     Ok(())
 }
 

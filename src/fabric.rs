@@ -4,13 +4,16 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use softib_daemon::furnishing;
 use softib_daemon::runtime::Runtime;
 use softib_kernel::control::faults::{Faults, Scenario, Way};
 use softib_kernel::control::{Connection, PortTraffic, PreparedHost, Reply, Request, Status};
 use softib_kernel::{RUNTIME_VARIABLE, paths};
+
+/// A daemon whose fabric is gone stays longer only for a reader of its log that has paused.
+const EXIT_WAIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
 pub struct Running {
     pub name: String,
@@ -128,7 +131,7 @@ impl Running {
         // If it is gone already, its id may be another process's.
         if self.connection.send(&Request::Down, &[]).is_ok() {
             let _ = self.connection.receive::<Reply>();
-            let _ = daemon.map(|daemon| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], None));
+            let _ = daemon.map(|daemon| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], Some(&EXIT_WAIT)));
         }
         // If it was killed instead, its folder is still there.
         let _ = self.runtime.sweep();

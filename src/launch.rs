@@ -13,8 +13,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
+use softib_daemon::log::LogCopy;
 use softib_daemon::runtime::Runtime;
-use softib_daemon::{Daemon, Settings, confinement};
+use softib_daemon::{Daemon, Settings, confinement, is_abandoned};
 use softib_kernel::control::netdev::Setup;
 use softib_plan::count;
 use softib_route::{Loaded, Silent, survey};
@@ -58,7 +59,7 @@ pub fn start(
         .args(fabric.map(|fabric| OsString::from_iter(["--fabric=".as_ref(), fabric])))
         .args(setup.words());
     if let Lifetime::Run { mark, log, captures } = lifetime {
-        command.args(captures.then_some("--captures"));
+        command.args(captures.then_some("--captures")).args(log.is_some().then_some("--copies-log"));
         command.args(["--run", mark]).stderr(log.map_or(Stdio::null(), Stdio::from));
     }
     environment::take_off_host(&mut command);
@@ -91,11 +92,14 @@ pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
     let report = |report| {
         serde_json::to_string(&Report(report)).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
     };
-    let served = bring_up(name, options).and_then(|(daemon, warnings)| {
+    let mut log_copy = None;
+    let served = bring_up(name, options, &mut log_copy).and_then(|(daemon, warnings)| {
         ensure!(report(Ok(warnings)), "nobody is left to bring the fabric down");
-        daemon.serve(is_for_run.then_some(io::stdout().as_fd()))
+        daemon.serve(is_for_run.then_some(io::stdout().as_fd())).context("the fabric failed")
     });
-    served.map_or_else(
+    // The fabric is gone by now, so only `run` waits for the log's reader.
+    let copied = log_copy.map_or(Ok(()), |copy| copy.finish(|| !is_abandoned(io::stdout().as_fd())));
+    served.and(copied.context("the log is cut short")).map_or_else(
         |error| {
             report(Err(format!("{error:#}")));
             ExitCode::FAILURE
@@ -104,7 +108,11 @@ pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
     )
 }
 
-fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)> {
+fn bring_up(
+    name: &str,
+    options: DaemonOptions,
+    log_copy: &mut Option<LogCopy>,
+) -> Result<(Daemon, Vec<String>)> {
     let (mut manager, mut warnings) = manager_config(&options.setup)?;
     let netns = netns_setup(&options.setup)?;
     let source = source::load(options.fabric.as_deref(), Wanted::Cabling)?;
@@ -120,6 +128,10 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
     softib_sys::process::detach().context("cannot read /proc, which softib needs")?;
     // After the user's files are read: a user namespace would take away root's right to read any.
     netns.iter().try_for_each(|_| confinement::claim_rights())?;
+    // And after that: a process with a second thread cannot enter a user namespace.
+    if options.copies_log {
+        *log_copy = Some(LogCopy::start(io::stderr().as_fd().try_clone_to_owned()?.into())?);
+    }
     if topology.link_count() == 0 {
         warnings.push("the fabric has no cables, so its ports stay Down".to_owned());
     }
@@ -135,7 +147,7 @@ fn bring_up(name: &str, options: DaemonOptions) -> Result<(Daemon, Vec<String>)>
         netns,
         captures: options.captures,
         preload_library: PRELOAD_LIBRARY,
-        log_copy: Box::new(io::stderr()),
+        log_copy: log_copy.clone(),
         run: options.run,
     };
     let daemon = Daemon::start(topology, settings)?;
@@ -147,7 +159,7 @@ fn netns_setup(options: &FabricOptions) -> Result<Option<Setup>> {
     const MOST_VLANS: usize = 64;
     let is_connected = options.ipoib_mode == Some(IpoibMode::Connected);
     ensure!(
-        !is_connected || options.link_layer == Presented::Infiniband,
+        options.ipoib_mode.is_none() || options.link_layer == Presented::Infiniband,
         "--ipoib-mode cannot go with --link-layer ethernet: RoCE ports have Ethernet interfaces"
     );
     let vlans = Vec::from_iter(BTreeSet::from_iter(options.vlan.iter().copied()));

@@ -30,6 +30,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use signal_hook::consts::SIGXFSZ;
 
 use crate::arguments::{Arguments, Command};
 use crate::console::tell;
@@ -49,11 +50,27 @@ fn main() -> ExitCode {
     })
 }
 
+/// A write past `ulimit -f` then fails, and is reported like any other. Ignoring the signal would do that too, but
+/// the commands that we start would inherit it.
+fn survive_the_file_size_limit() -> io::Result<()> {
+    if !softib_sys::process::ignores(SIGXFSZ) {
+        signal_hook::flag::register(SIGXFSZ, Default::default())?;
+    }
+    Ok(())
+}
+
 fn dispatch(arguments: Arguments) -> Result<ExitCode> {
+    arguments.check_name()?;
+    survive_the_file_size_limit()?;
     let (name, is_named) = (arguments.fabric_name(), arguments.names_fabric());
     match arguments.command {
         Command::Run(options) => return run::run(arguments.name, options),
-        Command::Sm(options) => return sm::run(options),
+        Command::Sm(options) => {
+            if is_named {
+                environment::require_host_of(&name?, "sm")?;
+            }
+            return sm::run(options);
+        }
         Command::Check(options) => return plan::check::run(options),
         Command::Route(options) => return plan::route::run(options),
         Command::Design(options) => return plan::design::run(options),

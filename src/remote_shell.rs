@@ -9,7 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, getppid, kill_process};
@@ -55,6 +56,9 @@ fn end_waiting_hydra() {
             .is_ok_and(|path| path.ends_with("mpiexec.hydra"))
     };
     if let Some(hydra) = getppid().filter(is_hydra) {
+        // Once signalled it passes on nothing more, so it must first have read why we failed.
+        let is_unread = || rustix::io::ioctl_fionread(io::stderr()).is_ok_and(|bytes| bytes != 0);
+        (0..1000).take_while(|_| is_unread()).for_each(|_| thread::sleep(Duration::from_millis(5)));
         let _ = kill_process(hydra, Signal::TERM);
     }
 }

@@ -59,7 +59,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
         recording = record.map(|file| Recording::start(file, &fabric.directory())).transpose()?;
         supervise(command.env(RUN_VARIABLE, &mark), signals).with_context(|| program.cannot_start())
     });
-    // A reader that has stalled holds the daemon up, and us with it.
+    // We wait at the end for a reader of the log that has paused.
     ends_us.store(log_has_reader, Ordering::SeqCst);
     let lacks_traffic =
         options.require_traffic && outcome.as_ref().is_ok_and(ExitStatus::success) && !moved_data(&fabric);
@@ -74,7 +74,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     processes::end_strays(&mark);
     let captured = capture.map(Background::finish).transpose();
     fabric.stop();
-    launch::failure_of(daemon).iter().for_each(|why| tell(format_args!("the fabric failed: {why}")));
+    launch::failure_of(daemon).iter().for_each(tell);
     if let Some(recording) = recording.filter(|_| outcome.is_ok()) {
         recording.finish(|| ends_us.store(true, Ordering::SeqCst))?;
     }

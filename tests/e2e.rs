@@ -17,6 +17,7 @@ mod plan;
 mod pyverbs;
 mod roce;
 mod runners;
+mod signals;
 mod sim;
 mod stock;
 mod support;

@@ -46,7 +46,7 @@ impl Recording {
         );
         ensure!(
             self.notes.path().join(WHOLE).exists(),
-            "nothing was recorded, since a program could not write its part; the disk may be full"
+            "nothing was recorded, since a program could not write its part; the disk may be full, or its `ulimit -f` too low"
         );
 
         let positions: HashMap<_, _> = adapters.iter().map(|&(node, ..)| node).zip(0..).collect();

@@ -6,3 +6,4 @@ mod limits;
 mod loading;
 mod parallel;
 mod scale;
+mod ulimits;

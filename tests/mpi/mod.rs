@@ -4,6 +4,7 @@
 
 mod conda;
 mod launchers;
+mod openshmem;
 mod recording;
 mod remote_shell;
 mod results;

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod identity;
+mod leftovers;
 mod outside;
 mod puppet;
 mod tcp;

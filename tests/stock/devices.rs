@@ -141,6 +141,18 @@ fn each_adapter_is_a_pcie_card_that_can_feed_its_ports() {
 }
 
 #[test]
+fn a_slow_cable_leaves_the_cards_pcie_link_as_it_is() {
+    let fabric = Fabric::up(&[]);
+    let link = |host| fabric.says(host, "cd /sys/class/infiniband/hca0/device; cat *_link_* ../*_link_*");
+    let healthy = link("node1");
+    // One host's files exist by now, and the other's do not.
+    for host in ["node1", "node2"] {
+        fabric.ask(&format!("link degrade {host} 1xSDR"));
+        assert_eq!(link(host), healthy);
+    }
+}
+
+#[test]
 fn each_port_of_an_adapter_has_its_own_state() {
     let fabric = around_one_switch(SEVERAL_ADAPTERS);
     let both = stdout(&fabric, "big", &["ibstat", "mlx5_0"]);

@@ -97,6 +97,11 @@ impl Fabric {
         Self(sandbox)
     }
 
+    /// For one that the test has started itself.
+    pub fn in_sandbox(sandbox: Sandbox) -> Self {
+        Self(sandbox)
+    }
+
     /// `softib exec HOST -- WORDS...`, ready for more arguments.
     pub fn on(&self, host: &str, words: &[&str]) -> Command {
         let mut command = self.softib(&["exec", host, "--"]);

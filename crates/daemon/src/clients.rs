@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use softib_fabric::{Fabric, FabricView, Flow, PortStatus};
-use softib_hca::{ClientId, Group, Identity, PeerFiles, PeerWatch, Reading, Registry};
+use softib_hca::{ClientId, Group, Identity, PeerWatch, ProcessFiles, Reading, Registry};
 use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
@@ -53,7 +53,7 @@ impl Clients {
         self.clients.len()
     }
 
-    fn get(&self, id: ClientId) -> Option<&Client> {
+    pub fn get(&self, id: ClientId) -> Option<&Client> {
         self.clients.get(&id)
     }
 
@@ -70,7 +70,7 @@ impl Clients {
     pub fn admit(
         &mut self,
         identity: impl FnOnce(ClientId) -> Identity,
-        files: PeerFiles,
+        files: ProcessFiles,
         is_driver: bool,
     ) -> io::Result<Identity> {
         let watch = PeerWatch::new(files)?;

@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 
 /// Its connection, shared memory, process's memory and doorbell.
 const PER_DEVICE: u64 = 4;
@@ -10,11 +10,6 @@ const PER_DEVICE: u64 = 4;
 const RESERVE: u64 = 24;
 /// About as many as an idle daemon has.
 const OWN: u64 = 20;
-
-pub(crate) fn raise_limit() {
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-}
 
 /// Whether no more than the reserve is left. `any` is some open descriptor.
 pub(crate) fn are_short(any: BorrowedFd<'_>) -> bool {

@@ -6,7 +6,7 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::rand::{GetRandomFlags, getrandom};
 use softib_kernel::paths;
+use softib_sys::shm;
 
 use crate::runtime::Claim;
 
@@ -31,6 +32,7 @@ pub struct Furnishing {
 
 impl Furnishing {
     pub fn of(claim: &Claim, library: &[u8]) -> io::Result<Self> {
+        shm::require_file_size(library.len() as u64)?;
         let inside = |name: &str| claim.directory.join(name);
         fs::create_dir(inside(paths::PROGRAMS))?;
         fs::create_dir(inside(paths::SESSIONS))?;
@@ -43,8 +45,7 @@ impl Furnishing {
             fs::write(inside(paths::LIBRARY), library)?;
             return Ok(Self { _library: None });
         }
-        let mut file = File::from(softib_sys::shm::create(paths::LIBRARY, library.len() as u64)?);
-        file.write_all(library)?;
+        let file = shm::create_with(paths::LIBRARY, library)?;
         symlink(in_proc(file.as_fd())?, inside(LINK_TO_MEMORY))?;
         symlink(second_name(claim)?.join(LINK_TO_MEMORY), inside(paths::LIBRARY))?;
         Ok(Self { _library: Some(file) })

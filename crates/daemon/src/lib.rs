@@ -25,4 +25,4 @@ mod ways;
 pub use faults::percent;
 pub use management::registration;
 pub use namespaces::DRIVER_COMMAND;
-pub use server::{Daemon, Settings};
+pub use server::{Daemon, Settings, is_abandoned};

@@ -1,16 +1,17 @@
 //! Gives a fabric addresses that no other fabric in the network namespace has, whoever runs it.
 //!
 //! Each stretch of 127/8 is claimed by binding an abstract Unix socket that is named after it, so
-//! the kernel frees it however the daemon ends.
+//! the kernel frees it however the daemon ends. Its sockets may outlast it, in TIME_WAIT, and would then be in the way
+//! of the next fabric's servers. So a stretch that has none is preferred.
 
-use std::collections::VecDeque;
-use std::net::Ipv4Addr;
+use std::collections::{BTreeSet, VecDeque};
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, bail};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, netdevice};
-use softib_kernel::net::{FIRST_ADDRESS, FIRST_IFINDEX, Plan, sockets};
+use softib_kernel::net::{FIRST_ADDRESS, FIRST_IFINDEX, Plan, addresses_in_use, sockets};
 
 const FIRST: u32 = FIRST_ADDRESS.to_bits();
 const END: u32 = Ipv4Addr::new(128, 0, 0, 0).to_bits();
@@ -32,7 +33,13 @@ impl Network {
 
     pub fn claim(plan: Plan) -> Result<Self> {
         let (step, span) = (plan.subnet_size().max(STRETCH), plan.span());
-        for base in (FIRST.next_multiple_of(step)..=END.saturating_sub(span)).step_by(step as usize) {
+        let in_use = BTreeSet::from_iter(addresses_in_use());
+        let has_sockets = |base: &u32| {
+            let [start, end] = [*base, base + span].map(|address| IpAddr::from(Ipv4Addr::from(address)));
+            in_use.range(start..end).next().is_some()
+        };
+        let bases = (FIRST.next_multiple_of(step)..=END.saturating_sub(span)).step_by(step as usize);
+        for base in bases.clone().filter(|base| !has_sockets(base)).chain(bases.filter(has_sockets)) {
             match (base..base + span)
                 .step_by(STRETCH as usize)
                 .map(claim_stretch)

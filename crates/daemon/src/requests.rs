@@ -1,11 +1,12 @@
 //! Answers to the requests of commands and of open devices.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, bail, ensure};
 use softib_fabric::{Fabric, PortCounters, PortId};
-use softib_hca::{ClientId, Group, Identity, PeerFiles};
+use softib_hca::{ClientId, Group, Identity, ProcessFiles};
 use softib_kernel::control::{PortTraffic, PreparedHost, Reply, Request, Status};
+use softib_kernel::uverbs;
 use softib_topo::{Host, Hosts, NodeKind};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
@@ -93,9 +94,7 @@ impl Daemon {
             Request::Meet(other) => {
                 match self.clients.introduce(asker, ClientId(other)).zip(self.sessions.get(id)) {
                     Some((other, session)) => {
-                        session
-                            .connection
-                            .send(&introduction(&other.identity), &other.watch.files().to_fds())?;
+                        session.connection.send(&introduction(&other.identity), &other.watch.files())?;
                         return Ok(None);
                     }
                     None => Reply::Absent,
@@ -132,15 +131,16 @@ impl Daemon {
             .with_context(|| format!("{} has no device {device}", host.name))?;
         let label =
             if host.devices.len() > 1 { format!("{} {}", host.name, device.name) } else { host.name.clone() };
-        let files = PeerFiles::from_fds(fds).context("the request lacks its files")?;
+        let files = ProcessFiles::from_fds(fds).context("the request lacks its files")?;
+        let ring = uverbs::idle_ring()?;
         let session = self.sessions.get(id).context("the session is closed")?;
         let identity =
             self.clients.admit(|id| Identity { id, node: device.node, label }, files, program.is_none())?;
         session.assume(Role::Verbs(identity.id), program.unwrap_or("IPoIB and EoIB"));
         self.log.event(&session.signed(&format!("{}: device opened", identity.label)));
-        Ok(session
-            .connection
-            .send(&introduction(&identity), &[self.fabric.file(), self.clients.switchboard()])?)
+        let segment = self.clients.get(identity.id).context("the client is gone")?.watch.segment();
+        let files = [self.fabric.file(), self.clients.switchboard(), segment, ring.as_fd()];
+        Ok(session.connection.send(&introduction(&identity), &files)?)
     }
 }
 

@@ -1,12 +1,14 @@
 //! The daemon's loop: one thread, which never blocks on a client.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use softib_fabric::Fabric;
 use softib_kernel::control::netdev::Setup;
@@ -21,7 +23,7 @@ use crate::clients::Clients;
 use crate::connections::Connections;
 use crate::faults::Scenarios;
 use crate::furnishing::Furnishing;
-use crate::log::Log;
+use crate::log::{Log, LogCopy};
 use crate::management::Management;
 use crate::namespaces::Namespaces;
 use crate::network::Network;
@@ -33,6 +35,8 @@ use crate::{confinement, descriptors, processes};
 
 /// How many of one client's log lines or MADs are read before others get a turn. A socket holds fewer.
 const MESSAGES_PER_TURN: usize = 1024;
+/// Nothing says when a full disk has room again.
+const DISK_RETRY: Duration = Duration::from_millis(200);
 
 pub struct Settings<'a> {
     pub runtime: Runtime,
@@ -47,7 +51,7 @@ pub struct Settings<'a> {
     /// Keeps copies of packets from the start, for the first command that asks for a capture.
     pub captures: bool,
     pub preload_library: &'a [u8],
-    pub log_copy: Box<dyn Write>,
+    pub log_copy: Option<LogCopy>,
     /// The mark of the `softib run` whose processes are to end with the fabric.
     pub run: Option<String>,
 }
@@ -84,14 +88,18 @@ impl Daemon {
         for signal in [SIGTERM, SIGINT, SIGHUP] {
             signal_hook::low_level::pipe::register(signal, on_signal.try_clone()?)?;
         }
-        descriptors::raise_limit();
+        // Its descriptors and its shared memory are for all the fabric's programs.
+        for resource in [Resource::Nofile, Resource::Fsize] {
+            let most = getrlimit(resource).maximum;
+            let _ = setrlimit(resource, Rlimit { current: most, maximum: most });
+        }
 
         let claim = settings.runtime.claim(settings.name)?;
         let furnishing = Furnishing::of(&claim, settings.preload_library)
             .with_context(|| format!("cannot use {}", claim.directory.display()))?;
         let mut log = Log::create(&claim.directory, settings.log_copy)?;
-        let mut fabric = Fabric::new(&topology, std::time::Instant::now())
-            .context("cannot get shared memory for the fabric")?;
+        let mut fabric =
+            Fabric::new(&topology, Instant::now()).context("cannot get shared memory for the fabric")?;
         let hosts = Hosts::of(&topology).with_device_names(settings.device_names).context("--device-name")?;
         let plan = Plan::of(&hosts, fabric.view(), settings.link_layer);
         let network =
@@ -135,7 +143,7 @@ impl Daemon {
             scenarios: Scenarios::default(),
             captures: if settings.captures { Captures::from_start() } else { Captures::default() },
             trees: Trees::new(&claim.directory, network.plan.clone()),
-            clients: Clients::new()?,
+            clients: Clients::new().context("cannot get shared memory for the fabric")?,
             status: Status {
                 hosts: hosts.len(),
                 adapters,
@@ -198,10 +206,12 @@ impl Daemon {
             self.management.poll_timeout(&self.fabric),
             self.connections.poll_timeout(),
             self.scenarios.poll_timeout(),
+            (self.trees.is_behind() || self.log.is_behind()).then(|| Instant::now() + DISK_RETRY),
         ];
         let until = timers.into_iter().flatten().min();
         let alarm = self.namespaces.as_ref().map(Namespaces::as_fd);
         let Some(ready) = self.sessions.wait(&stops, alarm, until, &mut self.log)? else { return Ok(false) };
+        self.log.catch_up();
         self.follow_modes();
         let epoch = self.fabric.view().epoch();
 
@@ -232,17 +242,28 @@ impl Daemon {
         self.play_scenarios();
         // Faults and opening issm send traps, and many calls of rdma_cm send MADs.
         self.move_mads();
-        if self.fabric.view().epoch() != epoch {
+        let has_changed = self.fabric.view().epoch() != epoch;
+        if has_changed {
             self.clients.announce_port_changes(self.fabric.view());
-            if let Err(error) = self.trees.follow_ports(&self.fabric) {
-                self.log.failure(&format!("cannot bring a host's sysfs files up to date: {error}"));
-            }
+        }
+        if has_changed || self.trees.is_behind() {
+            self.update_trees();
         }
         self.release_waiters();
         self.sessions.flush();
         // Last, since it must leave a reply queued where it has more to send.
         self.feed_captures();
         Ok(true)
+    }
+
+    fn update_trees(&mut self) {
+        match (self.trees.is_behind(), self.trees.follow_ports(&self.fabric)) {
+            (false, Err(error)) => self
+                .log
+                .failure(&format!("hosts' sysfs files are out of date until they can be written: {error}")),
+            (true, Ok(())) => self.log.event("hosts' sysfs files are up to date again"),
+            _ => {}
+        }
     }
 
     fn turn_away(&mut self, id: SessionId, request: &Request) {
@@ -322,7 +343,8 @@ fn opens_device(request: &Request) -> bool {
     )
 }
 
-fn is_abandoned(pipe: BorrowedFd<'_>) -> bool {
+/// Whether the reader of a pipe has gone.
+pub fn is_abandoned(pipe: BorrowedFd<'_>) -> bool {
     let mut fds = [PollFd::from_borrowed_fd(pipe, PollFlags::empty())];
     poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready != 0)
 }

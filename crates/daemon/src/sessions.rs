@@ -55,8 +55,7 @@ impl Session {
 
     /// What ends a request is never dropped, since its sender waits for it.
     pub fn queue(&mut self, reply: Reply) {
-        let is_unasked = matches!(reply, Reply::Mad(_) | Reply::MadTimedOut(_) | Reply::Happened(_));
-        if self.backlog.len() < MAX_BACKLOG || !is_unasked {
+        if self.backlog.len() < MAX_BACKLOG || !is_unasked(&reply) {
             self.backlog.push_back(reply);
         }
     }
@@ -66,11 +65,19 @@ impl Session {
         while let Some(reply) = self.backlog.front() {
             match self.connection.send(reply, &[]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
+                // A long reply travels in a file, which `ulimit -f` may forbid.
+                Err(error) if error.kind() == ErrorKind::FileTooLarge && !is_unasked(reply) => {
+                    self.backlog[0] = Reply::Refused(format!("the daemon cannot send its answer: {error}"));
+                }
                 _ => drop(self.backlog.pop_front()),
             }
         }
         true
     }
+}
+
+fn is_unasked(reply: &Reply) -> bool {
+    matches!(reply, Reply::Mad(_) | Reply::MadTimedOut(_) | Reply::Happened(_))
 }
 
 pub struct Sessions {

@@ -18,13 +18,16 @@ pub struct Trees {
     /// Hosts' boot ids come from this.
     boot: RandomState,
     trees: HashMap<String, Tree>,
+    /// Some tree could not be brought up to date, as on a full disk.
+    is_behind: bool,
 }
 
 struct Tree {
     host: Host,
     /// What its files hold, so that only those that change are written.
     files: Vec<sysfs::SysfsFile>,
-    ports: Vec<PortStatus>,
+    /// What they show. `None` if an update stopped half way.
+    ports: Option<Vec<PortStatus>>,
 }
 
 fn ports_of(host: &Host, view: &FabricView) -> Vec<PortStatus> {
@@ -33,41 +36,57 @@ fn ports_of(host: &Host, view: &FabricView) -> Vec<PortStatus> {
 
 impl Trees {
     pub fn new(directory: &Path, plan: Plan) -> Self {
-        Self { directory: directory.to_owned(), plan, boot: RandomState::new(), trees: HashMap::new() }
+        Self {
+            directory: directory.to_owned(),
+            plan,
+            boot: RandomState::new(),
+            trees: HashMap::new(),
+            is_behind: false,
+        }
     }
 
     pub fn update(&mut self, host: &Host, fabric: &Fabric) -> io::Result<()> {
         let root = paths::host_root(&self.directory, &host.name);
-        let mut files = sysfs::files(fabric.view(), &host.devices, |port| fabric.counters(port));
+        let mut files = sysfs::files(fabric, &host.devices);
         let position = self.plan.host_named(&host.name).ok_or(io::ErrorKind::NotFound)?;
         files.extend(net::files::of(&self.plan, position, fabric.view(), &host.devices, &self.boot));
-        match self.trees.get(&host.name) {
-            None => create(&root, &files)?,
-            Some(before) => {
-                // A reader sees the old text or the new, and never half of one.
-                let draft = root.join("draft");
-                for ((path, entry), _) in
-                    files.iter().zip(&before.files).filter(|(now, before)| now != before)
-                {
-                    let Entry::Text(text) = entry else { continue };
-                    fs::write(&draft, format!("{text}\n"))?;
-                    fs::rename(&draft, root.join(path))?;
-                }
-            }
-        }
-        self.trees.insert(
-            host.name.clone(),
-            Tree { host: host.clone(), files, ports: ports_of(host, fabric.view()) },
-        );
-        Ok(())
+        let ports = Some(ports_of(host, fabric.view()));
+        let Some(tree) = self.trees.get_mut(&host.name) else {
+            create(&root, &files)?;
+            self.trees.insert(host.name.clone(), Tree { host: host.clone(), files, ports });
+            return Ok(());
+        };
+        let outcome = rewrite(&root, &mut tree.files, files);
+        tree.ports = ports.filter(|_| outcome.is_ok());
+        self.is_behind |= outcome.is_err();
+        outcome
     }
 
-    /// Updates the trees of the hosts whose ports have changed.
-    pub fn follow_ports(&mut self, fabric: &Fabric) -> io::Result<()> {
-        let changed = self.trees.values().filter(|tree| tree.ports != ports_of(&tree.host, fabric.view()));
-        let changed: Vec<_> = changed.map(|tree| tree.host.clone()).collect();
-        changed.iter().try_for_each(|host| self.update(host, fabric))
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
     }
+
+    /// Updates the trees of the hosts whose ports have changed, and those that are behind.
+    pub fn follow_ports(&mut self, fabric: &Fabric) -> io::Result<()> {
+        let is_stale = |tree: &&Tree| tree.ports != Some(ports_of(&tree.host, fabric.view()));
+        let stale: Vec<_> = self.trees.values().filter(is_stale).map(|tree| tree.host.clone()).collect();
+        self.is_behind = false;
+        stale.iter().try_for_each(|host| self.update(host, fabric))
+    }
+}
+
+/// Replaces the files that differ, and keeps `written` true even if it fails.
+fn rewrite(root: &Path, written: &mut [sysfs::SysfsFile], wanted: Vec<sysfs::SysfsFile>) -> io::Result<()> {
+    // A reader sees the old text or the new, and never half of one.
+    let draft = root.join("draft");
+    for (written, wanted) in written.iter_mut().zip(wanted).filter(|(written, wanted)| *written != wanted) {
+        if let (path, Entry::Text(text)) = &wanted {
+            fs::write(&draft, format!("{text}\n"))?;
+            fs::rename(&draft, root.join(path))?;
+        }
+        *written = wanted;
+    }
+    Ok(())
 }
 
 fn create(root: &Path, files: &[sysfs::SysfsFile]) -> io::Result<()> {

@@ -98,6 +98,11 @@ fn add_capabilities(info: &mut PortInfo, node: &Node) {
 }
 
 impl Fabric {
+    /// The best that a port can do. Faults and settings may hold its link below that.
+    pub fn best_rate(&self, id: PortId) -> Rate {
+        self.ports[id.index()].cable.unwrap_or(IDLE_RATE)
+    }
+
     pub(crate) fn port_info(&self, id: PortId) -> PortInfo {
         let count = |violation| self.view.violations(id, violation).try_into().unwrap_or(u16::MAX);
         PortInfo {

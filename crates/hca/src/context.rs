@@ -21,14 +21,17 @@ use crate::cq::CqSlot;
 use crate::events::{AsyncEvent, AsyncEvents};
 use crate::keys::Keys;
 use crate::limits::{MAX_AH, MAX_CQ, MAX_PD, MAX_QP, MAX_SRQ};
-use crate::peer::{self, Identity, Peer, PeerFiles};
+use crate::peer::{Identity, Peer, PeerFiles, ProcessFiles};
 use crate::progress::{self, Stalls};
 use crate::qp::{Group, QpSlot};
+use crate::shared::arena::{Arena, Block};
+use crate::shared::chunks::LARGEST_FILE;
 use crate::shared::meter::MeterPool;
-use crate::shared::segment::{Arena, Block, Segment};
+use crate::shared::segment::Segment;
 use crate::shared::switchboard::{ClientId, Member};
 use crate::srq::SrqSlot;
 use crate::table::{Hold, Table, lock};
+use crate::words::Count;
 
 /// What an adapter needs of the daemon. The data path calls it to meet a new peer, when a group's members have changed,
 /// and for a recording, a capture or a scenario that counts bytes.
@@ -59,6 +62,8 @@ pub struct Opening {
     pub identity: Identity,
     pub fabric: OwnedFd,
     pub switchboard: OwnedFd,
+    /// The daemon makes it, so that the program's own limit on the size of files does not apply.
+    pub segment: OwnedFd,
 }
 
 /// Locks are taken in this order: a QP's send side, its receive side, `keys`, a shared responder,
@@ -100,19 +105,19 @@ pub struct Context {
 }
 
 impl Context {
-    /// `register` gives the daemon this device's files. Also returns the program's descriptor for
+    /// `register` gives the daemon this process's files. Also returns the program's descriptor for
     /// asynchronous events. The caller must [`close`](Self::close) the context.
     pub fn open<S: Services + 'static>(
         memory: ProgramMemory,
         mut services: S,
-        register: impl FnOnce(&mut S, &PeerFiles) -> io::Result<Opening>,
+        register: impl FnOnce(&mut S, &ProcessFiles) -> io::Result<Opening>,
     ) -> io::Result<(Arc<Self>, OwnedFd)> {
-        let (files, guard) = (PeerFiles::create()?, Guard::new());
-        peer::introduce(&files, guard.as_ref().map_or(0, Guard::address))?;
-        let opening = register(&mut services, &files)?;
+        let (process, guard) = (ProcessFiles::create()?, Guard::new());
+        let opening = register(&mut services, &process)?;
         let view = FabricView::open(opening.fabric)?;
         let member = Member::join(opening.switchboard, opening.identity.id)?;
-        let own = Arc::new(Peer::open(opening.identity, files, memory)?);
+        let files = PeerFiles { segment: opening.segment, process };
+        let own = Arc::new(Peer::open_own(opening.identity, files, memory, guard.as_ref())?);
         let (events, events_fd) = AsyncEvents::new()?;
         let context = Arc::new(Self {
             keys: Mutex::new(Keys::new(own.id)),
@@ -123,9 +128,9 @@ impl Context {
             last_poll: AtomicU64::new(0),
             is_recorded: services.is_recording(),
             services: Box::new(services),
+            arena: Mutex::new(own.segment.arena()),
             own,
             peers: Mutex::default(),
-            arena: Mutex::new(Arena::new()),
             meters: MeterPool::default(),
             domains: Table::new("protection domain", MAX_PD),
             addresses: Table::new("address handle", MAX_AH),
@@ -149,12 +154,23 @@ impl Context {
 
     /// Stops the device. Once this returns, nothing more lands in the program's memory.
     pub fn close(&self) {
-        self.closing.store(true, Release);
-        self.own.wake();
+        self.end_thread();
         if let Some(thread) = lock(&self.progress).take() {
             thread.join();
         }
         self.withdraw_qps();
+    }
+
+    /// Stops the device and never frees it, for a caller that may have interrupted one of its verbs. It takes no
+    /// lock. Peers get no more answers once the device's thread has ended.
+    pub fn abandon(self: Arc<Self>) {
+        self.end_thread();
+        std::mem::forget(self);
+    }
+
+    fn end_thread(&self) {
+        self.closing.store(true, Release);
+        self.own.wake();
     }
 
     pub fn node(&self) -> NodeFacts {
@@ -236,16 +252,24 @@ impl Context {
         drop(self.fetching.write().unwrap_or_else(PoisonError::into_inner));
     }
 
-    /// Makes a queue in this device's shared memory.
+    /// Makes a queue, or grows a table, in this device's shared memory.
     pub(crate) fn allocate<T>(
         &self,
         create: impl FnOnce(&Segment, &mut Arena) -> io::Result<T>,
     ) -> Result<T, VerbError> {
-        create(&self.own.segment, &mut lock(&self.arena))
-            .map_err(|error| VerbError::system("get shared memory for the queue", error))
+        create(&self.own.segment, &mut lock(&self.arena)).map_err(|error| self.no_shared_memory("it", error))
+    }
+
+    #[cold]
+    pub(crate) fn no_shared_memory(&self, purpose: &str, error: io::Error) -> VerbError {
+        let limit = match self.own.segment.chunks.size() {
+            LARGEST_FILE => String::new(),
+            size => format!(", of which the fabric's `ulimit -f` gives a device {} KiB", Count(size / 1024)),
+        };
+        VerbError::system(&format!("get shared memory for {purpose}{limit}"), error)
     }
 
     pub(crate) fn release(&self, block: Block) {
-        lock(&self.arena).release(&self.own.segment, block);
+        lock(&self.arena).release(&self.own.segment.chunks, block);
     }
 }

@@ -61,8 +61,9 @@ impl Keys {
     }
 
     /// An index rests before it is used again, so that a stale key stays invalid for a long time.
-    fn allocate(&mut self) -> Result<u32, VerbError> {
+    fn allocate(&mut self, context: &Context) -> Result<u32, VerbError> {
         if self.free.len() < BLOCK as usize && self.unused_index <= MAX_KEYS {
+            context.allocate(|segment, arena| segment.keys.0.grow_to_hold(self.unused_index, arena))?;
             self.unused_index += 1;
             self.tag = self.tag.wrapping_add(0x4b);
             return Ok((self.unused_index - 1) << 8 | u32::from(self.tag));
@@ -139,7 +140,7 @@ impl Registration {
 impl Context {
     #[inline]
     pub(crate) fn key_table(&self) -> &KeyTable {
-        &self.own.directory().keys
+        &self.own.segment.keys
     }
 
     /// Returns the handle and the key, which serves as both lkey and rkey.
@@ -148,7 +149,7 @@ impl Context {
         request.check()?;
         request.expect_remote_writes();
         let mut keys = lock(&self.keys);
-        let key = keys.allocate()?;
+        let key = keys.allocate(self)?;
         self.key_table().publish(key, &request.grant(key));
         keys.regions.insert(index_of(key), (Key { key, pd }, *request));
         Ok((index_of(key), key))
@@ -217,7 +218,7 @@ impl Context {
     pub fn alloc_window(&self, pd: u32, kind: WindowKind) -> Result<(u32, u32), VerbError> {
         let pd = self.hold_pd(pd)?;
         let mut keys = lock(&self.keys);
-        let key = keys.allocate()?;
+        let key = keys.allocate(self)?;
         keys.windows.insert(index_of(key), (Key { key, pd }, kind));
         Ok((index_of(key), key))
     }
@@ -316,8 +317,8 @@ impl Context {
     }
 
     fn wait_until_unused(&self, key: u32) {
-        for responder in &self.own.directory().qps[..self.qps.extent() as usize] {
-            responder.wait_until_unused(&self.member, index_of(key));
+        for handle in 0..self.qps.extent() {
+            self.responder(handle).wait_until_unused(&self.member, index_of(key));
         }
     }
 }

@@ -30,7 +30,7 @@ pub use cq::CqEventCounts;
 pub use events::{AsyncEvent, CompletionChannel};
 pub use keys::{RegionChange, Registration, WindowKind};
 pub use paging::Prefetch;
-pub use peer::{Identity, PeerFiles, PeerWatch};
+pub use peer::{Identity, PeerFiles, PeerWatch, ProcessFiles};
 pub use qp::{AttributeMask, Capacity, Group, Poster, QpAttributes, QpDescription, QpRequest};
 pub use shared::meter::Reading;
 pub use shared::switchboard::{ClientId, Registry};

@@ -6,42 +6,52 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use rustix::event::{EventfdFlags, eventfd};
 use softib_fabric::NodeId;
-use softib_fabric::Traffic;
 use softib_sys::fd::PrivateFd;
-use softib_sys::peer::{Direction, PeerMemory, Piece, open_own_memory};
+use softib_sys::peer::{Direction, Guard, PeerMemory, Piece, open_own_memory};
 use softib_sys::program::{ProgramMemory, Span};
-use softib_sys::shm::Shared;
 
 use crate::shared::inbox::{Inbox, Record};
-use crate::shared::meter::Reading;
+use crate::shared::meter::{MeterReader, Reading};
+use crate::shared::responder::Responder;
 use crate::shared::segment::{Directory, Segment};
 use crate::shared::switchboard::{ClientId, Member};
 
-/// The descriptors that the daemon keeps for each client, and gives to those that send to it.
+/// The descriptors by which others reach a client's process. It opens them itself, and gives them to the daemon.
 #[derive(Debug)]
-pub struct PeerFiles {
-    segment: OwnedFd,
+pub struct ProcessFiles {
     memory: OwnedFd,
     doorbell: OwnedFd,
 }
 
-impl PeerFiles {
-    /// The files for a device that this process is opening.
-    pub fn create() -> io::Result<Self> {
+impl ProcessFiles {
+    pub(crate) fn create() -> io::Result<Self> {
         Ok(Self {
-            segment: Segment::create_file()?,
             memory: open_own_memory()?,
             doorbell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })
     }
 
-    pub fn to_fds(&self) -> [BorrowedFd<'_>; 3] {
-        [self.segment.as_fd(), self.memory.as_fd(), self.doorbell.as_fd()]
+    pub fn to_fds(&self) -> [BorrowedFd<'_>; 2] {
+        [self.memory.as_fd(), self.doorbell.as_fd()]
     }
 
     pub fn from_fds(fds: Vec<OwnedFd>) -> Option<Self> {
-        let [segment, memory, doorbell] = fds.try_into().ok()?;
-        Some(Self { segment, memory, doorbell })
+        let [memory, doorbell] = fds.try_into().ok()?;
+        Some(Self { memory, doorbell })
+    }
+}
+
+/// The descriptors that the daemon gives to those that send to a client.
+#[derive(Debug)]
+pub struct PeerFiles {
+    pub(crate) segment: OwnedFd,
+    pub(crate) process: ProcessFiles,
+}
+
+impl PeerFiles {
+    /// Takes what [`PeerWatch::files`] gave.
+    pub fn from_fds(mut fds: Vec<OwnedFd>) -> Option<Self> {
+        Some(Self { segment: fds.pop()?, process: ProcessFiles::from_fds(fds)? })
     }
 }
 
@@ -69,16 +79,36 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub fn open(
-        Identity { id, node, label }: Identity,
+    pub fn open(identity: Identity, files: PeerFiles, local: ProgramMemory) -> io::Result<Self> {
+        Ok(Self::new(identity, Segment::open(files.segment)?, files.process, local))
+    }
+
+    /// Also writes what peers need to copy into this process. None can look before the device has a QP.
+    pub fn open_own(
+        identity: Identity,
         files: PeerFiles,
         local: ProgramMemory,
+        guard: Option<&Guard>,
     ) -> io::Result<Self> {
         let segment = Segment::open(files.segment)?;
+        segment.directory.process.pid.store(std::process::id(), Relaxed);
+        segment.directory.process.guard.store(guard.map_or(0, Guard::address), Relaxed);
+        if softib_sys::tools::tracks_initialisation() {
+            segment.directory.journal.open();
+        }
+        Ok(Self::new(identity, segment, files.process, local))
+    }
+
+    fn new(
+        Identity { id, node, label }: Identity,
+        segment: Segment,
+        files: ProcessFiles,
+        local: ProgramMemory,
+    ) -> Self {
         let process = &segment.directory.process;
         let memory =
             PeerMemory::new(local, files.memory, process.pid.load(Relaxed), process.guard.load(Relaxed));
-        Ok(Self { id, node, label, segment, memory, doorbell: PrivateFd::new(files.doorbell) })
+        Self { id, node, label, segment, memory, doorbell: PrivateFd::new(files.doorbell) }
     }
 
     #[inline]
@@ -121,55 +151,48 @@ impl Peer {
 
 /// What the daemon keeps of a client.
 pub struct PeerWatch {
-    files: PeerFiles,
-    directory: Shared<Directory>,
-    seen: Vec<[Traffic; 2]>,
+    segment: Segment,
+    process: ProcessFiles,
+    meters: MeterReader,
 }
 
 impl PeerWatch {
-    pub fn new(files: PeerFiles) -> io::Result<Self> {
-        Ok(Self { directory: Segment::map_directory(&files.segment)?, files, seen: Vec::new() })
+    /// Makes the client's segment.
+    pub fn new(process: ProcessFiles) -> io::Result<Self> {
+        Ok(Self { segment: Segment::open(Segment::create_file()?)?, process, meters: MeterReader::default() })
     }
 
-    pub fn files(&self) -> &PeerFiles {
-        &self.files
+    pub fn segment(&self) -> BorrowedFd<'_> {
+        self.segment.chunks.as_fd()
+    }
+
+    /// For [`PeerFiles::from_fds`].
+    pub fn files(&self) -> [BorrowedFd<'_>; 3] {
+        let [memory, doorbell] = self.process.to_fds();
+        [memory, doorbell, self.segment()]
     }
 
     /// Reports the traffic that the client has sent since the last call.
     pub fn read_meters(&mut self, report: impl FnMut(Reading)) {
-        self.directory.meters.read(&mut self.seen, report);
+        self.meters.read(&self.segment, report);
     }
 
     /// Whether the CQ of a QP's receives has completions that the client has not looked at.
     pub fn has_unpolled_receives(&self, qp: u32) -> bool {
-        let look = |place| {
-            Ok::<_, io::Error>(
-                Inbox::open(&Segment::open(self.files.segment.try_clone()?)?, place)?.has_records(),
-            )
-        };
-        let settings = self.directory.qps.get(qp as usize).and_then(|qp| qp.settings());
-        settings.is_some_and(|settings| look(settings.inbox).unwrap_or(false))
+        let settings = self.segment.responders.get(qp).ok().flatten().and_then(Responder::settings);
+        settings.is_some_and(|settings| {
+            Inbox::open(&self.segment, settings.inbox).is_ok_and(|inbox| inbox.has_records())
+        })
     }
 
     /// Tells the client that a peer is gone, so that it lets go of it and finishes what it left.
     pub fn bereave(&self) {
-        self.directory.process.bereaved.store(1, SeqCst);
+        self.segment.directory.process.bereaved.store(1, SeqCst);
         self.wake();
     }
 
     /// Makes the client look at its ports again.
     pub fn wake(&self) {
-        ring(&self.files.doorbell);
+        ring(&self.process.doorbell);
     }
-}
-
-/// Writes what peers need to copy into this process, before the daemon hands its files on.
-pub(crate) fn introduce(files: &PeerFiles, guard: u64) -> io::Result<()> {
-    let directory = Segment::map_directory(&files.segment)?;
-    directory.process.pid.store(std::process::id(), Relaxed);
-    directory.process.guard.store(guard, Relaxed);
-    if softib_sys::tools::tracks_initialisation() {
-        directory.journal.open();
-    }
-    Ok(())
 }

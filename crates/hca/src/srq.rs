@@ -7,8 +7,9 @@ use softib_sys::spin::SpinLock;
 use crate::events::AsyncEvent;
 use crate::limits::{MAX_SGE, MAX_WR};
 use crate::receive::{ReceiveQueue, ring_slots};
+use crate::shared::arena::Block;
 use crate::shared::ring::ReceiveRing;
-use crate::shared::segment::{Block, Place};
+use crate::shared::segment::Place;
 use crate::table::{Hold, Live};
 use crate::{Context, VerbError};
 

@@ -3,7 +3,8 @@
 use std::env;
 use std::io;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+
+use once_cell::race::OnceBox;
 
 use crate::control::{Connection, Reply, Request};
 use crate::net::{Network, namespaces};
@@ -29,7 +30,8 @@ pub struct Host {
     pub root: PathBuf,
     /// Whether the kernel gives it its own network, so that its sockets need no steering.
     pub has_namespaces: bool,
-    network: OnceLock<Network>,
+    /// Its cell has no lock, which a signal handler or a forked child could find held.
+    network: OnceBox<Network>,
 }
 
 impl Host {
@@ -45,7 +47,7 @@ impl Host {
 
     pub fn named(name: String, directory: PathBuf) -> Self {
         let root = paths::host_root(&directory, &name);
-        Self { root, name, directory, has_namespaces: false, network: OnceLock::new() }
+        Self { root, name, directory, has_namespaces: false, network: OnceBox::new() }
     }
 
     /// Takes this process into the host's namespaces, if its variables came from `softib env`.
@@ -64,11 +66,7 @@ impl Host {
 
     /// It is read on first use, and is `None` if the fabric had gone by then.
     pub fn network(&self) -> Option<&Network> {
-        if self.network.get().is_none() {
-            // Read outside the cell's lock, which a `fork` could leave held.
-            let _ = self.network.set(Network::read(self)?);
-        }
-        self.network.get()
+        self.network.get_or_try_init(|| Network::read(self).map(Box::new).ok_or(())).ok()
     }
 
     pub fn connect(&self) -> io::Result<Connection> {

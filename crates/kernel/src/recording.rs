@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::fs::{Mode, OFlags};
 pub use softib_hca::RecordedRequest;
 use softib_sys::fd::PrivateFd;
+use softib_sys::signals::without_sigxfsz;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{Host, paths};
@@ -47,7 +48,8 @@ impl Recorder {
     pub fn add(&self, entry: &RecordedRequest) {
         // One past the limit shows that it was passed.
         if self.count.fetch_add(1, Relaxed) <= MAX_REQUESTS
-            && rustix::io::write(&self.file, entry.as_bytes()) != Ok(size_of::<RecordedRequest>())
+            && without_sigxfsz(|| rustix::io::write(&self.file, entry.as_bytes()))
+                != Ok(size_of::<RecordedRequest>())
         {
             let _ = rustix::fs::unlink(&self.whole);
         }

@@ -5,11 +5,11 @@
 
 use std::ffi::{CString, OsStr};
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create, open, statfs};
+use rustix::fs::{Mode, OFlags, open, statfs};
 
 const OPEN_MPI: &[u8] = b"/etc/openmpi/openmpi-mca-params.conf";
 /// Debian and Ubuntu turn UCX off, for machines without adapters. Any other value is an administrator's
@@ -56,8 +56,7 @@ impl Amended {
             let transports = if has_ample_shm() { "" } else { UCX_WITHOUT_SHM };
             [UCX_DEFAULTS, transports, &read(path).unwrap_or_default()].concat()
         };
-        let mut file = File::from(memfd_create("site-settings", MemfdFlags::CLOEXEC).ok()?);
-        file.write_all(text.as_bytes()).ok()?;
+        let file = softib_sys::shm::create_with("site-settings", text.as_bytes()).ok()?;
         Some(Self {
             path: CString::new(format!("/proc/thread-self/fd/{}", file.as_raw_fd())).ok()?,
             _file: file,

@@ -3,7 +3,7 @@
 //! Each descriptor is a connection to the daemon, which runs the MAD layer. So `poll` needs no hook,
 //! and the daemon learns of a close, or a death, as the kernel would.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, socketpair};
 use softib_hca::VerbError;
 use softib_sys::program::ProgramMemory;
+use softib_sys::signals::Blocked;
 use softib_wire::mad::Method;
 use zerocopy::byteorder::big_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -113,7 +114,8 @@ pub fn open(host: &Host, kind: Kind, number: u32, may_wait: bool) -> Result<Conn
     }
 }
 
-/// An open umad device. It keeps what it takes to refuse a call with no word from the daemon.
+/// An open umad device. It keeps what it takes to refuse a call with no word from the daemon. Each call blocks
+/// signals, since a handler may use the device too.
 #[derive(Default)]
 pub struct Umad {
     state: Mutex<State>,
@@ -127,7 +129,7 @@ struct State {
     is_used: bool,
     agents: [Option<Rmpp>; MAX_AGENTS],
     /// The requests whose response or timeout has not been read.
-    awaited: HashSet<[u8; 5]>,
+    awaited: BTreeSet<[u8; 5]>,
 }
 
 impl Umad {
@@ -159,6 +161,7 @@ impl Umad {
             memory.read(address, value.as_mut_bytes());
             Ok(value)
         }
+        let _blocked = Blocked::begin();
         let mut state = self.state();
         let register = |state: &mut State, registration| {
             let agent = state.register(fd, registration)?;
@@ -209,6 +212,7 @@ impl Umad {
     }
 
     pub fn write(&self, fd: BorrowedFd<'_>, bytes: &[u8]) -> Result<(), VerbError> {
+        let _blocked = Blocked::begin();
         let (head, mad) = bytes.split_at_checked(self.header_size()).unwrap_or((&[], &[]));
         let mut header = Header::new_zeroed();
         header.as_mut_bytes()[..head.len()].copy_from_slice(head);
@@ -234,12 +238,13 @@ impl Umad {
         }
         match may_clash {
             true => call(fd, &Request::SendMad(envelope)),
-            false => control::send_waiting(fd, &Request::SendMad(envelope), &[]).map_err(gone),
+            false => control::send_waiting(fd, &Request::SendMad(envelope), &[]).map_err(undelivered),
         }
     }
 
     /// Does not wait. A message that does not fit stays, and its header says how long it is.
     pub fn read(&self, fd: BorrowedFd<'_>, into: &mut [u8]) -> Result<usize, Errno> {
+        let _blocked = Blocked::begin();
         let _turn = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
         let (envelope, status) = match control::peek(fd) {
             Ok(Reply::Mad(envelope)) => (envelope, 0),
@@ -314,9 +319,9 @@ fn registration(
 fn call(fd: BorrowedFd<'_>, request: &Request) -> Result<(), VerbError> {
     let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
         .map_err(|error| VerbError::system("make a socket", error))?;
-    control::send_waiting(fd, request, &[theirs.as_fd()]).map_err(gone)?;
+    control::send_waiting(fd, request, &[theirs.as_fd()]).map_err(undelivered)?;
     drop(theirs);
-    match control::receive(ours.as_fd()).map_err(gone)?.0 {
+    match control::receive(ours.as_fd()).map_err(undelivered)?.0 {
         Reply::Refused(why) => Err(VerbError::invalid(why)),
         Reply::NoSubnetQp => Err(VerbError::new(
             Errno::PROTONOSUPPORT,
@@ -332,8 +337,13 @@ fn exchange(mad: &[u8]) -> [u8; 5] {
     [1, 12, 13, 14, 15].map(|index| mad.get(index).copied().unwrap_or(0))
 }
 
-fn gone(_: std::io::Error) -> VerbError {
-    VerbError::new(Errno::IO, "the fabric has stopped")
+fn undelivered(error: std::io::Error) -> VerbError {
+    match error.kind() {
+        std::io::ErrorKind::FileTooLarge => {
+            VerbError::new(Errno::NOMEM, format!("the message is too long: {error}"))
+        }
+        _ => VerbError::new(Errno::IO, "the fabric has stopped"),
+    }
 }
 
 fn no_agent(agent: u32) -> VerbError {

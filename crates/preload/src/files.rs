@@ -1,13 +1,14 @@
 //! The program's descriptors that stand for something of ours.
 
 use std::alloc::{Layout, alloc_zeroed};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use once_cell::race::OnceRef;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::net::SocketType;
@@ -20,22 +21,23 @@ use softib_kernel::umad::{self, Umad};
 use softib_kernel::uverbs::{self, ObjectKind, Program};
 use softib_sys::fd::{FdSet, MAX_FD, PrivateFd, replace};
 use softib_sys::program::ProgramMemory;
+use softib_sys::signals::{Blocked, Inside};
 use softib_sys::tools::{self, Handoff};
 
-use crate::process::{HEAP, host, sheltered};
+use crate::process::{host, sheltered};
 use crate::verbs;
 
 pub static TRACKED: FdSet = FdSet::empty();
 /// The context behind each uverbs descriptor, for the data path. The [`Table`] owns them. It is made
 /// with the first, since a large library costs every process that loads it more page tables.
-static CONTEXTS: OnceLock<&[AtomicPtr<Context>; MAX_FD]> = OnceLock::new();
+static CONTEXTS: OnceRef<[AtomicPtr<Context>; MAX_FD]> = OnceRef::new();
 /// Made on first use. A forked child starts another, since this one's lock may be held.
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
 
 /// The process whose descriptors these are.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
-type Table = Mutex<HashMap<RawFd, File>>;
+type Table = Mutex<BTreeMap<RawFd, File>>;
 
 #[derive(Clone)]
 enum File {
@@ -60,7 +62,11 @@ fn inode_of(fd: RawFd) -> Inode {
     Some((status.st_dev, status.st_ino))
 }
 
-fn files() -> MutexGuard<'static, HashMap<RawFd, File>> {
+/// Gives `None`, and does no `work`, in a child that the table is not for.
+fn with_table<T>(work: impl FnOnce(&mut BTreeMap<RawFd, File>) -> Option<T>) -> Option<T> {
+    if is_borrowing_memory() {
+        return None;
+    }
     if TABLE.load(Acquire).is_null() {
         let fresh = Box::into_raw(Box::<Table>::default());
         if TABLE.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
@@ -68,11 +74,17 @@ fn files() -> MutexGuard<'static, HashMap<RawFd, File>> {
             drop(unsafe { Box::from_raw(fresh) });
         }
     }
+    let _blocked = Blocked::begin();
     // SAFETY: a published table is never freed.
-    unsafe { &*TABLE.load(Acquire) }.lock().unwrap_or_else(PoisonError::into_inner)
+    work(&mut unsafe { &*TABLE.load(Acquire) }.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// The child of a `vfork` shares our memory but not our descriptors, and must change nothing.
+fn file(fd: RawFd) -> Option<File> {
+    with_table(|files| files.get(&fd).cloned())
+}
+
+/// The child of a `vfork` shares our memory but not our descriptors, and must change nothing. That of a `_Fork` runs
+/// no handlers, so it has a copy in which any lock may be held.
 pub fn is_borrowing_memory() -> bool {
     OWNER.load(Acquire) != std::process::id()
 }
@@ -105,12 +117,15 @@ fn set_context(fd: RawFd, context: *const Context) {
 }
 
 fn track(fd: RawFd, file: File) {
+    if is_borrowing_memory() {
+        return;
+    }
     release(fd);
     if let File::Uverbs { context: Some(context), .. } = &file {
         CONTEXTS.get_or_init(no_contexts);
         set_context(fd, Arc::as_ptr(context));
     }
-    files().insert(fd, file);
+    with_table(|files| files.insert(fd, file));
     TRACKED.insert(fd);
 }
 
@@ -134,9 +149,11 @@ pub fn open_device(fd: RawFd, (kind, number): (DeviceFile, u32)) -> Result<(), E
             }
         }
         DeviceFile::Connections => {
-            let sibling = files().values().find_map(|file| match file {
-                File::Events { channel, .. } => Some(channel.clone()),
-                _ => None,
+            let sibling = with_table(|files| {
+                files.values().find_map(|file| match file {
+                    File::Events { channel, .. } => Some(channel.clone()),
+                    _ => None,
+                })
             });
             let (channel, connection) = ucma::Channel::open(host, sibling)?;
             track(fd, File::Events { inode: become_connection(connection)?, channel });
@@ -147,23 +164,23 @@ pub fn open_device(fd: RawFd, (kind, number): (DeviceFile, u32)) -> Result<(), E
 
 /// The umad device behind a descriptor.
 pub fn umad(fd: RawFd) -> Option<Arc<Umad>> {
-    match files().get(&fd)? {
-        File::Umad { inode, device } if *inode == inode_of(fd) => Some(Arc::clone(device)),
+    match file(fd)? {
+        File::Umad { inode, device } if inode == inode_of(fd) => Some(device),
         _ => None,
     }
 }
 
 /// The rdma_cm event channel behind a descriptor.
 pub fn event_channel(fd: RawFd) -> Option<ucma::Channel> {
-    match files().get(&fd)? {
-        File::Events { inode, channel } if *inode == inode_of(fd) => Some(channel.clone()),
+    match file(fd)? {
+        File::Events { inode, channel } if inode == inode_of(fd) => Some(channel),
         _ => None,
     }
 }
 
 /// The program has read an event about `object`, if `fd` is a source of such.
 pub fn observe_event(fd: RawFd, object: u64) {
-    match files().get(&fd) {
+    match file(fd) {
         Some(File::Channel(_)) => Handoff::CqEvent(object).observe(),
         Some(File::AsyncEvents) => Handoff::OtherEvent.observe(),
         _ => {}
@@ -178,8 +195,7 @@ pub fn explain(call: &str, error: &VerbError) -> Errno {
 
 /// Makes a copy of a umad device's or a channel's descriptor stand for the same thing.
 pub fn duplicate(from: RawFd, to: RawFd) {
-    let file = files().get(&from).cloned();
-    match file {
+    match file(from) {
         Some(File::Uverbs { .. }) => {}
         Some(file) => track(to, file),
         // It is the parent's, and the copy is refused too.
@@ -198,32 +214,29 @@ pub fn release(fd: RawFd) {
         return;
     }
     set_context(fd, ptr::null());
-    let file = files().remove(&fd);
-    if let Some(File::Uverbs { context: Some(context), .. }) = file {
-        context.close();
+    if let Some(File::Uverbs { context: Some(context), .. }) = with_table(|files| files.remove(&fd)) {
+        // A signal handler may have interrupted a verb, which holds the context's locks and goes on to use it.
+        if Inside::is_nested() { context.abandon() } else { context.close() }
     }
 }
 
 /// A forked child has neither its parent's shared memory nor its threads, so it leaks the objects
 /// that refer to them. It closes their descriptors, or peers would not see the parent die.
 pub unsafe extern "C" fn forget_parent() {
-    // SAFETY: a forked child has one thread.
-    unsafe { HEAP.after_fork() };
     note_owner();
     if TABLE.swap(ptr::null_mut(), AcqRel).is_null() {
         return;
     }
     TRACKED.iter().for_each(|fd| set_context(fd, ptr::null()));
     // SAFETY: every private descriptor belongs to the table, or to a thread that did not come along.
-    unsafe { PrivateFd::close_all() };
+    sheltered((), || unsafe { PrivateFd::close_all() });
 }
 
 /// Carries out a `write` to a tracked descriptor. `None` means that it is not ours after all.
 pub fn write(fd: RawFd, bytes: &[u8]) -> Option<Result<(), Errno>> {
     let host = host()?;
-    let file = files().get(&fd).cloned();
     Handoff::OtherEvent.publish();
-    match file {
+    match file(fd) {
         Some(File::Uverbs { device, inode, context }) if inode == inode_of(fd) => {
             Some(uverbs::execute(host, device, context.as_deref(), &Writer { fd, device }, bytes))
         }
@@ -302,8 +315,8 @@ impl Program for Writer {
     }
 
     fn channel(&self, fd: RawFd) -> Option<Arc<CompletionChannel>> {
-        match files().get(&fd)? {
-            File::Channel(channel) => Some(Arc::clone(channel)),
+        match file(fd)? {
+            File::Channel(channel) => Some(channel),
             _ => None,
         }
     }

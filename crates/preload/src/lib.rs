@@ -2,6 +2,9 @@
 //!
 //! We are a guest here. A call that is not ours passes through with no lock, no allocation and no
 //! change to `errno`. Nothing is printed, and no panic escapes.
+//!
+//! A hook of a call that POSIX makes async-signal-safe is so too. It allocates only from our own heap, and takes a
+//! lock only while signals are blocked.
 
 #![allow(unsafe_code)]
 

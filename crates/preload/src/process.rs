@@ -7,9 +7,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use once_cell::race::OnceBox;
 use softib_kernel::{Host, opensm};
+use softib_sys::heap::Heap;
 use softib_sys::process::{errno, set_errno};
-use softib_sys::tools::{self, Heap, Hidden};
+use softib_sys::signals::Inside;
+use softib_sys::tools::{self, Hidden};
 
 use crate::{files, verbs};
 
@@ -20,7 +23,7 @@ unsafe extern "C-unwind" {
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
 #[global_allocator]
-pub static HEAP: Heap = Heap::empty();
+static HEAP: Heap = Heap::empty();
 
 /// Set once the program has listed the uverbs devices.
 pub static LOOKED_FOR_DEVICES: AtomicBool = AtomicBool::new(false);
@@ -30,14 +33,14 @@ pub static PRIVATE_PATHS: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
 /// `None` if the environment names no host. It is read once, since the program may clear it.
 pub fn host() -> Option<&'static Host> {
-    static HOST: OnceLock<Option<Host>> = OnceLock::new();
-    HOST.get_or_init(Host::from_environment).as_ref()
+    static HOST: OnceBox<Option<Host>> = OnceBox::new();
+    HOST.get_or_init(|| Host::from_environment().into()).as_ref()
 }
 
 /// Runs part of the data path, which makes no call that could cancel the thread or set `errno`.
 #[inline]
 pub fn contained<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
-    let _hidden = Hidden::begin();
+    let (_inside, _hidden) = (Inside::begin(), Hidden::begin());
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or(on_panic)
 }
 

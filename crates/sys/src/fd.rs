@@ -68,14 +68,7 @@ pub struct PrivateFd(RawFd);
 impl PrivateFd {
     pub fn new(fd: OwnedFd) -> Self {
         let floor = getrlimit(Resource::Nofile).current.map_or(512, |limit| (limit / 2).min(512));
-        let low = Self::adopt(fd);
-        match rustix::io::fcntl_dupfd_cloexec(&low, floor as RawFd) {
-            Ok(high) => Self::adopt(high),
-            Err(_) => low,
-        }
-    }
-
-    fn adopt(fd: OwnedFd) -> Self {
+        let fd = rustix::io::fcntl_dupfd_cloexec(&fd, floor as RawFd).unwrap_or(fd);
         PRIVATE.insert(fd.as_raw_fd());
         Self(fd.into_raw_fd())
     }
@@ -91,7 +84,11 @@ impl PrivateFd {
     /// # Safety
     /// No existing `PrivateFd` may be used or dropped afterwards.
     pub unsafe fn close_all() {
-        PRIVATE.iter().for_each(|fd| drop(Self(fd)));
+        for fd in PRIVATE.iter().filter(|fd| PRIVATE.remove(*fd)) {
+            // `fork` copies descriptors before memory, so one that another thread was opening may not be open here.
+            // SAFETY: the caller's promise.
+            unsafe { libc::syscall(libc::SYS_close, fd) };
+        }
     }
 }
 

@@ -298,6 +298,10 @@ pub fn open_own_memory() -> io::Result<OwnedFd> {
 }
 
 /// A page at a random address, which tells this address space from every other.
+///
+/// Programs act on their own memory map: OpenSHMEM takes each private, writable mapping below the executable's end
+/// for its data. So the page is a shared one, as a real adapter's doorbell is, and lies just below the mappings
+/// whose places the kernel chose.
 #[derive(Debug)]
 pub struct Guard(usize);
 
@@ -305,23 +309,28 @@ impl Guard {
     /// Returns `None` if no free address turns up.
     pub fn new() -> Option<Self> {
         let page = rustix::param::page_size();
-        // The stack is near the top of the address space, and sanitizers fill its lowest quarter.
-        let top = (&raw const page).addr();
+        // A forked sibling would get the same address as this, so it only shows where mappings go.
+        let next_free = Self::map(0, MapFlags::empty())?.0;
         (0..64).find_map(|_| {
             let mut random = [0; size_of::<usize>()];
             rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).ok()?;
-            let wanted = (top / 4 + usize::from_ne_bytes(random) % (top / 2)) & !(page - 1);
-            let protection = ProtFlags::READ | ProtFlags::WRITE;
-            let flags = MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE;
-            // SAFETY: with FIXED_NOREPLACE no existing memory is replaced.
-            let mapped =
-                unsafe { mm::mmap_anonymous(ptr::without_provenance_mut(wanted), page, protection, flags) };
-            let mapped = mapped.ok()?;
-            let guard = Self(mapped.expose_provenance());
-            // SAFETY: the page is the one just mapped.
-            unsafe { mm::madvise(mapped, page, Advice::LinuxDontFork) }.ok()?;
-            (guard.0 == wanted).then_some(guard)
+            let wanted = (next_free - usize::from_ne_bytes(random) % (next_free / 16)) & !(page - 1);
+            Self::map(wanted, MapFlags::FIXED_NOREPLACE).filter(|guard| guard.0 == wanted)
         })
+    }
+
+    /// `placement` is empty or `FIXED_NOREPLACE`.
+    fn map(address: usize, placement: MapFlags) -> Option<Self> {
+        let (page, protection) = (rustix::param::page_size(), ProtFlags::READ | ProtFlags::WRITE);
+        let flags = MapFlags::SHARED | placement & MapFlags::FIXED_NOREPLACE;
+        // SAFETY: without `FIXED`, no existing memory is replaced.
+        let mapped =
+            unsafe { mm::mmap_anonymous(ptr::without_provenance_mut(address), page, protection, flags) }
+                .ok()?;
+        let guard = Self(mapped.expose_provenance());
+        // SAFETY: the page is the one just mapped.
+        unsafe { mm::madvise(mapped, page, Advice::LinuxDontFork) }.ok()?;
+        Some(guard)
     }
 
     pub fn address(&self) -> u64 {
@@ -358,6 +367,17 @@ mod tests {
             memory.copy(Direction::ToPeer, &[whole(&from, &mut to)]).unwrap();
             assert_eq!(to, from);
             assert_eq!(memory.by_pid.load(Relaxed), keeps_pid);
+        }
+    }
+
+    #[test]
+    fn guards_are_shared_pages_near_the_other_mappings() {
+        let guards = [(); 100].map(|()| Guard::new().unwrap());
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let usual = Guard::map(0, MapFlags::empty()).unwrap().0;
+        for Guard(address) in &guards {
+            let line = maps.lines().find(|line| line.starts_with(&format!("{address:x}-"))).unwrap();
+            assert!(line.contains(" rw-s ") && address.abs_diff(usual) < usual / 15, "{line}");
         }
     }
 

@@ -3,7 +3,8 @@
 //! It lives in anonymous files, which have no name to leave behind and reach another process only
 //! as a descriptor. Everything in it is an atomic, so no peer can break Rust's rules for this one.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 /// A type that may be laid over shared memory. Declare one with [`shared_struct!`](crate::shared_struct).
 ///
@@ -48,13 +50,41 @@ macro_rules! shared_struct {
     };
 }
 
+/// The most that this process may put in a file (`ulimit -f`). It applies to anonymous files too, but not to
+/// stores through a mapping.
+pub fn file_size_limit() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
 /// Creates a zeroed file of a size that cannot change. Pages cost memory only once touched.
 pub fn create(name: &str, size: u64) -> io::Result<OwnedFd> {
+    require_file_size(size)?;
     let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::fchmod(&file, fs::Mode::RUSR | fs::Mode::WUSR)?;
     fs::ftruncate(&file, size)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
     Ok(file)
+}
+
+/// As [`create`], with these contents.
+pub fn create_with(name: &str, contents: &[u8]) -> io::Result<File> {
+    let mut file = File::from(create(name, contents.len() as u64)?);
+    file.write_all(contents).map(|()| file)
+}
+
+/// The kernel would not only refuse a larger file, but end the process with SIGXFSZ.
+pub fn require_file_size(size: u64) -> io::Result<()> {
+    match file_size_limit() {
+        limit if size > limit => Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!(
+                "it takes a file of {} KiB, and `ulimit -f` allows {} KiB",
+                size.div_ceil(1024),
+                limit / 1024
+            ),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// A mapped part of a file from [`create`]. A forked child does not inherit it.
@@ -129,6 +159,13 @@ pub struct Shared<T: ?Sized> {
 unsafe impl<T: ?Sized + Sync> Send for Shared<T> {}
 // SAFETY: as above.
 unsafe impl<T: ?Sized + Sync> Sync for Shared<T> {}
+
+impl<T> Shared<[T]> {
+    /// One item, which keeps the mapping by itself.
+    pub fn item(&self, index: usize) -> Option<Shared<T>> {
+        Some(Shared { target: self.get(index)?.into(), mapping: Arc::clone(&self.mapping) })
+    }
+}
 
 impl<T: ?Sized> Clone for Shared<T> {
     fn clone(&self) -> Self {

@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 use rustix::event::epoll;
+use rustix::fs::{Dir, DirEntry, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::SocketAddrAny;
 
@@ -175,11 +176,14 @@ pub fn take_place(old: BorrowedFd<'_>, new: BorrowedFd<'_>) -> Result<(), Errno>
 
 /// Each epoll set that holds `fd`, with the events and data that it was given.
 fn watchers(fd: RawFd) -> Vec<(RawFd, u32, u64)> {
-    let entries = fs::read_dir("/proc/thread-self/fdinfo").into_iter().flatten().flatten();
+    const FOLDER: &str = "/proc/thread-self/fdinfo";
+    // The standard library would list the folder with `opendir`, which calls `malloc`.
+    let folder = rustix::fs::open(FOLDER, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let entries = folder.and_then(Dir::new).into_iter().flatten().flatten();
     let number = fd.to_string();
-    let watcher = |entry: fs::DirEntry| {
-        let set = entry.file_name().to_str()?.parse().ok()?;
-        fs::read_to_string(entry.path()).ok()?.lines().find_map(|line| {
+    let watcher = |entry: DirEntry| {
+        let set = entry.file_name().to_str().ok()?.parse().ok()?;
+        fs::read_to_string(format!("{FOLDER}/{set}")).ok()?.lines().find_map(|line| {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["tfd:", watched, "events:", events, "data:", data, ..] if watched == number => {
                     Some((set, u32::from_str_radix(events, 16).ok()?, u64::from_str_radix(data, 16).ok()?))

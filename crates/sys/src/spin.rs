@@ -32,6 +32,10 @@ unsafe impl<T: Send> Sync for SpinLock<T> {}
 pub struct SpinGuard<'a, T>(&'a SpinLock<T>, PhantomData<&'a mut T>);
 
 impl<T> SpinLock<T> {
+    pub const fn new(value: T) -> Self {
+        Self { is_held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
     #[inline]
     pub fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
         (!self.is_held.swap(true, Acquire)).then(|| SpinGuard(self, PhantomData))

@@ -23,11 +23,12 @@ use self::post::Staged;
 pub(crate) use self::send_queue::{Progress, Request, SendQueue};
 use crate::limits::{MAX_INLINE, MAX_SGE, MAX_WR};
 use crate::receive::{ReceiveQueue, ring_slots};
+use crate::shared::arena::Block;
 use crate::shared::responder::{Entered, Responder, Settings};
 use crate::shared::ring::ReceiveRing;
-use crate::shared::segment::{Block, Place};
+use crate::shared::segment::Place;
 use crate::srq::SrqHold;
-use crate::table::{Hold, Live};
+use crate::table::{BLOCK, Hold, Live};
 use crate::transport::Links;
 use crate::words::Repeats;
 use crate::{Context, QpKind, QpState, VerbError};
@@ -166,7 +167,10 @@ impl Context {
         let send_cq = self.cq(request.send_cq)?.hold()?;
         let recv_cq = self.cq(request.recv_cq)?.hold()?;
         let inbox = self.cq(request.recv_cq)?.inbox_place(self)?;
-        let (handle, slot) = self.qps.allocate_with(|block, slots| self.number_qps(block, slots))?;
+        let (handle, slot) = self.qps.allocate_with(|block, slots| {
+            self.allocate(|segment, arena| segment.responders.grow_to_hold(block * BLOCK, arena))?;
+            self.number_qps(block, slots)
+        })?;
         let (slots, max_sge) =
             srq.as_ref().map_or((ring_slots(capacity.recv_wr), capacity.recv_sge), |srq| (1, srq.max_sge));
         let (ring, block) = self
@@ -271,7 +275,7 @@ impl Context {
 
     #[inline]
     pub(crate) fn responder(&self, handle: u32) -> &Responder {
-        &self.own.directory().qps[handle as usize]
+        self.own.segment.responders.get(handle).ok().flatten().expect("the array grew with the table of QPs")
     }
 
     fn enter(&self, handle: u32) -> Entered<'_> {

@@ -15,8 +15,10 @@ use softib_sys::shm::Shared;
 use softib_wire::Lid;
 use softib_wire::transport::Qpn;
 
+use super::arena::{Arena, Block};
 use super::lock::{Held, Lock, Waiting};
-use super::segment::{Arena, Block, Directory, LINE_WORDS, Place, Segment};
+use super::responder::Responder;
+use super::segment::{LINE_WORDS, Place, Segment};
 use super::switchboard::Member;
 use crate::limits::MAX_SGE;
 use crate::{Completion, CompletionFlags, Opcode, Status};
@@ -254,11 +256,11 @@ impl Inbox {
     pub fn push(
         &self,
         member: &Member,
-        directory: &Directory,
+        (segment, responder): (&Segment, &Responder),
         arrival: &Arrival,
         cargo: Option<&Cargo<'_>>,
     ) -> Pushed {
-        let Some(held) = self.lock_for_sending(member, directory, Waiting::Forbidden) else {
+        let Some(held) = self.lock_for_sending(member, segment, Waiting::Forbidden) else {
             return Pushed::Busy;
         };
         let senders = &self.header.senders;
@@ -267,7 +269,7 @@ impl Inbox {
         if !self.fits(tail, lines, self.place.slots()) {
             return Pushed::Full;
         }
-        let received = &directory.qps[arrival.qp as usize].activity.received;
+        let received = &responder.activity.received;
         let count = received.load(Relaxed) + 1;
         // Pairs with the fence in `survey`: whoever reads what we overwrite sees that the head has moved.
         fence(Release);
@@ -291,18 +293,13 @@ impl Inbox {
 
     /// Takes the senders' lock, accounting for a record that a dead sender stamped.
     #[inline]
-    pub fn lock_for_sending(
-        &self,
-        member: &Member,
-        directory: &Directory,
-        waiting: Waiting,
-    ) -> Option<Held<'_>> {
+    pub fn lock_for_sending(&self, member: &Member, segment: &Segment, waiting: Waiting) -> Option<Held<'_>> {
         let senders = &self.header.senders;
         let mut held = waiting.take(&senders.lock, member)?;
         if held.needs_repair {
             let tail = Cursor(senders.tail.load(Relaxed));
             if let Some(record) = self.record_at(tail) {
-                let received = &directory.qps[record.qp() as usize].activity.received;
+                let received = &segment.responders.get(record.qp()).ok()??.activity.received;
                 let count = received.load(Relaxed) + 1;
                 if count as u16 == record.count() {
                     received.store(count, Release);
@@ -316,9 +313,9 @@ impl Inbox {
 
     /// Leaves things as a sender would that was killed just after it stamped a one-line record.
     #[cfg(test)]
-    pub fn die_after_stamping(&self, member: &Member, directory: &Directory, qp: u32) {
+    pub fn die_after_stamping(&self, member: &Member, responder: &Responder) {
         self.header.senders.tail.fetch_sub(1 << 32 | 1, Relaxed);
-        directory.qps[qp as usize].activity.received.fetch_sub(1, Relaxed);
+        responder.activity.received.fetch_sub(1, Relaxed);
         std::mem::forget(self.header.senders.lock.take(member));
     }
 }

@@ -7,8 +7,8 @@ use softib_sys::program::Span;
 use softib_sys::shared_struct;
 use softib_wire::transport::Qpn;
 
+use super::array::GrowingArray;
 use crate::Access;
-use crate::limits::MAX_KEYS;
 use crate::words::{Count, counted};
 
 const VALID: u64 = 1 << 32;
@@ -30,11 +30,7 @@ shared_struct! {
     }
 }
 
-shared_struct! {
-    pub struct KeyTable {
-        entries: [KeyEntry; MAX_KEYS as usize + 1],
-    }
-}
+pub struct KeyTable(pub GrowingArray<KeyEntry>);
 
 /// A key is an index into the table and, in its low byte, a tag that changes with each use.
 #[inline]
@@ -87,17 +83,31 @@ pub struct Claim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyFault {
     Unknown,
-    Revoked { is_window: bool },
+    /// This process has no address space left for the entry.
+    Unmappable,
+    Revoked {
+        is_window: bool,
+    },
     WindowAsLkey,
     OtherDomain,
     OtherQp(Qpn),
     Lacks(Access),
-    Range { start: u64, size: u64, is_window: bool },
+    Range {
+        start: u64,
+        size: u64,
+        is_window: bool,
+    },
 }
 
 impl KeyTable {
+    #[inline]
+    fn entry(&self, key: u32) -> Result<&KeyEntry, KeyFault> {
+        self.0.get(index_of(key)).map_err(|_| KeyFault::Unmappable)?.ok_or(KeyFault::Unknown)
+    }
+
+    /// The table has been grown to hold the key.
     pub fn publish(&self, key: u32, grant: &Grant) {
-        let entry = &self.entries[index_of(key) as usize];
+        let entry = self.entry(key).expect("the table grew when the key was allocated");
         entry.iova.store(grant.iova, Relaxed);
         entry.length.store(grant.length, Relaxed);
         entry.address.store(grant.address, Relaxed);
@@ -111,14 +121,14 @@ impl KeyTable {
 
     /// Makes a key invalid, if it is valid.
     pub fn revoke(&self, key: u32) {
-        if let Some(entry) = self.entries.get(index_of(key) as usize) {
+        if let Ok(entry) = self.entry(key) {
             let _ = entry.state.compare_exchange(VALID | u64::from(key), key.into(), SeqCst, SeqCst);
         }
     }
 
     #[inline]
     pub fn grant(&self, key: u32) -> Result<Grant, KeyFault> {
-        let entry = self.entries.get(index_of(key) as usize).ok_or(KeyFault::Unknown)?;
+        let entry = self.entry(key)?;
         let state = entry.state.load(SeqCst);
         let is_window = entry.is_window.load(Relaxed) != 0;
         if state != VALID | u64::from(key) {
@@ -178,6 +188,9 @@ impl KeyFault {
                 "which is not the key of any registered region".to_owned()
             }
             Self::Unknown => "which is not the key of any registered region or bound window".to_owned(),
+            Self::Unmappable => {
+                "which the sender cannot look up, since its `ulimit -v` is reached".to_owned()
+            }
             Self::Revoked { is_window: false } => "whose region has been deregistered".to_owned(),
             Self::Revoked { is_window: true } => "whose window has been invalidated".to_owned(),
             Self::WindowAsLkey => "which is a memory window's key; windows have no lkey".to_owned(),

@@ -1,8 +1,9 @@
 //! Traffic counts: one meter for each sender and path, which the daemon folds into the ports.
 
 use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use softib_fabric::{Flow, PortId, Traffic};
@@ -10,10 +11,11 @@ use softib_sys::shared_struct;
 use softib_sys::shm::Shared;
 use softib_wire::{Lid, Pkey};
 
-use super::segment::Directory;
+use super::arena::Arena;
+use super::segment::Segment;
 use crate::table::lock;
 
-pub const MAX_METERS: usize = 1 << 18;
+pub const MAX_METERS: u32 = 1 << 18;
 
 shared_struct! {
     struct Tally {
@@ -43,7 +45,7 @@ impl Tally {
 shared_struct! {
     /// A meter's path never changes, so the daemon may read it at any time.
     #[repr(align(64))]
-    struct Meter {
+    pub struct Meter {
         path: [AtomicU64; 3],
         sent: Tally,
         answered: Tally,
@@ -53,13 +55,6 @@ shared_struct! {
 impl Meter {
     fn path(&self) -> [u64; 3] {
         self.path.each_ref().map(|word| word.load(Relaxed))
-    }
-}
-
-shared_struct! {
-    pub struct Meters {
-        count: AtomicU32,
-        meters: [Meter; MAX_METERS],
     }
 }
 
@@ -78,11 +73,17 @@ pub struct Reading {
     pub answered: Traffic,
 }
 
-impl Meters {
-    /// Reports what is new since `seen`, and brings `seen` up to date.
-    pub fn read(&self, seen: &mut Vec<[Traffic; 2]>, mut report: impl FnMut(Reading)) {
-        seen.resize((self.count.load(Acquire) as usize).min(MAX_METERS), Default::default());
-        for (meter, [sent, answered]) in self.meters.iter().zip(seen) {
+/// The daemon's view of a client's meters: what each had counted when it last looked.
+#[derive(Default)]
+pub struct MeterReader(Vec<[Traffic; 2]>);
+
+impl MeterReader {
+    /// Reports what is new.
+    pub fn read(&mut self, segment: &Segment, mut report: impl FnMut(Reading)) {
+        let count = segment.directory.meter_count.load(Acquire).min(MAX_METERS);
+        self.0.resize(self.0.len().max(count as usize), Default::default());
+        let meters = (0..count).map_while(|index| segment.meters.get(index).ok()?);
+        for (meter, [sent, answered]) in meters.zip(&mut self.0) {
             let (sent, answered) = (meter.sent.since(sent), meter.answered.since(answered));
             if sent.packets | sent.words | answered.packets | answered.words != 0 {
                 let [ends, labels, to] = meter.path();
@@ -104,17 +105,18 @@ impl Meters {
 
 /// The owner's meters that no QP is using, by path.
 #[derive(Clone, Default)]
-pub struct MeterPool(Arc<Mutex<HashMap<[u64; 3], Vec<usize>>>>);
+pub struct MeterPool(Arc<Mutex<HashMap<[u64; 3], Vec<Shared<Meter>>>>>);
 
 impl MeterPool {
+    /// `None` if the device has as many meters as it can.
     pub fn lease(
         &self,
-        directory: &Shared<Directory>,
+        (segment, arena): (&Segment, &Mutex<Arena>),
         (from, to): (PortId, Option<PortId>),
         slid: Lid,
         flow: Flow,
         lost_at: Option<PortId>,
-    ) -> Option<MeterLease> {
+    ) -> io::Result<Option<MeterLease>> {
         let path = [
             u64::from(from.0) << 32 | u64::from(slid.0) << 16 | u64::from(flow.dlid.0),
             lost_at.map_or(0, |port| u64::from(port.0) + 1) << 32
@@ -123,43 +125,44 @@ impl MeterPool {
             to.map_or(0, |port| u64::from(port.0) + 1),
         ];
         let mut idle = lock(&self.0);
-        let index = idle.get_mut(&path).and_then(Vec::pop).or_else(|| {
-            let count = directory.meters.count.load(Relaxed);
-            let meter = directory.meters.meters.get(count as usize)?;
-            meter.path.iter().zip(path).for_each(|(word, value)| word.store(value, Relaxed));
-            directory.meters.count.store(count + 1, Release);
-            Some(count as usize)
-        })?;
-        Some(MeterLease { pool: self.clone(), directory: directory.clone(), index })
+        let meter = match idle.get_mut(&path).and_then(Vec::pop) {
+            Some(meter) => Some(meter),
+            None => add_meter(segment, &mut lock(arena), path)?,
+        };
+        Ok(meter.map(|meter| MeterLease { pool: self.clone(), meter }))
     }
+}
+
+fn add_meter(segment: &Segment, arena: &mut Arena, path: [u64; 3]) -> io::Result<Option<Shared<Meter>>> {
+    let count = &segment.directory.meter_count;
+    let index @ ..MAX_METERS = count.load(Relaxed) else { return Ok(None) };
+    segment.meters.grow_to_hold(index, arena)?;
+    Ok(segment.meters.share(index)?.inspect(|meter| {
+        meter.path.iter().zip(path).for_each(|(word, value)| word.store(value, Relaxed));
+        count.store(index + 1, Release);
+    }))
 }
 
 /// The sole use of one meter.
 pub struct MeterLease {
     pool: MeterPool,
-    directory: Shared<Directory>,
-    index: usize,
+    meter: Shared<Meter>,
 }
 
 impl MeterLease {
     #[inline]
-    fn meter(&self) -> &Meter {
-        &self.directory.meters.meters[self.index]
-    }
-
-    #[inline]
     pub fn count_sent(&self, traffic: Traffic) {
-        self.meter().sent.add(traffic);
+        self.meter.sent.add(traffic);
     }
 
     #[inline]
     pub fn count_answered(&self, traffic: Traffic) {
-        self.meter().answered.add(traffic);
+        self.meter.answered.add(traffic);
     }
 }
 
 impl Drop for MeterLease {
     fn drop(&mut self) {
-        lock(&self.pool.0).entry(self.meter().path()).or_default().push(self.index);
+        lock(&self.pool.0).entry(self.meter.path()).or_default().push(self.meter.clone());
     }
 }

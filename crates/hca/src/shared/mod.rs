@@ -3,8 +3,11 @@
 //! A process may be killed between any two instructions. So each update takes effect with one
 //! store, and whoever next takes the dead process's lock finishes the bookkeeping.
 
+pub mod arena;
+pub mod array;
 pub mod assist;
 pub mod atomics;
+pub mod chunks;
 pub mod inbox;
 pub mod journal;
 pub mod key;

@@ -187,7 +187,7 @@ impl Responder {
         if let Some(srq) = settings.srq {
             ReceiveRing::open(segment, srq).ok()?.lock(member, segment, waiting)?;
         }
-        Inbox::open(segment, settings.inbox).ok()?.lock_for_sending(member, &segment.directory, waiting)?;
+        Inbox::open(segment, settings.inbox).ok()?.lock_for_sending(member, segment, waiting)?;
         Some(())
     }
 

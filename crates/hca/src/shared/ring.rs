@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use softib_sys::shm::Shared;
 use softib_sys::{cpu, shared_struct};
 
+use super::arena::{Arena, Block};
 use super::lock::{Held, Lock, Waiting};
-use super::segment::{Arena, Block, LINE_WORDS, Place, Segment};
+use super::segment::{LINE_WORDS, Place, Segment};
 use super::switchboard::Member;
 use crate::Sge;
 

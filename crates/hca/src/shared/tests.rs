@@ -9,7 +9,7 @@ use super::inbox::{Arrival, Inbox, Pushed};
 use super::lock::Waiting;
 use super::responder::{Responder, Settings};
 use super::ring::{Handover, ReceiveRing};
-use super::segment::{Arena, Segment};
+use super::segment::Segment;
 use super::switchboard::{Member, Registry};
 use crate::{Access, Completion, Opcode, QpKind};
 
@@ -32,12 +32,15 @@ impl Bench {
             Member::join(registry.file(), id).unwrap()
         };
         let (doomed, survivor) = (join(), join());
-        let (segment, mut arena) = (Segment::open(Segment::create_file().unwrap()).unwrap(), Arena::new());
+        let segment = Segment::open(Segment::create_file().unwrap()).unwrap();
+        let mut arena = segment.arena();
+        segment.responders.grow_to_hold(1, &mut arena).unwrap();
         let [srq, rings @ ..] =
             [8, 1, 1].map(|slots| ReceiveRing::create(&segment, &mut arena, slots, 1).unwrap().0);
         let (inbox, _) = Inbox::create(&segment, &mut arena, 0, 16).unwrap();
         (0..3).for_each(|position| srq.write(position, 100 + position, std::iter::empty()));
-        for (responder, ring) in segment.directory.qps.iter().zip(&rings) {
+        for (qp, ring) in (0..).zip(&rings) {
+            let responder = segment.responders.get(qp).unwrap().unwrap();
             responder.enter(&survivor, &segment, || ()).publish(Some(&Settings {
                 kind: QpKind::Ud,
                 port: 1,
@@ -61,7 +64,7 @@ impl Bench {
     }
 
     fn responder(&self, qp: usize) -> &Responder {
-        &self.segment.directory.qps[qp]
+        self.segment.responders.get(qp as u32).unwrap().unwrap()
     }
 
     /// The `wr_id` of the receive that the QP's next message completes.
@@ -79,7 +82,10 @@ impl Bench {
         let wr_id = self.take_receive(sender, qp);
         let completion = Completion { wr_id, opcode: Opcode::Receive, ..Completion::default() };
         let arrival = Arrival { completion, qp: qp as u32, solicited: false };
-        assert_eq!(self.inbox.push(sender, &self.segment.directory, &arrival, None), Pushed::Quietly);
+        assert_eq!(
+            self.inbox.push(sender, (&self.segment, self.responder(qp)), &arrival, None),
+            Pushed::Quietly
+        );
     }
 
     /// The doomed sender dies inside QP 0, which keeps others out until its death is recorded.
@@ -100,7 +106,7 @@ fn a_receive_that_a_dead_sender_completed_is_not_completed_again() {
     for order in [[0, 1], [1, 0]] {
         let mut bench = Bench::new();
         bench.send(&bench.doomed, 0);
-        bench.inbox.die_after_stamping(&bench.doomed, &bench.segment.directory, 0);
+        bench.inbox.die_after_stamping(&bench.doomed, bench.responder(0));
         bench.kill();
         order.into_iter().for_each(|qp| bench.send(&bench.survivor, qp));
         assert_eq!(bench.completed(), [100, 101, 102]);

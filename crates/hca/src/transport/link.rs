@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use softib_fabric::{Flow, NoRoute, PortId, PortStatus, Route, Violation};
+use softib_sys::shm::Shared;
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu, roce};
 
@@ -93,6 +94,7 @@ pub struct Path {
 pub struct Target {
     pub peer: Arc<Peer>,
     pub handle: u32,
+    responder: Shared<Responder>,
     pub qpn: Qpn,
     pub version: u32,
     pub settings: Settings,
@@ -111,11 +113,6 @@ pub struct Target {
 }
 
 impl Target {
-    #[inline]
-    pub fn responder(&self) -> &Responder {
-        &self.peer.directory().qps[self.handle as usize]
-    }
-
     pub fn name(&self) -> String {
         format!("{} QP {}", self.peer.label, self.qpn)
     }
@@ -190,9 +187,13 @@ impl Link {
         let route = context.view.follow(from, flow);
         let to = route.as_ref().ok().map(|route| route.to);
         let lease = move |lost_at| {
-            context.meters.lease(&context.own.segment.directory, (from, to), slid, flow, lost_at).ok_or_else(
-                || failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS as u64))),
-            )
+            let memory = (&context.own.segment, &context.arena);
+            let lease = context.meters.lease(memory, (from, to), slid, flow, lost_at);
+            lease
+                .map_err(|error| failed(context.no_shared_memory("another path", error).to_string()))?
+                .ok_or_else(|| {
+                    failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS)))
+                })
         };
         let (slid, sl) = match address.global.filter(|_| is_roce) {
             Some(route) if origin.kind == QpKind::Ud => (Lid(0), roce::packet_kind(sgid, route.dgid)),
@@ -258,7 +259,7 @@ impl Reach {
         loop {
             self.check_peer(context);
             if let Some(target) = &self.target {
-                let responder = target.responder();
+                let responder = &*target.responder;
                 let entered = responder.try_enter(&context.member, &target.peer.segment).ok_or(Halt::Busy)?;
                 if responder.version() == target.version {
                     return work(Visit { origin, path, target, responder, entered });
@@ -307,10 +308,11 @@ impl Path {
             .peer(owner)
             .map_err(|error| format!("the owner of QP {} is out of reach: {error}", self.qpn))?;
         let peer = peer.filter(|peer| peer.is_answering(&context.member)).ok_or_else(absent)?;
-        let responder = &peer.directory().qps[handle as usize];
+        let name = format!("{} QP {}", peer.label, self.qpn);
+        let unmappable = |error| format!("the queues of {name} are out of reach: {error}");
+        let responder = peer.segment.responders.share(handle).map_err(unmappable)?.ok_or_else(absent)?;
         let (version, state) = (responder.version(), responder.state());
         let settings = responder.settings().ok_or_else(absent)?;
-        let name = format!("{} QP {}", peer.label, self.qpn);
         if matches!(state, QpState::Reset | QpState::Init) {
             return Err(format!("{name} is in state {state}, and receives nothing before RTR"));
         }
@@ -340,10 +342,10 @@ impl Path {
         if origin.kind != QpKind::Ud {
             self.check_sender(&settings, &name)?;
         }
-        let unmappable = |error| format!("the queues of {name} are out of reach: {error}");
         let ring = |place| ReceiveRing::open(&peer.segment, place).map_err(unmappable);
         Ok(Target {
             handle,
+            responder,
             qpn: self.qpn,
             version,
             settings,

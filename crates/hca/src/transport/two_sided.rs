@@ -79,7 +79,7 @@ impl<'a> Visit<'a> {
         }
         // The key is gone before the completion says so.
         if let Operation::SendWithInvalidate(rkey) = request.operation {
-            self.target.peer.directory().keys.revoke(rkey);
+            self.target.peer.segment.keys.revoke(rkey);
         }
         self.announce(&arrival, cargo)
     }
@@ -187,7 +187,7 @@ impl<'a> Visit<'a> {
     /// Only a type 2 window that is bound to this QP, or no longer bound, can be invalidated from afar.
     fn check_invalidation(&self, rkey: u32) -> Result<(), Halt> {
         use crate::shared::key::KeyFault::Revoked;
-        match self.target.peer.directory().keys.grant(rkey) {
+        match self.target.peer.segment.keys.grant(rkey) {
             Ok(grant) if grant.qpn == Some(self.target.qpn) => Ok(()),
             Err(Revoked { is_window: true }) => Ok(()),
             _ => {
@@ -201,7 +201,8 @@ impl<'a> Visit<'a> {
     #[inline]
     fn announce(&self, arrival: &Arrival, cargo: Option<&Cargo<'_>>) -> Result<(), Halt> {
         let (context, target) = (self.origin.context, self.target);
-        let pushed = target.inbox.push(&context.member, target.peer.directory(), arrival, cargo);
+        let pushed =
+            target.inbox.push(&context.member, (&target.peer.segment, self.responder), arrival, cargo);
         if matches!(pushed, Pushed::WakeOwner | Pushed::Full) {
             target.peer.flag_cq(target.inbox.cq());
         }

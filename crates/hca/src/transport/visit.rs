@@ -159,7 +159,7 @@ impl Visit<'_> {
     #[inline]
     pub fn check_key(&self, claim: &Claim) -> Result<Span, KeyFault> {
         self.entered.touch(index_of(claim.key));
-        let (span, is_on_demand) = self.target.peer.directory().keys.check(claim)?;
+        let (span, is_on_demand) = self.target.peer.segment.keys.check(claim)?;
         self.origin.is_paging.update(|so_far| so_far | is_on_demand);
         Ok(span)
     }

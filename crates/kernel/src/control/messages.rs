@@ -12,8 +12,8 @@ use crate::ucma::{Call, Outcome};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Opens a host's `device`th adapter, and carries the client's files. Gets `Client`, with the
-    /// fabric's and the switchboard's files. The device is closed when the connection is.
+    /// Opens a host's `device`th adapter, and carries the process's files. Gets `Client`, with the fabric's file, the
+    /// switchboard's, the device's segment and the provider's ring. The device is closed when the connection is.
     Open {
         host: String,
         device: u32,

@@ -3,13 +3,12 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Write};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::MemfdFlags;
 use rustix::io::retry_on_intr;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -18,15 +17,18 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use softib_fabric::Frame;
+use softib_sys::shm;
 
 /// Changes when a command could no longer understand an older daemon.
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 const MAX_PACKET: usize = 8192;
 const MAX_FDS: usize = 4;
 
 pub fn send(socket: BorrowedFd<'_>, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut body = postcard::to_allocvec(message).map_err(|error| io::Error::other(error.to_string()))?;
-    let spill = (body.len() + 2 > MAX_PACKET).then(|| spill(&std::mem::take(&mut body))).transpose()?;
+    let spill = (body.len() + 2 > MAX_PACKET)
+        .then(|| shm::create_with("softib-message", &std::mem::take(&mut body)))
+        .transpose()?;
     let fds: Vec<_> = fds.iter().copied().chain(spill.as_ref().map(File::as_fd)).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
@@ -110,12 +112,6 @@ fn receive_with<T: DeserializeOwned>(
     };
     let message = postcard::from_bytes(body).map_err(|error| io::Error::other(error.to_string()))?;
     Ok((message, fds))
-}
-
-fn spill(body: &[u8]) -> io::Result<File> {
-    let mut file = File::from(rustix::fs::memfd_create("softib-message", MemfdFlags::CLOEXEC)?);
-    file.write_all(body)?;
-    Ok(file)
 }
 
 fn unspill(file: File) -> io::Result<Vec<u8>> {

@@ -25,6 +25,7 @@ pub use links::{ARPHRD_INFINIBAND, Link, is_infiniband_name};
 pub use names::Lookup;
 pub use plan::{FIRST_ADDRESS, FIRST_IFINDEX, Interface, Plan, interface_name, may_be_a_hosts};
 pub use subnets::Subnet;
+pub use table::addresses_in_use;
 
 /// The network as one host sees it.
 #[derive(Debug)]

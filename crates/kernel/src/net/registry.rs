@@ -4,6 +4,7 @@
 //! port, and counts only while the kernel lists a socket there. So nothing needs cleaning up when a
 //! process ends, and a socket may pass from process to process.
 
+use std::ffi::CStr;
 use std::fmt;
 use std::io::{Cursor, Write};
 use std::net::IpAddr;
@@ -90,14 +91,12 @@ impl Notes<'_> {
     fn with_path<T>(
         self,
         subject: fmt::Arguments<'_>,
-        work: impl FnOnce(&[u8]) -> Result<T, Errno>,
+        work: impl FnOnce(&CStr) -> Result<T, Errno>,
     ) -> Result<T, Errno> {
-        let mut path = Cursor::new([0; 4096]);
-        path.write_all(self.fabric.as_os_str().as_bytes())
-            .and_then(|()| {
-                write!(path, "/{}/{}-{}-{subject}", paths::SOCKET_NOTES, self.protocol.name(), self.port)
-            })
+        let mut name = Cursor::new([0; 80]);
+        write!(name, "/{}/{}-{}-{subject}", paths::SOCKET_NOTES, self.protocol.name(), self.port)
             .map_err(|_| Errno::NAMETOOLONG)?;
-        work(&path.get_ref()[..path.position() as usize])
+        let name = &name.get_ref()[..name.position() as usize];
+        paths::joined(&[self.fabric.as_os_str().as_bytes(), name], work).unwrap_or(Err(Errno::NAMETOOLONG))
     }
 }

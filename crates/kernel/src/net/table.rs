@@ -11,7 +11,10 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::netlink::{self, DONE, DUMP, Header, REQUEST};
 
 const BY_FAMILY: u16 = 20;
-const LISTENING: u8 = 10;
+// Sets of the states in `net/tcp_states.h`.
+const LISTENING: u32 = 1 << 10;
+/// FIN_WAIT1, FIN_WAIT2, TIME_WAIT, LAST_ACK and CLOSING.
+const CLOSED: u32 = 1 << 4 | 1 << 5 | 1 << 6 | 1 << 9 | 1 << 11;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Protocol {
@@ -25,7 +28,7 @@ impl Protocol {
     }
 }
 
-/// A TCP listener or any UDP socket. Mapped addresses are given as IPv4.
+/// A socket that has an address. Mapped addresses are given as IPv4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Bound {
     pub local: IpAddr,
@@ -41,12 +44,43 @@ impl Bound {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Query {
+    protocol: Protocol,
+    /// A bit for each of TCP's states.
+    states: u32,
+    port: Option<u16>,
+}
+
+/// The TCP listeners on a port, or all of its UDP sockets.
 pub(super) fn bound_to(protocol: Protocol, port: u16) -> Vec<Bound> {
-    // Some kernels lack the modules for the quick way.
-    let ask = |(family, suffix)| {
-        from_netlink(family, protocol, port).unwrap_or_else(|| from_proc(suffix, protocol, port))
-    };
-    [(AddressFamily::INET, ""), (AddressFamily::INET6, "6")].into_iter().flat_map(ask).collect()
+    let states = if protocol == Protocol::Tcp { LISTENING } else { u32::MAX };
+    Query { protocol, states, port: Some(port) }.run()
+}
+
+/// The TCP connections from a port that this end has closed. They keep the port for a minute, with no process.
+pub(super) fn closed_at(port: u16) -> Vec<Bound> {
+    Query { protocol: Protocol::Tcp, states: CLOSED, port: Some(port) }.run()
+}
+
+/// The local address of each TCP socket on the machine, open or closed.
+pub fn addresses_in_use() -> impl Iterator<Item = IpAddr> {
+    Query { protocol: Protocol::Tcp, states: u32::MAX, port: None }
+        .run()
+        .into_iter()
+        .map(|socket| socket.local)
+}
+
+impl Query {
+    fn run(self) -> Vec<Bound> {
+        // Some kernels lack the modules for the quick way.
+        let ask = |(family, suffix)| from_netlink(family, self).unwrap_or_else(|| from_proc(suffix, self));
+        [(AddressFamily::INET, ""), (AddressFamily::INET6, "6")].into_iter().flat_map(ask).collect()
+    }
+
+    fn takes_port(self, port: u16) -> bool {
+        self.port.is_none_or(|wanted| wanted == port)
+    }
 }
 
 /// `struct inet_diag_sockid`.
@@ -60,12 +94,14 @@ struct Ends {
     interface_and_cookie: [u8; 12],
 }
 
-fn from_netlink(family: AddressFamily, protocol: Protocol, port: u16) -> Option<Vec<Bound>> {
+fn from_netlink(
+    family: AddressFamily,
+    query @ Query { protocol, states, port }: Query,
+) -> Option<Vec<Bound>> {
     let socket =
         net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(SOCK_DIAG))
             .ok()?;
-    let states: u32 = if protocol == Protocol::Tcp { 1 << LISTENING } else { u32::MAX };
-    let wanted = Ends { local_port: port.into(), ..Ends::new_zeroed() };
+    let wanted = Ends { local_port: port.unwrap_or(0).into(), ..Ends::new_zeroed() };
     let body =
         [&[family.as_raw() as u8, protocol as u8, 0, 0], states.as_bytes(), wanted.as_bytes()].concat();
     let request =
@@ -84,14 +120,14 @@ fn from_netlink(family: AddressFamily, protocol: Protocol, port: u16) -> Option<
                 return (header.kind == DONE && body.starts_with(&[0; 4])).then_some(found);
             }
             let (ends, _) = Ends::read_from_prefix(body.get(4..)?).ok()?;
-            if ends.local_port == port {
+            if query.takes_port(ends.local_port.get()) {
                 found.push(Bound::new(address(ends.local), address(ends.peer), ends.peer_port.get()));
             }
         }
     }
 }
 
-fn from_proc(suffix: &str, protocol: Protocol, port: u16) -> Vec<Bound> {
+fn from_proc(suffix: &str, query: Query) -> Vec<Bound> {
     let end = |text: &str| {
         let (address, port) = text.split_once(':')?;
         let words =
@@ -105,10 +141,11 @@ fn from_proc(suffix: &str, protocol: Protocol, port: u16) -> Vec<Bound> {
     let entry = |line: &str| {
         let mut fields = line.split_whitespace().skip(1);
         let ((local, local_port), (peer, peer_port)) = (end(fields.next()?)?, end(fields.next()?)?);
-        let counts = protocol == Protocol::Udp || u8::from_str_radix(fields.next()?, 16) == Ok(LISTENING);
-        (counts && local_port == port).then(|| Bound::new(local, peer, peer_port))
+        let state = 1u32.checked_shl(u32::from_str_radix(fields.next()?, 16).ok()?)?;
+        (query.states & state != 0 && query.takes_port(local_port))
+            .then(|| Bound::new(local, peer, peer_port))
     };
-    let text = fs::read_to_string(format!("/proc/thread-self/net/{}{suffix}", protocol.name()));
+    let text = fs::read_to_string(format!("/proc/thread-self/net/{}{suffix}", query.protocol.name()));
     text.unwrap_or_default().lines().filter_map(entry).collect()
 }
 
@@ -132,7 +169,10 @@ mod tests {
             let local = local.unwrap();
             let expected = Bound { local: local.ip(), peer };
             assert!(bound_to(protocol, local.port()).contains(&expected));
-            assert!(from_proc("", protocol, local.port()).contains(&expected));
+            assert!(
+                from_proc("", Query { protocol, states: u32::MAX, port: Some(local.port()) })
+                    .contains(&expected)
+            );
         }
     }
 }

@@ -6,7 +6,7 @@ mod tree;
 
 use std::slice;
 
-use softib_fabric::{FabricView, GID_TABLE_LEN, NodeFacts, PortCounters, PortId, PortStatus};
+use softib_fabric::{Fabric, FabricView, GID_TABLE_LEN, NodeFacts, PortCounters, PortId, PortStatus};
 use softib_topo::Device;
 use softib_wire::roce::LinkLayer;
 use softib_wire::{Guid, PhysicalState, PortState};
@@ -54,12 +54,8 @@ const STAND_IN_DEVICE: &str = "/dev/null";
 const STAND_IN_NUMBERS: &str = "1:3";
 
 /// Every file of a host with these devices.
-pub fn files(
-    view: &FabricView,
-    devices: &[Device],
-    counters: impl Fn(PortId) -> PortCounters,
-) -> Vec<SysfsFile> {
-    let mut tree = Tree::default();
+pub fn files(fabric: &Fabric, devices: &[Device]) -> Vec<SysfsFile> {
+    let (view, mut tree) = (fabric.view(), Tree::default());
     tree.texts("sys/class", [("infiniband_verbs/abi_version", 6), ("infiniband_mad/abi_version", 5)]);
     tree.texts("sys/class/misc/rdma_cm", [("abi_version", "4"), ("dev", STAND_IN_NUMBERS)]);
     tree.0.push(("dev/infiniband/rdma_cm".to_owned(), Entry::Link(STAND_IN_DEVICE.to_owned())));
@@ -69,7 +65,7 @@ pub fn files(
         let card = slot.folder();
         let ports: Vec<_> =
             ports(view, slice::from_ref(device)).map(|(_, id)| (id, view.presented(id))).collect();
-        let fastest = ports.iter().map(|(_, port)| port.rate.nominal_mbps()).max();
+        let fastest = ports.iter().map(|(id, _)| fabric.best_rate(*id).nominal_mbps()).max();
         slot.describe(&mut tree, &node, fastest.unwrap_or(0), view.link_layer());
 
         let folder = add_to_class(&mut tree, &card, "infiniband", &device.name);
@@ -81,7 +77,7 @@ pub fn files(
             let folder = format!("{folder}/ports/{}", port.number);
             tree.texts(&folder, port_files(&port, view.link_layer()));
             add_tables(&mut tree, &folder, view, id, &interface);
-            let (folder, counters) = (format!("{folder}/counters"), counters(id));
+            let (folder, counters) = (format!("{folder}/counters"), fabric.counters(id));
             tree.texts(&folder, COUNTERS.map(|(name, read)| (name, read(&counters))));
             tree.texts(&folder, IDLE_COUNTERS.map(|name| (name, 0)));
         }

@@ -40,7 +40,7 @@ impl Slot {
         format!("{}/{}/{}", &ROOT[1..], self.root_port, self.card)
     }
 
-    /// Adds the card's own files. `mbps` is the rate of its fastest port.
+    /// Adds the card's own files. `mbps` is the best rate of its fastest port, whatever its link has trained to.
     pub fn describe(&self, tree: &mut Tree, node: &NodeFacts, mbps: u32, link_layer: LinkLayer) {
         let class = if link_layer == LinkLayer::Ethernet { 0x2_0000 } else { 0x2_0700 };
         let (folder, driver) = (self.folder(), &DRIVER[1..]);

@@ -18,6 +18,7 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use softib_sys::program::ProgramMemory;
+use softib_sys::signals::Blocked;
 use zerocopy::FromBytes;
 
 pub use self::commands::execute;
@@ -161,6 +162,7 @@ impl Channel {
 
     /// `channels` are the descriptors of the call's channel, and of the other if it has one.
     fn ask<'a>(&self, call: &Call, channels: impl Iterator<Item = BorrowedFd<'a>>) -> Result<Vec<u8>, Errno> {
+        let _blocked = Blocked::begin();
         // Held until the tokens are taken, so that no thread sees a channel ready once it has been told otherwise.
         let (daemon, ledger) = &mut *self.commands.lock().unwrap_or_else(PoisonError::into_inner);
         let bytes = match daemon.ask(&Request::Call(call.clone())) {

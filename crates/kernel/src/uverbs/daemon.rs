@@ -23,10 +23,9 @@ pub const IDLE_RING: MapInfo = MapInfo { offset: 0, size: 4096, pad: 0 };
 
 pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Program) -> Result<(), VerbError> {
     let failed = |error| VerbError::system("join the fabric", error);
-    let rings = idle_ring().map_err(failed)?;
     let request = Request::Open { host: host.name.clone(), device, program: crate::program_name() };
     let record = |node: NodeId| Recorder::open(host, device, node.0);
-    let (context, events) = join(host, &request, program.memory(), record).map_err(failed)?;
+    let (context, events, rings) = join(host, &request, program.memory(), record).map_err(failed)?;
     program.install(context, rings)?;
     command.respond([program.add_async_events(events) as u32, COMPLETION_VECTORS])
 }
@@ -40,27 +39,33 @@ pub fn open_for_driver(
 ) -> io::Result<Option<(Arc<Context>, OwnedFd)>> {
     match join(host, &Request::OpenForDriver { host: host.name.clone(), device }, memory, |_| Ok(None)) {
         Err(error) if error.kind() == io::ErrorKind::HostUnreachable => Ok(None),
-        opened => opened.map(Some),
+        opened => opened.map(|(context, events, _rings)| Some((context, events))),
     }
 }
 
+/// Also returns the descriptor for asynchronous events, and the [`idle_ring`].
 fn join(
     host: &Host,
     request: &Request,
     memory: ProgramMemory,
     record: impl FnOnce(NodeId) -> io::Result<Option<Recorder>>,
-) -> io::Result<(Arc<Context>, OwnedFd)> {
+) -> io::Result<(Arc<Context>, OwnedFd, OwnedFd)> {
+    let mut ring = None;
     let daemon = Daemon { connection: host.connect()?, turn: Mutex::new(()), recorder: None };
-    Context::open(memory, daemon, |daemon, files| {
+    let (context, events) = Context::open(memory, daemon, |daemon, files| {
         let (reply, fds) = daemon.exchange(request, &files.to_fds())?;
         let identity = identity(reply)?;
         daemon.recorder = record(identity.node)?;
-        let [fabric, switchboard] = fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
-        Ok(Opening { identity, fabric, switchboard })
-    })
+        let [fabric, switchboard, segment, idle_ring] =
+            fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+        ring = Some(idle_ring);
+        Ok(Opening { identity, fabric, switchboard, segment })
+    })?;
+    Ok((context, events, ring.ok_or(io::ErrorKind::InvalidData)?))
 }
 
-fn idle_ring() -> io::Result<OwnedFd> {
+/// The file behind a program's descriptor for an open device. The daemon makes it, as it does the device's segment.
+pub fn idle_ring() -> io::Result<OwnedFd> {
     let file = softib_sys::shm::create(super::FILE_NAME, IDLE_RING.size.into())?;
     // The provider checks that a slot can hold a completion; this is the logarithm of its size.
     rustix::io::pwrite(&file, &8u32.to_ne_bytes(), 0)?;

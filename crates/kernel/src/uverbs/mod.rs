@@ -20,7 +20,7 @@ use softib_sys::program::ProgramMemory;
 use softib_wire::transport::Qpn;
 
 use self::command::Command;
-pub use self::daemon::open_for_driver;
+pub use self::daemon::{idle_ring, open_for_driver};
 use crate::Host;
 
 /// The name of the anonymous file behind an open device's descriptor.

@@ -40,7 +40,6 @@ unsafe fn redirect<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
     if paths::is_taken_over(name) || is_private() { in_host_tree(name, path, call) } else { call(path) }
 }
 
-/// Kept apart, so that other calls do not pay for its buffer.
 #[cold]
 #[inline(never)]
 fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> R) -> R {
@@ -52,14 +51,8 @@ fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> 
     if let Some(lookup) = GidLookup::of(name) {
         sheltered((), || lookup.remark_on(host));
     }
-    let root = host.root.as_os_str().as_bytes();
-    let mut buffer = [0u8; libc::PATH_MAX as usize];
-    if root.len() + name.len() >= buffer.len() {
-        return R::with(libc::ENAMETOOLONG);
-    }
-    buffer[..root.len()].copy_from_slice(root);
-    buffer[root.len()..][..name.len()].copy_from_slice(name);
-    call(buffer.as_ptr().cast())
+    paths::joined(&[host.root.as_os_str().as_bytes(), name], |path| call(path.as_ptr()))
+        .unwrap_or_else(|| R::with(libc::ENAMETOOLONG))
 }
 
 /// For calls that may open or make a file. Opening a counter's file renders it.

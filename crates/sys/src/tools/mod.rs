@@ -3,7 +3,6 @@
 //! They cannot see the kernel or an adapter, so they are not to see the code that stands in for those.
 //! They are told only its effects on the program. With no tool, each function here is one branch.
 
-mod heap;
 mod sanitizers;
 mod threads;
 mod valgrind;
@@ -11,7 +10,6 @@ mod valgrind;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
-pub use self::heap::Heap;
 use self::sanitizers::{RUNTIME, call};
 pub use self::sanitizers::{has_address_sanitizer, has_leak_sanitizer, has_thread_sanitizer};
 pub(crate) use self::threads::hide_thread;
@@ -51,6 +49,17 @@ pub fn detect() {
         let start = (&raw const __ehdr_start).addr();
         ignore_races(start, (&raw const _end).addr() - start);
     }
+}
+
+/// A mapping has joined our heap. What it points to, such as a posted receive's `wr_id`, has not leaked.
+pub(crate) fn add_heap(address: usize, length: usize) {
+    ignore_races(address, length);
+    call(RUNTIME.add_root, [address, length]);
+}
+
+/// Takes the arguments that [`add_heap`] was given.
+pub(crate) fn remove_heap(address: usize, length: usize) {
+    call(RUNTIME.remove_root, [address, length]);
 }
 
 /// Helgrind knows none of our locks and atomics.

@@ -28,6 +28,8 @@ weak_table! {
     check_store = "__asan_storeN",
     ignore_leaks = "__lsan_disable",
     heed_leaks = "__lsan_enable",
+    add_root = "__lsan_register_root_region",
+    remove_root = "__lsan_unregister_root_region",
     // ThreadSanitizer takes these for writes too.
     ignore_accesses = "AnnotateIgnoreReadsBegin",
     heed_accesses = "AnnotateIgnoreReadsEnd",

@@ -1,7 +1,8 @@
 //! TCP servers that bind a fixed port of 127.0.0.1 or ::1, which the machine has only once.
 //!
 //! The first fabric to bind such a port gets the machine's, and its daemon holds a claim on it. In every
-//! other fabric that port of the loopback address is a private one, for servers and clients alike.
+//! other fabric that port of the loopback address is a private one, for servers and clients alike. So it is where
+//! the closed connections of an earlier server still hold the machine's.
 
 use std::io::{Cursor, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,7 +18,7 @@ use crate::net::Network;
 use crate::net::planes::{Plane, Via, like};
 use crate::net::rebind::Socket;
 use crate::net::registry::{Hint, Notes};
-use crate::net::table::{self, Protocol};
+use crate::net::table::{self, Bound, Protocol};
 
 /// Claims a port for as long as the result is open. It is an abstract socket, which the kernel frees
 /// however the daemon ends.
@@ -57,12 +58,22 @@ pub(super) fn is_private(notes: Notes<'_>, address: IpAddr) -> bool {
     may_be_private(notes, address) && (notes.has(Hint::PrivateLoopback) || is_claimed(notes.port))
 }
 
-/// Carries out a `bind` to a loopback address, unless the socket is to have the machine's.
+/// Carries out a `bind` to a loopback address, unless it is settled that the socket is to have the machine's.
 pub(super) fn bind(host: &Host, socket: Socket<'_>, address: SocketAddr) -> Option<Result<(), Errno>> {
     let (ip, port) = (address.ip().to_canonical(), address.port());
     let notes = notes(host, socket.protocol, port);
-    if !may_be_private(notes, ip) || !notes.has(Hint::PrivateLoopback) && !is_another_fabrics(host, notes)? {
+    if !may_be_private(notes, ip) {
         return None;
+    }
+    if !notes.has(Hint::PrivateLoopback) {
+        if !is_another_fabrics(host, notes)? {
+            let bound = net::bind(socket.fd, &address);
+            if bound != Err(Errno::ADDRINUSE) || !is_left_over(notes, ip) {
+                notes.add(Hint::MachinesLoopback);
+                return Some(bound);
+            }
+        }
+        notes.add(Hint::PrivateLoopback);
     }
     let private = like(address, host.network()?.private_loopback(ip.is_ipv6()), port);
     Some(socket.bind(private, ip.is_ipv4() && socket.is_ipv6_only()))
@@ -78,9 +89,15 @@ fn is_another_fabrics(host: &Host, notes: Notes<'_>) -> Option<bool> {
         return None;
     }
     let reply = host.connect().and_then(|daemon| daemon.ask(&Request::ClaimPort(notes.port))).ok()?;
-    let is_taken = matches!(reply, Reply::Absent);
-    notes.add(if is_taken { Hint::PrivateLoopback } else { Hint::MachinesLoopback });
-    Some(is_taken)
+    Some(matches!(reply, Reply::Absent))
+}
+
+/// Whether only closed connections hold a port that this fabric has not used yet.
+fn is_left_over(notes: Notes<'_>, address: IpAddr) -> bool {
+    let is_there = |socket: &Bound| socket.local == address || socket.local.is_unspecified();
+    !notes.has(Hint::MachinesLoopback)
+        && !table::bound_to(Protocol::Tcp, notes.port).iter().any(is_there)
+        && table::closed_at(notes.port).iter().any(is_there)
 }
 
 impl Network {

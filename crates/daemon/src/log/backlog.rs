@@ -1,0 +1,73 @@
+//! Lines of the log that their file or pipe has not taken yet.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use softib_topo::count;
+
+use super::{EVENT, line};
+
+/// It is bounded. Once it is full, lines are dropped until it has emptied, and one line then says how many.
+pub struct Backlog {
+    lines: VecDeque<Vec<u8>>,
+    bytes: usize,
+    most_bytes: usize,
+    dropped: u64,
+}
+
+impl Backlog {
+    pub fn new(most_bytes: usize) -> Self {
+        Self { lines: VecDeque::new(), bytes: 0, most_bytes, dropped: 0 }
+    }
+
+    pub fn push(&mut self, line: &str) {
+        if self.dropped != 0 || self.bytes >= self.most_bytes {
+            self.dropped += 1;
+        } else {
+            self.bytes += line.len();
+            self.lines.push_back(line.into());
+        }
+    }
+
+    /// What is to be written next: a line, or the rest of one.
+    pub fn front(&self) -> Option<&[u8]> {
+        self.lines.front().map(Vec::as_slice)
+    }
+
+    /// Takes off the start of [`Self::front`], which has been written. The log's times count from `start`.
+    pub fn advance(&mut self, written: usize, start: Instant) {
+        self.bytes -= written;
+        self.lines[0].drain(..written);
+        if self.lines[0].is_empty() {
+            self.lines.pop_front();
+        }
+        if self.lines.is_empty() && self.dropped != 0 {
+            let lost = count(std::mem::take(&mut self.dropped), "line");
+            self.push(&line(
+                start,
+                EVENT,
+                &format!("the log lacks {lost} here, which could not be written in time"),
+            ));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_come_out_whole_and_in_order_and_a_gap_is_counted() {
+        let (mut backlog, mut written) = (Backlog::new(10), Vec::new());
+        ["first\n", "second\n", "third\n", "fourth\n"].into_iter().for_each(|line| backlog.push(line));
+        while let Some(&[byte, ..]) = backlog.front() {
+            written.push(byte);
+            backlog.advance(1, Instant::now());
+            (written.len() == 8).then(|| backlog.push("fifth\n"));
+        }
+        let text = String::from_utf8(written).unwrap();
+        assert!(text.starts_with("first\nsecond\n") && text.contains("lacks 3 lines here"), "{text}");
+        backlog.push("sixth\n");
+        assert_eq!(backlog.front(), Some(&b"sixth\n"[..]));
+    }
+}
