@@ -13,7 +13,7 @@ TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES)
                   $(UPPER_LAYERS) libibverbs-dev libibumad-dev python3-pyverbs util-linux graphviz tshark \
                   chromium prometheus curl
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils valgrind \
-                  rdmacm-utils iperf3 iproute2
+                  rdmacm-utils iperf3 iproute2 openmpi-bin libopenmpi-dev
 DIST_PACKAGES  := $(BUILD_PACKAGES) binutils ibverbs-providers dpkg
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
                   clang-format flake8 mypy npm

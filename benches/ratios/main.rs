@@ -13,7 +13,7 @@ mod bring_up;
 mod bystanders;
 mod desk;
 mod layers;
-mod osu;
+mod mpi;
 mod planning;
 mod programs;
 mod repair;
@@ -24,7 +24,7 @@ mod table;
 use std::env;
 use std::process::ExitCode;
 
-use osu::Medium;
+use mpi::Medium;
 use programs::{Column, MIB, Programs};
 use table::{Better, Row, Unit};
 
@@ -71,6 +71,48 @@ const PAIRS: &[Pair] = &[
         beside: ("process_vm_writev", |it| 1e6 / it.vm_writev(8, 80_000).mean),
         unit: Unit::MessagesPerSecond,
         targets: Some([2.0, 3.0]),
+    },
+    Pair {
+        name: "small_writes",
+        ours: ("ib_write_bw, 8 B", |it| it.perftest("ib_write_bw", 8, 1_000_000, Column::MessageRate)),
+        beside: ("UCX tag_bw", |it| it.ucx_message_rate(8, 1_000_000)),
+        unit: Unit::MessagesPerSecond,
+        targets: Some([0.2, 1.0]),
+    },
+    Pair {
+        name: "small_reads",
+        ours: ("ib_read_bw, 8 B", |it| it.perftest("ib_read_bw", 8, 1_000_000, Column::MessageRate)),
+        beside: ("UCX tag_bw", |it| it.ucx_message_rate(8, 1_000_000)),
+        unit: Unit::MessagesPerSecond,
+        targets: Some([0.2, 1.0]),
+    },
+    Pair {
+        name: "atomics",
+        ours: ("ib_atomic_bw, 8 B", |it| it.perftest("ib_atomic_bw", 8, 1_000_000, Column::MessageRate)),
+        beside: ("UCX tag_bw", |it| it.ucx_message_rate(8, 1_000_000)),
+        unit: Unit::MessagesPerSecond,
+        targets: Some([0.15, 0.5]),
+    },
+    Pair {
+        name: "page_writes",
+        ours: ("ib_write_bw, 4 KiB", |it| it.perftest("ib_write_bw", 4096, 300_000, Column::MessageRate)),
+        beside: ("UCX tag_bw", |it| it.ucx_message_rate(4096, 300_000)),
+        unit: Unit::MessagesPerSecond,
+        targets: Some([0.3, 1.0]),
+    },
+    Pair {
+        name: "event_lat",
+        ours: ("ib_send_lat -e, 8 B", |it| it.perftest("ib_send_lat -e", 8, 5_000, Column::MedianLatency)),
+        beside: ("a pipe", |it| it.pipe_latency()),
+        unit: Unit::Microseconds,
+        targets: Some([1.15, 1.0]),
+    },
+    Pair {
+        name: "open_mpi_lat",
+        ours: ("Open MPI ping-pong, 8 B", |it| it.open_mpi_latency(Medium::Fabric)),
+        beside: ("Open MPI, shared memory", |it| it.open_mpi_latency(Medium::SharedMemory)),
+        unit: Unit::Microseconds,
+        targets: Some([2.5, 1.5]),
     },
     Pair {
         name: "tcp_lat",

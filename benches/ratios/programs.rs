@@ -50,7 +50,9 @@ impl Programs {
 
     /// Runs between hosts on different leaves, and checks that the messages crossed the fabric.
     pub fn perftest(&self, program: &str, size: u64, messages: u64, column: Column) -> f64 {
-        let line = format!("{program} -F -s {size} -n {messages}");
+        // An atomic has one size, and its program refuses the option.
+        let size_option = if program.contains("atomic") { String::new() } else { format!(" -s {size}") };
+        let line = format!("{program} -F{size_option} -n {messages}");
         let end = |host, cpu| {
             let mut command = self.fabric.on(host, &["taskset", "-c", cpu]);
             command.args(line.split(' '));
@@ -63,7 +65,8 @@ impl Programs {
             let report = server.serve(&mut end("node1", &self.client_cpu)).client;
             let after = self.fabric.port("node9 hca0", 1);
             assert!(
-                after.rcv_bytes - before.rcv_bytes >= size * messages
+                (after.rcv_bytes - before.rcv_bytes).max(after.xmit_bytes - before.xmit_bytes)
+                    >= size * messages
                     && after.rcv_packets - before.rcv_packets >= messages,
                 "the port did not count {messages} messages: it went from {before:?} to {after:?}"
             );
@@ -113,6 +116,17 @@ impl Programs {
         let printed = run(&mut command).success().stdout;
         let (median, mean) = printed.trim().split_once(' ').unwrap();
         CallTime { median: median.parse().unwrap(), mean: mean.parse().unwrap() }
+    }
+
+    /// The median of half a round trip, in microseconds.
+    pub fn pipe_latency(&self) -> f64 {
+        let program = compile("pipe_lat", &["../benches/ratios/pipe_lat.c"], &["-O2"]);
+        run(Command::new(program).args([&self.client_cpu, &self.server_cpu]))
+            .success()
+            .stdout
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     /// The mean over a second: half a round trip in nanoseconds, or bytes a second.

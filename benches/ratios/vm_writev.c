@@ -4,43 +4,16 @@
  * Usage: vm_writev WRITER_CPU TARGET_CPU BYTES CALLS
  * Prints the median and the mean time of a call, in microseconds.
  */
-#include <err.h>
-#include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "measure.h"
 
 /* Calls are timed in groups, so that reading the clock adds next to nothing to each. */
 enum { GROUP = 16, WARM_UP_CALLS = 1000 };
-
-static void pin(int cpu)
-{
-    cpu_set_t set;
-
-    CPU_ZERO(&set);
-    CPU_SET(cpu, &set);
-    if (sched_setaffinity(0, sizeof set, &set))
-        err(1, "cannot run on CPU %d", cpu);
-}
-
-static double now_us(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
-}
-
-static int ascending(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-
-    return (x > y) - (x < y);
-}
 
 /* Forks a process that owns a copy of `buffer` and sleeps until `*release` is closed. */
 static pid_t start_target(int cpu, char *buffer, size_t bytes, int *release)
@@ -100,8 +73,7 @@ int main(int argc, char **argv)
     close(release);
     if (waitpid(target, &status, 0) != target || status != 0)
         errx(1, "the bytes did not reach the target");
-    qsort(times, groups, sizeof *times, ascending);
-    printf("%.4f %.4f\n", times[groups / 2], total / groups);
+    printf("%.4f %.4f\n", median(times, groups), total / groups);
     free(times);
     free(buffer.iov_base);
     return 0;

@@ -255,10 +255,21 @@ cases! {
     stops {
         stopped_target: [rc] two_processes;
         stopped_receiver: [rc] two_processes;
+        stopped_receiver_whose_cq_has_grown: [rc] [two_hosts];
         target_stopped_at_any_moment: [rc] [solo solo_copies_refused];
         target_stopped_in_its_own_atomic: [rc] [solo];
         sender_stopped_at_any_moment: [rc] [solo];
         target_stopped_in_a_large_transfer: [rc] [solo solo_copies_refused];
+    }
+    streams {
+        each_add_counts_once_though_the_target_stops: [rc] [solo solo_extended];
+        reads_see_earlier_writes_though_the_target_stops: [rc] [solo solo_copies_refused];
+        target_killed_in_a_stream: [rc] [solo];
+        region_deregistered_in_a_stream: [rc] [two_hosts];
+    }
+    strays {
+        stray_stores_in_each_writable_mapping: [rc] [solo];
+        shared_memory_is_guarded: [rc] [two_hosts];
     }
     deaths {
         two_hundred_killed_peers: [rc] [solo solo_copies_refused];

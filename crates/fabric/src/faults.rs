@@ -104,7 +104,10 @@ impl Fabric {
             self.publish(port);
             self.set_pkeys(port, &PkeyBlock::default_partition());
             self.set_sl_to_vl(None, port, DEFAULT_SL_TO_VL);
-            self.view.port_record(port).violations.iter().for_each(|count| count.store(0, Relaxed));
+            self.view.memory.tallies.ports[port.index()]
+                .violations
+                .iter()
+                .for_each(|count| count.store(0, Relaxed));
             self.arbitration.remove(&port);
             self.congestion.remove(&port);
             self.counters.reset_all(port);

@@ -25,8 +25,9 @@ impl Fabric {
     pub fn set_loss(&mut self, port: PortId, share: f64, seed: u64) {
         let Some(peer) = self.view.peer(port) else { return };
         let (parts, mut seeds) = ((share * WHOLE).ceil() as u64, fastrand::Rng::with_seed(seed));
-        for record in [port.min(peer), port.max(peer)].map(|end| self.view.port_record(end)) {
-            record.dice.iter().for_each(|die| die.store(seeds.u64(..), Relaxed));
+        for end in [port.min(peer), port.max(peer)] {
+            let (record, tally) = (self.view.port_record(end), &self.view.memory.tallies.ports[end.index()]);
+            tally.loss_seeds.iter().for_each(|seed| seed.store(seeds.u64(..), Relaxed));
             let change = i32::from(parts != 0) - i32::from(record.loss.swap(parts, Relaxed) != 0);
             self.view.memory.header.lossy_ports.fetch_add(change as u32, Relaxed);
         }
@@ -67,7 +68,7 @@ impl FabricView {
 
     /// Decides the fate of the next data packet to come to a port.
     pub fn loses_data(&self, port: PortId) -> bool {
-        self.roll(port, Stream::Data)
+        self.loses(port, Stream::Data)
     }
 
     /// Decides the fate of each copy of a multicast packet. Returns the end ports that get one, and the ports
@@ -91,7 +92,7 @@ impl FabricView {
 
     #[inline]
     pub(crate) fn loses_mad(&self, port: PortId) -> bool {
-        self.has_lossy_ports() && self.roll(port, Stream::Management)
+        self.has_lossy_ports() && self.loses(port, Stream::Management)
     }
 
     #[inline]
@@ -99,11 +100,12 @@ impl FabricView {
         self.memory.header.lossy_ports.load(Relaxed) != 0
     }
 
-    fn roll(&self, port: PortId, stream: Stream) -> bool {
-        let record = self.port_record(port);
-        let throw =
-            || fastrand::Rng::with_seed(record.dice[stream as usize].fetch_add(STRIDE, Relaxed)).u64(..);
-        let parts = record.loss.load(Relaxed);
-        parts != 0 && throw() >> 32 < parts
+    fn loses(&self, port: PortId, stream: Stream) -> bool {
+        let parts = self.port_record(port).loss.load(Relaxed);
+        parts != 0
+            && self.memory.writable_tallies().is_some_and(|tallies| {
+                let seed = tallies.ports[port.index()].loss_seeds[stream as usize].fetch_add(STRIDE, Relaxed);
+                fastrand::Rng::with_seed(seed).u64(..) >> 32 < parts
+            })
     }
 }

@@ -1,22 +1,24 @@
 //! The layout of the shared file: a header, nodes, ports, forwarding tables, a pool for the other
-//! tables, descriptions, and the RoCE ports in the order of their addresses.
+//! tables, descriptions, the RoCE ports in the order of their addresses, and the tallies.
+//!
+//! Clients map it read-only. They write only the tallies, where no value can mislead the daemon.
 //!
 //! Fields are relaxed atomics. The epoch orders them: the daemon advances it after a change, so a
 //! reader that saw part of a change finds a new epoch later. No reader ever waits for the daemon.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use softib_sys::shared_struct;
-use softib_sys::shm::{self, Mapping, Shareable, Shared};
+use softib_sys::shm::{self, Mapping, Rights, Shareable, Shared};
 use softib_wire::Lid;
 use softib_wire::smp::LinearForwardingBlock;
 
 /// Its last byte is the version of this layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"softibF4");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibF5");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
 
@@ -38,9 +40,8 @@ shared_struct! {
         pub subnet_size: AtomicU32,
         pub lossy_ports: AtomicU32,
         pub has_capture: AtomicU32,
-        /// While this is not 0, senders add to `bytes_sent`, and tell the daemon when that reaches it.
+        /// While this is not 0, senders count their bytes, and tell the daemon when that reaches it.
         pub bytes_due: AtomicU64,
-        pub bytes_sent: AtomicU64,
     }
 }
 
@@ -79,14 +80,10 @@ shared_struct! {
         pub sl_to_vl: AtomicU64,
         /// How many of 2^32 packets that come to it are corrupted.
         pub loss: AtomicU64,
-        /// What decides the fate of the next data packet and the next MAD. Senders advance them.
-        pub dice: [AtomicU64; 2],
         /// Where in the pool its table for each input port is, or 0 while they are all the same.
         pub sl_to_vl_by_input: AtomicU32,
         /// Where in the pool its P_Key table is, or 0 while that is the default one.
         pub pkeys: AtomicU32,
-        /// By [`Violation`](crate::Violation). Clients write these too.
-        pub violations: [AtomicU32; 2],
         pub node: AtomicU32,
         pub peer: AtomicU32,
         pub capability_mask: AtomicU32,
@@ -114,6 +111,21 @@ shared_struct! {
         pub enforces_outbound: AtomicU8,
         pub is_unplugged: AtomicU8,
     }
+}
+
+shared_struct! {
+    /// What senders count on a port's behalf.
+    pub(crate) struct PortTally {
+        /// The seeds that decide whether the next data packet, and the next MAD, is corrupted.
+        pub loss_seeds: [AtomicU64; 2],
+        /// By [`Violation`](crate::Violation).
+        pub violations: [AtomicU32; 2],
+    }
+}
+
+pub(crate) struct Tallies {
+    pub bytes_sent: Shared<AtomicU64>,
+    pub ports: Shared<[PortTally]>,
 }
 
 shared_struct! {
@@ -164,6 +176,8 @@ pub(crate) struct Memory {
     pub pool: Shared<[AtomicU64]>,
     pub text: Shared<[AtomicU8]>,
     pub stations: Shared<[AtomicU32]>,
+    pub tallies: Tallies,
+    writable_tallies: OnceLock<Option<Tallies>>,
 }
 
 impl Memory {
@@ -175,9 +189,11 @@ impl Memory {
             + section_size::<Table>(counts.switches)
             + section_size::<AtomicU64>(counts.pool_words)
             + section_size::<AtomicU8>(counts.text_bytes)
-            + section_size::<AtomicU32>(counts.ports);
+            + section_size::<AtomicU32>(counts.ports)
+            + section_size::<AtomicU64>(1)
+            + section_size::<PortTally>(counts.ports);
         let file = shm::create("softib-fabric", size as u64)?;
-        let mapping = Mapping::whole(&file)?;
+        let mapping = Mapping::whole(&file, Rights::ReadWrite)?;
         let header = mapping.get::<Header>(0).ok_or_else(not_a_fabric)?;
         let counts = [counts.nodes, counts.ports, counts.switches, counts.pool_words, counts.text_bytes];
         for (slot, count) in header.counts.iter().zip(counts) {
@@ -188,7 +204,19 @@ impl Memory {
     }
 
     pub fn open(file: impl AsFd) -> io::Result<Self> {
-        Self::lay_over(&Mapping::whole(file)?).ok_or_else(not_a_fabric)
+        Self::lay_over(&Mapping::whole(file, Rights::ReadOnly)?).ok_or_else(not_a_fabric)
+    }
+
+    /// Most programs never write a tally, so the pages stay read-only until one does. `None` if the system refuses.
+    pub fn writable_tallies(&self) -> Option<&Tallies> {
+        let Tallies { bytes_sent, ports } = &self.tallies;
+        let open = || {
+            Some(Tallies {
+                bytes_sent: bytes_sent.clone().writable().ok()?,
+                ports: ports.clone().writable().ok()?,
+            })
+        };
+        self.writable_tallies.get_or_init(open).as_ref()
     }
 
     fn lay_over(mapping: &Arc<Mapping>) -> Option<Self> {
@@ -204,6 +232,11 @@ impl Memory {
             pool: next_section(mapping, &mut offset, pool_words)?,
             text: next_section(mapping, &mut offset, text_bytes)?,
             stations: next_section(mapping, &mut offset, ports)?,
+            tallies: Tallies {
+                bytes_sent: next_section(mapping, &mut offset, 1)?.item(0)?,
+                ports: next_section(mapping, &mut offset, ports)?,
+            },
+            writable_tallies: OnceLock::new(),
         })
     }
 }

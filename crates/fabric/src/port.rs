@@ -142,7 +142,8 @@ impl Fabric {
     /// The fields that ask for something to be done, and are not kept.
     fn obey_commands(&self, id: PortId, asked: &PortInfo) {
         let record = self.view.port_record(id);
-        for (count, asked) in record.violations.iter().zip([asked.pkey_violations, asked.qkey_violations]) {
+        let violations = &self.view.memory.tallies.ports[id.index()].violations;
+        for (count, asked) in violations.iter().zip([asked.pkey_violations, asked.qkey_violations]) {
             if asked == 0 {
                 count.store(0, Relaxed);
             }

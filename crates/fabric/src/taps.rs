@@ -58,12 +58,14 @@ impl FabricView {
 
     /// Counts a message's payload, and returns whether the daemon has something to do at this count.
     pub fn count_bytes(&self, bytes: u64) -> bool {
-        let header = &self.memory.header;
-        (1..=header.bytes_sent.fetch_add(bytes, Relaxed) + bytes).contains(&header.bytes_due.load(Relaxed))
+        self.memory.writable_tallies().is_some_and(|tallies| {
+            let sent = tallies.bytes_sent.fetch_add(bytes, Relaxed).saturating_add(bytes);
+            (1..=sent).contains(&self.memory.header.bytes_due.load(Relaxed))
+        })
     }
 
     pub fn bytes_counted(&self) -> u64 {
-        self.memory.header.bytes_sent.load(Relaxed)
+        self.memory.tallies.bytes_sent.load(Relaxed)
     }
 
     /// The VL on which an end port sends an SL.

@@ -176,14 +176,15 @@ impl FabricView {
 
     /// Records a packet that an end port refused. Any process may call it.
     pub fn count_violation(&self, id: PortId, violation: Violation) {
-        let count = &self.port_record(id).violations[violation as usize];
+        let Some(tallies) = self.memory.writable_tallies() else { return };
+        let count = &tallies.ports[id.index()].violations[violation as usize];
         // The count stays at its maximum.
         let _ = count.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
     }
 
     /// How many packets the port has refused since a Set of its PortInfo last cleared the count.
     pub fn violations(&self, id: PortId, violation: Violation) -> u32 {
-        self.port_record(id).violations[violation as usize].load(Relaxed)
+        self.memory.tallies.ports[id.index()].violations[violation as usize].load(Relaxed)
     }
 
     /// A port's name for messages, such as `leaf1 port 3`. It is safe to print.

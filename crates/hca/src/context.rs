@@ -3,12 +3,19 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::Instant;
 
 use rustix::io::Errno;
 use softib_fabric::{FabricView, Frame, NodeFacts, NodeId, PortId, PortStatus, Violation};
+use softib_shm::arena::{Arena, Block};
+use softib_shm::atomics::Locker;
+use softib_shm::doorbell::Message;
+use softib_shm::meter::MeterPool;
+use softib_shm::segment::{Segment, Worker};
+use softib_shm::switchboard::{ClientId, Member};
 use softib_sys::peer::Guard;
 use softib_sys::program::ProgramMemory;
 use softib_sys::spin::SpinLock;
@@ -17,20 +24,20 @@ use softib_wire::transport::Qpn;
 
 use crate::VerbError;
 use crate::address::AddressHandle;
+use crate::background::Background;
 use crate::cq::CqSlot;
 use crate::events::{AsyncEvent, AsyncEvents};
 use crate::keys::Keys;
 use crate::limits::{MAX_AH, MAX_CQ, MAX_PD, MAX_QP, MAX_SRQ};
+use crate::messages::Messages;
 use crate::peer::{Identity, Peer, PeerFiles, ProcessFiles};
-use crate::progress::{self, Stalls};
 use crate::qp::{Group, QpSlot};
-use crate::shared::arena::{Arena, Block};
-use crate::shared::chunks::LARGEST_FILE;
-use crate::shared::meter::MeterPool;
-use crate::shared::segment::Segment;
-use crate::shared::switchboard::{ClientId, Member};
+use crate::scheduler::{Scheduler, System};
+use crate::serving::Server;
 use crate::srq::SrqSlot;
 use crate::table::{Hold, Table, lock};
+use crate::timers::{Timer, Timers};
+use crate::transport::Mailboxes;
 use crate::words::Count;
 
 /// What an adapter needs of the daemon. The data path calls it to meet a new peer, when a group's members have changed,
@@ -66,13 +73,14 @@ pub struct Opening {
     pub segment: OwnedFd,
 }
 
-/// Locks are taken in this order: a QP's send side, its receive side, `keys`, a shared responder,
+/// Locks are taken in this order: `inbox_changes`, a QP's send side, its receive side, `keys`, a shared responder,
 /// a CQ, its inbox.
 pub struct Context {
     pub(crate) view: FabricView,
     pub(crate) member: Member,
     pub(crate) memory: ProgramMemory,
     pub(crate) services: Box<dyn Services>,
+    pub(crate) scheduler: Box<dyn Scheduler>,
     pub(crate) is_recorded: bool,
     /// If it is, when the program last took completions.
     pub(crate) last_poll: AtomicU64,
@@ -84,23 +92,29 @@ pub struct Context {
     pub(crate) addresses: Table<SpinLock<Option<AddressHandle>>>,
     pub(crate) keys: Mutex<Keys>,
     /// Read-locked while one of this process's threads fills registered memory: for a read, for an
-    /// atomic, or to help a sender.
-    pub(crate) fetching: RwLock<()>,
-    /// Held during an atomic, since a client has one ticket.
+    /// atomic, or for a sender.
+    pub(crate) memory_users: RwLock<()>,
+    /// Held during an atomic, since a device has one permit for those.
     pub(crate) atomic_turn: SpinLock<()>,
+    lock_attempts: AtomicU32,
+    /// Held while a QP learns where its CQ's inbox is, and while a CQ gets another.
+    pub(crate) inbox_changes: Mutex<()>,
     pub(crate) cqs: Table<CqSlot>,
     pub(crate) srqs: Table<SrqSlot>,
     pub(crate) qps: Table<QpSlot>,
     pub(crate) attachments: AtomicU32,
     pub(crate) events: AsyncEvents,
-    pub(crate) stalls: Stalls,
+    pub(crate) timers: Timers,
+    pub(crate) messages: Messages,
+    pub(crate) mailboxes: Mailboxes,
+    pub(crate) server: Server,
     pub(crate) closing: AtomicBool,
     /// The fatal event has been raised.
     pub(crate) has_failed: AtomicBool,
     /// Its node's count of outages when it was opened.
     outages: u16,
     pub(crate) pid: u32,
-    progress: Mutex<Option<Thread>>,
+    thread: Mutex<Option<Thread>>,
     _guard: Option<Guard>,
 }
 
@@ -109,9 +123,20 @@ impl Context {
     /// asynchronous events. The caller must [`close`](Self::close) the context.
     pub fn open<S: Services + 'static>(
         memory: ProgramMemory,
-        mut services: S,
+        services: S,
         register: impl FnOnce(&mut S, &ProcessFiles) -> io::Result<Opening>,
     ) -> io::Result<(Arc<Self>, OwnedFd)> {
+        let (context, events, background) = Self::open_without_thread(memory, (services, System), register)?;
+        *lock(&context.thread) = Some(background.spawn()?);
+        Ok((context, events))
+    }
+
+    /// As [`Self::open`], for a caller that keeps the time and does the background work itself.
+    pub fn open_without_thread<S: Services + 'static>(
+        memory: ProgramMemory,
+        (mut services, scheduler): (S, impl Scheduler + 'static),
+        register: impl FnOnce(&mut S, &ProcessFiles) -> io::Result<Opening>,
+    ) -> io::Result<(Arc<Self>, OwnedFd, Background)> {
         let (process, guard) = (ProcessFiles::create()?, Guard::new());
         let opening = register(&mut services, &process)?;
         let view = FabricView::open(opening.fabric)?;
@@ -128,34 +153,40 @@ impl Context {
             last_poll: AtomicU64::new(0),
             is_recorded: services.is_recording(),
             services: Box::new(services),
+            scheduler: Box::new(scheduler),
             arena: Mutex::new(own.segment.arena()),
             own,
             peers: Mutex::default(),
             meters: MeterPool::default(),
             domains: Table::new("protection domain", MAX_PD),
             addresses: Table::new("address handle", MAX_AH),
-            fetching: RwLock::default(),
+            memory_users: RwLock::default(),
+            lock_attempts: AtomicU32::new(0),
+            inbox_changes: Mutex::default(),
             atomic_turn: SpinLock::default(),
             cqs: Table::new("CQ", MAX_CQ),
             srqs: Table::new("SRQ", MAX_SRQ),
             qps: Table::new("QP", MAX_QP),
             attachments: AtomicU32::new(0),
             events,
-            stalls: Stalls::default(),
+            timers: Timers::default(),
+            messages: Messages::default(),
+            mailboxes: Mailboxes::default(),
+            server: Server::default(),
             closing: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
             pid: std::process::id(),
-            progress: Mutex::default(),
+            thread: Mutex::default(),
             _guard: guard,
         });
-        *lock(&context.progress) = Some(progress::start(Arc::clone(&context))?);
-        Ok((context, events_fd))
+        let background = Background::new(&context);
+        Ok((context, events_fd, background))
     }
 
     /// Stops the device. Once this returns, nothing more lands in the program's memory.
     pub fn close(&self) {
         self.end_thread();
-        if let Some(thread) = lock(&self.progress).take() {
+        if let Some(thread) = lock(&self.thread).take() {
             thread.join();
         }
         self.withdraw_qps();
@@ -170,7 +201,7 @@ impl Context {
 
     fn end_thread(&self) {
         self.closing.store(true, Release);
-        self.own.wake();
+        self.own.doorbell.ring(Message::Wake);
     }
 
     pub fn node(&self) -> NodeFacts {
@@ -210,6 +241,9 @@ impl Context {
 
     pub(crate) fn fatal_cause(&self) -> &'static str {
         match self.view.outages(self.own.node) == self.outages {
+            _ if !self.own.segment.is_intact() => {
+                "a stray store by its program has overwritten its shared memory"
+            }
             true => "the fabric has stopped",
             false => "its host has failed since the device was opened",
         }
@@ -248,8 +282,20 @@ impl Context {
         Ok(peers.get(&id).cloned())
     }
 
-    pub(crate) fn wait_for_fetches(&self) {
-        drop(self.fetching.write().unwrap_or_else(PoisonError::into_inner));
+    /// `None` stops the timer.
+    pub(crate) fn set_timer(&self, timer: Timer, at: Option<Instant>) {
+        if self.timers.set(timer, at) {
+            self.own.doorbell.ring(Message::Wake);
+        }
+    }
+
+    /// For a new attempt at the locks of atomics.
+    pub(crate) fn locker(&self, worker: Worker) -> Locker {
+        Locker { client: self.own.id, worker, attempt: self.lock_attempts.fetch_add(1, Relaxed) as u16 }
+    }
+
+    pub(crate) fn wait_for_memory_users(&self) {
+        drop(self.memory_users.write().unwrap_or_else(PoisonError::into_inner));
     }
 
     /// Makes a queue, or grows a table, in this device's shared memory.
@@ -262,14 +308,14 @@ impl Context {
 
     #[cold]
     pub(crate) fn no_shared_memory(&self, purpose: &str, error: io::Error) -> VerbError {
-        let limit = match self.own.segment.chunks.size() {
-            LARGEST_FILE => String::new(),
-            size => format!(", of which the fabric's `ulimit -f` gives a device {} KiB", Count(size / 1024)),
-        };
+        let limit = self.own.segment.size_limit().map(|size| Count(size / 1024));
+        let limit = limit
+            .map(|size| format!(", of which the fabric's `ulimit -f` gives a device {size} KiB"))
+            .unwrap_or_default();
         VerbError::system(&format!("get shared memory for {purpose}{limit}"), error)
     }
 
     pub(crate) fn release(&self, block: Block) {
-        lock(&self.arena).release(&self.own.segment.chunks, block);
+        self.own.segment.release(&mut lock(&self.arena), block);
     }
 }

@@ -6,23 +6,31 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use softib_sys::spin::{SpinGuard, SpinLock};
 use softib_sys::tools::{self, Handoff};
 
+use crate::arrival::Arrival;
 use crate::events::{AsyncEvent, CompletionChannel};
 use crate::limits::{COMPLETION_VECTORS, MAX_CQE};
-use crate::progress::{Alarm, Sleeper};
-use crate::shared::arena::Block;
-use crate::shared::inbox::{Arming, Inbox};
-use crate::shared::lock::Waiting;
-use crate::shared::segment::Place;
-use crate::table::{Hold, Live};
-use crate::words::Count;
-use crate::{Completion, Context, VerbError, pace};
+use crate::table::{Hold, Live, lock};
+use crate::timers::Timer;
+use crate::words::{Count, STRAY_STORE};
+use crate::{Completion, Context, VerbError, pace, serving};
+use smallvec::SmallVec;
+use softib_shm::arena::Block;
+use softib_shm::doorbell::Message;
+use softib_shm::inbox::{Arming, Inbox};
+use softib_shm::lock::Waiting;
+use softib_shm::place::Place;
+use softib_shm::record::Record;
+use softib_shm::segment::Segment;
 
+const OVERRUN: &str = "its CQ overran";
 const REMINDER: Duration = Duration::from_millis(10);
+/// A poller that finds nothing this often checks that nothing has been lost.
+const POLLS_PER_AUDIT: u32 = 1 << 12;
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -44,9 +52,14 @@ pub(crate) struct Cq {
     has_backlog: bool,
     /// Events that did not fit in the channel, and are still to be raised.
     events_owed: u32,
-    overrun: bool,
+    /// Why it is of no more use, as the cause of its QPs' failure.
+    failure: Option<&'static str>,
+    /// The QPs whose completions come only when their mailbox is looked at.
+    streams: SmallVec<[u32; 4]>,
+    empty_polls: u32,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Entry {
     pub completion: Completion,
     pub qp: u32,
@@ -106,12 +119,15 @@ impl Context {
             arming: Arming::Nothing,
             has_backlog: false,
             events_owed: 0,
-            overrun: false,
+            failure: None,
+            streams: SmallVec::new(),
+            empty_polls: 0,
         });
         Ok((handle, capacity))
     }
 
     pub fn resize_cq(&self, handle: u32, entries: u32) -> Result<u32, VerbError> {
+        let _alone = lock(&self.inbox_changes);
         let mut cq = self.cq(handle)?;
         let capacity = capacity_for(entries)?;
         cq.collect(self, Caller::Other);
@@ -121,8 +137,14 @@ impl Context {
                 cq.entries.len()
             )));
         }
+        let outgrown = cq.grow_inbox(self, capacity)?;
         cq.capacity = capacity;
         cq.publish_room();
+        if let Some((block, place)) = outgrown {
+            drop(cq);
+            self.redirect_qps(handle, place);
+            self.release(block);
+        }
         Ok(capacity)
     }
 
@@ -150,11 +172,22 @@ impl Context {
     ) -> Result<usize, VerbError> {
         let mut cq = self.cq(handle)?;
         if cq.entries.len() < most {
+            if !cq.streams.is_empty() {
+                let streams = cq.streams.clone();
+                drop(cq);
+                streams.into_iter().for_each(|qp| self.poll_mailbox(qp));
+                cq = self.cq(handle)?;
+            }
             cq.collect(self, Caller::Poller);
         }
         if cq.entries.len().min(most) == 0 {
+            cq.empty_polls = cq.empty_polls.wrapping_add(1);
+            if cq.empty_polls.is_multiple_of(POLLS_PER_AUDIT) {
+                cq.audit(self);
+            }
             drop(cq);
-            self.retry_hopeful_stalls();
+            serving::serve_while_polling(self);
+            self.timers.take_early().into_iter().for_each(|qp| _ = self.nudge_qp(qp));
             if !pace::idle(self) {
                 return Ok(0);
             }
@@ -208,6 +241,9 @@ impl Context {
         let arming = cq.arming.max(if solicited_only { Arming::Solicited } else { Arming::Everything });
         cq.arm(arming);
         cq.collect(self, Caller::Other);
+        let streams = cq.streams.clone();
+        drop(cq);
+        streams.into_iter().for_each(|qp| self.finish_streaming(qp));
         Ok(())
     }
 
@@ -223,7 +259,6 @@ impl Context {
     /// of requests completes at once, so none would.
     pub(crate) fn remind_of_events(&self, handle: u32) {
         let cq = self.cqs.find(handle, |slot| &slot.cq);
-        self.set_alarm(Sleeper::Cq(handle), None);
         match cq {
             Some(mut cq) if cq.has_backlog => cq.notify(self),
             Some(mut cq) => cq.raise_owed_events(self),
@@ -231,19 +266,12 @@ impl Context {
         }
     }
 
-    /// Empties a CQ's inbox on the program's behalf, and returns whether the CQ has overrun.
-    pub(crate) fn service_cq(&self, handle: u32) -> bool {
-        let cq = self.cqs.find(handle, |slot| &slot.cq);
-        cq.is_some_and(|mut cq| {
-            cq.collect(self, Caller::Other);
-            cq.overrun
-        })
-    }
-
-    pub(crate) fn land_carried_payloads(&self) {
-        for handle in 0..self.cqs.extent() {
-            self.service_cq(handle);
-        }
+    /// Empties a CQ's inbox on the program's behalf, and returns why its QPs must fail, if they must.
+    pub(crate) fn service_cq(&self, handle: u32) -> Option<&'static str> {
+        let mut cq = self.cqs.find(handle, |slot| &slot.cq)?;
+        cq.collect(self, Caller::Other);
+        cq.audit(self);
+        cq.failure
     }
 
     #[inline]
@@ -261,30 +289,58 @@ impl Context {
 }
 
 impl Cq {
-    /// Takes a hold for a QP. An overrun CQ is of no more use.
+    /// Takes a hold for a QP. A CQ that has failed is of no more use.
     pub fn hold(&self) -> Result<Hold, VerbError> {
-        match self.overrun {
-            false => Ok(self.hold.clone()),
-            true => Err(VerbError::invalid("the CQ has overrun; create another")),
+        match self.failure {
+            None => Ok(self.hold.clone()),
+            Some(OVERRUN) => Err(VerbError::invalid("the CQ has overrun; create another")),
+            Some(_) => Err(VerbError::invalid("the CQ is damaged; create another")),
         }
     }
 
+    /// Has each poll look at a QP's mailbox. It refuses while the CQ is armed.
+    pub fn add_stream(&mut self, qp: u32) -> bool {
+        self.streams.extend((self.arming == Arming::Nothing).then_some(qp));
+        self.arming == Arming::Nothing
+    }
+
+    pub fn remove_stream(&mut self, qp: u32) {
+        self.streams.retain(|stream| *stream != qp);
+    }
+
+    /// Replaces an inbox that is too small. Returns the old one's block, and the place that its QPs must be shown.
+    fn grow_inbox(&mut self, context: &Context, capacity: u32) -> Result<Option<(Block, Place)>, VerbError> {
+        let Some((old, _)) = self.inbox.as_deref().filter(|(inbox, _)| Segment::is_outgrown(inbox, capacity))
+        else {
+            return Ok(None);
+        };
+        let new =
+            context.allocate(|segment, arena| segment.create_inbox(arena, self.hold.handle, capacity))?;
+        old.close(&context.member, &context.own.segment);
+        self.collect(context, Caller::Other);
+        new.0.arm(self.arming);
+        let place = new.0.place;
+        Ok(self.inbox.replace(Box::new(new)).map(|old| (old.1, place)))
+    }
+
     pub fn inbox_place(&mut self, context: &Context) -> Result<Place, VerbError> {
-        let create = |segment: &_, arena: &mut _| {
-            Inbox::create(segment, arena, self.hold.handle, self.capacity).map(Box::new)
+        let create = |segment: &Segment, arena: &mut _| {
+            segment.create_inbox(arena, self.hold.handle, self.capacity).map(Box::new)
         };
         let (inbox, _) = match &mut self.inbox {
             Some(inbox) => &**inbox,
             none => &**none.insert(context.allocate(create)?),
         };
         inbox.arm(self.arming);
-        Ok(inbox.place)
+        let place = inbox.place;
+        self.publish_room();
+        Ok(place)
     }
 
     /// Adds a completion of the owner's own making. Call [`Self::catch_up`] or [`Self::publish_room`] after the last.
     #[inline]
     pub fn add(&mut self, context: &Context, entry: Entry) {
-        self.insert(context, entry, false);
+        self.insert(context, entry, Arrival { completion: entry.completion, is_solicited: false }.wakes_at());
     }
 
     /// Takes in what has arrived, so that a stream of send completions cannot starve receives.
@@ -319,21 +375,25 @@ impl Cq {
         let inbox = &taken.0;
         let arming = self.arming;
         let waiting = if caller == Caller::Poller { Waiting::Forbidden } else { Waiting::Allowed };
-        if let Some(unread) = inbox.unread(&context.member, waiting) {
-            unread.drain(|record| {
-                match caller {
-                    // Like an adapter's write, a system call is no concern of a debugging tool's.
-                    Caller::Poller if !tools::is_present() => record.unlanded().for_each(|(span, offset)| {
-                        context.memory.write_from_shared(span, record.payload(), offset)
-                    }),
-                    _ => context.own.land(record),
-                }
-                let mut arrival = record.arrival();
-                arrival.completion.qpn = context.qps.get(arrival.qp).map(|qp| qp.qpn()).unwrap_or_default();
-                let entry = Entry { completion: arrival.completion, qp: arrival.qp, frees: Frees::Receive };
-                self.insert(context, entry, arrival.solicited);
-            });
+        let take = |record: &Record<'_>| {
+            match caller {
+                // Like an adapter's write, a system call is no concern of a debugging tool's.
+                Caller::Poller if !tools::is_present() => record.for_each_unlanded(|span, offset| {
+                    context.memory.write_from_shared(span, record.payload(), offset)
+                })?,
+                _ => context.own.land(record)?,
+            }
+            let (arrival, qp) = (Arrival::from_words(record.completion), record.qp());
+            let qpn = context.qps.get(qp).map(|slot| slot.qpn()).unwrap_or_default();
+            let entry =
+                Entry { completion: Completion { qpn, ..arrival.completion }, qp, frees: Frees::Receive };
+            self.insert(context, entry, arrival.wakes_at());
+            Ok(())
+        };
+        if inbox.unread(&context.member, waiting).is_some_and(|unread| unread.drain(take).is_err()) {
+            self.report_damage(context);
         }
+        inbox.rewind(&context.member, &context.own.segment);
         if self.arming != arming {
             inbox.arm(self.arming);
         }
@@ -342,14 +402,16 @@ impl Cq {
     }
 
     #[inline]
-    fn insert(&mut self, context: &Context, entry: Entry, solicited: bool) {
-        if self.overrun || self.entries.len() >= self.capacity as usize {
+    fn insert(&mut self, context: &Context, entry: Entry, wakes_at: Arming) {
+        if let (Frees::Receive, Some(qp)) = (entry.frees, context.qps.get(entry.qp)) {
+            qp.receives.completed.store(qp.receives.completed.load(Relaxed) + 1, Relaxed);
+        }
+        if self.failure.is_some() || self.entries.len() >= self.capacity as usize {
             return self.overflow(context, &entry);
         }
-        let needed = Arming::needed_for(entry.completion.status, solicited);
         Handoff::Qp(entry.completion.qpn.get()).publish();
         self.entries.push_back(entry);
-        if self.arming >= needed {
+        if self.arming >= wakes_at {
             self.notify(context);
         }
     }
@@ -376,15 +438,14 @@ impl Cq {
 
     #[cold]
     fn set_reminder(&self, context: &Context) {
-        let alarm = Alarm { at: Some(Instant::now() + REMINDER), hopeful: false };
-        context.set_alarm(Sleeper::Cq(self.hold.handle), Some(alarm));
+        context.set_timer(Timer::Event(self.hold.handle), Some(context.scheduler.now() + REMINDER));
     }
 
-    /// The entry is lost, and the progress thread fails the QPs that use this CQ (IBA 11.6.3.2).
+    /// The entry is lost, and the device's thread fails the QPs that use this CQ (IBA 11.6.3.2).
     #[cold]
     fn overflow(&mut self, context: &Context, lost: &Entry) {
         context.free_room(lost);
-        if !std::mem::replace(&mut self.overrun, true) {
+        if self.failure.is_none() {
             let text = format!(
                 "CQ overrun: its CQ was full, with {} completions that were not polled, when the one for wr_id {} \
                  arrived. Poll sooner or create a larger CQ",
@@ -392,9 +453,29 @@ impl Cq {
                 lost.completion.wr_id
             );
             context.explain_qp(lost.completion.qpn, &text);
-            context.raise(AsyncEvent::CqError, self.user_handle);
-            context.own.flag_cq(self.hold.handle);
+            self.fail(context, OVERRUN);
         }
+    }
+
+    #[cold]
+    fn audit(&mut self, context: &Context) {
+        if self.inbox.as_deref().is_some_and(|(inbox, _)| inbox.audit().is_err()) {
+            self.report_damage(context);
+        }
+    }
+
+    #[cold]
+    fn report_damage(&mut self, context: &Context) {
+        if self.failure.is_none() {
+            context.explain(&format!("a CQ has failed, and with it its QPs: {STRAY_STORE}"));
+            self.fail(context, "its CQ was damaged");
+        }
+    }
+
+    fn fail(&mut self, context: &Context, cause: &'static str) {
+        self.failure = Some(cause);
+        context.raise(AsyncEvent::CqError, self.user_handle);
+        context.own.doorbell.ring(Message::Cq(self.hold.handle));
     }
 
     fn arm(&mut self, arming: Arming) {
@@ -407,7 +488,7 @@ impl Cq {
     #[inline]
     pub fn publish_room(&self) {
         if let Some((inbox, _)) = self.inbox.as_deref() {
-            inbox.set_room(self.capacity - self.entries.len() as u32);
+            inbox.set_room(self.capacity.saturating_sub(self.entries.len() as u32));
         }
     }
 }

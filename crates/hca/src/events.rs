@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::pipe::{self, PipeFlags};
+use softib_shm::doorbell::open_both_ends;
 use softib_sys::fd::PrivateFd;
 
 use crate::table::lock;
@@ -50,9 +50,7 @@ impl<const SIZE: usize> EventQueue<SIZE> {
     /// Also returns the descriptor for the program.
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (reader, _writer) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
-        let path = format!("/proc/thread-self/fd/{}", reader.as_raw_fd());
-        let pipe = rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
-        Ok((Self { pipe: PrivateFd::new(pipe), sent: Mutex::default() }, reader))
+        Ok((Self { pipe: PrivateFd::new(open_both_ends(&reader)?), sent: Mutex::default() }, reader))
     }
 
     /// Fails only when the pipe is full and may grow no more.

@@ -1,17 +1,19 @@
 //! Memory regions and windows. Once a key is withdrawn, nothing more lands through it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use rustix::io::Errno;
 use softib_sys::maps::{self, Unusable};
 use softib_wire::transport::Qpn;
 
 use crate::limits::MAX_KEYS;
-use crate::shared::key::{Grant, KeyTable, index_of};
-use crate::shared::switchboard::ClientId;
+use crate::messages::Watched;
+use crate::rules::keys::Grant;
 use crate::table::{BLOCK, Hold, lock};
 use crate::words::{Count, counted};
 use crate::{Access, Binding, Context, VerbError};
+use softib_shm::keys::index_of;
+use softib_shm::switchboard::ClientId;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Registration {
@@ -63,7 +65,7 @@ impl Keys {
     /// An index rests before it is used again, so that a stale key stays invalid for a long time.
     fn allocate(&mut self, context: &Context) -> Result<u32, VerbError> {
         if self.free.len() < BLOCK as usize && self.unused_index <= MAX_KEYS {
-            context.allocate(|segment, arena| segment.keys.0.grow_to_hold(self.unused_index, arena))?;
+            context.allocate(|segment, arena| segment.make_room_for_key(arena, self.unused_index))?;
             self.unused_index += 1;
             self.tag = self.tag.wrapping_add(0x4b);
             return Ok((self.unused_index - 1) << 8 | u32::from(self.tag));
@@ -138,9 +140,9 @@ impl Registration {
 }
 
 impl Context {
-    #[inline]
-    pub(crate) fn key_table(&self) -> &KeyTable {
-        &self.own.segment.keys
+    fn publish_key(&self, key: u32, grant: &Grant) {
+        let entry = self.own.segment.key_entry(key).ok().flatten();
+        entry.expect("the table grew when the key was allocated").publish(key, grant.to_words());
     }
 
     /// Returns the handle and the key, which serves as both lkey and rkey.
@@ -150,7 +152,7 @@ impl Context {
         request.expect_remote_writes();
         let mut keys = lock(&self.keys);
         let key = keys.allocate(self)?;
-        self.key_table().publish(key, &request.grant(key));
+        self.publish_key(key, &request.grant(key));
         keys.regions.insert(index_of(key), (Key { key, pd }, *request));
         Ok((index_of(key), key))
     }
@@ -189,7 +191,7 @@ impl Context {
         let key = self.retire_region(handle)?;
         new.expect_remote_writes();
         let mut keys = lock(&self.keys);
-        self.key_table().publish(key, &new.grant(key));
+        self.publish_key(key, &new.grant(key));
         keys.regions.insert(handle, (Key { key, pd }, new));
         Ok(())
     }
@@ -198,18 +200,18 @@ impl Context {
     fn retire_region(&self, handle: u32) -> Result<u32, VerbError> {
         self.mark_arrivals();
         let mut keys = lock(&self.keys);
-        let mut bound =
-            keys.windows.values().filter_map(|(window, _)| self.key_table().grant(window.key).ok());
+        let mut bound = keys.windows.values().filter_map(|(window, _)| self.own.grant(window.key).ok());
         if bound.any(|window| window.region == handle) {
             return Err(VerbError::new(Errno::BUSY, "a memory window is still bound to the region"));
         }
         let (region, _) =
             keys.regions.remove(&handle).ok_or_else(|| VerbError::unknown("memory region", handle))?;
-        self.key_table().revoke(region.key);
         drop(keys);
-        self.wait_until_unused(region.key);
-        self.wait_for_fetches();
-        self.land_carried_payloads();
+        let watched = self.withdraw(region.key);
+        // A small send's payload may still be in its CQ's inbox.
+        let cqs = watched.iter().filter_map(|watched| Some(self.qps.get(watched.qp)?.recv_cq()));
+        BTreeSet::from_iter(cqs).into_iter().for_each(|cq| _ = self.service_cq(cq));
+        watched.iter().filter(|watched| watched.is_idle).for_each(|watched| self.stop_watching(watched));
         self.mark_arrivals();
         Ok(region.key)
     }
@@ -243,7 +245,7 @@ impl Context {
             (WindowKind::Type2, WindowKind::Type1) => {
                 return Err("a type 2 window is bound by a work request".into());
             }
-            (WindowKind::Type2, _) if self.key_table().grant(window.key).is_ok() => {
+            (WindowKind::Type2, _) if self.own.grant(window.key).is_ok() => {
                 return Err("the type 2 window is still bound; invalidate it first".into());
             }
             (WindowKind::Type2, _) if binding.length == 0 => {
@@ -256,13 +258,13 @@ impl Context {
         // Only the tag is the program's to choose.
         window.key = window.key & !0xff | binding.new_rkey & 0xff;
         if let Some(grant) = grant {
-            self.key_table().publish(window.key, &grant);
+            self.publish_key(window.key, &grant);
         }
         Ok(())
     }
 
     fn window_grant(&self, binding: &Binding, pd: u32, qpn: Qpn) -> Result<Grant, String> {
-        let region = self.key_table().grant(binding.region_lkey).ok().filter(|region| !region.is_window);
+        let region = self.own.grant(binding.region_lkey).ok().filter(|region| !region.is_window);
         let region =
             region.ok_or_else(|| format!("lkey {:#x} is not a registered region's", binding.region_lkey))?;
         if region.pd != pd {
@@ -311,14 +313,29 @@ impl Context {
         }
     }
 
-    fn withdraw(&self, key: u32) {
-        self.key_table().revoke(key);
-        self.wait_until_unused(key);
+    /// Revokes a key, and waits for whoever may be using it. Returns the QPs that it looked at.
+    fn withdraw(&self, key: u32) -> Vec<Watched> {
+        let _ = self.own.segment.revoke(key);
+        let visits_of = |qp| {
+            let responder = self.qps.get(qp)?.responder.get()?;
+            responder.settings().map(|_| responder.visits())
+        };
+        let watched = self.messages.watched(&self.own.doorbell, self.qps.extent(), visits_of);
+        watched
+            .iter()
+            .for_each(|watched| self.responder(watched.qp).wait_until_unused(&self.member, index_of(key)));
+        self.wait_for_memory_users();
+        watched
     }
 
-    fn wait_until_unused(&self, key: u32) {
-        for handle in 0..self.qps.extent() {
-            self.responder(handle).wait_until_unused(&self.member, index_of(key));
+    /// All that senders had left in the QP's inbox when it was looked at has landed.
+    fn stop_watching(&self, watched: &Watched) {
+        let responder = self.responder(watched.qp);
+        if let Ok(entered) = responder.try_enter(&self.member, &self.own.segment)
+            && responder.visits() == watched.visits
+        {
+            entered.set_watched(false);
+            self.messages.unwatch(watched.qp);
         }
     }
 }

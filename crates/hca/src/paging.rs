@@ -3,7 +3,7 @@
 use rustix::io::Errno;
 use softib_sys::maps;
 
-use crate::shared::key::{Claim, KeyFault};
+use crate::rules::keys::{Claim, Granted, KeyFault};
 use crate::words::Count;
 use crate::{Access, Context, Sge, VerbError};
 
@@ -24,11 +24,9 @@ impl Context {
         for sge in sges {
             let claim =
                 Claim { key: sge.lkey, address: sge.address, length: sge.length, pd, needs, via: None };
-            let (span, _) = self.key_table().check(&claim).map_err(|fault| {
-                let is_on_demand = self
-                    .key_table()
-                    .grant(sge.lkey)
-                    .is_ok_and(|grant| grant.access.contains(Access::ON_DEMAND));
+            let Granted { span, .. } = self.own.check(&claim).map_err(|fault| {
+                let is_on_demand =
+                    self.own.grant(sge.lkey).is_ok_and(|grant| grant.access.contains(Access::ON_DEMAND));
                 let errno = match fault {
                     // Suites written for Soft-RoCE allow only its answer, which is that it does not page.
                     KeyFault::Lacks(_) if !is_on_demand && self.view.is_ethernet() => Errno::OPNOTSUPP,

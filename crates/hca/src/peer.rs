@@ -2,33 +2,33 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::event::{EventfdFlags, eventfd};
 use softib_fabric::NodeId;
-use softib_sys::fd::PrivateFd;
+use softib_shm::doorbell::{Doorbell, Message};
+use softib_shm::journal::Journal;
+use softib_shm::keys::Lookup;
+use softib_shm::meter::{MeterReader, Reading};
+use softib_shm::record::Record;
+use softib_shm::seal::Damaged;
+use softib_shm::segment::{Directory, Segment};
+use softib_shm::switchboard::{ClientId, Member};
 use softib_sys::peer::{Direction, Guard, PeerMemory, Piece, open_own_memory};
 use softib_sys::program::{ProgramMemory, Span};
+use softib_sys::shm::{Rights, Shared};
 
-use crate::shared::inbox::{Inbox, Record};
-use crate::shared::meter::{MeterReader, Reading};
-use crate::shared::responder::Responder;
-use crate::shared::segment::{Directory, Segment};
-use crate::shared::switchboard::{ClientId, Member};
+use crate::rules::keys::{Claim, Grant, Granted, KeyFault};
 
 /// The descriptors by which others reach a client's process. It opens them itself, and gives them to the daemon.
 #[derive(Debug)]
 pub struct ProcessFiles {
     memory: OwnedFd,
-    doorbell: OwnedFd,
+    doorbell: Doorbell,
 }
 
 impl ProcessFiles {
     pub(crate) fn create() -> io::Result<Self> {
-        Ok(Self {
-            memory: open_own_memory()?,
-            doorbell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-        })
+        Ok(Self { memory: open_own_memory()?, doorbell: Doorbell::create()? })
     }
 
     pub fn to_fds(&self) -> [BorrowedFd<'_>; 2] {
@@ -37,7 +37,7 @@ impl ProcessFiles {
 
     pub fn from_fds(fds: Vec<OwnedFd>) -> Option<Self> {
         let [memory, doorbell] = fds.try_into().ok()?;
-        Some(Self { memory, doorbell })
+        Some(Self { memory, doorbell: Doorbell::adopt(doorbell) })
     }
 }
 
@@ -55,11 +55,6 @@ impl PeerFiles {
     }
 }
 
-fn ring(doorbell: impl AsFd) {
-    // It fails only when it is already ringing.
-    let _ = rustix::io::write(doorbell, &1u64.to_ne_bytes());
-}
-
 /// Who a client is.
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -75,12 +70,14 @@ pub(crate) struct Peer {
     pub label: String,
     pub segment: Segment,
     pub memory: PeerMemory,
-    pub doorbell: PrivateFd,
+    pub doorbell: Doorbell,
+    /// Only if a debugging tool watches its process.
+    pub journal: Option<Shared<Journal>>,
 }
 
 impl Peer {
     pub fn open(identity: Identity, files: PeerFiles, local: ProgramMemory) -> io::Result<Self> {
-        Ok(Self::new(identity, Segment::open(files.segment)?, files.process, local))
+        Self::new(identity, Segment::open(files.segment, Rights::ReadOnly)?, files.process, local)
     }
 
     /// Also writes what peers need to copy into this process. None can look before the device has a QP.
@@ -90,13 +87,13 @@ impl Peer {
         local: ProgramMemory,
         guard: Option<&Guard>,
     ) -> io::Result<Self> {
-        let segment = Segment::open(files.segment)?;
+        let segment = Segment::open(files.segment, Rights::ReadWrite)?;
         segment.directory.process.pid.store(std::process::id(), Relaxed);
         segment.directory.process.guard.store(guard.map_or(0, Guard::address), Relaxed);
         if softib_sys::tools::tracks_initialisation() {
-            segment.directory.journal.open();
+            segment.ask_for_journal();
         }
-        Ok(Self::new(identity, segment, files.process, local))
+        Self::new(identity, segment, files.process, local)
     }
 
     fn new(
@@ -104,11 +101,19 @@ impl Peer {
         segment: Segment,
         files: ProcessFiles,
         local: ProgramMemory,
-    ) -> Self {
+    ) -> io::Result<Self> {
         let process = &segment.directory.process;
         let memory =
             PeerMemory::new(local, files.memory, process.pid.load(Relaxed), process.guard.load(Relaxed));
-        Self { id, node, label, segment, memory, doorbell: PrivateFd::new(files.doorbell) }
+        Ok(Self {
+            id,
+            node,
+            label,
+            journal: segment.open_journal()?,
+            segment,
+            memory,
+            doorbell: files.doorbell,
+        })
     }
 
     #[inline]
@@ -118,34 +123,44 @@ impl Peer {
 
     #[inline]
     pub fn is_answering(&self, member: &Member) -> bool {
-        !self.directory().process.lifeline.is_cut() && member.is_alive(self.id)
+        !self.directory().process.lifeline.is_cut() && member.is_alive(self.id) && self.segment.is_intact()
     }
 
-    /// Wakes the peer's progress thread.
-    pub fn wake(&self) {
-        ring(&self.doorbell);
+    /// What one of its keys allows.
+    #[inline]
+    pub fn grant(&self, key: u32) -> Result<Grant, KeyFault> {
+        let entry = self.segment.key_entry(key).map_err(|_| KeyFault::Unmappable)?;
+        match entry.map_or(Lookup::Unknown, |entry| entry.look_up(key)) {
+            Lookup::Valid(words) => Ok(Grant::from_words(words)),
+            Lookup::Revoked(words) => {
+                Err(KeyFault::Revoked { is_window: Grant::from_words(words).is_window })
+            }
+            Lookup::Unknown => Err(KeyFault::Unknown),
+        }
     }
 
-    pub fn flag_qp(&self, handle: u32) {
-        self.directory().flagged_qps.raise(handle);
-        self.wake();
+    #[inline]
+    pub fn check(&self, claim: &Claim) -> Result<Granted, KeyFault> {
+        self.grant(claim.key)?.check(claim)
     }
 
-    pub fn flag_cq(&self, handle: u32) {
-        self.directory().flagged_cqs.raise(handle);
-        self.wake();
+    /// Tells its debugging tool, if it has one, of a write that the tool cannot see.
+    #[inline]
+    pub fn note_write(&self, span: Span) {
+        self.journal.iter().for_each(|journal| journal.note(span));
     }
 
     /// Lands a record's payload by a system call, which cannot crash if the buffer is gone. An adapter
     /// would write to pages that nobody can see any more, so that is no error.
-    pub fn land(&self, record: Record<'_>) {
+    pub fn land(&self, record: &Record<'_>) -> Result<(), Damaged> {
         let payload = Span::of(record.payload()).address;
-        self.directory().journal.note(record.unlanded().map(|(span, _)| span));
-        let _ = record.unlanded().try_for_each(|(span, offset)| {
+        record.for_each_unlanded(|span, offset| {
+            self.note_write(span);
             let piece = Piece { local: payload + offset as u64, remote: span.address, length: span.length };
-            self.memory.copy(Direction::ToPeer, &[piece])
-        });
+            let _ = self.memory.copy(Direction::ToPeer, &[piece]);
+        })?;
         record.mark_landed();
+        Ok(())
     }
 }
 
@@ -159,11 +174,12 @@ pub struct PeerWatch {
 impl PeerWatch {
     /// Makes the client's segment.
     pub fn new(process: ProcessFiles) -> io::Result<Self> {
-        Ok(Self { segment: Segment::open(Segment::create_file()?)?, process, meters: MeterReader::default() })
+        let segment = Segment::open(Segment::create_file()?, Rights::ReadOnly)?;
+        Ok(Self { segment, process, meters: MeterReader::default() })
     }
 
     pub fn segment(&self) -> BorrowedFd<'_> {
-        self.segment.chunks.as_fd()
+        self.segment.as_fd()
     }
 
     /// For [`PeerFiles::from_fds`].
@@ -179,20 +195,16 @@ impl PeerWatch {
 
     /// Whether the CQ of a QP's receives has completions that the client has not looked at.
     pub fn has_unpolled_receives(&self, qp: u32) -> bool {
-        let settings = self.segment.responders.get(qp).ok().flatten().and_then(Responder::settings);
-        settings.is_some_and(|settings| {
-            Inbox::open(&self.segment, settings.inbox).is_ok_and(|inbox| inbox.has_records())
-        })
+        self.segment.has_unread_receives(qp)
     }
 
     /// Tells the client that a peer is gone, so that it lets go of it and finishes what it left.
     pub fn bereave(&self) {
-        self.segment.directory.process.bereaved.store(1, SeqCst);
-        self.wake();
+        self.process.doorbell.ring(Message::PeerDied);
     }
 
     /// Makes the client look at its ports again.
     pub fn wake(&self) {
-        ring(&self.process.doorbell);
+        self.process.doorbell.ring(Message::Wake);
     }
 }

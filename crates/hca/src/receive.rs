@@ -1,17 +1,18 @@
 //! Posting receives, to a QP or to a shared receive queue.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::io::Errno;
 use softib_sys::spin::SpinLock;
 use softib_sys::tools::{self, Handoff};
 
-use crate::shared::ring::ReceiveRing;
 use crate::table::Live;
 use crate::tools::publish_post;
 use crate::words::{Count, Repeats};
 use crate::{Context, QpState, Sge, VerbError};
+use softib_shm::doorbell::Message;
+use softib_shm::ring::{ReceiveRing, ScatterEntry};
 
 /// The owner's end of a receive ring.
 #[derive(Default)]
@@ -19,6 +20,9 @@ pub(crate) struct ReceiveQueue {
     poster: SpinLock<Option<Receives>>,
     /// As on an adapter, a receive holds its place until its completion is polled.
     pub polled: AtomicU32,
+    /// Of a QP: how many of its receives have reached its CQ, under whose lock this changes. Senders keep a
+    /// count too, but a stray store could change theirs.
+    pub completed: AtomicU64,
 }
 
 struct Receives {
@@ -81,7 +85,8 @@ impl Receives {
             );
             return Err(VerbError::new(Errno::NOMEM, why));
         }
-        self.ring.write(self.posted, wr_id, sges.iter().copied());
+        let entry = |&Sge { address, length, lkey }: &Sge| ScatterEntry { address, length, lkey };
+        self.ring.write(self.posted, wr_id, sges.iter().map(entry));
         if let Some(index) = (self.posted as usize).checked_rem(self.wr_ids.len()) {
             self.wr_ids[index] = wr_id;
         }
@@ -118,7 +123,7 @@ impl Context {
         if tools::is_present() {
             publish_post(Handoff::Qp(slot.qpn().get()));
         }
-        let state = self.responder(qp).state();
+        let state = slot.responder.get().map_or(QpState::Reset, QpState::of);
         let posted = match state {
             QpState::Reset => Err(VerbError::invalid("the QP is in state RESET; move it to INIT first")),
             _ => requests.try_for_each(|(wr_id, sges)| receives.post(&slot.receives.polled, wr_id, sges)),
@@ -126,7 +131,7 @@ impl Context {
         let posted = posted.map_err(|error| receives.refuse(VERB, &error, explain));
         drop(receives);
         if state == QpState::Error && !self.nudge_qp(qp) {
-            self.own.flag_qp(qp);
+            self.own.doorbell.ring(Message::Qp(qp));
         }
         posted
     }

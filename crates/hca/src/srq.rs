@@ -7,11 +7,12 @@ use softib_sys::spin::SpinLock;
 use crate::events::AsyncEvent;
 use crate::limits::{MAX_SGE, MAX_WR};
 use crate::receive::{ReceiveQueue, ring_slots};
-use crate::shared::arena::Block;
-use crate::shared::ring::ReceiveRing;
-use crate::shared::segment::Place;
 use crate::table::{Hold, Live};
 use crate::{Context, VerbError};
+use softib_shm::arena::{Arena, Block};
+use softib_shm::place::Place;
+use softib_shm::segment::Segment;
+use softib_shm::srq::SharedQueue;
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -26,8 +27,9 @@ struct Srq {
     user_handle: u64,
     capacity: u32,
     max_sge: u32,
-    ring: ReceiveRing,
-    block: Block,
+    queue: SharedQueue,
+    claims: Place,
+    blocks: [Block; 2],
 }
 
 /// A QP's hold on its SRQ.
@@ -35,8 +37,8 @@ pub(crate) struct SrqHold {
     pub hold: Hold,
     /// The domain of the receives' keys, which need not be the QP's.
     pub pd: u32,
-    pub max_sge: u32,
-    pub place: Place,
+    pub queue: SharedQueue,
+    pub claims: Place,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,12 +56,20 @@ impl Context {
         let pd = self.hold_pd(pd)?;
         let (capacity, max_sge) = (max_wr.next_power_of_two(), max_sge.max(1));
         let (handle, slot) = self.srqs.allocate()?;
-        let (ring, block) = self
-            .allocate(|segment, arena| ReceiveRing::create(segment, arena, ring_slots(capacity), max_sge))
-            .inspect_err(|_| self.srqs.release(handle))?;
-        slot.receives.open(ring.clone(), capacity, max_sge);
+        let create = |segment: &Segment, arena: &mut Arena| {
+            let (ring, block) = segment.create_ring(arena, ring_slots(capacity), max_sge)?;
+            match segment.create_srq(arena, ring) {
+                Ok((made, other)) => Ok((made, [block, other])),
+                Err(error) => {
+                    segment.release(arena, block);
+                    Err(error)
+                }
+            }
+        };
+        let ((queue, claims), blocks) = self.allocate(create).inspect_err(|_| self.srqs.release(handle))?;
+        slot.receives.open(queue.ring.clone(), capacity, max_sge);
         *slot.srq.lock() =
-            Some(Srq { hold: Hold::new(handle), pd, user_handle, capacity, max_sge, ring, block });
+            Some(Srq { hold: Hold::new(handle), pd, user_handle, capacity, max_sge, queue, claims, blocks });
         Ok(handle)
     }
 
@@ -68,14 +78,14 @@ impl Context {
         Ok(SrqAttributes {
             max_wr: srq.capacity,
             max_sge: srq.max_sge,
-            limit: srq.ring.limit().load(Relaxed),
+            limit: srq.queue.limit().load(Relaxed).min(srq.capacity),
         })
     }
 
     pub fn set_srq_limit(&self, handle: u32, limit: u32) -> Result<(), VerbError> {
         let srq = self.srq(handle)?;
         VerbError::check_limit("srq_limit", limit, srq.capacity)?;
-        srq.ring.limit().store(limit, Relaxed);
+        srq.queue.limit().store(limit, Relaxed);
         Ok(())
     }
 
@@ -87,7 +97,7 @@ impl Context {
         if let Some(slot) = self.srqs.get(handle) {
             slot.receives.close();
         }
-        self.release(srq.block);
+        srq.blocks.into_iter().for_each(|block| self.release(block));
         self.srqs.release(handle);
         Ok(self.events.retire(srq.user_handle))
     }
@@ -98,7 +108,12 @@ impl Context {
 
     pub(crate) fn hold_srq(&self, handle: u32) -> Result<SrqHold, VerbError> {
         let srq = self.srq(handle)?;
-        Ok(SrqHold { hold: srq.hold.clone(), pd: srq.pd.handle, max_sge: srq.max_sge, place: srq.ring.place })
+        Ok(SrqHold {
+            hold: srq.hold.clone(),
+            pd: srq.pd.handle,
+            queue: srq.queue.clone(),
+            claims: srq.claims,
+        })
     }
 
     pub(crate) fn raise_srq_limit(&self, handle: u32) {

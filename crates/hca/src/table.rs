@@ -9,7 +9,7 @@ use softib_sys::spin::{SpinGuard, SpinLock};
 use crate::VerbError;
 
 /// How many slots a table gains at a time.
-pub const BLOCK: u32 = 256;
+pub const BLOCK: u32 = softib_shm::switchboard::QPN_BLOCK;
 
 pub struct Table<T> {
     noun: &'static str,

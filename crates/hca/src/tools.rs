@@ -69,7 +69,7 @@ impl Context {
     #[cold]
     fn read_journal(&self) {
         let keys = lock(&self.keys);
-        let journal = &self.own.directory().journal;
+        let Some(journal) = &self.own.journal else { return };
         if !journal.read(|span| tools::mark_initialised(span.address, span.length.into())) {
             keys.registrations().for_each(Registration::mark_initialised);
         }

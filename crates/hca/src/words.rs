@@ -2,6 +2,10 @@
 
 pub(crate) use softib_topo::{Count, count as counted};
 
+/// The only way in which a check of shared memory can fail.
+pub(crate) const STRAY_STORE: &str =
+    "its shared memory was overwritten, by a stray store in this program or in one that sends to it";
+
 /// Thins out a failure that can repeat millions of times a second.
 #[derive(Debug, Default)]
 pub(crate) struct Repeats(u64);

@@ -17,6 +17,7 @@ pub mod lifeline;
 pub mod maps;
 pub mod namespaces;
 pub mod peer;
+pub mod permit;
 pub mod probe;
 pub mod process;
 pub mod program;

@@ -8,16 +8,19 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{DumpableBehavior, dumpable_behavior, set_dumpable_behavior};
 use smallvec::SmallVec;
 
 use crate::fd::PrivateFd;
 use crate::maps;
+use crate::permit::Permit;
+use crate::process::keeping_errno;
 use crate::program::{ProgramMemory, Span};
 
 /// Linux takes 1,024 pieces in a call, and the guard is one.
@@ -54,36 +57,7 @@ pub enum CopyCause {
     RemoteUnmapped,
 }
 
-crate::shared_struct! {
-    /// The local vectors of a copy, in shared memory, so that another process can call the copy off.
-    pub struct Permit {
-        probe: [AtomicU64; 2],
-        address: AtomicU64,
-        length: AtomicU64,
-    }
-}
-
-const _: () = assert!(size_of::<Permit>() == 2 * size_of::<libc::iovec>());
-
-impl Permit {
-    pub fn grant(&self, length: u32) {
-        self.length.store(length.into(), SeqCst);
-    }
-
-    /// Returns whether the holder can no longer copy: it is seen stopped, and so outside the system
-    /// call, after the length has become 0.
-    pub fn withdraw(&self, is_holder_stopped: impl Fn() -> bool) -> bool {
-        is_holder_stopped() && {
-            self.length.store(0, SeqCst);
-            // The kernel reads the holder's state with plain loads, which could pass the store.
-            fence(SeqCst);
-            is_holder_stopped()
-        }
-    }
-}
-
 /// Copies to or from the process with this id and guard, and returns whether all was copied.
-/// `permit` has been granted for the piece's length.
 pub fn copy_with_permit(
     _local: ProgramMemory,
     (pid, guard): (u32, u64),
@@ -91,22 +65,13 @@ pub fn copy_with_permit(
     piece: Piece,
     permit: &Permit,
 ) -> bool {
-    let mut probe = 0u8;
-    permit.probe[0].store((&raw mut probe).expose_provenance() as u64, Relaxed);
-    permit.probe[1].store(1, Relaxed);
-    permit.address.store(piece.local, SeqCst);
+    let mut probe = [0];
+    let (local, count) =
+        permit.list(&[Span::of_mut(&mut probe), Span { address: piece.local, length: piece.length }]);
     let remote = [vector(guard, 1), vector(piece.remote, piece.length)];
-    // SAFETY: the local vectors describe `probe`, and nothing or what `ProgramMemory` allows.
+    // SAFETY: the local vectors describe `probe`, and what `ProgramMemory` allows.
     let copied = keeping_errno(|| unsafe {
-        libc::syscall(
-            direction.call_by_pid(),
-            pid,
-            ptr::from_ref(permit),
-            2usize,
-            remote.as_ptr(),
-            2usize,
-            0usize,
-        )
+        libc::syscall(direction.call_by_pid(), pid, local, count, remote.as_ptr(), 2usize, 0usize)
     });
     copied == Ok(piece.length as usize + 1)
 }
@@ -184,14 +149,12 @@ impl PeerMemory {
 
     /// Writes a word unless `permit` has been withdrawn, and returns whether it did.
     pub fn write_word(&self, remote: u64, word: u64, permit: &Permit) -> Result<bool, CopyCause> {
-        assert!(permit.length.load(SeqCst) <= 8, "the permit is for a word");
-        permit.address.store((&raw const word).expose_provenance() as u64, SeqCst);
-        let file = self.file.as_fd().as_raw_fd();
-        // SAFETY: the vector describes `word` or, since others only ever set its length to 0, nothing.
-        let written = keeping_errno(|| unsafe {
-            libc::syscall(libc::SYS_pwritev, file, permit.address.as_ptr(), 1usize, remote, 0usize)
-        });
-        written.map(|bytes| bytes != 0).map_err(|_| CopyCause::RemoteUnmapped)
+        match permit.write_file((self.file.as_fd(), remote), &[Span::of(&[word])]) {
+            Ok(0) => Err(CopyCause::PeerGone),
+            Ok(_) => Ok(true),
+            Err(_) if permit.is_withdrawn() => Ok(false),
+            Err(_) => Err(CopyCause::RemoteUnmapped),
+        }
     }
 
     /// Like [`Self::write_word`], as [`Self::copy_if_permitted`] is like [`Self::copy`].
@@ -263,22 +226,13 @@ impl PeerMemory {
             match keeping_errno(|| unsafe { libc::syscall(call, file, local, left, remote) }) {
                 Ok(0) => return Err(CopyCause::PeerGone),
                 Ok(bytes) => done += bytes,
-                Err(libc::EINTR) => {}
-                Err(libc::EFAULT) => return Err(CopyCause::LocalUnmapped),
+                Err(Errno::INTR) => {}
+                Err(Errno::FAULT) => return Err(CopyCause::LocalUnmapped),
                 Err(_) => return Err(CopyCause::RemoteUnmapped),
             }
         }
         Ok(())
     }
-}
-
-fn keeping_errno(call: impl FnOnce() -> libc::c_long) -> Result<usize, libc::c_int> {
-    let before = crate::process::errno();
-    usize::try_from(call()).map_err(|_| {
-        let error = crate::process::errno();
-        crate::process::set_errno(before);
-        error
-    })
 }
 
 /// Opens this process's memory, for peers to copy through.
@@ -287,7 +241,7 @@ pub fn open_own_memory() -> io::Result<OwnedFd> {
     let open = || rustix::fs::open("/proc/thread-self/mem", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
     match open() {
         // The file belongs to root while a process is not dumpable.
-        Err(rustix::io::Errno::ACCESS) if dumpable_behavior()? != DumpableBehavior::Dumpable => {
+        Err(Errno::ACCESS) if dumpable_behavior()? != DumpableBehavior::Dumpable => {
             set_dumpable_behavior(DumpableBehavior::Dumpable)?;
             let file = open();
             set_dumpable_behavior(DumpableBehavior::NotDumpable)?;

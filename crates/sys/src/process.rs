@@ -7,6 +7,7 @@ use std::process::Command;
 use std::ptr;
 
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::Signal;
 
 use crate::fd::PrivateFd;
@@ -21,6 +22,16 @@ pub fn errno() -> i32 {
 pub fn set_errno(value: i32) {
     // SAFETY: as in `errno`.
     unsafe { *libc::__errno_location() = value }
+}
+
+/// Makes a system call by way of libc, and gives its error in place of setting `errno`.
+pub(crate) fn keeping_errno(call: impl FnOnce() -> libc::c_long) -> Result<usize, Errno> {
+    let before = errno();
+    usize::try_from(call()).map_err(|_| {
+        let error = Errno::from_raw_os_error(errno());
+        set_errno(before);
+        error
+    })
 }
 
 pub fn thread_id() -> u32 {
@@ -53,7 +64,7 @@ pub fn die_with_parent(command: &mut Command) {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         match rustix::process::getppid() == Some(parent) {
             true => Ok(()),
-            false => Err(rustix::io::Errno::SRCH.into()),
+            false => Err(Errno::SRCH.into()),
         }
     };
     // SAFETY: the closure only makes system calls, which is allowed between fork and exec.

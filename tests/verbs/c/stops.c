@@ -49,6 +49,29 @@ PAIR(stopped_receiver)
         expect_message(s, i, i * 256 * KiB, sizes[i], i);
 }
 
+PAIR(stopped_receiver_whose_cq_has_grown)
+{
+    const unsigned depth = 30000;
+
+    s->cq_size = 16;
+    s->init.cap.max_recv_wr = depth;
+    connect_sides(s);
+    OK(ibv_resize_cq(s->recv_cq, depth));
+    for (unsigned i = 0; !s->requester && i < depth; i++)
+        post_recv(s, i, i * 64, 64);
+    meet(s);
+    if (s->requester) {
+        stop_peer(s);
+        for (unsigned i = 0; i < depth; i++) {
+            fill(s->buffer, 1 + i % 64, i);
+            perform(s, IBV_WR_SEND, .length = 1 + i % 64);
+        }
+        resume_peer(s);
+    }
+    for (unsigned i = 0; !s->requester && i < depth; i++)
+        expect_message(s, i, i * 64, 1 + i % 64, i);
+}
+
 #define STOPS 100
 
 /* Lets the peer run for a moment, so that the stop finds it anywhere. */

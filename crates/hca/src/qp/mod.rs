@@ -6,12 +6,18 @@ mod modify;
 mod multicast;
 mod post;
 mod send_queue;
+mod streaming;
 
 use std::collections::HashSet;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
+use softib_shm::arena::Block;
+use softib_shm::place::{Place, Queues};
+use softib_shm::responder::{Entered, Responder, SettingsWords};
+use softib_shm::ring::ReceiveRing;
 use softib_sys::spin::SpinLock;
 use softib_wire::transport::Qpn;
 
@@ -23,15 +29,19 @@ use self::post::Staged;
 pub(crate) use self::send_queue::{Progress, Request, SendQueue};
 use crate::limits::{MAX_INLINE, MAX_SGE, MAX_WR};
 use crate::receive::{ReceiveQueue, ring_slots};
-use crate::shared::arena::Block;
-use crate::shared::responder::{Entered, Responder, Settings};
-use crate::shared::ring::ReceiveRing;
-use crate::shared::segment::Place;
+use crate::rules::Settings;
 use crate::srq::SrqHold;
-use crate::table::{BLOCK, Hold, Live};
-use crate::transport::Links;
+use crate::table::{Hold, Live, lock};
+use crate::transport::{Handover, Links, StreamDetector};
 use crate::words::Repeats;
 use crate::{Context, QpKind, QpState, VerbError};
+
+impl QpState {
+    #[inline]
+    pub(crate) fn of(responder: &Responder) -> Self {
+        responder.state().and_then(Self::from_code).unwrap_or(Self::Error)
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
@@ -87,6 +97,9 @@ pub(crate) struct QpSlot {
     qpn: AtomicU32,
     /// The SRQ's handle plus 1, or 0.
     srq: AtomicU32,
+    recv_cq: AtomicU32,
+    /// Made with the slot's first QP.
+    pub responder: OnceLock<Responder>,
     pub sends_polled: AtomicU32,
     pub receives: ReceiveQueue,
 }
@@ -95,6 +108,10 @@ impl QpSlot {
     #[inline]
     pub fn qpn(&self) -> Qpn {
         Qpn::new(self.qpn.load(Relaxed))
+    }
+
+    pub fn recv_cq(&self) -> u32 {
+        self.recv_cq.load(Relaxed)
     }
 
     #[inline]
@@ -117,12 +134,15 @@ pub(crate) struct Qp {
     pub blocks_own_multicast: bool,
     /// Its `state` and `rq_psn` are out of date: senders change those, in the [`Responder`].
     pub attributes: QpAttributes,
-    ring: ReceiveRing,
-    block: Block,
+    responder: Responder,
+    /// Its own receives, unless it has an SRQ.
+    ring: Option<(ReceiveRing, Block)>,
     inbox: Place,
     pub sends: SendQueue,
     staged: Staged,
     pub links: Links,
+    handover: Option<Box<Handover>>,
+    streams: StreamDetector,
     groups: HashSet<Group>,
     /// Why the QP is in error, once its owner has noticed.
     failure: Option<Failure>,
@@ -135,9 +155,19 @@ impl Qp {
         self.send_cq.handle == cq || self.recv_cq.handle == cq
     }
 
-    fn settings(&self) -> Settings {
+    #[inline]
+    fn state(&self) -> QpState {
+        QpState::of(&self.responder)
+    }
+
+    /// What senders are shown.
+    fn published(&self) -> Option<(Queues, SettingsWords)> {
         let attributes = &self.attributes;
-        Settings {
+        let ring =
+            self.srq.as_ref().map(|srq| &srq.queue.ring).or(self.ring.as_ref().map(|(ring, _)| ring))?;
+        let queues =
+            Queues { ring: ring.place, claims: self.srq.as_ref().map(|srq| srq.claims), inbox: self.inbox };
+        let settings = Settings {
             kind: self.kind,
             port: attributes.port,
             pd: self.pd.handle,
@@ -151,10 +181,8 @@ impl Qp {
             peer_lid: attributes.address.dlid,
             peer_gid: attributes.address.global.unwrap_or_default().dgid,
             peer_qpn: attributes.dest_qpn,
-            ring: self.ring.place,
-            srq: self.srq.as_ref().map(|srq| srq.place),
-            inbox: self.inbox,
-        }
+        };
+        Some((queues, settings.to_words()))
     }
 }
 
@@ -166,19 +194,25 @@ impl Context {
         let srq = request.srq.map(|srq| self.hold_srq(srq)).transpose()?;
         let send_cq = self.cq(request.send_cq)?.hold()?;
         let recv_cq = self.cq(request.recv_cq)?.hold()?;
+        let _alone = lock(&self.inbox_changes);
         let inbox = self.cq(request.recv_cq)?.inbox_place(self)?;
-        let (handle, slot) = self.qps.allocate_with(|block, slots| {
-            self.allocate(|segment, arena| segment.responders.grow_to_hold(block * BLOCK, arena))?;
-            self.number_qps(block, slots)
-        })?;
-        let (slots, max_sge) =
-            srq.as_ref().map_or((ring_slots(capacity.recv_wr), capacity.recv_sge), |srq| (1, srq.max_sge));
-        let (ring, block) = self
-            .allocate(|segment, arena| ReceiveRing::create(segment, arena, slots, max_sge))
+        let (handle, slot) = self.qps.allocate_with(|block, slots| self.number_qps(block, slots))?;
+        let (responder, ring) = self
+            .allocate(|segment, arena| {
+                let responder = segment.create_responder(arena, handle)?;
+                let create_ring =
+                    || segment.create_ring(arena, ring_slots(capacity.recv_wr), capacity.recv_sge);
+                Ok((
+                    slot.responder.get_or_init(|| responder).clone(),
+                    srq.is_none().then(create_ring).transpose()?,
+                ))
+            })
             .inspect_err(|_| self.qps.release(handle))?;
         slot.srq.store(request.srq.map_or(0, |srq| srq + 1), Relaxed);
+        slot.recv_cq.store(request.recv_cq, Relaxed);
         slot.sends_polled.store(0, Relaxed);
-        if srq.is_none() {
+        slot.receives.completed.store(0, Relaxed);
+        if let Some((ring, _)) = &ring {
             slot.receives.open(ring.clone(), capacity.recv_wr, capacity.recv_sge);
         }
         let qp = Qp {
@@ -194,23 +228,38 @@ impl Context {
             signal_all: request.signal_all,
             blocks_own_multicast: false,
             attributes: QpAttributes::default(),
+            responder,
             ring,
-            block,
             inbox,
             sends: SendQueue::default(),
             staged: Staged::default(),
             links: Links::default(),
+            handover: None,
+            streams: StreamDetector::default(),
             groups: HashSet::new(),
             failure: None,
             refusals: Repeats::default(),
             flushes: Repeats::default(),
         };
         let entered = self.enter(handle);
-        self.responder(handle).activity.received.store(0, Relaxed);
-        entered.publish(Some(&qp.settings()));
+        entered.reset(0);
+        entered.set_state(QpState::Reset as u8);
+        entered.publish(qp.published());
+        entered.set_watched(true);
+        self.messages.watch(handle);
         drop(entered);
         *slot.qp.lock() = Some(qp);
         Ok(handle)
+    }
+
+    /// Shows senders the new inbox of a CQ. Once this returns, none is in the old one.
+    pub(crate) fn redirect_qps(&self, cq: u32, inbox: Place) {
+        for (handle, slot) in self.qps.slots().filter(|(_, slot)| slot.recv_cq() == cq) {
+            if let Some(mut qp) = Live::new(slot.qp.lock()) {
+                qp.inbox = inbox;
+                self.enter(handle).publish(qp.published());
+            }
+        }
     }
 
     fn number_qps(&self, block: u32, slots: &[QpSlot]) -> Result<(), VerbError> {
@@ -242,6 +291,7 @@ impl Context {
 
     /// Returns how many of its events the program has read.
     pub fn destroy_qp(&self, handle: u32) -> Result<u32, VerbError> {
+        self.finish_streaming(handle);
         self.linger(handle);
         let mut qp = self.qp(handle)?;
         if let Some(group) = qp.groups.iter().next() {
@@ -251,21 +301,25 @@ impl Context {
             ));
         }
         self.reset(&mut qp);
-        self.enter(handle).publish(None);
+        self.own.segment.destroy_responder(handle, self.enter(handle));
+        self.messages.unwatch(handle);
         let qp = qp.remove();
         if let Some(slot) = self.qps.get(handle) {
             slot.receives.close();
         }
-        self.release(qp.block);
+        qp.ring.into_iter().for_each(|(_, block)| self.release(block));
         self.qps.release(handle);
         Ok(self.events.retire(qp.user_handle))
     }
 
     /// Makes every QP unreachable, and waits for the senders that are inside.
     pub(crate) fn withdraw_qps(&self) {
-        for handle in (0..self.qps.extent()).filter(|handle| self.responder(*handle).settings().is_some()) {
-            self.enter(handle).publish(None);
+        for (handle, slot) in self.qps.slots() {
+            if slot.responder.get().and_then(Responder::settings).is_some() {
+                self.enter(handle).publish(None);
+            }
         }
+        self.wait_for_memory_users();
     }
 
     #[inline]
@@ -273,13 +327,19 @@ impl Context {
         self.qps.lock(handle, |slot| &slot.qp)
     }
 
-    #[inline]
     pub(crate) fn responder(&self, handle: u32) -> &Responder {
-        self.own.segment.responders.get(handle).ok().flatten().expect("the array grew with the table of QPs")
+        self.qps.get(handle).and_then(|slot| slot.responder.get()).expect("the handle has been a QP's")
     }
 
     fn enter(&self, handle: u32) -> Entered<'_> {
         // Our thread may still be helping a sender that has died.
-        self.responder(handle).enter(&self.member, &self.own.segment, || self.wait_for_fetches())
+        self.responder(handle).enter(&self.member, &self.own.segment, || self.wait_for_memory_users())
+    }
+
+    /// Changes the state of a QP that has been entered. What is carrying out its sender's mailbox sees that, or has
+    /// finished, when this returns.
+    fn set_state(&self, entered: &Entered<'_>, state: QpState) {
+        entered.set_state(state as u8);
+        self.wait_for_memory_users();
     }
 }

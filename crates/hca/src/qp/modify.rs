@@ -2,12 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_wire::transport::Psn;
-
 use super::attributes::check_transition;
 use super::{AttributeMask, Failure, Qp, QpAttributes, SendQueue};
 use crate::limits::MAX_READS;
-use crate::progress::Sleeper;
+use crate::rules::Sequence;
 use crate::transport::Links;
 use crate::{Context, QpState, VerbError};
 
@@ -20,11 +18,11 @@ impl Context {
         new: &QpAttributes,
         assumed: Option<QpState>,
     ) -> Result<(), VerbError> {
+        self.finish_streaming(handle);
         let mut qp = self.qp(handle)?;
         let new = &self.check_attributes(mask, *new)?;
         let entered = self.enter(handle);
-        let responder = self.responder(handle);
-        let from = responder.state();
+        let from = qp.state();
         let to = if mask.contains(AttributeMask::STATE) { new.state } else { from };
         if let Some(assumed) = assumed.filter(|assumed| *assumed != from) {
             return Err(VerbError::invalid(format!("the QP is in state {from}, not {assumed}")));
@@ -37,11 +35,12 @@ impl Context {
         }
         qp.attributes.update(mask, new);
         if mask.contains(AttributeMask::RQ_PSN) {
-            responder.activity.expected_psn.store(new.rq_psn.get(), Relaxed);
+            entered.set_sequence(Sequence::starting_at(new.rq_psn).to_bits());
         }
-        entered.publish(Some(&qp.settings()));
-        entered.set_state(to);
+        entered.publish(qp.published());
+        self.set_state(&entered, to);
         drop(entered);
+        self.close_mailbox(&mut qp);
         qp.links = Links::default();
         match (from, to) {
             (QpState::Error, _) => {}
@@ -87,21 +86,18 @@ impl Context {
     }
 
     pub(super) fn current_attributes(&self, qp: &Qp) -> QpAttributes {
-        let responder = self.responder(qp.handle);
-        let rq_psn = Psn::new(responder.activity.expected_psn.load(Relaxed));
-        QpAttributes { state: responder.state(), rq_psn, ..qp.attributes }
+        let rq_psn = Sequence::from_bits(qp.responder.sequence().unwrap_or(0)).expected;
+        QpAttributes { state: qp.state(), rq_psn, ..qp.attributes }
     }
 
     /// Returns a QP to how it was created. Its requests and their completions vanish.
     pub(super) fn reset(&self, qp: &mut Qp) {
         let Some(slot) = self.qps.get(qp.handle) else { return };
-        let activity = &self.responder(qp.handle).activity;
+        self.close_mailbox(qp);
         qp.attributes = QpAttributes::default();
         let entered = self.enter(qp.handle);
-        entered.set_state(QpState::Reset);
-        entered.publish(Some(&qp.settings()));
-        activity.expected_psn.store(0, Relaxed);
-        activity.established.store(0, Relaxed);
+        self.set_state(&entered, QpState::Reset);
+        entered.publish(qp.published());
         drop(entered);
         self.raise_notices(qp);
         for cq in [&qp.send_cq, &qp.recv_cq] {
@@ -110,16 +106,16 @@ impl Context {
             }
         }
         // No sender touches a QP in RESET, so its count of receives is ours to change.
-        let received = activity.received.load(Relaxed);
+        let completed = &slot.receives.completed;
         if let Some(posted) = slot.receives.discard_all() {
-            activity.received.store(posted, Relaxed);
+            completed.store(posted, Relaxed);
         } else if let Some(srq) = slot.srq().and_then(|srq| self.srqs.get(srq))
-            && qp.ring.get(received).is_some()
+            && !matches!(qp.responder.activity.taken.get(completed.load(Relaxed)), Ok(None))
         {
-            activity.received.store(received + 1, Relaxed);
             srq.receives.polled.fetch_add(1, Relaxed);
         }
-        self.set_alarm(Sleeper::Qp(qp.handle), None);
+        self.enter(qp.handle).reset(completed.load(Relaxed));
+        self.end_wait(qp);
         slot.sends_polled.store(0, Relaxed);
         qp.sends = SendQueue::default();
         qp.links = Links::default();

@@ -144,7 +144,7 @@ impl Poster<'_> {
     /// Accepts the staged requests, or discards them all and logs why under the name `verb`.
     #[inline]
     pub fn admit(&mut self, verb: &str) -> Result<(), Errno> {
-        let state = self.context.responder(self.qp.handle).state();
+        let state = self.qp.state();
         if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
             self.qp.staged.error =
                 Some(VerbError::invalid(format!("the QP is in state {state}; move it to RTS first")));
@@ -195,11 +195,12 @@ impl Poster<'_> {
         if tools::is_present() {
             crate::tools::publish_sends(&qp);
         }
-        qp.sends.is_posting = true;
-        context.advance(&mut qp);
-        qp.sends.is_posting = false;
+        (qp.sends.is_calling, qp.sends.is_posting) = (true, true);
+        context.start_posted(&mut qp);
+        (qp.sends.is_calling, qp.sends.is_posting) = (false, false);
+        let has_landed = wrote && qp.handover.is_none();
         drop(qp);
-        if wrote {
+        if has_landed {
             pace::after_write(context);
         }
     }

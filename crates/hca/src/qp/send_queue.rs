@@ -10,7 +10,7 @@ use softib_wire::transport::{Qpn, ack_timeout, rnr_delay};
 use super::{Failure, Qp};
 use crate::cq::{Entry, Frees};
 use crate::events::AsyncEvent;
-use crate::progress::{Alarm, Sleeper};
+use crate::timers::Timer;
 use crate::transport::{self, Attempt, Halt, Loss, Transit};
 use crate::words::{Repeats, counted};
 use crate::{Address, Completion, Context, Operation, QpKind, QpState, SendFlags, Sge, Status};
@@ -18,6 +18,9 @@ use crate::{Address, Completion, Context, Operation, QpKind, QpState, SendFlags,
 const RNR_FOR_EVER: u8 = 7;
 /// A request that has waited this long is explained, since the program may seem to hang.
 const LONG_WAIT: Duration = Duration::from_millis(250);
+/// Retries that can go on for ever come no closer together than this, over all of a device's QPs, so that thousands
+/// do not keep its thread busy.
+const RETRY_SPACING: Duration = Duration::from_micros(10);
 /// How long `ibv_destroy_qp` waits for requests that a busy peer holds up.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -50,8 +53,10 @@ pub(crate) enum Progress {
     Fresh,
     /// A write's data has landed, and its immediate data has not.
     Written,
-    /// The responder is done, and its answer was lost. This is an atomic's saved result.
-    Executed(u64),
+    /// It has reached the responder, whose answer was lost.
+    Delivered,
+    /// It is in the QP's mailbox, with its data at this offset.
+    HandedOver(u32),
     /// A multicast datagram has yet to be offered to those in [`SendQueue::unserved`]. It says whether any other has
     /// taken it.
     Offered(bool),
@@ -111,8 +116,11 @@ pub(crate) struct SendQueue {
     /// Those of the finished that put nothing on the wire.
     pub local_requests: u32,
     pub transit: Transit,
-    /// The program is in a call that posts to it.
+    /// The program is in a call that posts to it or polls for it, and so still has its buffers.
+    pub is_calling: bool,
     pub is_posting: bool,
+    /// The first request was carried out from a mailbox, and its result could not be stored.
+    pub fault: Option<Halt>,
     pub unserved: Vec<(PortId, Qpn)>,
     /// Set while the first request is waiting.
     stall: Option<Stall>,
@@ -159,14 +167,17 @@ impl Context {
     #[inline]
     pub(super) fn advance(&self, qp: &mut Qp) {
         loop {
-            match self.responder(qp.handle).state() {
+            if qp.handover.is_some() && !self.use_mailbox(qp) {
+                return;
+            }
+            match qp.state() {
                 QpState::Error | QpState::Sqe => return self.flush(qp),
                 QpState::Sqd if !qp.sends.has_begun() => return self.report_drained(qp),
                 _ if qp.sends.requests.is_empty() => return,
                 _ => {}
             }
-            let attempt =
-                if qp.sends.stall.is_some() { self.attempt_due(qp) } else { Ok(Some(Attempt::Counted)) };
+            let is_held_up = qp.sends.stall.is_some() || qp.sends.fault.is_some();
+            let attempt = if is_held_up { self.attempt_due(qp) } else { Ok(Some(Attempt::Counted)) };
             let outcome = match attempt {
                 Ok(Some(attempt)) => transport::transmit(self, qp, attempt).map_err(|halt| (halt, attempt)),
                 Ok(None) => return,
@@ -185,7 +196,8 @@ impl Context {
     /// Decides whether a stalled request is to be tried now, or has run out of retries.
     #[cold]
     fn attempt_due(&self, qp: &mut Qp) -> Result<Option<Attempt>, Halt> {
-        let now = Instant::now();
+        qp.sends.fault.take().map_or(Ok(()), Err)?;
+        let now = self.scheduler.now();
         self.explain_long_wait(qp, now);
         let Some(stall) = &mut qp.sends.stall else { return Ok(Some(Attempt::Counted)) };
         let is_due = stall.until.is_some_and(|until| until <= now)
@@ -249,7 +261,8 @@ impl Context {
 
     /// `pause` gives the length of this wait from how long the request has waited already.
     fn stall(&self, qp: &mut Qp, wait: Wait, pause: impl FnOnce(Duration) -> Option<Duration>) -> bool {
-        let now = Instant::now();
+        let now = self.scheduler.now();
+        let waiting_qps = self.timers.set_early(qp.handle, !matches!(wait, Wait::NoAnswer(_)));
         let stall = qp.sends.stall.get_or_insert(Stall {
             since: now,
             wait: Wait::Busy,
@@ -264,9 +277,11 @@ impl Context {
             stall.retries_left = qp.attributes.retry_count;
             stall.rnr_retries_left -= u8::from(stall.rnr_retries_left != RNR_FOR_EVER);
         }
+        let is_endless = matches!(wait, Wait::NoReceive(_)) && stall.rnr_retries_left == RNR_FOR_EVER;
+        let least = if is_endless { RETRY_SPACING * waiting_qps as u32 } else { Duration::ZERO };
         (stall.wait, stall.ends_on_post) = (wait, false);
-        stall.until = pause(now - stall.since).map(|pause| now + pause);
-        self.set_alarm(Sleeper::Qp(qp.handle), Some(stall.alarm()));
+        stall.until = pause(now - stall.since).map(|pause| now + pause.max(least));
+        self.set_timer(Timer::Retry(qp.handle), stall.next_look());
         false
     }
 
@@ -274,9 +289,9 @@ impl Context {
     /// count on that, and destroy a QP with its last datagrams unsignalled. The device's thread sends them.
     pub(super) fn linger(&self, handle: u32) {
         let is_held_up = |qp: &Qp| matches!(qp.sends.stall, Some(Stall { wait: Wait::Busy, .. }));
-        let start = Instant::now();
-        while self.qp(handle).is_ok_and(|qp| is_held_up(&qp)) && start.elapsed() < LINGER {
-            std::thread::sleep(Duration::from_millis(1));
+        let end = self.scheduler.now() + LINGER;
+        while self.qp(handle).is_ok_and(|qp| is_held_up(&qp)) && self.scheduler.now() < end {
+            self.scheduler.pause(Duration::from_millis(1));
         }
     }
 
@@ -288,7 +303,7 @@ impl Context {
             return;
         };
         stall.explained = true;
-        self.set_alarm(Sleeper::Qp(qp.handle), Some(stall.alarm()));
+        self.set_timer(Timer::Retry(qp.handle), stall.next_look());
         let why = match &stall.wait {
             Wait::NoReceive(why) | Wait::NoAnswer(why) => why,
             Wait::Busy => "a stopped process is in its way",
@@ -315,21 +330,22 @@ impl Context {
         let failed = format!("{} failed with {status}", qp.sends.requests[0].describe());
         self.explain_qp(qp.qpn, &format!("{failed}: {why}"));
         // The state changes first, so that whoever sees the completion sees the state too.
-        let responder = self.responder(qp.handle);
         if qp.kind == QpKind::Rc {
-            self.enter(qp.handle).set_state(QpState::Error);
+            self.set_state(&self.enter(qp.handle), QpState::Error);
             self.complete(qp, 1, status);
             self.note_failure(qp, Failure::Fault(format!("its {failed}")));
         } else {
             [QpState::Rts, QpState::Sqd]
                 .into_iter()
-                .for_each(|from| responder.shift_state(from, QpState::Sqe));
+                .for_each(|from| qp.responder.shift_state(from as u8, QpState::Sqe as u8));
             self.complete(qp, 1, status);
         }
         true
     }
 
     pub(super) fn flush_sends(&self, qp: &mut Qp) -> u32 {
+        self.close_mailbox(qp);
+        qp.sends.fault = None;
         let count = qp.sends.requests.len();
         self.complete(qp, count, Status::Flushed);
         count as u32
@@ -337,10 +353,9 @@ impl Context {
 
     /// Retires the first `count` requests, and returns that the queue can go on.
     #[inline]
-    fn complete(&self, qp: &mut Qp, count: usize, status: Status) -> bool {
+    pub(super) fn complete(&self, qp: &mut Qp, count: usize, status: Status) -> bool {
         if qp.sends.stall.is_some() {
-            (qp.sends.stall, qp.sends.transit) = (None, Transit::default());
-            self.set_alarm(Sleeper::Qp(qp.handle), None);
+            self.end_wait(qp);
         }
         let mut cq = None;
         for _ in 0..count {
@@ -361,13 +376,28 @@ impl Context {
         }
         if let Some(Ok(mut cq)) = cq {
             // A request that fails, or ends at any other time, may find the program freeing its buffers.
-            if qp.sends.is_posting && status == Status::Success {
+            if qp.sends.is_calling && status == Status::Success {
                 cq.catch_up(self)
             } else {
                 cq.publish_room()
             }
         }
         true
+    }
+
+    #[cold]
+    pub(super) fn end_wait(&self, qp: &mut Qp) {
+        (qp.sends.stall, qp.sends.transit) = (None, Transit::default());
+        self.timers.set_early(qp.handle, false);
+        self.set_timer(Timer::Retry(qp.handle), None);
+    }
+
+    /// For the timer of a request that waits. One that is tried too early sets no new timer, so this does.
+    pub(crate) fn retry_qp(&self, handle: u32) {
+        if let Ok(mut qp) = self.qp(handle) {
+            self.service(&mut qp);
+            self.set_timer(Timer::Retry(handle), qp.sends.stall.as_ref().and_then(Stall::next_look));
+        }
     }
 
     fn report_drained(&self, qp: &mut Qp) {
@@ -378,11 +408,7 @@ impl Context {
 }
 
 impl Stall {
-    fn alarm(&self) -> Alarm {
-        let explain_at = (!self.explained).then(|| self.since + LONG_WAIT);
-        Alarm {
-            at: self.until.into_iter().chain(explain_at).min(),
-            hopeful: !matches!(self.wait, Wait::NoAnswer(_)),
-        }
+    fn next_look(&self) -> Option<Instant> {
+        self.until.into_iter().chain((!self.explained).then(|| self.since + LONG_WAIT)).min()
     }
 }

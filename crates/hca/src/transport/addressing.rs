@@ -5,7 +5,7 @@ use softib_fabric::{FabricView, NoRoute, PortId, Route};
 use softib_wire::{Gid, Lid, PortState};
 
 use super::link::{Path, gid_of, path_bits};
-use crate::shared::responder::Settings;
+use crate::rules::Settings;
 
 impl Path {
     fn dgid(&self) -> Gid {

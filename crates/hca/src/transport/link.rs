@@ -6,21 +6,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use softib_fabric::{Flow, NoRoute, PortId, PortStatus, Route, Violation};
-use softib_sys::shm::Shared;
+use softib_shm::doorbell::Message;
+use softib_shm::inbox::Inbox;
+use softib_shm::meter::{MAX_METERS, MeterLease};
+use softib_shm::responder::Responder;
+use softib_shm::ring::ReceiveRing;
+use softib_shm::seal::Obstacle;
+use softib_shm::srq::SharedQueue;
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu, roce};
 
+use super::direct::Direct;
 use super::multicast::Roster;
+use super::sharing::CopySharing;
 use super::tap::Tap;
-use super::teamwork::Teamwork;
-use super::visit::Visit;
 use super::{Halt, packets};
 use crate::peer::Peer;
 use crate::qp::Request;
-use crate::shared::inbox::Inbox;
-use crate::shared::meter::{MAX_METERS, MeterLease};
-use crate::shared::responder::{Responder, Settings};
-use crate::shared::ring::ReceiveRing;
+use crate::rules::Settings;
 use crate::words::Count;
 use crate::{Address, Context, QpAttributes, QpKind, QpState, Status};
 
@@ -41,7 +44,16 @@ pub struct Origin<'a> {
     pub is_paging: std::cell::Cell<bool>,
 }
 
-impl Origin<'_> {
+impl<'a> Origin<'a> {
+    #[inline]
+    pub fn of(
+        context: &'a Context,
+        (qpn, kind, pd): (Qpn, QpKind, u32),
+        attributes: &'a QpAttributes,
+    ) -> Self {
+        Self { context, qpn, kind, pd, attributes, is_resuming: false, is_paging: Cell::new(false) }
+    }
+
     pub fn name(&self) -> String {
         format!("{} QP {}", self.context.own.label, self.qpn)
     }
@@ -94,7 +106,7 @@ pub struct Path {
 pub struct Target {
     pub peer: Arc<Peer>,
     pub handle: u32,
-    responder: Shared<Responder>,
+    pub responder: Responder,
     pub qpn: Qpn,
     pub version: u32,
     pub settings: Settings,
@@ -102,23 +114,45 @@ pub struct Target {
     pub port: PortStatus,
     /// The smallest MTU of the links on the way.
     pub link_mtu: Mtu,
-    pub ring: ReceiveRing,
-    pub srq: Option<ReceiveRing>,
+    pub receives: Receives,
     pub inbox: Inbox,
     /// Why its answers do not reach us, if they do not.
     pub lost_answer: Option<String>,
     /// Bounds on the addresses of the payloads that we left in its inbox, and that may not have landed.
     pub carried: Cell<(u64, u64)>,
-    pub teamwork: Teamwork,
+    pub sharing: CopySharing,
+}
+
+pub enum Receives {
+    Own(ReceiveRing),
+    Shared(SharedQueue),
 }
 
 impl Target {
+    /// What an obstacle means for the request. The owner is asked to look at any damage.
+    #[cold]
+    pub(super) fn blocked(&self, obstacle: Obstacle) -> Halt {
+        if obstacle == Obstacle::Busy {
+            return Halt::Busy;
+        }
+        [Message::Qp(self.handle), Message::Cq(self.inbox.cq())]
+            .into_iter()
+            .for_each(|message| self.peer.doorbell.ring(message));
+        Halt::NoAnswer(format!("a stray store has damaged the shared memory of {}", self.name()))
+    }
+
     pub fn name(&self) -> String {
         format!("{} QP {}", self.peer.label, self.qpn)
     }
 }
 
 impl Links {
+    /// The one that the last request took.
+    #[inline]
+    pub fn current(&self) -> Option<&Link> {
+        self.current.as_deref()
+    }
+
     #[inline]
     pub(super) fn select(&mut self, origin: &Origin<'_>, request: &Request) -> Result<&mut Link, Halt> {
         let epoch = origin.context.view.epoch();
@@ -157,7 +191,9 @@ impl Links {
     /// The queue in which the last message looked for a receive.
     pub fn receiver(&self) -> String {
         match self.current.as_ref().and_then(|link| link.reach.target.as_ref()) {
-            Some(target) if target.srq.is_some() => format!("the SRQ of {}", target.name()),
+            Some(target @ Target { receives: Receives::Shared(_), .. }) => {
+                format!("the SRQ of {}", target.name())
+            }
             Some(target) => target.name(),
             None => "its destination".to_owned(),
         }
@@ -236,6 +272,11 @@ impl Link {
 }
 
 impl Reach {
+    #[inline]
+    pub fn target(&self) -> Option<&Target> {
+        self.target.as_ref()
+    }
+
     pub fn peer(&self) -> Option<&Peer> {
         self.target.as_ref().map(|target| &*target.peer)
     }
@@ -249,20 +290,26 @@ impl Reach {
 
     /// Runs `work` with the sole use of the responder.
     #[inline]
-    pub(super) fn visit<T>(
+    pub(super) fn enter<T>(
         &mut self,
         origin: &Origin<'_>,
         path: &Path,
-        work: impl FnOnce(Visit<'_>) -> Result<T, Halt>,
+        work: impl FnOnce(Direct<'_>) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
         let context = origin.context;
         loop {
             self.check_peer(context);
-            if let Some(target) = &self.target {
-                let responder = &*target.responder;
-                let entered = responder.try_enter(&context.member, &target.peer.segment).ok_or(Halt::Busy)?;
-                if responder.version() == target.version {
-                    return work(Visit { origin, path, target, responder, entered });
+            if let Some(target) =
+                self.target.as_ref().filter(|target| target.responder.version() == target.version)
+            {
+                let entered = target.responder.try_enter(&context.member, &target.peer.segment);
+                let entered = entered.map_err(|obstacle| target.blocked(obstacle))?;
+                if target.responder.version() == target.version {
+                    if !entered.is_watched() {
+                        target.peer.doorbell.ring(Message::InUse(target.handle));
+                        entered.set_watched(true);
+                    }
+                    return work(Direct { origin, path, target, entered });
                 }
             }
             self.find_target(origin, path)?;
@@ -271,7 +318,8 @@ impl Reach {
 
     #[cold]
     fn find_target(&mut self, origin: &Origin<'_>, path: &Path) -> Result<(), Halt> {
-        self.target = None;
+        // While the old one is kept, its pages need not be made writable again.
+        let _old = self.target.take();
         self.target = Some(path.find_target(origin, self.departed.as_deref()).map_err(Halt::NoAnswer)?);
         self.departed = None;
         Ok(())
@@ -307,12 +355,21 @@ impl Path {
         let peer = context
             .peer(owner)
             .map_err(|error| format!("the owner of QP {} is out of reach: {error}", self.qpn))?;
-        let peer = peer.filter(|peer| peer.is_answering(&context.member)).ok_or_else(absent)?;
+        let peer = peer.ok_or_else(absent)?;
+        if !peer.segment.is_intact() {
+            peer.doorbell.ring(Message::Wake);
+            return Err(format!(
+                "the program that has QP {} on {} has overwritten its device",
+                self.qpn, peer.label
+            ));
+        }
+        peer.is_answering(&context.member).then_some(()).ok_or_else(absent)?;
         let name = format!("{} QP {}", peer.label, self.qpn);
         let unmappable = |error| format!("the queues of {name} are out of reach: {error}");
-        let responder = peer.segment.responders.share(handle).map_err(unmappable)?.ok_or_else(absent)?;
-        let (version, state) = (responder.version(), responder.state());
-        let settings = responder.settings().ok_or_else(absent)?;
+        let responder = peer.segment.open_responder(handle).map_err(unmappable)?.ok_or_else(absent)?;
+        let (version, state) = (responder.version(), QpState::of(&responder));
+        let (queues, settings) = responder.settings().ok_or_else(absent)?;
+        let settings = Settings::from_words(settings).ok_or_else(absent)?;
         if matches!(state, QpState::Reset | QpState::Init) {
             return Err(format!("{name} is in state {state}, and receives nothing before RTR"));
         }
@@ -342,7 +399,10 @@ impl Path {
         if origin.kind != QpKind::Ud {
             self.check_sender(&settings, &name)?;
         }
-        let ring = |place| ReceiveRing::open(&peer.segment, place).map_err(unmappable);
+        let receives = match queues.claims {
+            Some(claims) => peer.segment.open_srq(queues.ring, claims).map(Receives::Shared),
+            None => peer.segment.open_ring(queues.ring).map(Receives::Own),
+        };
         Ok(Target {
             handle,
             responder,
@@ -352,15 +412,14 @@ impl Path {
             port_id: home,
             port,
             link_mtu: route.mtu,
-            ring: ring(settings.ring)?,
-            srq: settings.srq.map(ring).transpose()?,
-            inbox: Inbox::open(&peer.segment, settings.inbox).map_err(unmappable)?,
+            receives: receives.map_err(unmappable)?,
+            inbox: peer.segment.open_inbox(queues.inbox).map_err(unmappable)?,
             lost_answer: (origin.kind == QpKind::Rc)
                 .then(|| self.lost_answer(origin, home, &settings, &name))
                 .flatten(),
             // An earlier link to this QP may have left payloads anywhere.
             carried: Cell::new((0, u64::MAX)),
-            teamwork: Teamwork::default(),
+            sharing: CopySharing::default(),
             peer,
         })
     }

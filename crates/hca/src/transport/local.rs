@@ -7,7 +7,7 @@ use softib_sys::program::Span;
 use super::Halt;
 use super::link::Origin;
 use crate::qp::Request;
-use crate::shared::key::Claim;
+use crate::rules::keys::{Claim, Granted};
 use crate::{Access, Status};
 
 pub type Spans = SmallVec<[Span; 4]>;
@@ -32,7 +32,7 @@ pub fn resolve(origin: &Origin<'_>, request: &Request, spans: &mut Spans) -> Res
             needs,
             via: None,
         };
-        let (granted, is_on_demand) = origin.context.key_table().check(&claim).map_err(|fault| {
+        let Granted { span: granted, is_on_demand } = origin.context.own.check(&claim).map_err(|fault| {
             let action = if fetches { "it was to fill" } else { "it was to read" };
             Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
         })?;
@@ -81,10 +81,7 @@ pub fn split_last_line(pieces: &mut Pieces) {
 pub fn store(origin: &Origin<'_>, local: &[Span], result: u64) -> Result<(), Halt> {
     let bytes = result.to_ne_bytes();
     if origin.is_paging.get() {
-        let mut pieces = Pieces::new();
-        pair(local, &[Span::of(&bytes)], &mut pieces);
-        let copied = origin.context.own.memory.copy(Direction::FromPeer, &pieces);
-        return copied.map_err(|_| unmapped(Direction::FromPeer));
+        return store_by_kernel(origin, local, Span::of(&bytes));
     }
     let mut rest = &bytes[..];
     for span in local {
@@ -93,6 +90,13 @@ pub fn store(origin: &Origin<'_>, local: &[Span], result: u64) -> Result<(), Hal
         rest = after;
     }
     Ok(())
+}
+
+/// Fills the program's buffers by a system call, which fails where a store would crash.
+pub fn store_by_kernel(origin: &Origin<'_>, local: &[Span], from: Span) -> Result<(), Halt> {
+    let mut pieces = Pieces::new();
+    pair(local, &[from], &mut pieces);
+    origin.context.own.memory.copy(Direction::FromPeer, &pieces).map_err(|_| unmapped(Direction::FromPeer))
 }
 
 #[cold]

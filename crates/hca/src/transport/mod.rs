@@ -4,6 +4,9 @@
 //! which can be called again for a request that had to wait.
 
 mod addressing;
+mod direct;
+pub(crate) mod handed;
+mod handover;
 mod link;
 mod local;
 mod multicast;
@@ -12,27 +15,29 @@ mod packets;
 mod passage;
 mod recording;
 mod segments;
+mod sharing;
 mod tap;
-mod teamwork;
 mod two_sided;
-mod visit;
 
 use std::collections::VecDeque;
 use std::sync::PoisonError;
+use std::sync::atomic::Ordering::Relaxed;
 
 use softib_sys::peer::Direction;
 
-pub(crate) use self::link::Links;
-use self::link::Origin;
+use self::direct::Direct;
+pub(crate) use self::handover::{Handover, Mailboxes, StreamDetector};
+pub(crate) use self::link::{Links, Origin};
 use self::local::Spans;
 use self::multicast::Audience;
 pub(crate) use self::packets::psn_count;
 pub(crate) use self::passage::{Loss, Transit};
 use self::recording::Beginning;
 pub use self::recording::RecordedRequest;
-use self::visit::Visit;
+pub(crate) use self::sharing::STREAM_GAP;
 use crate::limits::MAX_MESSAGE;
 use crate::qp::{Progress, Qp, Request};
+use crate::rules::{Admission, Inbound};
 use crate::words::{Count, counted};
 use crate::{Context, Operation, QpKind, Status};
 
@@ -61,13 +66,12 @@ pub(crate) enum Attempt {
 /// Tries a QP's first request, and those after it that can go with it. Returns how many succeeded.
 #[inline]
 pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Result<usize, Halt> {
-    let (qpn, kind, pd, is_resuming) = (qp.qpn, qp.kind, qp.pd.handle, qp.sends.has_begun());
-    let origin =
-        Origin { context, qpn, kind, pd, attributes: &qp.attributes, is_resuming, is_paging: false.into() };
+    let origin = Origin::of(context, (qp.qpn, qp.kind, qp.pd.handle), &qp.attributes);
+    let origin = Origin { is_resuming: qp.sends.has_begun(), ..origin };
     let sends = &mut qp.sends;
     let first = &sends.requests[0];
     let bind_failed = |why| Halt::Failed(Status::WindowBind, why);
-    let _fetching = match &first.operation {
+    let _using_memory = match &first.operation {
         Operation::Bind(binding) => {
             sends.local_requests = sends.local_requests.wrapping_add(1);
             return context.bind_window(binding, origin.pd, origin.qpn).map(|()| 1).map_err(bind_failed);
@@ -77,7 +81,7 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
             return context.invalidate_window(*rkey, origin.pd).map(|()| 1).map_err(bind_failed);
         }
         operation => {
-            operation.fetches().then(|| context.fetching.read().unwrap_or_else(PoisonError::into_inner))
+            operation.fetches().then(|| context.memory_users.read().unwrap_or_else(PoisonError::into_inner))
         }
     };
     check_length(first)?;
@@ -114,7 +118,7 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
                 Audience { skips_sender: qp.blocks_own_multicast, reached, unserved: &mut sends.unserved };
             multicast::send(&origin, link, &mut requests[0], &local, audience)
         }
-        false => link.reach.visit(&origin, &link.path, |visit| deliver(&visit, requests, &local)),
+        false => link.reach.enter(&origin, &link.path, |direct| deliver(&direct, requests, &local)),
     };
     if is_tapped {
         outcome = passage::come_back(&origin, link, sends, &local, outcome);
@@ -152,57 +156,61 @@ fn check_length(request: &Request) -> Result<(), Halt> {
 
 /// The responder's part, and the journey of its answer.
 #[inline]
-fn deliver(visit: &Visit<'_>, requests: &mut VecDeque<Request>, local: &Spans) -> Result<usize, Halt> {
-    let lost_answer = visit.lost_answer();
-    let (count, result) = match (requests[0].progress, lost_answer) {
-        (Progress::Executed(result), _) => (1, result),
-        (_, None) => execute(visit, requests, local)?,
-        // A read has no effect until its answer arrives.
-        (_, Some(why)) if matches!(requests[0].operation, Operation::Read(_)) => {
-            return Err(Halt::NoAnswer(why.to_owned()));
+fn deliver(direct: &Direct<'_>, requests: &mut VecDeque<Request>, local: &Spans) -> Result<usize, Halt> {
+    let Some(why) = direct.lost_answer() else {
+        let count = respond(direct, requests, local)?;
+        if matches!(requests[0].operation, Operation::CompareSwap { .. } | Operation::FetchAdd { .. }) {
+            local::store(direct.origin, local, direct.entered.saved_result().load(Relaxed))?;
         }
-        (_, Some(why)) => execute(visit, requests, local).map_err(|halt| match halt {
-            Halt::NoReceive(_) | Halt::Failed(..) => Halt::NoAnswer(why.to_owned()),
-            halt => halt,
-        })?,
+        return Ok(count);
     };
-    if let Some(why) = lost_answer {
-        requests[0].progress = Progress::Executed(result);
-        return Err(Halt::NoAnswer(why.to_owned()));
+    // A read has no effect until its answer arrives.
+    if !matches!(requests[0].operation, Operation::Read(_)) {
+        match respond(direct, requests, local) {
+            Ok(_) => requests[0].progress = Progress::Delivered,
+            Err(Halt::NoReceive(_) | Halt::Failed(..)) => {}
+            Err(halt) => return Err(halt),
+        }
     }
-    if matches!(requests[0].operation, Operation::CompareSwap { .. } | Operation::FetchAdd { .. }) {
-        local::store(visit.origin, local, result)?;
+    Err(Halt::NoAnswer(why.to_owned()))
+}
+
+/// Returns how many requests the responder has answered.
+#[inline]
+fn respond(direct: &Direct<'_>, requests: &mut VecDeque<Request>, local: &Spans) -> Result<usize, Halt> {
+    let inbound = direct.inbound(&requests[0], direct.origin.attributes.sq_psn);
+    if direct.admit(&requests[0], &inbound)? == Admission::Duplicate {
+        return Ok(1);
     }
+    let count = execute(direct, &inbound, requests, local)?;
+    direct.advance_sequence(requests.iter().take(count));
     Ok(count)
 }
 
-/// Returns how many requests were carried out, and the value that an atomic found.
 #[inline]
-fn execute(visit: &Visit<'_>, requests: &mut VecDeque<Request>, local: &Spans) -> Result<(usize, u64), Halt> {
-    let first = &requests[0];
-    visit.accept(first)?;
-    let done = match first.operation {
+fn execute(
+    direct: &Direct<'_>,
+    inbound: &Inbound,
+    requests: &mut VecDeque<Request>,
+    local: &Spans,
+) -> Result<usize, Halt> {
+    match inbound.operation {
         Operation::Write(_) | Operation::AtomicWrite(_) => {
-            (visit.transfer(Direction::ToPeer, requests, local)?, 0)
+            direct.transfer(Direction::ToPeer, inbound, requests, local)
         }
-        Operation::Read(_) => (visit.transfer(Direction::FromPeer, requests, local)?, 0),
-        Operation::CompareSwap { compare, swap, .. } => {
-            (1, visit.update_word(&first.operation, |old| if old == compare { swap } else { old })?)
-        }
-        Operation::FetchAdd { add, .. } => {
-            (1, visit.update_word(&first.operation, |old| old.wrapping_add(add))?)
+        Operation::Read(_) => direct.transfer(Direction::FromPeer, inbound, requests, local),
+        Operation::CompareSwap { .. } | Operation::FetchAdd { .. } => {
+            direct.entered.saved_result().store(direct.update_word(inbound)?, Relaxed);
+            Ok(1)
         }
         Operation::WriteWithImmediate(..) => {
-            let posted = visit.next_receive()?;
-            if first.progress == Progress::Fresh {
-                visit.transfer(Direction::ToPeer, requests, local)?;
+            let posted = direct.next_receive()?;
+            if requests[0].progress != Progress::Written {
+                direct.transfer(Direction::ToPeer, inbound, requests, local)?;
                 requests[0].progress = Progress::Written;
             }
-            visit.announce_write(&requests[0], posted)?;
-            (1, 0)
+            direct.announce_write(&requests[0], posted).map(|()| 1)
         }
-        _ => visit.receive(first, local).map(|()| (1, 0))?,
-    };
-    visit.advance_psn(requests.iter().take(done.0));
-    Ok(done)
+        _ => direct.receive(&requests[0], inbound, local).map(|()| 1),
+    }
 }

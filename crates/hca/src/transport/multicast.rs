@@ -7,6 +7,7 @@ use softib_wire::PortState;
 use softib_wire::transport::Qpn;
 
 use super::Halt;
+use super::direct::Direct;
 use super::link::{Link, Origin, Path, Reach};
 use super::local::Spans;
 use crate::qp::{Progress, Request};
@@ -21,7 +22,7 @@ pub struct Roster {
 impl Roster {
     fn find(origin: &Origin<'_>, path: &Path, group: Group) -> Result<Self, Halt> {
         let (context, view) = (origin.context, &origin.context.view);
-        let version = context.member.roster_version();
+        let version = context.member.membership_version();
         let attached = context.services.members(group).map_err(|error| Halt::NoAnswer(error.to_string()))?;
         let mut routes = view.multicast(path.from, path.flow);
         // A switch never sends a packet back by the port it came in, so the adapter does.
@@ -71,7 +72,7 @@ pub fn send(
     })?;
     let group = origin.context.identify(Group { mlid: path.flow.dlid, mgid: route.dgid });
     let roster = match link.roster.take() {
-        Some(roster) if roster.version == origin.context.member.roster_version() => roster,
+        Some(roster) if roster.version == origin.context.member.membership_version() => roster,
         _ => Roster::find(origin, path, group)?,
     };
     let rest =
@@ -88,9 +89,11 @@ pub fn send(
             outcome = outcome.or(rest.is_none().then_some(Ok(1)));
             continue;
         }
-        match reach
-            .visit(origin, path, |visit| visit.accept(request).and_then(|()| visit.receive(request, local)))
-        {
+        let offer = |direct: Direct<'_>| {
+            let inbound = direct.inbound(request, origin.attributes.sq_psn);
+            direct.admit(request, &inbound).and_then(|_| direct.receive(request, &inbound, local))
+        };
+        match reach.enter(origin, path, offer) {
             Ok(()) => outcome = Some(Ok(1)),
             Err(Halt::Busy) => {
                 let others = members.map(|(path, _)| place(path)).filter(|other| !is_skipped(*other));

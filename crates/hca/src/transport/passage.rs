@@ -54,7 +54,7 @@ pub(super) fn depart(
     attempt: Attempt,
 ) -> Result<Option<Vec<PortId>>, Halt> {
     if attempt == Attempt::Early {
-        link.reach.visit(origin, &link.path, |visit| visit.next_receive().map(drop))?;
+        link.reach.enter(origin, &link.path, |direct| direct.next_receive().map(drop))?;
     }
     let Some(tap) = link.tap.as_deref().filter(|_| !sends.transit.is_held) else { return Ok(None) };
     let mut passage = Passage::new(origin, link, tap, sends, local);
@@ -82,13 +82,13 @@ pub(super) fn come_back(
     let Some(tap) = link.tap.as_deref() else { return outcome };
     let mut passage = Passage::new(origin, link, tap, sends, local);
     passage.transit.is_held = matches!(outcome, Err(Halt::Busy));
-    let found = outcome.is_ok().then(|| passage.value_found());
+    let is_delivered = outcome.is_ok();
     let outcome = if origin.kind == QpKind::Rc { passage.answer(outcome) } else { outcome };
     let transit = passage.end();
     sends.transit = if outcome.is_ok() { Transit::default() } else { transit };
     let request = &mut sends.requests[0];
-    match (found, &outcome) {
-        (Some(found), Err(_)) => request.progress = Progress::Executed(found),
+    match (is_delivered, &outcome) {
+        (true, Err(_)) => request.progress = Progress::Delivered,
         (_, Err(Halt::Busy)) => {}
         (_, Err(_)) if origin.kind == QpKind::Rc => {}
         _ => count_bytes(origin, tap, request),
@@ -137,7 +137,7 @@ impl<'a> Passage<'a> {
         let indices = match self.request.progress {
             _ if self.request.operation.fetches() => arrived..arrived + 1,
             // The responder acknowledges a duplicate, and does not carry it out again.
-            Progress::Executed(_) => count - 1..count,
+            Progress::Delivered => count - 1..count,
             _ => arrived..count,
         };
         for index in indices.clone() {

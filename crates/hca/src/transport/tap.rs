@@ -10,7 +10,7 @@ use super::link::{Origin, Path};
 use super::local::{self, Pieces, Spans};
 use super::packets;
 use super::segments::Packet;
-use crate::shared::meter::MeterLease;
+use softib_shm::meter::MeterLease;
 
 pub struct Tap {
     /// The ports that may lose packets on the way there, and on the way back. Each has a meter for its losses.

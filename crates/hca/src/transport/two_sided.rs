@@ -3,48 +3,71 @@
 //! A small payload rides in the receiver's inbox with its completion, and needs no system call. A
 //! large one, or one in memory that is paged on demand, is copied straight into the receive's buffers.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_shm::doorbell::Message;
+use softib_shm::inbox::Pushed;
+use softib_shm::record::Delivery;
+use softib_shm::responder::Notices;
+use softib_shm::ring::Posted;
+use softib_shm::seal::Obstacle;
 use softib_sys::peer::{CopyCause, CopyError, Direction};
 use softib_sys::program::Span;
 use softib_wire::transport::{Grh, size};
 
-use super::link::path_bits;
+use super::direct::{Direct, Stopped};
+use super::link::{Receives, path_bits};
 use super::local::{self, Pieces, Spans};
-use super::visit::{Refusal, Stopped, Visit};
 use super::{Halt, packets};
+use crate::arrival::Arrival;
 use crate::qp::Request;
-use crate::shared::inbox::{Arrival, Cargo, Pushed};
-use crate::shared::key::Claim;
-use crate::shared::responder::Notices;
-use crate::shared::ring::{Handover, Posted};
-use crate::words::{Count, counted};
-use crate::{
-    Access, Completion, CompletionFlags, GlobalRoute, Opcode, Operation, QpKind, QpState, SendFlags, Status,
-};
+use crate::rules::{Inbound, Nak, Rejection};
+use crate::{Completion, CompletionFlags, GlobalRoute, Opcode, Operation, QpKind, SendFlags, Status};
 
-impl<'a> Visit<'a> {
+/// Bytes to carry in a record: from the sender's spans to the receiver's.
+#[derive(Clone, Copy, Default)]
+struct Payload<'a> {
+    /// It goes before the rest.
+    grh: Option<&'a [u8; size::GRH as usize]>,
+    from: &'a [Span],
+    to: &'a [Span],
+    length: u32,
+}
+
+impl<'a> Direct<'a> {
     /// The receive that the next message will complete. It stays posted until then.
     #[inline]
     pub fn next_receive(&self) -> Result<Posted<'a>, Halt> {
-        let target = self.target;
-        let position = self.responder.activity.received.load(Relaxed);
-        if let Some(srq) = target.srq.as_ref().filter(|_| target.ring.get(position).is_none()) {
-            match srq.hand_over(&self.origin.context.member, &target.peer.segment, &target.ring, position) {
-                Handover::Busy => return Err(Halt::Busy),
-                Handover::Done { limit_reached: true } => self.notify(Notices::SRQ_LIMIT),
-                Handover::Done { .. } | Handover::Empty => {}
-            }
-        }
-        target.ring.get(position).ok_or(Halt::NoReceive(target.settings.min_rnr_timer))
+        let posted = self.find_receive().map_err(|obstacle| self.target.blocked(obstacle))?;
+        posted.ok_or(Halt::NoReceive(self.target.settings.min_rnr_timer))
     }
 
     #[inline]
-    pub fn receive(&self, request: &Request, local: &Spans) -> Result<(), Halt> {
-        let posted = self.next_receive()?;
+    fn find_receive(&self) -> Result<Option<Posted<'a>>, Obstacle> {
+        let (target, position) = (self.target, self.entered.received().load(Relaxed)?);
+        let srq = match &target.receives {
+            Receives::Own(ring) => return Ok(ring.get(position)),
+            Receives::Shared(srq) => srq,
+        };
+        let slot = &target.responder.activity.taken;
+        if let Some(posted) = slot.get(position)? {
+            return Ok(Some(posted));
+        }
+        let taken =
+            srq.take((&self.origin.context.member, &target.peer.segment), (target.handle, slot), position)?;
+        if taken.as_ref().is_some_and(|taken| taken.has_reached_limit) {
+            self.notify(Notices::SRQ_LIMIT);
+        }
+        Ok(taken.map(|taken| taken.receive))
+    }
+
+    #[inline]
+    pub fn receive(&self, request: &Request, inbound: &Inbound, local: &Spans) -> Result<(), Halt> {
+        let (posted, rules) = (self.next_receive()?, self.rules());
         let mut arrival = self.arrival(request, posted, Opcode::Receive);
         if let Operation::SendWithInvalidate(rkey) = request.operation {
-            self.check_invalidation(rkey)?;
+            rules.check_invalidation(rkey).map_err(|rejection| self.reject(inbound, &rejection))?;
         }
         let (mut skip, mut grh) = (0, None);
         if self.origin.kind == QpKind::Ud {
@@ -57,20 +80,14 @@ impl<'a> Visit<'a> {
                 skip = size::GRH;
             }
         }
-        let mut to = Spans::new();
-        self.scatter(posted, skip, arrival.completion.byte_len, &mut to)
-            .map_err(|(status, why)| self.fail_receive(arrival, status, &why))?;
-        let cargo = Cargo {
-            memory: self.origin.context.memory,
-            grh: grh.as_ref(),
-            from: local,
-            to: &to,
-            length: arrival.completion.byte_len - skip,
-        };
-        let cargo =
-            Some(&cargo).filter(|cargo| !self.origin.is_paging.get() && self.target.inbox.can_carry(cargo));
-        if cargo.is_some() {
+        let (mut to, length) = (Spans::new(), arrival.completion.byte_len);
+        rules
+            .scatter(posted.entries(), (skip, length), |granted| to.push(self.span_of(granted)))
+            .map_err(|fault| self.fail_receive(arrival, fault.explain()))?;
+        let mut payload = Payload::default();
+        if !self.origin.is_paging.get() && self.target.inbox.can_carry(length - skip, to.len()) {
             self.note_carried(&to);
+            payload = Payload { grh: grh.as_ref(), from: local, to: &to, length: length - skip };
         } else if let Some(grh) = &grh {
             let from = Spans::from_iter([Span::of(grh)].into_iter().chain(local.iter().copied()));
             self.copy_directly(arrival, &from, &to)?;
@@ -79,13 +96,13 @@ impl<'a> Visit<'a> {
         }
         // The key is gone before the completion says so.
         if let Operation::SendWithInvalidate(rkey) = request.operation {
-            self.target.peer.segment.keys.revoke(rkey);
+            self.target.peer.segment.revoke(rkey).map_err(|_| Halt::Busy)?;
         }
-        self.announce(&arrival, cargo)
+        self.announce(&arrival, &payload)
     }
 
     pub fn announce_write(&self, request: &Request, posted: Posted<'_>) -> Result<(), Halt> {
-        self.announce(&self.arrival(request, posted, Opcode::ReceiveWrite), None)
+        self.announce(&self.arrival(request, posted, Opcode::ReceiveWrite), &Payload::default())
     }
 
     #[inline]
@@ -109,11 +126,7 @@ impl<'a> Visit<'a> {
             dlid_path_bits: path_bits(&self.target.port, self.path.address.dlid.0) as u8,
             ..Completion::default()
         };
-        Arrival {
-            completion,
-            qp: self.target.handle,
-            solicited: request.flags.contains(SendFlags::SOLICITED),
-        }
+        Arrival { completion, is_solicited: request.flags.contains(SendFlags::SOLICITED) }
     }
 
     fn grh(&self, request: &Request, route: &GlobalRoute) -> [u8; 40] {
@@ -129,120 +142,71 @@ impl<'a> Visit<'a> {
         if self.path.is_roce { header.to_ip_header() } else { header.to_bytes() }
     }
 
-    /// Finds where bytes `skip..length` of a receive are, checking the keys of the entries that
-    /// they use.
-    #[inline]
-    fn scatter(
-        &self,
-        posted: Posted<'_>,
-        mut skip: u32,
-        length: u32,
-        to: &mut Spans,
-    ) -> Result<(), (Status, String)> {
-        let target = self.target;
-        let mut left = length;
-        for sge in posted.sges() {
-            let used = sge.length.min(left);
-            let skipped = used.min(skip);
-            (left, skip) = (left - used, skip - skipped);
-            if used > skipped {
-                let (pd, needs) = (target.settings.receive_pd, Access::LOCAL_WRITE);
-                let address = sge.address.wrapping_add(skipped.into());
-                let claim = Claim { key: sge.lkey, address, length: used - skipped, pd, needs, via: None };
-                let granted = self.check_key(&claim);
-                let granted = granted.map_err(|fault| {
-                    (Status::LocalProtection, format!("it was to take {}", fault.explain(&claim)))
-                })?;
-                to.push(granted);
-            }
-        }
-        if left != 0 {
-            let grh = if self.origin.kind == QpKind::Ud {
-                ", counting the 40 that UD reserves for a GRH"
-            } else {
-                ""
-            };
-            let why = format!(
-                "its buffer of {} is too short for a message of {}{grh}",
-                counted(length - left, "byte"),
-                Count(length)
-            );
-            return Err((Status::LocalLength, why));
-        }
-        Ok(())
-    }
-
     fn copy_directly(&self, arrival: Arrival, from: &[Span], to: &[Span]) -> Result<(), Halt> {
         let mut pieces = Pieces::new();
         local::pair(from, to, &mut pieces);
         self.copy(Direction::ToPeer, &pieces).map_err(|stopped| match stopped {
             Stopped::Fault(CopyError { cause: CopyCause::RemoteUnmapped, .. }) => {
                 let why = "its buffer is unmapped or protected, though still registered";
-                self.fail_receive(arrival, Status::LocalProtection, why)
+                self.fail_receive(arrival, (Status::LocalProtection, why.to_owned()))
             }
             _ => self.explain_stop(Direction::ToPeer, stopped),
         })
     }
 
-    /// Only a type 2 window that is bound to this QP, or no longer bound, can be invalidated from afar.
-    fn check_invalidation(&self, rkey: u32) -> Result<(), Halt> {
-        use crate::shared::key::KeyFault::Revoked;
-        match self.target.peer.segment.keys.grant(rkey) {
-            Ok(grant) if grant.qpn == Some(self.target.qpn) => Ok(()),
-            Err(Revoked { is_window: true }) => Ok(()),
-            _ => {
-                let why =
-                    format!("rkey {rkey:#x} is not that of a type 2 window bound to {}", self.target.name());
-                Err(self.refuse(Refusal::InvalidRequest, why))
-            }
-        }
-    }
-
     #[inline]
-    fn announce(&self, arrival: &Arrival, cargo: Option<&Cargo<'_>>) -> Result<(), Halt> {
-        let (context, target) = (self.origin.context, self.target);
-        let pushed =
-            target.inbox.push(&context.member, (&target.peer.segment, self.responder), arrival, cargo);
-        if matches!(pushed, Pushed::WakeOwner | Pushed::Full) {
-            target.peer.flag_cq(target.inbox.cq());
+    fn announce(&self, arrival: &Arrival, payload: &Payload<'_>) -> Result<(), Halt> {
+        let (context, target, received) = (self.origin.context, self.target, self.entered.received());
+        let delivery = Delivery {
+            qp: target.handle,
+            completion: arrival.to_words(),
+            to: payload.to,
+            length: payload.length,
+        };
+        let fill = |words: &[AtomicU64]| {
+            let grh = payload.grh.map_or(&[][..], |grh| grh.as_chunks().0);
+            words.iter().zip(grh).for_each(|(word, bytes)| word.store(u64::from_ne_bytes(*bytes), Relaxed));
+            payload.from.iter().fold(size_of_val(grh), |offset, span| {
+                context.memory.read_into_shared(*span, words, offset);
+                offset + span.length as usize
+            });
+        };
+        let pushed = target
+            .inbox
+            .push((&context.member, &target.peer.segment), received, (&delivery, arrival.wakes_at()), fill)
+            .map_err(|obstacle| target.blocked(obstacle))?;
+        if pushed != Pushed::Quietly {
+            target.peer.doorbell.ring(Message::Cq(target.inbox.cq()));
         }
-        target.ring.prefetch(self.responder.activity.received.load(Relaxed));
-        match pushed {
-            Pushed::Quietly | Pushed::WakeOwner => Ok(()),
-            Pushed::Full | Pushed::Busy => Err(Halt::Busy),
+        if let (Receives::Own(ring), Ok(next)) = (&target.receives, received.load(Relaxed)) {
+            ring.prefetch(next);
         }
+        if pushed == Pushed::Full { Err(Halt::Busy) } else { Ok(()) }
     }
 
     /// A reliable write with immediate data that is denied access takes its receive with it.
     #[cold]
-    pub fn refuse_transfer(&self, request: &Request, refusal: Refusal, why: String) -> Halt {
-        if let (QpKind::Rc, Operation::WriteWithImmediate(..), Refusal::Access) =
-            (self.origin.kind, &request.operation, refusal)
+    pub fn reject_transfer(&self, request: &Request, inbound: &Inbound, rejection: &Rejection) -> Halt {
+        if let (QpKind::Rc, Operation::WriteWithImmediate(..), Some(Nak::Access)) =
+            (self.origin.kind, &request.operation, rejection.nak())
             && let Ok(posted) = self.next_receive()
         {
             let arrival = self.arrival(request, posted, Opcode::ReceiveWrite);
-            return self.fail_receive(arrival, Status::LocalAccess, &why);
+            return self.fail_receive(arrival, (Status::LocalAccess, self.explain(inbound, rejection)));
         }
-        self.refuse(refusal, why)
+        self.reject(inbound, rejection)
     }
 
     /// The receive completes in error, and its QP fails.
     #[cold]
-    fn fail_receive(&self, mut arrival: Arrival, status: Status, why: &str) -> Halt {
-        arrival.completion = Completion { wr_id: arrival.completion.wr_id, status, ..Completion::default() };
+    fn fail_receive(&self, mut arrival: Arrival, (status, why): (Status, String)) -> Halt {
+        let wr_id = arrival.completion.wr_id;
+        arrival.completion = Completion { wr_id, status, ..Completion::default() };
         // Whoever sees the completion must see the state too. If the inbox is busy, it is flushed instead.
-        self.entered.set_state(QpState::Error);
-        let _ = self.announce(&arrival, None);
-        let why = format!(
-            "the receive (wr_id {}) on {} failed with {status}: {why}",
-            arrival.completion.wr_id,
-            self.target.name()
-        );
-        let refusal = match status {
-            Status::LocalLength => Refusal::InvalidRequest,
-            Status::LocalAccess => Refusal::Access,
-            _ => Refusal::Operation,
-        };
-        self.break_responder(refusal, Notices::empty(), why)
+        self.entered.break_qp();
+        let _ = self.announce(&arrival, &Payload::default());
+        let why =
+            format!("the receive (wr_id {wr_id}) on {} failed with {status}: {why}", self.target.name());
+        self.break_responder(Nak::after_receive(status), Notices::empty(), why)
     }
 }

@@ -1,0 +1,158 @@
+//! Memory keys: what each lkey and rkey grants, and the check that every access passes.
+
+use softib_shm::keys::GrantWords;
+use softib_sys::program::Span;
+use softib_wire::transport::Qpn;
+
+use crate::Access;
+use crate::words::{Count, counted};
+
+/// What a valid key allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub pd: u32,
+    pub access: Access,
+    /// The address by which requests name the first byte.
+    pub iova: u64,
+    pub length: u64,
+    /// Where the first byte is in the owner's process.
+    pub address: u64,
+    /// The index of the region: the key's own, or that of the region under a window.
+    pub region: u32,
+    pub is_window: bool,
+    /// The one QP that may use a type 2 window.
+    pub qpn: Option<Qpn>,
+}
+
+impl Grant {
+    /// Where `length` bytes at `iova` are in the owner's process, if they are all within the grant.
+    #[inline]
+    pub fn locate(&self, iova: u64, length: u64) -> Result<u64, KeyFault> {
+        let offset = iova
+            .checked_sub(self.iova)
+            .filter(|offset| *offset <= self.length && length <= self.length - offset);
+        let address =
+            offset.and_then(|offset| self.address.checked_add(offset + length).map(|end| end - length));
+        address.ok_or(KeyFault::Range { start: self.iova, size: self.length, is_window: self.is_window })
+    }
+}
+
+/// A request to use some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub key: u32,
+    pub address: u64,
+    pub length: u32,
+    pub pd: u32,
+    pub needs: Access,
+    /// The QP on which a remote request arrived, or `None` for the use of an lkey.
+    pub via: Option<Qpn>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyFault {
+    Unknown,
+    /// This process has no address space left for the entry.
+    Unmappable,
+    Revoked {
+        is_window: bool,
+    },
+    WindowAsLkey,
+    OtherDomain,
+    OtherQp(Qpn),
+    Lacks(Access),
+    Range {
+        start: u64,
+        size: u64,
+        is_window: bool,
+    },
+}
+
+/// The memory that a claim may use.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Granted {
+    pub span: Span,
+    /// Such memory may be absent or protected, so only the kernel may touch it.
+    pub is_on_demand: bool,
+}
+
+impl Grant {
+    #[inline]
+    pub fn check(&self, claim: &Claim) -> Result<Granted, KeyFault> {
+        if self.is_window && claim.via.is_none() {
+            return Err(KeyFault::WindowAsLkey);
+        }
+        if self.pd != claim.pd {
+            return Err(KeyFault::OtherDomain);
+        }
+        if let Some(owner) = self.qpn.filter(|_| self.qpn != claim.via) {
+            return Err(KeyFault::OtherQp(owner));
+        }
+        if !self.access.contains(claim.needs) {
+            return Err(KeyFault::Lacks(claim.needs - self.access));
+        }
+        let span = Span { address: self.locate(claim.address, claim.length.into())?, length: claim.length };
+        Ok(Granted { span, is_on_demand: self.access.contains(Access::ON_DEMAND) })
+    }
+
+    pub fn to_words(self) -> GrantWords {
+        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        let owner = pair(self.region, self.qpn.map_or(0, Qpn::get));
+        [
+            self.iova,
+            self.length,
+            self.address,
+            pair(self.pd, self.access.bits()),
+            owner,
+            self.is_window.into(),
+        ]
+    }
+
+    #[inline]
+    pub fn from_words([iova, length, address, rights, owner, is_window]: GrantWords) -> Self {
+        Self {
+            pd: (rights >> 32) as u32,
+            access: Access::from_bits_retain(rights as u32),
+            iova,
+            length,
+            address,
+            region: (owner >> 32) as u32,
+            is_window: is_window != 0,
+            qpn: Some(owner as u32).filter(|qpn| *qpn != 0).map(Qpn::new),
+        }
+    }
+}
+
+impl KeyFault {
+    /// Completes a sentence such as "node9 QP 0x12 wrote", for a claim that failed.
+    #[cold]
+    pub fn explain(self, claim: &Claim) -> String {
+        let bytes = counted(claim.length, "byte");
+        let key = format!("{} {:#x}", if claim.via.is_some() { "rkey" } else { "lkey" }, claim.key);
+        let problem = match self {
+            Self::Range { start, size, is_window } => {
+                let offset = Count(i128::from(claim.address) - i128::from(start));
+                let kind = if is_window { "window" } else { "region" };
+                return format!(
+                    "{bytes} at offset {offset} of a {}-byte {kind} ({key}; address {:#x}, {kind} at {start:#x})",
+                    Count(size),
+                    claim.address
+                );
+            }
+            Self::Unknown if claim.via.is_none() => {
+                "which is not the key of any registered region".to_owned()
+            }
+            Self::Unknown => "which is not the key of any registered region or bound window".to_owned(),
+            Self::Unmappable => {
+                "which the sender cannot look up, since its `ulimit -v` is reached".to_owned()
+            }
+            Self::Revoked { is_window: false } => "whose region has been deregistered".to_owned(),
+            Self::Revoked { is_window: true } => "whose window has been invalidated".to_owned(),
+            Self::WindowAsLkey => "which is a memory window's key; windows have no lkey".to_owned(),
+            Self::OtherDomain => "which belongs to another protection domain".to_owned(),
+            Self::OtherQp(owner) => format!("whose type 2 window is bound to another QP, {owner}"),
+            Self::Lacks(right) => format!("which does not grant {right}"),
+        };
+        format!("{bytes} with {key}, {problem}")
+    }
+}

@@ -1,0 +1,174 @@
+//! Carries out a run of requests of one kind from a mailbox.
+//!
+//! The program's memory is touched only by the kernel, so a region that has been unmapped is an error and not a crash.
+//! A batch takes effect in one system call, which copies from the mailbox each request's data and then the
+//! responder's new sequence. So if this process is stopped, the sender can tell exactly which were carried out.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+use softib_shm::atomics::HeldWord;
+use softib_shm::responder::Responder;
+use softib_shm::segment::Worker;
+use softib_sys::permit::Permit;
+use softib_sys::program::Span;
+
+use super::Attended;
+use crate::rules::{self, Admission, Inbound, Rules, Sequence};
+use crate::transport::handed::{Handed, RESULT, padded};
+use crate::{Context, Operation, QpState};
+
+/// A write takes up to three spans.
+const MOST_REQUESTS: usize = Permit::MAX_SPANS / 3;
+/// Longer batches would leave the sender with nothing to do meanwhile.
+const MOST_BYTES: u32 = 48 << 10;
+const CACHE_LINE: u64 = 64;
+
+type Spans = SmallVec<[Span; Permit::MAX_SPANS]>;
+
+/// A request that has passed the rules.
+struct Step {
+    number: u16,
+    request: Handed,
+    memory: Span,
+    after: Sequence,
+}
+
+/// Tries some of the `waiting` requests from number `first` on, and returns how many it has carried out.
+pub fn carry_out(context: &Context, from: &Attended, first: u16, waiting: u16) -> Option<u16> {
+    let mut steps = SmallVec::<[Step; MOST_REQUESTS]>::new();
+    admit(context, from, (first, waiting), &mut steps)?;
+    let batch = Batch { context, from, steps: &steps };
+    let done = match steps.first()?.request.operation {
+        Operation::Write(_) => batch.write(),
+        Operation::Read(_) => batch.read(),
+        _ => batch.update(),
+    };
+    Some(done? as u16)
+}
+
+/// Takes requests for as long as they are of one kind, lie end to end, and pass the rules.
+fn admit(
+    context: &Context,
+    from: &Attended,
+    (first, waiting): (u16, u16),
+    steps: &mut SmallVec<[Step; MOST_REQUESTS]>,
+) -> Option<()> {
+    let rules = Rules { qpn: from.qpn, settings: &from.settings, grant_of: |key| context.own.grant(key) };
+    let state = QpState::of(&from.responder);
+    let mut sequence = Sequence::from_bits(from.responder.sequence().ok()?);
+    (from.responder.version() == from.invitation.version).then_some(())?;
+    for number in (0..waiting.min(MOST_REQUESTS as u16)).map(|nth| first.wrapping_add(nth)) {
+        let request = Handed::read(&from.mailbox, number)?;
+        let goes_along = steps.first().zip(steps.last()).is_none_or(|(first, last)| {
+            request.operation.opcode() == first.request.operation.opcode()
+                && request.offset == last.request.end()
+                && request.end() - first.request.offset <= MOST_BYTES
+        });
+        let inbound = Inbound::of(request.operation, request.length, request.psn, from.settings.mtu);
+        let is_new = goes_along && rules.admit(state, sequence, &inbound) == Ok(Admission::New);
+        let Some(granted) = is_new.then(|| rules.locate(&inbound).ok()).flatten() else { break };
+        sequence = Sequence::after(inbound.psn, inbound.packets);
+        steps.push(Step { number, request, memory: granted.span, after: sequence });
+    }
+    Some(())
+}
+
+struct Batch<'a> {
+    context: &'a Context,
+    from: &'a Attended,
+    steps: &'a [Step],
+}
+
+impl Batch<'_> {
+    fn write(&self) -> Option<usize> {
+        let mut spans = Spans::new();
+        for Step { memory, .. } in self.steps {
+            // Programs poll on a write's last cache line, so it lands last.
+            let line = (memory.end() - 1) & !(CACHE_LINE - 1);
+            let before = line.saturating_sub(memory.address) as u32;
+            spans.extend((before != 0).then_some(Span { length: before, ..*memory }));
+            spans.push(Span { address: memory.address + u64::from(before), length: memory.length - before });
+            spans.push(self.sequence_after(padded(memory.length) - memory.length));
+        }
+        self.commit(self.steps[0].request.offset, &spans)
+    }
+
+    fn read(&self) -> Option<usize> {
+        let last = self.steps[..self.fetch()?].last()?;
+        self.commit(last.request.end() - 8, &[self.sequence_after(0)])
+    }
+
+    fn update(&self) -> Option<usize> {
+        let (count, _locks) = self.lock_words();
+        let batch = Batch { steps: self.steps.get(..count).filter(|steps| !steps.is_empty())?, ..*self };
+        let (mailbox, mut spans) = (&self.from.mailbox, Spans::new());
+        let mut written = SmallVec::<[(u64, u64); MOST_REQUESTS]>::new();
+        for Step { number, request, memory, .. } in &batch.steps[..batch.fetch()?] {
+            let word = &mailbox.data[request.offset as usize / 8];
+            let earlier = written.iter().rfind(|(address, _)| *address == memory.address);
+            let found = earlier.map_or_else(|| word.load(Relaxed), |(_, value)| *value);
+            let new = rules::updated(&request.operation, found);
+            word.store(new, Relaxed);
+            mailbox.slot(*number)[RESULT].store(found, Relaxed);
+            written.push((memory.address, new));
+            // Writing back a word that stays as it is could undo a store by the program.
+            spans.extend((new != found).then_some(*memory));
+            spans.push(self.sequence_after(if new == found { 8 } else { 0 }));
+        }
+        self.commit(self.steps[0].request.offset, &spans)
+    }
+
+    /// Returns how many of the steps have their word locked.
+    fn lock_words(&self) -> (usize, SmallVec<[HeldWord<'_>; 32]>) {
+        let (context, mut held) = (self.context, SmallVec::<[HeldWord<'_>; 32]>::new());
+        let locker = context.locker(Worker::Responder);
+        let locked = self.steps.iter().map_while(|step| {
+            let lock = context.member.atomics_lock(context.own.node, step.memory.address).ok()?;
+            if !held.iter().any(|word| word.is_of(lock)) {
+                held.push(lock.try_take(&context.member, locker, |_, _| false)?);
+            }
+            Some(())
+        });
+        (locked.count(), held)
+    }
+
+    /// Copies each step's memory into the mailbox, and returns for how many steps it could.
+    fn fetch(&self) -> Option<usize> {
+        // The copy cannot skip bytes, so it writes the padding and the sequence again.
+        let trailers: SmallVec<[[u64; 2]; MOST_REQUESTS]> =
+            self.steps.iter().map(|step| [0, Responder::sequence_word(step.after.to_bits())]).collect();
+        let mut spans = Spans::new();
+        for (Step { memory, .. }, trailer) in self.steps.iter().zip(&trailers) {
+            let length = padded(memory.length) - memory.length + 8;
+            spans.extend([*memory, Span { address: Span::of(trailer).end() - u64::from(length), length }]);
+        }
+        let start = self.steps[0].request.offset;
+        let written = self.permit().write_file(self.file_at(start), &spans).ok()?;
+        Some(self.steps_before(start + written as u32))
+    }
+
+    /// Fills the spans from the mailbox's data at `start`, and returns how many steps are then complete.
+    fn commit(&self, start: u32, spans: &[Span]) -> Option<usize> {
+        let read = self.permit().read_file(self.context.memory, self.file_at(start), spans).ok()?;
+        Some(self.steps_before(start + read as u32))
+    }
+
+    fn steps_before(&self, offset: u32) -> usize {
+        self.steps.partition_point(|step| step.request.end() <= offset)
+    }
+
+    /// The responder's sequence, after so many bytes that are to go nowhere.
+    fn sequence_after(&self, skipped: u32) -> Span {
+        Span { address: self.from.responder.sequence_address() - u64::from(skipped), length: skipped + 8 }
+    }
+
+    fn file_at(&self, offset: u32) -> (std::os::fd::BorrowedFd<'_>, u64) {
+        let (file, start) = self.from.sender.segment.data_of(&self.from.mailbox);
+        (file, start + u64::from(offset))
+    }
+
+    fn permit(&self) -> &Permit {
+        self.context.own.segment.permit(Worker::Responder)
+    }
+}

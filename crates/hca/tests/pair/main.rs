@@ -1,0 +1,8 @@
+//! Two adapters and the cable between them, with no other process, no thread and no real clock.
+
+mod ordering;
+mod retries;
+mod rig;
+mod rnr;
+mod services;
+mod streams;

@@ -1,0 +1,125 @@
+//! How other processes get a device's attention: a pipe of short messages.
+//!
+//! Flags in shared memory would do, but then any sender's stray store could hide another's message.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::pipe::{self, PipeFlags};
+use softib_sys::fd::PrivateFd;
+
+/// A pipe holds at least a page, so one from which less was read has refused nothing.
+const LEAST_CAPACITY: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Message {
+    /// Look at the ports and the timers.
+    Wake,
+    /// A peer is gone, perhaps between delivering a message and announcing it.
+    PeerDied,
+    /// This QP has notices or is in error.
+    Qp(u32),
+    /// This CQ's inbox has a record that calls for an event, or is full or damaged.
+    Cq(u32),
+    /// A sender uses this QP, which the owner had stopped watching.
+    InUse(u32),
+    /// This QP's sender offers a share of a large copy.
+    Assist(u32),
+    /// This QP's sender has a mailbox to attend.
+    Invited(u32),
+    /// The pipe was full, so any of the others may have been lost.
+    Overflow,
+}
+
+impl Message {
+    fn emit(self) -> [u8; 4] {
+        let (kind, handle) = match self {
+            Self::Wake => (0, 0),
+            Self::PeerDied => (1, 0),
+            Self::Qp(handle) => (2, handle),
+            Self::Cq(handle) => (3, handle),
+            Self::InUse(handle) => (4, handle),
+            Self::Assist(handle) => (5, handle),
+            Self::Invited(handle) => (6, handle),
+            Self::Overflow => (7, 0),
+        };
+        (handle << 8 | kind).to_ne_bytes()
+    }
+
+    fn parse(bytes: [u8; 4]) -> Self {
+        let word = u32::from_ne_bytes(bytes);
+        let with_handle = [Self::Qp, Self::Cq, Self::InUse, Self::Assist, Self::Invited];
+        match word as u8 {
+            0 => Self::Wake,
+            1 => Self::PeerDied,
+            kind @ 2..7 => with_handle[usize::from(kind) - 2](word >> 8),
+            _ => Self::Overflow,
+        }
+    }
+}
+
+/// A pipe's one descriptor for both reading and writing. It never blocks, and never raises SIGPIPE.
+pub fn open_both_ends(end: impl AsFd) -> io::Result<OwnedFd> {
+    let path = format!("/proc/thread-self/fd/{}", end.as_fd().as_raw_fd());
+    Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+#[derive(Debug)]
+pub struct Doorbell(PrivateFd);
+
+impl Doorbell {
+    pub fn create() -> io::Result<Self> {
+        open_both_ends(pipe::pipe_with(PipeFlags::CLOEXEC)?.0).map(Self::adopt)
+    }
+
+    /// Takes another process's.
+    pub fn adopt(pipe: OwnedFd) -> Self {
+        Self(PrivateFd::new(pipe))
+    }
+
+    pub fn ring(&self, message: Message) {
+        // It fails only when the pipe is full, which its reader then sees.
+        let _ = rustix::io::write(&self.0, &message.emit());
+    }
+
+    /// For the owner, one thread at a time: gives `take` every message that has come.
+    pub fn drain(&self, mut take: impl FnMut(Message)) {
+        let (mut buffer, mut total) = ([0; 512], 0);
+        while let Ok(length) = rustix::io::read(&self.0, &mut buffer) {
+            buffer[..length].as_chunks().0.iter().for_each(|bytes| take(Message::parse(*bytes)));
+            total += length;
+            // Senders could keep this going for ever, and after an overflow the rest says nothing new.
+            if total >= LEAST_CAPACITY {
+                take(Message::Overflow);
+            }
+            if length < buffer.len() || total >= 64 * LEAST_CAPACITY {
+                return;
+            }
+        }
+    }
+}
+
+impl AsFd for Doorbell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_come_in_order_and_a_loss_is_reported() {
+        use Message::*;
+        let (doorbell, mut heard) = (Doorbell::create().unwrap(), Vec::new());
+        let messages = [Wake, PeerDied, Qp(1), Cq(2), InUse(3), Assist(4), Invited(16_383)];
+        messages.into_iter().for_each(|message| doorbell.ring(message));
+        doorbell.drain(|message| heard.push(message));
+        assert_eq!(heard, messages);
+        (0..100_000).for_each(|qp| doorbell.ring(Qp(qp)));
+        doorbell.drain(|message| heard.push(message));
+        assert!(heard.len() < 100_000 && heard.contains(&Overflow));
+    }
+}
