@@ -158,11 +158,8 @@ impl Fabric {
     }
 
     fn answers_to_gid(&self, port: PortId, gid: Gid) -> bool {
-        if let Some(station) = self.view.station(port) {
-            return station.gids().contains(&gid);
-        }
-        let own = self.view.gid(port);
-        [own.prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix)
-            && (gid.guid == own.guid || (gid.guid == ADMINISTRATOR_GUID && self.ports[port.index()].is_sm()))
+        let is_alias = gid.guid == ADMINISTRATOR_GUID && self.ports[port.index()].is_sm();
+        self.view
+            .answers_to_gid(port, if is_alias { Gid { guid: self.view.gid(port).guid, ..gid } } else { gid })
     }
 }

@@ -3,6 +3,7 @@
 //! The daemon owns a [`Fabric`] and is its only writer. Every client maps the same file as a
 //! [`FabricView`], and resolves routes from it without asking the daemon.
 
+mod addressing;
 mod agent;
 mod counters;
 mod delivery;
@@ -23,6 +24,7 @@ mod timers;
 mod traps;
 mod view;
 
+pub use addressing::Addressee;
 pub use counters::{PortCounters, Traffic};
 pub use delivery::Packet;
 pub use fabric::Fabric;

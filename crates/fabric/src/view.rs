@@ -270,7 +270,7 @@ impl FabricView {
         Mtu::from_code(self.port_record(id).mtu.load(Relaxed)).unwrap_or(Mtu::B256)
     }
 
-    pub(crate) fn gid(&self, id: PortId) -> Gid {
+    pub fn gid(&self, id: PortId) -> Gid {
         let record = self.port_record(id);
         Gid { prefix: record.gid_prefix.load(Relaxed), guid: Guid(record.guid.load(Relaxed)) }
     }

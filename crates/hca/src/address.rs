@@ -1,7 +1,7 @@
 //! Address handles, which name a datagram's destination, and the checks of any address.
 
 use rustix::io::Errno;
-use softib_fabric::{GID_TABLE_LEN, PortId};
+use softib_fabric::GID_TABLE_LEN;
 use softib_wire::roce::{HOP_LIMIT, Station, multicast_mac};
 use softib_wire::{Gid, Lid};
 
@@ -106,12 +106,5 @@ impl Context {
         Ok(Station::with_gid(dgid)
             .filter(|_| !dgid.ip().is_multicast())
             .map_or(multicast_mac(dgid), Station::mac))
-    }
-
-    /// The DLID of a packet from `port`, and the SGID of its GRH if it has one.
-    pub(crate) fn ends(&self, port: PortId, address: &Address) -> (Lid, Gid) {
-        let route = address.global.unwrap_or_default();
-        let sgid = self.view.gids(port).get(usize::from(route.sgid_index)).copied().unwrap_or_default();
-        (if self.view.is_ethernet() { self.view.carrier_lid(route.dgid) } else { address.dlid }, sgid)
     }
 }

@@ -1,6 +1,6 @@
 //! A receive's completion, as it travels in a [record](softib_shm::record).
 
-use softib_shm::inbox::Arming;
+use softib_shm::arming::Arming;
 use softib_shm::record::CompletionWords;
 use softib_wire::Lid;
 use softib_wire::transport::Qpn;

@@ -150,9 +150,11 @@ fn handle_message(context: &Context, message: Message) -> bool {
             lock(&context.peers).retain(|_, peer| peer.is_answering(&context.member));
             (0..context.qps.extent()).for_each(|qp| context.review_qp(qp));
             (0..context.cqs.extent()).for_each(service_cq);
+            (0..context.cqs.extent()).for_each(|cq| context.make_up_events(cq));
         }
         Message::Qp(qp) => context.review_qp(qp),
         Message::Cq(cq) => service_cq(cq),
+        Message::Unraised(cq) => context.make_up_events(cq),
         Message::Invited(qp) => serving::attend(context, qp),
         Message::Assist(qp) if serving::assist(context, qp) => {
             context.messages.repeat(message);

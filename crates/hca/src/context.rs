@@ -30,6 +30,7 @@ use crate::events::{AsyncEvent, AsyncEvents};
 use crate::keys::Keys;
 use crate::limits::{MAX_AH, MAX_CQ, MAX_PD, MAX_QP, MAX_SRQ};
 use crate::messages::Messages;
+use crate::notifier::Quota;
 use crate::peer::{Identity, Peer, PeerFiles, ProcessFiles};
 use crate::qp::{Group, QpSlot};
 use crate::scheduler::{Scheduler, System};
@@ -104,6 +105,7 @@ pub struct Context {
     pub(crate) qps: Table<QpSlot>,
     pub(crate) attachments: AtomicU32,
     pub(crate) events: AsyncEvents,
+    pub(crate) event_pipes: Quota,
     pub(crate) timers: Timers,
     pub(crate) messages: Messages,
     pub(crate) mailboxes: Mailboxes,
@@ -142,7 +144,7 @@ impl Context {
         let view = FabricView::open(opening.fabric)?;
         let member = Member::join(opening.switchboard, opening.identity.id)?;
         let files = PeerFiles { segment: opening.segment, process };
-        let own = Arc::new(Peer::open_own(opening.identity, files, memory, guard.as_ref())?);
+        let own = Arc::new(Peer::open_own(opening.identity, files, guard.as_ref())?);
         let (events, events_fd) = AsyncEvents::new()?;
         let context = Arc::new(Self {
             keys: Mutex::new(Keys::new(own.id)),
@@ -169,6 +171,7 @@ impl Context {
             qps: Table::new("QP", MAX_QP),
             attachments: AtomicU32::new(0),
             events,
+            event_pipes: Quota::default(),
             timers: Timers::default(),
             messages: Messages::default(),
             mailboxes: Mailboxes::default(),
@@ -277,7 +280,7 @@ impl Context {
         if !peers.contains_key(&id)
             && let Some((identity, files)) = self.services.meet(id)?
         {
-            peers.insert(id, Arc::new(Peer::open(identity, files, self.memory)?));
+            peers.insert(id, Arc::new(Peer::open(identity, files)?));
         }
         Ok(peers.get(&id).cloned())
     }

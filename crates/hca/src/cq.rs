@@ -8,20 +8,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
+use softib_sys::local::Local;
 use softib_sys::spin::{SpinGuard, SpinLock};
 use softib_sys::tools::{self, Handoff};
 
 use crate::arrival::Arrival;
 use crate::events::{AsyncEvent, CompletionChannel};
 use crate::limits::{COMPLETION_VECTORS, MAX_CQE};
+use crate::notifier::Notifier;
 use crate::table::{Hold, Live, lock};
 use crate::timers::Timer;
 use crate::words::{Count, STRAY_STORE};
 use crate::{Completion, Context, VerbError, pace, serving};
 use smallvec::SmallVec;
 use softib_shm::arena::Block;
+use softib_shm::arming::Arming;
 use softib_shm::doorbell::Message;
-use softib_shm::inbox::{Arming, Inbox};
+use softib_shm::inbox::Inbox;
 use softib_shm::lock::Waiting;
 use softib_shm::place::Place;
 use softib_shm::record::Record;
@@ -46,12 +49,9 @@ pub(crate) struct Cq {
     entries: VecDeque<Entry>,
     /// Made when the first QP chooses this CQ for its receives.
     inbox: Option<Box<(Inbox, Block)>>,
-    channel: Option<Arc<CompletionChannel>>,
-    arming: Arming,
+    notifier: Notifier,
     /// The last poll left entries behind while the CQ was armed.
     has_backlog: bool,
-    /// Events that did not fit in the channel, and are still to be raised.
-    events_owed: u32,
     /// Why it is of no more use, as the cause of its QPs' failure.
     failure: Option<&'static str>,
     /// The QPs whose completions come only when their mailbox is looked at.
@@ -115,10 +115,8 @@ impl Context {
             capacity,
             entries: VecDeque::new(),
             inbox: None,
-            channel,
-            arming: Arming::Nothing,
+            notifier: Notifier::new(channel, user_handle),
             has_backlog: false,
-            events_owed: 0,
             failure: None,
             streams: SmallVec::new(),
             empty_polls: 0,
@@ -152,14 +150,12 @@ impl Context {
         let cq = self.cq(handle)?;
         cq.hold.require_unused(|_| "a QP".to_owned())?;
         let cq = cq.remove();
+        let completion = cq.notifier.close();
         if let Some(inbox) = cq.inbox {
             self.release(inbox.1);
         }
         self.cqs.release(handle);
-        Ok(CqEventCounts {
-            completion: cq.channel.map_or(0, |channel| channel.retire(cq.user_handle)),
-            asynchronous: self.events.retire(cq.user_handle),
-        })
+        Ok(CqEventCounts { completion, asynchronous: self.events.retire(cq.user_handle, 0) })
     }
 
     /// Gives up to `most` completions to `take`, and returns how many.
@@ -212,7 +208,7 @@ impl Context {
             self.free_room(&entry);
         }
         cq.publish_room();
-        let has_backlog = cq.arming == Arming::Everything && !cq.entries.is_empty();
+        let has_backlog = cq.notifier.arming() == Arming::Everything && !cq.entries.is_empty();
         if !std::mem::replace(&mut cq.has_backlog, has_backlog) && has_backlog {
             cq.set_reminder(self);
         }
@@ -238,8 +234,8 @@ impl Context {
         Handoff::CqEvent(cq.user_handle).publish();
         // What arrived before now raises no event.
         cq.collect(self, Caller::Other);
-        let arming = cq.arming.max(if solicited_only { Arming::Solicited } else { Arming::Everything });
-        cq.arm(arming);
+        cq.notifier
+            .arm(if solicited_only { Arming::Solicited } else { Arming::Everything }, &self.event_pipes);
         cq.collect(self, Caller::Other);
         let streams = cq.streams.clone();
         drop(cq);
@@ -261,8 +257,15 @@ impl Context {
         let cq = self.cqs.find(handle, |slot| &slot.cq);
         match cq {
             Some(mut cq) if cq.has_backlog => cq.notify(self),
-            Some(mut cq) => cq.raise_owed_events(self),
+            Some(mut cq) => cq.raise_events(self, Notifier::raise_owed),
             None => {}
+        }
+    }
+
+    /// For when a sender may have claimed a CQ's event, and not raised it.
+    pub(crate) fn make_up_events(&self, handle: u32) {
+        if let Some(mut cq) = self.cqs.find(handle, |slot| &slot.cq) {
+            cq.raise_events(self, Notifier::make_up_for_senders);
         }
     }
 
@@ -300,8 +303,9 @@ impl Cq {
 
     /// Has each poll look at a QP's mailbox. It refuses while the CQ is armed.
     pub fn add_stream(&mut self, qp: u32) -> bool {
-        self.streams.extend((self.arming == Arming::Nothing).then_some(qp));
-        self.arming == Arming::Nothing
+        let is_polled = self.notifier.arming() == Arming::Nothing;
+        self.streams.extend(is_polled.then_some(qp));
+        is_polled
     }
 
     pub fn remove_stream(&mut self, qp: u32) {
@@ -318,7 +322,7 @@ impl Cq {
             context.allocate(|segment, arena| segment.create_inbox(arena, self.hold.handle, capacity))?;
         old.close(&context.member, &context.own.segment);
         self.collect(context, Caller::Other);
-        new.0.arm(self.arming);
+        self.notifier.move_to(new.0.clone());
         let place = new.0.place;
         Ok(self.inbox.replace(Box::new(new)).map(|old| (old.1, place)))
     }
@@ -329,9 +333,12 @@ impl Cq {
         };
         let (inbox, _) = match &mut self.inbox {
             Some(inbox) => &**inbox,
-            none => &**none.insert(context.allocate(create)?),
+            none => {
+                let made = &**none.insert(context.allocate(create)?);
+                self.notifier.move_to(made.0.clone());
+                made
+            }
         };
-        inbox.arm(self.arming);
         let place = inbox.place;
         self.publish_room();
         Ok(place)
@@ -373,13 +380,15 @@ impl Cq {
     fn drain_inbox(&mut self, context: &Context, caller: Caller) {
         let Some(taken) = self.inbox.take() else { return };
         let inbox = &taken.0;
-        let arming = self.arming;
         let waiting = if caller == Caller::Poller { Waiting::Forbidden } else { Waiting::Allowed };
         let take = |record: &Record<'_>| {
             match caller {
                 // Like an adapter's write, a system call is no concern of a debugging tool's.
                 Caller::Poller if !tools::is_present() => record.for_each_unlanded(|span, offset| {
-                    context.memory.write_from_shared(span, record.payload(), offset)
+                    Local::shared(record.payload())
+                        .after(offset)
+                        .first(span.length)
+                        .copy_to(context.memory.at(span))
                 })?,
                 _ => context.own.land(record)?,
             }
@@ -394,9 +403,6 @@ impl Cq {
             self.report_damage(context);
         }
         inbox.rewind(&context.member, &context.own.segment);
-        if self.arming != arming {
-            inbox.arm(self.arming);
-        }
         self.inbox = Some(taken);
         self.publish_room();
     }
@@ -411,28 +417,21 @@ impl Cq {
         }
         Handoff::Qp(entry.completion.qpn.get()).publish();
         self.entries.push_back(entry);
-        if self.arming >= wakes_at {
+        if self.notifier.arming() >= wakes_at {
             self.notify(context);
         }
     }
 
     #[cold]
     fn notify(&mut self, context: &Context) {
-        self.arm(Arming::Nothing);
         self.has_backlog = false;
-        self.events_owed = self.events_owed.saturating_add(self.channel.is_some().into());
-        Handoff::CqEvent(self.user_handle).publish();
-        self.raise_owed_events(context);
+        self.raise_events(context, Notifier::raise);
     }
 
-    /// The CQ is no longer armed, so an event that was dropped would leave its owner asleep for good.
-    fn raise_owed_events(&mut self, context: &Context) {
-        let Some(channel) = &self.channel else { return };
-        while self.events_owed != 0 {
-            if channel.push(self.user_handle, 0).is_err() {
-                return self.set_reminder(context);
-            }
-            self.events_owed -= 1;
+    /// Has the device's thread come back, if the channel is too full for all that `raise` has to raise.
+    fn raise_events(&mut self, context: &Context, raise: fn(&mut Notifier) -> bool) {
+        if !raise(&mut self.notifier) {
+            self.set_reminder(context);
         }
     }
 
@@ -476,13 +475,6 @@ impl Cq {
         self.failure = Some(cause);
         context.raise(AsyncEvent::CqError, self.user_handle);
         context.own.doorbell.ring(Message::Cq(self.hold.handle));
-    }
-
-    fn arm(&mut self, arming: Arming) {
-        self.arming = arming;
-        if let Some((inbox, _)) = self.inbox.as_deref() {
-            inbox.arm(arming);
-        }
     }
 
     #[inline]

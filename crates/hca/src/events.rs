@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 
 use rustix::pipe::{self, PipeFlags};
@@ -59,19 +59,25 @@ impl<const SIZE: usize> EventQueue<SIZE> {
         record[..8].copy_from_slice(&object.to_ne_bytes());
         record[8..12].copy_from_slice(&detail.to_ne_bytes());
         let mut sent = lock(&self.sent);
-        while rustix::io::write(&self.pipe, &record[..SIZE]).is_err() {
-            pipe::fcntl_setpipe_size(&self.pipe, 2 * pipe::fcntl_getpipe_size(&self.pipe)?)?;
-        }
+        self.write(&record[..SIZE])?;
         let count = sent.entry(object).or_default();
         *count = count.wrapping_add(1);
         Ok(())
     }
 
+    /// Writes all or nothing of up to a page.
+    fn write(&self, records: &[u8]) -> io::Result<()> {
+        while rustix::io::write(&self.pipe, records).is_err() {
+            pipe::fcntl_setpipe_size(&self.pipe, 2 * pipe::fcntl_getpipe_size(&self.pipe)?)?;
+        }
+        Ok(())
+    }
+
     /// Withdraws an object's unread events, and returns how many were read: libibverbs waits until
-    /// the program has acknowledged exactly that many.
-    pub(crate) fn retire(&self, object: u64) -> u32 {
+    /// the program has acknowledged exactly that many. `spliced` are those that did not come by [`Self::push`].
+    pub(crate) fn retire(&self, object: u64, spliced: u32) -> u32 {
         let mut sent = lock(&self.sent);
-        let Some(mut count) = sent.remove(&object) else { return 0 };
+        let Some(mut count) = sent.remove(&object).or((spliced != 0).then_some(0)) else { return 0 };
         let mut others = Vec::new();
         let mut buffer = [0; 4096];
         while let Ok(length @ 1..) = rustix::io::read(&self.pipe, &mut buffer) {
@@ -82,9 +88,14 @@ impl<const SIZE: usize> EventQueue<SIZE> {
                 }
             }
         }
-        // They came out of the pipe, so they fit.
-        let _ = rustix::io::write(&self.pipe, &others);
-        count
+        others.chunks(buffer.len()).for_each(|records| _ = self.write(records));
+        count.wrapping_add(spliced)
+    }
+}
+
+impl<const SIZE: usize> AsFd for EventQueue<SIZE> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pipe.as_fd()
     }
 }
 
@@ -102,7 +113,7 @@ mod tests {
         };
         [1, 2, 1, 3].into_iter().for_each(|object| channel.push(object, 0).unwrap());
         assert_eq!(read(), 1);
-        assert_eq!(channel.retire(1), 1);
+        assert_eq!(channel.retire(1, 0), 1);
         assert_eq!([read(), read()], [2, 3]);
     }
 

@@ -20,6 +20,7 @@ mod events;
 mod keys;
 pub mod limits;
 mod messages;
+mod notifier;
 mod pace;
 mod paging;
 mod peer;

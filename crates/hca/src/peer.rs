@@ -13,8 +13,9 @@ use softib_shm::record::Record;
 use softib_shm::seal::Damaged;
 use softib_shm::segment::{Directory, Segment};
 use softib_shm::switchboard::{ClientId, Member};
+use softib_sys::local::Local;
 use softib_sys::peer::{Direction, Guard, PeerMemory, Piece, open_own_memory};
-use softib_sys::program::{ProgramMemory, Span};
+use softib_sys::program::Span;
 use softib_sys::shm::{Rights, Shared};
 
 use crate::rules::keys::{Claim, Grant, Granted, KeyFault};
@@ -76,35 +77,28 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub fn open(identity: Identity, files: PeerFiles, local: ProgramMemory) -> io::Result<Self> {
-        Self::new(identity, Segment::open(files.segment, Rights::ReadOnly)?, files.process, local)
+    pub fn open(identity: Identity, files: PeerFiles) -> io::Result<Self> {
+        Self::new(identity, Segment::open(files.segment, Rights::ReadOnly)?, files.process)
     }
 
     /// Also writes what peers need to copy into this process. None can look before the device has a QP.
-    pub fn open_own(
-        identity: Identity,
-        files: PeerFiles,
-        local: ProgramMemory,
-        guard: Option<&Guard>,
-    ) -> io::Result<Self> {
+    pub fn open_own(identity: Identity, files: PeerFiles, guard: Option<&Guard>) -> io::Result<Self> {
         let segment = Segment::open(files.segment, Rights::ReadWrite)?;
         segment.directory.process.pid.store(std::process::id(), Relaxed);
         segment.directory.process.guard.store(guard.map_or(0, Guard::address), Relaxed);
         if softib_sys::tools::tracks_initialisation() {
             segment.ask_for_journal();
         }
-        Self::new(identity, segment, files.process, local)
+        Self::new(identity, segment, files.process)
     }
 
     fn new(
         Identity { id, node, label }: Identity,
         segment: Segment,
         files: ProcessFiles,
-        local: ProgramMemory,
     ) -> io::Result<Self> {
         let process = &segment.directory.process;
-        let memory =
-            PeerMemory::new(local, files.memory, process.pid.load(Relaxed), process.guard.load(Relaxed));
+        let memory = PeerMemory::new(files.memory, process.pid.load(Relaxed), process.guard.load(Relaxed));
         Ok(Self {
             id,
             node,
@@ -153,10 +147,10 @@ impl Peer {
     /// Lands a record's payload by a system call, which cannot crash if the buffer is gone. An adapter
     /// would write to pages that nobody can see any more, so that is no error.
     pub fn land(&self, record: &Record<'_>) -> Result<(), Damaged> {
-        let payload = Span::of(record.payload()).address;
+        let payload = Local::shared(record.payload());
         record.for_each_unlanded(|span, offset| {
             self.note_write(span);
-            let piece = Piece { local: payload + offset as u64, remote: span.address, length: span.length };
+            let piece = Piece { local: payload.after(offset).first(span.length), remote: span.address };
             let _ = self.memory.copy(Direction::ToPeer, &[piece]);
         })?;
         record.mark_landed();

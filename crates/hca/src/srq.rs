@@ -99,7 +99,7 @@ impl Context {
         }
         srq.blocks.into_iter().for_each(|block| self.release(block));
         self.srqs.release(handle);
-        Ok(self.events.retire(srq.user_handle))
+        Ok(self.events.retire(srq.user_handle, 0))
     }
 
     fn srq(&self, handle: u32) -> Result<Live<'_, Srq>, VerbError> {

@@ -58,8 +58,8 @@ impl Pool {
         Ok(Self { lkey: context.register(&region)?.1, buffers })
     }
 
-    fn sge(&self, slot: usize) -> Sge {
-        let Span { address, length } = self.buffers.span(slot);
+    fn sge(&mut self, slot: usize) -> Sge {
+        let Span { address, length } = self.buffers.lend(slot);
         Sge { address, length, lkey: self.lkey }
     }
 }
@@ -112,7 +112,7 @@ impl Adapter {
         }
         let sends = Pool::new(context, pd, SEND_SLOTS, LARGE_SLOT)?;
         let (free, in_flight, retired) = ((0..SEND_SLOTS).rev().collect(), HashMap::new(), Vec::new());
-        let adapter = Self {
+        let mut adapter = Self {
             device,
             events,
             arrivals,
@@ -289,10 +289,10 @@ impl Adapter {
         let _ = self.context().arm_cq(self.receive_cq, false);
     }
 
-    fn post_receive(&self, transport: Transport, slot: usize) {
-        let (pool, srq) = &self.receives[transport as usize];
+    fn post_receive(&mut self, transport: Transport, slot: usize) {
+        let (pool, srq) = &mut self.receives[transport as usize];
         let request = ((slot as u64) << 1 | transport as u64, &[pool.sge(slot)][..]);
         // The queue has a place for each slot, so it fails only with the device.
-        let _ = self.context().post_srq_recv(*srq, [request].into_iter());
+        let _ = self.device.0.post_srq_recv(*srq, [request].into_iter());
     }
 }

@@ -6,7 +6,8 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use softib_sys::peer::{Direction, Piece};
+use softib_sys::peer::Direction;
+use softib_sys::program::Span;
 
 use crate::seal::checksum;
 use crate::sync::{AtomicU8, AtomicU64, fence, shared_struct};
@@ -31,7 +32,9 @@ shared_struct! {
 #[derive(Clone, Copy)]
 pub struct Job {
     pub direction: Direction,
-    pub piece: Piece,
+    /// The address in the sender's process, and the bytes in the target's.
+    pub sender: u64,
+    pub target: Span,
     pub pid: u32,
     pub guard: u64,
     pub cpu: u32,
@@ -40,14 +43,10 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn chunk(&self, index: u16) -> Piece {
-        let offset = u32::from(index).saturating_mul(CHUNK);
-        let Piece { local, remote, length } = self.piece;
-        Piece {
-            local: local + u64::from(offset),
-            remote: remote + u64::from(offset),
-            length: length.saturating_sub(offset).min(CHUNK),
-        }
+    /// The offset and the length of a chunk.
+    pub fn chunk(&self, index: u16) -> (u32, u32) {
+        let offset = u32::from(index).saturating_mul(CHUNK).min(self.target.length);
+        (offset, (self.target.length - offset).min(CHUNK))
     }
 }
 
@@ -109,7 +108,15 @@ impl Assist {
         self.progress.store(empty.pack(), SeqCst);
         // A helper that reads any of the new job must find the old progress gone.
         fence(Release);
-        let Job { direction, piece: Piece { local, remote, length }, pid, guard, cpu, is_stream } = *job;
+        let Job {
+            direction,
+            sender: local,
+            target: Span { address: remote, length },
+            pid,
+            guard,
+            cpu,
+            is_stream,
+        } = *job;
         let flags = u64::from(direction == Direction::ToPeer) << 32 | u64::from(is_stream) << 33;
         let words = [local, remote, guard, u64::from(pid) << 32 | u64::from(length), flags | u64::from(cpu)];
         self.job.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
@@ -122,7 +129,8 @@ impl Assist {
         let words @ [local, remote, guard, size, manner] = self.job.each_ref().map(|word| word.load(Acquire));
         (self.check.load(Acquire) == checksum(words.into_iter().chain([of.job.into()]))).then_some(Job {
             direction: if manner >> 32 & 1 != 0 { Direction::ToPeer } else { Direction::FromPeer },
-            piece: Piece { local, remote, length: size as u32 },
+            sender: local,
+            target: Span { address: remote, length: size as u32 },
             pid: (size >> 32) as u32,
             guard,
             cpu: manner as u32,

@@ -28,6 +28,8 @@ pub enum Message {
     Assist(u32),
     /// This QP's sender has a mailbox to attend.
     Invited(u32),
+    /// A sender has claimed this CQ's event, and could not raise it.
+    Unraised(u32),
     /// The pipe was full, so any of the others may have been lost.
     Overflow,
 }
@@ -42,18 +44,19 @@ impl Message {
             Self::InUse(handle) => (4, handle),
             Self::Assist(handle) => (5, handle),
             Self::Invited(handle) => (6, handle),
-            Self::Overflow => (7, 0),
+            Self::Unraised(handle) => (7, handle),
+            Self::Overflow => (8, 0),
         };
         (handle << 8 | kind).to_ne_bytes()
     }
 
     fn parse(bytes: [u8; 4]) -> Self {
         let word = u32::from_ne_bytes(bytes);
-        let with_handle = [Self::Qp, Self::Cq, Self::InUse, Self::Assist, Self::Invited];
+        let with_handle = [Self::Qp, Self::Cq, Self::InUse, Self::Assist, Self::Invited, Self::Unraised];
         match word as u8 {
             0 => Self::Wake,
             1 => Self::PeerDied,
-            kind @ 2..7 => with_handle[usize::from(kind) - 2](word >> 8),
+            kind @ 2..8 => with_handle[usize::from(kind) - 2](word >> 8),
             _ => Self::Overflow,
         }
     }
@@ -114,7 +117,7 @@ mod tests {
     fn messages_come_in_order_and_a_loss_is_reported() {
         use Message::*;
         let (doorbell, mut heard) = (Doorbell::create().unwrap(), Vec::new());
-        let messages = [Wake, PeerDied, Qp(1), Cq(2), InUse(3), Assist(4), Invited(16_383)];
+        let messages = [Wake, PeerDied, Qp(1), Cq(2), InUse(3), Assist(4), Invited(5), Unraised(16_383)];
         messages.into_iter().for_each(|message| doorbell.ring(message));
         doorbell.drain(|message| heard.push(message));
         assert_eq!(heard, messages);

@@ -4,10 +4,11 @@
 //! ring has room for all that the CQ can hold, since its owner may be stopped. It is sparse, and stays small in
 //! memory and in cache, because the owner goes back to its start whenever it finds it empty.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use softib_sys::program::Span;
 
+use crate::arming::{Arming, Request, Trigger};
 use crate::lock::{Held, Lock, Waiting};
 use crate::place::{LINE_WORDS, Place};
 use crate::record::{Delivery, MAX_CARRIED, MAX_LINES, Record, lines_for};
@@ -72,8 +73,9 @@ shared_struct! {
     struct Settings {
         secret: AtomicU64,
         cq: AtomicU32,
-        arming: AtomicU32,
         is_closed: AtomicU32,
+        /// Two [`PipeName`]s, or zeros.
+        pipes: [AtomicU64; 2],
     }
 }
 
@@ -117,21 +119,23 @@ shared_struct! {
     pub struct SendersPart {
         tail: Tail,
         landing: Landing,
+        trigger: Trigger,
     }
 }
 
-/// Which completions the owner wants to be woken for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Arming {
-    Nothing,
-    Solicited,
-    Everything,
+/// A pipe that an inbox's owner has open.
+#[derive(Clone, Copy)]
+pub struct PipeName {
+    pub fd: u32,
+    pub inode: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Pushed {
     Quietly,
-    /// The owner asked for an event, or must find that its CQ has overrun.
+    /// The owner has asked for an event.
+    Awaited(Request),
+    /// The owner must find that its CQ has overrun, or is damaged.
     WakeOwner,
     Full,
 }
@@ -160,6 +164,25 @@ impl Inbox {
         self.owner.settings.secret.store(secret, Relaxed);
         self.owner.settings.cq.store(cq, Relaxed);
         self.senders.tail.cursor.store(0, Release);
+        self.trigger().arm(Arming::Nothing, 0);
+    }
+
+    #[inline]
+    pub fn trigger(&self) -> &Trigger {
+        &self.senders.trigger
+    }
+
+    /// For the owner: names the pipes by which senders may raise its events.
+    pub fn offer_pipes(&self, names: [PipeName; 2]) {
+        for (word, PipeName { fd, inode }) in self.owner.settings.pipes.iter().zip(names) {
+            word.store(u64::from(fd) << 32 | u64::from(inode), Release);
+        }
+    }
+
+    pub fn pipes(&self) -> Option<[PipeName; 2]> {
+        let words = self.owner.settings.pipes.each_ref().map(|word| word.load(Acquire));
+        (!words.contains(&0))
+            .then(|| words.map(|word| PipeName { fd: (word >> 32) as u32, inode: word as u32 }))
     }
 
     /// The CQ's handle.
@@ -238,7 +261,7 @@ impl Inbox {
     }
 
     /// Completes the next receive of a QP that the caller has entered, and adds 1 to its count of those `received`.
-    /// The owner is to be woken if it is armed for `needs` or more. `fill` is given the words for the payload.
+    /// It calls for an event if the CQ is armed for `needs` or more. `fill` is given the words for the payload.
     #[inline]
     pub fn push(
         &self,
@@ -268,10 +291,13 @@ impl Inbox {
             tail.is_past(fresh)
         };
         drop(held);
-        // Pairs with the fence in `arm`: either we see the arming, or the owner sees the record.
-        fence(SeqCst);
-        let is_wanted = self.owner.settings.arming.load(Relaxed) >= needs as u32;
-        Ok(if has_overrun || is_wanted { Pushed::WakeOwner } else { Pushed::Quietly })
+        Ok(match self.trigger().request(needs) {
+            _ if has_overrun => Pushed::WakeOwner,
+            Err(Damaged) => Pushed::WakeOwner,
+            // A request that was made after the owner took this record is for a later one.
+            Ok(Some(request)) if tail.is_past(self.head().records()) => Pushed::Awaited(request),
+            Ok(_) => Pushed::Quietly,
+        })
     }
 
     /// Takes the senders' lock, and accounts for a record that a dead sender stamped.
@@ -361,11 +387,6 @@ impl Inbox {
     #[inline]
     pub fn set_room(&self, room: u32) {
         self.owner.progress.limit.store(self.head().records() + room, Relaxed);
-    }
-
-    pub fn arm(&self, arming: Arming) {
-        self.owner.settings.arming.store(arming as u32, Relaxed);
-        fence(SeqCst);
     }
 }
 

@@ -12,6 +12,7 @@
 //! `tests/loom` runs the algorithms under a model checker.
 
 pub mod arena;
+pub mod arming;
 mod array;
 pub mod assist;
 pub mod atomics;

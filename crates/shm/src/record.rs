@@ -141,7 +141,7 @@ impl<'a> Record<'a> {
 
     /// Gives `land` each span that has still to be filled, with the offset of its bytes in [`Self::payload`].
     #[inline]
-    pub fn for_each_unlanded(&self, mut land: impl FnMut(Span, usize)) -> Result<(), Damaged> {
+    pub fn for_each_unlanded(&self, mut land: impl FnMut(Span, u32)) -> Result<(), Damaged> {
         let length = u32::from((self.frame >> 32) as u16);
         match (self.frame & UNLANDED != 0, self.frame & SCATTERED != 0) {
             (false, _) => {}
@@ -150,7 +150,7 @@ impl<'a> Record<'a> {
                 let mut offset = 0;
                 for span in self.list(length)? {
                     land(span, offset);
-                    offset += span.length as usize;
+                    offset += span.length;
                 }
             }
         }

@@ -9,7 +9,7 @@ use crate::assist::Assist;
 use crate::lock::{Held, Lock, Patience, Waiting};
 use crate::mailbox::Invitations;
 use crate::place::{Place, Queues};
-use crate::seal::{Damaged, Obstacle, Sealed, seal};
+use crate::seal::{Damaged, Obstacle, Sealed, seal, unseal};
 use crate::segment::Segment;
 use crate::srq::TakenReceive;
 use crate::switchboard::Member;
@@ -45,9 +45,9 @@ shared_struct! {
         touching: AtomicU32,
         /// How many receives have been completed.
         pub received: Sealed,
-        /// Takes the bytes that come before `sequence` in a copy from a [mailbox](crate::mailbox).
-        scratch: AtomicU64,
-        sequence: Sealed,
+        /// The second is sealed. The first takes the bytes that come before it in a copy from a
+        /// [mailbox](crate::mailbox).
+        sequence: [AtomicU64; 2],
         saved_result: AtomicU64,
         is_established: AtomicU8,
         is_watched: AtomicU8,
@@ -132,12 +132,12 @@ impl Responder {
     /// The adapter's record of the requests that the QP has carried out.
     #[inline]
     pub fn sequence(&self) -> Result<u64, Damaged> {
-        self.activity.visit.sequence.load(Acquire)
+        unseal(self.activity.visit.sequence[1].load(Acquire))
     }
 
-    /// Where that word is in this process. The 8 bytes before it may be written too, and mean nothing.
-    pub fn sequence_address(&self) -> u64 {
-        std::ptr::from_ref(&self.activity.visit.sequence).expose_provenance() as u64
+    /// That word, after one that means nothing, for a copy to fill.
+    pub fn sequence_words(&self) -> &[AtomicU64; 2] {
+        &self.activity.visit.sequence
     }
 
     /// The bytes that a copy must put there to set it.
@@ -259,7 +259,7 @@ impl<'a> Entered<'a> {
 
     #[inline]
     pub fn set_sequence(&self, sequence: u64) {
-        self.visit.sequence.store(sequence, Release);
+        self.visit.sequence[1].store(seal(sequence), Release);
     }
 
     /// What the last atomic found, for answering its duplicate.

@@ -8,20 +8,33 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::program::Span;
 
-/// The whole of each [`Buffers`] that exists.
-static LIVE: RwLock<Vec<Span>> = RwLock::new(Vec::new());
+/// Each [`Buffers`] that exists.
+static LIVE: RwLock<Vec<Entry>> = RwLock::new(Vec::new());
 
-/// No [`Buffers`] is unmapped while this is kept.
-pub(crate) type Held = RwLockReadGuard<'static, Vec<Span>>;
+struct Entry {
+    whole: Span,
+    /// The slot to which its owner may have a reference.
+    borrowed: Option<Span>,
+}
 
-/// Panics unless the bytes lie within live buffers.
+/// While this is kept, no [`Buffers`] is unmapped and no slot is borrowed afresh.
+pub(crate) struct Held(RwLockReadGuard<'static, Vec<Entry>>);
+
 #[cold]
-pub(crate) fn hold(address: u64, length: usize) -> Held {
-    let live = LIVE.read().unwrap_or_else(PoisonError::into_inner);
-    let covers =
-        |whole: &Span| whole.address <= address && address.saturating_add(length as u64) <= whole.end();
-    assert!(length == 0 || live.iter().any(covers), "{address:#x} is not in a buffer");
-    live
+pub(crate) fn hold() -> Held {
+    Held(LIVE.read().unwrap_or_else(PoisonError::into_inner))
+}
+
+impl Held {
+    /// Panics unless the bytes lie within live buffers, and outside a borrowed slot.
+    #[cold]
+    pub(crate) fn require(&self, span: Span) {
+        let is_apart = |slot: Span| slot.end() <= span.address || span.end() <= slot.address;
+        let covers = |Entry { whole, borrowed }: &Entry| {
+            whole.address <= span.address && span.end() <= whole.end() && borrowed.is_none_or(is_apart)
+        };
+        assert!(span.length == 0 || self.0.iter().any(covers), "{:#x} is not in a lent buffer", span.address);
+    }
 }
 
 /// Slots of one size. A slot is either the owner's or, from when its span is posted until its completion,
@@ -31,16 +44,25 @@ pub struct Buffers {
     base: NonNull<u8>,
     count: usize,
     size: usize,
+    borrowed: Option<usize>,
 }
 
 impl Buffers {
     pub fn new(count: usize, size: usize) -> io::Result<Self> {
+        let length = count.checked_mul(size).filter(|length| u32::try_from(*length).is_ok());
+        let length = length.ok_or(io::ErrorKind::OutOfMemory)?;
         let (rights, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE);
         // SAFETY: the kernel chooses the place, so no other memory is touched.
-        let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), count * size, rights, flags)? };
-        let buffers =
-            Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, count, size };
-        LIVE.write().unwrap_or_else(PoisonError::into_inner).push(buffers.whole());
+        let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, rights, flags)? };
+        let buffers = Self {
+            base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+            count,
+            size,
+            borrowed: None,
+        };
+        LIVE.write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(Entry { whole: buffers.whole(), borrowed: None });
         Ok(buffers)
     }
 
@@ -51,21 +73,37 @@ impl Buffers {
         }
     }
 
-    pub fn span(&self, slot: usize) -> Span {
+    /// Gives a slot to the adapter.
+    pub fn lend(&mut self, slot: usize) -> Span {
+        self.set_borrowed(None);
+        self.span(slot)
+    }
+
+    /// A slot that is the owner's. A copy that reaches it before the next [`Self::lend`] panics.
+    pub fn slot(&mut self, slot: usize) -> &mut [u8] {
+        assert!(slot < self.count);
+        self.set_borrowed(Some(slot));
+        // SAFETY: it lies within the mapping. `Held::require` now keeps copies out of it, until a call that needs
+        // `self` again.
+        unsafe { slice::from_raw_parts_mut(self.base.as_ptr().add(slot * self.size), self.size) }
+    }
+
+    fn span(&self, slot: usize) -> Span {
         Span { address: self.whole().address + (slot * self.size) as u64, length: self.size as u32 }
     }
 
-    /// A slot that is the owner's.
-    pub fn slot(&mut self, slot: usize) -> &mut [u8] {
-        assert!(slot < self.count);
-        // SAFETY: it lies within the mapping, `self` is borrowed, and an adapter touches only posted slots.
-        unsafe { slice::from_raw_parts_mut(self.base.as_ptr().add(slot * self.size), self.size) }
+    fn set_borrowed(&mut self, slot: Option<usize>) {
+        if std::mem::replace(&mut self.borrowed, slot) != slot {
+            let mut live = LIVE.write().unwrap_or_else(PoisonError::into_inner);
+            let own = live.iter_mut().filter(|entry| entry.whole == self.whole());
+            own.for_each(|entry| entry.borrowed = slot.map(|slot| self.span(slot)));
+        }
     }
 }
 
 impl Drop for Buffers {
     fn drop(&mut self) {
-        LIVE.write().unwrap_or_else(PoisonError::into_inner).retain(|whole| *whole != self.whole());
+        LIVE.write().unwrap_or_else(PoisonError::into_inner).retain(|entry| entry.whole != self.whole());
         // SAFETY: it is the mapping that `new` made, no slot is borrowed, and no adapter can hold it any more.
         let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.count * self.size) };
     }
@@ -82,9 +120,11 @@ mod tests {
     fn a_confined_adapter_reaches_only_live_buffers() {
         let write = |address| catch_unwind(|| ProgramMemory::BUFFERS.write(address, &[7, 8])).is_ok();
         let mut buffers = Buffers::new(2, 4096).unwrap();
-        let last = buffers.span(1);
+        let last = buffers.lend(1);
         assert!(write(last.address) && !write(last.end() - 1) && !write(8));
         assert_eq!(buffers.slot(1)[..2], [7, 8]);
+        assert!(!write(last.address) && !write(last.address - 1) && write(last.address - 2));
+        assert!(write(buffers.lend(1).address));
         drop(buffers);
         assert!(!write(last.address));
     }

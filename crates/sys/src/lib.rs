@@ -14,6 +14,7 @@ pub mod cpu;
 pub mod fd;
 pub mod heap;
 pub mod lifeline;
+pub mod local;
 pub mod maps;
 pub mod namespaces;
 pub mod peer;

@@ -4,6 +4,9 @@
 //! the address space, and is the faster for a page or two. `process_vm_writev` is faster beyond
 //! that, but may be refused, and names its target by a process id that could have been reused. So
 //! each such call first touches the peer's [`Guard`], which no other address space has mapped.
+//!
+//! The peer may be this very process. A write to it is then like one to `/proc/self/mem` through a `File`, which
+//! Rust's guarantees do not cover.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -18,22 +21,46 @@ use rustix::process::{DumpableBehavior, dumpable_behavior, set_dumpable_behavior
 use smallvec::SmallVec;
 
 use crate::fd::PrivateFd;
+use crate::local::{Local, hold};
 use crate::maps;
 use crate::permit::Permit;
 use crate::process::keeping_errno;
-use crate::program::{ProgramMemory, Span};
+use crate::program::Span;
 
 /// Linux takes 1,024 pieces in a call, and the guard is one.
 const MAX_PIECES: usize = 1023;
 /// Up to this many pieces and pages in all, the descriptor is the faster way.
 const SMALL_COPY: usize = 4;
 
-/// Bytes to move between an address here and one in the peer.
+/// Bytes here, and the address of as many in the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Piece {
-    pub local: u64,
+pub struct Piece<'a> {
+    pub local: Local<'a>,
     pub remote: u64,
-    pub length: u32,
+}
+
+impl Piece<'_> {
+    #[inline]
+    pub fn length(&self) -> u32 {
+        self.local.length()
+    }
+
+    #[inline]
+    pub fn remote_span(&self) -> Span {
+        Span { address: self.remote, length: self.length() }
+    }
+
+    /// As [`Local::first`].
+    #[inline]
+    pub fn first(self, length: u32) -> Self {
+        Self { local: self.local.first(length), ..self }
+    }
+
+    /// As [`Local::after`].
+    #[inline]
+    pub fn after(self, skipped: u32) -> Self {
+        Self { local: self.local.after(skipped), remote: self.remote.wrapping_add(skipped.into()) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,24 +86,23 @@ pub enum CopyCause {
 
 /// Copies to or from the process with this id and guard, and returns whether all was copied.
 pub fn copy_with_permit(
-    _local: ProgramMemory,
     (pid, guard): (u32, u64),
     direction: Direction,
-    piece: Piece,
+    piece: Piece<'_>,
     permit: &Permit,
 ) -> bool {
     let mut probe = [0];
-    let (local, count) =
-        permit.list(&[Span::of_mut(&mut probe), Span { address: piece.local, length: piece.length }]);
-    let remote = [vector(guard, 1), vector(piece.remote, piece.length)];
-    // SAFETY: the local vectors describe `probe`, and what `ProgramMemory` allows.
+    let _held = hold([(piece.local, direction == Direction::FromPeer)].into_iter());
+    let (local, count) = permit.list(&[Local::of_mut(&mut probe), piece.local]);
+    let remote = [Span { address: guard, length: 1 }, piece.remote_span()].map(vector);
+    // SAFETY: the local vectors describe `probe`, and bytes that `hold` has checked for this direction.
     let copied = keeping_errno(|| unsafe {
         libc::syscall(direction.call_by_pid(), pid, local, count, remote.as_ptr(), 2usize, 0usize)
     });
-    copied == Ok(piece.length as usize + 1)
+    copied == Ok(piece.length() as usize + 1)
 }
 
-fn vector(address: u64, length: u32) -> libc::iovec {
+fn vector(Span { address, length }: Span) -> libc::iovec {
     libc::iovec { iov_base: ptr::with_exposed_provenance_mut(address as usize), iov_len: length as usize }
 }
 
@@ -91,7 +117,6 @@ impl Direction {
 
 #[derive(Debug)]
 pub struct PeerMemory {
-    local: ProgramMemory,
     file: PrivateFd,
     pid: libc::pid_t,
     guard: u64,
@@ -100,9 +125,8 @@ pub struct PeerMemory {
 
 impl PeerMemory {
     /// `file` is the peer's [`open_own_memory`], and `guard` its [`Guard::address`], or 0.
-    pub fn new(local: ProgramMemory, file: OwnedFd, pid: u32, guard: u64) -> Self {
+    pub fn new(file: OwnedFd, pid: u32, guard: u64) -> Self {
         Self {
-            local,
             file: PrivateFd::new(file),
             pid: pid as libc::pid_t,
             guard,
@@ -114,34 +138,37 @@ impl PeerMemory {
     ///
     /// Other processors see them in that order too: after each piece the kernel drops its references
     /// to the peer's pages, with an atomic operation that is a full barrier.
-    pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), CopyError> {
+    pub fn copy(&self, direction: Direction, pieces: &[Piece<'_>]) -> Result<(), CopyError> {
         self.copy_pieces::<false>(direction, pieces)
     }
 
     /// Like [`Self::copy`], for memory whose protection nobody has checked. The descriptor, being a
     /// debugger's, would write to a read-only page.
-    pub fn copy_if_permitted(&self, direction: Direction, pieces: &[Piece]) -> Result<(), CopyError> {
+    pub fn copy_if_permitted(&self, direction: Direction, pieces: &[Piece<'_>]) -> Result<(), CopyError> {
         self.copy_pieces::<true>(direction, pieces)
     }
 
     fn copy_pieces<const CHECKS: bool>(
         &self,
         direction: Direction,
-        pieces: &[Piece],
+        pieces: &[Piece<'_>],
     ) -> Result<(), CopyError> {
+        let _held = hold(pieces.iter().map(|piece| (piece.local, direction == Direction::FromPeer)));
         for (number, batch) in pieces.chunks(MAX_PIECES).enumerate() {
-            let effort: usize = batch.iter().map(|piece| 1 + piece.length as usize / 4096).sum();
+            let effort: usize = batch.iter().map(|piece| 1 + piece.length() as usize / 4096).sum();
             let by_pid = (CHECKS || effort > SMALL_COPY) && self.by_pid.load(Relaxed);
-            let mut done = if by_pid { self.copy_by_pid(direction, batch) } else { 0 };
+            // SAFETY: `hold` has checked the pieces, and is kept.
+            let mut done = if by_pid { unsafe { self.copy_by_pid(direction, batch) } } else { 0 };
             // What is left goes through the descriptor, which also tells the causes of failure apart.
             for (index, piece) in batch.iter().enumerate() {
-                let skip = done.min(piece.length as usize);
+                let skip = done.min(piece.length() as usize);
                 done -= skip;
                 let error = |cause| CopyError { piece: number * MAX_PIECES + index, cause };
-                if CHECKS && skip < piece.length as usize && self.forbids(direction, *piece) {
+                if CHECKS && skip < piece.length() as usize && self.forbids(direction, *piece) {
                     return Err(error(CopyCause::RemoteUnmapped));
                 }
-                self.copy_by_file(direction, *piece, skip).map_err(error)?;
+                // SAFETY: as above.
+                unsafe { self.copy_by_file(direction, *piece, skip) }.map_err(error)?;
             }
         }
         Ok(())
@@ -149,7 +176,7 @@ impl PeerMemory {
 
     /// Writes a word unless `permit` has been withdrawn, and returns whether it did.
     pub fn write_word(&self, remote: u64, word: u64, permit: &Permit) -> Result<bool, CopyCause> {
-        match permit.write_file((self.file.as_fd(), remote), &[Span::of(&[word])]) {
+        match permit.write_file((self.file.as_fd(), remote), &[Local::of(&word.to_ne_bytes())]) {
             Ok(0) => Err(CopyCause::PeerGone),
             Ok(_) => Ok(true),
             Err(_) if permit.is_withdrawn() => Ok(false),
@@ -164,11 +191,10 @@ impl PeerMemory {
         word: u64,
         permit: &Permit,
     ) -> Result<bool, CopyCause> {
-        let words = [word];
-        let piece = Piece { local: Span::of(&words).address, remote, length: 8 };
+        let bytes = word.to_ne_bytes();
+        let piece = Piece { local: Local::of(&bytes), remote };
         let target = (self.pid as u32, self.guard);
-        if self.by_pid.load(Relaxed) && copy_with_permit(self.local, target, Direction::ToPeer, piece, permit)
-        {
+        if self.by_pid.load(Relaxed) && copy_with_permit(target, Direction::ToPeer, piece, permit) {
             return Ok(true);
         }
         if self.forbids(Direction::ToPeer, piece) {
@@ -179,27 +205,30 @@ impl PeerMemory {
 
     /// Whether the peer's memory map rules a copy out. A map that lacks the guard is not the peer's.
     #[cold]
-    fn forbids(&self, direction: Direction, piece: Piece) -> bool {
+    fn forbids(&self, direction: Direction, piece: Piece<'_>) -> bool {
         let path = format!("/proc/{}/maps", self.pid);
         let find = |start: u64, length: u32, write| {
             maps::find_unusable_in(&path, start..start.saturating_add(length.into()), write)
         };
-        matches!(find(piece.remote, piece.length, direction == Direction::ToPeer), Ok(Some(_)))
+        matches!(find(piece.remote, piece.length(), direction == Direction::ToPeer), Ok(Some(_)))
             && matches!(find(self.guard, 1, false), Ok(None))
     }
 
     /// Returns how many bytes were copied.
-    fn copy_by_pid(&self, direction: Direction, pieces: &[Piece]) -> usize {
+    ///
+    /// # Safety
+    /// The caller keeps a [`hold`] on the pieces' local bytes, for this direction.
+    unsafe fn copy_by_pid(&self, direction: Direction, pieces: &[Piece<'_>]) -> usize {
         let mut probe = 0u8;
         let mut local = SmallVec::<[_; 40]>::new();
         let mut remote = SmallVec::<[_; 40]>::new();
         local.push(libc::iovec { iov_base: (&raw mut probe).cast(), iov_len: 1 });
-        remote.push(vector(self.guard, 1));
-        local.extend(pieces.iter().map(|piece| vector(piece.local, piece.length)));
-        remote.extend(pieces.iter().map(|piece| vector(piece.remote, piece.length)));
+        remote.push(vector(Span { address: self.guard, length: 1 }));
+        local.extend(pieces.iter().map(|piece| vector(piece.local.span())));
+        remote.extend(pieces.iter().map(|piece| vector(piece.remote_span())));
         let call = direction.call_by_pid();
         let count = local.len();
-        // SAFETY: both lists are valid, and the local addresses are those `ProgramMemory` allows.
+        // SAFETY: both lists are valid, and the local one describes `probe` and what the caller holds.
         let copied = keeping_errno(|| unsafe {
             libc::syscall(call, self.pid, local.as_ptr(), count, remote.as_ptr(), count, 0usize)
         });
@@ -213,16 +242,23 @@ impl PeerMemory {
         )
     }
 
-    fn copy_by_file(&self, direction: Direction, piece: Piece, mut done: usize) -> Result<(), CopyCause> {
+    /// # Safety
+    /// As for [`Self::copy_by_pid`].
+    unsafe fn copy_by_file(
+        &self,
+        direction: Direction,
+        piece: Piece<'_>,
+        mut done: usize,
+    ) -> Result<(), CopyCause> {
         let call = match direction {
             Direction::ToPeer => libc::SYS_pwrite64,
             Direction::FromPeer => libc::SYS_pread64,
         };
         let file = self.file.as_fd().as_raw_fd();
-        while done < piece.length as usize {
-            let (local, remote) = (piece.local + done as u64, piece.remote + done as u64);
-            let left = piece.length as usize - done;
-            // SAFETY: the local address is one that `ProgramMemory` allows.
+        while done < piece.length() as usize {
+            let rest = piece.after(done as u32);
+            let (local, remote, left) = (rest.local.span().address, rest.remote, rest.length() as usize);
+            // SAFETY: the local bytes are part of those that the caller holds.
             match keeping_errno(|| unsafe { libc::syscall(call, file, local, left, remote) }) {
                 Ok(0) => return Err(CopyCause::PeerGone),
                 Ok(bytes) => done += bytes,
@@ -304,12 +340,11 @@ mod tests {
     use super::*;
 
     fn own_memory(pid: u32, guard: u64) -> PeerMemory {
-        // SAFETY: these tests pass spans of their own live buffers.
-        PeerMemory::new(unsafe { ProgramMemory::new() }, open_own_memory().unwrap(), pid, guard)
+        PeerMemory::new(open_own_memory().unwrap(), pid, guard)
     }
 
-    fn whole(from: &[u8], to: &mut [u8]) -> Piece {
-        Piece { local: Span::of(from).address, remote: Span::of_mut(to).address, length: from.len() as u32 }
+    fn whole<'a>(from: &'a [u8], to: &mut [u8]) -> Piece<'a> {
+        Piece { local: Local::of(from), remote: Local::of_mut(to).span().address }
     }
 
     #[test]
@@ -341,9 +376,12 @@ mod tests {
         let memory = own_memory(std::process::id(), guard.address());
         let (from, mut to) = (vec![7; 100_000], vec![0; 100_000]);
         let good = whole(&from, &mut to);
+        // SAFETY: only the kernel is given the address, and finds it unmapped.
+        let unmapped =
+            unsafe { crate::program::ProgramMemory::new() }.at(Span { address: 8, length: good.length() });
         for (bad, cause) in [
             (Piece { remote: 8, ..good }, CopyCause::RemoteUnmapped),
-            (Piece { local: 8, ..good }, CopyCause::LocalUnmapped),
+            (Piece { local: unmapped, ..good }, CopyCause::LocalUnmapped),
         ] {
             assert_eq!(memory.copy(Direction::ToPeer, &[good, bad]), Err(CopyError { piece: 1, cause }));
         }

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use rustix::io::Errno;
 
+use crate::local::{Local, hold};
 use crate::process::{is_stopped, keeping_errno, thread_id};
-use crate::program::{ProgramMemory, Span};
 
 const WITHDRAWN: u64 = 1 << 63;
 
@@ -56,21 +56,23 @@ impl Permit {
     }
 
     /// Fills the spans, in order, from a file. Returns how many bytes it read, which is fewer if a span is not mapped.
-    pub fn read_file(
-        &self,
-        _: ProgramMemory,
-        (file, offset): (BorrowedFd<'_>, u64),
-        to: &[Span],
-    ) -> Result<usize, Errno> {
+    pub fn read_file(&self, (file, offset): (BorrowedFd<'_>, u64), to: &[Local<'_>]) -> Result<usize, Errno> {
+        let _held = hold(to.iter().map(|local| (*local, true)));
         let (list, count) = self.list(to);
-        // SAFETY: the list holds the spans, which the contract of `ProgramMemory` allows the kernel to write.
+        // SAFETY: the list holds the spans, which `hold` has found writable. Other processes map it read-only, but
+        // for the moment in which they withdraw it.
         keeping_errno(|| unsafe {
             libc::syscall(libc::SYS_preadv, file.as_raw_fd(), list, count, offset, 0usize)
         })
     }
 
     /// The reverse of [`Self::read_file`].
-    pub fn write_file(&self, (file, offset): (BorrowedFd<'_>, u64), from: &[Span]) -> Result<usize, Errno> {
+    pub fn write_file(
+        &self,
+        (file, offset): (BorrowedFd<'_>, u64),
+        from: &[Local<'_>],
+    ) -> Result<usize, Errno> {
+        let _held = hold(from.iter().map(|local| (*local, false)));
         let (list, count) = self.list(from);
         // SAFETY: the kernel only reads the spans, and fails if they are not mapped.
         keeping_errno(|| unsafe {
@@ -79,11 +81,11 @@ impl Permit {
     }
 
     /// Puts the spans before the last entry, and returns the list and its length. Panics if there are too many.
-    pub(crate) fn list(&self, spans: &[Span]) -> (*const libc::iovec, usize) {
+    pub(crate) fn list(&self, spans: &[Local<'_>]) -> (*const libc::iovec, usize) {
         let vectors = &self.vectors[Self::MAX_SPANS - spans.len()..];
         for ([address, length], span) in vectors.iter().zip(spans) {
-            address.store(span.address, Relaxed);
-            length.store(span.length.into(), Relaxed);
+            address.store(span.span().address, Relaxed);
+            length.store(span.length().into(), Relaxed);
         }
         (vectors.as_ptr().cast(), vectors.len())
     }
@@ -103,12 +105,7 @@ mod tests {
         let (file, mut bytes) = (shm::create_with("source", b"abcd").unwrap(), [0; 4]);
         let read = |bytes: &mut [u8; 4]| {
             let (first, second) = bytes.split_at_mut(2);
-            // SAFETY: the spans are of a live buffer.
-            permit.read_file(
-                unsafe { ProgramMemory::new() },
-                (file.as_fd(), 0),
-                &[second, first].map(Span::of_mut),
-            )
+            permit.read_file((file.as_fd(), 0), &[second, first].map(Local::of_mut))
         };
         permit.grant();
         assert!(!permit.withdraw(), "this thread is not stopped");

@@ -22,6 +22,12 @@ impl Lid {
         self > Self::MAX_UNICAST && self != Self::PERMISSIVE
     }
 
+    /// The low bits, which choose among the paths to a port with this LMC.
+    #[inline]
+    pub fn path_bits(self, lmc: u8) -> u8 {
+        (self.0 & ((1 << lmc) - 1)) as u8
+    }
+
     /// The LIDs of a port with this base LID, or `None` unless they are unicast and aligned.
     pub fn block(self, lmc: u8) -> Option<std::ops::Range<u16>> {
         let is_valid = self.is_unicast() && lmc <= Self::MAX_LMC && self.0.is_multiple_of(1 << lmc);

@@ -309,7 +309,7 @@ impl Context {
         }
         qp.ring.into_iter().for_each(|(_, block)| self.release(block));
         self.qps.release(handle);
-        Ok(self.events.retire(qp.user_handle))
+        Ok(self.events.retire(qp.user_handle, 0))
     }
 
     /// Makes every QP unreachable, and waits for the senders that are inside.

@@ -1,5 +1,6 @@
 //! A send queue: requests are tried in order, wait when they must, and complete in order.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -35,7 +36,7 @@ pub(crate) struct Request {
     short_inline: [u8; 32],
     long_inline: Vec<u8>,
     pub datagram: Option<Datagram>,
-    pub progress: Progress,
+    pub progress: Cell<Progress>,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +75,7 @@ impl Request {
             short_inline: [0; 32],
             long_inline: Vec::new(),
             datagram: None,
-            progress: Progress::Fresh,
+            progress: Cell::new(Progress::Fresh),
         }
     }
 
@@ -115,7 +116,7 @@ pub(crate) struct SendQueue {
     finished: u32,
     /// Those of the finished that put nothing on the wire.
     pub local_requests: u32,
-    pub transit: Transit,
+    pub transit: Cell<Transit>,
     /// The program is in a call that posts to it or polls for it, and so still has its buffers.
     pub is_calling: bool,
     pub is_posting: bool,
@@ -387,7 +388,7 @@ impl Context {
 
     #[cold]
     pub(super) fn end_wait(&self, qp: &mut Qp) {
-        (qp.sends.stall, qp.sends.transit) = (None, Transit::default());
+        (qp.sends.stall, qp.sends.transit) = Default::default();
         self.timers.set_early(qp.handle, false);
         self.set_timer(Timer::Retry(qp.handle), None);
     }

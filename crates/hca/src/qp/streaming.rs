@@ -69,7 +69,7 @@ impl Context {
                 handover.push(
                     &Origin::of(self, (qp.qpn, qp.kind, qp.pd.handle), &qp.attributes),
                     link,
-                    &mut qp.sends.requests,
+                    &qp.sends.requests,
                 );
             }
             let (in_flight, is_blocked) =
@@ -105,9 +105,9 @@ impl Context {
         let taken_back = qp
             .sends
             .requests
-            .iter_mut()
-            .take_while(|request| matches!(request.progress, Progress::HandedOver(_)));
-        taken_back.for_each(|request| request.progress = Progress::Fresh);
+            .iter()
+            .take_while(|request| matches!(request.progress.get(), Progress::HandedOver(_)));
+        taken_back.for_each(|request| request.progress.set(Progress::Fresh));
         let has_paid = qp.handover.take().is_some_and(|handover| handover.finish(self));
         self.forget_mailbox(qp, has_paid);
         true

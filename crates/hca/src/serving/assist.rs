@@ -43,15 +43,16 @@ fn take_chunk(context: &Context, assist: &Assist) -> Option<Job> {
     let job = assist.job(before).filter(|job| job.cpu != context.scheduler.processor())?;
     // The sender's hold on the QP guards the memory, but the sender may die while we copy.
     let _using_memory = context.memory_users.read().unwrap_or_else(PoisonError::into_inner);
-    let Piece { local, remote, length } = job.chunk(before.back - 1);
+    let (offset, length) = job.chunk(before.back - 1);
     let permit = context.own.segment.permit(Worker::Responder);
     permit.grant();
     let taken = Shares { back: before.back - 1, is_helping: true, ..before };
     if assist.shift(before, taken) {
         let direction =
             if job.direction == Direction::ToPeer { Direction::FromPeer } else { Direction::ToPeer };
-        let piece = Piece { local: remote, remote: local, length };
-        let is_copied = copy_with_permit(context.memory, (job.pid, job.guard), direction, piece, permit);
+        let piece =
+            Piece { local: context.memory.at(job.target), remote: job.sender }.after(offset).first(length);
+        let is_copied = copy_with_permit((job.pid, job.guard), direction, piece, permit);
         assist
             .amend(taken, |now| if is_copied { Shares { is_helping: false, ..now } } else { now.returned() });
     }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use softib_shm::atomics::HeldWord;
 use softib_shm::responder::Responder;
 use softib_shm::segment::Worker;
+use softib_sys::local::Local;
 use softib_sys::permit::Permit;
 use softib_sys::program::Span;
 
@@ -24,7 +25,7 @@ const MOST_REQUESTS: usize = Permit::MAX_SPANS / 3;
 const MOST_BYTES: u32 = 48 << 10;
 const CACHE_LINE: u64 = 64;
 
-type Spans = SmallVec<[Span; Permit::MAX_SPANS]>;
+type Spans<'a> = SmallVec<[Local<'a>; Permit::MAX_SPANS]>;
 
 /// A request that has passed the rules.
 struct Step {
@@ -87,8 +88,9 @@ impl Batch<'_> {
             // Programs poll on a write's last cache line, so it lands last.
             let line = (memory.end() - 1) & !(CACHE_LINE - 1);
             let before = line.saturating_sub(memory.address) as u32;
-            spans.extend((before != 0).then_some(Span { length: before, ..*memory }));
-            spans.push(Span { address: memory.address + u64::from(before), length: memory.length - before });
+            let local = self.context.memory.at(*memory);
+            spans.extend((before != 0).then(|| local.first(before)));
+            spans.push(local.after(before));
             spans.push(self.sequence_after(padded(memory.length) - memory.length));
         }
         self.commit(self.steps[0].request.offset, &spans)
@@ -113,7 +115,7 @@ impl Batch<'_> {
             mailbox.slot(*number)[RESULT].store(found, Relaxed);
             written.push((memory.address, new));
             // Writing back a word that stays as it is could undo a store by the program.
-            spans.extend((new != found).then_some(*memory));
+            spans.extend((new != found).then(|| self.context.memory.at(*memory)));
             spans.push(self.sequence_after(if new == found { 8 } else { 0 }));
         }
         self.commit(self.steps[0].request.offset, &spans)
@@ -136,12 +138,18 @@ impl Batch<'_> {
     /// Copies each step's memory into the mailbox, and returns for how many steps it could.
     fn fetch(&self) -> Option<usize> {
         // The copy cannot skip bytes, so it writes the padding and the sequence again.
-        let trailers: SmallVec<[[u64; 2]; MOST_REQUESTS]> =
-            self.steps.iter().map(|step| [0, Responder::sequence_word(step.after.to_bits())]).collect();
+        let trailers: SmallVec<[[[u8; 8]; 2]; MOST_REQUESTS]> = self
+            .steps
+            .iter()
+            .map(|step| [0, Responder::sequence_word(step.after.to_bits())].map(u64::to_ne_bytes))
+            .collect();
         let mut spans = Spans::new();
         for (Step { memory, .. }, trailer) in self.steps.iter().zip(&trailers) {
-            let length = padded(memory.length) - memory.length + 8;
-            spans.extend([*memory, Span { address: Span::of(trailer).end() - u64::from(length), length }]);
+            let padding = padded(memory.length) - memory.length;
+            spans.extend([
+                self.context.memory.at(*memory),
+                Local::of(trailer.as_flattened()).after(8 - padding),
+            ]);
         }
         let start = self.steps[0].request.offset;
         let written = self.permit().write_file(self.file_at(start), &spans).ok()?;
@@ -149,8 +157,8 @@ impl Batch<'_> {
     }
 
     /// Fills the spans from the mailbox's data at `start`, and returns how many steps are then complete.
-    fn commit(&self, start: u32, spans: &[Span]) -> Option<usize> {
-        let read = self.permit().read_file(self.context.memory, self.file_at(start), spans).ok()?;
+    fn commit(&self, start: u32, spans: &[Local<'_>]) -> Option<usize> {
+        let read = self.permit().read_file(self.file_at(start), spans).ok()?;
         Some(self.steps_before(start + read as u32))
     }
 
@@ -159,8 +167,8 @@ impl Batch<'_> {
     }
 
     /// The responder's sequence, after so many bytes that are to go nowhere.
-    fn sequence_after(&self, skipped: u32) -> Span {
-        Span { address: self.from.responder.sequence_address() - u64::from(skipped), length: skipped + 8 }
+    fn sequence_after(&self, skipped: u32) -> Local<'_> {
+        Local::shared(self.from.responder.sequence_words()).after(8 - skipped)
     }
 
     fn file_at(&self, offset: u32) -> (std::os::fd::BorrowedFd<'_>, u64) {

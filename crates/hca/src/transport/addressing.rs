@@ -4,7 +4,7 @@ use crate::ROCE_ADVICE;
 use softib_fabric::{FabricView, NoRoute, PortId, Route};
 use softib_wire::{Gid, Lid, PortState};
 
-use super::link::{Path, gid_of, path_bits};
+use super::link::Path;
 use crate::rules::Settings;
 
 impl Path {
@@ -28,8 +28,11 @@ impl Path {
     /// The way to the port that takes the packet, or why none does.
     pub(super) fn arrive(&self, view: &FabricView) -> Result<Route, String> {
         let route = *self.route.as_ref().map_err(|lost| self.explain_loss(view, lost))?;
-        let (own, dgid) = (gid_of(&view.port(route.to)), self.dgid());
-        if self.is_roce || self.address.global.is_none() || self.flow.dlid.is_multicast() || dgid == own {
+        let (own, dgid) = (view.gid(route.to), self.dgid());
+        if self.address.global.is_none()
+            || self.flow.dlid.is_multicast()
+            || view.answers_to_gid(route.to, dgid)
+        {
             return Ok(route);
         }
         let why = format!(
@@ -65,7 +68,7 @@ impl Path {
 
     /// A connected QP takes packets only from the address that it is connected to.
     pub(super) fn check_sender(&self, settings: &Settings, name: &str) -> Result<(), String> {
-        let base_lid = |lid: Lid| lid.0 - path_bits(&self.source, lid.0);
+        let base_lid = |lid: Lid| lid.0 - u16::from(lid.path_bits(self.source.lmc));
         match self.is_roce {
             true if settings.peer_gid != self.sgid => Err(format!(
                 "{name} is connected to GID {}, and this QP sends from GID {}, at index {}",

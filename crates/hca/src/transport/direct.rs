@@ -67,7 +67,7 @@ impl Direct<'_> {
         let state = QpState::of(responder);
         let admission = match rules.admit(state, sequence, inbound) {
             // An adapter would acknowledge this, and the message would be lost with no error.
-            Ok(Admission::Duplicate) if request.progress != Progress::Delivered => {
+            Ok(Admission::Duplicate) if request.progress.get() != Progress::Delivered => {
                 Err(Rejection::Sequence { expected: sequence.expected })
             }
             admission => admission,
@@ -150,14 +150,16 @@ impl Direct<'_> {
     }
 
     /// Copies between this process and the responder's.
-    pub fn copy(&self, direction: Direction, pieces: &[Piece]) -> Result<(), Stopped> {
+    pub fn copy(&self, direction: Direction, pieces: &[Piece<'_>]) -> Result<(), Stopped> {
         self.land_carried(pieces).map_err(|_| Stopped::Busy)?;
         let peer = &self.target.peer;
-        for &Piece { local, remote, length } in pieces {
+        for piece in pieces {
             match direction {
-                Direction::ToPeer => peer.note_write(Span { address: remote, length }),
+                Direction::ToPeer => peer.note_write(piece.remote_span()),
                 // The responder's thread may make part of the copy, which our own tool would not see.
-                Direction::FromPeer => tools::mark_initialised(local, length.into()),
+                Direction::FromPeer => {
+                    tools::mark_initialised(piece.local.span().address, piece.length().into())
+                }
             }
         }
         match self.origin.is_paging.get() {
@@ -191,12 +193,10 @@ impl Direct<'_> {
 
     /// A direct copy must not overtake an earlier send to the same bytes whose payload is still in
     /// the inbox. The owner may be stopped, so the sender lands such payloads itself.
-    fn land_carried(&self, pieces: &[Piece]) -> Result<(), Obstacle> {
+    fn land_carried(&self, pieces: &[Piece<'_>]) -> Result<(), Obstacle> {
         let target = self.target;
         let touches = |(low, high): (u64, u64)| {
-            pieces
-                .iter()
-                .any(|piece| piece.remote < high && low < piece.remote.saturating_add(piece.length.into()))
+            pieces.iter().any(|piece| piece.remote < high && low < piece.remote_span().end())
         };
         if !touches(target.carried.get()) {
             return Ok(());

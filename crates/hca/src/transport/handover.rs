@@ -16,12 +16,12 @@ use softib_shm::mailbox::{Invitation, Mailbox, Phase, Status};
 use softib_shm::responder::Responder;
 use softib_shm::segment::Worker;
 use softib_sys::cpu::prefetch_for_write;
-use softib_sys::program::Span;
+use softib_sys::local::Local;
 use softib_wire::transport::Psn;
 
 use super::handed::{Handed, RESULT};
 use super::link::{Link, Origin, Target};
-use super::local::{self, Spans};
+use super::local::{self, Locals};
 use super::{Halt, psn_count};
 use crate::peer::Peer;
 use crate::qp::{Progress, Request};
@@ -181,7 +181,7 @@ impl Handover {
 
     /// Hands over the requests that follow those in flight, for as long as they are suitable and there is room.
     #[inline]
-    pub fn push(&mut self, origin: &Origin<'_>, link: &Link, requests: &mut VecDeque<Request>) {
+    pub fn push(&mut self, origin: &Origin<'_>, link: &Link, requests: &VecDeque<Request>) {
         let is_ours = |target: &&Target| {
             target.version == self.invitation.version && Arc::ptr_eq(&target.peer, &self.peer)
         };
@@ -197,32 +197,25 @@ impl Handover {
     }
 
     #[inline]
-    fn push_one(
-        &mut self,
-        origin: &Origin<'_>,
-        target: &Target,
-        requests: &mut VecDeque<Request>,
-    ) -> Option<()> {
-        let request = requests.get(self.in_flight()).filter(|request| request.progress == Progress::Fresh)?;
+    fn push_one(&mut self, origin: &Origin<'_>, target: &Target, requests: &VecDeque<Request>) -> Option<()> {
+        let request =
+            requests.get(self.in_flight()).filter(|request| request.progress.get() == Progress::Fresh)?;
         let (length, mtu) = (request.length as u32, origin.attributes.mtu());
         let fits = mtu == target.settings.mtu && mtu <= target.link_mtu;
         (fits && Handed::can_be(&request.operation, request.length)).then_some(())?;
-        let mut local = Spans::new();
+        let mut local = Locals::new();
         local::resolve(origin, request, &mut local).ok().filter(|()| !origin.is_paging.get())?;
         let offset = self.find_room(Handed::size(length), requests)?;
         let handed = Handed { operation: request.operation, length, psn: self.next_psn, offset };
         let data = &*self.mailbox.data;
         if let Operation::Write(_) = request.operation {
-            local.iter().fold(offset as usize, |at, span| {
-                origin.context.memory.read_into_shared(*span, data, at);
-                at + span.length as usize
-            });
+            local::gather(&local, Local::shared(data).after(offset));
         }
         let after = Sequence::after(handed.psn, psn_count(request, Some(mtu)));
         data[handed.end() as usize / 8 - 1].store(Responder::sequence_word(after.to_bits()), Relaxed);
         data.get(handed.end() as usize / 8 + 32).inspect(|ahead| prefetch_for_write(*ahead));
         handed.write(&self.mailbox, self.posted);
-        requests[self.in_flight()].progress = Progress::HandedOver(offset);
+        request.progress.set(Progress::HandedOver(offset));
         (self.posted, self.next_psn, self.data_end) =
             (self.posted.wrapping_add(1), after.expected, handed.end());
         Some(())
@@ -231,7 +224,7 @@ impl Handover {
     /// The data of the requests in flight lie end to end, and start again from 0 when they reach the mailbox's end.
     #[inline]
     fn find_room(&self, size: u32, requests: &VecDeque<Request>) -> Option<u32> {
-        let Progress::HandedOver(oldest) = requests[0].progress else { return Some(0) };
+        let Progress::HandedOver(oldest) = requests[0].progress.get() else { return Some(0) };
         let (end, whole) = (self.data_end, size_of_val(&*self.mailbox.data) as u32);
         match end > oldest {
             true if end + size <= whole => Some(end),
@@ -269,23 +262,17 @@ impl Handover {
 
     #[inline]
     fn land(&self, origin: &Origin<'_>, request: &Request, is_calling: bool) -> Result<(), Halt> {
-        let words = match (request.operation, request.progress) {
+        let words = match (request.operation, request.progress.get()) {
             (Operation::Read(_), Progress::HandedOver(offset)) => &self.mailbox.data[offset as usize / 8..],
             _ => &self.mailbox.slot(self.collected)[RESULT..],
         };
-        let mut local = Spans::new();
+        let mut local = Locals::new();
         local::resolve(origin, request, &mut local)?;
+        let fetched = Local::shared(words).first(request.length as u32);
         if !is_calling || origin.is_paging.get() {
-            return local::store_by_kernel(
-                origin,
-                &local,
-                Span { length: request.length as u32, ..Span::of(words) },
-            );
+            return local::store_by_kernel(origin, &local, fetched);
         }
-        local.iter().fold(0, |at, span| {
-            origin.context.memory.write_from_shared(*span, words, at);
-            at + span.length as usize
-        });
+        local::scatter(fetched, &local);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use softib_fabric::{Flow, NoRoute, PortId, PortStatus, Route, Violation};
+use softib_fabric::{Addressee, Flow, NoRoute, PortId, PortStatus, Route, Violation};
 use softib_shm::doorbell::Message;
 use softib_shm::inbox::Inbox;
 use softib_shm::meter::{MAX_METERS, MeterLease};
@@ -21,6 +21,7 @@ use super::multicast::Roster;
 use super::sharing::CopySharing;
 use super::tap::Tap;
 use super::{Halt, packets};
+use crate::notifier::EventRoute;
 use crate::peer::Peer;
 use crate::qp::Request;
 use crate::rules::Settings;
@@ -99,6 +100,7 @@ pub struct Path {
     pub sl: u8,
     pub sgid: Gid,
     pub flow: Flow,
+    pub flow_back: Flow,
     pub route: Result<Route, NoRoute>,
 }
 
@@ -116,6 +118,7 @@ pub struct Target {
     pub link_mtu: Mtu,
     pub receives: Receives,
     pub inbox: Inbox,
+    pub events: EventRoute,
     /// Why its answers do not reach us, if they do not.
     pub lost_answer: Option<String>,
     /// Bounds on the addresses of the payloads that we left in its inbox, and that may not have landed.
@@ -215,16 +218,18 @@ impl Link {
         let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
         let from = context.port_id(origin.attributes.port).map_err(|error| failed(error.to_string()))?;
         let source = context.view.port(from);
-        let slid = Lid(source.lid.0 | path_bits(&source, address.source_path_bits.into()));
-        let pkey = context.view.pkey(from, origin.attributes.pkey_index).unwrap_or_default();
-        let ((dlid, sgid), is_roce) = (context.ends(from, &address), context.view.is_ethernet());
-        // Ethernet carries a service level only in a VLAN tag.
-        let flow = Flow { dlid, sl: if is_roce { 0 } else { address.sl }, pkey };
+        let (Address { dlid, sl, source_path_bits, global, .. }, pkey_index) =
+            (address, origin.attributes.pkey_index);
+        let dgid = global.map(|route| route.dgid);
+        let (flow, source_lid) =
+            context.view.resolve(from, Addressee { dlid, dgid, sl, source_path_bits, pkey_index });
+        let sgid = context.view.gids(from).get(usize::from(global.unwrap_or_default().sgid_index)).copied();
+        let (sgid, is_roce) = (sgid.unwrap_or_default(), context.view.is_ethernet());
         let route = context.view.follow(from, flow);
         let to = route.as_ref().ok().map(|route| route.to);
         let lease = move |lost_at| {
             let memory = (&context.own.segment, &context.arena);
-            let lease = context.meters.lease(memory, (from, to), slid, flow, lost_at);
+            let lease = context.meters.lease(memory, (from, to), source_lid, flow, lost_at);
             lease
                 .map_err(|error| failed(context.no_shared_memory("another path", error).to_string()))?
                 .ok_or_else(|| {
@@ -234,7 +239,7 @@ impl Link {
         let (slid, sl) = match address.global.filter(|_| is_roce) {
             Some(route) if origin.kind == QpKind::Ud => (Lid(0), roce::packet_kind(sgid, route.dgid)),
             Some(_) => (Lid(0), 0),
-            None => (slid, address.sl),
+            None => (source_lid, sl),
         };
         let mut path = Path {
             address,
@@ -248,6 +253,7 @@ impl Link {
             sl,
             sgid,
             flow,
+            flow_back: flow.back(source_lid),
             route,
         };
         let tap = Tap::on(origin, &path, |port| lease(Some(port)))?;
@@ -324,16 +330,6 @@ impl Reach {
         self.departed = None;
         Ok(())
     }
-}
-
-pub fn gid_of(port: &PortStatus) -> Gid {
-    Gid { prefix: port.gid_prefix, guid: port.guid }
-}
-
-/// The low bits of a LID, which choose among the paths to one port.
-#[inline]
-pub fn path_bits(port: &PortStatus, lid: u16) -> u16 {
-    lid & ((1 << port.lmc) - 1)
 }
 
 impl Path {
@@ -420,6 +416,7 @@ impl Path {
             // An earlier link to this QP may have left payloads anywhere.
             carried: Cell::new((0, u64::MAX)),
             sharing: CopySharing::default(),
+            events: EventRoute::default(),
             peer,
         })
     }
@@ -432,14 +429,10 @@ impl Path {
         name: &str,
     ) -> Option<String> {
         let view = &origin.context.view;
-        match view.follow(
-            home,
-            Flow {
-                dlid: if self.is_roce { self.source.lid } else { settings.peer_lid },
-                sl: self.flow.sl,
-                pkey: view.pkey(home, settings.pkey_index).unwrap_or_default(),
-            },
-        ) {
+        let Settings { peer_lid: dlid, peer_gid, pkey_index, .. } = *settings;
+        let requester =
+            Addressee { dlid, dgid: Some(peer_gid), sl: self.flow.sl, source_path_bits: 0, pkey_index };
+        match view.follow(home, view.resolve(home, requester).0) {
             Err(lost) => Some(format!("the answers of {name} are lost: {lost}")),
             Ok(route) if route.to != self.from => {
                 Some(format!("the answers of {name} go to {}", view.name(route.to)))

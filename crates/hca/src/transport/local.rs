@@ -1,6 +1,7 @@
 //! A request's own buffers.
 
 use smallvec::SmallVec;
+use softib_sys::local::Local;
 use softib_sys::peer::{Direction, Piece};
 use softib_sys::program::Span;
 
@@ -11,15 +12,16 @@ use crate::rules::keys::{Claim, Granted};
 use crate::{Access, Status};
 
 pub type Spans = SmallVec<[Span; 4]>;
-pub type Pieces = SmallVec<[Piece; 8]>;
+pub type Locals<'a> = SmallVec<[Local<'a>; 4]>;
+pub type Pieces<'a> = SmallVec<[Piece<'a>; 8]>;
 
 const CACHE_LINE: u64 = 64;
 
-/// Checks the request's lkeys, and appends where its bytes are. The request must not move meanwhile.
+/// Checks the request's lkeys, and appends where its bytes are.
 #[inline]
-pub fn resolve(origin: &Origin<'_>, request: &Request, spans: &mut Spans) -> Result<(), Halt> {
+pub fn resolve<'a>(origin: &Origin<'_>, request: &'a Request, spans: &mut Locals<'a>) -> Result<(), Halt> {
     if request.sges.is_empty() && request.length != 0 {
-        spans.push(Span::of(request.inline()));
+        spans.push(Local::of(request.inline()));
     }
     let fetches = request.operation.fetches();
     let needs = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
@@ -40,62 +42,75 @@ pub fn resolve(origin: &Origin<'_>, request: &Request, spans: &mut Spans) -> Res
         if !is_on_demand {
             softib_sys::tools::check_buffer(granted, fetches);
         }
-        spans.push(granted);
+        spans.push(origin.context.memory.at(granted));
     }
     Ok(())
 }
 
 /// Appends the pieces that join two lists of equal total length.
-pub fn pair(local: &[Span], remote: &[Span], pieces: &mut Pieces) {
+pub fn pair<'a>(local: &[Local<'a>], remote: &[Span], pieces: &mut Pieces<'a>) {
     let mut locals = local.iter().copied();
-    let mut here = Span::default();
+    let mut here = Local::of(&[]);
     for mut there in remote.iter().copied() {
         while there.length != 0 {
-            if here.length == 0 {
+            if here.length() == 0 {
                 let Some(next) = locals.next() else { return };
                 here = next;
             }
-            let length = here.length.min(there.length);
-            pieces.push(Piece { local: here.address, remote: there.address, length });
-            for span in [&mut here, &mut there] {
-                *span = Span { address: span.address + u64::from(length), length: span.length - length };
-            }
+            let length = here.length().min(there.length);
+            pieces.push(Piece { local: here.first(length), remote: there.address });
+            here = here.after(length);
+            there =
+                Span { address: there.address.wrapping_add(length.into()), length: there.length - length };
         }
     }
 }
 
 /// Makes the last cache line a piece of its own, so that it lands last: programs poll on it, and
 /// the bytes of one copy land in any order.
-pub fn split_last_line(pieces: &mut Pieces) {
+pub fn split_last_line(pieces: &mut Pieces<'_>) {
     let Some(last) = pieces.last_mut() else { return };
-    let line = (last.remote + u64::from(last.length) - 1) & !(CACHE_LINE - 1);
+    let line = (last.remote_span().end() - 1) & !(CACHE_LINE - 1);
     if line > last.remote {
-        let before = line - last.remote;
-        let tail = Piece { local: last.local + before, remote: line, length: last.length - before as u32 };
-        last.length = before as u32;
-        pieces.push(tail);
+        let (whole, before) = (*last, (line - last.remote) as u32);
+        *last = whole.first(before);
+        pieces.push(whole.after(before));
     }
 }
 
+/// Copies the buffers, end to end, to the start of `to`.
+#[inline]
+pub fn gather(local: &[Local<'_>], to: Local<'_>) {
+    local.iter().fold(to, |rest, part| {
+        part.copy_to(rest);
+        rest.after(part.length())
+    });
+}
+
+/// The reverse of [`gather`].
+#[inline]
+pub fn scatter(from: Local<'_>, local: &[Local<'_>]) {
+    local.iter().fold(from, |rest, part| {
+        rest.first(part.length()).copy_to(*part);
+        softib_sys::tools::mark_initialised(part.span().address, part.length().into());
+        rest.after(part.length())
+    });
+}
+
 /// Gives the program an atomic's result.
-pub fn store(origin: &Origin<'_>, local: &[Span], result: u64) -> Result<(), Halt> {
+pub fn store(origin: &Origin<'_>, local: &[Local<'_>], result: u64) -> Result<(), Halt> {
     let bytes = result.to_ne_bytes();
     if origin.is_paging.get() {
-        return store_by_kernel(origin, local, Span::of(&bytes));
+        return store_by_kernel(origin, local, Local::of(&bytes));
     }
-    let mut rest = &bytes[..];
-    for span in local {
-        let (part, after) = rest.split_at(span.length as usize);
-        origin.context.memory.write(span.address, part);
-        rest = after;
-    }
+    scatter(Local::of(&bytes), local);
     Ok(())
 }
 
 /// Fills the program's buffers by a system call, which fails where a store would crash.
-pub fn store_by_kernel(origin: &Origin<'_>, local: &[Span], from: Span) -> Result<(), Halt> {
+pub fn store_by_kernel(origin: &Origin<'_>, local: &[Local<'_>], from: Local<'_>) -> Result<(), Halt> {
     let mut pieces = Pieces::new();
-    pair(local, &[from], &mut pieces);
+    pair(local, &[from.span()], &mut pieces);
     origin.context.own.memory.copy(Direction::FromPeer, &pieces).map_err(|_| unmapped(Direction::FromPeer))
 }
 
@@ -112,6 +127,7 @@ pub fn unmapped(direction: Direction) -> Halt {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use softib_sys::program::ProgramMemory;
 
     use super::*;
 
@@ -138,15 +154,12 @@ mod tests {
             let reversed: Vec<u32> = lengths.iter().rev().copied().collect();
             let (local, remote) = (spans(100_000, &lengths), spans(start, &reversed));
             let mut pieces = Pieces::new();
-            pair(&local, &remote, &mut pieces);
+            pair(&Vec::from_iter(local.iter().map(|span| ProgramMemory::BUFFERS.at(*span))), &remote, &mut pieces);
             split_last_line(&mut pieces);
-            let side = |address: fn(&Piece) -> u64| {
-                addresses(pieces.iter().map(|piece| Span { address: address(piece), length: piece.length }))
-            };
-            prop_assert_eq!(side(|piece| piece.local), addresses(local));
-            prop_assert_eq!(side(|piece| piece.remote), addresses(remote));
+            prop_assert_eq!(addresses(pieces.iter().map(|piece| piece.local.span())), addresses(local));
+            prop_assert_eq!(addresses(pieces.iter().map(Piece::remote_span)), addresses(remote));
             let last = pieces.last().unwrap();
-            prop_assert_eq!(last.remote / 64, (last.remote + u64::from(last.length) - 1) / 64);
+            prop_assert_eq!(last.remote / 64, (last.remote + u64::from(last.length()) - 1) / 64);
         }
     }
 }

@@ -23,12 +23,13 @@ use std::collections::VecDeque;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_sys::local::Local;
 use softib_sys::peer::Direction;
 
 use self::direct::Direct;
 pub(crate) use self::handover::{Handover, Mailboxes, StreamDetector};
 pub(crate) use self::link::{Links, Origin};
-use self::local::Spans;
+use self::local::Locals;
 use self::multicast::Audience;
 pub(crate) use self::packets::psn_count;
 pub(crate) use self::passage::{Loss, Transit};
@@ -89,7 +90,7 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         let why = "its address handle belongs to another protection domain";
         return Err(Halt::Failed(Status::LocalQpOperation, why.to_owned()));
     }
-    let mut local = Spans::new();
+    let mut local = Locals::new();
     // An adapter needs a read's or an atomic's lkey only for the answer, so the responder has its say first.
     let fault_on_answer = match local::resolve(&origin, first, &mut local) {
         Ok(()) => None,
@@ -111,12 +112,12 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
     let beginning = context.is_recorded.then(Beginning::now);
     let is_tapped = link.path.is_tapped;
     let reached = if is_tapped { passage::depart(&origin, link, sends, &local, attempt)? } else { None };
-    let requests = &mut sends.requests;
+    let requests = &sends.requests;
     let mut outcome = match origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
         true => {
             let audience =
                 Audience { skips_sender: qp.blocks_own_multicast, reached, unserved: &mut sends.unserved };
-            multicast::send(&origin, link, &mut requests[0], &local, audience)
+            multicast::send(&origin, link, &requests[0], &local, audience)
         }
         false => link.reach.enter(&origin, &link.path, |direct| deliver(&direct, requests, &local)),
     };
@@ -156,7 +157,7 @@ fn check_length(request: &Request) -> Result<(), Halt> {
 
 /// The responder's part, and the journey of its answer.
 #[inline]
-fn deliver(direct: &Direct<'_>, requests: &mut VecDeque<Request>, local: &Spans) -> Result<usize, Halt> {
+fn deliver(direct: &Direct<'_>, requests: &VecDeque<Request>, local: &[Local<'_>]) -> Result<usize, Halt> {
     let Some(why) = direct.lost_answer() else {
         let count = respond(direct, requests, local)?;
         if matches!(requests[0].operation, Operation::CompareSwap { .. } | Operation::FetchAdd { .. }) {
@@ -167,7 +168,7 @@ fn deliver(direct: &Direct<'_>, requests: &mut VecDeque<Request>, local: &Spans)
     // A read has no effect until its answer arrives.
     if !matches!(requests[0].operation, Operation::Read(_)) {
         match respond(direct, requests, local) {
-            Ok(_) => requests[0].progress = Progress::Delivered,
+            Ok(_) => requests[0].progress.set(Progress::Delivered),
             Err(Halt::NoReceive(_) | Halt::Failed(..)) => {}
             Err(halt) => return Err(halt),
         }
@@ -177,7 +178,7 @@ fn deliver(direct: &Direct<'_>, requests: &mut VecDeque<Request>, local: &Spans)
 
 /// Returns how many requests the responder has answered.
 #[inline]
-fn respond(direct: &Direct<'_>, requests: &mut VecDeque<Request>, local: &Spans) -> Result<usize, Halt> {
+fn respond(direct: &Direct<'_>, requests: &VecDeque<Request>, local: &[Local<'_>]) -> Result<usize, Halt> {
     let inbound = direct.inbound(&requests[0], direct.origin.attributes.sq_psn);
     if direct.admit(&requests[0], &inbound)? == Admission::Duplicate {
         return Ok(1);
@@ -191,8 +192,8 @@ fn respond(direct: &Direct<'_>, requests: &mut VecDeque<Request>, local: &Spans)
 fn execute(
     direct: &Direct<'_>,
     inbound: &Inbound,
-    requests: &mut VecDeque<Request>,
-    local: &Spans,
+    requests: &VecDeque<Request>,
+    local: &[Local<'_>],
 ) -> Result<usize, Halt> {
     match inbound.operation {
         Operation::Write(_) | Operation::AtomicWrite(_) => {
@@ -205,9 +206,9 @@ fn execute(
         }
         Operation::WriteWithImmediate(..) => {
             let posted = direct.next_receive()?;
-            if requests[0].progress != Progress::Written {
+            if requests[0].progress.get() != Progress::Written {
                 direct.transfer(Direction::ToPeer, inbound, requests, local)?;
-                requests[0].progress = Progress::Written;
+                requests[0].progress.set(Progress::Written);
             }
             direct.announce_write(&requests[0], posted).map(|()| 1)
         }

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use softib_fabric::{PortId, Route};
+use softib_sys::local::Local;
 use softib_wire::PortState;
 use softib_wire::transport::Qpn;
 
 use super::Halt;
 use super::direct::Direct;
 use super::link::{Link, Origin, Path, Reach};
-use super::local::Spans;
 use crate::qp::{Progress, Request};
 use crate::{Context, Group};
 
@@ -60,8 +60,8 @@ fn place(path: &Path) -> (PortId, Qpn) {
 pub fn send(
     origin: &Origin<'_>,
     link: &mut Link,
-    request: &mut Request,
-    local: &Spans,
+    request: &Request,
+    local: &[Local<'_>],
     Audience { skips_sender, reached, unserved }: Audience<'_>,
 ) -> Result<usize, Halt> {
     let path = &link.path;
@@ -75,14 +75,14 @@ pub fn send(
         Some(roster) if roster.version == origin.context.member.membership_version() => roster,
         _ => Roster::find(origin, path, group)?,
     };
-    let rest =
-        matches!(request.progress, Progress::Offered(_)).then(|| HashSet::<_>::from_iter(unserved.drain(..)));
+    let rest = matches!(request.progress.get(), Progress::Offered(_))
+        .then(|| HashSet::<_>::from_iter(unserved.drain(..)));
     let is_skipped = |(to, qpn)| match &rest {
         Some(rest) => !rest.contains(&(to, qpn)),
         None if to == path.from => skips_sender && qpn == origin.qpn,
         None => reached.as_ref().is_some_and(|reached| !reached.contains(&to)),
     };
-    let mut outcome = (request.progress == Progress::Offered(true)).then_some(Ok(1));
+    let mut outcome = (request.progress.get() == Progress::Offered(true)).then_some(Ok(1));
     let mut members = link.roster.insert(roster).members.iter_mut();
     while let Some((path, reach)) = members.next() {
         if is_skipped(place(path)) {
@@ -97,10 +97,8 @@ pub fn send(
             Ok(()) => outcome = Some(Ok(1)),
             Err(Halt::Busy) => {
                 let others = members.map(|(path, _)| place(path)).filter(|other| !is_skipped(*other));
-                (*unserved, request.progress) = (
-                    [place(path)].into_iter().chain(others).collect(),
-                    Progress::Offered(matches!(outcome, Some(Ok(_)))),
-                );
+                *unserved = [place(path)].into_iter().chain(others).collect();
+                request.progress.set(Progress::Offered(matches!(outcome, Some(Ok(_)))));
                 return Err(Halt::Busy);
             }
             Err(_) if matches!(outcome, Some(Ok(_))) => {}

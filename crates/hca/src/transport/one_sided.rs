@@ -6,12 +6,13 @@ use std::mem::discriminant;
 use smallvec::SmallVec;
 use softib_shm::segment::Worker;
 use softib_shm::switchboard::ClientId;
+use softib_sys::local::Local;
 use softib_sys::peer::{CopyError, Direction, Piece};
 use softib_sys::program::Span;
 
 use super::Halt;
 use super::direct::{Direct, Stopped};
-use super::local::{self, Pieces, Spans};
+use super::local::{self, Locals, Pieces};
 use crate::Operation;
 use crate::qp::Request;
 use crate::rules::{self, Inbound};
@@ -29,7 +30,7 @@ impl Direct<'_> {
         direction: Direction,
         first: &Inbound,
         requests: &VecDeque<Request>,
-        first_local: &Spans,
+        first_local: &[Local<'_>],
     ) -> Result<usize, Halt> {
         let (rules, mut batch) = (self.rules(), Batch::default());
         let granted =
@@ -45,7 +46,7 @@ impl Direct<'_> {
         for request in requests.iter().take(if batches { BATCH_REQUESTS } else { 1 }).skip(1) {
             (bytes, inbound) =
                 (bytes + request.length, self.inbound(request, inbound.psn.after(inbound.packets)));
-            let mut spans = Spans::new();
+            let mut spans = Locals::new();
             let goes_along = bytes <= BATCH_BYTES
                 && discriminant(&request.operation) == discriminant(&first.operation)
                 && self.fits_links(&inbound)
@@ -82,7 +83,7 @@ impl Direct<'_> {
         let _held =
             lock.try_take(&context.member, context.locker(Worker::Requester), evicts).ok_or(Halt::Busy)?;
         let mut bytes = [0; 8];
-        let piece = Piece { local: Span::of_mut(&mut bytes).address, remote: word.address, length: 8 };
+        let piece = Piece { local: Local::of_mut(&mut bytes), remote: word.address };
         self.copy(Direction::FromPeer, &[piece])
             .map_err(|stopped| self.explain_stop(Direction::FromPeer, stopped))?;
         let (old, peer) = (u64::from_ne_bytes(bytes), &self.target.peer);
@@ -105,15 +106,15 @@ impl Direct<'_> {
 }
 
 #[derive(Default)]
-struct Batch {
-    pieces: Pieces,
+struct Batch<'a> {
+    pieces: Pieces<'a>,
     /// For each request, how many pieces there are up to its last.
     ends: SmallVec<[usize; 8]>,
 }
 
-impl Batch {
+impl<'a> Batch<'a> {
     #[inline]
-    fn add(&mut self, direction: Direction, local: &[Span], granted: Span) {
+    fn add(&mut self, direction: Direction, local: &[Local<'a>], granted: Span) {
         if granted.length != 0 {
             local::pair(local, &[granted], &mut self.pieces);
             if direction == Direction::ToPeer {

@@ -4,10 +4,10 @@
 //! when the last of its packets has arrived, however many tries they took.
 
 use softib_fabric::PortId;
+use softib_sys::local::Local;
 use softib_wire::packet::syndrome;
 
 use super::link::{Link, Origin};
-use super::local::Spans;
 use super::segments::Segments;
 use super::tap::{Carrier, Tap, Way};
 use super::{Attempt, Halt};
@@ -49,21 +49,21 @@ struct Passage<'a> {
 pub(super) fn depart(
     origin: &Origin<'_>,
     link: &mut Link,
-    sends: &mut SendQueue,
-    local: &Spans,
+    sends: &SendQueue,
+    local: &[Local<'_>],
     attempt: Attempt,
 ) -> Result<Option<Vec<PortId>>, Halt> {
     if attempt == Attempt::Early {
         link.reach.enter(origin, &link.path, |direct| direct.next_receive().map(drop))?;
     }
-    let Some(tap) = link.tap.as_deref().filter(|_| !sends.transit.is_held) else { return Ok(None) };
+    let Some(tap) = link.tap.as_deref().filter(|_| !sends.transit.get().is_held) else { return Ok(None) };
     let mut passage = Passage::new(origin, link, tap, sends, local);
     if origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
         let (reached, losers) = passage.carrier.scatter(&passage.segments.request(0));
         return Ok(Some(reached).filter(|_| !losers.is_empty()));
     }
     let sent = if origin.kind == QpKind::Rc { passage.send_reliably() } else { passage.send_once() };
-    sends.transit = passage.end();
+    sends.transit.set(passage.end());
     if sent.is_err() && origin.kind != QpKind::Rc {
         count_bytes(origin, tap, &sends.requests[0]);
     }
@@ -75,8 +75,8 @@ pub(super) fn depart(
 pub(super) fn come_back(
     origin: &Origin<'_>,
     link: &Link,
-    sends: &mut SendQueue,
-    local: &Spans,
+    sends: &SendQueue,
+    local: &[Local<'_>],
     outcome: Result<usize, Halt>,
 ) -> Result<usize, Halt> {
     let Some(tap) = link.tap.as_deref() else { return outcome };
@@ -85,10 +85,10 @@ pub(super) fn come_back(
     let is_delivered = outcome.is_ok();
     let outcome = if origin.kind == QpKind::Rc { passage.answer(outcome) } else { outcome };
     let transit = passage.end();
-    sends.transit = if outcome.is_ok() { Transit::default() } else { transit };
-    let request = &mut sends.requests[0];
+    sends.transit.set(if outcome.is_ok() { Transit::default() } else { transit });
+    let request = &sends.requests[0];
     match (is_delivered, &outcome) {
-        (true, Err(_)) => request.progress = Progress::Delivered,
+        (true, Err(_)) => request.progress.set(Progress::Delivered),
         (_, Err(Halt::Busy)) => {}
         (_, Err(_)) if origin.kind == QpKind::Rc => {}
         _ => count_bytes(origin, tap, request),
@@ -109,14 +109,14 @@ impl<'a> Passage<'a> {
         link: &'a Link,
         tap: &'a Tap,
         sends: &'a SendQueue,
-        local: &'a Spans,
+        local: &'a [Local<'a>],
     ) -> Self {
         let request = &sends.requests[0];
         Self {
             carrier: Carrier { origin, path: &link.path, tap, meter: &link.meter, local, copies: Vec::new() },
             request,
             segments: Segments::of(origin, request, sends.messages()),
-            transit: sends.transit,
+            transit: sends.transit.get(),
             is_followed: sends.requests.len() > 1,
         }
     }
@@ -134,7 +134,7 @@ impl<'a> Passage<'a> {
 
     fn send_reliably(&mut self) -> Result<(), Halt> {
         let (arrived, count) = (self.transit.arrived, self.segments.count);
-        let indices = match self.request.progress {
+        let indices = match self.request.progress.get() {
             _ if self.request.operation.fetches() => arrived..arrived + 1,
             // The responder acknowledges a duplicate, and does not carry it out again.
             Progress::Delivered => count - 1..count,

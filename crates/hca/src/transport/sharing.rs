@@ -35,10 +35,10 @@ impl CopySharing {
         context: &Context,
         target: &Target,
         direction: Direction,
-        pieces: &[Piece],
+        pieces: &[Piece<'_>],
     ) -> Result<(), CopyError> {
         let peer = &target.peer;
-        let is_large = |piece: &Piece| piece.length > CHUNK + CHUNK / 2;
+        let is_large = |piece: &Piece<'_>| piece.length() > CHUNK + CHUNK / 2;
         let mut done = 0;
         for run in pieces.chunk_by(|a, b| !is_large(a) && !is_large(b)) {
             let copied = match run {
@@ -66,7 +66,7 @@ impl CopySharing {
         context: &Context,
         target: &Target,
         direction: Direction,
-        piece: Piece,
+        piece: Piece<'_>,
     ) -> Result<(), CopyError> {
         let (peer, assist, scheduler) = (&target.peer, &target.responder.activity.assist, &context.scheduler);
         if self.skip.replace(self.skip.get().saturating_sub(1)) != 0 {
@@ -74,7 +74,15 @@ impl CopySharing {
         }
         let guard = context.own.directory().process.guard.load(Relaxed);
         let is_stream = self.last_end.get().is_some_and(|end| scheduler.now() - end < STREAM_GAP);
-        let job = Job { direction, piece, pid: context.pid, guard, cpu: scheduler.processor(), is_stream };
+        let job = Job {
+            direction,
+            sender: piece.local.span().address,
+            target: piece.remote_span(),
+            pid: context.pid,
+            guard,
+            cpu: scheduler.processor(),
+            is_stream,
+        };
         assist.publish(&job);
         if assist.is_listening.load(SeqCst) == 0 {
             peer.doorbell.ring(Message::Assist(target.handle));
@@ -85,7 +93,9 @@ impl CopySharing {
             if now.front < now.back {
                 // After a failure the chunks are still taken, so that the helper stops too.
                 if assist.shift(now, Shares { front: now.front + 1, ..now }) {
-                    outcome = outcome.and_then(|()| peer.memory.copy(direction, &[job.chunk(now.front)]));
+                    let (offset, length) = job.chunk(now.front);
+                    outcome = outcome
+                        .and_then(|()| peer.memory.copy(direction, &[piece.after(offset).first(length)]));
                 }
             } else if now.is_helping {
                 waited += wait_for_helper(context, target, now);
@@ -93,7 +103,7 @@ impl CopySharing {
                 break now;
             }
         };
-        let has_paid = u32::from(last.back) < piece.length.div_ceil(CHUNK) && waited < SLOW_HELP;
+        let has_paid = u32::from(last.back) < piece.length().div_ceil(CHUNK) && waited < SLOW_HELP;
         self.penalty.set(if has_paid { 0 } else { (2 * self.penalty.get() + 1).min(MOST_SKIPPED) });
         // A helper that was asleep may miss one copy, and be in time for the next.
         self.skip.set(self.penalty.get() / 4);

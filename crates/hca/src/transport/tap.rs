@@ -1,13 +1,14 @@
 //! A path on which something must look at each packet: a lossy cable, a capture, or a count of bytes.
 
-use softib_fabric::{Flow, Frame, PortId};
+use softib_fabric::{Frame, PortId};
+use softib_sys::local::Local;
 use softib_sys::peer::Direction;
 use softib_sys::program::Span;
 use softib_wire::packet::{self, Bth, Lrh};
 use softib_wire::transport::Grh;
 
 use super::link::{Origin, Path};
-use super::local::{self, Pieces, Spans};
+use super::local::{self, Pieces};
 use super::packets;
 use super::segments::Packet;
 use softib_shm::meter::MeterLease;
@@ -35,7 +36,7 @@ impl Tap {
         let (view, to) = (&origin.context.view, path.route.as_ref().ok().map(|route| route.to));
         let lossy = [
             view.lossy_ports(path.from, path.flow),
-            to.map_or_else(Vec::new, |to| view.lossy_ports(to, path.flow_back())),
+            to.map_or_else(Vec::new, |to| view.lossy_ports(to, path.flow_back)),
         ];
         let is_chosen = |port| view.is_captured(view.port(port).node);
         let is_captured = view.has_capture()
@@ -50,21 +51,13 @@ impl Tap {
     }
 }
 
-impl Path {
-    /// If ours is a limited member's key, the other end's is a full one's.
-    fn flow_back(&self) -> Flow {
-        let dlid = if self.is_roce { self.source.lid } else { self.slid };
-        Flow { dlid, pkey: self.flow.pkey.as_full(), ..self.flow }
-    }
-}
-
 /// Carries one request's packets. Those that it has copied go to the capture when it is dropped.
 pub struct Carrier<'a> {
     pub origin: &'a Origin<'a>,
     pub path: &'a Path,
     pub tap: &'a Tap,
     pub meter: &'a MeterLease,
-    pub local: &'a Spans,
+    pub local: &'a [Local<'a>],
     pub copies: Vec<Frame>,
 }
 
@@ -105,14 +98,14 @@ impl Carrier<'_> {
 
     /// Bytes of the request's own buffers. They are zeroes if they are not mapped.
     pub fn read(&self, mut offset: u32, bytes: &mut [u8]) {
-        let rest = self.local.iter().map(|span| {
-            let skipped = offset.min(span.length);
+        let rest = self.local.iter().map(|part| {
+            let skipped = offset.min(part.length());
             offset -= skipped;
-            Span { address: span.address + u64::from(skipped), length: span.length - skipped }
+            part.after(skipped).span()
         });
         let mut pieces = Pieces::new();
-        local::pair(&[Span::of_mut(bytes)], &rest.collect::<Spans>(), &mut pieces);
-        pieces.retain(|piece| piece.length != 0);
+        local::pair(&[Local::of_mut(bytes)], &rest.collect::<Vec<Span>>(), &mut pieces);
+        pieces.retain(|piece| piece.length() != 0);
         let _ = self.origin.context.own.memory.copy(Direction::FromPeer, &pieces);
     }
 
@@ -132,7 +125,7 @@ impl Carrier<'_> {
         let (path, view) = (self.path, &self.origin.context.view);
         let (flow, slid, dest_qpn) = match way {
             Way::There => (path.flow, path.slid, path.qpn),
-            Way::Back => (path.flow_back(), path.flow.dlid, self.origin.qpn),
+            Way::Back => (path.flow_back, path.flow.dlid, self.origin.qpn),
         };
         let grh = path.address.global.map(|route| {
             let (source, destination) =

@@ -12,15 +12,17 @@ use softib_shm::record::Delivery;
 use softib_shm::responder::Notices;
 use softib_shm::ring::Posted;
 use softib_shm::seal::Obstacle;
+use softib_sys::local::Local;
 use softib_sys::peer::{CopyCause, CopyError, Direction};
 use softib_sys::program::Span;
 use softib_wire::transport::{Grh, size};
 
 use super::direct::{Direct, Stopped};
-use super::link::{Receives, path_bits};
-use super::local::{self, Pieces, Spans};
+use super::link::{Receives, Target};
+use super::local::{self, Locals, Pieces, Spans};
 use super::{Halt, packets};
 use crate::arrival::Arrival;
+use crate::notifier::Raised;
 use crate::qp::Request;
 use crate::rules::{Inbound, Nak, Rejection};
 use crate::{Completion, CompletionFlags, GlobalRoute, Opcode, Operation, QpKind, SendFlags, Status};
@@ -28,9 +30,7 @@ use crate::{Completion, CompletionFlags, GlobalRoute, Opcode, Operation, QpKind,
 /// Bytes to carry in a record: from the sender's spans to the receiver's.
 #[derive(Clone, Copy, Default)]
 struct Payload<'a> {
-    /// It goes before the rest.
-    grh: Option<&'a [u8; size::GRH as usize]>,
-    from: &'a [Span],
+    from: &'a [Local<'a>],
     to: &'a [Span],
     length: u32,
 }
@@ -63,7 +63,7 @@ impl<'a> Direct<'a> {
     }
 
     #[inline]
-    pub fn receive(&self, request: &Request, inbound: &Inbound, local: &Spans) -> Result<(), Halt> {
+    pub fn receive(&self, request: &Request, inbound: &Inbound, local: &[Local<'_>]) -> Result<(), Halt> {
         let (posted, rules) = (self.next_receive()?, self.rules());
         let mut arrival = self.arrival(request, posted, Opcode::Receive);
         if let Operation::SendWithInvalidate(rkey) = request.operation {
@@ -84,15 +84,14 @@ impl<'a> Direct<'a> {
         rules
             .scatter(posted.entries(), (skip, length), |granted| to.push(self.span_of(granted)))
             .map_err(|fault| self.fail_receive(arrival, fault.explain()))?;
-        let mut payload = Payload::default();
+        let with_grh =
+            grh.as_ref().map(|grh| Locals::from_iter([Local::of(grh)].iter().chain(local).copied()));
+        let (from, mut payload) = (with_grh.as_deref().unwrap_or(local), Payload::default());
         if !self.origin.is_paging.get() && self.target.inbox.can_carry(length - skip, to.len()) {
             self.note_carried(&to);
-            payload = Payload { grh: grh.as_ref(), from: local, to: &to, length: length - skip };
-        } else if let Some(grh) = &grh {
-            let from = Spans::from_iter([Span::of(grh)].into_iter().chain(local.iter().copied()));
-            self.copy_directly(arrival, &from, &to)?;
+            payload = Payload { from, to: &to, length: length - skip };
         } else {
-            self.copy_directly(arrival, local, &to)?;
+            self.copy_directly(arrival, from, &to)?;
         }
         // The key is gone before the completion says so.
         if let Operation::SendWithInvalidate(rkey) = request.operation {
@@ -123,7 +122,7 @@ impl<'a> Direct<'a> {
             source_qpn: self.origin.qpn,
             slid: self.path.slid,
             sl: self.path.sl,
-            dlid_path_bits: path_bits(&self.target.port, self.path.address.dlid.0) as u8,
+            dlid_path_bits: self.path.address.dlid.path_bits(self.target.port.lmc),
             ..Completion::default()
         };
         Arrival { completion, is_solicited: request.flags.contains(SendFlags::SOLICITED) }
@@ -142,7 +141,7 @@ impl<'a> Direct<'a> {
         if self.path.is_roce { header.to_ip_header() } else { header.to_bytes() }
     }
 
-    fn copy_directly(&self, arrival: Arrival, from: &[Span], to: &[Span]) -> Result<(), Halt> {
+    fn copy_directly(&self, arrival: Arrival, from: &[Local<'_>], to: &[Span]) -> Result<(), Halt> {
         let mut pieces = Pieces::new();
         local::pair(from, to, &mut pieces);
         self.copy(Direction::ToPeer, &pieces).map_err(|stopped| match stopped {
@@ -163,25 +162,36 @@ impl<'a> Direct<'a> {
             to: payload.to,
             length: payload.length,
         };
-        let fill = |words: &[AtomicU64]| {
-            let grh = payload.grh.map_or(&[][..], |grh| grh.as_chunks().0);
-            words.iter().zip(grh).for_each(|(word, bytes)| word.store(u64::from_ne_bytes(*bytes), Relaxed));
-            payload.from.iter().fold(size_of_val(grh), |offset, span| {
-                context.memory.read_into_shared(*span, words, offset);
-                offset + span.length as usize
-            });
-        };
+        let fill = |words: &[AtomicU64]| local::gather(payload.from, Local::shared(words));
         let pushed = target
             .inbox
             .push((&context.member, &target.peer.segment), received, (&delivery, arrival.wakes_at()), fill)
             .map_err(|obstacle| target.blocked(obstacle))?;
         if pushed != Pushed::Quietly {
-            target.peer.doorbell.ring(Message::Cq(target.inbox.cq()));
+            self.alert_owner(&pushed);
         }
         if let (Receives::Own(ring), Ok(next)) = (&target.receives, received.load(Relaxed)) {
             ring.prefetch(next);
         }
         if pushed == Pushed::Full { Err(Halt::Busy) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn alert_owner(&self, pushed: &Pushed) {
+        let Target { inbox, peer, events, .. } = self.target;
+        let raised = match *pushed {
+            Pushed::Awaited(request) => events.raise(
+                (inbox, request),
+                peer.directory().process.pid.load(Relaxed),
+                &self.origin.context.event_pipes,
+            ),
+            _ => Raised::No,
+        };
+        match raised {
+            Raised::Yes => {}
+            Raised::No => peer.doorbell.ring(Message::Cq(inbox.cq())),
+            Raised::OnlyClaimed => peer.doorbell.ring(Message::Unraised(inbox.cq())),
+        }
     }
 
     /// A reliable write with immediate data that is denied access takes its receive with it.

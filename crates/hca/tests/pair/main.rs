@@ -1,5 +1,6 @@
 //! Two adapters and the cable between them, with no other process, no thread and no real clock.
 
+mod events;
 mod ordering;
 mod retries;
 mod rig;

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use softib_fabric::{Fabric, NodeId, Packet, PortId};
 use softib_hca::{
-    Access, Address, AttributeMask, Background, Capacity, Completion, Context, Identity, Opening, Operation,
-    PeerWatch, QpAttributes, QpKind, QpRequest, QpState, Registration, Registry, Remote, Scheduler,
-    SendFlags, Sge, Status,
+    Access, Address, AttributeMask, Background, Capacity, Completion, CompletionChannel, Context, Identity,
+    Opening, Operation, PeerWatch, QpAttributes, QpKind, QpRequest, QpState, Registration, Registry, Remote,
+    Scheduler, SendFlags, Sge, Status,
 };
 use softib_sys::buffers::Buffers;
 use softib_sys::program::ProgramMemory;
@@ -44,6 +44,7 @@ pub struct End {
     key: u32,
     cq: u32,
     qp: u32,
+    channel: OwnedFd,
     _events: OwnedFd,
 }
 
@@ -156,7 +157,8 @@ impl End {
         let (region, key) = context
             .register(&Registration { pd, address, length: BUFFER as u64, iova: address, access })
             .unwrap();
-        let cq = context.create_cq(2 * DEPTH, 0, None, 1).unwrap().0;
+        let (events, channel) = CompletionChannel::new().unwrap();
+        let cq = context.create_cq(2 * DEPTH, 0, Some(Arc::new(events)), 1).unwrap().0;
         let capacity = Capacity { send_wr: DEPTH, recv_wr: DEPTH, send_sge: 1, recv_sge: 1, inline_data: 0 };
         let request = QpRequest {
             kind: QpKind::Rc,
@@ -169,7 +171,7 @@ impl End {
             user_handle: 2,
         };
         let (qp, port) = (context.create_qp(&request).unwrap(), fabric.view().port_id(node, 1).unwrap());
-        Self { context, port, region, background, buffer, key, cq, qp, _events }
+        Self { context, port, region, background, buffer, key, cq, qp, channel, _events }
     }
 
     const REMOTE: Access = Access::REMOTE_WRITE.union(Access::REMOTE_READ).union(Access::REMOTE_ATOMIC);
@@ -248,6 +250,22 @@ impl End {
         let mut completions = Vec::new();
         self.context.poll_cq(self.cq, usize::MAX, |completion| completions.push(*completion)).unwrap();
         completions
+    }
+
+    pub fn arm(&self) {
+        self.context.arm_cq(self.cq, false).unwrap();
+    }
+
+    /// Reads the events in its channel, and returns how many there were.
+    pub fn take_events(&self) -> usize {
+        let mut events = vec![0; rustix::io::ioctl_fionread(&self.channel).unwrap() as usize];
+        rustix::io::read(&self.channel, &mut events).unwrap() / 8
+    }
+
+    /// Returns how many events the program is told to acknowledge.
+    pub fn destroy_queues(&self) -> u32 {
+        self.context.destroy_qp(self.qp).unwrap();
+        self.context.destroy_cq(self.cq).unwrap().completion
     }
 
     pub fn outcomes(&self) -> Vec<(u64, Status)> {

@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::{spawn, yield_now};
-use softib_sys::peer::{Direction, Piece};
+use softib_sys::peer::Direction;
+use softib_sys::program::Span;
 
 use crate::assist::{Assist, CHUNK, Job, Shares};
 use crate::mailbox::{Mailbox, Phase, SLOT_WORDS};
@@ -65,21 +66,22 @@ fn a_mailbox_closes_between_batches() {
 fn each_chunk_of_a_shared_copy_is_made_once() {
     model(|| {
         let (assist, tally) = (shared::<Assist>(), shared());
-        let piece = Piece { local: 0x1000, remote: 0x2000, length: 2 * CHUNK };
+        let target = Span { address: 0x2000, length: 2 * CHUNK };
         let (its, its_tally) = (assist.clone(), Tally::clone(&tally));
         let helper = spawn(move || {
             let now = Some(its.progress()).filter(|now| now.front < now.back)?;
             let (job, taken) =
                 (its.job(now).unwrap(), Shares { back: now.back - 1, is_helping: true, ..now });
             its.shift(now, taken).then(|| {
-                assert_eq!(job.piece, piece);
+                assert_eq!(job.target, target);
                 carry_out(&its_tally, taken.back);
                 its.amend(taken, |now| Shares { is_helping: false, ..now });
             })
         });
         assist.publish(&Job {
             direction: Direction::ToPeer,
-            piece,
+            sender: 0x1000,
+            target,
             pid: 1,
             guard: 0,
             cpu: 0,

@@ -4,6 +4,8 @@
 
 #![allow(dead_code, reason = "the models use only part of each module")]
 
+#[path = "../../src/arming.rs"]
+mod arming;
 #[path = "../../src/assist.rs"]
 mod assist;
 #[path = "../../src/atomics.rs"]
@@ -34,6 +36,7 @@ mod switchboard;
 mod sync;
 
 mod deaths;
+mod events;
 mod handing_over;
 mod locks;
 mod queues;

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::spawn;
 
-use crate::inbox::{Arming, Pushed};
+use crate::inbox::Pushed;
 use crate::lock::Waiting;
 use crate::model;
 use crate::ring::ScatterEntry;
@@ -91,19 +91,6 @@ fn going_back_to_the_start_loses_no_record() {
         segment.inbox.start_lap(&owner, &segment);
         let sent = sender.join().unwrap().map(|()| 2);
         assert_eq!(segment.poll(&owner), sent.as_slice());
-    });
-}
-
-#[test]
-fn an_owner_that_arms_sees_the_record_or_is_woken() {
-    model(|| {
-        let [owner, sender] = Member::several();
-        let segment = Segment::new(&owner);
-        let its = segment.clone();
-        let sender = spawn(move || its.send(&sender, 0, 1).unwrap());
-        segment.inbox.arm(Arming::Everything);
-        let has_seen = segment.inbox.has_records();
-        assert!(sender.join().unwrap() == Pushed::WakeOwner || has_seen);
     });
 }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use softib_sys::program::Span;
 
-use crate::inbox::{Arming, Inbox, Pushed};
+use crate::arming::Arming;
+use crate::inbox::{Inbox, Pushed};
 use crate::lock::Waiting;
 use crate::place::{LINE_WORDS, Place, Queues};
 use crate::record::Delivery;

@@ -1,0 +1,52 @@
+//! From an address, as a program gives it, to the fields that steer its packets; and which packets a port takes.
+//!
+//! Data and MADs both come here, so this is where InfiniBand's LIDs and RoCE's GIDs part.
+
+use softib_wire::{Gid, Lid};
+
+use crate::{FabricView, Flow, PortId};
+
+/// What a sender says of where its packets are to go.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Addressee {
+    pub dlid: Lid,
+    /// On RoCE it takes the place of `dlid`. Only the manager's own MADs have none there.
+    pub dgid: Option<Gid>,
+    pub sl: u8,
+    pub source_path_bits: u8,
+    pub pkey_index: u16,
+}
+
+impl FabricView {
+    /// The flow of a port's packets to an addressee, and their source LID.
+    pub fn resolve(&self, from: PortId, to: Addressee) -> (Flow, Lid) {
+        let (port, pkey) = (self.port(from), self.pkey(from, to.pkey_index).unwrap_or_default());
+        match to.dgid.filter(|_| self.is_ethernet()) {
+            // Ethernet carries a service level only in a VLAN tag.
+            Some(dgid) => (Flow { dlid: self.carrier_lid(dgid), sl: 0, pkey }, port.lid),
+            None => {
+                let slid = Lid(port.lid.0 | u16::from(Lid(to.source_path_bits.into()).path_bits(port.lmc)));
+                (Flow { dlid: to.dlid, sl: to.sl & 15, pkey }, slid)
+            }
+        }
+    }
+
+    /// Whether a port takes a unicast packet with this DGID. An InfiniBand port has the default prefix as well as
+    /// its subnet's (IBA 9.6.1.2.2).
+    pub fn answers_to_gid(&self, port: PortId, gid: Gid) -> bool {
+        match self.station(port) {
+            Some(station) => station.gids().contains(&gid),
+            None => {
+                let own = self.gid(port);
+                gid.guid == own.guid && [own.prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix)
+            }
+        }
+    }
+}
+
+impl Flow {
+    /// That of the answers to packets from `slid`. If their key is a limited member's, the other end's is a full one's.
+    pub fn back(self, slid: Lid) -> Self {
+        Self { dlid: slid, pkey: self.pkey.as_full(), ..self }
+    }
+}
