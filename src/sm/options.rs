@@ -84,9 +84,10 @@ impl Settings {
         Ok((config, port, warnings))
     }
 
-    /// The same, for a manager whose port is already settled.
+    /// The same, for the built-in manager, whose port is already settled.
     pub fn config(&self) -> Result<(Config, Vec<String>)> {
-        let (config, port, mut warnings) = self.read()?;
+        let (mut config, port, mut warnings) = self.read()?;
+        config.mad_window.get_or_insert(Config::BUILT_IN_WINDOW);
         warnings.extend(
             port.map(|port| format!("the option guid {port} is ignored: only `softib sm` chooses a port")),
         );

@@ -56,8 +56,8 @@ impl Discovery {
         }
     }
 
-    /// Takes in the data of a response.
-    pub fn record(&mut self, Request { end, task }: Request, data: &Data) {
+    /// Takes in the data of a response, and returns the requests that had to wait for it.
+    pub fn record(&mut self, Request { end, task }: Request, data: &Data) -> Vec<Request> {
         let survey = &mut self.survey;
         match task {
             Task::Identify => self.sightings.push((None, NodeInfo::parse(data))),
@@ -83,6 +83,13 @@ impl Discovery {
             }
             _ => {}
         }
+        if task != Task::GetPortInfo || survey.end_port(end).end != end {
+            return Vec::new();
+        }
+        // An end port's capabilities say how its agent must be asked about speeds.
+        let again =
+            survey.port(end).info.may_hide_its_speed().then_some(Request { end, task: Task::RecheckPort });
+        survey.ports_behind(end).skip(1).map(|end| Request { end, task }).chain(again).collect()
     }
 
     /// What to ask once every earlier request has its answer. Empty when all is known.
@@ -213,9 +220,9 @@ impl Discovery {
         if end.port == 0 {
             requests.push(Request { end, task: Task::GetSwitchInfo });
         }
+        requests.push(Request { end, task: Task::GetPortInfo });
         for end in survey.ports_behind(end) {
             survey.nodes[end.node.index()].ports[usize::from(end.port)] = Some(port.clone());
-            requests.push(Request { end, task: Task::GetPortInfo });
         }
     }
 

@@ -146,6 +146,9 @@ impl Plan {
             info.m_key_protect_bits = config.m_key_protection;
             info.m_key_lease_period = config.m_key_lease;
         }
+        if end.port == 0 && survey.switch(end.node).info.enhanced_port0 {
+            info.neighbor_mtu = info.mtu_cap;
+        }
         let Some(peer) = port.peer else { return info };
         info.neighbor_mtu = info.mtu_cap.min(survey.port(peer).info.mtu_cap);
         (info.local_phy_errors, info.overrun_errors) = (ERROR_THRESHOLD, ERROR_THRESHOLD);

@@ -48,7 +48,7 @@ fn supported_options_are_applied() {
         m_key: 0xabc,
         sweep_interval: None,
         mad_timeout: Duration::from_millis(50),
-        mad_window: 128,
+        mad_window: Some(128),
         enforce_outbound: false,
         engine: Engine::UpDown,
         ..Config::default()

@@ -48,8 +48,8 @@ pub struct Config {
     pub mad_timeout: Duration,
     /// How often to send a request again, after the first time.
     pub mad_retries: u32,
-    /// The most requests in flight; at least 1.
-    pub mad_window: usize,
+    /// The most requests in flight; at least 1. By default, [`Config::HARDWARE_WINDOW`].
+    pub mad_window: Option<usize>,
     /// The time between a standby's polls of the master.
     pub polling_interval: Duration,
     /// The unanswered polls in a row after which the master counts as dead; at least 1.
@@ -77,6 +77,10 @@ pub struct Config {
 
 impl Config {
     pub const MAX_PRIORITY: u8 = 15;
+    /// OpenSM's `max_wire_smps`. VL15 has no flow control, so a switch drops the SMPs that it has no room for.
+    pub const HARDWARE_WINDOW: usize = 4;
+    /// For a manager inside one of our own fabrics, whose agents drop nothing.
+    pub const BUILT_IN_WINDOW: usize = 64;
 
     /// Adopts a file's partitions under these options: with QoS off, their SLs become 0.
     pub fn set_partitions(&mut self, partitions: Partitions) {
@@ -106,7 +110,7 @@ impl Default for Config {
             sweep_interval: Some(Duration::from_secs(10)),
             mad_timeout: Duration::from_millis(200),
             mad_retries: 7,
-            mad_window: 64,
+            mad_window: None,
             polling_interval: Duration::from_secs(1),
             polling_retries: 3,
             subnet_timeout: 18,

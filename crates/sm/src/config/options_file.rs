@@ -112,7 +112,7 @@ impl Reader<'_> {
         self.take("transaction_retries", &mut config.mad_retries, up_to(100))?;
         self.take("max_wire_smps", &mut config.mad_window, |name, text| {
             let window = number(name, text, 0..=u32::MAX as usize)?;
-            Ok(if window == 0 { MAX_WINDOW } else { window.min(MAX_WINDOW) })
+            Ok(Some(if window == 0 { MAX_WINDOW } else { window.min(MAX_WINDOW) }))
         })?;
         self.take("sminfo_polling_timeout", &mut config.polling_interval, milliseconds)?;
         self.take("polling_retry_number", &mut config.polling_retries, |name, text| {

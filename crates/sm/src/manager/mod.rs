@@ -13,6 +13,7 @@ use softib_route::Tables;
 use softib_topo::Topology;
 use softib_wire::mad::{BASE_VERSION, Class, Method, Status};
 use softib_wire::message::{Message, Peer};
+use softib_wire::smp::attribute::PORT_INFO;
 use softib_wire::smp::{CLASS_VERSION, SmState, Smp};
 use softib_wire::{Guid, Lid};
 
@@ -97,7 +98,7 @@ impl SubnetManager {
             work: Work::Idle,
             due: Due { heavy: true, ..Due::default() },
             exchange: Exchange::new(
-                config.mad_window,
+                config.mad_window.unwrap_or(Config::HARDWARE_WINDOW),
                 config.mad_timeout,
                 config.mad_retries.saturating_add(1),
             ),
@@ -242,7 +243,10 @@ impl SubnetManager {
             Task::Poll | Task::HandOver => self.watch.as_ref()?.path,
             _ => self.survey()?.path(request),
         };
-        let (method, attribute, modifier) = request.header();
+        let (method, attribute, mut modifier) = request.header();
+        if attribute == PORT_INFO {
+            modifier |= self.survey()?.capabilities(request.end).modifier_flags();
+        }
         let mut smp = Smp::request(method, attribute, modifier).along(&path);
         (smp.transaction, smp.m_key) = (transaction.into(), self.config.m_key);
         smp.data = match request.task {

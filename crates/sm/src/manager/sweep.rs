@@ -110,7 +110,7 @@ impl SubnetManager {
             Err(status) => return self.handle_refusal(request, status),
         };
         match (&mut self.work, &mut self.plan, task) {
-            (Work::Discovering(discovery), ..) => discovery.record(request, data),
+            (Work::Discovering(discovery), ..) => self.exchange.queue(discovery.record(request, data)),
             (Work::Reading(survey), _, Task::GetPkeys(block)) => {
                 pkeys::record(survey.port_mut(end), block, &PkeyBlock::parse(data));
             }

@@ -10,5 +10,6 @@ mod changes;
 mod election;
 mod faults;
 mod groups;
+mod hardware;
 mod policy;
 mod rig;

@@ -39,7 +39,7 @@ pub struct Seat {
 
 /// As the built-in manager has it.
 pub fn quiet() -> Config {
-    Config { sweep_interval: None, ..Config::default() }
+    Config { sweep_interval: None, mad_window: Some(Config::BUILT_IN_WINDOW), ..Config::default() }
 }
 
 /// 16 hosts on four leaves, under two spines.

@@ -109,6 +109,20 @@ fn speed_bits(speed: Speed) -> [u8; 3] {
 }
 
 impl PortInfo {
+    /// The modifier's bit SMSupportsExtendedSpeeds. Without it, some agents show an FDR or faster link as QDR.
+    pub const KNOWS_EXTENDED_SPEEDS: u32 = 1 << 31;
+
+    /// The bits to add to a port's number in a modifier, given that this port holds the capability
+    /// masks. An agent from before the extended speeds gets none, since it may take them for the number's.
+    pub fn modifier_flags(&self) -> u32 {
+        if self.capability_mask & capability::EXTENDED_SPEEDS != 0 { Self::KNOWS_EXTENDED_SPEEDS } else { 0 }
+    }
+
+    /// Whether an end port that was read without its [flags](Self::modifier_flags) must be read again with them.
+    pub fn may_hide_its_speed(&self) -> bool {
+        self.modifier_flags() != 0 && (self.speed_ext_active == 0 || self.speed_ext_supported == 0)
+    }
+
     /// A Set that changes nothing. Zero means "no change" in the fields that command the link.
     pub fn unchanged(&self) -> Self {
         Self {
