@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use softib_sm::Interest;
-use softib_sys::umad::{Address, Agent, Device, IsSm, Library, LocalPort};
-use softib_wire::mad::Method;
+use softib_sys::umad::{Address, Agent, Device, IsSm, Library, LocalPort, wait_for_any};
+use softib_wire::mad::{Class, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Guid, Lid};
@@ -16,6 +16,8 @@ use softib_wire::{Gid, Guid, Lid};
 const SEGMENT_RETRIES: u8 = 3;
 /// The administrator sends a Report again after a second.
 const MAX_REPORT_TIMEOUT: Duration = Duration::from_millis(750);
+/// For a table from another manager's administrator.
+const TABLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args, Clone)]
 pub struct PortChoice {
@@ -47,9 +49,12 @@ fn guid(text: &str) -> Result<Guid, &'static str> {
 
 pub struct Port {
     pub name: String,
-    device: Device,
-    /// With their classes.
-    agents: Vec<(u8, Agent)>,
+    /// The one for SMPs, and then the one for GMPs if that is another.
+    devices: Vec<Device>,
+    /// The index of the device that was read last.
+    turn: usize,
+    /// With their classes, and the indices of their devices.
+    agents: Vec<(u8, usize, Agent)>,
     response_timeout: Duration,
     _is_sm: Option<IsSm>,
 }
@@ -65,9 +70,11 @@ impl Port {
         let library = Library::load().context(
             "a port is reached through libibumad; install the package libibumad3 (Debian, Ubuntu) or libibumad (Fedora, RHEL)",
         )?;
-        let port = choose(&library.ports(), choice)?.clone();
-        let name = describe(&port);
-        let mut device = library.open(&port).map_err(|error| cannot_open("umad", &name, error))?;
+        let ports = library.ports();
+        let (port, general) = interfaces(&ports, choose(&ports, choice)?);
+        let name = describe(port);
+        let open = |port| library.open(port).map_err(|error| cannot_open("umad", &describe(port), error));
+        let mut devices = [port].into_iter().chain(general).map(open).collect::<Result<Vec<_>>>()?;
         let taken = || {
             anyhow!(
                 "another subnet manager is running on {name}; stop it, or choose another port with --ca and --port"
@@ -77,8 +84,9 @@ impl Port {
         let mut agents = Vec::new();
         for interest in interests {
             let methods = if is_manager { interest.methods } else { &[] };
-            match device.register(interest.class, interest.class_version, methods, interest.rmpp) {
-                Ok(agent) => agents.push((interest.class, agent)),
+            let index = if Class(interest.class).is_subnet_management() { 0 } else { devices.len() - 1 };
+            match devices[index].register(interest.class, interest.class_version, methods, interest.rmpp) {
+                Ok(agent) => agents.push((interest.class, index, agent)),
                 // The kernel's answer when the methods are another agent's.
                 Err(error) if error.kind() == ErrorKind::InvalidInput && is_manager => {
                     return Err(taken());
@@ -90,37 +98,69 @@ impl Port {
                 ),
             }
         }
-        let is_sm = match is_manager.then(|| library.claim_is_sm(&port)).transpose() {
+        let is_sm = match is_manager.then(|| library.claim_is_sm(port)).transpose() {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(taken()),
             claimed => claimed.map_err(|error| cannot_open("issm", &name, error))?,
         };
         // A retry has its request's transaction id, which the kernel refuses while that one is open.
         let response_timeout = timeout * 7 / 8;
-        Ok(Self { name, device, agents, response_timeout, _is_sm: is_sm })
+        Ok(Self { name, devices, turn: 0, agents, response_timeout, _is_sm: is_sm })
     }
 
     pub fn send(&mut self, message @ Message { peer, bytes }: &Message) -> io::Result<()> {
         let (class, method) = message.class_and_method().ok_or(ErrorKind::InvalidInput)?;
-        let &(_, agent) =
-            self.agents.iter().find(|(own, _)| *own == class.0).ok_or(ErrorKind::InvalidInput)?;
+        let &(_, device, agent) =
+            self.agents.iter().find(|(own, ..)| *own == class.0).ok_or(ErrorKind::InvalidInput)?;
         let (timeout, retries) = match method {
             Method::GET | Method::SET => (self.response_timeout, 0),
+            Method::GET_TABLE => (TABLE_TIMEOUT, 0),
             Method::REPORT => (MAX_REPORT_TIMEOUT, 0),
             _ => (Duration::ZERO, SEGMENT_RETRIES),
         };
         let &Peer { lid, qpn, sl, pkey_index, path_bits, gid } = peer;
         let to =
             Address { lid: lid.0, qpn: qpn.get(), sl, pkey_index, path_bits, gid: gid.map(Gid::to_bytes) };
-        self.device.send(agent, &to, bytes, timeout, retries)
+        self.devices[device].send(agent, &to, bytes, timeout, retries)
     }
 
     /// May give `None` before the time is up.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Message>> {
-        let received = self.device.receive(timeout).with_context(|| format!("{} has gone", self.name))?;
+        let received = self.receive_from_any(timeout).with_context(|| format!("{} has gone", self.name))?;
         Ok(received.map(|(Address { lid, qpn, sl, pkey_index, path_bits, gid }, bytes)| {
             let (lid, qpn, gid) = (Lid(lid), Qpn::new(qpn), gid.map(Gid::from_bytes));
             Message { peer: Peer { lid, qpn, sl, pkey_index, path_bits, gid }, bytes }
         }))
+    }
+
+    /// The devices take turns, so that queries cannot keep the responses of a sweep waiting.
+    fn receive_from_any(&mut self, timeout: Duration) -> io::Result<Option<(Address, Vec<u8>)>> {
+        if let [device] = &mut self.devices[..] {
+            return device.receive(timeout);
+        }
+        wait_for_any(&self.devices, timeout);
+        for _ in 0..self.devices.len() {
+            self.turn = (self.turn + 1) % self.devices.len();
+            if let Some(received) = self.devices[self.turn].receive(Duration::ZERO)? {
+                return Ok(Some(received));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The port for SMPs, and the one for GMPs if that is another. An adapter with planes shows a port twice under
+/// one GUID: on a device that takes no SMPs, and on one that takes nothing else. libibumad pairs them by the same
+/// rule in `umad_get_smi_gsi_pairs`, which its older versions lack.
+fn interfaces<'a>(ports: &'a [LocalPort], chosen: &'a LocalPort) -> (&'a LocalPort, Option<&'a LocalPort>) {
+    let is_partner = |port: &&LocalPort| {
+        port.guid == chosen.guid
+            && port.guid != 0
+            && port.takes_smps != chosen.takes_smps
+            && !port.is_ethernet
+    };
+    match ports.iter().filter(is_partner).min_by_key(|port| !port.has_link) {
+        Some(partner) if partner.takes_smps => (partner, Some(chosen)),
+        partner => (chosen, partner),
     }
 }
 
@@ -136,7 +176,8 @@ fn choose<'a>(ports: &'a [LocalPort], choice: &PortChoice) -> Result<&'a LocalPo
             && choice.port.is_none_or(|number| number == port.number)
             && choice.guid.is_none_or(|guid| guid.0 == port.guid)
     });
-    match chosen.min_by_key(|port| (port.is_ethernet, !port.has_link)) {
+    match chosen.min_by_key(|port| (port.is_ethernet, !interfaces(ports, port).0.takes_smps, !port.has_link))
+    {
         Some(port) if port.is_ethernet => {
             bail!(
                 "{} is an Ethernet port, which has no subnet to manage; choose an InfiniBand one",
@@ -178,6 +219,7 @@ mod tests {
             guid,
             has_link,
             is_ethernet,
+            takes_smps: true,
         };
         let ports =
             [port(c"a", 1, 10, true, true), port(c"b", 1, 11, false, false), port(c"b", 2, 12, true, false)];
@@ -190,6 +232,30 @@ mod tests {
         assert_eq!(chosen(None, None, Some(Guid(11))), Ok(11));
         assert!(chosen(Some("a"), None, None).unwrap_err().contains("Ethernet"));
         assert!(chosen(Some("c"), None, None).unwrap_err().contains("b port 2 (0x000000000000000c)"));
+    }
+
+    #[test]
+    fn the_two_devices_of_an_adapter_with_planes_are_paired_by_guid() {
+        let port = |adapter: &std::ffi::CStr, number, guid, has_link, takes_smps| LocalPort {
+            adapter: adapter.to_owned(),
+            number,
+            guid,
+            has_link,
+            is_ethernet: false,
+            takes_smps,
+        };
+        let ports @ [virtual_function, general, first_plane, second_plane, plain] = &[
+            port(c"mlx5_0", 1, 9, true, false),
+            port(c"mlx5_1", 1, 10, true, false),
+            port(c"smi0", 1, 10, false, true),
+            port(c"smi0", 2, 10, true, true),
+            port(c"x", 1, 11, true, true),
+        ];
+        assert_eq!(interfaces(ports, general), (second_plane, Some(general)));
+        assert_eq!(interfaces(ports, first_plane), (first_plane, Some(general)));
+        assert_eq!(interfaces(ports, plain), (plain, None));
+        assert_eq!(interfaces(ports, virtual_function), (virtual_function, None));
+        assert_eq!(choose(ports, &PortChoice { ca: None, port: None, guid: None }).unwrap(), general);
     }
 
     #[test]

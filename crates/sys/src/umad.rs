@@ -7,6 +7,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_long, c_uint, c_void};
 use std::io;
 use std::time::Duration;
 
+use softib_wire::smp::capability;
+
 use crate::probe;
 
 pub const LIBRARY: &CStr = c"libibumad.so.3";
@@ -22,7 +24,9 @@ struct RawPort {
     number: c_int,
     _addresses_and_state: [c_uint; 5],
     physical_state: c_uint,
-    _rate_and_capabilities: [c_uint; 2],
+    _rate: c_uint,
+    /// Big-endian, as the GUID is.
+    capability_mask: u32,
     _gid_prefix: u64,
     guid: u64,
     _pkey_count: c_uint,
@@ -89,6 +93,8 @@ pub struct LocalPort {
     pub guid: u64,
     pub has_link: bool,
     pub is_ethernet: bool,
+    /// False if its capabilities say IsSMDisabled, as those of a port that carries only GMPs do.
+    pub takes_smps: bool,
 }
 
 /// The other end of a MAD.
@@ -157,6 +163,7 @@ impl Library {
             guid: u64::from_be(raw.guid),
             has_link: raw.physical_state == LINK_UP,
             is_ethernet: raw.link_layer.starts_with(b"Ethernet"),
+            takes_smps: u32::from_be(raw.capability_mask) & capability::SM_DISABLED == 0,
         })
     }
 
@@ -267,6 +274,14 @@ impl Device {
         // SAFETY: the words are initialised and borrowed for as long, and any bytes make a word.
         unsafe { std::slice::from_raw_parts_mut(self.buffer.as_mut_ptr().cast(), size_of_val(&*self.buffer)) }
     }
+}
+
+/// Waits until one of the devices may have a MAD, a signal arrives, or the time is up. ibsim can wait for only one.
+pub fn wait_for_any<'a>(devices: impl IntoIterator<Item = &'a Device>, timeout: Duration) {
+    let waiting = |device: &Device| libc::pollfd { fd: device.descriptor, events: libc::POLLIN, revents: 0 };
+    let mut descriptors: Vec<_> = devices.into_iter().map(waiting).collect();
+    // SAFETY: the pointer and the count are those of one vector.
+    unsafe { libc::poll(descriptors.as_mut_ptr(), descriptors.len() as libc::nfds_t, milliseconds(timeout)) };
 }
 
 impl Drop for IsSm {

@@ -9,6 +9,7 @@ pub mod capability {
     pub const IS_SM: u32 = 1 << 1;
     pub const TRAPS: u32 = 1 << 3;
     pub const SL_MAPPING: u32 = 1 << 6;
+    pub const SM_DISABLED: u32 = 1 << 10;
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     pub const MASK2: u32 = 1 << 15;
