@@ -4,6 +4,7 @@ mod options;
 
 use std::collections::HashSet;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,6 +18,7 @@ use softib_sm::{Event, LISTENS_FOR, SubnetManager};
 use crate::console::{print, tell, warn};
 use crate::local_port::Port;
 use crate::output::OutputFile;
+use options::Loaded;
 pub use options::{Settings, SmOptions};
 
 /// A signal does not end a wait under ibsim, so none is longer than this.
@@ -27,12 +29,14 @@ const MAX_BURST: usize = 1024;
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(options: SmOptions) -> Result<ExitCode> {
-    let (mut config, port_in_file, warnings) = options.settings.read()?;
+    let Loaded { mut config, port: port_in_file, files, warnings } = options.settings.read()?;
     warn(&warnings);
     config.engine = options.engine.unwrap_or(config.engine);
     config.dry_run = options.dry_run;
-    let [tables_file] =
-        OutputFile::prepare_all([("the tables", options.tables_out.as_deref())], options.settings.files())?;
+    let [tables_file] = OutputFile::prepare_all(
+        [("the tables", options.tables_out.as_deref())],
+        files.iter().map(PathBuf::as_path),
+    )?;
 
     let mut choice = options.port;
     if choice.ca.is_none() && choice.port.is_none() {
@@ -131,7 +135,7 @@ impl Driver {
     fn report(&mut self, event: Event) -> Result<bool> {
         match &event {
             Event::Failed(_) if self.is_once => bail!("{event}"),
-            Event::Failed(_) | Event::Problem(_) => {
+            Event::Failed(_) | Event::Problem(_) | Event::SilentMaster { .. } => {
                 self.has_problems = true;
                 tell(format_args!("warning: {event}"));
                 return Ok(false);

@@ -41,7 +41,8 @@ pub struct Settings {
     /// The manager's priority, from 0 to 15. The highest becomes master [default: 0]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(..=i64::from(Config::MAX_PRIORITY)))]
     pub priority: Option<u8>,
-    /// A partitions.conf of OpenSM [default: every port is a full member of one partition]
+    /// A partitions.conf of OpenSM [default: the subnet's partitions are kept; on a new subnet, every port is a
+    /// full member of one]
     #[arg(long, value_name = "FILE")]
     pub partitions: Option<PathBuf>,
     /// An opensm.conf. Options on the command line override it
@@ -49,13 +50,22 @@ pub struct Settings {
     pub config: Option<PathBuf>,
 }
 
+/// What the options and their files come to.
+pub struct Loaded {
+    pub config: Config,
+    /// The port that the files choose.
+    pub port: Option<Guid>,
+    /// Those that were read.
+    pub files: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
 impl Settings {
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         [&self.partitions, &self.config].into_iter().flatten().map(PathBuf::as_path)
     }
 
-    /// Reads the files. Also returns the port that they choose, and warnings.
-    pub fn read(&self) -> Result<(Config, Option<Guid>, Vec<String>)> {
+    pub fn read(&self) -> Result<Loaded> {
         let (mut options, mut warnings) = (Options::default(), Vec::new());
         if let Some(path) = &self.config {
             options =
@@ -75,18 +85,27 @@ impl Settings {
             }
             _ => None,
         };
+        let mut files = Vec::from_iter(self.files().map(Path::to_owned));
         if let Some((path, bytes)) = partitions {
             let (partitions, said) =
                 read_partitions(&bytes).with_context(|| format!("cannot use {path:?}"))?;
-            config.set_partitions(partitions);
             warnings.extend(located(path, &said));
+            if config.qos.is_none() && partitions.iter().any(|partition| partition.sl != 0) {
+                warnings.push(format!(
+                    "{path:?}: the partitions' sl is ignored, since no opensm.conf says qos TRUE"
+                ));
+            }
+            config.set_partitions(partitions);
+            files.push(path.clone());
+        } else if config.allow_both_pkeys {
+            warnings.push("the option allow_both_pkeys is ignored, since no partitions are given".to_owned());
         }
-        Ok((config, port, warnings))
+        Ok(Loaded { config, port, files, warnings })
     }
 
     /// The same, for the built-in manager, whose port is already settled.
     pub fn config(&self) -> Result<(Config, Vec<String>)> {
-        let (mut config, port, mut warnings) = self.read()?;
+        let Loaded { mut config, port, mut warnings, .. } = self.read()?;
         config.mad_window.get_or_insert(Config::BUILT_IN_WINDOW);
         warnings.extend(
             port.map(|port| format!("the option guid {port} is ignored: only `softib sm` chooses a port")),

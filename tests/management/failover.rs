@@ -7,8 +7,11 @@ use crate::management::programs::{Events, Stream, assert_delivered};
 use crate::support::cabling::Cabling;
 use crate::support::opensm::OpenSm;
 use crate::support::printed::{count, field};
-use crate::support::subnet::{Manager, Subnet};
-use crate::support::{Process, SOFTIB, wait_until};
+use crate::support::subnet::{Manager, Setup, Subnet};
+use crate::support::{Process, SOFTIB, file_of, path, wait_until};
+
+/// By default a standby gives OpenSM 40 s.
+pub const QUICK_POLLING: &str = "sminfo_polling_timeout 1000\npolling_retry_number 3\n";
 
 fn softib_sm(subnet: &Subnet, host: &str, priority: u8) -> Process {
     subnet.spawn(host, &[SOFTIB, "sm", "--priority", &priority.to_string()])
@@ -106,14 +109,15 @@ fn our_standby_takes_over_from_opensm() {
     let subnet = Subnet::start(&["--sm", "none"]);
     let master = opensm(&subnet, "node16", 5);
     master.wait_for("SUBNET UP");
-    let _standby = softib_sm(&subnet, "node5", 1);
+    let config = file_of(QUICK_POLLING);
+    let _standby = subnet.spawn("node5", &[SOFTIB, "sm", "--priority", "1", "--config", path(&config)]);
     wait_for_state(&subnet, subnet.lid("node5"), "STANDBY");
     assert_takeover(&subnet, &master.process, subnet.lid("node5"));
 }
 
 #[test]
 fn the_built_in_manager_hands_over_to_opensm_and_outlives_it() {
-    let subnet = Subnet::up(Manager::BuiltIn);
+    let subnet = Subnet::with(Manager::BuiltIn, Setup { config: QUICK_POLLING, ..Setup::default() });
     let (built_in, users) = (master_lid(&subnet), Users::start(&subnet));
     let master = opensm(&subnet, "node16", 5);
     master.wait_for("SUBNET UP");

@@ -28,5 +28,6 @@ mod links;
 mod multicast;
 mod partitions;
 mod paths;
+mod takeover;
 mod twin;
 mod umad;

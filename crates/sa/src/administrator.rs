@@ -64,6 +64,11 @@ impl Administrator {
         Self { config, ..Self::default() }
     }
 
+    /// For a manager that learns the settings from the subnet. Groups that exist keep their parameters.
+    pub fn configure(&mut self, config: Config) {
+        self.config = config;
+    }
+
     /// Takes a request, or the response to a report. A request that is refused changes nothing.
     pub fn handle_message(&mut self, now: Instant, subnet: &dyn Subnet, message: &Message) {
         let (view, peer) = (self.view(subnet), message.peer);

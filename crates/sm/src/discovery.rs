@@ -9,7 +9,7 @@ use std::mem::take;
 
 use softib_topo::{End, NodeId};
 use softib_wire::smp::{
-    Data, DirectedPath, MlnxExtPortInfo, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo, capability,
+    Data, DirectedPath, MlnxExtPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInfo, capability,
 };
 use softib_wire::{Guid, Lid, Speed};
 
@@ -49,7 +49,7 @@ impl Discovery {
     /// It begins with a request to [`Task::Identify`].
     pub fn new(config: &Config, presumed_dead: Option<Guid>) -> Self {
         Self {
-            lmc: config.lmc.min(Lid::MAX_LMC),
+            lmc: config.lmc.unwrap_or(0).min(Lid::MAX_LMC),
             is_dry_run: config.dry_run,
             presumed_dead,
             ..Self::default()
@@ -79,7 +79,7 @@ impl Discovery {
                     MlnxExtPortInfo::parse(data).speed_active & MlnxExtPortInfo::FDR10 != 0;
             }
             Task::GetSmInfo { .. } => {
-                survey.managers.insert(end, SmInfo::parse(data));
+                survey.record_manager(end, data);
             }
             _ => {}
         }

@@ -34,6 +34,16 @@ pub enum Error {
     SecondMaster { place: String },
     #[error("{place} has room for {room} P_Keys, not {wanted}; put it in fewer partitions")]
     TooManyPkeys { place: String, room: usize, wanted: usize },
+    #[error(
+        "{place} is new on a partitioned subnet, and this manager was given no partitions, so it is only a \
+         limited member of the default one; give --partitions to decide"
+    )]
+    UnknownPkeys { place: String },
+    #[error(
+        "{place} is new on a partitioned subnet, and this manager was given no partitions, so it keeps the \
+         P_Keys that it came with; give --partitions to decide"
+    )]
+    OwnPkeys { place: String },
     #[error("the multicast group {mgid} of the partitions was not made: {reason}")]
     Group { mgid: String, reason: String },
     #[error(

@@ -18,6 +18,10 @@ pub enum Event {
         priority: u8,
         place: String,
     },
+    /// The ports name a master that does not answer. This manager polls it before it takes over.
+    SilentMaster {
+        place: String,
+    },
     Master,
     /// The master told this manager to stop taking part in elections.
     Disabled,
@@ -51,8 +55,10 @@ pub struct DryRun {
     pub sets: Sets,
     /// The ports that would get a LID other than the one they have.
     pub new_lids: usize,
-    /// The port of a running manager to which this one would have deferred.
+    /// The port of a running manager that is the master, or would be.
     pub master: Option<Guid>,
+    /// Whether that one would hand over, since this one's priority is higher.
+    pub is_heir: bool,
 }
 
 /// How many Sets there are of each kind.
@@ -82,6 +88,9 @@ impl fmt::Display for Event {
                 "standing by for the subnet manager on {place}, with port GUID {guid}, LID {lid} and \
                  priority {priority}"
             ),
+            Event::SilentMaster { place } => {
+                write!(f, "the master on {place} does not answer; standing by in case it has only paused")
+            }
             Event::Master => f.write_str("this subnet manager is the master"),
             Event::Disabled => f.write_str("the master has disabled this subnet manager"),
             Event::DryRun(dry_run) => dry_run.fmt(f),
@@ -114,6 +123,7 @@ impl fmt::Display for DryRun {
             self.new_lids,
             self.sets.total()
         )?;
-        self.master.map_or(Ok(()), |guid| write!(f, ", but it would defer to the manager on port {guid}"))
+        let outcome = if self.is_heir { "and it would take over from" } else { "but it would defer to" };
+        self.master.map_or(Ok(()), |guid| write!(f, ", {outcome} the manager on port {guid}"))
     }
 }

@@ -75,8 +75,11 @@ impl LidBook {
         let applicant = |index: usize| {
             let (end, guid) = (survey.end_ports[index].end, survey.end_ports[index].guid);
             let port = survey.port(end);
-            let lmc = if end.port == 0 { 0 } else { config.lmc.min(Lid::MAX_LMC) };
-            let found = (port.info.lid, if config.lmc == 0 { port.info.lmc } else { lmc });
+            let usual = config.lmc.or(survey.usual.lmc).filter(|_| end.port != 0);
+            let lmc = usual.unwrap_or(0).min(Lid::MAX_LMC);
+            // A port that was reset may come back with a LID, but not with the subnet's LMC.
+            let keeps_lmc = config.lmc.is_none() && (survey.is_configured(end) || lmc == 0);
+            let found = (port.info.lid, if keeps_lmc { port.info.lmc } else { lmc });
             let found = Some(found).filter(|&(lid, lmc)| !ignores_found && lid.block(lmc).is_some());
             let order = (lmc, !port.is_in(PortState::Active), guid);
             (order, Applicant { index, found, remembered: self.0.get(&guid).copied(), lmc })

@@ -6,8 +6,9 @@ use softib_topo::End;
 use softib_wire::Pkey;
 use softib_wire::smp::{NodeInfo, PkeyBlock};
 
-use crate::config::{EndPort, PortKind};
+use crate::config::{EndPort, Enforcement, Partitions, PortKind};
 use crate::request::{Request, Task};
+use crate::settings::{PortSettings, Role};
 use crate::survey::{FoundPort, Load, Survey};
 use crate::{Config, Error};
 
@@ -15,11 +16,11 @@ use crate::{Config, Error};
 const MAX_ENTRIES: usize = 2048;
 const EMPTY: Pkey = Pkey(0);
 
-fn partition(pkey: Pkey) -> u16 {
+pub(crate) fn partition(pkey: Pkey) -> u16 {
     pkey.as_limited().0
 }
 
-fn room(survey: &Survey, end: End) -> usize {
+pub(crate) fn room(survey: &Survey, end: End) -> usize {
     let node = survey.node(end.node);
     let enforcing = node.switch.as_ref().filter(|_| end.port != 0);
     let room = enforcing.map_or(node.info.partition_cap, |switch| switch.info.partition_enforcement_cap);
@@ -39,8 +40,27 @@ pub(crate) fn block(table: &[Pkey], block: u16) -> PkeyBlock {
     PkeyBlock { keys: std::array::from_fn(|index| table.get(first + index).copied().unwrap_or(EMPTY)) }
 }
 
-/// Asks for an end port's table, unless it is known.
-pub(crate) fn read(survey: &mut Survey, end: End, requests: &mut Vec<Request>) {
+/// The switch's port that an adapter's port is cabled to.
+fn facing(survey: &Survey, end: End) -> Option<End> {
+    survey.port(end).peer.filter(|peer| survey.node(peer.node).is_switch())
+}
+
+/// Whether a switch's port is enforcing a table that the manager has no partitions to replace with.
+fn is_kept(survey: &Survey, config: &Config, end: End) -> bool {
+    config.partitions.is_none()
+        && survey.is_in_use(end)
+        && PortSettings::found(survey, end).enforcement != Enforcement::OFF
+}
+
+/// Asks for an end port's table, and for its switch's copy if that is to be kept, unless they are known.
+pub(crate) fn read(survey: &mut Survey, config: &Config, end: End, requests: &mut Vec<Request>) {
+    read_table(survey, end, requests);
+    if let Some(facing) = facing(survey, end).filter(|&facing| is_kept(survey, config, facing)) {
+        read_table(survey, facing, requests);
+    }
+}
+
+fn read_table(survey: &mut Survey, end: End, requests: &mut Vec<Request>) {
     if survey.port(end).pkey_load == Load::Unknown {
         requests.extend(blocks(survey, end).map(|block| Request { end, task: Task::GetPkeys(block) }));
         let port = survey.port_mut(end);
@@ -55,16 +75,20 @@ pub(crate) fn record(port: &mut FoundPort, number: u16, block: &PkeyBlock) {
     port.pkeys = trimmed(&table);
 }
 
-/// Whether a switch's port should check the packets that enter by it, and those that leave.
-pub(crate) fn enforcement(survey: &Survey, config: &Config, end: End) -> (bool, bool) {
-    let (info, port) = (&survey.switch(end.node).info, survey.port(end));
-    let applies = port.peer.is_some_and(|peer| !survey.node(peer.node).is_switch())
+/// Which packets a switch's port should check.
+pub(crate) fn enforcement(survey: &Survey, config: &Config, end: End) -> Enforcement {
+    let wanted = PortSettings::wanted(survey, config, end).enforcement;
+    if config.enforcement.is_none() && is_kept(survey, config, end) {
+        return wanted;
+    }
+    let info = &survey.switch(end.node).info;
+    let applies = Role::of(survey, end) == Role::Leaf
         && info.partition_enforcement_cap != 0
-        && port.pkey_load != Load::Refused;
-    (
-        applies && config.enforce_inbound && info.inbound_enforcement_cap,
-        applies && config.enforce_outbound && info.outbound_enforcement_cap,
-    )
+        && survey.port(end).pkey_load != Load::Refused;
+    Enforcement {
+        inbound: applies && wanted.inbound && info.inbound_enforcement_cap,
+        outbound: applies && wanted.outbound && info.outbound_enforcement_cap,
+    }
 }
 
 /// Loads the blocks that differ into an end port, and into the switch's port that faces it.
@@ -75,36 +99,64 @@ pub(crate) fn load(
     requests: &mut Vec<Request>,
     problems: &mut Vec<Error>,
 ) {
+    let is_manager = end == survey.own_port().end;
+    let (held, own_room) = (&survey.port(end).pkeys, room(survey, end));
+    let (table, wanted) = match (&config.partitions, survey.memberships.table_of(survey.end_port(end).guid)) {
+        (Some(partitions), _) => {
+            let wanted = given(survey, partitions, end);
+            (arrange(held, &wanted, own_room), wanted.len())
+        }
+        (None, Some(kept)) => {
+            let table = if is_manager { opened(kept, own_room) } else { kept.into() };
+            let count = table.iter().filter(|&&key| partition(key) != 0).count();
+            (table, count)
+        }
+        (None, None) if survey.is_in_use(end) && held.contains(&Pkey::DEFAULT) => (held.clone(), 1),
+        (None, None) => (arrange(held, &[Pkey::DEFAULT], own_room), 1),
+    };
+    let crowded = |survey: &Survey, end| {
+        let room = room(survey, end);
+        (wanted > room).then(|| Error::TooManyPkeys { place: survey.name(end), room, wanted })
+    };
+    problems.extend(crowded(survey, end));
+
+    if let Some(facing) =
+        facing(survey, end).filter(|&end| enforcement(survey, config, end) != Enforcement::OFF)
+    {
+        let (held, room) = (&survey.port(facing).pkeys, room(survey, facing));
+        let copy = if is_kept(survey, config, facing) {
+            if is_manager { opened(held, room) } else { held.clone() }
+        } else {
+            problems.extend(crowded(survey, facing));
+            // A switch only searches its table, so there the places do not matter.
+            let fits = table.len() <= room;
+            table.iter().copied().filter(|&key| fits || key != EMPTY).take(room).collect()
+        };
+        replace(survey, facing, copy, requests);
+    }
+    replace(survey, end, table, requests);
+}
+
+fn given(survey: &Survey, partitions: &Partitions, end: End) -> Vec<Pkey> {
     let kind = match survey.node(end.node).info.node_type {
         NodeInfo::SWITCH => PortKind::Switch,
         NodeInfo::ROUTER => PortKind::Router,
         _ => PortKind::Adapter,
     };
     let (guid, is_manager) = (survey.end_port(end).guid, end == survey.own_port().end);
-    let wanted = config.partitions.pkeys_of(EndPort { guid, kind, is_manager });
-    let crowded = |survey: &Survey, end| {
-        let room = room(survey, end);
-        (wanted.len() > room).then(|| Error::TooManyPkeys {
-            place: survey.name(end),
-            room,
-            wanted: wanted.len(),
-        })
-    };
-    problems.extend(crowded(survey, end));
-    let table = arrange(&survey.port(end).pkeys, &wanted, room(survey, end));
+    partitions.pkeys_of(EndPort { guid, kind, is_manager })
+}
 
-    let facing = survey.port(end).peer.filter(|peer| survey.node(peer.node).is_switch());
-    if let Some(facing) = facing.filter(|&facing| enforcement(survey, config, facing) != (false, false)) {
-        problems.extend(crowded(survey, facing));
-        let mut copy = table.to_vec();
-        // A switch only searches its table, so there the places do not matter.
-        if copy.len() > room(survey, facing) {
-            copy.retain(|&key| key != EMPTY);
-            copy.truncate(room(survey, facing));
-        }
-        replace(survey, facing, copy.into(), requests);
+/// The same table with full membership of the default partition, without which limited members could not
+/// reach the administrator on this port.
+fn opened(table: &[Pkey], room: usize) -> Box<[Pkey]> {
+    let mut table = table.to_vec();
+    table.resize(room.min(table.len() + 1), EMPTY);
+    let places = [Pkey::DEFAULT, Pkey::DEFAULT.as_limited(), EMPTY, EMPTY.as_full()];
+    if let Some(index) = places.iter().find_map(|place| table.iter().position(|key| key == place)) {
+        table[index] = Pkey::DEFAULT;
     }
-    replace(survey, end, table, requests);
+    trimmed(&table)
 }
 
 fn replace(survey: &mut Survey, end: End, table: Box<[Pkey]>, requests: &mut Vec<Request>) {

@@ -3,17 +3,17 @@
 use softib_route::{Tables, multicast_tree};
 use softib_sa::GroupChange;
 use softib_topo::{End, NodeKind, Topology};
-use softib_wire::Lid;
 use softib_wire::smp::{MulticastForwardingBlock, PortInfo, SwitchInfo, capability};
+use softib_wire::{Gid, Lid};
 
 use crate::lids::{Address, LidBook};
+use crate::settings::PortSettings;
 use crate::survey::Survey;
+use crate::usual::{self, Usual};
 use crate::{Config, Error, Outcome, lanes, pkeys, routes};
 
-/// A VL counts as stalled after this many packets in a row have outlived HOQLife.
-const VL_STALL_COUNT: u8 = 7;
-/// The link errors and buffer overruns at which a port sends a trap.
-const ERROR_THRESHOLD: u8 = 8;
+/// OpenSM's, for a subnet that nobody has configured.
+const PACKET_LIFE_TIME: u8 = 18;
 
 pub(crate) struct Plan {
     pub survey: Survey,
@@ -24,6 +24,7 @@ pub(crate) struct Plan {
     pub is_new: bool,
     /// How many MLIDs every switch that has a multicast table can hold.
     pub multicast_capacity: u16,
+    pub subnet_prefix: u64,
     /// In the order of the survey's end ports.
     addresses: Vec<Address>,
     /// The end port of each LID.
@@ -36,7 +37,26 @@ impl Plan {
         previous: Option<&Plan>,
         lids: &mut LidBook,
         config: &Config,
+        warnings: &mut Vec<Error>,
     ) -> Result<Self, Error> {
+        let earlier = previous.map(|plan| &plan.survey);
+        let is_takeover = usual::is_takeover(&survey, earlier);
+        survey.usual = match earlier {
+            Some(earlier) if !is_takeover => earlier.usual.clone(),
+            _ if is_takeover => Usual::of(&survey),
+            _ => Usual::default(),
+        };
+        if config.partitions.is_none() {
+            let mut memberships = earlier.map(|earlier| earlier.memberships.clone()).unwrap_or_default();
+            warnings.extend(memberships.learn(&survey, is_takeover || earlier.is_none()));
+            survey.memberships = memberships;
+        }
+        let subnet_prefix =
+            config.subnet_prefix.or(survey.usual.subnet_prefix).unwrap_or(Gid::DEFAULT_PREFIX);
+        if previous.is_some_and(|plan| plan.subnet_prefix != subnet_prefix) {
+            let ports = survey.nodes.iter_mut().flat_map(|node| node.ports.iter_mut().flatten());
+            ports.for_each(|port| port.has_settings = false);
+        }
         let addresses = lids.assign(&survey, config)?;
         let topology = survey.topology(&addresses);
         let mut owners = Vec::new();
@@ -68,7 +88,16 @@ impl Plan {
                 switch.multicast.claim_up_to(top, port_count);
             }
         }
-        Ok(Self { survey, topology, tables, is_new: same.is_none(), multicast_capacity, addresses, owners })
+        Ok(Self {
+            survey,
+            topology,
+            tables,
+            is_new: same.is_none(),
+            multicast_capacity,
+            subnet_prefix,
+            addresses,
+            owners,
+        })
     }
 
     pub fn sm_lid(&self) -> Lid {
@@ -125,43 +154,45 @@ impl Plan {
     }
 
     /// A port's PortInfo as it was read, with the addresses that it is to have.
-    pub fn addressed(&self, config: &Config, end: End) -> PortInfo {
+    pub fn addressed(&self, end: End) -> PortInfo {
         let port = self.survey.port(end);
         if self.survey.end_ports[port.end_port as usize].end != end {
             return port.info;
         }
         let (lid, lmc) = self.addresses[port.end_port as usize];
-        PortInfo { lid, lmc, sm_lid: self.sm_lid(), gid_prefix: config.subnet_prefix, ..port.info }
+        PortInfo { lid, lmc, sm_lid: self.sm_lid(), gid_prefix: self.subnet_prefix, ..port.info }
     }
 
     /// The Set that gives a port its settings and leaves its state alone.
     pub fn port_info(&self, config: &Config, end: End) -> PortInfo {
         let survey = &self.survey;
-        let (port, mut info) = (survey.port(end), self.addressed(config, end).unchanged());
+        let (port, mut info) = (survey.port(end), self.addressed(end).unchanged());
+        let settings = PortSettings::wanted(survey, config, end);
         let is_end_port = survey.end_port(end).end == end;
         if is_end_port {
-            info.sm_sl = 0;
-            info.subnet_timeout = config.subnet_timeout;
+            info.sm_sl = settings.sm_sl;
+            info.subnet_timeout = settings.subnet_timeout;
             info.m_key = config.m_key;
-            info.m_key_protect_bits = config.m_key_protection;
-            info.m_key_lease_period = config.m_key_lease;
+            info.m_key_protect_bits = settings.m_key_protection;
+            info.m_key_lease_period = settings.m_key_lease;
         }
         if end.port == 0 && survey.switch(end.node).info.enhanced_port0 {
             info.neighbor_mtu = info.mtu_cap;
         }
         let Some(peer) = port.peer else { return info };
-        info.neighbor_mtu = info.mtu_cap.min(survey.port(peer).info.mtu_cap);
-        (info.local_phy_errors, info.overrun_errors) = (ERROR_THRESHOLD, ERROR_THRESHOLD);
+        if !survey.is_in_use(end) {
+            info.neighbor_mtu = info.mtu_cap.min(survey.port(peer).info.mtu_cap);
+        }
+        (info.local_phy_errors, info.overrun_errors) = settings.error_thresholds;
         info.operational_vls = lanes::operational_vls(survey, config, end);
         if let Some(qos) = lanes::settings(survey, config, end) {
             info.vl_high_limit = qos.high_limit;
         }
         if !is_end_port {
-            let leads_to_switch = survey.node(peer.node).is_switch();
-            info.vl_stall_count = VL_STALL_COUNT;
-            info.hoq_life = if leads_to_switch { config.hoq_life } else { config.leaf_hoq_life };
-            (info.partition_enforcement_inbound, info.partition_enforcement_outbound) =
-                pkeys::enforcement(survey, config, end);
+            let enforcement = pkeys::enforcement(survey, config, end);
+            (info.vl_stall_count, info.hoq_life) = (settings.vl_stall_count, settings.hoq_life);
+            info.partition_enforcement_inbound = enforcement.inbound;
+            info.partition_enforcement_outbound = enforcement.outbound;
         }
         info
     }
@@ -170,7 +201,7 @@ impl Plan {
         let port = self.survey.port(end);
         match port.has_settings {
             true => {
-                let wanted = self.addressed(config, end);
+                let wanted = self.addressed(end);
                 (wanted.lid, wanted.sm_lid) != (port.info.lid, port.info.sm_lid)
             }
             false => self.port_info(config, end) != port.info.unchanged(),
@@ -180,9 +211,11 @@ impl Plan {
     /// The Set that gives a switch its settings and leaves PortStateChange alone.
     pub fn switch_info(&self, config: &Config, end: End) -> SwitchInfo {
         let switch = self.survey.switch(end.node);
+        let own = self.survey.is_configured(end).then_some(switch.info.life_time);
+        let kept = own.or(self.survey.usual.packet_life_time).unwrap_or(PACKET_LIFE_TIME);
         let mut info = SwitchInfo {
             linear_fdb_top: self.tables.top(),
-            life_time: config.packet_life_time,
+            life_time: config.packet_life_time.unwrap_or(kept),
             port_state_change: false,
             ..switch.info
         };

@@ -32,6 +32,9 @@ pub(crate) enum Task {
     },
     GetPkeys(u16),
     GetRoutes(u16),
+    /// On a switch, the table of the packets that come from port 0.
+    GetSlToVl,
+    GetArbitration(u8),
     /// Sees whether a port is still as it was read.
     RecheckPort,
     /// Sees whether a switch's links are.
@@ -73,6 +76,8 @@ impl Request {
     pub fn header(self) -> (Method, AttributeId, u32) {
         use attribute::*;
         let (get, set, port) = (Method::GET, Method::SET, self.end.port);
+        let pkey_block = |block: u16| u32::from(port) << 16 | u32::from(block);
+        let arbitration_block = |block: u8| VlArbitrationBlock::modifier(block.into(), port);
         match self.task {
             Task::Identify | Task::Probe => (get, NODE_INFO, 0),
             Task::NameStranger | Task::GetDescription => (get, NODE_DESCRIPTION, 0),
@@ -80,20 +85,20 @@ impl Request {
             Task::GetPortInfo | Task::RecheckPort | Task::CheckState(_) => (get, PORT_INFO, port.into()),
             Task::GetFdr10 => (get, MLNX_EXT_PORT_INFO, port.into()),
             Task::GetSmInfo { .. } | Task::Poll => (get, SM_INFO, 0),
-            Task::GetPkeys(block) => (get, PKEY_TABLE, block.into()),
+            // An adapter ignores the port's number, here and in the two tables of VLs.
+            Task::GetPkeys(block) => (get, PKEY_TABLE, pkey_block(block)),
+            Task::GetSlToVl => (get, SL_TO_VL_TABLE, SlToVlTable::modifier(0, port)),
+            Task::GetArbitration(block) => (get, VL_ARBITRATION_TABLE, arbitration_block(block)),
             Task::GetRoutes(block) => (get, LINEAR_FORWARDING_TABLE, block.into()),
             Task::SetPort { .. } => (set, PORT_INFO, port.into()),
             Task::SetSwitchInfo | Task::SetMulticastTop => (set, SWITCH_INFO, 0),
             Task::SetRoutes(block) => (set, LINEAR_FORWARDING_TABLE, block.into()),
-            // An adapter ignores the port's number, here and in the two tables of VLs.
-            Task::SetPkeys(block) => (set, PKEY_TABLE, u32::from(port) << 16 | u32::from(block)),
+            Task::SetPkeys(block) => (set, PKEY_TABLE, pkey_block(block)),
             Task::SetSlToVl { input } => {
                 let all = if input.is_none() { SlToVlTable::ALL_INPUTS } else { 0 };
                 (set, SL_TO_VL_TABLE, all | SlToVlTable::modifier(input.unwrap_or(0), port))
             }
-            Task::SetArbitration(block) => {
-                (set, VL_ARBITRATION_TABLE, VlArbitrationBlock::modifier(block.into(), port))
-            }
+            Task::SetArbitration(block) => (set, VL_ARBITRATION_TABLE, arbitration_block(block)),
             Task::SetMulticast { block, position } => {
                 (set, MULTICAST_FORWARDING_TABLE, MulticastForwardingBlock::modifier(block, position))
             }
@@ -148,6 +153,7 @@ impl Task {
             Task::GetPortInfo | Task::RecheckPort | Task::GetFdr10 => "give its PortInfo",
             Task::GetSmInfo { .. } | Task::Poll => "give its SMInfo",
             Task::GetPkeys(_) => "give its P_Key table",
+            Task::GetSlToVl | Task::GetArbitration(_) => "give its VL tables",
             Task::GetRoutes(_) => "give its forwarding table",
             Task::SetPort { state: Some(PortState::Active), .. } | Task::CheckState(PortState::Active) => {
                 "become Active"

@@ -112,7 +112,8 @@ pub(crate) fn choose(
     };
     let is_sound = |tables: &Tables| passes(&check(topology, tables), tables);
     if survey.switches().any(|end| held(end.node).is_some()) && !has_new_trunk(survey, previous) {
-        if previous.is_none_or(|plan| plan.tables.engine() == Engine::Auto) {
+        // Another manager's tables stay as they are, unless the operator has named an engine.
+        if previous.map_or(engine, |plan| plan.tables.engine()) == Engine::Auto {
             let kept = Tables::from_fn(topology, |switch| {
                 let entries = held(switch).unwrap_or_default().iter().zip(owners);
                 entries.map(|(&port, owner)| owner.map_or(Block::NO_PORT, |_| port)).collect()

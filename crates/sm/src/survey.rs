@@ -1,15 +1,18 @@
 //! What the manager knows of each node and port: what it read, and what it has loaded since.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use softib_topo::{End, Node, NodeId, NodeKind, Topology};
-use softib_wire::smp::{DirectedPath, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
+use softib_wire::smp::{Data, DirectedPath, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
 use softib_wire::{Guid, Lid, Pkey, PortState, Rate, Speed, Width};
 
-use crate::Error;
+use crate::config::PortQos;
+use crate::memberships::Memberships;
 use crate::multicast::MulticastTable;
 use crate::request::{Request, Task};
 use crate::routes::HeldRoutes;
+use crate::usual::Usual;
+use crate::{Error, make};
 
 #[derive(Default)]
 pub(crate) struct Survey {
@@ -20,8 +23,17 @@ pub(crate) struct Survey {
     pub end_ports: Vec<EndPort>,
     /// The other subnet managers.
     pub managers: BTreeMap<End, SmInfo>,
+    /// The ports of those that are softib's.
+    pub own_make: HashSet<End>,
+    /// Ports that claim a manager, which did not answer.
+    pub silent_managers: Vec<End>,
     /// Ports that have a link to a node that is silent, each with that node's name if it ever gave one.
     pub unanswered: BTreeMap<End, Option<String>>,
+    /// The VL tables of a few ports, which are read at a takeover.
+    pub lane_samples: BTreeMap<End, PortQos>,
+    /// What an earlier manager had set. A plan fills these two in.
+    pub usual: Usual,
+    pub memberships: Memberships,
 }
 
 pub(crate) struct EndPort {
@@ -77,6 +89,8 @@ pub(crate) enum Load {
     Done,
     /// The port does not support the table.
     Refused,
+    /// It holds what an earlier manager loaded, and is left alone.
+    Kept,
 }
 
 impl FoundPort {
@@ -159,6 +173,21 @@ impl Survey {
         &self.port(self.end_port(end).end).info
     }
 
+    /// Whether a port holds settings from a manager, and not those with which it powers on. A switch's
+    /// external port shows that only by its state.
+    pub fn is_configured(&self, end: End) -> bool {
+        self.capabilities(end).sm_lid.is_unicast() && (self.end_port(end).end == end || self.is_armed(end))
+    }
+
+    /// Whether it is configured, and its link has not been down since.
+    pub fn is_in_use(&self, end: End) -> bool {
+        self.is_configured(end) && (end.port == 0 || self.is_armed(end))
+    }
+
+    fn is_armed(&self, end: End) -> bool {
+        self.port(end).info.state >= PortState::Armed as u8
+    }
+
     /// The port that is `end` of another survey.
     pub fn counterpart(&self, other: &Survey, end: End) -> Option<End> {
         let node = other.node(end.node);
@@ -229,6 +258,16 @@ impl Survey {
         }
     }
 
+    /// Takes in the SMInfo with which the manager on a port answered.
+    pub fn record_manager(&mut self, end: End, data: &Data) {
+        self.managers.insert(end, SmInfo::parse(data));
+        if make::is_our_answer(data) {
+            self.own_make.insert(end);
+        } else {
+            self.own_make.remove(&end);
+        }
+    }
+
     /// The links that an earlier survey had, and of which this one found an end down.
     pub fn lost_links(&self, earlier: &Survey) -> Vec<Error> {
         let down = self.ports().filter(|(end, port)| end.port != 0 && !port.is_up());
@@ -295,6 +334,9 @@ impl Survey {
 impl FoundPort {
     fn inherit(&mut self, was: &FoundPort) {
         self.has_reregistered = was.has_reregistered;
+        if was.lane_load == Load::Kept {
+            self.lane_load = Load::Kept;
+        }
         // A link that has been down may lead to a node that was reset, or to another.
         if !self.is_in(PortState::Active) || !was.is_in(PortState::Active) {
             return;

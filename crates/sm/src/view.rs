@@ -5,6 +5,7 @@ use softib_topo::{End, NodeId};
 use softib_wire::smp::{Data, LinearForwardingBlock, NodeDescription, NodeInfo, SmInfo, SwitchInfo};
 use softib_wire::{Guid, Lid, Pkey};
 
+use crate::known_groups::KnownGroups;
 use crate::plan::Plan;
 use crate::survey::{Load, Switch};
 use crate::{Config, lanes};
@@ -12,6 +13,7 @@ use crate::{Config, lanes};
 pub(crate) struct View<'a> {
     pub plan: &'a Plan,
     pub config: &'a Config,
+    pub known_groups: &'a KnownGroups,
     pub own: SmInfo,
 }
 
@@ -48,11 +50,7 @@ impl Subnet for View<'_> {
 
     fn port(&self, end: End) -> Option<Port> {
         let peer = self.plan.survey.find_port(end)?.peer;
-        Some(Port {
-            guid: self.plan.survey.end_port(end).guid,
-            info: self.plan.addressed(self.config, end),
-            peer,
-        })
+        Some(Port { guid: self.plan.survey.end_port(end).guid, info: self.plan.addressed(end), peer })
     }
 
     fn port_by_lid(&self, lid: Lid) -> Option<End> {
@@ -94,8 +92,8 @@ impl Subnet for View<'_> {
     }
 
     fn partition_sl(&self, pkey: Pkey) -> u8 {
-        let partition = self.config.partitions.get(pkey).filter(|_| self.config.qos.is_some());
-        partition.map_or(0, |partition| partition.sl)
+        let Some(partitions) = &self.config.partitions else { return self.known_groups.sl_of(pkey) };
+        partitions.get(pkey).filter(|_| self.config.qos.is_some()).map_or(0, |partition| partition.sl)
     }
 
     fn multicast_capacity(&self) -> u16 {

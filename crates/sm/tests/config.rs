@@ -7,7 +7,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use softib_sm::Engine;
-use softib_sm::config::{Arbitration, Config, EndPort, FileError, MAX_FILE_BYTES, Options};
+use softib_sm::config::{
+    Arbitration, Config, EndPort, Enforcement, FileError, MAX_FILE_BYTES, MAX_LINE_BYTES, Options,
+};
 use softib_sm::config::{Partitions, PortKind, PortQos, read_partitions};
 use softib_wire::{Guid, Mtu, Pkey};
 
@@ -44,12 +46,12 @@ fn supported_options_are_applied() {
     );
     let config = Config {
         priority: 14,
-        lmc: 2,
+        lmc: Some(2),
         m_key: 0xabc,
         sweep_interval: None,
         mad_timeout: Duration::from_millis(50),
         mad_window: Some(128),
-        enforce_outbound: false,
+        enforcement: Some(Enforcement { inbound: true, outbound: false }),
         engine: Engine::UpDown,
         ..Config::default()
     };
@@ -72,6 +74,37 @@ fn only_changed_options_that_are_not_supported_are_named() {
             "line 5: \"ar_mode\" is not an option of OpenSM 3.3, and is ignored",
             "line 6: sm_sl is not supported, so its value \"0x1\" is ignored (OpenSM's default is 0)",
         ]
+    );
+}
+
+#[test]
+fn options_that_another_one_cancels_are_named() {
+    let read = options(
+        "qos_sl2vl 1,2\nqos_ca_max_vls 0\npart_enforce in\nno_partition_enforcement TRUE\nrouting_engine ftree,updn",
+    );
+    assert_eq!(
+        read.warnings.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        [
+            "line 1: qos_sl2vl is ignored, since qos is not TRUE",
+            "line 3: part_enforce is ignored, since no_partition_enforcement is TRUE",
+            "line 5: routing_engine \"updn\" is never tried, since ftree comes first",
+        ]
+    );
+}
+
+#[test]
+fn files_are_refused_past_their_limits() {
+    let refusal = |text: &str| read_partitions(text.as_bytes()).unwrap_err().to_string();
+    let long = format!("\n#{}", " ".repeat(MAX_LINE_BYTES));
+    assert!(refusal(&long).starts_with("line 2: it is longer than 2 MiB"));
+    assert_eq!(Config::read_options(long.as_bytes()).unwrap_err().to_string(), refusal(&long));
+    assert_eq!(options(&long[..=MAX_LINE_BYTES]), Options::default());
+
+    assert!(refusal(&format!("a=1{}:;", ",x".repeat(10_001))).contains("more than 10000 warnings"));
+    assert!(refusal(&format!("a=1:{}", "7\n".repeat(1_000_001))).contains("more than 1000000 members"));
+    let names: String = (0..10_001).map(|number| format!("option{number}\n")).collect();
+    assert!(
+        Config::read_options(names.as_bytes()).unwrap_err().to_string().contains("more than 10000 options")
     );
 }
 
@@ -134,7 +167,7 @@ fn later_rules_override_earlier_ones() {
     assert_eq!(keys(&read, EndPort { kind: PortKind::Switch, ..adapter(9) }), [0x8030, 0x7fff]);
     let mut config = options("allow_both_pkeys TRUE").config;
     config.set_partitions(read);
-    assert_eq!(keys(&config.partitions, adapter(4)), [0x30, 0x7fff, 0x8010, 0x10, 0x20]);
+    assert_eq!(keys(&config.partitions.unwrap(), adapter(4)), [0x30, 0x7fff, 0x8010, 0x10, 0x20]);
 }
 
 #[test]
@@ -150,7 +183,8 @@ fn groups_inherit_their_partitions_flags() {
                 mgid=ff10::1, scope=5,scope=8, sl=1, Q_Key=0xbeef, mtu=2, TClass=3, FlowLabel=4\n ALL=full;";
     let mut config = options("qos TRUE").config;
     config.set_partitions(partitions(text));
-    let groups = config.partitions.groups();
+    let adopted = config.partitions.unwrap();
+    let groups = adopted.groups();
     assert_eq!(
         groups.map(|it| (it.mgid.to_string(), it.qkey, it.mtu, it.rate, it.sl)).collect::<Vec<_>>(),
         [
@@ -160,12 +194,13 @@ fn groups_inherit_their_partitions_flags() {
             ("ff18::1".to_owned(), 0xbeef, Mtu::B512, 7, 1),
         ]
     );
-    assert_eq!(keys(&config.partitions, adapter(1)), [0x7fff, 0x8012]);
+    assert_eq!(keys(&adopted, adapter(1)), [0x7fff, 0x8012]);
 
     let mut without_qos = Config::default();
     without_qos.set_partitions(partitions(text));
-    assert!(without_qos.partitions.groups().map(|group| group.sl).eq([0, 0, 1, 1]));
-    assert_eq!(without_qos.partitions.get(Pkey(0x12)).unwrap().sl, 0);
+    let without_qos = without_qos.partitions.unwrap();
+    assert!(without_qos.groups().map(|group| group.sl).eq([0, 0, 1, 1]));
+    assert_eq!(without_qos.get(Pkey(0x12)).unwrap().sl, 0);
 }
 
 #[test]

@@ -10,6 +10,8 @@ use crate::view::{View, is_multicast};
 pub struct GroupDefinition {
     /// Its scope is the group's.
     pub mgid: Gid,
+    /// The group gets it if it is a multicast LID and is free, and otherwise the lowest that is.
+    pub mlid: Lid,
     pub pkey: Pkey,
     pub qkey: u32,
     /// The MTU and the rate are codes, as in records.
@@ -40,7 +42,8 @@ impl Groups {
         definition: &GroupDefinition,
         lifetime: u8,
     ) -> Result<Lid, GroupError> {
-        let GroupDefinition { mgid, pkey, qkey, mtu, rate, sl, traffic_class, flow_label } = *definition;
+        let GroupDefinition { mgid, mlid, pkey, qkey, mtu, rate, sl, traffic_class, flow_label } =
+            *definition;
         if !is_multicast(mgid) {
             return Err(GroupError::NotMulticast(mgid));
         }
@@ -53,6 +56,7 @@ impl Groups {
         let scope = mgid::scope(mgid);
         let record = McMemberRecord {
             mgid,
+            mlid,
             qkey,
             mtu_selector: Selector::Exactly,
             mtu,

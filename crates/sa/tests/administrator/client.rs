@@ -123,5 +123,15 @@ pub fn broadcast_group() -> softib_sa::GroupDefinition {
     use softib_wire::{Gid, Mtu, Pkey};
     let (pkey, qkey, mtu) = (Pkey::DEFAULT, softib_wire::transport::IPOIB_QKEY, Mtu::B2048 as u8);
     let mgid = Gid::of_ip_group(Gid::IPOIB, pkey, std::net::Ipv4Addr::BROADCAST.into());
-    softib_sa::GroupDefinition { mgid, pkey, qkey, mtu, rate: 3, sl: 0, traffic_class: 0, flow_label: 0 }
+    softib_sa::GroupDefinition {
+        mgid,
+        mlid: Default::default(),
+        pkey,
+        qkey,
+        mtu,
+        rate: 3,
+        sl: 0,
+        traffic_class: 0,
+        flow_label: 0,
+    }
 }

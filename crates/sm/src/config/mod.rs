@@ -11,16 +11,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use softib_route::Engine;
-use softib_wire::Gid;
 
 use crate::GivenTables;
 pub use options_file::Options;
 pub use partitions::{EndPort, Group, Membership, Partition, Partitions, PortKind};
 pub use partitions_file::read_partitions;
 pub use qos::{Arbitration, PortQos, Qos};
-pub use text::{FileError, MAX_FILE_BYTES, Warning};
+pub use text::{FileError, MAX_FILE_BYTES, MAX_LINE_BYTES, Warning};
 
-/// The defaults are OpenSM's wherever another manager or a client could tell the difference.
+/// A setting of the subnet that is `None` was not given. The manager then keeps what it finds, and on a
+/// subnet that nobody has configured it uses OpenSM's default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub engine: Engine,
@@ -30,14 +30,14 @@ pub struct Config {
     pub priority: u8,
     /// Discover and plan, but send no Set.
     pub dry_run: bool,
-    pub subnet_prefix: u64,
+    pub subnet_prefix: Option<u64>,
     /// Of adapters' ports. A switch has one LID.
-    pub lmc: u8,
+    pub lmc: Option<u8>,
     pub m_key: u64,
     /// PortInfo's M_KeyProtectBits, from 0 to 3.
-    pub m_key_protection: u8,
+    pub m_key_protection: Option<u8>,
     /// In seconds; 0 is for ever.
-    pub m_key_lease: u16,
+    pub m_key_lease: Option<u16>,
     /// Managers recognise each other by it.
     pub sm_key: u64,
     /// Makes a request to the administrator a trusted one.
@@ -50,29 +50,39 @@ pub struct Config {
     pub mad_retries: u32,
     /// The most requests in flight; at least 1. By default, [`Config::HARDWARE_WINDOW`].
     pub mad_window: Option<usize>,
-    /// The time between a standby's polls of the master.
-    pub polling_interval: Duration,
-    /// The unanswered polls in a row after which the master counts as dead; at least 1.
-    pub polling_retries: u32,
+    /// The time between a standby's polls of the master. The default depends on the master's make.
+    pub polling_interval: Option<Duration>,
+    /// How many more polls must go unanswered, after the first, for the master to count as dead.
+    pub polling_retries: Option<u32>,
     /// PortInfo's SubnetTimeOut: 4.096 µs times two to this power.
-    pub subnet_timeout: u8,
+    pub subnet_timeout: Option<u8>,
     /// SwitchInfo's LifeTimeValue, in the same code.
-    pub packet_life_time: u8,
+    pub packet_life_time: Option<u8>,
     /// PortInfo's HOQLife, in the same code, of switches' ports that lead to switches.
-    pub hoq_life: u8,
+    pub hoq_life: Option<u8>,
     /// The same, of those that lead to adapters.
-    pub leaf_hoq_life: u8,
+    pub leaf_hoq_life: Option<u8>,
     /// The limit on PortInfo's OperationalVLs, in its code: 1 is VL 0 alone, and 5 is VLs 0 to 14.
-    pub max_operational_vls: u8,
+    pub max_operational_vls: Option<u8>,
     /// Ignore the LIDs that ports have when this manager first becomes master.
     pub reassign_lids: bool,
-    pub partitions: Partitions,
-    /// Whether switches check the P_Keys of packets from adapters.
-    pub enforce_inbound: bool,
-    /// Whether switches check the P_Keys of packets to adapters.
-    pub enforce_outbound: bool,
-    /// With none, SL-to-VL and arbitration tables are left as they are.
+    pub partitions: Option<Partitions>,
+    /// Becomes [`Partitions::allow_both`] of the partitions that are adopted.
+    pub allow_both_pkeys: bool,
+    pub enforcement: Option<Enforcement>,
     pub qos: Option<Qos>,
+}
+
+/// Whether switches check the P_Keys of packets from adapters, and of those to adapters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Enforcement {
+    pub inbound: bool,
+    pub outbound: bool,
+}
+
+impl Enforcement {
+    pub const BOTH: Self = Self { inbound: true, outbound: true };
+    pub const OFF: Self = Self { inbound: false, outbound: false };
 }
 
 impl Config {
@@ -83,13 +93,12 @@ impl Config {
     pub const BUILT_IN_WINDOW: usize = 64;
 
     /// Adopts a file's partitions under these options: with QoS off, their SLs become 0.
-    pub fn set_partitions(&mut self, partitions: Partitions) {
-        let allow_both = self.partitions.allow_both;
-        self.partitions = partitions;
-        self.partitions.allow_both = allow_both;
+    pub fn set_partitions(&mut self, mut partitions: Partitions) {
+        partitions.allow_both = self.allow_both_pkeys;
         if self.qos.is_none() {
-            self.partitions.clear_sls();
+            partitions.clear_sls();
         }
+        self.partitions = Some(partitions);
     }
 }
 
@@ -100,28 +109,28 @@ impl Default for Config {
             given_tables: None,
             priority: 0,
             dry_run: false,
-            subnet_prefix: Gid::DEFAULT_PREFIX,
-            lmc: 0,
+            subnet_prefix: None,
+            lmc: None,
             m_key: 0,
-            m_key_protection: 0,
-            m_key_lease: 0,
+            m_key_protection: None,
+            m_key_lease: None,
             sm_key: 1,
             sa_key: 1,
             sweep_interval: Some(Duration::from_secs(10)),
             mad_timeout: Duration::from_millis(200),
             mad_retries: 7,
             mad_window: None,
-            polling_interval: Duration::from_secs(1),
-            polling_retries: 3,
-            subnet_timeout: 18,
-            packet_life_time: 18,
-            hoq_life: 18,
-            leaf_hoq_life: 16,
-            max_operational_vls: 5,
+            polling_interval: None,
+            polling_retries: None,
+            subnet_timeout: None,
+            packet_life_time: None,
+            hoq_life: None,
+            leaf_hoq_life: None,
+            max_operational_vls: None,
             reassign_lids: false,
-            partitions: Partitions::default(),
-            enforce_inbound: true,
-            enforce_outbound: true,
+            partitions: None,
+            allow_both_pkeys: false,
+            enforcement: None,
             qos: None,
         }
     }

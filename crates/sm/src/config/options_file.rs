@@ -9,11 +9,13 @@ use softib_wire::{Guid, Lid};
 
 use super::opensm_defaults::{self, NULL};
 use super::text::{self, FileError, Warning, number, quoted};
-use super::{Arbitration, Config, PortQos, Qos};
+use super::{Arbitration, Config, Enforcement, PortQos, Qos};
 
 /// OpenSM takes 0 for no limit, but a switch drops the SMPs that it has no room for.
 const MAX_WINDOW: usize = 128;
 const MAX_MILLISECONDS: u64 = 3_600_000;
+/// OpenSM has about 200.
+const MAX_OPTIONS: usize = 10_000;
 
 /// What an `opensm.conf` says.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,7 +25,7 @@ pub struct Options {
     pub partitions_file: Option<PathBuf>,
     /// The port to run on.
     pub port: Option<Guid>,
-    /// One for each option that is not supported and is not at OpenSM's default, in order of line.
+    /// One for each option that has no effect and is not at OpenSM's default, in order of line.
     pub warnings: Vec<Warning>,
 }
 
@@ -42,6 +44,10 @@ impl Config {
             }
             let unquoted = ['"', '\''].iter().find_map(|&mark| value.strip_prefix(mark)?.strip_suffix(mark));
             reader.settings.insert(name, (line, unquoted.unwrap_or(value)));
+            if reader.settings.len() > MAX_OPTIONS {
+                let problem = format!("it has more than {MAX_OPTIONS} options; is it the right file?");
+                return Err(FileError::Line { line, problem });
+            }
         }
         reader.options()
     }
@@ -91,12 +97,12 @@ impl Reader<'_> {
 
     fn addresses_and_keys(&mut self, config: &mut Config) -> Result<(), FileError> {
         self.take("sm_priority", &mut config.priority, up_to(Config::MAX_PRIORITY))?;
-        self.take("subnet_prefix", &mut config.subnet_prefix, up_to(u64::MAX))?;
-        self.take("lmc", &mut config.lmc, up_to(Lid::MAX_LMC))?;
+        self.give("subnet_prefix", &mut config.subnet_prefix, up_to(u64::MAX))?;
+        self.give("lmc", &mut config.lmc, up_to(Lid::MAX_LMC))?;
         self.take("reassign_lids", &mut config.reassign_lids, boolean)?;
         self.take("m_key", &mut config.m_key, up_to(u64::MAX))?;
-        self.take("m_key_protection_level", &mut config.m_key_protection, up_to(3))?;
-        self.take("m_key_lease_period", &mut config.m_key_lease, up_to(u16::MAX))?;
+        self.give("m_key_protection_level", &mut config.m_key_protection, up_to(3))?;
+        self.give("m_key_lease_period", &mut config.m_key_lease, up_to(u16::MAX))?;
         self.take("sm_key", &mut config.sm_key, up_to(u64::MAX))?;
         self.take("sa_key", &mut config.sa_key, up_to(u64::MAX))
     }
@@ -110,52 +116,69 @@ impl Reader<'_> {
         })?;
         self.take("transaction_timeout", &mut config.mad_timeout, milliseconds)?;
         self.take("transaction_retries", &mut config.mad_retries, up_to(100))?;
-        self.take("max_wire_smps", &mut config.mad_window, |name, text| {
+        self.give("max_wire_smps", &mut config.mad_window, |name, text| {
             let window = number(name, text, 0..=u32::MAX as usize)?;
-            Ok(Some(if window == 0 { MAX_WINDOW } else { window.min(MAX_WINDOW) }))
+            Ok(if window == 0 { MAX_WINDOW } else { window.min(MAX_WINDOW) })
         })?;
-        self.take("sminfo_polling_timeout", &mut config.polling_interval, milliseconds)?;
-        self.take("polling_retry_number", &mut config.polling_retries, |name, text| {
-            number(name, text, 0..=1000).map(|retries: u32| retries.max(1))
-        })?;
-        self.take("subnet_timeout", &mut config.subnet_timeout, up_to(31))?;
-        self.take("packet_life_time", &mut config.packet_life_time, up_to(31))?;
-        self.take("head_of_queue_lifetime", &mut config.hoq_life, up_to(31))?;
-        self.take("leaf_head_of_queue_lifetime", &mut config.leaf_hoq_life, up_to(31))?;
-        self.take("max_op_vls", &mut config.max_operational_vls, |name, text| {
+        self.give("sminfo_polling_timeout", &mut config.polling_interval, milliseconds)?;
+        self.give("polling_retry_number", &mut config.polling_retries, up_to(1000))?;
+        self.give("subnet_timeout", &mut config.subnet_timeout, up_to(31))?;
+        self.give("packet_life_time", &mut config.packet_life_time, up_to(31))?;
+        self.give("head_of_queue_lifetime", &mut config.hoq_life, up_to(31))?;
+        self.give("leaf_head_of_queue_lifetime", &mut config.leaf_hoq_life, up_to(31))?;
+        self.give("max_op_vls", &mut config.max_operational_vls, |name, text| {
             number(name, text, 1..=u8::MAX).map(|code| code.min(5))
         })
     }
 
     fn partitioning(&mut self, config: &mut Config) -> Result<(), FileError> {
-        let (mut enforced, mut is_off) = ((config.enforce_inbound, config.enforce_outbound), false);
-        self.take("part_enforce", &mut enforced, |name, text| match &*text.to_ascii_lowercase() {
-            "both" => Ok((true, true)),
-            "in" => Ok((true, false)),
-            "out" => Ok((false, true)),
-            "off" => Ok((false, false)),
+        let (line, mut is_off) = (self.settings.get("part_enforce").map(|&(line, _)| line), None);
+        self.give("part_enforce", &mut config.enforcement, |name, text| match &*text.to_ascii_lowercase() {
+            "both" => Ok(Enforcement::BOTH),
+            "in" => Ok(Enforcement { inbound: true, outbound: false }),
+            "out" => Ok(Enforcement { inbound: false, outbound: true }),
+            "off" => Ok(Enforcement::OFF),
             _ => Err(format!("{name} is {}; write both, in, out or off", quoted(text))),
         })?;
-        self.take("no_partition_enforcement", &mut is_off, boolean)?;
-        (config.enforce_inbound, config.enforce_outbound) = if is_off { (false, false) } else { enforced };
-        self.take("allow_both_pkeys", &mut config.partitions.allow_both, boolean)
+        self.give("no_partition_enforcement", &mut is_off, boolean)?;
+        match is_off {
+            Some(true) => {
+                let asked = config.enforcement.replace(Enforcement::OFF);
+                if let Some(line) =
+                    line.filter(|_| asked.is_some_and(|asked| asked.inbound != asked.outbound))
+                {
+                    let text = "part_enforce is ignored, since no_partition_enforcement is TRUE".to_owned();
+                    self.warnings.push(Warning { line, text });
+                }
+            }
+            Some(false) => _ = config.enforcement.get_or_insert(Enforcement::BOTH),
+            None => {}
+        }
+        self.take("allow_both_pkeys", &mut config.allow_both_pkeys, boolean)
     }
 
     /// The value is a list, of which OpenSM uses the first engine that accepts the fabric.
     fn engine(&mut self, engine: &mut Engine) {
         let Some((line, list)) = self.settings.remove("routing_engine") else { return };
         let names = list.split([',', ' ', '\t']).filter(|name| !["", NULL, "no_fallback"].contains(name));
-        *engine = names.clone().find_map(|name| name.parse().ok()).unwrap_or(*engine);
-        if let Some(Err(unknown)) = names.map(|name| name.parse::<Engine>().map_err(|_| quoted(name))).next()
-        {
-            let text = format!("routing_engine {unknown} is not supported, so the engine is {engine}");
-            self.warnings.push(Warning { line, text });
-        }
+        let chosen = names.clone().enumerate().find_map(|(index, name)| Some((index, name.parse().ok()?)));
+        *engine = chosen.map_or(*engine, |(_, engine)| engine);
+        let text = match (chosen, names.clone().next(), names.clone().nth(1)) {
+            (Some((0, _)), _, Some(next)) => {
+                format!("routing_engine {} is never tried, since {engine} comes first", quoted(next))
+            }
+            (Some((0, _)), ..) | (_, None, _) => return,
+            (_, Some(first), _) => {
+                format!("routing_engine {} is not supported, so the engine is {engine}", quoted(first))
+            }
+        };
+        self.warnings.push(Warning { line, text });
     }
 
     fn qos(&mut self) -> Result<Option<Qos>, FileError> {
         let mut is_on = false;
         self.take("qos", &mut is_on, boolean)?;
+        let before = self.settings.clone();
         let common = self.port_qos("qos", &PortQos::default())?;
         let qos = Qos {
             adapters: self.port_qos("qos_ca", &common)?,
@@ -163,21 +186,26 @@ impl Reader<'_> {
             switch_ports: self.port_qos("qos_swe", &common)?,
             switch_port_0: self.port_qos("qos_sw0", &common)?,
         };
+        if !is_on && qos != Qos::default() {
+            let taken = before.into_iter().filter(|(name, _)| !self.settings.contains_key(name));
+            for (name, (line, _)) in taken.filter(|&(name, (_, value))| !is_unset(name, value)) {
+                self.warnings
+                    .push(Warning { line, text: format!("{name} is ignored, since qos is not TRUE") });
+            }
+        }
         Ok(is_on.then_some(qos))
     }
 
-    /// Each option has a value that stands for the inherited one.
     fn port_qos(&mut self, prefix: &str, inherited: &PortQos) -> Result<PortQos, FileError> {
         let mut qos = inherited.clone();
-        let mut name = |suffix: &str, unset: &str| {
-            let name = format!("{prefix}_{suffix}");
-            if self.settings.get(&*name).is_some_and(|(_, value)| opensm_defaults::is_same(value, unset)) {
-                self.settings.remove(&*name);
-            }
-            name
-        };
-        let (max_vls, high_limit) = (name("max_vls", "0"), name("high_limit", "-1"));
-        let (high, low, sl_to_vl) = (name("vlarb_high", NULL), name("vlarb_low", NULL), name("sl2vl", NULL));
+        let [max_vls, high_limit, high, low, sl_to_vl] =
+            ["max_vls", "high_limit", "vlarb_high", "vlarb_low", "sl2vl"].map(|suffix| {
+                let name = format!("{prefix}_{suffix}");
+                if self.settings.get(&*name).is_some_and(|(_, value)| is_unset(&name, value)) {
+                    self.settings.remove(&*name);
+                }
+                name
+            });
         self.take(&max_vls, &mut qos.max_vls, up_to(15))?;
         self.take(&high_limit, &mut qos.high_limit, up_to(u8::MAX))?;
         self.take(&high, &mut qos.high_priority, arbitration)?;
@@ -197,6 +225,23 @@ impl Reader<'_> {
         }
         Ok(())
     }
+
+    /// The same, for a setting that is `None` unless it is given.
+    fn give<T>(
+        &mut self,
+        name: &str,
+        field: &mut Option<T>,
+        parse: impl FnOnce(&str, &str) -> Result<T, String>,
+    ) -> Result<(), FileError> {
+        self.take(name, field, |name, text| parse(name, text).map(Some))
+    }
+}
+
+/// Each QoS option has a value that stands for the inherited one.
+fn is_unset(name: &str, value: &str) -> bool {
+    let numbers = [("max_vls", "0"), ("high_limit", "-1")];
+    let unset = numbers.iter().find(|(suffix, _)| name.ends_with(suffix)).map_or(NULL, |&(_, unset)| unset);
+    opensm_defaults::is_same(value, unset)
 }
 
 fn up_to<T>(most: T) -> impl FnOnce(&str, &str) -> Result<T, String>

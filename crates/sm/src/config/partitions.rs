@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use softib_sa::GroupDefinition;
 use softib_wire::transport::IPOIB_QKEY;
-use softib_wire::{Gid, Guid, Mtu, Pkey};
+use softib_wire::{Gid, Guid, Lid, Mtu, Pkey};
 
 pub(super) const DEFAULT_PARTITION: u16 = 0x7fff;
 
@@ -14,7 +15,7 @@ pub struct Partitions {
     partitions: BTreeMap<u16, Partition>,
     /// The last rule about each subject in each partition.
     rules: HashMap<Subject, BTreeMap<u16, Rule>>,
-    rule_count: usize,
+    pub(super) rule_count: usize,
     /// Whether a port may hold a partition's full and limited keys at once. If not, it has the full one.
     pub allow_both: bool,
 }
@@ -169,7 +170,7 @@ impl Default for Partitions {
 
 impl Group {
     /// A partition's IPv4 broadcast group (RFC 4391, section 4), which every port is fast enough to join.
-    pub(super) fn broadcast(pkey: Pkey) -> Self {
+    pub(crate) fn broadcast(pkey: Pkey) -> Self {
         Self {
             mgid: Gid::of_ip_group(Gid::IPOIB, pkey, std::net::Ipv4Addr::BROADCAST.into()),
             pkey,
@@ -179,6 +180,21 @@ impl Group {
             sl: 0,
             traffic_class: 0,
             flow_label: 0,
+        }
+    }
+
+    pub(crate) fn definition(&self) -> GroupDefinition {
+        let &Group { mgid, pkey, qkey, mtu, rate, sl, traffic_class, flow_label } = self;
+        GroupDefinition {
+            mgid,
+            mlid: Lid(0),
+            pkey,
+            qkey,
+            mtu: mtu as u8,
+            rate,
+            sl,
+            traffic_class,
+            flow_label,
         }
     }
 }

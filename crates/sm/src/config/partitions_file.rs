@@ -15,12 +15,15 @@ use super::{Group, Membership, Partitions, PortKind};
 
 /// There are no more multicast LIDs.
 const MAX_GROUPS: usize = 0x3fff;
+/// These two bound the memory that a file can take.
+const MAX_MEMBERS: usize = 1_000_000;
+const MAX_WARNINGS: usize = 10_000;
 const LINK_LOCAL: u8 = 2;
 /// What follows the scope in the MGIDs of IPv4 and IPv6 (RFC 4391, section 4).
 const IP_SIGNATURES: [u16; 2] = [0x401b, 0x601b];
 
 /// Unless the file says otherwise, every port but the manager's is a limited member of the default
-/// partition. A file that defines nothing is as good as none.
+/// partition. A file that defines nothing makes every port a full member of it.
 pub fn read_partitions(bytes: &[u8]) -> Result<(Partitions, Vec<Warning>), FileError> {
     let text = text::decode(bytes)?;
     let mut reader = Reader {
@@ -112,7 +115,7 @@ impl<'a> Reader<'a> {
                     "the flag {} is ignored; the flags are ipoib, indx0, defmember, {}",
                     quoted(name),
                     GroupFlags::NAMES.join(", ")
-                )),
+                ))?,
             }
         }
         self.partitions.define(key, "").sl = flags.group.sl;
@@ -148,7 +151,7 @@ impl<'a> Reader<'a> {
             self.warn(format!(
                 "{name} has P_Key {}, as {first_name} does, so they are one partition",
                 Pkey(key)
-            ));
+            ))?;
         }
         Ok(key)
     }
@@ -185,6 +188,11 @@ impl<'a> Reader<'a> {
             };
             let membership = value.map_or(Ok(definition.membership), |value| self.membership(value))?;
             self.partitions.admit(definition.key, subject, membership, definition.at_index_0);
+            if self.partitions.rule_count > MAX_MEMBERS {
+                return Err(format!(
+                    "there are more than {MAX_MEMBERS} members; use ALL for large partitions"
+                ));
+            }
         }
         Ok(())
     }
@@ -201,7 +209,7 @@ impl<'a> Reader<'a> {
                 quoted(text)
             ));
         }
-        self.warn(format!("{} is not full, limited or both, so it counts as limited", quoted(text)));
+        self.warn(format!("{} is not full, limited or both, so it counts as limited", quoted(text)))?;
         Ok(Membership::Limited)
     }
 
@@ -222,7 +230,7 @@ impl<'a> Reader<'a> {
                     "{} is ignored; only {} may follow an mgid on its line",
                     quoted(name),
                     GroupFlags::NAMES.join(", ")
-                ));
+                ))?;
             }
         }
 
@@ -231,12 +239,11 @@ impl<'a> Reader<'a> {
             let is_broadcast = Gid::from_bytes(address.octets()) == Group::broadcast(Pkey::DEFAULT).mgid;
             let has_other_key = ![0, broadcast.pkey.0].contains(&segments[2]) && !is_broadcast;
             if has_other_key || (flags.group.rate, flags.group.mtu) != (broadcast.rate, broadcast.mtu) {
-                self.warn(format!(
+                return self.warn(format!(
                     "the IP group {address} is not created: its rate and MTU must be its partition's, and \
                      its third field 0 or {:x}",
                     broadcast.pkey.0
                 ));
-                return Ok(());
             }
             segments[2] = broadcast.pkey.0;
         }
@@ -262,8 +269,14 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn warn(&mut self, text: String) {
+    fn warn(&mut self, text: String) -> Result<(), String> {
+        if let Some(first) = self.warnings.first().filter(|_| self.warnings.len() == MAX_WARNINGS) {
+            return Err(format!(
+                "there are more than {MAX_WARNINGS} warnings; mend them, starting at {first}"
+            ));
+        }
         self.warnings.push(Warning { line: self.line, text });
+        Ok(())
     }
 }
 

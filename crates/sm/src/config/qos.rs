@@ -10,7 +10,7 @@ pub struct Qos {
     pub switch_port_0: PortQos,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PortQos {
     /// The most data VLs to use, from 1 to 15.
     pub max_vls: u8,
@@ -24,7 +24,7 @@ pub struct PortQos {
 }
 
 /// One entry of a VL arbitration table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Arbitration {
     pub vl: u8,
     /// In units of 64 bytes.

@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 
 /// Enough to name every port of the largest subnet in a dozen partitions.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
+/// Enough to name them all on one line.
+pub const MAX_LINE_BYTES: usize = 2 << 20;
 
 /// Why a file cannot be used, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,14 +37,25 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, FileError> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(FileError::TooLarge);
     }
-    Ok(String::from_utf8_lossy(bytes))
+    let text = String::from_utf8_lossy(bytes);
+    if let Some((line, _)) = numbered(&text).find(|(_, line)| line.len() > MAX_LINE_BYTES) {
+        let problem = format!("it is longer than {} MiB; is it the right file?", MAX_LINE_BYTES >> 20);
+        return Err(FileError::Line { line, problem });
+    }
+    Ok(text)
+}
+
+/// The lines that are not empty, with their numbers.
+fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
 /// The lines that say anything, with their numbers and without their comments.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-    let contents = lines.map(|line| line.split('#').next().unwrap_or_default().trim());
-    (1..).zip(contents).filter(|(_, content)| !content.is_empty())
+    let contents =
+        numbered(text).map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim()));
+    contents.filter(|(_, content)| !content.is_empty())
 }
 
 /// Hexadecimal after `0x`, else decimal. OpenSM reads `010` as eight, which few writers mean, so a

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use softib_sa::{Administrator, GroupDefinition};
+use softib_sa::Administrator;
 use softib_wire::Lid;
 use softib_wire::mad::Status;
 use softib_wire::message::Message;
@@ -12,10 +12,12 @@ use super::SubnetManager;
 use crate::config::Group;
 use crate::plan::Plan;
 use crate::request::{Request, Task};
+use crate::settings::Role;
 use crate::view::View;
-use crate::{Config, Error, Event};
+use crate::{Error, Event};
 
 /// Lasts for one term as master.
+#[derive(Default)]
 pub(super) struct Administration {
     administrator: Administrator,
     /// The groups whose joins wait for their trees.
@@ -25,12 +27,6 @@ pub(super) struct Administration {
 }
 
 impl Administration {
-    pub fn new(config: &Config) -> Self {
-        let &Config { sa_key, subnet_prefix, subnet_timeout, .. } = config;
-        let config = softib_sa::Config { sa_key, subnet_prefix, subnet_timeout };
-        Self { administrator: Administrator::new(config), loading: Vec::new(), open_requests: 0 }
-    }
-
     pub fn is_loading(&self) -> bool {
         self.open_requests != 0
     }
@@ -58,10 +54,20 @@ impl SubnetManager {
     fn administrator(&mut self) -> Option<(&mut Administrator, View<'_>)> {
         let own = self.sm_info(self.state);
         let plan = self.plan.as_ref().filter(|_| !self.config.dry_run)?;
-        Some((&mut self.administration.administrator, View { plan, config: &self.config, own }))
+        let view = View { plan, config: &self.config, known_groups: &self.known_groups, own };
+        Some((&mut self.administration.administrator, view))
+    }
+
+    /// Asks the administrator at `lid` for the groups that this manager would have to keep.
+    pub(super) fn ask_for_groups(&mut self, lid: Lid, now: Instant) {
+        if self.config.partitions.is_none() && !self.config.dry_run && lid.is_unicast() {
+            let next_transaction = || self.exchange.next_transaction();
+            self.outbox.extend(self.known_groups.ask(lid, self.config.sa_key, next_transaction, now));
+        }
     }
 
     pub(super) fn administer(&mut self, message: &Message, now: Instant) {
+        self.known_groups.handle_message(message, now);
         if let Some((administrator, view)) = self.administrator() {
             administrator.handle_message(now, &view, message);
         }
@@ -76,9 +82,16 @@ impl SubnetManager {
     /// Tells the administrator how a new plan differs, and routes its groups over that plan.
     pub(super) fn show_administrator(&mut self, previous: Option<Plan>, now: Instant) {
         let Some((administrator, view)) = self.administrator() else { return };
-        let mut problems = Vec::new();
+        let View { plan: Plan { survey, subnet_prefix, .. }, config, .. } = view;
+        let subnet_timeout =
+            config.subnet_timeout.unwrap_or(survey.usual.settings(Role::Adapter).subnet_timeout);
+        administrator.configure(softib_sa::Config {
+            sa_key: config.sa_key,
+            subnet_prefix: *subnet_prefix,
+            subnet_timeout,
+        });
         if let Some(previous) = &previous {
-            let (survey, earlier) = (&view.plan.survey, &previous.survey);
+            let earlier = &previous.survey;
             // Only the old view knows the partitions of a port that has left.
             let old_view = View { plan: previous, ..view };
             for port in earlier.end_ports.iter().filter(|port| !survey.by_port_guid.contains_key(&port.guid))
@@ -89,11 +102,17 @@ impl SubnetManager {
             {
                 administrator.port_arrived(now, &view, port.guid);
             }
-        } else {
-            for group in view.config.partitions.groups() {
-                if let Err(error) = administrator.define_group(now, &view, &definition(group)) {
-                    problems.push(Error::Group { mgid: group.mgid.to_string(), reason: error.to_string() });
-                }
+        }
+        let groups = match &config.partitions {
+            Some(_) if previous.is_some() => Vec::new(),
+            Some(partitions) => partitions.groups().map(Group::definition).collect(),
+            // Any sweep can find a partition.
+            None => view.known_groups.definitions(&survey.memberships.partitions()),
+        };
+        let mut problems = Vec::new();
+        for group in groups {
+            if let Err(error) = administrator.define_group(now, &view, &group) {
+                problems.push(Error::Group { mgid: group.mgid.to_string(), reason: error.to_string() });
             }
         }
         problems.into_iter().for_each(|problem| self.tell(Event::Problem(problem)));
@@ -138,9 +157,4 @@ impl SubnetManager {
             _ => {}
         }
     }
-}
-
-fn definition(group: &Group) -> GroupDefinition {
-    let &Group { mgid, pkey, qkey, mtu, rate, sl, traffic_class, flow_label } = group;
-    GroupDefinition { mgid, pkey, qkey, mtu: mtu as u8, rate, sl, traffic_class, flow_label }
 }

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::time::Instant;
 
-use softib_wire::smp::{Data, NodeDescription, SmInfo, SmState, capability};
+use softib_wire::smp::{Data, NodeDescription, SmState, capability};
 
 use super::{SubnetManager, Work};
 use crate::election::{Verdict, is_in};
@@ -41,9 +41,7 @@ impl SubnetManager {
     pub(super) fn handle_check(&mut self, request: Request, data: Option<&Data>) {
         let (Some(plan), Request { end, task }) = (&mut self.plan, request) else { return };
         match (task, data) {
-            (Task::GetSmInfo { .. }, Some(data)) => {
-                plan.survey.managers.insert(end, SmInfo::parse(data));
-            }
+            (Task::GetSmInfo { .. }, Some(data)) => plan.survey.record_manager(end, data),
             (Task::GetSmInfo { .. }, None) => {
                 plan.survey.managers.remove(&end);
             }
@@ -85,9 +83,9 @@ impl SubnetManager {
 
     /// Sets the timer of the next light sweep, unless it is set for sooner.
     pub(super) fn schedule(&mut self, has_loose_ends: bool, now: Instant) {
-        let due = &mut self.due;
+        let (retry_interval, due) = (self.retry_interval(), &mut self.due);
         let is_early = has_loose_ends && due.setbacks < MAX_SETBACKS;
-        let early = is_early.then(|| self.config.polling_interval.saturating_mul(1 << due.setbacks));
+        let early = is_early.then(|| retry_interval.saturating_mul(1 << due.setbacks));
         due.setbacks = if has_loose_ends { due.setbacks.saturating_add(1) } else { 0 };
         let times = [early, self.config.sweep_interval]
             .into_iter()

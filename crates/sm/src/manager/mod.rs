@@ -3,11 +3,12 @@
 mod administration;
 mod light;
 mod peers;
+mod standby;
 mod sweep;
 mod traps;
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use softib_route::Tables;
 use softib_topo::Topology;
@@ -19,14 +20,15 @@ use softib_wire::{Guid, Lid};
 
 use crate::discovery::Discovery;
 use crate::exchange::{Asked, Exchange};
+use crate::known_groups::KnownGroups;
 use crate::lids::LidBook;
 use crate::loading::Step;
 use crate::plan::Plan;
 use crate::request::{Request, Task};
 use crate::survey::Survey;
-use crate::{Config, Error, Event};
+use crate::{Config, Error, Event, make};
 use administration::Administration;
-use peers::Watch;
+use standby::Watch;
 use sweep::Sweep;
 
 /// Manages the subnet of the port through which its messages go.
@@ -47,10 +49,13 @@ pub struct SubnetManager {
     plan: Option<Plan>,
     lids: LidBook,
     administration: Administration,
+    known_groups: KnownGroups,
     /// The manager that a standby leaves the subnet to.
     watch: Option<Watch>,
     /// The GUID of the manager's own port, once it has been found.
     guid: Guid,
+    /// That port's M_KeyProtectBits, as they were last found.
+    m_key_protection: u8,
     /// The other managers that have asked for a handover.
     claimants: HashSet<Guid>,
     /// The master that has handed over, until it has been acknowledged.
@@ -105,7 +110,9 @@ impl SubnetManager {
             sweep: Sweep::default(),
             plan: None,
             lids: LidBook::default(),
-            administration: Administration::new(&config),
+            administration: Administration::default(),
+            known_groups: KnownGroups::default(),
+            m_key_protection: 0,
             watch: None,
             guid: Guid(0),
             claimants: HashSet::new(),
@@ -228,6 +235,11 @@ impl SubnetManager {
         }
     }
 
+    /// How soon to look again at something that no trap would tell of.
+    fn retry_interval(&self) -> Duration {
+        self.config.polling_interval.unwrap_or(Duration::from_secs(1))
+    }
+
     /// The survey whose ports the open requests name.
     fn survey(&self) -> Option<&Survey> {
         match &self.work {
@@ -253,7 +265,7 @@ impl SubnetManager {
             // The receiver checks that each of these comes from the state that may send it.
             Task::HandOver => self.sm_info(SmState::Master).emit(),
             Task::Acknowledge => self.sm_info(SmState::Standby).emit(),
-            Task::Poll | Task::GetSmInfo { .. } => self.sm_info(self.state).emit(),
+            Task::Poll | Task::GetSmInfo { .. } => make::question(self.sm_info(self.state).emit()),
             _ if method == Method::SET => self.plan.as_ref()?.data(&self.config, request)?,
             _ => smp.data,
         };

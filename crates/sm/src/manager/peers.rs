@@ -1,4 +1,4 @@
-//! Dealings with other managers: SMInfo, standing by, and handover (IBA 14.4.1).
+//! Dealings with other managers: SMInfo, elections and handover (IBA 14.4.1).
 
 use std::time::Instant;
 
@@ -6,29 +6,14 @@ use softib_topo::End;
 use softib_wire::mad::{Class, Method, Status};
 use softib_wire::message::{Message, Peer};
 use softib_wire::smp::notice::{LocalChange, trap};
-use softib_wire::smp::{Data, DirectedPath, Notice, SmInfo, SmState, Smp, attribute, sm_control};
+use softib_wire::smp::{Notice, SmInfo, SmState, Smp, attribute, sm_control};
 use softib_wire::{Guid, Lid};
 
 use super::{Administration, SubnetManager};
-use crate::election::{self, Verdict, defers_to, is_in, is_trusted};
+use crate::election::{self, Verdict, is_in, is_trusted};
 use crate::request::{Request, Task};
 use crate::survey::Survey;
-use crate::{Config, Error, Event};
-
-/// The manager that a standby polls.
-pub(super) struct Watch {
-    guid: Guid,
-    lid: Lid,
-    /// Whether this manager would outrank it by GUID alone.
-    is_equal_below: bool,
-    pub path: DirectedPath,
-    /// The trap that asks it for a handover.
-    claim: Notice,
-    /// `None` while a poll is open, and while this manager is not a standby.
-    pub next_poll: Option<Instant>,
-    last_poll: Instant,
-    misses: u32,
-}
+use crate::{Config, Error, Event, make};
 
 impl SubnetManager {
     pub(super) fn sm_info(&self, state: SmState) -> SmInfo {
@@ -48,7 +33,13 @@ impl SubnetManager {
         }
         let is_manager = |guid: &Guid| survey.managers.values().any(|manager| manager.guid == *guid);
         self.claimants.retain(|guid| is_manager(guid) || self.due.ports.contains(guid));
-        election::decide(&own, &survey.managers, &self.claimants)
+        match election::decide(&own, &survey.managers, &self.claimants) {
+            // A master that has only paused must not lose its subnet to a manager that starts meanwhile.
+            Verdict::Rule if !self.is_master() => {
+                silent_master(survey).map_or(Verdict::Rule, Verdict::StandBy)
+            }
+            verdict => verdict,
+        }
     }
 
     pub(super) fn become_master(&mut self) {
@@ -64,7 +55,7 @@ impl SubnetManager {
         self.stop_work();
         self.state = state;
         self.plan = None;
-        self.administration = Administration::new(&self.config);
+        self.administration = Administration::default();
         self.claimants.clear();
     }
 
@@ -81,37 +72,9 @@ impl SubnetManager {
                 self.tell(Event::Problem(Error::SecondMaster { place: survey.name(end) }));
                 self.resign(SmState::Master);
                 self.send_trap(survey.port(end).info.lid, &claim(survey));
-                self.due.timer = Some(now + self.config.polling_interval);
+                self.due.timer = Some(now + self.retry_interval());
             }
         }
-    }
-
-    fn stand_by(&mut self, survey: &Survey, end: End, now: Instant) {
-        self.resign(SmState::Standby);
-        let (port, other) = (survey.end_port(end), survey.managers[&end]);
-        let (guid, lid) = (port.guid, survey.port(end).info.lid);
-        if self.watch.as_ref().is_none_or(|watch| watch.guid != guid) {
-            self.events.push_back(Event::Standby {
-                guid,
-                lid,
-                priority: other.priority,
-                place: survey.name(end),
-            });
-        }
-        let own = self.sm_info(self.state);
-        let is_equal_below = own.priority == other.priority && own.guid < other.guid;
-        let next_poll = Some(now + self.config.polling_interval);
-        self.watch = Some(Watch {
-            guid,
-            lid,
-            is_equal_below,
-            path: port.path,
-            claim: claim(survey),
-            next_poll,
-            last_poll: now,
-            misses: 0,
-        });
-        self.claim_if_entitled(&other);
     }
 
     pub(super) fn acknowledgement(&mut self, survey: &Survey) -> Option<Request> {
@@ -119,57 +82,7 @@ impl SubnetManager {
         survey.managers.contains_key(&end).then_some(Request { end, task: Task::Acknowledge })
     }
 
-    pub(super) fn poll_if_due(&mut self, now: Instant) {
-        let Some(watch) = &mut self.watch else { return };
-        if watch.next_poll.take_if(|&mut time| time <= now).is_some() {
-            watch.last_poll = now;
-            self.exchange.queue([Request::placeless(Task::Poll)]);
-        }
-    }
-
-    /// `data` is `None` if the poll was refused or not answered.
-    pub(super) fn handle_poll(&mut self, data: Option<&Data>, now: Instant) {
-        let own = self.sm_info(self.state);
-        let Some(watch) = &mut self.watch else { return };
-        let other = data.map(SmInfo::parse).filter(|other| other.guid == watch.guid);
-        watch.misses = if other.is_some() { 0 } else { watch.misses + 1 };
-        watch.next_poll = Some(now.max(watch.last_poll + self.config.polling_interval));
-        match other {
-            Some(other) if defers_to(&own, &other) => self.claim_if_entitled(&other),
-            Some(_) => self.rediscover(None),
-            None if watch.misses >= self.config.polling_retries => {
-                let guid = watch.guid;
-                self.rediscover(Some(guid));
-            }
-            None => {}
-        }
-    }
-
-    fn rediscover(&mut self, presumed_dead: Option<Guid>) {
-        self.stop_polling(SmState::Discovering);
-        self.begin_heavy_sweep(presumed_dead);
-    }
-
-    fn stop_polling(&mut self, state: SmState) {
-        self.resign(state);
-        if let Some(watch) = &mut self.watch {
-            (watch.next_poll, watch.misses) = (None, 0);
-        }
-    }
-
-    /// Reminds a master of lower priority to hand over.
-    fn claim_if_entitled(&mut self, other: &SmInfo) {
-        let own = self.sm_info(self.state);
-        if is_in(other, SmState::Master)
-            && is_trusted(&own, other)
-            && own.priority > other.priority
-            && let Some(&Watch { lid, claim, .. }) = self.watch.as_ref()
-        {
-            self.send_trap(lid, &claim);
-        }
-    }
-
-    fn send_trap(&mut self, lid: Lid, notice: &Notice) {
+    pub(super) fn send_trap(&mut self, lid: Lid, notice: &Notice) {
         if lid.is_unicast() {
             let transaction = self.exchange.next_transaction().into();
             let blank = Smp::request(Method::TRAP, attribute::NOTICE, 0);
@@ -185,7 +98,8 @@ impl SubnetManager {
         if request.returning || self.guid == Guid(0) {
             return;
         }
-        let Config { m_key, m_key_protection, .. } = self.config;
+        let m_key = self.config.m_key;
+        let m_key_protection = self.config.m_key_protection.unwrap_or(self.m_key_protection);
         let has_key = m_key == 0 || request.m_key == m_key;
         if !has_key && (request.method == Method::SET || m_key_protection >= 2) {
             return;
@@ -199,7 +113,11 @@ impl SubnetManager {
         if status != Status::OK || (!has_key && m_key_protection == 1) {
             own.sm_key = 0;
         }
-        let data = if request.attribute == attribute::SM_INFO { own.emit() } else { request.data };
+        let data = if request.attribute == attribute::SM_INFO {
+            make::answer(own.emit(), &request.data)
+        } else {
+            request.data
+        };
         let returning = request.class == Class::SUBNET_DIRECTED;
         let response = Smp { method: Method::GET_RESPONSE, status, returning, data, ..*request };
         self.outbox.push_back(Message { peer, bytes: response.emit().to_vec() });
@@ -245,8 +163,20 @@ impl SubnetManager {
     }
 }
 
+/// The port that claims a manager which does not answer, if other ports name that one as their master.
+fn silent_master(survey: &Survey) -> Option<End> {
+    let own = &survey.port(survey.own_port().end).info;
+    let named = |lid: Lid| match own.sm_lid.is_unicast() {
+        true => own.sm_lid == lid,
+        false => survey.end_ports.iter().any(|port| survey.port(port.end).info.sm_lid == lid),
+    };
+    let is_master =
+        |&end: &End| Some(survey.port(end).info.lid).is_some_and(|lid| lid.is_unicast() && named(lid));
+    survey.silent_managers.iter().copied().find(is_master)
+}
+
 /// Trap 144, saying that the manager's priority has changed.
-fn claim(survey: &Survey) -> Notice {
+pub(super) fn claim(survey: &Survey) -> Notice {
     let own = survey.own_port().end;
     let info = &survey.port(own).info;
     let change = LocalChange {

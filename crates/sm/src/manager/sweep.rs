@@ -13,12 +13,12 @@ use softib_wire::{Guid, PortState};
 
 use super::{SubnetManager, Work};
 use crate::discovery::{Discovery, Shunned};
-use crate::election::Verdict;
+use crate::election::{Verdict, is_trusted};
 use crate::loading::Step;
 use crate::plan::Plan;
 use crate::request::{Request, Task};
 use crate::survey::{Load, Survey};
-use crate::{DryRun, Error, Event, Sets, pkeys, routes};
+use crate::{DryRun, Error, Event, Sets, lanes, pkeys, routes, usual};
 
 /// How often a sweep starts again for nodes that fail, before it is given up.
 const MAX_RESTARTS: u32 = 64;
@@ -46,8 +46,9 @@ pub(super) struct Sweep {
     sets: Sets,
     /// The exchange's counts of requests and retries at the start.
     counts: (u64, u64),
-    /// The master to which a dry run would defer.
+    /// The master that a dry run found, and whether it would hand over.
     master: Option<Guid>,
+    is_heir: bool,
     /// Whether only another heavy sweep can tell if what went wrong has passed.
     pub is_incomplete: bool,
 }
@@ -97,7 +98,7 @@ impl SubnetManager {
         } else if let Error::NoLink { .. } = error {
             // Whoever is master when the link returns has had the subnet to itself. No trap tells when.
             self.resign(SmState::Discovering);
-            self.due.timer = Some(now + self.config.polling_interval);
+            self.due.timer = Some(now + self.retry_interval());
         } else {
             self.schedule(matches!(error, Error::NoAnswer { .. } | Error::Unsteady(_)), now);
         }
@@ -117,6 +118,9 @@ impl SubnetManager {
             (Work::Reading(survey), _, Task::GetRoutes(block)) => {
                 let switch = survey.switch_mut(end.node);
                 switch.routes.record(block, data, switch.info.linear_fdb_top);
+            }
+            (Work::Reading(survey), _, Task::GetSlToVl | Task::GetArbitration(_)) => {
+                lanes::record_sample(survey, request, data)
             }
             (Work::Loading { .. }, Some(plan), _) => {
                 if plan.record(request, data) {
@@ -164,6 +168,10 @@ impl SubnetManager {
                         (Task::Probe, Work::Discovering(discovery)) => {
                             discovery.survey.unanswered.insert(request.end, None);
                         }
+                        (Task::GetSmInfo { .. }, Work::Discovering(discovery)) => {
+                            discovery.survey.silent_managers.push(request.end);
+                            self.sweep.problems.push(error);
+                        }
                         (Task::GetFdr10, _) => self.withdraw_alike(request),
                         _ => self.do_without(request, error),
                     }
@@ -192,6 +200,12 @@ impl SubnetManager {
 
     /// Goes on without a table or a fact that a node does not support.
     fn do_without(&mut self, request: Request, reason: Error) {
+        if let (Work::Reading(survey), Task::GetSlToVl | Task::GetArbitration(_)) =
+            (&mut self.work, request.task)
+        {
+            survey.lane_samples.remove(&request.end);
+            return;
+        }
         self.sweep.problems.push(reason);
         let survey = match (&mut self.work, &mut self.plan) {
             (Work::Reading(survey), _) => survey,
@@ -228,7 +242,7 @@ impl SubnetManager {
         }
         let result = match replace(&mut self.work, Work::Idle) {
             Work::Discovering(mut discovery) => discovery.next_round(&self.sweep.shunned).map(|requests| {
-                self.guid = discovery.survey.end_ports.first().map_or(self.guid, |own| own.guid);
+                self.note_own_port(&discovery.survey, now);
                 if requests.is_empty() {
                     self.conclude_discovery(*discovery, now);
                 } else {
@@ -241,6 +255,23 @@ impl SubnetManager {
         };
         if let Err(error) = result {
             self.fail(error, now);
+        }
+    }
+
+    fn note_own_port(&mut self, survey: &Survey, now: Instant) {
+        let Some(own) = survey.end_ports.first() else { return };
+        let port = survey.port(own.end);
+        self.guid = own.guid;
+        if survey.is_configured(own.end) {
+            self.m_key_protection = port.info.m_key_protect_bits;
+        }
+        // A master of lower priority may hand over before this manager has finished looking for it.
+        if self.watch.is_none()
+            && !self.is_master()
+            && port.is_in(PortState::Active)
+            && port.info.sm_lid != port.info.lid
+        {
+            self.ask_for_groups(port.info.sm_lid, now);
         }
     }
 
@@ -265,7 +296,10 @@ impl SubnetManager {
 
         match self.elect(&survey) {
             Verdict::StandBy(end) if self.config.dry_run => {
-                self.sweep.master = Some(survey.end_port(end).guid)
+                let (own, other) = (self.sm_info(self.state), survey.managers.get(&end));
+                self.sweep.master = Some(survey.end_port(end).guid);
+                self.sweep.is_heir =
+                    other.is_some_and(|other| is_trusted(&own, other) && own.priority > other.priority);
             }
             Verdict::Rule if self.config.dry_run => {}
             Verdict::Rule => self.become_master(),
@@ -280,10 +314,15 @@ impl SubnetManager {
         let mut requests = Vec::from_iter(self.acknowledgement(&survey));
         for index in 0..survey.end_ports.len() {
             let end = survey.end_ports[index].end;
-            pkeys::read(&mut survey, end, &mut requests);
+            pkeys::read(&mut survey, &self.config, end, &mut requests);
             if end.port == 0 {
                 routes::read(&mut survey, end, &mut requests);
             }
+        }
+        if self.config.qos.is_none()
+            && usual::is_takeover(&survey, self.plan.as_ref().map(|plan| &plan.survey))
+        {
+            lanes::read_samples(&mut survey, &mut requests);
         }
         self.exchange.queue(requests);
         self.work = Work::Reading(Box::new(survey));
@@ -301,7 +340,10 @@ impl SubnetManager {
     }
 
     fn adopt_plan(&mut self, survey: Survey, now: Instant) -> Result<(), Error> {
-        let plan = Plan::new(survey, self.plan.as_ref(), &mut self.lids, &self.config)?;
+        let mut warnings = Vec::new();
+        let plan = Plan::new(survey, self.plan.as_ref(), &mut self.lids, &self.config, &mut warnings)?;
+        // Told now, since an attempt that starts again would find these ports known.
+        warnings.into_iter().for_each(|warning| self.tell(Event::Problem(warning)));
         self.sweep.is_news |= plan.is_new;
         let previous = self.plan.replace(plan);
         self.show_administrator(previous, now);
@@ -351,10 +393,18 @@ impl SubnetManager {
         for problem in problems.into_iter().map(|(_, reason)| reason).chain(take(&mut self.sweep.problems)) {
             self.tell(Event::Problem(problem));
         }
-        let (Some(plan), Sweep { sets, counts, master, .. }) = (&self.plan, &self.sweep) else { return };
+        let (Some(plan), Sweep { sets, counts, master, is_heir, .. }) = (&self.plan, &self.sweep) else {
+            return;
+        };
         let outcome = plan.outcome(self.exchange.sent - counts.0, self.exchange.retries - counts.1);
         if self.config.dry_run {
-            let dry_run = DryRun { outcome, sets: *sets, new_lids: plan.new_lids(), master: *master };
+            let dry_run = DryRun {
+                outcome,
+                sets: *sets,
+                new_lids: plan.new_lids(),
+                master: *master,
+                is_heir: *is_heir,
+            };
             self.events.push_back(Event::DryRun(dry_run));
             self.state = SmState::NotActive;
             return;

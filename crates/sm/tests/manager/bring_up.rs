@@ -118,7 +118,7 @@ fn sound_lids_are_kept_and_the_others_replaced() {
 
 #[test]
 fn an_lmc_gives_adapters_aligned_blocks() {
-    let rig = Rig::up(&star(&[(8, 0), (9, 0), (0, 0)]), Config { lmc: 2, ..quiet() });
+    let rig = Rig::up(&star(&[(8, 0), (9, 0), (0, 0)]), Config { lmc: Some(2), ..quiet() });
     let addresses: Vec<_> = rig.ports()[255..].iter().map(|port| (port.lid.0, port.lmc)).collect();
     assert_eq!((rig.lid(PortId(0)), &addresses[..]), (Lid(1), &[(8, 2), (4, 2), (12, 2)][..]));
 }
@@ -150,7 +150,7 @@ fn a_subnet_holds_49151_lids() {
     assert_eq!(full.outcomes()[0].top_lid, Lid::MAX_UNICAST);
     let is_full = |error| matches!(error, Error::OutOfLids { limit: Lid::MAX_UNICAST, .. });
     assert!(is_full(failure(&stars(49_152 - 195), quiet())));
-    assert!(is_full(failure(&stars(400), Config { lmc: 7, ..quiet() })));
+    assert!(is_full(failure(&stars(400), Config { lmc: Some(7), ..quiet() })));
     // The first 383 ports keep 128 LIDs each, which leaves too few for the others.
     let mut next = 0;
     let greedy = |node: &mut Node| {

@@ -133,6 +133,88 @@ fn a_standby_takes_over_within_five_seconds() {
     }
 }
 
+/// Makes every manager look like OpenSM, which sends nothing after an SMInfo's fields.
+fn disguise(rig: &mut Rig) {
+    rig.tap_incoming(|_, smp, _| {
+        if smp.attribute == attribute::SM_INFO {
+            smp.data = SmInfo::parse(&smp.data).emit();
+        }
+        true
+    });
+}
+
+fn beside_another_make(standby: Config) -> Rig {
+    let mut rig = one_by_one(&[(16, 5)]);
+    disguise(&mut rig);
+    rig.start(rig.host(5), standby);
+    rig.settle();
+    rig.forget();
+    rig
+}
+
+#[test]
+fn a_master_of_another_make_has_forty_seconds_to_answer() {
+    for (is_hung, phase) in [(true, 0), (true, 9900), (false, 5000)] {
+        let mut rig = beside_another_make(quiet());
+        rig.run_for(SECOND * phase / 1000);
+        rig.forget();
+        match is_hung {
+            true => rig.seats[0].is_running = false,
+            false => rig.kill(0),
+        }
+        rig.run_for(40 * SECOND);
+        assert_eq!((rig.sets().count(), rig.events().count()), (0, 0));
+        assert_eq!(rig.sent.iter().filter(|smp| smp.attribute == attribute::SM_INFO).count(), 4);
+        rig.run_for(11 * SECOND);
+        assert_master(&rig, 1);
+    }
+}
+
+#[test]
+fn pauses_of_another_make_do_not_add_up() {
+    let mut rig = beside_another_make(quiet());
+    for is_running in [false, true, false, true] {
+        rig.seats[0].is_running = is_running;
+        rig.run_for(if is_running { 11 * SECOND } else { 35 * SECOND });
+    }
+    assert_master(&rig, 0);
+    assert_eq!(rig.seats[1].events, []);
+}
+
+#[test]
+fn polling_that_was_given_holds_for_any_make() {
+    let mut rig =
+        beside_another_make(Config { polling_interval: Some(SECOND), polling_retries: Some(1), ..quiet() });
+    rig.kill(0);
+    rig.run_for(3 * SECOND);
+    assert_master(&rig, 1);
+}
+
+#[test]
+fn a_manager_that_starts_while_the_master_is_paused_waits_for_it() {
+    for wakes in [true, false] {
+        let mut rig = one_by_one(&[(16, 5)]);
+        rig.seats[0].is_running = false;
+        rig.forget();
+        rig.start(rig.host(5), quiet());
+        rig.run_for(39 * SECOND);
+        assert!(matches!(rig.seats[1].events[..], [Event::SilentMaster { .. }]) && rig.sets().count() == 0);
+        rig.seats[0].is_running = wakes;
+        rig.run_for(5 * SECOND);
+        assert_master(&rig, usize::from(!wakes));
+        assert_eq!(matches!(rig.seats[1].events[1], Event::Standby { priority: 5, .. }), wakes);
+    }
+}
+
+#[test]
+fn only_our_own_managers_are_shown_the_make() {
+    let mut rig = one_by_one(&[(16, 5), (5, 1)]);
+    for seat in 0..2 {
+        let data = rig.get(rig.seats[seat].port, attribute::SM_INFO, 0);
+        assert_eq!(data, SmInfo::parse(&data).emit());
+    }
+}
+
 #[test]
 fn a_takeover_mends_only_the_routes_that_are_broken() {
     let mut rig = one_by_one(&[(16, 5), (5, 1)]);
@@ -229,6 +311,7 @@ fn a_dry_run_beside_a_master_names_it() {
     rig.run_for(10 * SECOND);
     let [Event::DryRun(dry_run)] = rig.seats[1].events[..] else { panic!("{:?}", rig.seats[1].events) };
     assert_eq!((dry_run.master, dry_run.new_lids), (Some(rig.status(rig.host(1)).guid), 0));
+    assert!(dry_run.to_string().contains("it would take over from"), "{dry_run}");
     assert!(rig.sent.iter().all(|smp| smp.method != Method::SET));
     assert_eq!(rig.status(rig.host(9)).state, PortState::Active);
 }

@@ -13,3 +13,4 @@ mod groups;
 mod hardware;
 mod policy;
 mod rig;
+mod takeover;

@@ -10,13 +10,13 @@ use softib_wire::smp::{PortInfo, SlToVlTable, Smp, VlArbitrationBlock, attribute
 use crate::rig::{Rig, SECOND, flow, quiet, tree};
 
 /// `text` has `HOST2` in place of the GUID of the second host's port.
-fn partitioned(text: &str) -> Config {
+pub fn partitioned(text: &str) -> Config {
     let rig = Rig::new(&tree());
     let text = text.replace("HOST2", &rig.status(rig.host(2)).guid.to_string());
-    Config { partitions: read_partitions(text.as_bytes()).unwrap().0, ..quiet() }
+    Config { partitions: Some(read_partitions(text.as_bytes()).unwrap().0), ..quiet() }
 }
 
-fn pkeys(rig: &Rig, host: usize) -> [u16; 4] {
+pub fn pkeys(rig: &Rig, host: usize) -> [u16; 4] {
     [0, 1, 2, 3].map(|index| rig.fabric.view().pkey(rig.host(host), index).unwrap().0)
 }
 
@@ -75,7 +75,7 @@ fn vl_tables_are_folded_onto_the_lanes_that_a_link_runs() {
 
 #[test]
 fn an_m_key_shuts_out_others_but_not_the_manager() {
-    let mut rig = Rig::up(&tree(), Config { m_key: 0x1234, m_key_protection: 2, ..quiet() });
+    let mut rig = Rig::up(&tree(), Config { m_key: 0x1234, m_key_protection: Some(2), ..quiet() });
     for (target, attribute) in [(rig.host(9), attribute::NODE_INFO), (rig.seats[0].port, attribute::SM_INFO)]
     {
         let request = Smp::request(Method::GET, attribute, 0);
@@ -93,7 +93,7 @@ fn an_m_key_shuts_out_others_but_not_the_manager() {
 
 #[test]
 fn a_manager_without_the_m_key_sets_nothing() {
-    for m_key_protection in [0, 2] {
+    for m_key_protection in [Some(0), Some(2)] {
         let mut rig = Rig::up(&tree(), Config { m_key: 0x1234, m_key_protection, ..quiet() });
         rig.kill(0);
         rig.forget();

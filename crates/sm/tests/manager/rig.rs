@@ -1,11 +1,12 @@
 //! A fabric, the managers on it, and a wire between them that tests can spoil.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use softib_fabric::{Fabric, Flow, Packet, PortId, PortStatus};
 use softib_sm::{Config, Error, Event, Outcome, SubnetManager};
 use softib_topo::{NodeId, NodeKind, Topology};
-use softib_wire::mad::{AttributeId, Class, Mad, Method};
+use softib_wire::mad::{AttributeId, Class, Header, Mad, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::smp::{Data, Smp, attribute};
 use softib_wire::transport::Qpn;
@@ -28,6 +29,8 @@ pub struct Rig {
     pub inbox: Vec<(PortId, Packet)>,
     outgoing: Tap,
     incoming: Tap,
+    /// The whole of each table that is on its way, by transaction.
+    transfers: HashMap<u64, Vec<u8>>,
 }
 
 pub struct Seat {
@@ -69,6 +72,7 @@ impl Rig {
             inbox: Vec::new(),
             outgoing: Box::new(|_, _, _| true),
             incoming: Box::new(|_, _, _| true),
+            transfers: HashMap::new(),
         }
     }
 
@@ -171,7 +175,7 @@ impl Rig {
         }
     }
 
-    /// Cuts a transfer to its first MAD.
+    /// Only a transfer's first MAD crosses the fabric. A manager that gets it is given the rest too.
     pub fn send(&mut self, from: PortId, Message { peer, bytes }: &Message) {
         let mut mad: Mad = std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
         if Class(mad[1]).is_subnet_management() {
@@ -181,6 +185,9 @@ impl Rig {
                 return;
             }
             mad = smp.emit();
+        }
+        if bytes.len() > mad.len() {
+            self.transfers.insert(Header::parse(&mad).transaction, bytes.clone());
         }
         let view = self.fabric.view();
         let packet = Packet {
@@ -203,7 +210,11 @@ impl Rig {
         match self.seats.iter_mut().find(|seat| seat.port == port && seat.is_running) {
             Some(seat) => {
                 let peer = Peer { lid: packet.slid, qpn: packet.source_qpn, ..Peer::default() };
-                seat.manager.handle_message(&Message { peer, bytes: packet.mad.to_vec() }, self.now);
+                let whole = self.transfers.get(&Header::parse(&packet.mad).transaction);
+                let bytes = whole
+                    .filter(|bytes| bytes.starts_with(&packet.mad))
+                    .map_or(&packet.mad[..], |bytes| bytes);
+                seat.manager.handle_message(&Message { peer, bytes: bytes.to_vec() }, self.now);
             }
             None => self.inbox.push((port, packet)),
         }
