@@ -38,6 +38,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} port {{ $labels.port }} keeps counting {{ $labels.kind }}"
+      - alert: InfiniBandCountersSaturated
+        expr: softib_findings{kind="saturated"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} ports have counters at or near their limit, where errors no longer show"
       - alert: SoftibWatchBlind
         expr: softib_sweep_age_seconds > 300 or up{job="softib"} == 0
         for: 1m

@@ -1,18 +1,21 @@
 //! `softib watch`.
 
+mod answers;
+mod clients;
 mod server;
 mod vantage;
 
 use std::env;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use softib_watch::{ASKS_IN, MAD_TIMEOUT, Monitor};
+use softib_watch::{ASKS_IN, MAD_TIMEOUT, Monitor, Pace};
 use softib_wire::message::Message;
 
 use crate::console::print;
+use crate::environment::require_host_of;
 use crate::fabric::Running;
 use crate::local_port::{Port, PortChoice, hexadecimal};
 use crate::tell;
@@ -32,23 +35,25 @@ pub struct Options {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9615")]
     listen: String,
     /// A further name by which browsers and Prometheus may address the server
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = server::host_name)]
     allow_host: Vec<String>,
-    /// How often to read links and counters. A large fabric is read less often
-    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = interval)]
-    interval: Duration,
+    /// How often to read links and counters. A large fabric is read less often [default: 3min on hardware,
+    /// else 500ms]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    interval: Option<Duration>,
     /// The subnet's M_Key, if its ports ask for one to be read
     #[arg(long, value_name = "KEY", default_value = "0", value_parser = hexadecimal)]
     m_key: u64,
     /// Print Prometheus alert rules or a Grafana dashboard for the metrics, and exit
     #[arg(long, value_name = "WHAT", ignore_case = true)]
-    print: Option<Shipped>,
+    #[arg(conflicts_with_all = ["listen", "allow_host", "interval", "m_key", "ca", "port", "guid"])]
+    pub print: Option<Shipped>,
     #[command(flatten)]
     port: PortChoice,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Shipped {
+pub enum Shipped {
     Alerts,
     Dashboard,
 }
@@ -70,7 +75,8 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
             Shipped::Dashboard => include_str!("../../monitoring/dashboard.json"),
         });
     }
-    let mut source = Source::open(fabric, is_named, &options.port)?;
+    let (mut source, usual) = Source::open(fabric, is_named, &options.port)?;
+    let pace = Pace { interval: options.interval.unwrap_or(usual.interval), ..usual };
     let server = Server::bind(&options.listen, options.allow_host)?;
     let _ = print(format!("watching {} at {}\n", source.name(), server.url()));
     if std::env::var_os(softib_kernel::net::namespaces::VARIABLE).is_some() {
@@ -78,12 +84,9 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
             "warning: that address is inside this host's network namespace; for a browser, run watch off the hosts",
         );
     }
-    let monitor = Arc::new(Mutex::new(Monitor::new(options.interval, options.m_key)));
-    let (mut server, start, (failure, failures)) = (Some(server), Instant::now(), mpsc::channel());
+    let monitor = Arc::new(Mutex::new(Monitor::new(pace, options.m_key)));
+    let (mut server, start) = (Some(server), Instant::now());
     loop {
-        if let Ok(error) = failures.try_recv() {
-            return Err(error).context("the web server can take no more connections");
-        }
         let (outgoing, due) = {
             let mut monitor = lock(&monitor);
             (
@@ -93,7 +96,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
         };
         outgoing.iter().for_each(|message| source.send(message));
         if let Some(server) = server.take_if(|_| lock(&monitor).is_ready() || start.elapsed() > FIRST_SWEEP) {
-            server.serve(&monitor, &failure)?;
+            server.serve(monitor.clone()).context("cannot start the web server")?;
         }
         let mut wait =
             due.map_or(LONGEST_WAIT, |due| due.saturating_duration_since(Instant::now()).min(LONGEST_WAIT));
@@ -119,14 +122,24 @@ fn lock(monitor: &Mutex<Monitor>) -> MutexGuard<'_, Monitor> {
 
 impl Source {
     /// A running fabric comes before the machine's own ports, unless a port is chosen or ibsim stands in for them.
-    fn open(fabric: &str, is_named: bool, choice: &PortChoice) -> Result<Self> {
-        let port = || Port::open(choice, &ASKS_IN, false, MAD_TIMEOUT).map(Self::Port);
+    /// Also returns the pace that suits it.
+    fn open(fabric: &str, is_named: bool, choice: &PortChoice) -> Result<(Self, Pace)> {
         let is_on_ibsim = env::var("LD_PRELOAD").is_ok_and(|libraries| libraries.contains("umad2sim"));
+        let port = || {
+            if is_named {
+                require_host_of(fabric, "watch")?;
+            }
+            let interval = if is_named || is_on_ibsim { Pace::SIMULATED } else { Pace::HARDWARE }.interval;
+            Ok((
+                Self::Port(Port::open(choice, &ASKS_IN, false, MAD_TIMEOUT)?),
+                Pace { interval, ..Pace::HARDWARE },
+            ))
+        };
         if is_on_ibsim || choice.is_made() {
             return port();
         }
         match Running::find(fabric) {
-            Ok(fabric) => Vantage::open(fabric).map(Self::Fabric),
+            Ok(fabric) => Ok((Self::Fabric(Vantage::open(fabric)?), Pace::SIMULATED)),
             Err(absent) if is_named => Err(absent),
             Err(absent) => port().with_context(|| format!("{absent}. Nor can a port be used")),
         }

@@ -28,6 +28,7 @@ mod links;
 mod multicast;
 mod partitions;
 mod paths;
+mod planes;
 mod takeover;
 mod twin;
 mod umad;

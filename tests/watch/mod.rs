@@ -1,6 +1,8 @@
 //! `softib watch`: its page in Chromium, and its metrics under promtool and beside perfquery.
 
 mod browser;
+mod clients;
 mod metrics;
+mod options;
 mod page;
-mod watcher;
+pub mod watcher;

@@ -54,11 +54,11 @@ export function speed(bytes) {
  * @param {Topology} topology
  * @param {State} state
  */
-export function showSummary({ nodes, cables }, { age }) {
+export function showSummary({ nodes, cables }, { age, interval }) {
   const count = (/** @type {number} */ number, /** @type {string} */ noun) => `${number.toLocaleString("en")} ${noun}`;
   const hosts = new Set(nodes.map((node) => node.host).filter(Boolean)).size;
   const parts = [count(hosts, "hosts"), count(nodes.filter((node) => node.isSwitch).length, "switches"), count(cables.length, "cables")];
-  const isStale = age === null || age > 30;
+  const isStale = age === null || age > interval + 30;
   const when = age === null ? "not read yet" : age < 5 ? "live" : `read ${Math.round(age)} s ago`;
   showStatus(nodes.length ? `${parts.join(", ")} · ${when}` : "The port that softib watch uses does not answer", isStale || !nodes.length);
 }

@@ -17,6 +17,7 @@ interface State {
   findingCount: number;
   events: { age: number; text: string }[];
   age: number | null;
+  interval: number;
 }
 
 interface PortDetails {

@@ -1,11 +1,12 @@
 //! A port's counters, and what their changes show.
 
 use std::collections::VecDeque;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use softib_wire::perf::{PortCounters, PortCountersExtended};
 
-/// An error counts as rising for this long after it last did.
+/// An error counts as rising for this long after it last did, and in any case until the next reading.
 pub const RISING: Duration = Duration::from_secs(60);
 /// A link is flapping if it has gone down this often within this time.
 pub const FLAPS: (usize, Duration) = (3, Duration::from_secs(120));
@@ -48,12 +49,48 @@ error_counters! {
     vl15_dropped: false,
 }
 
+/// All of PortCounters, in the wider form.
+pub fn widened(basic: &PortCounters) -> Counters {
+    let [xmit_words, rcv_words, xmit_packets, rcv_packets] =
+        [basic.xmit_words, basic.rcv_words, basic.xmit_packets, basic.rcv_packets].map(u64::from);
+    with_errors(basic, Counters { xmit_words, rcv_words, xmit_packets, rcv_packets, ..Counters::default() })
+}
+
+/// The counters that are in the last quarter of their range. One that reaches its end stays there until it is
+/// cleared, and so hides whatever it should count. The monitor clears none, since others may be reading them.
+pub fn saturated(counters: &Counters, agent: Agent) -> impl Iterator<Item = &'static str> {
+    type Named = (&'static str, fn(&Counters) -> u64);
+    const OTHERS: [Named; 6] = [
+        ("link_downed", |all| all.link_downed),
+        ("transmit_wait", |all| all.xmit_wait),
+        ("transmit_bytes", |all| all.xmit_words),
+        ("receive_bytes", |all| all.rcv_words),
+        ("transmit_packets", |all| all.xmit_packets),
+        ("receive_packets", |all| all.rcv_packets),
+    ];
+    let all = ERRORS.iter().map(|error| (error.name, error.read)).chain(OTHERS);
+    let is_near =
+        move |read: fn(&Counters) -> u64| read(counters) >= read(agent.limits()) - read(agent.limits()) / 4;
+    all.filter(move |&(_, read)| is_near(read)).map(|(name, _)| name)
+}
+
 /// How much of PortCountersExtended a node's agent has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Agent {
     Basic,
     WideVolume,
     AllWide,
+}
+
+impl Agent {
+    /// The value at which each counter stops.
+    fn limits(self) -> &'static Counters {
+        static LIMITS: LazyLock<[Counters; 3]> = LazyLock::new(|| {
+            let (basic, wide) = (PortCounters::parse(&[0xff; _]), Counters::parse(&[0xff; _]));
+            [widened(&basic), with_errors(&basic, wide), wide]
+        });
+        &LIMITS[self as usize]
+    }
 }
 
 #[derive(Clone, Default)]
@@ -100,13 +137,17 @@ impl History {
     }
 
     pub fn rising(&self, now: Instant) -> impl Iterator<Item = &'static ErrorCounter> {
-        let is_rising =
-            move |index| self.rises.iter().any(|&(rose, when)| rose == index && now - when < RISING);
+        let is_recent = move |when| now - when < RISING || self.is_last_reading(when);
+        let is_rising = move |index| self.rises.iter().any(|&(rose, when)| rose == index && is_recent(when));
         ERRORS.iter().enumerate().filter(move |(index, _)| is_rising(*index)).map(|(_, error)| error)
     }
 
     pub fn is_flapping(&self, now: Instant) -> bool {
-        self.downs.len() == FLAPS.0 && now - self.downs[0] < FLAPS.1
+        self.downs.len() == FLAPS.0 && (now - self.downs[0] < FLAPS.1 || self.is_last_reading(self.downs[0]))
+    }
+
+    fn is_last_reading(&self, time: Instant) -> bool {
+        self.last.as_ref().is_some_and(|last| last.0 == time)
     }
 }
 
@@ -129,11 +170,13 @@ mod tests {
         (counters.rcv_errors, counters.link_downed, counters.xmit_words) = (10, 11, 1500);
         assert_eq!((history.record(counters, at(2)), history.load), (2, [1000.0, 0.0]));
         assert_eq!(Vec::from_iter(history.rising(at(61)).map(|error| error.name)), ["rcv_errors"]);
-        assert!(history.rising(at(62)).next().is_none() && !history.is_flapping(at(2)));
+        assert!(history.rising(at(180)).next().is_some(), "nothing newer is known");
+        assert!(!history.is_flapping(at(2)));
 
         // After a reset, what there is has come since.
         history.record(Counters { link_downed: 1, xmit_words: 5, ..Counters::default() }, at(4));
         assert_eq!(history.load, [10.0, 0.0]);
+        assert!(history.rising(at(61)).next().is_some() && history.rising(at(62)).next().is_none());
         assert!(history.is_flapping(at(121)) && !history.is_flapping(at(122)));
     }
 }

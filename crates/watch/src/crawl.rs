@@ -123,17 +123,22 @@ impl Crawl {
             return false;
         }
         model[end].visit = Some(Box::new(Visit { sweep: self.sweep, path, through }));
-        let others = model.ends(end.node).filter(|_| end.port == 0);
-        self.exchange.queue([end].into_iter().chain(others).map(Question::PortInfo));
+        self.exchange.queue([Question::PortInfo(end)]);
         true
     }
 
     fn read_port(&mut self, model: &mut Model, end: End, info: PortInfo, now: Instant) {
+        // An end port's capabilities say how its agent must be asked about speeds.
+        let had_flags = model[end].info.is_some_and(|before| before.modifier_flags() != 0);
+        if model.end_port(end) == end && !had_flags && info.may_hide_its_speed() {
+            model[end].info = Some(info);
+            return self.exchange.queue([Question::PortInfo(end)]);
+        }
         let (state_before, rate_before) = (model[end].state(), model.rate(end));
         (model[end].info, model[end].heard_in) = (Some(info), self.sweep);
         let (state, rate) = (model[end].state(), model.rate(end));
         if end.port == 0 {
-            return;
+            return self.exchange.queue(model.ends(end.node).map(Question::PortInfo));
         }
         // A node that was cut off has only old news to tell.
         let is_news = state_before.is_some() && model.node(end.node).is_reached == Some(true);

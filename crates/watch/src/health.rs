@@ -5,7 +5,7 @@ use std::time::Instant;
 use softib_topo::{End, NodeId};
 use softib_wire::PortState;
 
-use crate::counters::FLAPS;
+use crate::counters::{FLAPS, saturated};
 use crate::model::Model;
 
 /// The worst first.
@@ -18,16 +18,18 @@ pub enum Kind {
     Errors,
     Degraded,
     Drops,
+    Saturated,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 7] = {
+    pub const ALL: [Kind; 8] = {
         use Kind::*;
-        [Down, Unreachable, Inactive, Flapping, Errors, Degraded, Drops]
+        [Down, Unreachable, Inactive, Flapping, Errors, Degraded, Drops, Saturated]
     };
 
     pub fn name(self) -> &'static str {
-        ["down", "unreachable", "inactive", "flapping", "errors", "degraded", "drops"][self as usize]
+        ["down", "unreachable", "inactive", "flapping", "errors", "degraded", "drops", "saturated"]
+            [self as usize]
     }
 }
 
@@ -63,6 +65,16 @@ pub fn findings(model: &Model, now: Instant) -> Vec<Finding> {
             if !names.is_empty() && model.link_state(end) == Some(PortState::Active) {
                 add(kind, format!("{} {what}: {}", model.port_name(end), names.join(", ")));
             }
+        }
+        let read = model[end].history.counters().zip(model.node(end.node).agent);
+        let names: Vec<_> =
+            read.into_iter().flat_map(|(counters, agent)| saturated(counters, agent)).collect();
+        if !names.is_empty() {
+            let (port, names) = (model.port_name(end), names.join(", "));
+            add(
+                Kind::Saturated,
+                format!("{port} has counters at or near their limit: {names}; perfquery -R clears them"),
+            );
         }
     }
     findings.sort_by_key(|finding| finding.kind);

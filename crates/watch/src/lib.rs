@@ -13,6 +13,6 @@ mod question;
 mod rates;
 mod traces;
 
-pub use monitor::{MAD_TIMEOUT, Monitor};
-pub use page::{Answer, answer};
+pub use monitor::{MAD_TIMEOUT, Monitor, Pace};
+pub use page::{Answer, COSTLY_PATHS, answer};
 pub use question::ASKS_IN;

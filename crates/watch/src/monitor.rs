@@ -17,13 +17,27 @@ use crate::traces::Traces;
 
 pub const MAD_TIMEOUT: Duration = Duration::from_millis(150);
 const ATTEMPTS: u32 = 3;
-/// VL15 has no flow control, and the fabric's own manager needs it too.
-const SMPS_IN_FLIGHT: usize = 16;
 const POLLS_IN_FLIGHT: usize = 32;
 /// A MAD and its response take about this many bytes.
 const MAD_BYTES: f64 = 290.0;
 /// However long a round took, the pause after it is at most this.
 const LONGEST_REST: Duration = Duration::from_secs(10);
+
+/// How hard the monitor may work a subnet's agents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pace {
+    /// From the start of one round to that of the next.
+    pub interval: Duration,
+    pub smps_in_flight: usize,
+}
+
+impl Pace {
+    /// The interval is that of OpenSM's performance manager. VL15 has no flow control, and the subnet's manager
+    /// needs it too, so the SMPs are half of those that OpenSM allows itself.
+    pub const HARDWARE: Self = Self { interval: Duration::from_secs(180), smps_in_flight: 2 };
+    /// For agents in software, which drop nothing.
+    pub const SIMULATED: Self = Self { interval: Duration::from_millis(500), smps_in_flight: 16 };
+}
 
 /// Pass it each response, call [`handle_timeout`](Self::handle_timeout) when it asks, and after either send all
 /// that [`poll_transmit`](Self::poll_transmit) gives. Links and counters are read in rounds of their own, so that
@@ -36,7 +50,7 @@ pub struct Monitor {
     pub(crate) readings: Rounds,
     crawl: Crawl,
     polls: Exchange<Poll>,
-    interval: Duration,
+    pub(crate) interval: Duration,
     m_key: u64,
 }
 
@@ -70,14 +84,14 @@ impl Rounds {
 }
 
 impl Monitor {
-    pub fn new(interval: Duration, m_key: u64) -> Self {
+    pub fn new(Pace { interval, smps_in_flight }: Pace, m_key: u64) -> Self {
         Self {
             model: Model::default(),
             picture: Picture::of(&Model::default()),
             traces: Traces::default(),
             sweeps: Rounds::default(),
             readings: Rounds::default(),
-            crawl: Crawl::new(Exchange::new(SMPS_IN_FLIGHT, MAD_TIMEOUT, ATTEMPTS)),
+            crawl: Crawl::new(Exchange::new(smps_in_flight, MAD_TIMEOUT, ATTEMPTS)),
             polls: Exchange::new(POLLS_IN_FLIGHT, MAD_TIMEOUT, ATTEMPTS),
             interval,
             m_key,
@@ -187,7 +201,10 @@ impl Monitor {
             self.crawl.begin();
         }
         if self.sweeps.ended.is_some() {
-            self.traces.begin(&mut self.crawl.exchange, &self.model, false, now);
+            // Only between sweeps, or clients that keep asking for routes could keep a sweep from ending.
+            if self.crawl.exchange.is_idle() {
+                self.traces.begin(&mut self.crawl.exchange, &self.model, false, now);
+            }
             if self.readings.begin(self.polls.sent, now) {
                 polling::begin(&mut self.polls, &mut self.model);
             }

@@ -25,6 +25,9 @@ const FILES: [(&str, &str, &str); 7] = [
     ("/search.js", SCRIPT, include_str!("../page/search.js")),
 ];
 
+/// The answers whose size and cost grow with the fabric. Asking for one changes nothing, so clients can share it.
+pub const COSTLY_PATHS: [&str; 3] = ["/metrics", "/topology", "/state"];
+
 pub struct Answer {
     pub media_type: &'static str,
     pub body: Cow<'static, str>,
@@ -93,6 +96,7 @@ fn state(monitor: &Monitor, now: Instant) -> Value {
         "findingCount": findings.len(),
         "events": Value::from_iter(events),
         "age": monitor.sweeps.ended.map(|ended| (now - ended).as_secs_f64()),
+        "interval": monitor.interval.as_secs_f64(),
     })
 }
 

@@ -8,7 +8,7 @@ use softib_wire::PortState;
 use softib_wire::mad::{AttributeId, ClassPortInfo};
 use softib_wire::perf::{Data, PortCounters, attribute, capability};
 
-use crate::counters::{Agent, Counters, with_errors};
+use crate::counters::{Agent, Counters, widened, with_errors};
 use crate::model::Model;
 use crate::question::Poll;
 
@@ -50,11 +50,9 @@ pub fn handle_answer(
             model[end].history.half = data.map(|data| Box::new(Counters::parse(data)));
             return exchange.queue([Poll { end, attribute: attribute::COUNTERS }]);
         }
-        (_, data) => data.map(PortCounters::parse).map(|basic| {
-            let [xmit_words, rcv_words, xmit_packets, rcv_packets] =
-                [basic.xmit_words, basic.rcv_words, basic.xmit_packets, basic.rcv_packets].map(u64::from);
-            let narrow = Counters { xmit_words, rcv_words, xmit_packets, rcv_packets, ..Counters::default() };
-            with_errors(&basic, model[end].history.half.take().map_or(narrow, |wide| *wide))
+        (_, data) => data.map(PortCounters::parse).map(|basic| match model[end].history.half.take() {
+            Some(volume) => with_errors(&basic, *volume),
+            None => widened(&basic),
         }),
     };
     if let Some(1..) = counters.map(|counters| model[end].history.record(counters, now)) {

@@ -6,7 +6,7 @@ use softib_wire::Lid;
 use softib_wire::mad::{AttributeId, Class, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::perf::{self, PerfMad, Selection};
-use softib_wire::smp::{self, DirectedPath, Smp, attribute};
+use softib_wire::smp::{self, DirectedPath, PortInfo, Smp, attribute};
 use softib_wire::transport::Qpn;
 
 use crate::model::Model;
@@ -70,7 +70,11 @@ impl Question {
             Self::Identity(None) => (DirectedPath::LOCAL, 0),
             Self::Identity(Some(end)) => (model.path(end)?.then(end.port)?, 0),
             Self::Description(end) => (model.path(end)?, 0),
-            Self::PortInfo(end) | Self::Fdr10(end) => (model.path(end)?, end.port.into()),
+            Self::PortInfo(end) => {
+                let flags = model[model.end_port(end)].info.as_ref().map_or(0, PortInfo::modifier_flags);
+                (model.path(end)?, flags | u32::from(end.port))
+            }
+            Self::Fdr10(end) => (model.path(end)?, end.port.into()),
             Self::Routes { switch, block, .. } => (model.path(switch)?, block.into()),
         };
         let request = Smp::request(Method::GET, self.attribute(), modifier).along(&path);
