@@ -1,6 +1,7 @@
 //! The manager itself: its interface, its timers, and what it does next.
 
 mod administration;
+mod failures;
 mod light;
 mod peers;
 mod standby;

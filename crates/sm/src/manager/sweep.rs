@@ -1,7 +1,4 @@
 //! The heavy sweep: discover, elect, read, plan and load.
-//!
-//! A node that stops answering may be dead, or the route to it may have lost a cable. So the sweep
-//! starts again, and leaves the node out only if it fails twice. What was loaded is not sent again.
 
 use std::collections::HashSet;
 use std::mem::{replace, take};
@@ -17,7 +14,7 @@ use crate::election::{Verdict, is_trusted};
 use crate::loading::Step;
 use crate::plan::Plan;
 use crate::request::{Request, Task};
-use crate::survey::{Load, Survey};
+use crate::survey::Survey;
 use crate::{DryRun, Error, Event, Sets, lanes, pkeys, routes, usual};
 
 /// How often a sweep starts again for nodes that fail, before it is given up.
@@ -32,14 +29,14 @@ pub(super) struct Sweep {
     restarts: u32,
     repeats: u32,
     /// The end ports that have failed to answer once.
-    suspects: HashSet<Guid>,
-    shunned: Shunned,
+    pub suspects: HashSet<Guid>,
+    pub shunned: Shunned,
     /// What an attempt had found when it was cut short.
     abandoned: Option<Survey>,
     /// Told at the end, since a cable that moves in mid-attempt can look like other faults.
-    problems: Vec<Error>,
+    pub problems: Vec<Error>,
     /// Whether this attempt has left out a node that it had surveyed, and so must start again.
-    is_spoilt: bool,
+    pub is_spoilt: bool,
     /// Whether it has seen a link change since it was surveyed.
     is_outdated: bool,
     is_news: bool,
@@ -72,7 +69,7 @@ impl SubnetManager {
         self.exchange.queue([Request::placeless(Task::Identify)]);
     }
 
-    fn restart(&mut self, now: Instant) {
+    pub(super) fn restart(&mut self, now: Instant) {
         self.sweep.restarts += 1;
         if self.sweep.restarts > MAX_RESTARTS {
             let last = self.sweep.problems.pop().or_else(|| self.sweep.shunned.values().next().cloned());
@@ -88,7 +85,7 @@ impl SubnetManager {
         self.begin_attempt();
     }
 
-    fn fail(&mut self, error: Error, now: Instant) {
+    pub(super) fn fail(&mut self, error: Error, now: Instant) {
         let setbacks = self.due.setbacks;
         self.stop_work();
         self.due.setbacks = setbacks;
@@ -132,104 +129,6 @@ impl SubnetManager {
             }
             _ => {}
         }
-    }
-
-    fn handle_refusal(&mut self, request: Request, status: Status) {
-        let error = self.refusal(request, status);
-        match request.task {
-            // Older hardware does not know the first, and a port can claim a manager that has not started.
-            Task::GetFdr10 | Task::GetSmInfo { .. } | Task::NameStranger | Task::GetRoutes(_) => {}
-            Task::SetPort { state: Some(state), .. } if status == Status::INVALID_VALUE => {
-                self.exchange.queue_first(Request { task: Task::CheckState(state), ..request });
-            }
-            Task::SetPort { .. } => self.sweep.problems.push(error),
-            task if task.is_essential() => self.shun(request, error),
-            _ => self.do_without(request, error),
-        }
-    }
-
-    pub(super) fn handle_sweep_silence(&mut self, requests: &[Request], now: Instant) {
-        let mut last_essential = None;
-        let mut silent = HashSet::new();
-        for &request in requests {
-            let error = self.no_answer(request);
-            match (request.task, &mut self.work) {
-                (Task::Identify, _) => return self.fail(error, now),
-                (Task::Acknowledge | Task::NameStranger | Task::GetSmInfo { is_presumed_dead: true }, _) => {}
-                (task, _) if task.is_essential() => {
-                    let guid = self.agent_of(request);
-                    if silent.insert(guid) && !self.sweep.suspects.insert(guid) {
-                        self.shun(request, error.clone());
-                    }
-                    last_essential = Some(error);
-                }
-                (task, work) => {
-                    match (task, work) {
-                        (Task::Probe, Work::Discovering(discovery)) => {
-                            discovery.survey.unanswered.insert(request.end, None);
-                        }
-                        (Task::GetSmInfo { .. }, Work::Discovering(discovery)) => {
-                            discovery.survey.silent_managers.push(request.end);
-                            self.sweep.problems.push(error);
-                        }
-                        (Task::GetFdr10, _) => self.withdraw_alike(request),
-                        _ => self.do_without(request, error),
-                    }
-                    // The answer tells a silent node from a dead link, and silence shows a broken route.
-                    self.exchange.queue_first(Request { task: Task::RecheckPort, ..request });
-                }
-            }
-        }
-        if let Some(error) = last_essential {
-            self.sweep.problems.push(error);
-            self.restart(now);
-        }
-    }
-
-    fn agent_of(&self, request: Request) -> Guid {
-        let survey = self.survey().filter(|survey| survey.find_port(request.end).is_some());
-        survey.map_or(self.guid, |survey| survey.end_port(request.end).guid)
-    }
-
-    /// Leaves a node out of the attempts that follow.
-    fn shun(&mut self, request: Request, reason: Error) {
-        self.sweep.is_incomplete |= matches!(reason, Error::NoAnswer { .. });
-        self.sweep.shunned.entry(self.agent_of(request)).or_insert(reason);
-        self.sweep.is_spoilt = true;
-    }
-
-    /// Goes on without a table or a fact that a node does not support.
-    fn do_without(&mut self, request: Request, reason: Error) {
-        if let (Work::Reading(survey), Task::GetSlToVl | Task::GetArbitration(_)) =
-            (&mut self.work, request.task)
-        {
-            survey.lane_samples.remove(&request.end);
-            return;
-        }
-        self.sweep.problems.push(reason);
-        let survey = match (&mut self.work, &mut self.plan) {
-            (Work::Reading(survey), _) => survey,
-            (Work::Loading { .. }, Some(plan)) => &mut plan.survey,
-            _ => return,
-        };
-        let end = request.end;
-        match request.task {
-            Task::GetPkeys(_) | Task::SetPkeys(_) => survey.port_mut(end).pkey_load = Load::Refused,
-            Task::SetSlToVl { .. } | Task::SetArbitration(_) => {
-                survey.port_mut(end).lane_load = Load::Refused
-            }
-            Task::SetMulticast { block, position } => {
-                survey.switch_mut(end.node).multicast.confirm((block, position))
-            }
-            _ => {}
-        }
-        if let Task::SetSlToVl { .. } | Task::GetRoutes(_) = request.task {
-            self.exchange.withdraw(|other| other.end == end && other.header().1 == request.header().1);
-        }
-    }
-
-    fn withdraw_alike(&mut self, request: Request) {
-        self.exchange.withdraw(|other| other.end.node == request.end.node && other.task == request.task);
     }
 
     /// Goes on from a round of discovery, or from reading tables, once all is answered.

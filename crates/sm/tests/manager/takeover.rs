@@ -182,7 +182,8 @@ fn a_port_of_unknown_partitions_is_limited_and_named() {
 fn a_port_that_was_unplugged_at_the_takeover_keeps_its_keys_and_is_named() {
     // In the second, no other port shows that there are partitions.
     for partitions in [PARTITIONS, "Default=0x7fff: ALL=full; a=1: HOST2=full;"] {
-        let mut rig = Rig::up(&tree(), partitioned(partitions));
+        let mut rig = Rig::managed(&tree(), partitioned(partitions));
+        rig.settle();
         let before = pkeys(&rig, 2);
         rig.set_cable(rig.host(2), false);
         take_over(&mut rig, quiet());
