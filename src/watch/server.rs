@@ -30,7 +30,7 @@ use crate::tell;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// What the kernel holds for a client that does not read.
-const SEND_BUFFER: usize = 256 << 10;
+const SEND_BUFFER: usize = 128 << 10;
 const BACKLOG: i32 = 4096;
 /// How often stalled clients are looked for.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -114,7 +114,9 @@ impl Site {
     }
 
     /// An error concerns only this client, and ends its connection.
-    async fn converse(self: Rc<Self>, stream: TcpStream, client: Client) {
+    async fn converse(self: Rc<Self>, mut stream: TcpStream, client: Client) {
+        // A client that is dropped gets a reset. The kernel would otherwise go on holding what it has not read.
+        let _ = sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
         let service = service_fn(|request| {
             let (site, client) = (self.clone(), client.clone());
             async move { Ok::<_, Infallible>(site.respond(request, client).await) }
@@ -125,8 +127,9 @@ impl Site {
             .max_buf_size(MAX_HEADER_BYTES)
             .half_close(true)
             .title_case_headers(true)
-            .serve_connection(TokioIo::new(stream), service)
+            .serve_connection(TokioIo::new(&mut stream), service)
             .await;
+        let _ = sockopt::set_socket_linger(&stream, None);
     }
 
     async fn respond(&self, request: Request<Incoming>, client: Client) -> Response<Sending> {
