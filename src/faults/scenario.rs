@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use softib_kernel::control::faults::{Mark, Scenario, Step, When};
 use softib_sim::model::units;
-use softib_topo::{Text, quoted};
+use softib_topo::{Limits, Text, grouped, quoted};
 
 use super::DEFAULT_SEED;
 use super::commands::{self, FaultCommand};
 
 const MAX_STEPS: usize = 100_000;
+/// Far more than any step has.
+const MAX_WORDS: usize = 100;
+const MAX_GIST_CHARS: usize = 300;
 const MAX_BYTES: u64 = 1 << 60;
 const FAULTS: [&str; 5] = ["link", "switch", "host", "manager", "restore"];
 
@@ -22,8 +25,9 @@ struct Line {
     fault: FaultCommand,
 }
 
-#[derive(Default)]
 struct Reader {
+    /// Built once, since that takes longer than parsing a line.
+    grammar: clap::Command,
     seed: Option<u64>,
     steps: Vec<Step>,
     /// The latest time and count that an `at` has named, each with its line.
@@ -32,10 +36,16 @@ struct Reader {
 
 pub fn read(bytes: &[u8]) -> Result<Scenario> {
     ensure!(!bytes.contains(&0), "it has zero bytes, as a binary or UTF-16 file has; save it as UTF-8");
-    let (text, mut reader) = (Text::new(bytes), Reader::default());
-    for (number, line) in text.lines().filter(|(_, line)| !is_prompt(line)) {
+    let text = Text::read(bytes.into(), Limits::SETTINGS)?;
+    let lines = text.lines().filter(|(_, line)| !line.starts_with('#') && !is_prompt(line));
+    let is_setting = |line: &str| starts_with_any(line, &["seed", "softib-scenario"]);
+    if let Some((number, _)) = lines.clone().filter(|(_, line)| !is_setting(line)).nth(MAX_STEPS) {
+        bail!("line {number}: the file has more than the limit of {} steps", grouped(MAX_STEPS as u64));
+    }
+    let mut reader =
+        Reader { grammar: Line::command(), seed: None, steps: Vec::new(), latest: Default::default() };
+    for (number, line) in lines {
         reader.take(number, line).with_context(|| format!("line {number}"))?;
-        ensure!(reader.steps.len() <= MAX_STEPS, "it has more than {MAX_STEPS} steps");
     }
     ensure!(!reader.steps.is_empty(), "it has no step, such as `at 2s link down node1`");
     Ok(Scenario { seed: reader.seed.unwrap_or(DEFAULT_SEED), steps: reader.steps })
@@ -43,16 +53,32 @@ pub fn read(bytes: &[u8]) -> Result<Scenario> {
 
 /// What comes along when a file is copied from a terminal: the `cat` that showed it, and the prompt after it.
 fn is_prompt(line: &str) -> bool {
-    let words: Vec<_> = line.split_whitespace().collect();
-    let ends_prompt = |word: &str| word.ends_with(['$', '#', '>']);
-    let is_step =
-        ["at", "after", "softib"].iter().chain(&FAULTS).any(|first| words[0].eq_ignore_ascii_case(first));
-    !is_step && matches!(words[..], [.., last] | [.., last, "cat", _] if ends_prompt(last))
+    let mut backwards = line.split_whitespace().rev();
+    let prompt = match [backwards.next(), backwards.next(), backwards.next()] {
+        [last, Some("cat"), earlier] => [last, earlier],
+        [last, ..] => [last, None],
+    };
+    prompt.into_iter().flatten().any(|word| word.ends_with(['$', '#', '>']))
+        && !starts_with_any(line, &["at", "after", "softib"])
+        && !starts_with_any(line, &FAULTS)
+}
+
+fn starts_with_any(line: &str, words: &[&str]) -> bool {
+    line.split_whitespace()
+        .next()
+        .is_some_and(|first| words.iter().any(|word| word.eq_ignore_ascii_case(first)))
 }
 
 impl Reader {
     fn take(&mut self, number: usize, line: &str) -> Result<()> {
-        let words = shlex::split(&line.replace('\u{a0}', " ")).context("a quotation mark is not closed")?;
+        let spaced = line.replace('\u{a0}', " ");
+        let mut lexer = shlex::Shlex::new(&spaced);
+        let words = Vec::from_iter(lexer.by_ref().take(MAX_WORDS + 1));
+        ensure!(!lexer.had_error, "a quotation mark is not closed");
+        ensure!(
+            words.len() <= MAX_WORDS,
+            "it has more than the limit of {MAX_WORDS} words; write one step on a line"
+        );
         let lower: Vec<_> = words.iter().map(|word| word.to_lowercase()).collect();
         let lower: Vec<_> = lower.iter().map(String::as_str).collect();
         let (when, used) = match lower[..] {
@@ -88,7 +114,9 @@ impl Reader {
         let command =
             (start..words.len()).map(|index| if is_keyword(index) { lower[index] } else { &words[index] });
         let advice = if lower.contains(&"port") { "; a port is written as in leaf1:5" } else { "" };
-        let fault = Line::try_parse_from(command)
+        let matches = self.grammar.try_get_matches_from_mut(command);
+        let fault = matches
+            .and_then(|matches| Line::from_arg_matches(&matches))
             .map_err(|error| anyhow!("{}: {}{advice}", quoted(line), gist(&error)))?
             .fault;
         self.steps.push(Step { line: Some(number), when, fault: fault.into() });
@@ -134,7 +162,8 @@ fn gist(error: &clap::Error) -> String {
     }
     let text = error.render().to_string();
     let words: Vec<_> = text.split("\n\n").next().unwrap_or_default().split_whitespace().skip(1).collect();
-    softib_topo::printable(&words.join(" "))
+    // It quotes a wrong word whole, however long that is.
+    softib_topo::printable(&String::from_iter(words.join(" ").chars().take(MAX_GIST_CHARS)))
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use softib_plan::Outage;
 use softib_route::{Engine, Router, Tables};
 use softib_sim::traffic::{self, PATTERNS, Pattern, Ranks, Shape};
 use softib_sim::{Fabric, Workload};
-use softib_topo::{DEFAULT_RECIPE, Topology};
+use softib_topo::{DEFAULT_RECIPE, Text, Topology};
 
 use super::job::{Job, Setup};
 use crate::console::warn;
@@ -22,7 +22,13 @@ pub struct Inputs {
     pub names: Vec<String>,
     fabrics: Vec<Loaded>,
     /// By their paths as given.
-    files: BTreeMap<String, Vec<u8>>,
+    files: BTreeMap<String, TrafficFile>,
+}
+
+struct TrafficFile {
+    text: Text,
+    /// Of its bytes as they were read.
+    checksum: crc32fast::Hasher,
 }
 
 struct Loaded {
@@ -53,9 +59,7 @@ impl Inputs {
         let mut files = BTreeMap::new();
         for traffic in jobs.iter().map(|job| &job.traffic) {
             if !files.contains_key(traffic) && Pattern::parse(traffic).is_none() {
-                let advice =
-                    format!("give a traffic file, or one of {}", PATTERNS.map(|(form, _)| form).join(", "));
-                files.insert(traffic.clone(), source::contents(Path::new(traffic), &advice)?);
+                files.insert(traffic.clone(), TrafficFile::read(Path::new(traffic))?);
             }
         }
         let wanted = if tables.is_empty() && without.is_empty() && !asks_for_routes {
@@ -117,7 +121,7 @@ impl Inputs {
             None if job.bytes.is_some() || job.messages.is_some() => {
                 bail!("--size and --messages are for patterns; a traffic file gives its own")
             }
-            None => traffic::read(&self.files[&job.traffic], &ranks)
+            None => traffic::read(&self.files[&job.traffic].text, &ranks)
                 .context(source::name(Path::new(&job.traffic)))?,
         })
     }
@@ -144,8 +148,17 @@ impl Inputs {
                 }
             }
         }
-        self.files.values().for_each(|file| sum.update(file));
+        self.files.values().for_each(|file| sum.combine(&file.checksum));
         Ok(sum.finalize())
+    }
+}
+
+impl TrafficFile {
+    fn read(path: &Path) -> Result<Self> {
+        let advice = format!("give a traffic file, or one of {}", PATTERNS.map(|(form, _)| form).join(", "));
+        let mut checksum = crc32fast::Hasher::new();
+        let input = source::open(path, &advice)?.observed_by(|bytes| checksum.update(bytes));
+        Ok(Self { text: Text::read(input, traffic::LIMITS).context(source::name(path))?, checksum })
     }
 }
 

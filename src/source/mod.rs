@@ -4,15 +4,13 @@ mod folder;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use softib_plan::export::{is_json, read_json};
-use softib_route::{Dump, DumpError, Loaded, MAX_DUMP_BYTES, Progress};
-use softib_topo::{
-    DEFAULT_RECIPE, FileError, LinkFault, MAX_FILE_BYTES, Names, Problem, Topology, printable,
-};
+use softib_plan::export::{JSON_LIMITS, is_json, read_json, starts_as_json};
+use softib_route::{Dump, DumpError, Loaded, Progress};
+use softib_topo::{DEFAULT_RECIPE, Input, Limits, LinkFault, Names, Topology, printable};
 
 use crate::console::warn;
 use crate::plan::progress::Meter;
@@ -105,10 +103,13 @@ pub fn load_tables(paths: &[PathBuf], topology: &Topology, progress: &dyn Progre
 
     let mut dump = Dump::of(topology);
     for path in &files {
-        let (mut file, size) = open(path, "give opensm-lfts.dump, a .fdbs file, or the output of dump_fts")?;
-        let show = |done| progress.at("reading tables", done as usize, size as usize);
-        if size > MAX_DUMP_BYTES { Err(DumpError::TooLarge) } else { dump.read(&mut file, &show) }
-            .context(name(path))?;
+        let input = open(path, "give opensm-lfts.dump, a .fdbs file, or the output of dump_fts")?;
+        let (size, mut done) = (input.size() as usize, 0);
+        let show = move |piece: &[u8]| {
+            done += piece.len();
+            progress.at("reading tables", done, size);
+        };
+        dump.read(input.observed_by(show)).context(name(path))?;
     }
     let name = paths.first().map(|path| name(path)).unwrap_or_default();
     let mut loaded = dump.join().context(name.clone())?;
@@ -119,20 +120,9 @@ pub fn load_tables(paths: &[PathBuf], topology: &Topology, progress: &dyn Progre
     Ok(loaded)
 }
 
-/// All of a file of at most [`MAX_FILE_BYTES`]. `advice` is for one that cannot be opened.
+/// All of a scenario or another file of settings.
 pub fn contents(path: &Path, advice: &str) -> Result<Vec<u8>> {
-    let (file, size) = open(path, advice)?;
-    let mut bytes = Vec::with_capacity(size.min(MAX_FILE_BYTES) as usize);
-    if size <= MAX_FILE_BYTES {
-        // One byte more shows that a stream is too long.
-        file.take(MAX_FILE_BYTES + 1)
-            .read_to_end(&mut bytes)
-            .with_context(|| format!("cannot read {}", name(path)))?;
-    }
-    match size.max(bytes.len() as u64) {
-        ..=MAX_FILE_BYTES => Ok(bytes),
-        _ => Err(FileError::from(Problem::TooLarge)).context(name(path)),
-    }
+    open(path, advice)?.read_all(Limits::SETTINGS).context(name(path))
 }
 
 pub fn require_one_stdin<'a>(inputs: impl IntoIterator<Item = &'a OsStr>) -> Result<()> {
@@ -146,25 +136,38 @@ pub fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".to_owned() } else { printable(&path.to_string_lossy()) }
 }
 
-/// Also returns the size, or 0 for a stream.
-fn open(path: &Path, advice: &str) -> Result<(Box<dyn Read>, u64)> {
+/// `advice` is for a file that cannot be opened.
+pub fn open<'a>(path: &Path, advice: &str) -> Result<Input<'a>> {
     if path == Path::new("-") {
-        return Ok((Box::new(io::stdin()), 0));
+        return Ok(Input::new(io::stdin(), 0));
     }
     let file = File::open(path).map_err(|error| anyhow!("cannot open {}: {error}; {advice}", name(path)))?;
     let size = file.metadata().map_or(0, |found| found.len());
-    Ok((Box::new(file), size))
+    Ok(Input::new(file, size))
 }
 
 fn read(path: &Path) -> Result<Source> {
-    let (bytes, name) = (
-        contents(path, "give the output of ibnetdiscover, or a recipe such as fat-tree:hosts=16")?,
-        name(path),
-    );
-    if is_json(&bytes) {
-        return Ok(Source { topology: read_json(&bytes).context(name)?, ..Source::default() });
-    }
-    let reading = softib_topo::read(&bytes).context(name.clone())?;
-    let warnings = reading.warnings.iter().map(|warning| format!("{name}: {warning}")).collect();
-    Ok(Source { topology: reading.topology, faults: reading.faults, warnings, tables: Vec::new() })
+    let input = open(path, "give the output of ibnetdiscover, or a recipe such as fat-tree:hosts=16")?;
+    let mut source = parse(input).context(name(path))?;
+    source.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", name(path)));
+    Ok(source)
+}
+
+fn parse(input: Input) -> Result<Source> {
+    let (start, input) = input.peek()?;
+    let reading = if starts_as_json(&start) {
+        let bytes = input.read_all(JSON_LIMITS)?;
+        if is_json(&bytes) {
+            return Ok(Source { topology: read_json(&bytes)?, ..Source::default() });
+        }
+        softib_topo::read(&bytes)?
+    } else {
+        softib_topo::read_input(input)?
+    };
+    Ok(Source {
+        topology: reading.topology,
+        faults: reading.faults,
+        warnings: reading.warnings,
+        tables: Vec::new(),
+    })
 }

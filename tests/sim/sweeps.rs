@@ -49,7 +49,7 @@ fn a_sweep_resumes_but_never_mixes_with_another() {
 
     assert_has(&desk.run(&format!("{line} --mtu 512")).code(2).stderr, &["other options"]);
     desk.write("kept/point-1.json", "{");
-    assert_has(&desk.run(line).code(2).stderr, &["point-1.json is damaged"]);
+    assert_has(&desk.run(line).code(2).stderr, &["point-1.json: it is damaged at line 1, column 1"]);
     desk.write("traffic", "a node1 node9 2M\n");
     assert_has(&desk.run(line).code(2).stderr, &["files that have changed"]);
     desk.write("kept/sweep.json", r#"{"version":2,"sweep":0}"#);

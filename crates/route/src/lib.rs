@@ -8,7 +8,7 @@ mod progress;
 mod tables;
 
 pub use check::{LostRoute, Place, Report, Survey, check, effective_bisection, survey};
-pub use dump::{Dump, DumpError, Loaded, MAX_DUMP_BYTES, write_dump};
+pub use dump::{Dump, DumpError, Loaded, write_dump};
 pub use engine::{Engine, MAX_VLS, RouteError, Router, UnknownEngine, is_grid};
 pub use multicast::multicast_tree;
 pub use progress::{Progress, Silent};

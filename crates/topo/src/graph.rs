@@ -10,6 +10,8 @@ pub const MAX_NODE_PORTS: u8 = 254;
 /// The most ports in a fabric, cabled or not. It bounds the memory that a short input can ask for.
 pub const MAX_PORTS: usize = 2_000_000;
 pub const MAX_LIDS: usize = Lid::MAX_UNICAST.0 as usize;
+/// In a file. A real node holds 64, and each of a node's cables repeats its description.
+pub const MAX_DESCRIPTION_BYTES: usize = 1024;
 
 /// A node's position in its [`Topology`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

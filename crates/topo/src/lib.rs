@@ -3,6 +3,7 @@
 mod file;
 mod graph;
 mod hosts;
+mod input;
 mod latency;
 mod names;
 pub mod pcie;
@@ -10,11 +11,15 @@ mod recipe;
 mod text;
 mod tiers;
 
-pub use file::{FileError, Form, LinkFault, MAX_FILE_BYTES, Problem, Reading, Text, read, write_scan};
+pub use file::{
+    FABRIC_LIMITS, FileError, Form, LinkFault, Problem, Reading, Text, read, read_input, write_scan,
+};
 pub use graph::{
-    CableError, End, Link, MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS, Node, NodeId, NodeKind, Port, Topology,
+    CableError, End, Link, MAX_DESCRIPTION_BYTES, MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS, Node, NodeId,
+    NodeKind, Port, Topology,
 };
 pub use hosts::{Device, Host, Hosts, RenameError, UnknownHost};
+pub use input::{Input, InputError, Limits};
 pub use latency::Latencies;
 pub use names::{NameError, Names, Target};
 pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe, recipe_names, usual_radix};

@@ -51,7 +51,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let Options { link, slot, max_payload, .. } = options;
     let adapters = match &options.lspci {
         Some(path) => {
-            let adapters = read_lspci(&source::contents(path, "save it with `sudo lspci -vv > FILE`")?)
+            let adapters = read_lspci(source::open(path, "save it with `sudo lspci -vv > FILE`")?)
                 .context(source::name(path))?;
             ensure!(
                 !adapters.is_empty(),

@@ -9,7 +9,7 @@ use softib_plan::grouped;
 use softib_sim::traffic::Pattern;
 use softib_topo::{printable, quoted};
 
-use crate::sim::job::Setting;
+use super::Setting;
 
 const MAX_POINTS: usize = 100_000;
 
@@ -54,12 +54,16 @@ impl Grid {
             varied,
             checksum: 0,
         };
+        grid.check_size(fabrics).map(|()| grid)
+    }
+
+    pub fn check_size(&self, fabrics: usize) -> Result<()> {
         let limit = grouped(MAX_POINTS as u64);
         ensure!(
-            grid.combinations().saturating_mul(fabrics) <= MAX_POINTS,
+            self.combinations().saturating_mul(fabrics) <= MAX_POINTS,
             "the sweep has over {limit} points, which is the limit; vary fewer values"
         );
-        Ok(grid)
+        Ok(())
     }
 
     pub fn combinations(&self) -> usize {
@@ -68,10 +72,6 @@ impl Grid {
 
     pub fn len(&self) -> usize {
         self.combinations().saturating_mul(self.fabrics.len())
-    }
-
-    pub fn is_sound(&self) -> bool {
-        (1..=MAX_POINTS).contains(&self.len())
     }
 
     pub fn fabric(&self, point: usize) -> &str {

@@ -1,6 +1,7 @@
 //! `softib sweep` and `softib merge`.
 
 mod grid;
+mod manifest;
 mod store;
 
 use std::ffi::OsString;

@@ -5,24 +5,20 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use softib_sim::Summary;
+use softib_topo::Limits;
 
 use super::grid::Grid;
+use super::manifest::{self, Manifest};
 use crate::output::OutputFile;
-use crate::source::name;
+use crate::source::{self, name};
 
-const VERSION: u32 = 1;
+/// Each file is one line. The longest holds every value of a sweep, or a deadlock through every switch.
+const LIMITS: Limits = Limits { bytes: 16 << 20, lines: 1_000_000, line_bytes: 16 << 20 };
 const MANIFEST: &str = "sweep.json";
 
 pub struct Store(PathBuf);
-
-#[derive(Serialize, Deserialize)]
-struct Manifest<T> {
-    version: u32,
-    sweep: T,
-}
 
 impl Store {
     /// The folder may hold this sweep already, but no other.
@@ -47,12 +43,12 @@ impl Store {
         fs::create_dir_all(&self.0).with_context(|| format!("cannot make the folder {}", name(&self.0)))?;
         match self.grid()? {
             Some(found) => self.require_same(&found, grid),
-            None => write(&self.0.join(MANIFEST), &Manifest { version: VERSION, sweep: grid }),
+            None => write(&self.0.join(MANIFEST), &Manifest::of(grid)),
         }
     }
 
     pub fn read(&self, point: usize) -> Result<Option<Summary>> {
-        read(&self.path(point))
+        read(&self.path(point), |bytes| manifest::from_json(bytes))
     }
 
     pub fn write(&self, point: usize, summary: &Summary) -> Result<()> {
@@ -64,18 +60,7 @@ impl Store {
     }
 
     fn grid(&self) -> Result<Option<Grid>> {
-        let path = self.0.join(MANIFEST);
-        let Some(Manifest::<serde_json::Value> { version, sweep }) = read(&path)? else { return Ok(None) };
-        ensure!(
-            version <= VERSION,
-            "{} is in version {version} of the format, from a later softib; use that version",
-            name(&path)
-        );
-        serde_json::from_value(sweep)
-            .ok()
-            .filter(Grid::is_sound)
-            .map(Some)
-            .with_context(|| format!("{} does not describe a sweep", name(&path)))
+        read(&self.0.join(MANIFEST), manifest::parse)
     }
 
     fn require_same(&self, found: &Grid, wanted: &Grid) -> Result<()> {
@@ -118,15 +103,15 @@ pub fn gather(folders: Vec<PathBuf>) -> Result<(Grid, Vec<Summary>)> {
     Ok((grid, found.into_iter().flatten().collect()))
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        bytes => {
-            let bytes = bytes.with_context(|| format!("cannot read {}", name(path)))?;
-            serde_json::from_slice(&bytes)
-                .with_context(|| format!("{} is damaged, so remove it and run the sweep again", name(path)))
-        }
+fn read<T>(path: &Path, parse: impl Fn(&[u8]) -> Result<T>) -> Result<Option<T>> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        // Opening a pipe would wait for a writer.
+        Ok(found) => ensure!(found.is_file(), "{} is not a plain file; remove it", name(path)),
+        Err(error) => return Err(error).context(format!("cannot read {}", name(path))),
     }
+    let bytes = source::open(path, "check its permissions")?.read_all(LIMITS).context(name(path))?;
+    parse(&bytes).map(Some).context(name(path))
 }
 
 fn write(path: &Path, value: &impl Serialize) -> Result<()> {

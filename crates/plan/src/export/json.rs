@@ -1,22 +1,33 @@
 //! A fabric as JSON, which softib reads back.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::io::{self, Write};
+use std::marker::PhantomData;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use softib_topo::{
-    End, Hosts, MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS, NodeId, NodeKind, Tiers, Topology, quoted,
+    End, Hosts, Limits, MAX_DESCRIPTION_BYTES, MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS, NodeId, NodeKind, Tiers,
+    Topology, printable, quoted,
 };
 use softib_wire::{Guid, Lid, Rate};
 
 const FORMAT: &str = "softib-fabric";
 const VERSION: u64 = 1;
+/// The largest fabric takes 13 million lines as softib writes it, or 150 MB on one line.
+pub const JSON_LIMITS: Limits = Limits { bytes: 512 << 20, lines: 20_000_000, line_bytes: 192 << 20 };
+/// serde quotes a wrong value whole, however long it is.
+const MAX_CAUSE_CHARS: usize = 200;
 
 #[derive(Serialize, Deserialize)]
 struct Fabric {
     format: String,
+    #[serde(deserialize_with = "known_version")]
     version: u64,
+    #[serde(deserialize_with = "nodes")]
     nodes: Vec<Node>,
+    #[serde(deserialize_with = "links")]
     links: Vec<Link>,
 }
 
@@ -39,6 +50,7 @@ struct Node {
     tier: Option<u32>,
     port_count: u8,
     /// A switch's port 0, or each port of an adapter.
+    #[serde(deserialize_with = "ports")]
     ports: Vec<Port>,
 }
 
@@ -71,14 +83,12 @@ struct Link {
 pub enum JsonError {
     #[error("line {line}: the file is cut short; copy the whole of it")]
     CutShort { line: usize },
-    #[error("{}", softib_topo::printable(&.0.to_string()))]
-    Syntax(serde_json::Error),
-    #[error("it is in version {0} of the format, from a later softib; use that version")]
-    LaterFormat(u64),
+    #[error("line {line}, column {column}: {cause}")]
+    Malformed { line: usize, column: usize, cause: String },
     #[error("{list}[{index}]: {cause}")]
     Invalid { list: &'static str, index: usize, cause: String },
-    #[error("the fabric needs more than the {MAX_LIDS} LIDs of a subnet, or has more than {MAX_PORTS} ports")]
-    TooLarge,
+    #[error("the fabric needs more than the {MAX_LIDS} LIDs of a subnet")]
+    TooManyLids,
 }
 
 pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
@@ -132,11 +142,14 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     writeln!(out, "{text}")
 }
 
+/// Whether a file that starts so holds an object, and so is to be read within [`JSON_LIMITS`].
+pub fn starts_as_json(bytes: &[u8]) -> bool {
+    bytes[start(bytes)..].iter().find(|&&byte| byte != b'{' && !byte.is_ascii_whitespace()) == Some(&b'"')
+}
+
 /// Whether a file is one that [`read_json`] is meant for.
 pub fn is_json(bytes: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(&bytes[start(bytes)..]);
-    text.trim_start_matches(|c: char| c == '{' || c.is_whitespace()).starts_with('"')
-        && text.contains(&format!("\"{FORMAT}\""))
+    starts_as_json(bytes) && memchr::memmem::find(bytes, format!("\"{FORMAT}\"").as_bytes()).is_some()
 }
 
 /// Where the object begins: at the first brace that starts a line, below any prompt or title.
@@ -153,30 +166,87 @@ fn start(bytes: &[u8]) -> usize {
 }
 
 pub fn read_json(bytes: &[u8]) -> Result<Topology, JsonError> {
-    #[derive(Deserialize)]
-    struct Version {
-        version: u64,
-    }
-    // The newlines keep the line numbers of errors right.
     let (above, object) = bytes.split_at(start(bytes));
-    let text: Vec<_> = above.iter().filter(|&&byte| byte == b'\n').chain(object).copied().collect();
     let explain = |error: serde_json::Error| {
-        if error.is_eof() { JsonError::CutShort { line: error.line() } } else { JsonError::Syntax(error) }
-    };
-    match Version::deserialize(&mut serde_json::Deserializer::from_slice(&text)).map_err(explain)?.version {
-        ..=VERSION => {
-            assemble(Fabric::deserialize(&mut serde_json::Deserializer::from_slice(&text)).map_err(explain)?)
+        let (line, column) = (memchr::memchr_iter(b'\n', above).count() + error.line(), error.column());
+        if error.is_eof() {
+            return JsonError::CutShort { line };
         }
-        later => Err(JsonError::LaterFormat(later)),
+        let text = error.to_string();
+        let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+        JsonError::Malformed {
+            line,
+            column,
+            cause: printable(&String::from_iter(cause.chars().take(MAX_CAUSE_CHARS))),
+        }
+    };
+    assemble(Fabric::deserialize(&mut serde_json::Deserializer::from_slice(object)).map_err(explain)?)
+}
+
+/// softib writes the version above the lists, so a later one is refused before they can be misread.
+fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    match u64::deserialize(deserializer)? {
+        known @ ..=VERSION => Ok(known),
+        later => Err(D::Error::custom(format!(
+            "it is in version {later} of the format, from a later softib; use that version"
+        ))),
+    }
+}
+
+fn nodes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Node>, D::Error> {
+    let mut ports = 0;
+    let check = |node: &Node| {
+        ports += node.ports.len().max(node.port_count.into());
+        if ports > MAX_PORTS {
+            Err(format!("the fabric has more than the limit of {MAX_PORTS} ports"))
+        } else if node.description.len() > MAX_DESCRIPTION_BYTES {
+            Err(format!("a description is longer than the limit of {MAX_DESCRIPTION_BYTES} bytes"))
+        } else {
+            Ok(())
+        }
+    };
+    deserializer.deserialize_seq(List { what: "nodes", most: MAX_LIDS, check, item: PhantomData })
+}
+
+fn links<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Link>, D::Error> {
+    let check = |_: &Link| Ok(());
+    deserializer.deserialize_seq(List { what: "links", most: MAX_PORTS / 2, check, item: PhantomData })
+}
+
+fn ports<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Port>, D::Error> {
+    let (most, check) = (MAX_NODE_PORTS.into(), |_: &Port| Ok(()));
+    deserializer.deserialize_seq(List { what: "ports on a node", most, check, item: PhantomData })
+}
+
+/// Reads a list, and stops at the first item that is too many or fails a check.
+struct List<T, F> {
+    what: &'static str,
+    most: usize,
+    check: F,
+    item: PhantomData<T>,
+}
+
+impl<'de, T: Deserialize<'de>, F: FnMut(&T) -> Result<(), String>> Visitor<'de> for List<T, F> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "a list of {}", self.what)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Vec<T>, A::Error> {
+        let (what, most, mut items) = (self.what, self.most, Vec::new());
+        while let Some(item) = list.next_element()? {
+            if items.len() == most {
+                return Err(A::Error::custom(format!("there are more than the limit of {most} {what}")));
+            }
+            (self.check)(&item).map_err(A::Error::custom)?;
+            items.push(item);
+        }
+        Ok(items)
     }
 }
 
 fn assemble(fabric: Fabric) -> Result<Topology, JsonError> {
-    if fabric.nodes.len() > MAX_LIDS
-        || fabric.nodes.iter().map(|node| usize::from(node.port_count)).sum::<usize>() > MAX_PORTS
-    {
-        return Err(JsonError::TooLarge);
-    }
     let (mut topology, mut ids) = (Topology::default(), HashMap::<u64, NodeId>::new());
     for (index, node) in fabric.nodes.into_iter().enumerate() {
         let (invalid, id, kind) =
@@ -202,7 +272,7 @@ fn assemble(fabric: Fabric) -> Result<Topology, JsonError> {
         };
         connect().map_err(|cause| JsonError::Invalid { list: "links", index, cause })?;
     }
-    if topology.end_ports().count() > MAX_LIDS { Err(JsonError::TooLarge) } else { Ok(topology) }
+    if topology.end_ports().count() > MAX_LIDS { Err(JsonError::TooManyLids) } else { Ok(topology) }
 }
 
 fn make(node: Node) -> Result<softib_topo::Node, String> {

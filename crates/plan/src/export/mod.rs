@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use softib_topo::Topology;
 
 pub use cables::as_cell;
-pub use json::{JsonError, is_json, read_json};
+pub use json::{JSON_LIMITS, JsonError, is_json, read_json, starts_as_json};
 pub use svg::{COLOURS, escaped, heat_map};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -74,7 +74,10 @@ fn json_that_is_not_whole_says_why() {
         (text.replace("\"version\": 1", "\"version\": 2"), "version 2 of the format"),
         (text.replacen("\"to_port\": 1", "\"to_port\": 9", 1), "links[0]: the node has no port 9"),
         (text.replacen("\"id\": 1,", "\"id\": 0,", 1), "nodes[1]: another node has the id 0"),
-        (format!("title\n\n{}", text.replacen("\"switch\"", "\"hub\"", 1)), "at line 9"),
+        (
+            format!("title\n\n{}", text.replacen("\"switch\"", "\"hub\"", 1)),
+            "line 9, column 19: unknown variant `hub`",
+        ),
     ] {
         let message = read_json(text.as_bytes()).unwrap_err().to_string();
         assert!(is_json(text.as_bytes()) && message.contains(expected), "{message}");

@@ -54,7 +54,9 @@ pub(super) fn parse(line: &[u8]) -> Result<Line<'_>, &'static str> {
     };
     let after = |key: &str| words().skip_while(|word| !word.eq_ignore_ascii_case(key.as_bytes())).nth(1);
     let ends = |word: Option<&[u8]>, end: &str| {
-        word.is_some_and(|word| word.to_ascii_lowercase().ends_with(end.as_bytes()))
+        word.is_some_and(|word| {
+            word[word.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end.as_bytes())
+        })
     };
     let heading = |key, top| {
         let switch = after(key).and_then(integer).ok_or("the switch's GUID, like 0x0002c90300000020,")?;

@@ -1,24 +1,35 @@
 //! Gathers the tables of one fabric from the lines of one or more files.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
 
-use softib_topo::{NodeId, Topology, quoted};
+use softib_topo::{Count, Input, InputError, Limits, NodeId, Topology, quoted};
 use softib_wire::smp::LinearForwardingBlock;
 use softib_wire::{Guid, Lid};
 
+use super::LANES_VERSION;
 use super::lines::{self, Line};
-use super::{LANES_VERSION, MAX_DUMP_BYTES};
 
-/// Also the longest line.
-const BUFFER: usize = 1 << 18;
+/// A dump of 20,000 hosts' tables takes 5 GiB.
+const LIMITS: Limits = Limits { bytes: 16 << 30, lines: 1_000_000_000, line_bytes: 256 << 10 };
+/// It takes minutes to read that much. These limits on the text from one table's heading to the next, and on
+/// the number of headings, soon end a stream that holds no real tables.
+const MAX_TABLE_LINES: usize = 500_000;
+const MAX_TABLE_BYTES: usize = 64 << 20;
+/// A switch may have several tables, of which one is read.
+const MAX_TABLES: usize = 500_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DumpError {
     #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("the file is larger than the limit of {} GiB; give the tables of one subnet", MAX_DUMP_BYTES >> 30)]
-    TooLarge,
+    Input(#[from] InputError),
+    #[error(
+        "line {0}: there is more than the limit of {lines} lines or {mib} MiB without a new table; is it the right file?",
+        lines = Count(MAX_TABLE_LINES as u64),
+        mib = MAX_TABLE_BYTES >> 20
+    )]
+    LongTable(usize),
+    #[error("line {0}: the file has more than the limit of {most} tables; give those of one subnet", most = Count(MAX_TABLES as u64))]
+    TooManyTables(usize),
     #[error("line {0}: the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text")]
     Binary(usize),
     #[error("line {line}: expected {expected} in {text}; correct the line, or dump the tables again")]
@@ -65,6 +76,10 @@ struct Cursor {
     has_trailers: bool,
     /// The lowest LID at which an earlier table ended.
     usual_end: Option<u64>,
+    tables: usize,
+    /// Since the last heading.
+    table_lines: usize,
+    table_bytes: usize,
 }
 
 struct Table {
@@ -94,46 +109,37 @@ impl<'a> Dump<'a> {
     }
 
     /// Lines that belong to no table, such as prompts and tools' warnings, are passed over.
-    pub fn read(&mut self, file: &mut dyn Read, progress: &dyn Fn(u64)) -> Result<(), DumpError> {
-        let (mut buffer, mut held, mut total) = (vec![0; BUFFER], 0, 0);
-        let mut cursor = Cursor { line: 1, ..Cursor::default() };
-        loop {
-            let count = match file.read(&mut buffer[held..]) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                count => count?,
-            };
-            total += count as u64;
-            progress(total);
-            if total > MAX_DUMP_BYTES {
-                return Err(DumpError::TooLarge);
-            } else if held == BUFFER || (!cursor.has_heading && buffer[..held + count].contains(&0)) {
+    pub fn read(&mut self, input: Input) -> Result<(), DumpError> {
+        let (mut cursor, mut is_terminated) = (Cursor { line: 1, ..Cursor::default() }, true);
+        input.read_blocks(LIMITS, |block| {
+            if !cursor.has_heading && block.contains(&0) {
                 return Err(DumpError::Binary(cursor.line));
-            } else if count == 0 {
-                let last = self.take(&buffer[..held], &mut cursor);
-                cursor.line -= usize::from(held == 0);
-                return if last.is_ok() {
-                    self.finish(cursor)
-                } else {
-                    Err(DumpError::CutShort(cursor.line))
-                };
             }
-            let (text, mut start) = (&buffer[..held + count], 0);
-            for end in memchr::memchr2_iter(b'\n', b'\r', text) {
-                self.take(&text[start..end], &mut cursor)?;
-                cursor.line += usize::from(text[end] == b'\n');
+            let mut start = 0;
+            for end in memchr::memchr2_iter(b'\n', b'\r', block) {
+                if !(block[end] == b'\n' && block[..end].ends_with(b"\r")) {
+                    self.take(&block[start..end], &mut cursor)?;
+                }
+                cursor.line += usize::from(block[end] == b'\n');
                 start = end + 1;
             }
-            held += count;
-            buffer.copy_within(start..held, 0);
-            held -= start;
-        }
+            is_terminated = start == block.len();
+            if is_terminated {
+                return Ok(());
+            }
+            self.take(&block[start..], &mut cursor).map_err(|_| DumpError::CutShort(cursor.line))
+        })?;
+        cursor.line -= usize::from(is_terminated);
+        self.finish(cursor)
     }
 
     fn take(&mut self, text: &[u8], cursor: &mut Cursor) -> Result<(), DumpError> {
         let line = cursor.line;
         let malformed =
             |expected| DumpError::Malformed { line, expected, text: quoted(&String::from_utf8_lossy(text)) };
-        match lines::parse(text) {
+        let parsed = lines::parse(text);
+        cursor.count(text, matches!(parsed, Ok(Line::Heading { .. } | Line::OtherTable)))?;
+        match parsed {
             Ok(Line::Entry { .. }) | Err(_) if cursor.is_in_other_table => {}
             Ok(Line::Entry { lid, port, comment }) => {
                 let table =
@@ -194,5 +200,22 @@ impl<'a> Dump<'a> {
         }
         self.close(&mut cursor);
         if cursor.has_heading { Ok(()) } else { Err(DumpError::NoTables) }
+    }
+}
+
+impl Cursor {
+    fn count(&mut self, text: &[u8], starts_table: bool) -> Result<(), DumpError> {
+        if starts_table {
+            (self.tables, self.table_lines, self.table_bytes) = (self.tables + 1, 0, 0);
+        }
+        self.table_lines += 1;
+        self.table_bytes += text.len();
+        if self.table_lines > MAX_TABLE_LINES || self.table_bytes > MAX_TABLE_BYTES {
+            Err(DumpError::LongTable(self.line))
+        } else if self.tables > MAX_TABLES {
+            Err(DumpError::TooManyTables(self.line))
+        } else {
+            Ok(())
+        }
     }
 }

@@ -43,9 +43,9 @@ fn written(topology: &Topology, tables: &Tables) -> String {
     String::from_utf8(text).unwrap()
 }
 
-fn load(topology: &Topology, mut text: &[u8]) -> Result<Loaded, DumpError> {
+fn load(topology: &Topology, text: &[u8]) -> Result<Loaded, DumpError> {
     let mut dump = Dump::of(topology);
-    dump.read(&mut text, &|_| {})?;
+    dump.read(text.into())?;
     dump.join()
 }
 

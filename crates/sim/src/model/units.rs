@@ -4,7 +4,7 @@ pub fn number(text: &str, least: f64, most: f64) -> Result<f64, String> {
     text.parse()
         .ok()
         .filter(|number| (least..=most).contains(number))
-        .ok_or(format!("give a number from {least} to {most}"))
+        .ok_or_else(|| format!("give a number from {least} to {most}"))
 }
 
 /// `4096`, `64K` or `1.5MiB`, which count in 1,024s, or `2MB`, which counts in thousands.
@@ -34,7 +34,7 @@ pub fn bytes(text: &str, most: u64) -> Result<u64, String> {
         .filter(|bytes| (0.0..=most as f64).contains(bytes));
     bytes
         .map(|bytes| bytes as u64)
-        .ok_or(format!("give a number of bytes up to {most}, such as 4096, 64K or 2MB"))
+        .ok_or_else(|| format!("give a number of bytes up to {most}, such as 4096, 64K or 2MB"))
 }
 
 /// In microseconds, unless it ends in `ns`, `us`, `ms` or `s`.
@@ -47,7 +47,7 @@ pub fn time(text: &str) -> Result<crate::Time, String> {
     let picoseconds = picoseconds.filter(|time| (0.0..=crate::error::MAX_SECONDS * 1e12).contains(time));
     picoseconds
         .map(|time| time.round() as u64)
-        .ok_or("give a time such as 2.5, in microseconds, or 40ns or 3ms".to_owned())
+        .ok_or_else(|| "give a time such as 2.5, in microseconds, or 40ns or 3ms".to_owned())
 }
 
 pub(super) fn switch(text: &str) -> Result<bool, String> {

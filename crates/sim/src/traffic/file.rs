@@ -8,41 +8,56 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use softib_topo::{End, Text, natural_order, quoted};
+use softib_topo::{Count, End, Limits, MAX_LIDS, Text, natural_order, quoted};
 
 use super::{Builder, MAX_MESSAGE_BYTES, Milestone, Purpose, Ranks, Service, Workload, htsim};
 use crate::SimError;
+use crate::error::{MAX_DEPENDENCIES, MAX_MESSAGES};
 use crate::model::units::{bytes, number, time};
+
+/// There is room for a comment or a blank line beside each message, and for one that waits for a million others.
+pub const LIMITS: Limits = Limits { bytes: 512 << 20, lines: 2 * MAX_MESSAGES as u64, line_bytes: 16 << 20 };
 
 pub(super) const HEADING: &str = "softib-traffic";
 pub(super) const VERSION: u32 = 1;
 /// A recording starts with its heading and its number of messages, so that a cut shows.
 pub(super) const COUNT_KEY: &str = "messages=";
 
+/// A heading is looked for only so far down.
+const MAX_TITLE_LINES: usize = 100_000;
+const MILESTONES: [(&str, Milestone); 3] = [
+    ("after", Milestone::Arrived),
+    ("after-ack", Milestone::Acknowledged),
+    ("after-start", Milestone::Started),
+];
+
 /// A line that is not blank or a comment, with its number.
 pub(super) type Line<'a> = (usize, &'a str);
 
 /// Reads softib's form or an htsim connection matrix, whichever it is.
-pub fn read(text: &[u8], ranks: &Ranks) -> Result<Workload, SimError> {
-    if let Some(at) = text.iter().position(|&byte| byte == 0) {
+pub fn read(text: &Text, ranks: &Ranks) -> Result<Workload, SimError> {
+    if let Some(line) = text.line_with_zero() {
         let cause = "there is a zero byte, so the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text".to_owned();
-        return Err(SimError::InFile {
-            line: 1 + text[..at].iter().filter(|&&byte| byte == b'\n').count(),
-            cause,
-        });
+        return Err(SimError::InFile { line, cause });
     }
-    let text = Text::new(text);
-    let lines =
-        text.lines().map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim_end()));
-    let lines = lines.filter(|(_, line)| !line.is_empty());
+    let lines = text.lines().filter_map(|(number, line)| match memchr::memchr(b'#', line.as_bytes()) {
+        Some(0) => None,
+        Some(comment) => Some((number, line[..comment].trim_end())),
+        None => Some((number, line)),
+    });
 
     // What stands above either form's heading is a prompt or a title.
-    let first_word = |line: &str| line.split_whitespace().next().unwrap_or_default().to_ascii_lowercase();
-    let is_matrix = |line: &str| first_word(line) == "nodes" && line.split_whitespace().count() == 2;
-    let heading = lines.clone().position(|(_, line)| first_word(line) == HEADING || is_matrix(line));
+    let is_matrix = |line: &str| starts_with_word(line, "nodes") && line.split_whitespace().count() == 2;
+    let heading = lines
+        .clone()
+        .take(MAX_TITLE_LINES)
+        .position(|(_, line)| starts_with_word(line, HEADING) || is_matrix(line));
     let mut lines = lines.skip(heading.unwrap_or(0)).peekable();
     let workload = match lines.peek() {
-        Some(&(_, line)) if is_matrix(line) => htsim::read(lines, ranks)?,
+        Some(&(_, line)) if is_matrix(line) => {
+            check_counts(lines.clone().filter(|(_, line)| !htsim::is_heading(line)))?;
+            htsim::read(lines, ranks)?
+        }
         _ => own_form(lines.next_if(|_| heading.is_some()), lines, ranks)?,
     };
     if workload.qps.is_empty() {
@@ -61,24 +76,58 @@ fn own_form<'a>(
         .map(|(line, text)| promised_count(text).map_err(|cause| SimError::InFile { line, cause }))
         .transpose()?
         .flatten();
-    if let Some(count) = promised {
-        Builder::for_count(count as u64)?;
-        let (found, line) = lines.clone().fold((0, 1), |(found, _), (line, _)| (found + 1, line));
-        if found < count {
-            let cause = format!(
-                "the file is cut short: it has {found} of the {count} messages that its heading gives"
-            );
-            return Err(SimError::InFile { line, cause });
-        }
+    Builder::for_count(promised.unwrap_or(0) as u64)?;
+    let (found, line) = check_counts(lines.clone())?;
+    if let Some(count) = promised.filter(|&count| found < count) {
+        let cause =
+            format!("the file is cut short: it has {found} of the {count} messages that its heading gives");
+        return Err(SimError::InFile { line, cause });
     }
     let moved = moved_hosts(lines.clone(), ranks)?;
     let mut reader =
         Reader { ranks, moved, builder: Builder::default(), ids: HashMap::new(), ends: HashMap::new() };
     for (line, text) in lines {
         reader.take(text).map_err(|cause| SimError::InFile { line, cause })?;
-        reader.builder.check_size()?;
     }
     Ok(reader.builder.finish(Purpose::Flows))
+}
+
+/// In any letter case.
+pub(super) fn starts_with_word(line: &str, word: &str) -> bool {
+    line.split_at_checked(word.len()).is_some_and(|(first, rest)| {
+        first.eq_ignore_ascii_case(word) && rest.chars().next().is_none_or(char::is_whitespace)
+    })
+}
+
+/// Refuses too many messages or dependencies before any is parsed, which takes far longer than counting.
+/// Returns the number of messages, and the last one's line.
+fn check_counts<'a>(lines: impl Iterator<Item = Line<'a>>) -> Result<(usize, usize), SimError> {
+    let (mut messages, mut dependencies, mut last) = (0, 0, 1);
+    for (line, text) in lines {
+        (messages, dependencies, last) = (messages + 1, dependencies + count_dependencies(text), line);
+        let (what, limit) = match () {
+            () if messages > MAX_MESSAGES => ("messages", MAX_MESSAGES),
+            () if dependencies > MAX_DEPENDENCIES => ("dependencies", MAX_DEPENDENCIES),
+            () => continue,
+        };
+        let cause = format!("the file has more than the limit of {} {what}; send fewer", Count(limit as u64));
+        return Err(SimError::InFile { line, cause });
+    }
+    Ok((messages, last))
+}
+
+/// Each comes after a comma, or after the `=` of a key in [`MILESTONES`].
+fn count_dependencies(line: &str) -> usize {
+    let bytes = line.as_bytes();
+    let Some(first) = memchr::memchr(b'=', bytes) else { return 0 };
+    let starts_list = |at: &usize| {
+        let key = line[..*at].trim_end().as_bytes();
+        MILESTONES.iter().any(|(name, _)| {
+            key[key.len().saturating_sub(name.len())..].eq_ignore_ascii_case(name.as_bytes())
+        })
+    };
+    let lists = memchr::memchr_iter(b'=', bytes).filter(starts_list).count();
+    lists + memchr::memchr_iter(b',', &bytes[first..]).count()
 }
 
 fn promised_count(heading: &str) -> Result<Option<usize>, String> {
@@ -103,12 +152,15 @@ fn moved_hosts<'a>(
     let ends = lines
         .filter(|(_, line)| !is_step(line))
         .flat_map(|(_, line)| line.split_whitespace().skip(1).take(2));
-    let names: BTreeSet<_> = ends
-        .filter(|word| word.parse::<usize>().is_err())
-        .map(|word| word.split('/').next().unwrap_or(word))
-        .collect();
-    let mut names = Vec::from_iter(names.into_iter().map(str::to_ascii_lowercase).collect::<BTreeSet<_>>());
-    names.sort_by(|a, b| natural_order(a, b));
+    let mut names = BTreeSet::new();
+    for word in ends.filter(|word| word.parse::<usize>().is_err()) {
+        names.insert(word.split('/').next().unwrap_or(word).to_ascii_lowercase());
+        if names.len() > MAX_LIDS {
+            return Err(SimError::Invalid(format!(
+                "the file names more hosts than the {MAX_LIDS} of a subnet"
+            )));
+        }
+    }
     if names.len() > listed.len() {
         return Err(SimError::Invalid(format!(
             "the file names {} hosts, and can be put on only {}",
@@ -116,6 +168,8 @@ fn moved_hosts<'a>(
             listed.len()
         )));
     }
+    let mut names = Vec::from_iter(names);
+    names.sort_by(|a, b| natural_order(a, b));
     Ok(Some(names.into_iter().zip(listed.iter().copied()).collect()))
 }
 
@@ -156,12 +210,7 @@ impl Reader<'_> {
             let (key, explain) = (key.to_ascii_lowercase(), |why| {
                 format!("{} cannot be {}: {why}", quoted(key), quoted(value))
             });
-            let milestones = [
-                ("after", Milestone::Arrived),
-                ("after-ack", Milestone::Acknowledged),
-                ("after-start", Milestone::Started),
-            ];
-            match (key.as_str(), milestones.into_iter().find(|(name, _)| *name == key)) {
+            match (key.as_str(), MILESTONES.into_iter().find(|(name, _)| *name == key)) {
                 (_, Some((_, milestone))) => {
                     for name in value.split(',') {
                         let id = self.ids.get(&name.to_ascii_lowercase());

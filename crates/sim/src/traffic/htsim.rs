@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use softib_topo::quoted;
 
-use super::file::Line;
+use super::file::{Line, starts_with_word};
 use super::{Builder, MAX_MESSAGE_BYTES, Milestone, Purpose, Ranks, Service, Workload};
 use crate::SimError;
 use crate::error::MAX_SECONDS;
@@ -76,13 +76,19 @@ pub(super) fn read<'a>(lines: impl Iterator<Item = Line<'a>>, ranks: &Ranks) -> 
     }
 }
 
+/// Whether a line gives one of the file's counts. Each other line is a connection or a trigger.
+pub(super) fn is_heading(line: &str) -> bool {
+    !line.starts_with(|c: char| c.is_ascii_digit())
+        && ["nodes", "connections", "triggers", "failures"].iter().any(|word| starts_with_word(line, word))
+}
+
 impl Matrix<'_> {
     fn take(&mut self, line: usize, text: &str) -> Result<(), String> {
         let text = text.split("->").map(str::trim).collect::<Vec<_>>().join("->");
         let mut words = text.split_whitespace();
         let first = words.next().unwrap_or_default();
         let (mut values, mut flags) = (HashMap::new(), Vec::new());
-        let is_heading = ["nodes", "connections", "triggers", "failures"].contains(&first);
+        let is_heading = is_heading(first);
         let mut words = is_heading.then_some(first).into_iter().chain(words);
         while let Some(key) = words.next() {
             match key {

@@ -14,7 +14,7 @@ use softib_topo::End;
 pub use crate::error::MAX_MESSAGE_BYTES;
 use crate::error::{MAX_DEPENDENCIES, MAX_MESSAGES};
 use crate::{SimError, Time};
-pub use file::read;
+pub use file::{LIMITS, read};
 pub use patterns::{PATTERNS, Pattern, Shape};
 pub use ranks::{Order, Placement, Ranks};
 pub use recording::{Recorded, write_recording};

@@ -52,7 +52,10 @@ impl Lab {
     }
 
     fn read(&self, file: &str) -> Result<Workload, SimError> {
-        traffic::read(file.as_bytes(), &self.ranks())
+        traffic::read(
+            &softib_topo::Text::read(file.as_bytes().into(), traffic::LIMITS).unwrap(),
+            &self.ranks(),
+        )
     }
 
     fn run<'a>(&'a self, workload: &'a Workload) -> Result<Outcome<'a>, SimError> {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::MAX_FILE_BYTES;
-use crate::graph::{MAX_LIDS, MAX_PORTS};
+use crate::InputError;
+use crate::graph::{MAX_DESCRIPTION_BYTES, MAX_LIDS, MAX_PORTS};
 
 const SAVE_AGAIN: &str = "save it again, as with `ibnetdiscover > FILE`";
 
@@ -17,8 +17,14 @@ pub struct FileError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Problem {
-    #[error("the file is larger than the limit of {} MiB; give one scan, as by `ibnetdiscover`", MAX_FILE_BYTES >> 20)]
-    TooLarge,
+    #[error(transparent)]
+    Input(InputError),
+    #[error(
+        "a node's name or description is longer than the limit of {MAX_DESCRIPTION_BYTES} bytes; shorten it"
+    )]
+    LongDescription,
+    #[error("the file has more than the limit of {0} PCI functions; give one machine's")]
+    TooManyFunctions(usize),
     #[error("the fabric needs more than the {MAX_LIDS} LIDs of a subnet; give one subnet at a time")]
     TooManyLids,
     #[error("the fabric has more than the limit of {MAX_PORTS} ports; check the nodes' port counts")]
@@ -85,6 +91,12 @@ impl Problem {
 impl From<Problem> for FileError {
     fn from(problem: Problem) -> Self {
         Self { line: None, problem }
+    }
+}
+
+impl From<InputError> for FileError {
+    fn from(error: InputError) -> Self {
+        Problem::Input(error).into()
     }
 }
 

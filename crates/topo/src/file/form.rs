@@ -2,7 +2,7 @@
 
 use super::line::Line;
 use super::text::Text;
-use super::{FileError, Problem};
+use super::{FABRIC_LIMITS, FileError, Problem};
 
 /// In order of how much each tells of a fabric, the least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ pub enum Form {
 impl Form {
     /// The form that the start of a file shows, if any.
     pub fn of_start(bytes: &[u8]) -> Option<Form> {
-        Self::of(&Text::new(bytes)).ok().flatten()
+        Self::of(&Text::read(bytes.into(), FABRIC_LIMITS).ok()?).ok().flatten()
     }
 
     pub(super) fn of(text: &Text) -> Result<Option<Form>, FileError> {

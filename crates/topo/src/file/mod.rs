@@ -19,7 +19,7 @@ mod write;
 
 use softib_wire::Rate;
 
-use crate::{End, Topology};
+use crate::{End, Input, Limits, Topology};
 pub use error::{FileError, Problem};
 pub use form::Form;
 use records::Records;
@@ -27,9 +27,9 @@ pub use text::Text;
 use warnings::Warnings;
 pub use write::write_scan;
 
-/// The largest file that [`read`] takes. A scan of a fabric that uses every LID takes a few tens of
-/// megabytes, and ibdiagnet's database of it a few hundreds.
-pub const MAX_FILE_BYTES: u64 = 512 << 20;
+/// A scan of a fabric that uses every LID takes a few tens of megabytes, and ibdiagnet's database of it a
+/// few hundreds.
+pub const FABRIC_LIMITS: Limits = Limits { bytes: 512 << 20, lines: 10_000_000, line_bytes: 1 << 20 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
@@ -54,14 +54,13 @@ pub enum LinkFault {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Reading, FileError> {
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Problem::TooLarge.into());
-    }
+    read_input(bytes.into())
+}
+
+pub fn read_input(input: Input) -> Result<Reading, FileError> {
+    let text = Text::read(input, FABRIC_LIMITS)?;
     // A terminal's log may hold a stray zero byte, so one alone does not condemn a file.
-    read_text(&Text::new(bytes)).map_err(|error| match bytes.iter().position(|&byte| byte == 0) {
-        Some(at) => Problem::Binary.at(1 + bytes[..at].iter().filter(|&&byte| byte == b'\n').count()),
-        None => error,
-    })
+    read_text(&text).map_err(|error| text.line_with_zero().map_or(error, |line| Problem::Binary.at(line)))
 }
 
 fn read_text(text: &Text) -> Result<Reading, FileError> {

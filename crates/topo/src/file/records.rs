@@ -9,7 +9,7 @@ use super::rate::Masks;
 use super::text::{Text, cut_in};
 use super::warnings::{Kind, Warnings};
 use super::{FileError, Problem};
-use crate::graph::{MAX_LIDS, MAX_PORTS};
+use crate::graph::{MAX_DESCRIPTION_BYTES, MAX_LIDS, MAX_PORTS};
 use crate::text::quoted;
 
 /// More nodes than this with one GUID are one scan, repeated.
@@ -52,6 +52,13 @@ pub(super) struct Records<'a> {
     index: HashMap<Key<'a>, usize>,
     /// By the first record of a GUID, the later ones.
     twins: BTreeMap<usize, Vec<usize>>,
+    size: Size,
+}
+
+/// Counts nodes and their ports, up to the limits.
+#[derive(Default)]
+pub(super) struct Size {
+    nodes: usize,
     ports: usize,
 }
 
@@ -68,6 +75,7 @@ struct State {
 impl<'a> Records<'a> {
     pub fn read(text: &'a Text, warnings: &mut Warnings) -> Result<Self, FileError> {
         let (first_line, first) = text.lines().next().ok_or(Problem::Empty)?;
+        check_size(text)?;
         let (mut records, mut state) =
             (Self { unterminated: text.unterminated, ..Self::default() }, State::default());
         for (number, line) in text.lines() {
@@ -134,15 +142,10 @@ impl<'a> Records<'a> {
                 return Err(Problem::DefinedTwice { node: quoted(id.text), first: self.nodes[first].line });
             }
         }
-        self.ports += usize::from(record.header.ports);
+        check_description(record.header.description.unwrap_or(id.text))?;
+        self.size.add(record.header.ports)?;
         self.nodes.push(record);
-        if self.nodes.len() > MAX_LIDS {
-            Err(Problem::TooManyLids)
-        } else if self.ports > MAX_PORTS {
-            Err(Problem::TooManyPorts)
-        } else {
-            Ok(())
-        }
+        Ok(())
     }
 
     fn take(
@@ -198,6 +201,34 @@ impl<'a> Records<'a> {
         }
         Ok(())
     }
+}
+
+impl Size {
+    pub fn add(&mut self, ports: u8) -> Result<(), Problem> {
+        (self.nodes, self.ports) = (self.nodes + 1, self.ports + usize::from(ports));
+        if self.nodes > MAX_LIDS {
+            Err(Problem::TooManyLids)
+        } else if self.ports > MAX_PORTS {
+            Err(Problem::TooManyPorts)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Refuses a fabric that is too large from its nodes' lines alone, which is far quicker than with its cables.
+fn check_size(text: &Text) -> Result<(), FileError> {
+    let mut size = Size::default();
+    for (number, line) in text.lines().filter(|(_, line)| !line.starts_with('[') && line.contains('"')) {
+        if let Ok(Line::Header(header)) = Line::parse(line) {
+            size.add(header.ports).map_err(|problem| problem.at(number))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_description(description: &str) -> Result<(), Problem> {
+    if description.len() > MAX_DESCRIPTION_BYTES { Err(Problem::LongDescription) } else { Ok(()) }
 }
 
 impl<'a> Record<'a> {

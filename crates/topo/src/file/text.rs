@@ -3,35 +3,50 @@
 use std::borrow::Cow;
 
 use super::{FileError, Problem};
+use crate::input::{Input, InputError, Limits, growth, unreadable};
 use crate::text::quoted;
 
-pub struct Text<'a> {
-    text: Cow<'a, str>,
+/// A byte that is not UTF-8 becomes three. Stray ones never add this much.
+const MAX_ADDED_BYTES: usize = 16 << 20;
+
+pub struct Text {
+    /// With no space at its end.
+    text: String,
     /// Whether the last line that is not blank lacks its newline.
     pub unterminated: bool,
 }
 
-impl<'a> Text<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        let text = without_terminal_codes(String::from_utf8_lossy(bytes));
-        Self { unterminated: !text[text.trim_end().len()..].contains(['\n', '\r']), text }
+impl Text {
+    pub fn read(input: Input, limits: Limits) -> Result<Self, InputError> {
+        let (mut text, mut read) = (String::new(), 0);
+        input.read_blocks(limits, |block| {
+            let plain = without_terminal_codes(String::from_utf8_lossy(block));
+            text.try_reserve_exact(growth(text.len(), text.capacity(), plain.len())).map_err(unreadable)?;
+            text.push_str(&plain);
+            read += block.len();
+            if text.len() > read + MAX_ADDED_BYTES { Err(InputError::NotText) } else { Ok(()) }
+        })?;
+        let end = text.trim_end().len();
+        let unterminated = !text[end..].contains(['\n', '\r']);
+        text.truncate(end);
+        text.shrink_to_fit();
+        Ok(Self { text, unterminated })
     }
 
     /// The lines that are not blank, with no space at either end. Numbers count from 1.
     pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> + Clone {
-        let is_space = |c: char| c.is_whitespace() || c == '\u{feff}';
-        (1..)
-            .zip(self.text.lines())
-            .flat_map(move |(number, line)| {
-                line.split('\r').map(move |part| (number, part.trim_matches(is_space)))
-            })
-            .filter(|(_, line)| !line.is_empty())
+        Lines { rest: &self.text, number: 1 }
+    }
+
+    /// The first line with a zero byte, such as binary and UTF-16 files have.
+    pub fn line_with_zero(&self) -> Option<usize> {
+        let bytes = self.text.as_bytes();
+        memchr::memchr(0, bytes).map(|at| 1 + memchr::memchr_iter(b'\n', &bytes[..at]).count())
     }
 
     /// Whether `line`, which is one of [`lines`](Self::lines), may have lost its end to a cut.
     pub fn may_be_cut(&self, line: &str) -> bool {
-        self.unterminated
-            && line.as_bytes().as_ptr_range().end == self.text.trim_end().as_bytes().as_ptr_range().end
+        self.unterminated && line.as_bytes().as_ptr_range().end == self.text.as_bytes().as_ptr_range().end
     }
 
     /// The error for a line that lacks something.
@@ -43,13 +58,42 @@ impl<'a> Text<'a> {
     }
 }
 
+/// Readers count millions of lines before they parse any, so this is quicker than `str::lines` and a split.
+#[derive(Clone)]
+struct Lines<'a> {
+    rest: &'a str,
+    number: usize,
+}
+
+impl<'a> Iterator for Lines<'a> {
+    type Item = (usize, &'a str);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.rest.is_empty() {
+            let (bytes, number) = (self.rest.as_bytes(), self.number);
+            let end = memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
+            let mut line = self.rest[..end].trim_ascii();
+            self.number += usize::from(bytes.get(end) == Some(&b'\n'));
+            self.rest = self.rest.get(end + 1..).unwrap_or_default();
+            if !matches!(line.as_bytes(), [b'!'..=b'~', .., b'!'..=b'~']) {
+                line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+            }
+            if !line.is_empty() {
+                return Some((number, line));
+            }
+        }
+        None
+    }
+}
+
 pub(super) fn cut_in(line: &str) -> Problem {
     Problem::CutShort(format!("it ends in the middle of {}", quoted(line)))
 }
 
 /// Drops the colour and cursor codes that a terminal's log holds, such as `ESC [ 0 m`.
 fn without_terminal_codes(text: Cow<'_, str>) -> Cow<'_, str> {
-    let Some((plain, coded)) = text.split_once("\x1b[") else { return text };
+    let Some(first) = memchr::memmem::find(text.as_bytes(), b"\x1b[") else { return text };
+    let (plain, coded) = (&text[..first], &text[first + 2..]);
     let after_codes = coded.split("\x1b[").map(|piece| {
         let rest = piece.trim_start_matches(|c| ('0'..='?').contains(&c));
         rest.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(rest)

@@ -5,7 +5,12 @@ use softib_wire::{Rate, Speed, Width};
 use super::Slot;
 use crate::file::Text;
 use crate::text::{printable, quoted};
-use crate::{FileError, MAX_FILE_BYTES, Problem};
+use crate::{FileError, Input, Limits, Problem};
+
+/// `lspci -vvxxxx` gives a function up to 400 lines and 20 KB, and a large machine has some thousands.
+const LIMITS: Limits = Limits { bytes: 128 << 20, lines: 2_000_000, line_bytes: 64 << 10 };
+/// As many as a PCI domain has addresses.
+const MAX_FUNCTIONS: usize = 65_536;
 
 /// The fastest link of each model. A name comes before any that it begins with.
 const MODELS: [(&str, Speed); 14] = [
@@ -50,11 +55,11 @@ struct Function {
 }
 
 /// Physical functions only: virtual ones have no link of their own.
-pub fn read_lspci(bytes: &[u8]) -> Result<Vec<Adapter>, FileError> {
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Problem::TooLarge.into());
+pub fn read_lspci(input: Input) -> Result<Vec<Adapter>, FileError> {
+    let (text, mut functions) = (Text::read(input, LIMITS)?, Vec::<Function>::new());
+    if let Some((number, _)) = text.lines().filter(|(_, line)| address(line).is_some()).nth(MAX_FUNCTIONS) {
+        return Err(Problem::TooManyFunctions(MAX_FUNCTIONS).at(number));
     }
-    let (text, mut functions) = (Text::new(bytes), Vec::<Function>::new());
     for (_, line) in text.lines() {
         match (heading(line), functions.last_mut()) {
             (Some(function), _) => functions.push(function),
@@ -64,9 +69,12 @@ pub fn read_lspci(bytes: &[u8]) -> Result<Vec<Adapter>, FileError> {
     }
     if functions.is_empty() {
         let (number, line) = text.lines().next().ok_or(Problem::NoDevices("nothing".to_owned()))?;
-        return Err(
-            if bytes.contains(&0) { Problem::Binary } else { Problem::NoDevices(quoted(line)) }.at(number)
-        );
+        return Err(if text.line_with_zero().is_some() {
+            Problem::Binary
+        } else {
+            Problem::NoDevices(quoted(line))
+        }
+        .at(number));
     }
 
     let bridges = functions.iter().filter_map(|it| Some((it.leads_to.as_deref()?, it.adapter.capable?)));
@@ -79,14 +87,17 @@ pub fn read_lspci(bytes: &[u8]) -> Result<Vec<Adapter>, FileError> {
     Ok(adapters.collect())
 }
 
-/// `41:00.0 Infiniband controller: Mellanox Technologies MT28908 Family [ConnectX-6]`.
-fn heading(line: &str) -> Option<Function> {
+/// The address that starts a function's first line, and the rest of that line.
+fn address(line: &str) -> Option<(&str, &str)> {
     let (address, rest) = line.split_once(char::is_whitespace)?;
     let (bus, function) = address.rsplit_once('.')?;
     let is_address = bus.contains(':') && bus.bytes().all(|it| it.is_ascii_hexdigit() || it == b':');
-    if !is_address || !matches!(function.as_bytes(), [b'0'..=b'7']) {
-        return None;
-    }
+    (is_address && matches!(function.as_bytes(), [b'0'..=b'7'])).then_some((address, rest))
+}
+
+/// `41:00.0 Infiniband controller: Mellanox Technologies MT28908 Family [ConnectX-6]`.
+fn heading(line: &str) -> Option<Function> {
+    let (address, rest) = address(line)?;
     let lower = rest.to_ascii_lowercase();
     let (class, model) = lower.split_once(':').unwrap_or((&lower, ""));
     let is_port = ["ethernet", "network"].iter().any(|it| class.contains(it)) && model.contains("mellanox");

@@ -1,7 +1,7 @@
 //! Files written here: each spelling that is read, and each fault that is refused.
 
 use crate::common::reading;
-use softib_topo::{Hosts, MAX_FILE_BYTES, Node, NodeId, Problem, Reading, read};
+use softib_topo::{FABRIC_LIMITS, Hosts, InputError, Node, NodeId, Problem, Reading, read};
 use softib_wire::{Guid, Lid};
 
 const SCAN: &str = r#"#
@@ -207,7 +207,10 @@ fn limits_are_kept() {
     assert_eq!(reading(&nodes(49_151, 1)).topology.nodes().len(), 49_151);
     assert_eq!(problem(nodes(49_152, 1).as_bytes()), Problem::TooManyLids);
     assert_eq!(problem(nodes(8_000, 254).as_bytes()), Problem::TooManyPorts);
-    assert_eq!(problem(&vec![0; MAX_FILE_BYTES as usize + 1]), Problem::TooLarge);
+    assert_eq!(
+        problem(&vec![0; FABRIC_LIMITS.bytes as usize + 1]),
+        Problem::Input(InputError::TooLarge(512 << 20))
+    );
 }
 
 #[test]

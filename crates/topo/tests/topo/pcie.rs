@@ -73,7 +73,7 @@ fn lspci_gives_each_physical_adapter() {
         format!("$ sudo lspci -vv\r\n{}", LSPCI.replace('\n', "\r\n").replace('\t', " ")),
         LSPCI.to_uppercase(),
     ] {
-        let [known, hidden] = &read_lspci(text.as_bytes()).unwrap()[..] else { panic!("{text}") };
+        let [known, hidden] = &read_lspci(text.as_bytes().into()).unwrap()[..] else { panic!("{text}") };
         assert_eq!(
             (&*known.name, known.link, known.max_payload),
             ("0000:41:00.0", Rate::from_name("2xhdr"), Some(128))
@@ -85,7 +85,7 @@ fn lspci_gives_each_physical_adapter() {
         assert_eq!((hidden.link, hidden.slot), (Rate::from_name("qdr"), None));
     }
     assert!(
-        read_lspci(b"bash: lspci: not found\n")
+        read_lspci("bash: lspci: not found\n".as_bytes().into())
             .unwrap_err()
             .to_string()
             .starts_with("line 1: the file has no PCI device")

@@ -13,7 +13,7 @@ const GUID_SPAN: u64 = 16;
 /// numbers. The adapter takes the GUID of the first.
 pub(super) fn join_ports(rows: &mut [Row]) {
     let ports: BTreeSet<_> =
-        end_ports(rows).map(|side| (side.description.clone(), side.node, side.plug.port)).collect();
+        end_ports(rows).map(|side| (side.description, side.node, side.plug.port)).collect();
     let ports = Vec::from_iter(ports);
     let mut nodes = HashMap::new();
     for adapter in ports.chunk_by(|a, b| a.0 == b.0 && b.1.0 - a.1.0 <= GUID_SPAN && a.2 < b.2) {
@@ -34,6 +34,6 @@ pub(super) fn separate_twins(rows: &mut [Row]) {
     }
 }
 
-fn end_ports(rows: &mut [Row]) -> impl Iterator<Item = &mut Side> {
+fn end_ports<'r, 'a>(rows: &'r mut [Row<'a>]) -> impl Iterator<Item = &'r mut Side<'a>> {
     rows.iter_mut().flat_map(Row::sides_mut).filter(|side| side.role != Role::Switch)
 }

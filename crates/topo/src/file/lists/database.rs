@@ -3,17 +3,18 @@
 //! Only NODES, PORTS and LINKS are read. Columns are found by name, since each version adds some.
 
 use std::collections::HashMap;
+use std::io::{Cursor, SeekFrom};
 
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::{ReaderBuilder, StringRecord};
 use softib_wire::{Guid, PortState, Speed, Width};
 
 use super::{Row, Side, words};
 use crate::file::line::{self, Expected, Role};
 use crate::file::rate::StatedRate;
-use crate::file::records::Attributes;
+use crate::file::records::{Attributes, Size, check_description};
 use crate::file::text::Text;
 use crate::file::{FileError, Problem};
-use crate::graph::MAX_PORTS;
+use crate::graph::{MAX_LIDS, MAX_PORTS};
 use crate::text::quoted;
 
 /// The bits of LinkSpeedActv, the fastest first. Its bytes are PortInfo's speed, its extended speed,
@@ -39,56 +40,85 @@ struct Port {
     is_active: bool,
 }
 
-pub(super) fn rows(text: &Text) -> Result<Vec<Row>, FileError> {
-    let nodes = table(text, "NODES", ["NodeGUID", "NodeType", "NumPorts", "NodeDesc"], node)?;
-    let ports = table(text, "PORTS", ["NodeGuid", "PortNum", "LinkWidthActv", "LinkSpeedActv"], port)?;
-    let links = table(text, "LINKS", ["NodeGuid1", "PortNum1", "NodeGuid2", "PortNum2"], |cells| {
-        let end = |node, port| Ok::<_, Expected>((cells.guid(node)?, words::port(cells.get(port))?));
-        Ok([end("NodeGuid1", "PortNum1")?, end("NodeGuid2", "PortNum2")?])
-    })?;
-
-    let ports: HashMap<_, _> = ports.into_iter().map(|(_, port)| port).collect();
-    let at_port = |node: &Side, number: u8| {
-        let own = ports.get(&(node.node, if node.role == Role::Switch { 0 } else { number }));
-        let mut plug = words::plug(number, own.and_then(|own| own.guid), own.map_or(0, |own| own.lid));
-        plug.address.lmc = own.map_or(0, |own| own.lmc);
-        Side { plug, ..node.clone() }
-    };
-
-    let (mut rows, mut by_guid) = (Vec::new(), HashMap::new());
-    for (line, node) in &nodes {
-        if let Some((first, _)) = by_guid.insert(node.node, (*line, node)) {
-            return Err(Problem::DefinedTwice { node: format!("the GUID {}", node.node), first }.at(*line));
-        }
-        rows.push(Row {
-            line: *line,
-            near: at_port(node, 0),
-            far: None,
-            rate: StatedRate::default(),
-            is_active: true,
-        });
-    }
-    for (line, ends) in links {
-        let side = |(guid, port): (Guid, u8)| match by_guid.get(&guid) {
-            None => Err(Problem::Undefined(format!("the node {guid}")).at(line)),
-            Some((_, node)) if port > node.ports => {
-                Err(Problem::NoSuchPort { node: quoted(&node.description), port, ports: node.ports }.at(line))
-            }
-            Some((_, node)) => Ok(at_port(node, port)),
-        };
-        for [near, far] in [ends, [ends[1], ends[0]]] {
-            let (rate, is_active) =
-                ports.get(&near).map_or((StatedRate::default(), true), |it| (it.rate, it.is_active));
-            rows.push(Row { line, near: side(near)?, far: Some(side(far)?), rate, is_active });
-        }
-    }
-    // Some versions list a cable from both ends.
-    let mut seen = std::collections::HashSet::new();
-    rows.retain(|row| seen.insert((row.near.key(), row.far.as_ref().map(Side::key))));
-    Ok(rows)
+/// What the three tables say, with each node's and cable's line.
+pub(super) struct Tables {
+    /// A description is beside its side, for rows to borrow.
+    nodes: Vec<(usize, (Side<'static>, String))>,
+    ports: HashMap<(Guid, u8), Port>,
+    links: Vec<(usize, [(Guid, u8); 2])>,
 }
 
-fn node(cells: &Cells) -> Result<Side, Expected> {
+impl Tables {
+    pub fn read(text: &Text) -> Result<Self, FileError> {
+        // All three are counted before any is parsed. A switch's port 0 has a row too.
+        let node_table = Table::find(text, "NODES", MAX_LIDS, Problem::TooManyLids)?;
+        let port_table = Table::find(text, "PORTS", MAX_PORTS + MAX_LIDS, Problem::TooManyPorts)?;
+        let link_table = Table::find(text, "LINKS", MAX_PORTS, Problem::TooManyPorts)?;
+
+        let optional = ["VendorID", "DeviceID", "SystemImageGUID"];
+        let nodes = node_table.parse(["NodeGUID", "NodeType", "NumPorts", "NodeDesc"], &optional, node)?;
+        let mut size = Size::default();
+        for (line, (node, description)) in &nodes {
+            size.add(node.ports).and(check_description(description)).map_err(|problem| problem.at(*line))?;
+        }
+        let optional = ["PortGuid", "LID", "LMC", "PortState"];
+        let ports =
+            port_table.parse(["NodeGuid", "PortNum", "LinkWidthActv", "LinkSpeedActv"], &optional, port)?;
+        let links = link_table.parse(["NodeGuid1", "PortNum1", "NodeGuid2", "PortNum2"], &[], |cells| {
+            let end = |node, port| Ok::<_, Expected>((cells.guid(node)?, words::port(cells.get(port))?));
+            Ok([end("NodeGuid1", "PortNum1")?, end("NodeGuid2", "PortNum2")?])
+        })?;
+        Ok(Self { nodes, ports: ports.into_iter().map(|(_, port)| port).collect(), links })
+    }
+
+    pub fn rows(&self) -> Result<Vec<Row<'_>>, FileError> {
+        let (mut rows, mut by_guid) = (Vec::new(), HashMap::new());
+        for &(line, (node, ref description)) in &self.nodes {
+            let node = Side { description, ..node };
+            if let Some((first, _)) = by_guid.insert(node.node, (line, node)) {
+                return Err(Problem::DefinedTwice { node: format!("the GUID {}", node.node), first }.at(line));
+            }
+            let near = self.at_port(node, 0);
+            rows.push(Row { line, near, far: None, rate: StatedRate::default(), is_active: true });
+        }
+
+        let mut peers = HashMap::new();
+        for &(line, ends) in &self.links {
+            let side = |(guid, port): (Guid, u8)| match by_guid.get(&guid) {
+                None => Err(Problem::Undefined(format!("the node {guid}")).at(line)),
+                Some((_, node)) if port > node.ports => {
+                    Err(Problem::NoSuchPort { node: quoted(node.description), port, ports: node.ports }
+                        .at(line))
+                }
+                Some(&(_, node)) => Ok(self.at_port(node, port)),
+            };
+            for [near, far] in [ends, [ends[1], ends[0]]] {
+                let (rate, is_active) =
+                    self.ports.get(&near).map_or((StatedRate::default(), true), |it| (it.rate, it.is_active));
+                let row = Row { line, near: side(near)?, far: Some(side(far)?), rate, is_active };
+                match peers.insert(near, (far, line)) {
+                    None => rows.push(row),
+                    // Some versions list a cable from both ends.
+                    Some((peer, _)) if peer == far => {}
+                    Some((_, first)) => {
+                        let node = quoted(row.near.description);
+                        return Err(Problem::TwoCables { node, port: near.1, first }.at(line));
+                    }
+                }
+            }
+        }
+        Ok(rows)
+    }
+
+    fn at_port<'a>(&self, node: Side<'a>, number: u8) -> Side<'a> {
+        let own = self.ports.get(&(node.node, if node.role == Role::Switch { 0 } else { number }));
+        let mut plug = words::plug(number, own.and_then(|own| own.guid), own.map_or(0, |own| own.lid));
+        plug.address.lmc = own.map_or(0, |own| own.lmc);
+        Side { plug, ..node }
+    }
+}
+
+fn node(cells: &Cells) -> Result<(Side<'static>, String), Expected> {
     let role = match cells.number("NodeType") {
         Some(1) => Role::Adapter,
         Some(2) => Role::Switch,
@@ -103,7 +133,7 @@ fn node(cells: &Cells) -> Result<Side, Expected> {
     };
     let (node, description) = (cells.guid("NodeGUID")?, cells.get("NodeDesc").to_owned());
     let ports = line::port_number(cells.get("NumPorts")).ok_or("a NumPorts from 1 to 254")?;
-    Ok(Side { role, node, description, attributes, ports, plug: words::plug(0, None, 0) })
+    Ok((Side { role, node, description: "", attributes, ports, plug: words::plug(0, None, 0) }, description))
 }
 
 fn port(cells: &Cells) -> Result<((Guid, u8), Port), Expected> {
@@ -124,15 +154,16 @@ fn port(cells: &Cells) -> Result<((Guid, u8), Port), Expected> {
 }
 
 struct Cells<'a> {
-    columns: &'a StringRecord,
+    /// The position of each column that is read.
+    columns: &'a [(&'static str, usize)],
     values: &'a StringRecord,
 }
 
 impl Cells<'_> {
     /// Empty where the table has no such column.
     fn get(&self, name: &str) -> &str {
-        let column = self.columns.iter().position(|column| column.eq_ignore_ascii_case(name));
-        column.and_then(|column| self.values.get(column)).unwrap_or_default()
+        let column = self.columns.iter().find(|(column, _)| *column == name);
+        column.and_then(|&(_, position)| self.values.get(position)).unwrap_or_default().trim()
     }
 
     fn number(&self, name: &str) -> Option<u64> {
@@ -144,53 +175,85 @@ impl Cells<'_> {
     }
 }
 
-/// The rows of one table, each with its line.
-fn table<T>(
-    text: &Text,
+/// One table's lines, each with its number.
+struct Table<'t> {
+    text: &'t Text,
     name: &'static str,
-    needed: [&'static str; 4],
-    parse: impl Fn(&Cells) -> Result<T, Expected>,
-) -> Result<Vec<(usize, T)>, FileError> {
-    // A spreadsheet pads each line with separators, and may quote every cell.
-    let bare = |line| str::trim_matches(line, |c: char| c.is_whitespace() || "\",;".contains(c));
-    let is_mark = |line, mark| words::after(mark, bare(line)).is_some_and(|it| it.eq_ignore_ascii_case(name));
-    let cut_short =
-        |cause: String| Problem::CutShort(cause).at(text.lines().last().map_or(0, |(number, _)| number));
-    let mut lines = text.lines().skip_while(|(_, line)| !is_mark(line, "START_")).skip(1);
-    let (heading_line, heading) = lines
-        .find(|(_, line)| !bare(line).is_empty())
-        .ok_or_else(|| cut_short(format!("it has no {name} table")))?;
+    heading: (usize, &'t str),
+    rows: Vec<(usize, &'t str)>,
+}
 
-    let (mut numbers, mut body) = (Vec::new(), format!("{heading}\n"));
-    loop {
-        match lines.next().ok_or_else(|| cut_short(format!("it has no END_{name} line")))? {
-            (_, line) if is_mark(line, "END_") => break,
-            (_, line) if bare(line).is_empty() => {}
-            (number, _) if numbers.len() == MAX_PORTS => return Err(Problem::TooManyPorts.at(number)),
-            (number, line) => {
-                numbers.push((number, line));
-                body.extend([line, "\n"]);
+impl<'t> Table<'t> {
+    fn find(text: &'t Text, name: &'static str, most: usize, too_many: Problem) -> Result<Self, FileError> {
+        // A spreadsheet pads each line with separators, and may quote every cell.
+        let bare =
+            |line| str::trim_matches(line, |c: char| c.is_whitespace() || matches!(c, '"' | ',' | ';'));
+        let is_mark =
+            |line, mark| words::after(mark, bare(line)).is_some_and(|it| it.eq_ignore_ascii_case(name));
+        let cut_short =
+            |cause: String| Problem::CutShort(cause).at(text.lines().last().map_or(0, |(number, _)| number));
+        let mut lines = text.lines().skip_while(|(_, line)| !is_mark(line, "START_")).skip(1);
+        let heading = lines
+            .find(|(_, line)| !bare(line).is_empty())
+            .ok_or_else(|| cut_short(format!("it has no {name} table")))?;
+
+        let mut rows = Vec::new();
+        loop {
+            match lines.next().ok_or_else(|| cut_short(format!("it has no END_{name} line")))? {
+                (_, line) if is_mark(line, "END_") => return Ok(Self { text, name, heading, rows }),
+                (_, line) if bare(line).is_empty() => {}
+                (number, _) if rows.len() == most => return Err(too_many.at(number)),
+                row => rows.push(row),
             }
         }
     }
 
-    let separator = heading.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
-    let mut reader =
-        ReaderBuilder::new().delimiter(separator).flexible(true).trim(Trim::All).from_reader(body.as_bytes());
-    let columns = reader.headers().cloned().unwrap_or_default();
-    if let Some(column) =
-        needed.into_iter().find(|name| !columns.iter().any(|it| it.eq_ignore_ascii_case(name)))
-    {
-        return Err(Problem::NoColumn { table: name, column }.at(heading_line));
+    fn parse<T>(
+        self,
+        needed: [&'static str; 4],
+        optional: &[&'static str],
+        parse: impl Fn(&Cells) -> Result<T, Expected>,
+    ) -> Result<Vec<(usize, T)>, FileError> {
+        let Self { text, name, heading, rows } = self;
+        let separator = heading.1.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+        let mut splitter = Splitter::new(separator);
+        let titles = splitter.split(heading.1).cloned().unwrap_or_default();
+        let position =
+            |column: &str| titles.iter().position(|title| title.trim().eq_ignore_ascii_case(column));
+        if let Some(column) = needed.into_iter().find(|column| position(column).is_none()) {
+            return Err(Problem::NoColumn { table: name, column }.at(heading.0));
+        }
+        let columns = needed.iter().chain(optional).filter_map(|&column| Some((column, position(column)?)));
+        let columns = Vec::from_iter(columns);
+        let parsed = rows.into_iter().map(|(number, line)| {
+            let row = match splitter.split(line).filter(|values| values.len() >= needed.len()) {
+                Some(values) => parse(&Cells { columns: &columns, values }),
+                None => Err("a cell for each column, with every quote closed,"),
+            };
+            Ok((number, row.map_err(|expected| text.malformed(number, line, expected))?))
+        });
+        parsed.collect()
     }
-    let rows = numbers.into_iter().zip(reader.records()).map(|((number, line), values)| {
-        let values = values.unwrap_or_default();
-        let is_one_row = values.len() >= needed.len() && !values.as_slice().contains('\n');
-        let row = match is_one_row {
-            true => parse(&Cells { columns: &columns, values: &values }),
-            false => Err("a cell for each column, with every quote closed,"),
-        };
-        Ok((number, row.map_err(|expected| text.malformed(number, line, expected))?))
-    });
-    rows.collect()
+}
+
+/// Splits one line at a time into cells, so that an open quote cannot take in the rest of the file.
+struct Splitter {
+    reader: csv::Reader<Cursor<Vec<u8>>>,
+    cells: StringRecord,
+}
+
+impl Splitter {
+    fn new(separator: u8) -> Self {
+        let mut builder = ReaderBuilder::new();
+        builder.delimiter(separator).flexible(true).has_headers(false);
+        Self { reader: builder.from_reader(Cursor::default()), cells: StringRecord::new() }
+    }
+
+    /// Nothing if a quote is left open.
+    fn split(&mut self, line: &str) -> Option<&StringRecord> {
+        *self.reader.get_mut().get_mut() = [line.as_bytes(), b"\n"].concat();
+        self.reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).ok()?;
+        self.reader.read_record(&mut self.cells).ok()?;
+        Some(&self.cells).filter(|cells| !cells.as_slice().contains('\n'))
+    }
 }

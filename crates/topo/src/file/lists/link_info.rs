@@ -12,8 +12,8 @@ use std::collections::{HashMap, HashSet};
 use softib_wire::{Guid, Lid, Speed};
 
 use super::words::{self, Words};
-use super::{Row, Side, adapters, each_line};
-use crate::file::line::{self, Expected, Role};
+use super::{Row, Side, Use, adapters, each_line};
+use crate::file::line::{self, Expected, Plug, Role};
 use crate::file::rate::StatedRate;
 use crate::file::text::Text;
 use crate::file::warnings::{Kind, Warnings};
@@ -30,16 +30,19 @@ struct Heading<'a> {
     description: &'a str,
 }
 
-pub(super) fn rows(text: &Text, warnings: &mut Warnings) -> Result<Vec<Row>, FileError> {
-    let is_meant = |line: &str| {
-        let starts_as_port = line.bytes().all(|it| it.is_ascii_hexdigit() || b"xX[] \t=".contains(&it));
-        line.contains("==") && line.contains('[')
-            || starts_as_port
-            || line.starts_with("0x")
-            || heading(line).is_some()
+pub(super) fn rows<'t>(text: &'t Text, warnings: &mut Warnings) -> Result<Vec<Row<'t>>, FileError> {
+    let use_of = |line: &str| {
+        let starts_as_port = || line.bytes().all(|it| it.is_ascii_hexdigit() || b"xX[] \t=".contains(&it));
+        if heading(line).is_some() {
+            Use::Heading
+        } else if line.starts_with("0x") || line.contains("==") && line.contains('[') || starts_as_port() {
+            Use::Port
+        } else {
+            Use::Foreign
+        }
     };
     let mut above = None;
-    let mut rows = each_line(text, warnings, is_meant, |number, line| match heading(line) {
+    let mut rows = each_line(text, warnings, use_of, |number, line| match heading(line) {
         Some(heading) => {
             above = Some(heading);
             Ok(None)
@@ -64,7 +67,7 @@ fn heading(text: &str) -> Option<Heading<'_>> {
     Some(Heading { role, guid, description: words.0 })
 }
 
-fn row(line: usize, text: &str, above: Option<Heading>) -> Result<Row, Expected> {
+fn row<'a>(line: usize, text: &'a str, above: Option<Heading<'a>>) -> Result<Row<'a>, Expected> {
     const LINK: Expected = "a link, as in ==( 4X 10.0 Gbps Active/ LinkUp)==>,";
     let (near, rest) = text.split_once("==(").ok_or(LINK)?;
     let (link, far) = rest.split_once("==>").ok_or(LINK)?;
@@ -105,7 +108,7 @@ fn leading_guid(text: &str) -> (Option<Guid>, &str) {
 }
 
 /// `text` is a LID and a port, as in `12 7[  ]`.
-fn side(role: Role, guid: Option<Guid>, text: &str, description: &str) -> Result<Side, Expected> {
+fn side<'a>(role: Role, guid: Option<Guid>, text: &str, description: &'a str) -> Result<Side<'a>, Expected> {
     let mut words = Words(text.split_once('[').ok_or("a LID and a port, as in 12 7[  ],")?.0);
     let (lid, port) = (words.lid()?, words::port(words.word())?);
     Ok(Side::of_port(role, words::plug(port, guid, lid), description))
@@ -125,27 +128,29 @@ fn find_switches(rows: &mut [Row]) {
 
 /// Gives each far port the node of its own line. LIDs may be 0 or shared, so a line that names this
 /// port in return is preferred.
-fn find_far_ports(rows: &mut [Row], last_line: usize, warnings: &mut Warnings) -> Result<(), FileError> {
-    type Name = (Option<Lid>, u8, String);
-    let name = |side: &Side| (side.plug.address.lid, side.plug.port, side.description.clone());
-    // Each holds its one line, or nothing if there are several.
-    let mut lines = HashMap::<(Name, Option<Name>), Option<Side>>::new();
-    for Row { near, far, .. } in &*rows {
+fn find_far_ports<'a>(
+    rows: &mut [Row<'a>],
+    last_line: usize,
+    warnings: &mut Warnings,
+) -> Result<(), FileError> {
+    type Name<'a> = (Option<Lid>, u8, &'a str);
+    let name = |side: &Side<'a>| (side.plug.address.lid, side.plug.port, side.description);
+    // Each holds the position of its one row, or nothing if there are several.
+    let mut lines = HashMap::<(Name, Option<Name>), Option<u32>>::new();
+    for (index, Row { near, far, .. }) in (0..).zip(&*rows) {
         for far in far.as_ref().map(name).map(Some).into_iter().chain([None]) {
-            lines
-                .entry((name(near), far))
-                .and_modify(|one| *one = None)
-                .or_insert_with(|| Some(near.clone()));
+            lines.entry((name(near), far)).and_modify(|one| *one = None).or_insert(Some(index));
         }
     }
 
     let lists_adapters = rows.iter().any(|row| row.near.role != Role::Switch);
-    for Row { line, near, far, .. } in rows {
-        let Some(far) = far else { continue };
-        let (port, node) = (far.plug.port, || quoted(&far.description));
-        match lines.get(&(name(far), Some(name(near)))).or_else(|| lines.get(&(name(far), None))) {
-            Some(Some(own)) => *far = own.clone(),
-            Some(None) => return Err(Problem::Ambiguous { node: node(), port }.at(*line)),
+    for index in 0..rows.len() {
+        let Row { line, near, far: Some(far), .. } = rows[index] else { continue };
+        let (port, node) = (far.plug.port, || quoted(far.description));
+        let own = lines.get(&(name(&far), Some(name(&near)))).or_else(|| lines.get(&(name(&far), None)));
+        rows[index].far = Some(match own {
+            Some(&Some(own)) => rows[own as usize].near,
+            Some(None) => return Err(Problem::Ambiguous { node: node(), port }.at(line)),
             None => {
                 let Some(lid) = far.plug.address.lid.filter(|_| !lists_adapters && port <= 2) else {
                     let cause = format!("line {line} names port {port} of {}, which has no line", node());
@@ -153,11 +158,11 @@ fn find_far_ports(rows: &mut [Row], last_line: usize, warnings: &mut Warnings) -
                 };
                 let text =
                     || format!("{} has no line, so it is taken for an adapter and given a GUID", node());
-                warnings.add(Kind::UndefinedAdapter, *line, text);
-                far.node = Guid(SPARE_GUIDS + u64::from(lid.0));
-                far.plug.guid = Some(far.node);
+                warnings.add(Kind::UndefinedAdapter, line, text);
+                let guid = Guid(SPARE_GUIDS + u64::from(lid.0));
+                Side { node: guid, plug: Plug { guid: Some(guid), ..far.plug }, ..far }
             }
-        }
+        });
     }
     Ok(())
 }

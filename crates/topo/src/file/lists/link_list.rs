@@ -7,7 +7,7 @@
 use softib_wire::Guid;
 
 use super::words::{self, Words};
-use super::{Row, Side, each_line};
+use super::{Row, Side, Use, each_line};
 use crate::file::FileError;
 use crate::file::line::Expected;
 use crate::file::rate::StatedRate;
@@ -16,9 +16,10 @@ use crate::file::text::{Text, cut_in};
 use crate::file::warnings::Warnings;
 use crate::graph::MAX_NODE_PORTS;
 
-pub(super) fn rows(text: &Text, warnings: &mut Warnings) -> Result<Vec<Row>, FileError> {
-    let is_meant = |line: &str| line.starts_with('{') || line.contains("GUID:");
-    let rows = each_line(text, warnings, is_meant, |number, line| row(number, line).map(Some))?;
+pub(super) fn rows<'t>(text: &'t Text, warnings: &mut Warnings) -> Result<Vec<Row<'t>>, FileError> {
+    let use_of =
+        |line: &str| if line.starts_with('{') || line.contains("GUID:") { Use::Port } else { Use::Foreign };
+    let rows = each_line(text, warnings, use_of, |number, line| row(number, line).map(Some))?;
     // `SPD=50` cut to `SPD=5` is well formed.
     if let (Some((number, line)), [others @ .., last]) = (text.lines().last(), &rows[..]) {
         let is_odd = !others.is_empty() && others.iter().all(|row| row.rate != last.rate);
@@ -29,7 +30,7 @@ pub(super) fn rows(text: &Text, warnings: &mut Warnings) -> Result<Vec<Row>, Fil
     Ok(rows)
 }
 
-fn row(line: usize, text: &str) -> Result<Row, Expected> {
+fn row(line: usize, text: &str) -> Result<Row<'_>, Expected> {
     let (near, rest) = side(text)?;
     let (far, rest) = side(rest)?;
     let value = |key| rest.split_whitespace().find_map(|word| words::after(key, word));
@@ -42,7 +43,7 @@ fn row(line: usize, text: &str) -> Result<Row, Expected> {
 }
 
 /// One port in braces, and what follows it.
-fn side(text: &str) -> Result<(Side, &str), Expected> {
+fn side(text: &str) -> Result<(Side<'_>, &str), Expected> {
     const PORT: Expected = "a port in braces, with its node's description in braces before LID: and PN:,";
     let (before, rest) = text.trim_start().strip_prefix('{').and_then(|it| it.split_once('{')).ok_or(PORT)?;
     // A description may hold braces.
@@ -71,7 +72,7 @@ fn side(text: &str) -> Result<(Side, &str), Expected> {
     let side = Side {
         role,
         node: guid("NodeGUID:").ok_or("a GUID after NodeGUID:")?,
-        description: rest[..at].trim().to_owned(),
+        description: rest[..at].trim(),
         attributes: Attributes {
             vendor_id: field("VenID:").unwrap_or(0) as u32 & 0xff_ffff,
             device_id,

@@ -16,32 +16,32 @@ use softib_wire::Guid;
 
 use super::line::{Address, Cable, Header, Id, Plug, Role};
 use super::rate::{Masks, StatedRate};
-use super::records::{Attributes, Record, Records};
+use super::records::{Attributes, Record, Records, check_description};
 use super::text::Text;
 use super::warnings::{Kind, Warnings};
 use super::{FileError, Form, LinkFault, Problem, assemble};
-use crate::graph::MAX_PORTS;
+use crate::graph::{MAX_LIDS, MAX_PORTS};
 use crate::text::quoted;
 use crate::{End, NodeId, Topology};
 
 /// What a line says of a port and its node.
-#[derive(Clone)]
-struct Side {
+#[derive(Clone, Copy)]
+struct Side<'a> {
     role: Role,
     /// Where a form has no node GUIDs, this starts as the port's.
     node: Guid,
-    description: String,
+    description: &'a str,
     attributes: Attributes,
     /// The node has at least this many.
     ports: u8,
     plug: Plug,
 }
 
-struct Row {
+struct Row<'a> {
     line: usize,
-    near: Side,
+    near: Side<'a>,
     /// There is none for a port that is down.
-    far: Option<Side>,
+    far: Option<Side<'a>>,
     rate: StatedRate,
     is_active: bool,
 }
@@ -51,11 +51,15 @@ pub(super) fn read(
     text: &Text,
     warnings: &mut Warnings,
 ) -> Result<(Topology, Vec<LinkFault>), FileError> {
+    let tables;
     let rows = match form {
         Form::Ports => ports::rows(text, warnings)?,
         Form::LinkInfo => link_info::rows(text, warnings)?,
         Form::LinkList => link_list::rows(text, warnings)?,
-        Form::Database | Form::Scan => database::rows(text)?,
+        Form::Database | Form::Scan => {
+            tables = database::Tables::read(text)?;
+            tables.rows()?
+        }
     };
     let records = records(&rows)?;
     let (topology, mut faults) = assemble::topology(&records, warnings)?;
@@ -73,36 +77,56 @@ pub(super) fn read(
     Ok((topology, faults))
 }
 
-/// Reads each line that `is_meant` for this form, and warns of the others.
-fn each_line<'t, T>(
-    text: &'t Text,
-    warnings: &mut Warnings,
-    is_meant: impl Fn(&str) -> bool,
-    mut parse: impl FnMut(usize, &'t str) -> Result<Option<T>, &'static str>,
-) -> Result<Vec<T>, FileError> {
-    let mut items = Vec::new();
-    for (number, line) in text.lines().filter(|(_, line)| !line.starts_with('#')) {
-        if !is_meant(line) {
-            warnings.add(Kind::IgnoredLine, number, || format!("ignored {}", quoted(line)));
-            continue;
-        }
-        items.extend(parse(number, line).map_err(|expected| text.malformed(number, line, expected))?);
-        if items.len() > MAX_PORTS {
-            return Err(Problem::TooManyPorts.at(number));
-        }
-    }
-    Ok(items)
+/// What a line is to a form's reader.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    /// It describes a port, or is a damaged line that did.
+    Port,
+    Heading,
+    Foreign,
 }
 
-impl Side {
+/// Reads each line that is of use to this form, and warns of the others.
+fn each_line<'t>(
+    text: &'t Text,
+    warnings: &mut Warnings,
+    use_of: impl Fn(&str) -> Use,
+    mut parse: impl FnMut(usize, &'t str) -> Result<Option<Row<'t>>, &'static str>,
+) -> Result<Vec<Row<'t>>, FileError> {
+    let lines = text.lines().filter(|(_, line)| !line.starts_with('#'));
+    // Counting is far quicker than parsing.
+    if let Some((number, _)) = lines.clone().filter(|(_, line)| use_of(line) == Use::Port).nth(MAX_PORTS) {
+        return Err(Problem::TooManyPorts.at(number));
+    }
+    let (mut rows, mut cabled) = (Vec::new(), HashSet::new());
+    for (number, line) in lines {
+        if use_of(line) == Use::Foreign {
+            warnings.add(Kind::IgnoredLine, number, || format!("ignored {}", quoted(line)));
+        } else if let Some(row) =
+            parse(number, line).map_err(|expected| text.malformed(number, line, expected))?
+        {
+            row.sides()
+                .try_for_each(|side| check_description(side.description))
+                .map_err(|it| it.at(number))?;
+            cabled.extend(row.far.is_some().then_some(row.near.node));
+            if cabled.len() > MAX_LIDS {
+                return Err(Problem::TooManyLids.at(number));
+            }
+            rows.push(row);
+        }
+    }
+    Ok(rows)
+}
+
+impl<'a> Side<'a> {
     /// A port in a form that knows it only by its own GUID.
-    fn of_port(role: Role, plug: Plug, description: &str) -> Self {
-        let (node, description) = (plug.guid.unwrap_or_default(), description.trim().to_owned());
+    fn of_port(role: Role, plug: Plug, description: &'a str) -> Self {
+        let (node, description) = (plug.guid.unwrap_or_default(), description.trim());
         Self { role, node, description, attributes: Attributes::default(), ports: plug.port, plug }
     }
 
-    fn id(&self) -> Id<'_> {
-        Id { text: &self.description, scanned: Some((self.role, self.node)) }
+    fn id(&self) -> Id<'a> {
+        Id { text: self.description, scanned: Some((self.role, self.node)) }
     }
 
     fn key(&self) -> (Guid, u8) {
@@ -110,15 +134,19 @@ impl Side {
     }
 }
 
-impl Row {
-    fn sides_mut(&mut self) -> impl Iterator<Item = &mut Side> {
+impl<'a> Row<'a> {
+    fn sides(&self) -> impl Iterator<Item = &Side<'a>> {
+        std::iter::once(&self.near).chain(&self.far)
+    }
+
+    fn sides_mut(&mut self) -> impl Iterator<Item = &mut Side<'a>> {
         std::iter::once(&mut self.near).chain(&mut self.far)
     }
 }
 
-fn records(rows: &[Row]) -> Result<Records<'_>, FileError> {
+fn records<'a>(rows: &[Row<'a>]) -> Result<Records<'a>, FileError> {
     let mut ports = HashMap::<Guid, u8>::new();
-    for side in rows.iter().flat_map(|row| std::iter::once(&row.near).chain(&row.far)) {
+    for side in rows.iter().flat_map(Row::sides) {
         let count = ports.entry(side.node).or_default();
         *count = side.ports.max(*count);
     }
@@ -133,7 +161,7 @@ fn records(rows: &[Row]) -> Result<Records<'_>, FileError> {
             role: side.role,
             ports: ports[&side.node],
             id: side.id(),
-            description: Some(&side.description),
+            description: Some(side.description),
             address: if side.role == Role::Switch { side.plug.address } else { Address::default() },
         };
         let record = Record { line, header, attributes: side.attributes, cables: Vec::new(), restored: true };
@@ -169,11 +197,8 @@ fn check_ends(form: Form, rows: &[Row], text: &Text, warnings: &mut Warnings) ->
     let Some((line, far)) = cables().find(|(_, far)| is_missing(far)) else { return Ok(()) };
 
     let has_both_ends = cables().any(|(_, far)| listed.contains(&far.key()));
-    let cause = format!(
-        "line {line} names port {} of {}, which has no line",
-        far.plug.port,
-        quoted(&far.description)
-    );
+    let cause =
+        format!("line {line} names port {} of {}, which has no line", far.plug.port, quoted(far.description));
     if !has_both_ends && form == Form::LinkList {
         Ok(())
     } else if !has_both_ends && lists_switches {

@@ -8,7 +8,7 @@
 use softib_wire::Speed;
 
 use super::words::{self, Words};
-use super::{Row, Side, adapters, each_line};
+use super::{Row, Side, Use, adapters, each_line};
 use crate::file::line::{Expected, Plug, Role};
 use crate::file::rate::StatedRate;
 use crate::file::text::Text;
@@ -16,17 +16,23 @@ use crate::file::warnings::Warnings;
 use crate::file::{FileError, Problem};
 use crate::text::quoted;
 
-pub(super) fn rows(text: &Text, warnings: &mut Warnings) -> Result<Vec<Row>, FileError> {
+pub(super) fn rows<'t>(text: &'t Text, warnings: &mut Warnings) -> Result<Vec<Row<'t>>, FileError> {
     // Old versions print their progress among the ports.
     let is_progress = |line: &str| words::after("DR ", line).is_some();
-    let is_meant = |line: &str| {
+    let use_of = |line: &str| {
         let mut words = Words(line);
         let starts_well =
             words::role(words.word()).is_some() && words.word().bytes().all(|it| it.is_ascii_digit());
-        starts_well || is_progress(line) || (line.contains(" 0x") && line.contains('\''))
+        if is_progress(line) {
+            Use::Heading
+        } else if starts_well || (line.contains(" 0x") && line.contains('\'')) {
+            Use::Port
+        } else {
+            Use::Foreign
+        }
     };
     let parse = |number, line| if is_progress(line) { Ok(None) } else { row(number, line).map(Some) };
-    let mut rows = each_line(text, warnings, is_meant, parse)?;
+    let mut rows = each_line(text, warnings, use_of, parse)?;
     check_last_switch(&rows)?;
     adapters::separate_twins(&mut rows);
     adapters::join_ports(&mut rows);
@@ -40,14 +46,13 @@ fn check_last_switch(rows: &[Row]) -> Result<(), FileError> {
     let is_unfinished =
         last.near.role == Role::Switch && own().count() > 1 && own().all(|row| row.near.plug.port > 1);
     if is_unfinished && rows.iter().any(|row| row.far.is_none()) {
-        let cause =
-            format!("the ports of {} stop at {}", quoted(&last.near.description), last.near.plug.port);
+        let cause = format!("the ports of {} stop at {}", quoted(last.near.description), last.near.plug.port);
         return Err(Problem::CutShort(cause).at(last.line));
     }
     Ok(())
 }
 
-fn row(line: usize, text: &str) -> Result<Row, Expected> {
+fn row(line: usize, text: &str) -> Result<Row<'_>, Expected> {
     let mut words = Words(text);
     let (role, plug) = end(&mut words)?;
     let (width, speed) = (words.word(), words.word());
