@@ -181,6 +181,13 @@ fn what_is_wrong_with_a_link_is_kept() {
 }
 
 #[test]
+fn a_damaged_far_guid_makes_no_node() {
+    let line = r#"0x11 "ash" 4 1[  ] ==( 4X 10.0 Gbps Active/ LinkUp)==> 0x!20 1 1[  ] "top" ( )"#;
+    let error = read(format!("{line}\n").as_bytes()).unwrap_err().to_string();
+    assert!(error.starts_with("line 1: expected the far port's GUID"), "{error}");
+}
+
+#[test]
 fn faults_name_their_line() {
     for (text, expected) in [
         (changed(PORTS, "- SW 1 3", "- SW 1 2"), "line 3: port 2 of `side` has another cable on line 1"),

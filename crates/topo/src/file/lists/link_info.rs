@@ -90,6 +90,10 @@ fn row<'a>(line: usize, text: &'a str, above: Option<Heading<'a>>) -> Result<Row
         (port, rest) => {
             let (description, _) = rest.rsplit_once('"').ok_or("a closing quote")?;
             let (guid, port) = leading_guid(port);
+            // Only the plain form finds a far port by its LID.
+            if guid.is_none() && above.is_none() {
+                return Err("the far port's GUID after ==>");
+            }
             Some(side(Role::Adapter, guid, port, description)?)
         }
     };
