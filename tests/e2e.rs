@@ -7,6 +7,7 @@ mod cli;
 mod cm;
 mod containers;
 mod faults;
+mod files;
 mod ibsim;
 mod layers;
 mod management;

@@ -4,6 +4,7 @@ mod common;
 mod file;
 mod file_properties;
 mod hosts;
+mod input;
 mod lists;
 mod names;
 mod pcie;
