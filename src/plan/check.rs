@@ -34,8 +34,8 @@ pub struct Options {
     without: Vec<String>,
     #[command(flatten)]
     routing: Routing,
-    /// Show every finding, and not just the first few of each kind
-    #[arg(long)]
+    /// Show every finding, and not just the first few of each kind. --json always has them all
+    #[arg(long, conflicts_with = "json")]
     all: bool,
     /// Print one JSON object
     #[arg(long)]
@@ -50,8 +50,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .chain(options.tables.iter().map(|it| it.as_os_str()));
     source::require_one_stdin(paths)?;
     let meter = Meter::new();
-    let router = options.routing.router(&meter);
-    let wanted = if options.tables.is_empty() && options.routing.is_default() {
+    let router = options.routing.router(&meter)?;
+    let wanted = if options.tables.is_empty() && !options.routing.is_given() {
         Wanted::TablesToo
     } else {
         Wanted::Cabling

@@ -64,7 +64,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         rate: options.rate,
         radix: options.radix.map_or(usual_radix(options.rate.speed), usize::from),
         rails: options.rails.into(),
-        vls: options.lanes.vls,
+        vls: options.lanes.most(),
         slot: options.slot,
         prices: prices.iter().any(Option::is_some).then_some(Prices { switch, cable, adapter }),
     };

@@ -8,6 +8,7 @@ pub mod progress;
 pub mod route;
 pub mod table;
 
+use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use softib_route::{Engine, MAX_VLS, Progress, Router};
 
@@ -17,6 +18,8 @@ pub const FABRIC_HELP: &str = "A recipe such as fat-tree:hosts=648, a file from 
 pub const TABLES_HELP: &str =
     "OpenSM's dump, a .fdbs file, the output of dump_fts or ibroute, or a folder of them";
 
+pub const ONE_VL: &str = "only the engines auto, dor and acyclic use more than one VL";
+
 pub fn engine_help(what: &str) -> String {
     let [others @ .., last] = Engine::ALL.map(Engine::name);
     format!("{what}: {} or {last} [default: {}]", others.join(", "), Engine::default())
@@ -24,26 +27,35 @@ pub fn engine_help(what: &str) -> String {
 
 #[derive(Args, Clone, Copy)]
 pub struct Routing {
-    #[arg(long, value_name = "E", default_value_t, hide_default_value = true, help = engine_help("The routing engine"))]
-    engine: Engine,
+    #[arg(long, value_name = "E", help = engine_help("The routing engine"))]
+    engine: Option<Engine>,
     #[command(flatten)]
     lanes: Lanes,
 }
 
 #[derive(Args, Clone, Copy)]
 struct Lanes {
-    /// The most virtual lanes that the routes may need
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=i64::from(MAX_VLS)))]
-    vls: u8,
+    /// The most virtual lanes that the routes may need [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=i64::from(MAX_VLS)))]
+    vls: Option<u8>,
 }
 
 impl Routing {
-    fn is_default(self) -> bool {
-        (self.engine, self.lanes.vls) == (Engine::Auto, 1)
+    /// Even the default engine, once it is named, takes the place of the tables in a fabric's folder.
+    fn is_given(self) -> bool {
+        self.engine.is_some() || self.lanes.vls.is_some()
     }
 
-    fn router(self, progress: &dyn Progress) -> Router<'_> {
-        Router { engine: self.engine, vls: self.lanes.vls, progress }
+    fn router(self, progress: &dyn Progress) -> Result<Router<'_>> {
+        let (engine, vls) = (self.engine.unwrap_or_default(), self.lanes.most());
+        ensure!(vls == 1 || engine.can_use_vls(), "--vls would have no effect, since {ONE_VL}; leave it out");
+        Ok(Router { engine, vls, progress })
+    }
+}
+
+impl Lanes {
+    fn most(self) -> u8 {
+        self.vls.unwrap_or(1)
     }
 }
 

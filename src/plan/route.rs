@@ -40,13 +40,15 @@ pub fn run(options: Options) -> Result<ExitCode> {
         !(is_piped && options.json),
         "the tables and --json cannot both go to standard output; name a file for the tables"
     );
+    let meter = Meter::new();
+    let router = options.routing.router(&meter)?;
     let source = source::load(input, Wanted::Cabling)?;
     warn(&source.warnings);
     source.require_distinct_guids()?;
 
-    let (mut topology, meter) = (source.topology, Meter::new());
+    let mut topology = source.topology;
     topology.assign_lids();
-    let tables = options.routing.router(&meter).route(&topology)?;
+    let tables = router.route(&topology)?;
     // As in `check`, a loop counts only if routes between adapters make it. The first test is the quicker.
     let credit_loop =
         check(&topology, &tables).credit_loop.and_then(|_| survey(&topology, &tables, &meter).credit_loop);

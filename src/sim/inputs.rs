@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use softib_plan::Outage;
@@ -29,6 +30,7 @@ struct TrafficFile {
     text: Text,
     /// Of its bytes as they were read.
     checksum: crc32fast::Hasher,
+    names_ranks: OnceLock<bool>,
 }
 
 struct Loaded {
@@ -107,6 +109,18 @@ impl Inputs {
         }
     }
 
+    /// Whether the job's routes can need more than one VL, on any fabric.
+    pub fn may_need_vls(&self, job: &Job) -> bool {
+        let most = |fabric: &Loaded| fabric.given.as_ref().map_or(routing(job).1, Tables::vls);
+        self.fabrics.iter().any(|fabric| most(fabric) > 1)
+    }
+
+    /// Whether the job's traffic file has ranks' numbers for any of its ends.
+    pub fn names_ranks(&self, job: &Job) -> bool {
+        let file = &self.files[&job.traffic];
+        *file.names_ranks.get_or_init(|| traffic::names_ranks(&file.text))
+    }
+
     pub fn ranks(&self, index: usize, job: &Job) -> Result<Ranks<'_>> {
         Ok(Ranks::place(&self.fabrics[index].topology, &job.placement, job.seed)?)
     }
@@ -158,7 +172,11 @@ impl TrafficFile {
         let advice = format!("give a traffic file, or one of {}", PATTERNS.map(|(form, _)| form).join(", "));
         let mut checksum = crc32fast::Hasher::new();
         let input = source::open(path, &advice)?.observed_by(|bytes| checksum.update(bytes));
-        Ok(Self { text: Text::read(input, traffic::LIMITS).context(source::name(path))?, checksum })
+        Ok(Self {
+            text: Text::read(input, traffic::LIMITS).context(source::name(path))?,
+            checksum,
+            names_ranks: OnceLock::new(),
+        })
     }
 }
 

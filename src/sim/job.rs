@@ -15,9 +15,9 @@ pub type Setting = (String, String);
 
 #[derive(Args)]
 pub struct Setup {
-    /// A pattern from the list below, a traffic file, or an htsim connection matrix
-    #[arg(long, short, value_name = "T", default_value = "permutation")]
-    traffic: String,
+    /// A pattern from the list below, a traffic file, or an htsim connection matrix [default: permutation]
+    #[arg(long, short, value_name = "T")]
+    traffic: Option<String>,
     /// The bytes in each message, or in a collective's buffer [default: 1M; for uniform, one packet]
     #[arg(long, value_name = "BYTES")]
     size: Option<String>,
@@ -87,10 +87,17 @@ pub struct Job {
 }
 
 impl Setup {
+    /// The first is the traffic.
     pub fn settings(&self) -> Vec<Setting> {
+        let default = self.traffic.is_none().then(|| ("traffic".to_owned(), "permutation".to_owned()));
+        default.into_iter().chain(self.given()).collect()
+    }
+
+    /// Those on the command line.
+    pub fn given(&self) -> Vec<Setting> {
         let on = |is_on: bool| is_on.then(|| "on".to_owned());
         let named = [
-            ("traffic", &Some(self.traffic.clone())),
+            ("traffic", &self.traffic),
             ("size", &self.size),
             ("messages", &self.messages),
             ("seed", &self.seed),

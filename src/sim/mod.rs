@@ -1,5 +1,6 @@
 //! `softib sim`.
 
+mod effects;
 mod inputs;
 mod job;
 pub mod recording;
@@ -22,6 +23,7 @@ use crate::console::{answer, warn};
 use crate::output::OutputFile;
 use crate::plan::FABRIC_HELP;
 use crate::plan::progress::Meter;
+use effects::Work;
 use inputs::Inputs;
 use job::{Job, Setup};
 
@@ -71,6 +73,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
     );
 
     let mut inputs = Inputs::read(&options.fabrics, setup, &[&job], &meter)?;
+    Work { setup, varied: Vec::new(), jobs: &[&job], inputs: &inputs, has_report: page.is_some() }
+        .require_effects()?;
     (0..inputs.names.len()).try_for_each(|index| inputs.route(index, &job, &meter))?;
     let (names, indices) = (&inputs.names, Vec::from_iter(0..inputs.names.len()));
     let workloads = parallel::map(&indices, setup.threads, |&index| match inputs.admitted(index, &job) {

@@ -4,5 +4,6 @@ mod commands;
 mod exports;
 mod inputs;
 mod opensm;
+mod options;
 mod quality;
 mod twins;

@@ -63,6 +63,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
         None if link.is_some() || slot.is_some() => vec![Adapter::default()],
         None => machine::adapters(),
     };
+    ensure!(
+        !(adapters.is_empty() && options.json && max_payload.is_some()),
+        "--max-payload would have no effect, since this machine has no InfiniBand adapter; add --link and --slot, or --lspci"
+    );
     let verdicts = adapters.into_iter().map(|found| {
         // Another slot is a question about a different machine, in which this one's limits play no part.
         let found =

@@ -18,6 +18,7 @@ use softib_plan::{count, parallel};
 use softib_route::Progress;
 use softib_sim::{Sampling, SimError, Summary, simulate};
 
+use super::effects::Work;
 use super::inputs::Inputs;
 use super::job::{self, Job, Setting, Setup};
 use super::{Run, Runs};
@@ -39,7 +40,7 @@ pub struct Options {
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
     /// Run only the Ith of N parts, from 1/N to N/N, for `softib merge` to join
-    #[arg(long, value_name = "I/N", requires = "out")]
+    #[arg(long, value_name = "I/N", requires = "out", conflicts_with = "json")]
     shard: Option<Shard>,
     /// Print one JSON object, and not CSV
     #[arg(long)]
@@ -65,7 +66,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .map(|index| Job::new(grid.settings.iter().chain(&grid.values(index))))
         .collect::<Result<Vec<_>>>()
         .map_err(with_advice)?;
-    let mut inputs = Inputs::read(&options.fabrics, setup, &Vec::from_iter(&jobs), &meter)?;
+    let jobs = Vec::from_iter(&jobs);
+    let mut inputs = Inputs::read(&options.fabrics, setup, &jobs, &meter)?;
+    let varied = grid.varied.iter().map(|(name, _)| name.as_str()).collect();
+    Work { setup, varied, jobs: &jobs, inputs: &inputs, has_report: false }.require_effects()?;
     (grid.fabrics, grid.checksum) = (inputs.names.clone(), inputs.checksum()?);
     let store = options.out.map(|folder| Store::open(folder, &grid)).transpose()?;
 
@@ -77,7 +81,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .collect::<Result<Vec<_>>>()?;
     let left: Vec<_> =
         own.iter().zip(&stored).filter(|(_, stored)| stored.is_none()).map(|(&point, _)| point).collect();
-    let parts = |point: usize| (point / jobs.len(), &jobs[point % jobs.len()]);
+    let parts = |point: usize| (point / jobs.len(), jobs[point % jobs.len()]);
     left.iter().map(|&point| parts(point)).try_for_each(|(fabric, job)| inputs.route(fabric, job, &meter))?;
 
     let done = AtomicUsize::new(0);

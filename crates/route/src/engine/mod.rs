@@ -78,6 +78,11 @@ impl Engine {
         [Auto, MinHop, UpDown, FatTree, DimensionOrder, Acyclic]
     };
 
+    /// Whether more than one VL can change its routes.
+    pub fn can_use_vls(self) -> bool {
+        matches!(self, Self::Auto | Self::DimensionOrder | Self::Acyclic)
+    }
+
     pub fn name(self) -> &'static str {
         ["auto", "minhop", "updn", "ftree", "dor", "acyclic"][self as usize]
     }

@@ -10,6 +10,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use softib_topo::{Count, End, Limits, MAX_LIDS, Text, natural_order, quoted};
 
+use super::ranks::is_rank;
 use super::{Builder, MAX_MESSAGE_BYTES, Milestone, Purpose, Ranks, Service, Workload, htsim};
 use crate::SimError;
 use crate::error::{MAX_DEPENDENCIES, MAX_MESSAGES};
@@ -40,31 +41,42 @@ pub fn read(text: &Text, ranks: &Ranks) -> Result<Workload, SimError> {
         let cause = "there is a zero byte, so the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text".to_owned();
         return Err(SimError::InFile { line, cause });
     }
-    let lines = text.lines().filter_map(|(number, line)| match memchr::memchr(b'#', line.as_bytes()) {
-        Some(0) => None,
-        Some(comment) => Some((number, line[..comment].trim_end())),
-        None => Some((number, line)),
-    });
-
-    // What stands above either form's heading is a prompt or a title.
-    let is_matrix = |line: &str| starts_with_word(line, "nodes") && line.split_whitespace().count() == 2;
-    let heading = lines
-        .clone()
-        .take(MAX_TITLE_LINES)
-        .position(|(_, line)| starts_with_word(line, HEADING) || is_matrix(line));
-    let mut lines = lines.skip(heading.unwrap_or(0)).peekable();
-    let workload = match lines.peek() {
-        Some(&(_, line)) if is_matrix(line) => {
+    let (heading, lines) = from_heading(text);
+    let workload = match heading {
+        Some(heading) if is_matrix(heading.1) => {
             check_counts(lines.clone().filter(|(_, line)| !htsim::is_heading(line)))?;
-            htsim::read(lines, ranks)?
+            htsim::read([heading].into_iter().chain(lines), ranks)?
         }
-        _ => own_form(lines.next_if(|_| heading.is_some()), lines, ranks)?,
+        _ => own_form(heading, lines, ranks)?,
     };
     if workload.qps.is_empty() {
         Err(SimError::Invalid("the file has no message; a line is like `first node1 node2 1M`".to_owned()))
     } else {
         Ok(workload)
     }
+}
+
+/// Whether any end in a file is a rank's number, and not a host's name.
+pub fn names_ranks(text: &Text) -> bool {
+    let (heading, lines) = from_heading(text);
+    heading.is_some_and(|(_, line)| is_matrix(line)) || ends(lines).any(is_rank)
+}
+
+/// The heading of either form, if there is one, and the lines below it. What stands above is a prompt or a title.
+fn from_heading(text: &Text) -> (Option<Line<'_>>, impl Iterator<Item = Line<'_>> + Clone) {
+    let lines = text.lines().filter_map(|(number, line)| match memchr::memchr(b'#', line.as_bytes()) {
+        Some(0) => None,
+        Some(comment) => Some((number, line[..comment].trim_end())),
+        None => Some((number, line)),
+    });
+    let mut below = lines.clone();
+    let is_heading = |(_, line): &Line| starts_with_word(line, HEADING) || is_matrix(line);
+    let heading = below.by_ref().take(MAX_TITLE_LINES).find(is_heading);
+    (heading, if heading.is_some() { below } else { lines })
+}
+
+fn is_matrix(heading: &str) -> bool {
+    starts_with_word(heading, "nodes") && heading.split_whitespace().count() == 2
 }
 
 fn own_form<'a>(
@@ -149,11 +161,8 @@ fn moved_hosts<'a>(
     ranks: &Ranks,
 ) -> Result<Option<HashMap<String, usize>>, SimError> {
     let Some(listed) = &ranks.listed else { return Ok(None) };
-    let ends = lines
-        .filter(|(_, line)| !is_step(line))
-        .flat_map(|(_, line)| line.split_whitespace().skip(1).take(2));
     let mut names = BTreeSet::new();
-    for word in ends.filter(|word| word.parse::<usize>().is_err()) {
+    for word in ends(lines).filter(|word| !is_rank(word)) {
         names.insert(word.split('/').next().unwrap_or(word).to_ascii_lowercase());
         if names.len() > MAX_LIDS {
             return Err(SimError::Invalid(format!(
@@ -171,6 +180,11 @@ fn moved_hosts<'a>(
     let mut names = Vec::from_iter(names);
     names.sort_by(|a, b| natural_order(a, b));
     Ok(Some(names.into_iter().zip(listed.iter().copied()).collect()))
+}
+
+/// The FROM and TO of each message.
+fn ends<'a>(lines: impl Iterator<Item = Line<'a>>) -> impl Iterator<Item = &'a str> {
+    lines.filter(|(_, line)| !is_step(line)).flat_map(|(_, line)| line.split_whitespace().skip(1).take(2))
 }
 
 /// `NAME wait ...` sends nothing. A host may be called `wait` too.

@@ -14,7 +14,7 @@ use softib_topo::End;
 pub use crate::error::MAX_MESSAGE_BYTES;
 use crate::error::{MAX_DEPENDENCIES, MAX_MESSAGES};
 use crate::{SimError, Time};
-pub use file::{LIMITS, read};
+pub use file::{LIMITS, names_ranks, read};
 pub use patterns::{PATTERNS, Pattern, Shape};
 pub use ranks::{Order, Placement, Ranks};
 pub use recording::{Recorded, write_recording};
@@ -103,6 +103,11 @@ struct Builder {
 }
 
 impl Workload {
+    /// The payload of all its messages.
+    pub fn bytes(&self) -> u64 {
+        self.flows().map(|(_, message, _)| message.bytes).sum()
+    }
+
     pub(crate) fn qp_of(&self, message: u32) -> &Qp {
         &self.qps[self.messages[message as usize].qp as usize]
     }

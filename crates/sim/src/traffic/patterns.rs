@@ -4,6 +4,7 @@ use fastrand::Rng;
 use softib_topo::pcie::link_payload_gbps;
 use softib_topo::{End, quoted};
 
+use super::ranks::is_rank;
 use super::{Builder, Purpose, Ranks, Service, Workload, collectives};
 use crate::model::units::number;
 use crate::{SimError, Time};
@@ -103,6 +104,16 @@ impl Pattern {
                 forms()
             ))
         }))
+    }
+
+    /// Whether its messages depend on the seed.
+    pub fn is_random(&self) -> bool {
+        matches!(self, Self::Permutation | Self::Bisection | Self::Uniform(_))
+    }
+
+    /// Whether its messages depend on which adapter each rank has.
+    pub fn uses_ranks(&self) -> bool {
+        !matches!(self, Self::Pair(Some(ends)) if !ends.iter().any(|end| is_rank(end)))
     }
 
     pub fn build(&self, ranks: &Ranks, shape: Shape) -> Result<Workload, SimError> {

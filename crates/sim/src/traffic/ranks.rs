@@ -115,6 +115,10 @@ impl<'a> Ranks<'a> {
     }
 }
 
+pub(super) fn is_rank(word: &str) -> bool {
+    word.parse::<usize>().is_ok()
+}
+
 fn port_of(topology: &Topology, host: &Host, position: usize) -> Option<End> {
     let node = host.devices.get(position)?.node;
     topology.node(node).links().next().map(|(port, _)| End { node, port })
