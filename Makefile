@@ -15,6 +15,7 @@ TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES)
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils valgrind \
                   rdmacm-utils iperf3 iproute2
 DIST_PACKAGES  := $(BUILD_PACKAGES) binutils ibverbs-providers dpkg
+FUZZ_PACKAGES  := $(BUILD_PACKAGES) g++
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
                   clang-format flake8 mypy npm
 
@@ -28,7 +29,7 @@ export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
 # Many tests spend their time waiting for a timer or a peer, so one more runs than there are cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: build dist demo test test-conda test-install soak soak-short bench lint
+.PHONY: build dist demo test test-conda test-install soak soak-short bench fuzz lint
 
 # Two targets at once would fight over apt's lock, and spoil the benchmark.
 .NOTPARALLEL:
@@ -102,9 +103,16 @@ bench:
 	$(if $(strip $(foreach word,$(or $(ROWS),osu),$(findstring $(word),$(OSU_ROWS)))),$(CONDA) mvapich bin/mpirun)
 	cargo bench --bench ratios -- $(ROWS)
 
+# `make fuzz TARGETS="fabric traffic" FUZZ_SECONDS=600` runs only those, and each for that long.
+FUZZ_SECONDS ?= 180
+fuzz:
+	@$(REQUIRE) $(FUZZ_PACKAGES)
+	fuzz/run.sh $(FUZZ_SECONDS) $(TARGETS)
+
 PYTHON_FILES = $(shell find examples tests -name '*.py' -not -path '*/.*')
 JS_TOOLS    := .ci/js/node_modules/.bin
 TOKIO_LOOP  := --manifest-path tests/channels/tokio/Cargo.toml
+FUZZ        := --manifest-path fuzz/Cargo.toml
 
 # Clippy runs nothing, so any file will do for the embedded library.
 lint:
@@ -113,12 +121,14 @@ lint:
 	SOFTIB_PREBUILT_PRELOAD=Cargo.toml cargo clippy --workspace --all-targets -- -D warnings
 	cargo fmt $(TOKIO_LOOP) --check
 	cargo clippy $(TOKIO_LOOP) --examples --locked --target-dir target/tmp/tokio-loop -- -D warnings
+	cargo fmt $(FUZZ) --check
+	cargo clippy $(FUZZ) --locked --target-dir target -- -D warnings
 	flake8 --max-line-length 110 $(PYTHON_FILES)
 	mypy --strict --cache-dir target/mypy $(PYTHON_FILES)
 	npm ci --silent --ignore-scripts --prefix .ci/js
 	$(JS_TOOLS)/eslint --config .ci/js/eslint.config.mjs crates/watch/page/*.js
 	$(JS_TOOLS)/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module es2022 crates/watch/page/*.[jt]s
-	shellcheck .ci/run scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh
+	shellcheck .ci/run fuzz/run.sh scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh
 	find tests benches -name '*.[ch]' | xargs clang-format --style=file:.ci/clang-format.yml --dry-run -Werror
 	find tests benches -name '*.c' | xargs -P "$$(nproc)" -I FILE clang-tidy --quiet --config-file=.ci/clang-tidy.yml FILE -- \
 		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics $$(mpicc.openmpi --showme:compile)

@@ -1,0 +1,47 @@
+//! Damaged responses and traps, to the subnet manager and to the monitor.
+
+#![no_main]
+
+use std::time::Duration;
+
+use arbitrary::Arbitrary;
+use softib_fuzz::{Damage, Subnet};
+use softib_sm::Config;
+use softib_watch::{Monitor, answer};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Arbitrary, Debug)]
+struct Input {
+    /// The damage begins once the subnet is up, with the monitor's first MAD.
+    is_watched: bool,
+    has_lmc: bool,
+    /// A port whose cable is pulled and put back, which brings traps and new sweeps.
+    flapping: Option<u8>,
+    damage: Damage,
+}
+
+libfuzzer_sys::fuzz_target!(|input: Input| {
+    let options = format!("sweep_interval 2\nlmc {}", u8::from(input.has_lmc));
+    let mut subnet = Subnet::new(Config::read_options(options.as_bytes()).unwrap().config);
+    if input.is_watched {
+        subnet.pass(SECOND);
+        subnet.monitor = Some(Monitor::new(2 * SECOND, 0));
+    }
+    subnet.damage = input.damage;
+    for is_plugged in [true, false, true] {
+        if let Some(port) = input.flapping {
+            let port = u32::from(port) % subnet.fabric.view().port_count() as u32;
+            subnet.fabric.set_cable(softib_fabric::PortId(port), is_plugged, subnet.now);
+        }
+        subnet.pass(SECOND);
+        let Some(monitor) = &mut subnet.monitor else { continue };
+        for path in ["/topology", "/state", "/node/0", "/node/1", "/node/5", "/path/0/5", "/metrics"] {
+            if let Some(page) = answer(monitor, path, subnet.now)
+                && page.media_type == "application/json"
+            {
+                serde_json::from_str::<serde::de::IgnoredAny>(&page.body).unwrap();
+            }
+        }
+    }
+});
