@@ -41,8 +41,10 @@ pub enum InputError {
 pub struct Input<'a> {
     source: Box<dyn Read + 'a>,
     size: u64,
-    observer: Box<dyn FnMut(&[u8]) + 'a>,
+    observer: Observer<'a>,
 }
+
+type Observer<'a> = Box<dyn FnMut(&[u8]) + 'a>;
 
 /// What has been read so far.
 #[derive(Default)]

@@ -107,7 +107,7 @@ fn faults_are_named() {
         ),
         ("Switch 8 \"top\"\n".to_owned(), "there is no forwarding table"),
         ("\u{1f}\0\0".to_owned(), "line 1: the file is binary"),
-        ("x".repeat(1 << 20), "line 1: the file is binary"),
+        ("x".repeat(1 << 20), "line 1 is longer than the limit of 256 KiB"),
     ] {
         assert!(refusal(&topology, &text).starts_with(expected), "{}", refusal(&topology, &text));
     }
