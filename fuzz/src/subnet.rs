@@ -29,8 +29,11 @@ pub struct Subnet {
 }
 
 impl Subnet {
-    /// The manager has yet to send anything.
-    pub fn new(config: Config) -> Self {
+    /// `options` are lines of an `opensm.conf`. The manager has yet to send anything.
+    pub fn new(options: &str) -> Self {
+        // The engine `auto` would spend most of each run on comparing routes.
+        let config =
+            Config::read_options(format!("routing_engine updn\n{options}").as_bytes()).unwrap().config;
         let (topology, now) = (softib_topo::build("torus:dims=3,hosts=3,radix=4").unwrap(), Instant::now());
         let mut fabric = Fabric::new(&topology, now).unwrap();
         let adapters = topology.end_ports().filter(|end| end.port != 0);

@@ -7,7 +7,6 @@ use std::time::Duration;
 use arbitrary::Arbitrary;
 use softib_fabric::PortId;
 use softib_fuzz::{Edits, Subnet};
-use softib_sm::Config;
 use softib_wire::congestion::CongestionMad;
 use softib_wire::mad::{AttributeId, Class, Header, Mad, Method};
 use softib_wire::message::{Message, Peer};
@@ -102,7 +101,7 @@ impl Request {
 }
 
 libfuzzer_sys::fuzz_target!(|requests: Vec<Request>| {
-    let mut subnet = Subnet::new(Config::default());
+    let mut subnet = Subnet::new("");
     subnet.pass(Duration::from_secs(1));
     for request in requests {
         let from = subnet.hosts[usize::from(request.from) % subnet.hosts.len()];

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use softib_fuzz::{Damage, Subnet};
-use softib_sm::Config;
 use softib_watch::{Monitor, answer};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -22,8 +21,7 @@ struct Input {
 }
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    let options = format!("sweep_interval 2\nlmc {}", u8::from(input.has_lmc));
-    let mut subnet = Subnet::new(Config::read_options(options.as_bytes()).unwrap().config);
+    let mut subnet = Subnet::new(&format!("sweep_interval 2\nlmc {}", u8::from(input.has_lmc)));
     if input.is_watched {
         subnet.pass(SECOND);
         subnet.monitor = Some(Monitor::new(2 * SECOND, 0));
