@@ -271,8 +271,11 @@ impl RdmaCm {
                 }
             }
             (Some(Step::Join(state)), Ok(record)) => {
+                // The answer may name another MGID than was asked for.
+                let asked = (group.port.id, group.record.mgid);
                 group.record = McMemberRecord { port_gid: group.record.port_gid, ..record };
                 group.held.0 |= state.0;
+                self.groups.by_mgid.remove(&asked);
                 self.groups.index(id);
             }
             (Some(Step::Join(state)), Err((errno, why))) => {

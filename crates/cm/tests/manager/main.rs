@@ -9,10 +9,10 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softib_cm::EventKind::*;
-use softib_cm::{Handle, Parameters, PortSpace, SocketAddress, Stage};
+use softib_cm::{Handle, Output, Parameters, PortSpace, SocketAddress, Stage};
 use softib_wire::cm::Reason;
-use softib_wire::mad::Method;
-use softib_wire::sa::JoinState;
+use softib_wire::mad::{Header, Method};
+use softib_wire::sa::{HEADER_SIZE, JoinState};
 
 use self::rig::{CLIENT, Rig, SERVER, address, offer};
 
@@ -120,6 +120,26 @@ fn a_port_joins_once_and_leaves_with_its_last_member() {
     rig.cm.destroy_id(&rig.hosts, second, rig.now);
     rig.pass(Duration::ZERO);
     assert_eq!(rig.queries[2..], [Method::DELETE]);
+}
+
+#[test]
+fn a_group_that_the_administrator_renames_can_be_joined_again() {
+    let mut rig = Rig::new();
+    let id = rig.create(CLIENT, PortSpace::Udp);
+    rig.cm.bind(&rig.hosts, id, address("10.0.0.1:0")).unwrap();
+    let join =
+        |rig: &mut Rig| rig.cm.join(&rig.hosts, id, 1, address("239.1.2.3:0"), JoinState::FULL).unwrap();
+    let membership = join(&mut rig);
+    while let Some(Output::Query { mut mad, .. }) = rig.cm.poll_output() {
+        // The last byte of the MGID.
+        mad[HEADER_SIZE + 15] ^= 1;
+        rig.cm.handle_answer(&rig.hosts, Header::parse(&mad).transaction as u32, Some(&mad));
+    }
+    rig.expect(CLIENT, MulticastJoin);
+    rig.cm.leave_multicast(&rig.hosts, CLIENT, membership).unwrap();
+    rig.pass(Duration::ZERO);
+    join(&mut rig);
+    rig.expect(CLIENT, MulticastJoin);
 }
 
 #[test]
