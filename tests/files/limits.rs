@@ -90,6 +90,10 @@ fn a_json_fabric_has_limits() {
                 "the limit of 1000000 links",
             ),
             (&format!("{start}; printf '\"nodes\":\"%01000000d\"' 0"), "line 2, column"),
+            (
+                &format!(r#"{start}; printf '"nodes":"'; repeat '\"' | head -c 2M"#),
+                "line 2: a string is longer than the limit of 1 MiB",
+            ),
         ],
     );
 }

@@ -17,7 +17,8 @@ const FORMAT: &str = "softib-fabric";
 const VERSION: u64 = 1;
 /// The largest fabric takes 13 million lines as softib writes it, or 150 MB on one line.
 pub const JSON_LIMITS: Limits = Limits { bytes: 512 << 20, lines: 20_000_000, line_bytes: 192 << 20 };
-/// serde quotes a wrong value whole, however long it is.
+/// serde copies a string, and quotes a wrong one whole, however long it is.
+const MAX_STRING_BYTES: usize = 1 << 20;
 const MAX_CAUSE_CHARS: usize = 200;
 
 #[derive(Serialize, Deserialize)]
@@ -85,6 +86,8 @@ pub enum JsonError {
     CutShort { line: usize },
     #[error("line {line}, column {column}: {cause}")]
     Malformed { line: usize, column: usize, cause: String },
+    #[error("line {line}: a string is longer than the limit of {} MiB", MAX_STRING_BYTES >> 20)]
+    LongString { line: usize },
     #[error("{list}[{index}]: {cause}")]
     Invalid { list: &'static str, index: usize, cause: String },
     #[error("the fabric needs more than the {MAX_LIDS} LIDs of a subnet")]
@@ -167,6 +170,11 @@ fn start(bytes: &[u8]) -> usize {
 
 pub fn read_json(bytes: &[u8]) -> Result<Topology, JsonError> {
     let (above, object) = bytes.split_at(start(bytes));
+    if let Some(at) = long_string(object) {
+        return Err(JsonError::LongString {
+            line: 1 + memchr::memchr_iter(b'\n', &bytes[..above.len() + at]).count(),
+        });
+    }
     let explain = |error: serde_json::Error| {
         let (line, column) = (memchr::memchr_iter(b'\n', above).count() + error.line(), error.column());
         if error.is_eof() {
@@ -181,6 +189,21 @@ pub fn read_json(bytes: &[u8]) -> Result<Topology, JsonError> {
         }
     };
     assemble(Fabric::deserialize(&mut serde_json::Deserializer::from_slice(object)).map_err(explain)?)
+}
+
+/// Where the first string that is too long begins.
+fn long_string(json: &[u8]) -> Option<usize> {
+    let (mut open, mut escaped) = (None, None);
+    for at in memchr::memchr2_iter(b'"', b'\\', json) {
+        match (json[at], open) {
+            (_, Some(start)) if at - start > MAX_STRING_BYTES => return open,
+            _ if escaped == Some(at) => {}
+            (b'\\', _) => escaped = Some(at + 1),
+            (_, Some(_)) => open = None,
+            (_, None) => open = Some(at),
+        }
+    }
+    None
 }
 
 /// softib writes the version above the lists, so a later one is refused before they can be misread.
