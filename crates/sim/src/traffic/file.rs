@@ -113,17 +113,22 @@ pub(super) fn starts_with_word(line: &str, word: &str) -> bool {
 
 /// Refuses too many messages or dependencies before any is parsed, which takes far longer than counting.
 /// Returns the number of messages, and the last one's line.
-fn check_counts<'a>(lines: impl Iterator<Item = Line<'a>>) -> Result<(usize, usize), SimError> {
-    let (mut messages, mut dependencies, mut last) = (0, 0, 1);
-    for (line, text) in lines {
-        (messages, dependencies, last) = (messages + 1, dependencies + count_dependencies(text), line);
-        let (what, limit) = match () {
-            () if messages > MAX_MESSAGES => ("messages", MAX_MESSAGES),
-            () if dependencies > MAX_DEPENDENCIES => ("dependencies", MAX_DEPENDENCIES),
-            () => continue,
-        };
+fn check_counts<'a>(lines: impl Iterator<Item = Line<'a>> + Clone) -> Result<(usize, usize), SimError> {
+    let too_many = |line, what, limit: usize| {
         let cause = format!("the file has more than the limit of {} {what}; send fewer", Count(limit as u64));
-        return Err(SimError::InFile { line, cause });
+        Err(SimError::InFile { line, cause })
+    };
+    let (messages, last) =
+        lines.clone().take(MAX_MESSAGES + 1).fold((0, 1), |(count, _), (line, _)| (count + 1, line));
+    if messages > MAX_MESSAGES {
+        return too_many(last, "messages", MAX_MESSAGES);
+    }
+    let mut dependencies = 0;
+    for (line, text) in lines {
+        dependencies += count_dependencies(text);
+        if dependencies > MAX_DEPENDENCIES {
+            return too_many(line, "dependencies", MAX_DEPENDENCIES);
+        }
     }
     Ok((messages, last))
 }
