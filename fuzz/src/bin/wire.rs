@@ -68,5 +68,6 @@ libfuzzer_sys::fuzz_target!(|mad: Mad| {
     }
     let setting = congestion::AdapterSetting::parse(mad.first_chunk().unwrap());
     assert_eq!(congestion::AdapterSetting::parse(&setting.emit()), setting);
-    assert_printable(format!("'{}'", smp::NodeDescription::parse(mad.first_chunk().unwrap()).text()));
+    let description = smp::NodeDescription::parse(mad.first_chunk().unwrap()).text();
+    assert_printable(format!("'{}'", smp::NodeDescription::printable(&description)));
 });
