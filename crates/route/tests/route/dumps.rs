@@ -43,9 +43,9 @@ fn written(topology: &Topology, tables: &Tables) -> String {
     String::from_utf8(text).unwrap()
 }
 
-fn load(topology: &Topology, mut text: &[u8]) -> Result<Loaded, DumpError> {
+fn load(topology: &Topology, text: &[u8]) -> Result<Loaded, DumpError> {
     let mut dump = Dump::of(topology);
-    dump.read(&mut text, &|_| {})?;
+    dump.read(text.into())?;
     dump.join()
 }
 
@@ -107,7 +107,7 @@ fn faults_are_named() {
         ),
         ("Switch 8 \"top\"\n".to_owned(), "there is no forwarding table"),
         ("\u{1f}\0\0".to_owned(), "line 1: the file is binary"),
-        ("x".repeat(1 << 20), "line 1: the file is binary"),
+        ("x".repeat(1 << 20), "line 1 is longer than the limit of 256 KiB"),
     ] {
         assert!(refusal(&topology, &text).starts_with(expected), "{}", refusal(&topology, &text));
     }
