@@ -76,15 +76,15 @@ test-install:
 	$(E2E) --ignored $(if $(INSTALLS),install::from_a_$(INSTALLS),install::)
 
 # The stock programs that connect by address, and MPI, again and again while every core is busy. Then the
-# cases that wait out the connection manager's timers, the event loops' long rounds, large fabrics' routes, and
-# a thousand random faults.
+# cases that wait out the connection manager's timers, the event loops' long rounds, large fabrics' routes, a
+# thousand random faults, takeovers from a slow master, and fifty runs of OpenSHMEM.
 ROUNDS := 20
 soak:
 	@$(MAKE) --no-print-directory soak-short SHORT_ROUNDS=$(ROUNDS)
 	$(CONDA) mvapich bin/mpirun
 	scripts/soak.sh $(ROUNDS) $(E2E) --quiet --include-ignored mpi::results::open_mpi mpi::conda::mvapich_validates
 	$(E2E) --ignored cm::
-	$(E2E) --ignored channels::no_loop plan:: faults::
+	$(E2E) --ignored channels::no_loop plan:: faults:: management::takeover mpi::openshmem::
 
 SHORT_ROUNDS := 1
 SOAKED_TESTS := $(foreach program,rping ucmatose udaddy mckey rdma_server cmtime perftest fi_pingpong ucx_perftest \

@@ -270,6 +270,7 @@ impl Command {
             Self::Hosts { fabric: Some(_) } => {
                 Some("give either a running fabric's name, or a recipe or a file")
             }
+            Self::Watch(options) if options.print.is_some() => Some("--print reads no fabric"),
             Self::Design(_)
             | Self::Pcie(_)
             | Self::Merge(_)

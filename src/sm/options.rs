@@ -1,13 +1,13 @@
 //! The manager's options, and the files that they name.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use softib_route::Engine;
-use softib_sm::config::{Config, MAX_FILE_BYTES, Options, Warning, read_partitions};
+use softib_sm::config::{Config, Options, Warning, read_partitions};
+use softib_topo::input::{Input, Limits};
 use softib_wire::Guid;
 
 use crate::local_port::PortChoice;
@@ -114,12 +114,9 @@ impl Settings {
     }
 }
 
-/// One byte more than the limit is enough for the reader to refuse the file.
 fn contents(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {path:?}"))?;
-    Ok(bytes)
+    let file = File::open(path).with_context(|| format!("cannot read {path:?}"))?;
+    Input::new(file, 0).read_all(Limits::SETTINGS).with_context(|| format!("{path:?}"))
 }
 
 fn located(path: &Path, warnings: &[Warning]) -> impl Iterator<Item = String> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use softib_fuzz::{Damage, Subnet};
-use softib_watch::{Monitor, answer};
+use softib_watch::{Monitor, Pace, answer};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let mut subnet = Subnet::new(&format!("sweep_interval 2\nlmc {}", u8::from(input.has_lmc)));
     if input.is_watched {
         subnet.pass(SECOND);
-        subnet.monitor = Some(Monitor::new(2 * SECOND, 0));
+        subnet.monitor = Some(Monitor::new(Pace { interval: 2 * SECOND, smps_in_flight: 16 }, 0));
     }
     subnet.damage = input.damage;
     for is_plugged in [true, false, true] {
