@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use softib_route::Engine;
 use softib_sm::config::{Config, Options, Warning, read_partitions};
-use softib_topo::input::{Input, Limits};
+use softib_topo::{Input, Limits};
 use softib_wire::Guid;
 
 use crate::local_port::PortChoice;
