@@ -14,8 +14,9 @@ static int find_mappings(struct mapping *found)
     char line[512], rights[5];
     int count = 0;
 
+    /* The others are the library itself, and the provider's rings, which nothing reads. */
     while (fgets(line, sizeof line, maps) && count < MOST_MAPPINGS)
-        if (strstr(line, "memfd:softib-") && !strstr(line, "r-xp") && !strstr(line, "rw-p") && !strstr(line, "r--p")) {
+        if (strstr(line, ":softib-device") || strstr(line, ":softib-fabric") || strstr(line, ":softib-switchboard")) {
             EQUAL(sscanf(line, "%p-%p %4s", (void **)&found[count].start, (void **)&found[count].end, rights), 3);
             found[count++].is_writable = rights[1] == 'w';
         }
