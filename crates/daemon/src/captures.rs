@@ -90,8 +90,10 @@ impl Daemon {
     pub(crate) fn feed_captures(&mut self) {
         self.collect_mads();
         self.captures.0.retain_mut(|capture| {
-            let Some(session) = capture.session.and_then(|id| self.sessions.get(id)) else { return true };
-            while session.flush() {
+            let Some(id) = capture.session else { return true };
+            while self.sessions.flush_one(id)
+                && let Some(session) = self.sessions.get(id)
+            {
                 let frames = control::packetful(&mut capture.waiting);
                 capture.waiting_bytes -=
                     frames.iter().map(|frame| frame.bytes.len() + OVERHEAD).sum::<usize>();

@@ -1,5 +1,6 @@
 //! The open devices of a fabric's programs, and what the kernel would do when one of them dies.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -19,14 +20,23 @@ pub struct Client {
     /// Those that it has sent to, or that have sent to it.
     acquaintances: HashSet<ClientId>,
     groups: HashSet<(Group, Qpn)>,
-    /// Its adapter's ports, as they were when it was last told to look.
+}
+
+/// An adapter that has open devices.
+#[derive(Default)]
+struct Adapter {
+    clients: HashSet<ClientId>,
+    /// Its ports, as they were when all its clients were last told to look.
     ports: Vec<PortStatus>,
 }
 
 pub struct Clients {
     registry: Registry,
     clients: HashMap<ClientId, Client>,
+    adapters: HashMap<NodeId, Adapter>,
     groups: HashMap<Group, HashMap<Qpn, NodeId>>,
+    /// Whether the meters have been read since [`Self::expect_traffic`].
+    is_folded: bool,
     /// The packets of verbs programs that have crossed the fabric, as of the last folding.
     pub data_packets: u64,
 }
@@ -36,7 +46,9 @@ impl Clients {
         Ok(Self {
             registry: Registry::new()?,
             clients: HashMap::new(),
+            adapters: HashMap::new(),
             groups: HashMap::new(),
+            is_folded: false,
             data_packets: 0,
         })
     }
@@ -88,11 +100,14 @@ impl Clients {
                 watch,
                 is_waited_for: !is_driver,
                 is_driver,
-                ports: Vec::new(),
                 groups: HashSet::new(),
                 acquaintances: HashSet::new(),
             },
         );
+        let adapter = self.adapters.entry(identity.node).or_default();
+        adapter.clients.insert(identity.id);
+        // The new client may have seen its ports in a state that the others never hear of.
+        adapter.ports.clear();
         Ok(identity)
     }
 
@@ -128,13 +143,11 @@ impl Clients {
 
     /// Wakes the clients whose ports have changed, which then raise the events.
     pub fn announce_port_changes(&mut self, view: &FabricView) {
-        for client in self.clients.values_mut() {
-            let ports: Vec<_> = (1..=u8::MAX)
-                .map_while(|number| Some(view.port(view.port_id(client.identity.node, number)?)))
-                .collect();
-            if ports != client.ports {
-                client.ports = ports;
-                client.watch.wake();
+        for (&node, adapter) in &mut self.adapters {
+            let ports = || (1..=u8::MAX).map_while(|number| Some(view.port(view.port_id(node, number)?)));
+            if !ports().eq(adapter.ports.iter().copied()) {
+                adapter.ports = ports().collect();
+                adapter.clients.iter().for_each(|id| self.clients[id].watch.wake());
             }
         }
     }
@@ -146,6 +159,10 @@ impl Clients {
         }
         let mut client = self.clients.remove(&id)?;
         self.registry.dismiss(id);
+        if let Entry::Occupied(mut adapter) = self.adapters.entry(client.identity.node) {
+            adapter.get_mut().clients.remove(&id);
+            adapter.get().clients.is_empty().then(|| adapter.remove());
+        }
         client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
         for other in &client.acquaintances {
             if let Some(other) = self.clients.get_mut(other) {
@@ -156,8 +173,20 @@ impl Clients {
         Some(client)
     }
 
-    /// Brings the ports' counters up to date.
+    /// Notes that clients may have sent more, so that the next [`Self::fold_traffic`] reads their meters.
+    pub fn expect_traffic(&mut self) {
+        self.is_folded = false;
+    }
+
+    /// Adds what clients have sent to the counters of the ports on its way.
+    ///
+    /// A meter names only the two ends of a path, and the ports between come from the present tables. So call this
+    /// before a route, a port or a cable changes, as well as before counters are read. It reads every meter of
+    /// every client, so call it at no other time.
     pub fn fold_traffic(&mut self, fabric: &mut Fabric) {
+        if std::mem::replace(&mut self.is_folded, true) {
+            return;
+        }
         for client in self.clients.values_mut() {
             client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
         }

@@ -10,7 +10,7 @@ use softib_hca::VerbError;
 use softib_kernel::mad::{AgentId, MadLayer, Output, Patience, Registration, Rmpp};
 use softib_sm::config::Config;
 use softib_sm::{Engine, Error, Event, Interest, LISTENS_FOR, SubnetManager};
-use softib_wire::mad::{Class, Mad};
+use softib_wire::mad::{Class, Header, Mad, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
 use softib_wire::{Lid, Pkey, PortState, cm};
@@ -22,6 +22,9 @@ const TRANSFER_RETRIES: u32 = 3;
 /// A sweep or a long table gives way to the daemon's other work this often.
 const LONGEST_TURN: Duration = Duration::from_millis(20);
 const OUTPUTS_PER_STEP: usize = 1024;
+
+/// Adds what programs have sent to the ports' counters.
+pub type FoldTraffic<'a> = &'a mut dyn FnMut(&mut Fabric);
 
 /// What the MAD layer has for a program.
 pub struct Delivery {
@@ -117,7 +120,8 @@ impl Management {
     /// Runs until the managers have brought their subnets up, or one has failed.
     pub fn settle(&mut self, fabric: &mut Fabric, log: &mut Log) -> Result<(), Error> {
         loop {
-            self.run(fabric, log);
+            // No program has sent anything yet.
+            self.run(fabric, log, &mut |_| {});
             if let Some(failure) = self.managers.iter_mut().find_map(|builtin| builtin.failure.take()) {
                 return Err(failure);
             }
@@ -142,11 +146,16 @@ impl Management {
     }
 
     /// Moves MADs until none is on its way or the turn is over, and returns those for programs.
-    pub fn run(&mut self, fabric: &mut Fabric, log: &mut Log) -> Vec<Delivery> {
+    pub fn run(
+        &mut self,
+        fabric: &mut Fabric,
+        log: &mut Log,
+        fold_traffic: FoldTraffic<'_>,
+    ) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
         let end = Instant::now() + LONGEST_TURN;
         // What has arrived is taken in before any timer, so that a slow turn is not taken for a loss.
-        self.drain(fabric, log, &mut deliveries, end);
+        self.drain(fabric, log, fold_traffic, &mut deliveries, end);
         if self.is_behind {
             return deliveries;
         }
@@ -160,19 +169,32 @@ impl Management {
         {
             builtin.manager.handle_timeout(now);
         }
-        self.drain(fabric, log, &mut deliveries, end);
+        self.drain(fabric, log, fold_traffic, &mut deliveries, end);
         deliveries
     }
 
-    fn drain(&mut self, fabric: &mut Fabric, log: &mut Log, deliveries: &mut Vec<Delivery>, end: Instant) {
+    fn drain(
+        &mut self,
+        fabric: &mut Fabric,
+        log: &mut Log,
+        fold_traffic: FoldTraffic<'_>,
+        deliveries: &mut Vec<Delivery>,
+        end: Instant,
+    ) {
         self.is_behind = true;
         while self.is_behind && Instant::now() < end {
-            self.is_behind = self.step(fabric, log, deliveries);
+            self.is_behind = self.step(fabric, log, fold_traffic, deliveries);
         }
     }
 
     /// Returns whether anything moved.
-    fn step(&mut self, fabric: &mut Fabric, log: &mut Log, deliveries: &mut Vec<Delivery>) -> bool {
+    fn step(
+        &mut self,
+        fabric: &mut Fabric,
+        log: &mut Log,
+        fold_traffic: FoldTraffic<'_>,
+        deliveries: &mut Vec<Delivery>,
+    ) -> bool {
         let now = Instant::now();
         for builtin in &mut self.managers {
             builtin.watch_own_link(fabric.view());
@@ -189,6 +211,9 @@ impl Management {
             let Some(output) = self.layer.poll_output() else { return moved != 0 };
             let (agent, message, timed_out) = match output {
                 Output::Packet { port, peer, mad } => {
+                    if reads_counters_or_changes_routes(&mad) {
+                        fold_traffic(fabric);
+                    }
                     fabric.send(port, packet_to(fabric.view(), port, peer, mad), now);
                     continue;
                 }
@@ -280,6 +305,12 @@ pub fn registration(interest: &Interest) -> Registration {
         rmpp: if interest.rmpp { Rmpp::Kernel } else { Rmpp::Nobody },
         takes_every_response: true,
     }
+}
+
+/// Counters are read by performance management alone, and only a Set of subnet management changes a table or a port.
+fn reads_counters_or_changes_routes(mad: &Mad) -> bool {
+    let Header { class, method, .. } = Header::parse(mad);
+    class == Class::PERFORMANCE || class.is_subnet_management() && method == Method::SET
 }
 
 fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {

@@ -96,7 +96,8 @@ impl Daemon {
         let (Some(namespaces), Some(host)) = (&mut self.namespaces, self.hosts.get(position)) else {
             return Ok(());
         };
-        self.trees.update(host, &self.fabric)?;
+        self.clients.fold_traffic(&mut self.fabric);
+        self.trees.update(position, host, &self.fabric)?;
         let modes = paths::host_root(&self.claim.directory, &host.name).join(taps::MODES);
         let watch = inotify::add_watch(&namespaces.modes, modes, WatchFlags::CLOSE_WRITE)?;
         let (ours, theirs) = Connection::pair()?;
@@ -113,7 +114,7 @@ impl Daemon {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("softib").arg(DRIVER_COMMAND).stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
         let process = command.spawn()?;
-        let session = self.sessions.add(ours, Role::Netdev(position));
+        let session = self.sessions.add(ours, Role::Netdev(position))?;
         let driver = Driver { process, session, watch, namespaces: None, waiters: Vec::new(), failure: None };
         namespaces.drivers.insert(position, driver);
         self.with_connections(|manager, _| {
@@ -173,7 +174,6 @@ impl Daemon {
             let driver = drivers.values().find(|driver| driver.watch == event.wd());
             if let Some(session) = driver.and_then(|driver| self.sessions.get(driver.session)) {
                 session.queue(Reply::Netdev(ToNetdev::ReadModes));
-                session.flush();
             }
         }
     }

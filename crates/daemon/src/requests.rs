@@ -30,6 +30,9 @@ impl Daemon {
 
     /// A reply that carries files is sent at once, and is not returned.
     fn serve_command(&mut self, id: SessionId, request: Request, fds: Vec<OwnedFd>) -> Result<Option<Reply>> {
+        if matches!(request, Request::PrepareHost(_) | Request::Status | Request::Counters) {
+            self.clients.fold_traffic(&mut self.fabric);
+        }
         Ok(Some(match request {
             Request::Open { host, device, program } => {
                 return self.open(id, &host, device, Some(&program), fds).map(|()| None);
@@ -50,10 +53,10 @@ impl Daemon {
             Request::OpenChannel { host, program } => self.open_channel(id, &host, &program)?,
             Request::Call(call) => self.serve_call(&call),
             Request::PrepareHost(name) => {
-                let (_, host) = self.hosts.find(&name)?;
+                let (position, host) = self.hosts.find(&name)?;
                 let folder = self.claim.directory.display();
                 self.trees
-                    .update(host, &self.fabric)
+                    .update(position, host, &self.fabric)
                     .with_context(|| format!("cannot write {}'s files in {folder}", host.name))?;
                 Reply::Host(PreparedHost {
                     name: host.name.clone(),

@@ -134,7 +134,8 @@ impl Daemon {
         Ok(Self {
             sessions: Sessions::new(
                 Listener::bind(&claim.directory).context("cannot create the fabric's socket")?,
-            ),
+                namespaces.as_ref().map(Namespaces::as_fd),
+            )?,
             _furnishing: furnishing,
             signals,
             management,
@@ -200,8 +201,6 @@ impl Daemon {
 
     /// Returns whether to go on.
     fn turn(&mut self, owner: Option<BorrowedFd<'_>>) -> Result<bool> {
-        let owner = owner.map(|pipe| (pipe, PollFlags::empty()));
-        let stops: Vec<_> = [(self.signals.as_fd(), PollFlags::IN)].into_iter().chain(owner).collect();
         let timers = [
             self.management.poll_timeout(&self.fabric),
             self.connections.poll_timeout(),
@@ -209,24 +208,33 @@ impl Daemon {
             (self.trees.is_behind() || self.log.is_behind()).then(|| Instant::now() + DISK_RETRY),
         ];
         let until = timers.into_iter().flatten().min();
-        let alarm = self.namespaces.as_ref().map(Namespaces::as_fd);
-        let Some(ready) = self.sessions.wait(&stops, alarm, until, &mut self.log)? else { return Ok(false) };
+        let wait =
+            until.and_then(|until| Timespec::try_from(until.saturating_duration_since(Instant::now())).ok());
+        let mut fds =
+            vec![PollFd::new(&self.sessions, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+        fds.extend(owner.map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::empty())));
+        rustix::io::retry_on_intr(|| poll(&mut fds, wait.as_ref()))?;
+        if fds[1..].iter().any(|stop| !stop.revents().is_empty()) {
+            return Ok(false);
+        }
+        let ready = self.sessions.ready(&mut self.log)?;
         self.log.catch_up();
-        self.follow_modes();
+        if ready.has_alarm {
+            self.follow_modes();
+        }
         let epoch = self.fabric.view().epoch();
 
         // Log lines, MADs and deaths come first, so that an answer takes in all that happened before it.
         let requests: Vec<_> =
-            ready.into_iter().filter_map(|id| Some((id, self.next_request(id)?))).collect();
-        // Traffic is counted along the tables that carried it, before a MAD changes them or reads it.
-        self.clients.fold_traffic(&mut self.fabric);
+            ready.sessions.into_iter().filter_map(|id| Some((id, self.next_request(id)?))).collect();
+        self.clients.expect_traffic();
         self.move_mads();
         // What a program closed before it asked for the same again must be free by now.
         if requests.iter().any(|(_, (request, _))| match request {
             Request::Call(call) => call.takes_port_number(),
             other => matches!(other, Request::Register(..) | Request::OpenIssm { .. }),
         }) {
-            for id in self.sessions.hung_up() {
+            for id in self.sessions.hung_up()? {
                 while self.next_request(id).is_some() {}
             }
         }
@@ -250,13 +258,13 @@ impl Daemon {
             self.update_trees();
         }
         self.release_waiters();
-        self.sessions.flush();
-        // Last, since it must leave a reply queued where it has more to send.
         self.feed_captures();
+        self.sessions.flush();
         Ok(true)
     }
 
     fn update_trees(&mut self) {
+        self.clients.fold_traffic(&mut self.fabric);
         match (self.trees.is_behind(), self.trees.follow_ports(&self.fabric)) {
             (false, Err(error)) => self
                 .log
@@ -280,7 +288,8 @@ impl Daemon {
     fn move_mads(&mut self) {
         self.drain_connections();
         loop {
-            for delivery in self.management.run(&mut self.fabric, &mut self.log) {
+            let fold_traffic = &mut |fabric: &mut Fabric| self.clients.fold_traffic(fabric);
+            for delivery in self.management.run(&mut self.fabric, &mut self.log, fold_traffic) {
                 if let Some(delivery) = self.offer_to_connections(delivery) {
                     self.deliver(delivery);
                 }

@@ -1,11 +1,13 @@
 //! The daemon's connections. None is ever waited for: what one is slow to read is queued.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventData, EventFlags};
 use softib_fabric::PortId;
 use softib_hca::ClientId;
 use softib_kernel::control::{Connection, Listener, Reply};
@@ -41,6 +43,8 @@ pub struct Session {
     pub role: Role,
     program: Option<String>,
     backlog: VecDeque<Reply>,
+    /// Its socket is full, and epoll is to say when it has room.
+    is_blocked: bool,
 }
 
 impl Session {
@@ -61,7 +65,7 @@ impl Session {
     }
 
     /// Sends what is queued, and returns whether there was room. A closed connection is noticed when it is read.
-    pub fn flush(&mut self) -> bool {
+    fn flush(&mut self) -> bool {
         while let Some(reply) = self.backlog.front() {
             match self.connection.send(reply, &[]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
@@ -80,86 +84,109 @@ fn is_unasked(reply: &Reply) -> bool {
     matches!(reply, Reply::Mad(_) | Reply::MadTimedOut(_) | Reply::Happened(_))
 }
 
+/// What epoll reports the listener and the alarm as. Sessions' ids count up from 1.
+const LISTENER: u64 = 0;
+const ALARM: u64 = u64::MAX;
+const READABLE: EventFlags = EventFlags::IN.union(EventFlags::RDHUP);
+
+#[derive(Default)]
+pub struct Ready {
+    /// Those that may have something to read, oldest first.
+    pub sessions: Vec<SessionId>,
+    pub has_alarm: bool,
+}
+
 pub struct Sessions {
     listener: Listener,
+    epoll: OwnedFd,
+    events: Vec<epoll::Event>,
     sessions: BTreeMap<SessionId, Session>,
+    /// Those that may have replies to send, and room for them.
+    unflushed: BTreeSet<SessionId>,
     last: u64,
 }
 
 impl Sessions {
-    pub fn new(listener: Listener) -> Self {
-        Self { listener, sessions: BTreeMap::new(), last: 0 }
+    /// [`Self::ready`] also says when `alarm` is readable.
+    pub fn new(listener: Listener, alarm: Option<BorrowedFd<'_>>) -> io::Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        for (fd, token) in [(listener.as_fd(), LISTENER)].into_iter().chain(alarm.map(|fd| (fd, ALARM))) {
+            epoll::add(&epoll, fd, EventData::new_u64(token), EventFlags::IN)?;
+        }
+        Ok(Self {
+            listener,
+            epoll,
+            events: Vec::new(),
+            sessions: BTreeMap::new(),
+            unflushed: BTreeSet::new(),
+            last: 0,
+        })
     }
 
+    /// The caller may queue replies on it.
     pub fn get(&mut self, id: SessionId) -> Option<&mut Session> {
-        self.sessions.get_mut(&id)
+        let session = self.sessions.get_mut(&id)?;
+        self.unflushed.extend((!session.is_blocked).then_some(id));
+        Some(session)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (SessionId, &Session)> {
         self.sessions.iter().map(|(id, session)| (*id, session))
     }
 
-    pub fn add(&mut self, connection: Connection, role: Role) -> SessionId {
+    pub fn add(&mut self, connection: Connection, role: Role) -> io::Result<SessionId> {
         self.last += 1;
-        self.sessions.insert(
-            SessionId(self.last),
-            Session { connection, role, program: None, backlog: VecDeque::new() },
-        );
-        SessionId(self.last)
+        epoll::add(&self.epoll, &connection, EventData::new_u64(self.last), READABLE)?;
+        let session =
+            Session { connection, role, program: None, backlog: VecDeque::new(), is_blocked: false };
+        self.sessions.insert(SessionId(self.last), session);
+        Ok(SessionId(self.last))
     }
 
     pub fn remove(&mut self, id: SessionId) -> Option<Session> {
-        self.sessions.remove(&id)
+        // Closing the socket would not do it while a child that is starting holds a copy.
+        self.sessions.remove(&id).inspect(|session| _ = epoll::delete(&self.epoll, &session.connection))
     }
 
-    /// Returns the sessions that may have something to read, or `None` once one of `stops` is ready. It also
-    /// returns once `alarm` is readable.
-    pub fn wait(
-        &mut self,
-        stops: &[(BorrowedFd<'_>, PollFlags)],
-        alarm: Option<BorrowedFd<'_>>,
-        until: Option<Instant>,
-        log: &mut Log,
-    ) -> io::Result<Option<Vec<SessionId>>> {
-        let interest = |session: &Session| {
-            if session.backlog.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
-        };
-        let sessions = self.sessions.values().map(|session| (session.connection.as_fd(), interest(session)));
-        let all = stops
-            .iter()
-            .copied()
-            .chain(sessions)
-            .chain(alarm.into_iter().chain([self.listener.as_fd()]).map(|fd| (fd, PollFlags::IN)));
-        let mut fds: Vec<_> = all.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
-        let timeout =
-            until.and_then(|until| Timespec::try_from(until.saturating_duration_since(Instant::now())).ok());
-        rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
-        let (stops, fds) = fds.split_at(stops.len());
-        if stops.iter().any(|fd| !fd.revents().is_empty()) {
-            return Ok(None);
+    /// Accepts new connections, and says which have something to read. It does not wait.
+    pub fn ready(&mut self, log: &mut Log) -> io::Result<Ready> {
+        self.read_events()?;
+        let (mut ready, mut has_new) = (Ready::default(), false);
+        for &epoll::Event { flags, data, .. } in &self.events {
+            match data.u64() {
+                LISTENER => has_new = true,
+                ALARM => ready.has_alarm = true,
+                id => {
+                    self.unflushed.extend(flags.contains(EventFlags::OUT).then_some(SessionId(id)));
+                    ready.sessions.extend((flags != EventFlags::OUT).then_some(SessionId(id)));
+                }
+            }
         }
-        let is_readable = |fd: &PollFd<'_>| !(fd.revents() - PollFlags::OUT).is_empty();
-        let mut ready: Vec<_> =
-            self.sessions.keys().zip(fds).filter(|(_, fd)| is_readable(fd)).map(|(id, _)| *id).collect();
-        if fds.last().is_some_and(is_readable) {
-            ready.extend(std::iter::from_fn(|| self.accept(log)));
+        ready.sessions.sort();
+        if has_new {
+            ready.sessions.extend(std::iter::from_fn(|| self.accept(log)));
         }
-        Ok(Some(ready))
+        Ok(ready)
     }
 
-    pub fn hung_up(&self) -> Vec<SessionId> {
-        let mut fds: Vec<_> = self
-            .sessions
-            .values()
-            .map(|session| PollFd::new(&session.connection, PollFlags::RDHUP))
-            .collect();
-        let _ = poll(&mut fds, Some(&Timespec::default()));
-        self.sessions.keys().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty()).map(|(id, _)| *id).collect()
+    /// Those whose other end has closed, and which have not been read to the end yet.
+    pub fn hung_up(&mut self) -> io::Result<Vec<SessionId>> {
+        self.read_events()?;
+        let closed = self.events.iter().filter(|event| { event.flags }.contains(EventFlags::RDHUP));
+        Ok(closed.map(|event| SessionId({ event.data }.u64())).collect())
+    }
+
+    fn read_events(&mut self) -> io::Result<()> {
+        self.events.clear();
+        // With room for every descriptor, no session's news is put off until after another's request.
+        self.events.reserve(self.sessions.len() + [LISTENER, ALARM].len());
+        epoll::wait(&self.epoll, spare_capacity(&mut self.events), Some(&Timespec::default()))?;
+        Ok(())
     }
 
     fn accept(&mut self, log: &mut Log) -> Option<SessionId> {
-        match self.listener.accept() {
-            Ok(connection) => Some(self.add(connection, Role::Command)),
+        match self.listener.accept().and_then(|connection| self.add(connection, Role::Command)) {
+            Ok(id) => Some(id),
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             Err(error) => {
                 log.failure(&format!("the daemon turned a connection away: {error}"));
@@ -170,7 +197,29 @@ impl Sessions {
         }
     }
 
+    /// Sends what is queued for one session, and returns whether there was room. If there was not, the daemon
+    /// wakes when there is.
+    pub fn flush_one(&mut self, id: SessionId) -> bool {
+        self.unflushed.remove(&id);
+        let Some(session) = self.sessions.get_mut(&id) else { return false };
+        let is_blocked = !session.flush();
+        if std::mem::replace(&mut session.is_blocked, is_blocked) != is_blocked {
+            let interest = if is_blocked { READABLE | EventFlags::OUT } else { READABLE };
+            let _ = epoll::modify(&self.epoll, &session.connection, EventData::new_u64(id.0), interest);
+        }
+        !is_blocked
+    }
+
     pub fn flush(&mut self) {
-        self.sessions.values_mut().for_each(|session| _ = session.flush());
+        while let Some(&id) = self.unflushed.first() {
+            self.flush_one(id);
+        }
+    }
+}
+
+/// It is readable while [`Sessions::ready`] has something to report.
+impl AsFd for Sessions {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
     }
 }

@@ -17,7 +17,8 @@ pub struct Trees {
     plan: Plan,
     /// Hosts' boot ids come from this.
     boot: RandomState,
-    trees: HashMap<String, Tree>,
+    /// By the host's position.
+    trees: HashMap<usize, Tree>,
     /// Some tree could not be brought up to date, as on a full disk.
     is_behind: bool,
 }
@@ -45,15 +46,14 @@ impl Trees {
         }
     }
 
-    pub fn update(&mut self, host: &Host, fabric: &Fabric) -> io::Result<()> {
+    pub fn update(&mut self, position: usize, host: &Host, fabric: &Fabric) -> io::Result<()> {
         let root = paths::host_root(&self.directory, &host.name);
         let mut files = sysfs::files(fabric, &host.devices);
-        let position = self.plan.host_named(&host.name).ok_or(io::ErrorKind::NotFound)?;
         files.extend(net::files::of(&self.plan, position, fabric.view(), &host.devices, &self.boot));
         let ports = Some(ports_of(host, fabric.view()));
-        let Some(tree) = self.trees.get_mut(&host.name) else {
+        let Some(tree) = self.trees.get_mut(&position) else {
             create(&root, &files)?;
-            self.trees.insert(host.name.clone(), Tree { host: host.clone(), files, ports });
+            self.trees.insert(position, Tree { host: host.clone(), files, ports });
             return Ok(());
         };
         let outcome = rewrite(&root, &mut tree.files, files);
@@ -68,10 +68,15 @@ impl Trees {
 
     /// Updates the trees of the hosts whose ports have changed, and those that are behind.
     pub fn follow_ports(&mut self, fabric: &Fabric) -> io::Result<()> {
-        let is_stale = |tree: &&Tree| tree.ports != Some(ports_of(&tree.host, fabric.view()));
-        let stale: Vec<_> = self.trees.values().filter(is_stale).map(|tree| tree.host.clone()).collect();
+        let is_stale = |(_, tree): &(&usize, &Tree)| tree.ports != Some(ports_of(&tree.host, fabric.view()));
+        let stale: Vec<_> = self
+            .trees
+            .iter()
+            .filter(is_stale)
+            .map(|(position, tree)| (*position, tree.host.clone()))
+            .collect();
         self.is_behind = false;
-        stale.iter().try_for_each(|host| self.update(host, fabric))
+        stale.iter().try_for_each(|(position, host)| self.update(*position, host, fabric))
     }
 }
 

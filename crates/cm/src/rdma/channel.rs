@@ -38,6 +38,7 @@ impl Queued {
 
 impl RdmaCm {
     pub fn open_channel(&mut self, id: ChannelId, host: HostId, is_privileged: bool) {
+        self.channels_by_host.entry(host).or_default().insert(id);
         self.channels.insert(
             id,
             Channel {
@@ -56,6 +57,8 @@ impl RdmaCm {
         while let Some(&handle) = self.channels[&id].ids.first() {
             self.destroy_id(network, handle, now);
         }
+        let host = self.channel(id).host;
+        self.channels_by_host.entry(host).or_default().remove(&id);
         self.channels.remove(&id);
         self.release_abandoned(network, now);
     }

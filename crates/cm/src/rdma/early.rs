@@ -90,8 +90,8 @@ impl RdmaCm {
 
     /// In any port space, since a connection may be there to set up datagrams.
     fn has_accepted(&self, number: u16, host: HostId) -> bool {
-        let channels =
-            self.channels.values().filter(|channel| channel.host == host && channel.jobs.is_empty());
+        let channels = self.channels_by_host.get(&host).into_iter().flatten().map(|id| &self.channels[id]);
+        let channels = channels.filter(|channel| channel.jobs.is_empty());
         channels.flat_map(|channel| &channel.ids).map(|handle| self.id(*handle)).any(|id| {
             let is_accepted = id.state == State::Connecting && id.binding.is_none();
             is_accepted && id.location.source.is_some_and(|source| source.port() == number)

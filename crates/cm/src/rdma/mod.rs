@@ -13,7 +13,7 @@ mod multicast;
 mod resolve;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -75,6 +75,7 @@ type Answer<R> = Result<R, (Errno, String)>;
 pub struct RdmaCm {
     ids: Table<Id>,
     channels: HashMap<ChannelId, Channel>,
+    channels_by_host: HashMap<HostId, HashSet<ChannelId>>,
     connections: Connections,
     bindings: BTreeMap<(PortSpace, u16, HostId), Vec<Handle>>,
     /// Drivers' listeners, whose service ids are in no port space.

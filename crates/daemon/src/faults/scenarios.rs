@@ -187,6 +187,7 @@ impl Daemon {
                     let others: Vec<_> = pending.drain(..).chain(self.scenarios.players.drain(..)).collect();
                     others.iter().for_each(|other| self.cut_short(other));
                 }
+                self.clients.expect_traffic();
                 self.clients.fold_traffic(&mut self.fabric);
                 for line in self.apply(&fault, &mut player.rng, player.id) {
                     self.report(player.id, line);
@@ -201,6 +202,7 @@ impl Daemon {
         self.fabric.await_bytes(self.scenarios.players.iter().filter_map(Player::bytes_awaited).min());
         let now = Instant::now();
         for flap in self.scenarios.flaps.iter_mut().filter(|flap| flap.next <= now) {
+            self.clients.fold_traffic(&mut self.fabric);
             (flap.moves_left, flap.next) = (flap.moves_left - 1, now + flap.interval);
             self.fabric.set_cable(flap.cable, flap.moves_left.is_multiple_of(2), now);
         }

@@ -8,7 +8,7 @@ mod rmpp;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use softib_fabric::PortId;
@@ -100,6 +100,8 @@ pub struct MadLayer {
     agents: Agents,
     pending: HashMap<Key, Pending>,
     deadlines: BTreeSet<(Instant, Key)>,
+    /// So that an agent that leaves costs only what it has pending itself.
+    pending_by_agent: HashMap<AgentId, HashSet<Key>>,
     outputs: VecDeque<Output>,
 }
 
@@ -136,8 +138,9 @@ impl MadLayer {
 
     pub fn unregister(&mut self, agent: AgentId) {
         self.agents.unregister(agent);
-        self.pending.retain(|_, pending| pending.agent != agent);
-        self.deadlines.retain(|(_, key)| self.pending.contains_key(key));
+        for key in self.pending_by_agent.remove(&agent).unwrap_or_default() {
+            self.take(key);
+        }
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
@@ -216,12 +219,14 @@ impl MadLayer {
 
     fn keep(&mut self, key: Key, pending: Pending) {
         self.deadlines.insert((pending.deadline, key));
+        self.pending_by_agent.entry(pending.agent).or_default().insert(key);
         self.pending.insert(key, pending);
     }
 
     fn take(&mut self, key: Key) -> Option<Pending> {
         let pending = self.pending.remove(&key)?;
         self.deadlines.remove(&(pending.deadline, key));
+        self.pending_by_agent.entry(pending.agent).and_modify(|keys| _ = keys.remove(&key));
         Some(pending)
     }
 

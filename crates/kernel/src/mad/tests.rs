@@ -102,6 +102,18 @@ fn a_method_has_one_agent_on_a_port_until_that_one_leaves() {
     wire.layer.register(PortId(2), registration(1 << GET_TABLE)).unwrap();
 }
 
+#[test]
+fn an_agent_that_leaves_takes_only_its_own_requests_with_it() {
+    let mut wire = Wire::new();
+    let other = wire.layer.register(PortId(1), registration(0)).unwrap();
+    for agent in [wire.client, other] {
+        wire.layer.send(agent, query(GET_TABLE), Patience { retries: 0, ..PATIENT }, wire.now).unwrap();
+    }
+    wire.layer.unregister(wire.client);
+    assert!(matches!(wire.run(|| true), Some(Output::TimedOut { agent, .. }) if agent == other));
+    assert_eq!(wire.run(|| true), None);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
 
