@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use softib_kernel::FABRIC_VARIABLE;
+use softib_hostnet::FABRIC_VARIABLE;
 use softib_route::Engine;
 
 use crate::faults::{FaultCommand, ScenarioOptions};

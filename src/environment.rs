@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use softib_compat::launchers::{self, Change, PRELOAD_VARIABLE, Variables};
+use softib_control::{PreparedHost, folder};
 use softib_daemon::furnishing;
 use softib_daemon::processes::RUN_VARIABLE;
-use softib_kernel::control::PreparedHost;
-use softib_kernel::launchers::{self, Change, PRELOAD_VARIABLE, Variables};
-use softib_kernel::net::namespaces;
-use softib_kernel::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE, hop_variables, paths};
+use softib_hostnet::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE, hop_variables, namespaces};
 
 use crate::fabric::Running;
 
@@ -31,11 +30,11 @@ pub fn on_host(
     let (ours, users) = launchers::preloads(inherited);
     let earlier_folder = ours.first().and_then(|library| library.parent());
     // The user's own libraries stay first, as sanitizers require.
-    let preloads = users.into_iter().map(Path::to_owned).chain([folder.join(paths::LIBRARY)]);
+    let preloads = users.into_iter().map(Path::to_owned).chain([folder.join(folder::LIBRARY)]);
 
-    let programs = folder.join(paths::PROGRAMS);
+    let programs = folder.join(folder::PROGRAMS);
     let path = env::split_paths(variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
-    let earlier_programs = earlier_folder.map(|folder| folder.join(paths::PROGRAMS));
+    let earlier_programs = earlier_folder.map(|folder| folder.join(folder::PROGRAMS));
     let path = path.filter(|other| *other != programs && Some(other) != earlier_programs.as_ref());
     let path = [programs.clone()].into_iter().chain(path);
 

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use softib_control::faults::{Faults, Scenario, Way};
+use softib_control::{Connection, PortTraffic, PreparedHost, Reply, Request, Status, folder};
 use softib_daemon::furnishing;
 use softib_daemon::runtime::Runtime;
-use softib_kernel::control::faults::{Faults, Scenario, Way};
-use softib_kernel::control::{Connection, PortTraffic, PreparedHost, Reply, Request, Status};
-use softib_kernel::{RUNTIME_VARIABLE, paths};
+use softib_hostnet::RUNTIME_VARIABLE;
 
 /// A daemon whose fabric is gone stays longer only for a reader of its log that has paused.
 const EXIT_WAIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
@@ -109,7 +109,7 @@ impl Running {
 
     pub fn prepare_host(&self, name: &str) -> Result<PreparedHost> {
         // The loader would only warn, and run the program off the host.
-        let library = furnishing::plain_path(&self.directory()).join(paths::LIBRARY);
+        let library = furnishing::plain_path(&self.directory()).join(folder::LIBRARY);
         File::open(&library).with_context(|| {
             format!(
                 "cannot open softib's library, {}. Where a fabric's folder is mounted noexec or has an unusual \

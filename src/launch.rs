@@ -13,10 +13,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
+use softib_control::netdev::Setup;
 use softib_daemon::log::LogCopy;
 use softib_daemon::runtime::Runtime;
 use softib_daemon::{Daemon, Settings, confinement, is_abandoned};
-use softib_kernel::control::netdev::Setup;
 use softib_plan::count;
 use softib_route::{Loaded, Silent, survey};
 use softib_sm::{Config, GivenTables};

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use softib_kernel::paths::{EARLIER_LOG, LOG};
+use softib_control::folder::{EARLIER_LOG, LOG};
 
 use crate::console::unless_unread;
 use crate::fabric::Running;

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use softib_control::faults::{Hop, Way, WayEnd};
 use softib_daemon::percent;
-use softib_kernel::control::faults::{Hop, Way, WayEnd};
 
 use crate::console::answer;
 use crate::fabric::Running;

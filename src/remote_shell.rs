@@ -14,8 +14,8 @@ use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, getppid, kill_process};
-use softib_kernel::net::Lookup;
-use softib_kernel::{Host, hop_variables, paths};
+use softib_control::folder;
+use softib_hostnet::{Host, Lookup, hop_variables};
 
 use crate::fabric::Running;
 use crate::program::{PLAIN_SHELL, users_shell};
@@ -39,7 +39,7 @@ struct Request {
 
 pub fn is_called() -> bool {
     let name = env::args_os().next().unwrap_or_default();
-    Path::new(&name).file_name() == Path::new(paths::REMOTE_SHELL).file_name()
+    Path::new(&name).file_name() == Path::new(folder::REMOTE_SHELL).file_name()
 }
 
 pub fn run() -> ExitCode {

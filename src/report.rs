@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use softib_control::Status;
 use softib_daemon::processes::RUN_VARIABLE;
-use softib_kernel::control::Status;
 use softib_wire::roce::LinkLayer;
 
 use crate::console::print;

@@ -13,11 +13,11 @@ use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SI
 use signal_hook::flag;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use softib_control::PreparedHost;
 use softib_daemon::log;
 use softib_daemon::processes::{self, RUN_VARIABLE};
-use softib_hca::ROCE_ADVICE;
-use softib_kernel::control::PreparedHost;
 use softib_plan::count;
+use softib_verbs::ROCE_ADVICE;
 
 use crate::arguments::{Presented, RunOptions};
 use crate::capture::Background;

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use softib_kernel::control::{Frame, Reply, Request};
+use softib_control::{Frame, Reply, Request};
 use softib_plan::{count, grouped};
 use softib_wire::roce::LinkLayer;
 

@@ -2,7 +2,7 @@
 //!
 //! Wireshark refuses pcap's own link type for InfiniBand, so each packet is wrapped in an ERF record.
 
-use softib_kernel::control::Frame;
+use softib_control::Frame;
 use softib_wire::packet;
 
 const MAGIC: u32 = 0xa1b2_3c4d;

@@ -16,7 +16,7 @@ const NOT_OPENED: u8 = 13;
 
 /// Runs on a host, and prints what went wrong.
 pub fn be_probe() -> ExitCode {
-    let host = env::var_os(softib_kernel::HOST_VARIABLE).unwrap_or_default();
+    let host = env::var_os(softib_hostnet::HOST_VARIABLE).unwrap_or_default();
     let is_on_host =
         std::fs::read_to_string("/proc/sys/kernel/hostname").is_ok_and(|name| host == name.trim());
     let (status, why) = match Library::load(probe::VERBS_LIBRARY) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{Subcommand, ValueEnum};
-use softib_kernel::control::faults::{Fault, LinkChange, Power};
+use softib_control::faults::{Fault, LinkChange, Power};
 use softib_wire::{Rate, Speed, Width};
 
 const END_HELP: &str = "HOST for all of a host's cables, NODE:PORT with a node's name or GUID, or `random`";

@@ -7,15 +7,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use softib_control::faults::{CableFault, Faults, Scenario, Step, When};
 use softib_daemon::percent;
-use softib_kernel::control::faults::{CableFault, Faults, Scenario, Step, When};
 use softib_plan::count;
-
-pub use commands::{FaultCommand, time};
 
 use crate::console::{answer, print};
 use crate::fabric::Running;
 use crate::source;
+pub use commands::{FaultCommand, time};
 
 const DEFAULT_SEED: u64 = 1;
 

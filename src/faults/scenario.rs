@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
-use softib_kernel::control::faults::{Mark, Scenario, Step, When};
+use softib_control::faults::{Mark, Scenario, Step, When};
 use softib_sim::model::units;
 use softib_topo::{Text, quoted};
 
@@ -141,7 +141,7 @@ fn gist(error: &clap::Error) -> String {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
-    use softib_kernel::control::faults::{Fault, LinkChange, Power};
+    use softib_control::faults::{Fault, LinkChange, Power};
 
     use super::*;
 

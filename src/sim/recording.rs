@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use softib_kernel::paths;
+use softib_control::folder;
 use softib_kernel::recording::{self, MAX_REQUESTS, RecordedRequest, WHOLE};
 use softib_plan::{count, grouped};
 use softib_sim::traffic::{Recorded, write_recording};
@@ -24,7 +24,7 @@ impl Recording {
     pub fn start(file: OutputFile, fabric: &Path) -> Result<Self> {
         let notes = file.scratch_folder()?;
         fs::write(notes.path().join(WHOLE), "")
-            .and_then(|()| std::os::unix::fs::symlink(notes.path(), fabric.join(paths::RECORDING)))
+            .and_then(|()| std::os::unix::fs::symlink(notes.path(), fabric.join(folder::RECORDING)))
             .context("cannot start the recording")?;
         Ok(Self { file, notes })
     }

@@ -73,7 +73,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
     let mut source = Source::open(fabric, is_named, &options.port)?;
     let server = Server::bind(&options.listen, options.allow_host)?;
     let _ = print(format!("watching {} at {}\n", source.name(), server.url()));
-    if std::env::var_os(softib_kernel::net::namespaces::VARIABLE).is_some() {
+    if std::env::var_os(softib_hostnet::namespaces::VARIABLE).is_some() {
         tell(
             "warning: that address is inside this host's network namespace; for a browser, run watch off the hosts",
         );

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use softib_control::{Envelope, Reply, Request};
 use softib_daemon::registration;
-use softib_kernel::control::{Envelope, Reply, Request};
 use softib_watch::ASKS_IN;
 use softib_wire::message::{Message, Peer};
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use softib_kernel::control::faults::Way;
-use softib_kernel::control::{Connection, Reply, Request};
+use softib_control::faults::Way;
+use softib_control::{Connection, Reply, Request};
 use softib_topo::{End, NodeId, Topology};
 
 use crate::faults::helpers::checked_traffic;

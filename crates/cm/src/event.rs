@@ -1,6 +1,6 @@
 //! What programs are told, and what they give when they connect or accept.
 
-use softib_hca::Address;
+use softib_verbs::Address;
 use softib_wire::transport::Qpn;
 
 /// The numbers are those of `enum rdma_cm_event_type`.

@@ -11,7 +11,7 @@ mod rdma;
 
 pub use address::{IbAddress, SocketAddress};
 pub use event::{Datagrams, Event, EventKind, Parameters, VendorOptions};
-pub use ib::{ACK_DELAY, QpSettings, Stage};
+pub use ib::{QpSettings, Stage};
 pub use network::{HostId, Network, Port};
 pub use rdma::{
     Attachment, ChannelId, Handle, Job, Location, Offer, Order, Output, PortSpace, Progress, QpType, RdmaCm,

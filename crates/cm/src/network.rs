@@ -2,11 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use softib_fabric::PortId;
-use softib_hca::{Address, GlobalRoute};
+use softib_verbs::{Address, GlobalRoute};
 use softib_wire::roce::Station;
 use softib_wire::sa::PathRecord;
-use softib_wire::{Gid, Guid, Lid, Pkey};
+use softib_wire::{Gid, Guid, Lid, Pkey, PortId};
 
 use crate::SocketAddress;
 

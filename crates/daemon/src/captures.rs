@@ -4,8 +4,8 @@
 use std::collections::VecDeque;
 
 use anyhow::{Context, Result};
+use softib_control::{self as control, Reply};
 use softib_fabric::Frame;
-use softib_kernel::control::{self, Reply};
 use softib_topo::NodeId;
 
 use crate::server::Daemon;

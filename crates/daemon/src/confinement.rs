@@ -5,7 +5,7 @@ use std::{fs, io, thread};
 
 use anyhow::{Result, anyhow};
 use rustix::io::Errno;
-use softib_kernel::net::namespaces::mounts;
+use softib_hostnet::namespaces::mounts;
 use softib_sys::namespaces;
 use softib_sys::tap::{self, Tap};
 

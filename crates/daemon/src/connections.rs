@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use softib_cm::{ChannelId, HostId, Network, Output, Port, RdmaCm};
+use softib_control::Reply;
+use softib_control::ucma::{Call, Outcome};
 use softib_fabric::{FabricView, PortId};
-use softib_kernel::control::Reply;
-use softib_kernel::mad::{AgentId, Patience, Registration, Rmpp};
-use softib_kernel::net::{Interface, Plan, Subnet};
-use softib_kernel::ucma::{self, Call, Outcome};
+use softib_hostnet::{Interface, Plan, Subnet};
+use softib_mad::{AgentId, Registration, Retry, Rmpp};
 use softib_wire::mad::Mad;
 use softib_wire::message::{Message, Peer};
 use softib_wire::{Pkey, PortState};
@@ -22,6 +22,7 @@ use crate::management::Delivery;
 use crate::requests::running_host;
 use crate::server::Daemon;
 use crate::sessions::{Role, SessionId};
+use crate::ucma;
 
 /// Each event has a token, which gives `epoll` its edge, until a channel has this many unread.
 const MAX_TOKENS: usize = 64;
@@ -160,8 +161,12 @@ impl Daemon {
     pub(crate) fn serve_call(&mut self, call: &Call) -> Reply {
         let result =
             self.with_connections(|manager, hosts| ucma::execute(manager, hosts, call, Instant::now()));
-        if let Some(error) = result.as_ref().err().filter(|error| !call.expects(error.errno())) {
-            self.log_for(ChannelId(call.channel), Log::failure, &error.explain(call.function()));
+        if let Some(error) = result.as_ref().err().filter(|error| !ucma::expects(call, error.errno())) {
+            self.log_for(
+                ChannelId(call.channel),
+                Log::failure,
+                &error.explain(softib_kernel::ucma::abi::function(call.command)),
+            );
         }
         let spent_tokens = [Some(call.channel), call.other_channel].map(|channel| {
             let Some((tokens, waiting)) = channel.and_then(|channel| self.tokens(ChannelId(channel))) else {
@@ -210,7 +215,7 @@ impl Daemon {
             match output {
                 Output::Packet { port, peer, mad } => self.management.layer.send_alone(port, peer, mad),
                 Output::Query { port, peer, mad, timeout, retries } => {
-                    self.ask(port, peer, mad, Patience { timeout, retries })
+                    self.ask(port, peer, mad, Retry { timeout, retries })
                 }
                 Output::Wake(channel) if self.report_progress(channel) => {}
                 Output::Wake(channel) => self.wake(channel),
@@ -224,7 +229,7 @@ impl Daemon {
         has_sent
     }
 
-    fn ask(&mut self, port: PortId, peer: Peer, mad: Mad, patience: Patience) {
+    fn ask(&mut self, port: PortId, peer: Peer, mad: Mad, retry: Retry) {
         const ASKS_ONLY: Registration = Registration {
             qp: 1,
             class: 0,
@@ -240,7 +245,7 @@ impl Daemon {
         let sent = agent.and_then(|agent| {
             self.connections.agents.insert(port, agent);
             self.connections.ours.insert(agent);
-            layer.send(agent, Message { peer, bytes: mad.to_vec() }, patience, Instant::now())
+            layer.send(agent, Message { peer, bytes: mad.to_vec() }, retry, Instant::now())
         });
         if sent.is_err() {
             self.with_connections(|manager, hosts| manager.handle_answer(hosts, query_number(&mad), None));

@@ -4,17 +4,16 @@
 //! to the library, which the daemon keeps in memory. One whose path cannot stand in `LD_PRELOAD` or
 //! `PATH` gets a second name. Either works for the daemon's own user alone, and only while it runs.
 
-use std::env;
 use std::fs::{self, File};
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::rand::{GetRandomFlags, getrandom};
-use softib_kernel::paths;
+use softib_control::folder;
 use softib_sys::shm;
 
 use crate::runtime::Claim;
@@ -34,20 +33,20 @@ impl Furnishing {
     pub fn of(claim: &Claim, library: &[u8]) -> io::Result<Self> {
         shm::require_file_size(library.len() as u64)?;
         let inside = |name: &str| claim.directory.join(name);
-        fs::create_dir(inside(paths::PROGRAMS))?;
-        fs::create_dir(inside(paths::SESSIONS))?;
-        symlink("softib", inside(paths::REMOTE_SHELL))?;
-        symlink(env::current_exe()?, inside(paths::PROGRAMS).join("softib"))?;
+        fs::create_dir(inside(folder::PROGRAMS))?;
+        fs::create_dir(inside(folder::SESSIONS))?;
+        symlink("softib", inside(folder::REMOTE_SHELL))?;
+        symlink(env::current_exe()?, inside(folder::PROGRAMS).join("softib"))?;
         if !is_plain(&claim.directory) {
             symlink(second_name(claim)?, inside(ALIAS))?;
         }
         if !statvfs(&claim.directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
-            fs::write(inside(paths::LIBRARY), library)?;
+            fs::write(inside(folder::LIBRARY), library)?;
             return Ok(Self { _library: None });
         }
-        let file = shm::create_with(paths::LIBRARY, library)?;
+        let file = shm::create_with(folder::LIBRARY, library)?;
         symlink(in_proc(file.as_fd())?, inside(LINK_TO_MEMORY))?;
-        symlink(second_name(claim)?.join(LINK_TO_MEMORY), inside(paths::LIBRARY))?;
+        symlink(second_name(claim)?.join(LINK_TO_MEMORY), inside(folder::LIBRARY))?;
         Ok(Self { _library: Some(file) })
     }
 }

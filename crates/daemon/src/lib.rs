@@ -19,6 +19,7 @@ pub mod runtime;
 mod server;
 mod sessions;
 mod trees;
+mod ucma;
 mod umad;
 mod ways;
 

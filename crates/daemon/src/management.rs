@@ -6,10 +6,10 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use softib_fabric::{Fabric, FabricView, Packet, PortId};
-use softib_hca::VerbError;
-use softib_kernel::mad::{AgentId, MadLayer, Output, Patience, Registration, Rmpp};
+use softib_mad::{AgentId, MadLayer, Output, Registration, Retry, Rmpp};
 use softib_sm::config::Config;
 use softib_sm::{Engine, Error, Event, Interest, LISTENS_FOR, SubnetManager};
+use softib_verbs::VerbError;
 use softib_wire::mad::{Class, Header, Mad, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
@@ -266,12 +266,7 @@ impl Builtin {
                 .or(self.agents.first());
             // A requester that asks again while its table is on the way is refused, and loses nothing.
             let _ = agent.map(|(_, agent)| {
-                layer.send(
-                    *agent,
-                    message,
-                    Patience { retries: TRANSFER_RETRIES, ..Patience::default() },
-                    now,
-                )
+                layer.send(*agent, message, Retry { retries: TRANSFER_RETRIES, ..Retry::default() }, now)
             });
         }
         while let Some(event) = self.manager.poll_event() {

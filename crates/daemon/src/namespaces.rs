@@ -13,10 +13,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use softib_cm::{ChannelId, HostId};
-use softib_kernel::control::netdev::{FromNetdev, Setup, ToNetdev};
-use softib_kernel::control::{Connection, Reply};
-use softib_kernel::net::{Plan, namespaces, taps};
-use softib_kernel::{paths, sysfs};
+use softib_control::netdev::{FromNetdev, Setup, ToNetdev};
+use softib_control::{Connection, Reply, folder};
+use softib_hostnet::{Plan, host_ports, namespaces, taps};
 
 use crate::descriptors;
 use crate::server::Daemon;
@@ -98,14 +97,14 @@ impl Daemon {
         };
         self.clients.fold_traffic(&mut self.fabric);
         self.trees.update(position, host, &self.fabric)?;
-        let modes = paths::host_root(&self.claim.directory, &host.name).join(taps::MODES);
+        let modes = folder::host_root(&self.claim.directory, &host.name).join(taps::MODES);
         let watch = inotify::add_watch(&namespaces.modes, modes, WatchFlags::CLOSE_WRITE)?;
         let (ours, theirs) = Connection::pair()?;
         let number = |node| host.devices.iter().position(|device| device.node == node).unwrap_or(0) as u32;
         let start = ToNetdev::Start {
             fabric: self.claim.directory.as_os_str().as_bytes().to_vec(),
             host: host.name.clone(),
-            devices: sysfs::ports(self.fabric.view(), &host.devices).map(|(on, _)| number(on.node)).collect(),
+            devices: host_ports(self.fabric.view(), &host.devices).map(|(on, _)| number(on.node)).collect(),
             setup: namespaces.setup.clone(),
             is_restart: !namespaces.ever_used.insert(position),
         };

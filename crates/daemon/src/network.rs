@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result, bail};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, netdevice};
-use softib_kernel::net::{FIRST_ADDRESS, FIRST_IFINDEX, Plan, addresses_in_use, sockets};
+use softib_hostnet::{FIRST_ADDRESS, FIRST_IFINDEX, Plan, addresses_in_use, sockets};
 
 const FIRST: u32 = FIRST_ADDRESS.to_bits();
 const END: u32 = Ipv4Addr::new(128, 0, 0, 0).to_bits();

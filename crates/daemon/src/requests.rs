@@ -3,9 +3,9 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, bail, ensure};
+use softib_control::{PortTraffic, PreparedHost, Reply, Request, Status};
 use softib_fabric::{Fabric, PortCounters, PortId};
 use softib_hca::{ClientId, Group, Identity, ProcessFiles};
-use softib_kernel::control::{PortTraffic, PreparedHost, Reply, Request, Status};
 use softib_kernel::uverbs;
 use softib_topo::{Host, Hosts, NodeKind};
 use softib_wire::transport::Qpn;

@@ -9,7 +9,7 @@ use std::{env, path};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, access};
-use softib_kernel::RUNTIME_VARIABLE;
+use softib_hostnet::RUNTIME_VARIABLE;
 
 use crate::processes;
 use crate::removal::Removal;

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use softib_control::netdev::Setup;
+use softib_control::{Listener, Reply, Request, Status};
 use softib_fabric::Fabric;
-use softib_kernel::control::netdev::Setup;
-use softib_kernel::control::{Listener, Reply, Request, Status};
-use softib_kernel::net::Plan;
+use softib_hostnet::Plan;
 use softib_sm::config::Config;
 use softib_topo::{Hosts, NodeKind, Topology};
 use softib_wire::roce::LinkLayer;
@@ -231,7 +231,7 @@ impl Daemon {
         self.move_mads();
         // What a program closed before it asked for the same again must be free by now.
         if requests.iter().any(|(_, (request, _))| match request {
-            Request::Call(call) => call.takes_port_number(),
+            Request::Call(call) => crate::ucma::takes_port_number(call),
             other => matches!(other, Request::Register(..) | Request::OpenIssm { .. }),
         }) {
             for id in self.sessions.hung_up()? {

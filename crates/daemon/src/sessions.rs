@@ -8,10 +8,10 @@ use std::time::Duration;
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
+use softib_control::{Connection, Listener, Reply};
 use softib_fabric::PortId;
 use softib_hca::ClientId;
-use softib_kernel::control::{Connection, Listener, Reply};
-use softib_kernel::mad::AgentId;
+use softib_mad::AgentId;
 
 use crate::log::Log;
 

@@ -6,10 +6,11 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use softib_compat::opensm;
+use softib_control::folder;
 use softib_fabric::{Fabric, FabricView, PortStatus};
-use softib_kernel::net::{self, Plan};
-use softib_kernel::sysfs::Entry;
-use softib_kernel::{opensm, paths, sysfs};
+use softib_hostnet::{Plan, host_ports};
+use softib_sysfs::{Entry, SysfsFile};
 use softib_topo::Host;
 
 pub struct Trees {
@@ -26,13 +27,13 @@ pub struct Trees {
 struct Tree {
     host: Host,
     /// What its files hold, so that only those that change are written.
-    files: Vec<sysfs::SysfsFile>,
+    files: Vec<SysfsFile>,
     /// What they show. `None` if an update stopped half way.
     ports: Option<Vec<PortStatus>>,
 }
 
 fn ports_of(host: &Host, view: &FabricView) -> Vec<PortStatus> {
-    sysfs::ports(view, &host.devices).map(|(_, port)| view.port(port)).collect()
+    host_ports(view, &host.devices).map(|(_, port)| view.port(port)).collect()
 }
 
 impl Trees {
@@ -47,9 +48,9 @@ impl Trees {
     }
 
     pub fn update(&mut self, position: usize, host: &Host, fabric: &Fabric) -> io::Result<()> {
-        let root = paths::host_root(&self.directory, &host.name);
-        let mut files = sysfs::files(fabric, &host.devices);
-        files.extend(net::files::of(&self.plan, position, fabric.view(), &host.devices, &self.boot));
+        let root = folder::host_root(&self.directory, &host.name);
+        let mut files = softib_sysfs::files(fabric, &host.devices);
+        files.extend(softib_sysfs::net::of(&self.plan, position, fabric.view(), &host.devices, &self.boot));
         let ports = Some(ports_of(host, fabric.view()));
         let Some(tree) = self.trees.get_mut(&position) else {
             create(&root, &files)?;
@@ -81,7 +82,7 @@ impl Trees {
 }
 
 /// Replaces the files that differ, and keeps `written` true even if it fails.
-fn rewrite(root: &Path, written: &mut [sysfs::SysfsFile], wanted: Vec<sysfs::SysfsFile>) -> io::Result<()> {
+fn rewrite(root: &Path, written: &mut [SysfsFile], wanted: Vec<SysfsFile>) -> io::Result<()> {
     // A reader sees the old text or the new, and never half of one.
     let draft = root.join("draft");
     for (written, wanted) in written.iter_mut().zip(wanted).filter(|(written, wanted)| *written != wanted) {
@@ -94,7 +95,7 @@ fn rewrite(root: &Path, written: &mut [sysfs::SysfsFile], wanted: Vec<sysfs::Sys
     Ok(())
 }
 
-fn create(root: &Path, files: &[sysfs::SysfsFile]) -> io::Result<()> {
+fn create(root: &Path, files: &[SysfsFile]) -> io::Result<()> {
     // An attempt that ran out of space may have left a part.
     let _ = fs::remove_dir_all(root);
     let mut folders = HashSet::new();

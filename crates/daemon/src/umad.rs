@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
+use softib_control::{self as control, Envelope, Reply, Request};
 use softib_fabric::PortId;
-use softib_hca::VerbError;
-use softib_kernel::control::{self, Envelope, Reply, Request};
-use softib_kernel::mad::{AgentId, Patience};
-use softib_kernel::sysfs;
+use softib_hostnet::host_ports;
+use softib_mad::{AgentId, Retry};
+use softib_verbs::VerbError;
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
@@ -31,7 +31,7 @@ pub struct Devices {
 impl Daemon {
     fn host_port(&self, host: &str, number: u32) -> Result<PortId> {
         let (_, host) = running_host(&self.hosts, &self.fabric, host)?;
-        let port = sysfs::ports(self.fabric.view(), &host.devices).nth(number as usize);
+        let port = host_ports(self.fabric.view(), &host.devices).nth(number as usize);
         Ok(port.with_context(|| format!("{} has no port {number}", host.name))?.1)
     }
 
@@ -124,7 +124,7 @@ impl Daemon {
             }
             Request::SendMad(envelope) => {
                 let Some(agent) = agents.get(&envelope.agent) else { return };
-                let patience = Patience {
+                let retry = Retry {
                     timeout: Duration::from_millis(envelope.timeout_ms.into()),
                     retries: envelope.retries,
                 };
@@ -134,7 +134,7 @@ impl Daemon {
                     true => Err(VerbError::invalid(
                         "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID that a port has",
                     )),
-                    false => layer.send(*agent, message_of(envelope, is_roce), patience, Instant::now()),
+                    false => layer.send(*agent, message_of(envelope, is_roce), retry, Instant::now()),
                 };
                 match sent {
                     Ok(()) => Reply::Done,

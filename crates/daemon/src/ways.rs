@@ -1,8 +1,8 @@
 //! The route between two hosts, as the tables and links have it now.
 
 use anyhow::{Context, Result, ensure};
+use softib_control::faults::{Hop, Way, WayEnd};
 use softib_fabric::{FabricView, Flow, PortId, Trace};
-use softib_kernel::control::faults::{Hop, Way, WayEnd};
 use softib_topo::Names;
 use softib_wire::PortState;
 

@@ -29,8 +29,9 @@ pub use fabric::Fabric;
 pub use faults::Damage;
 pub use forward::{Flow, NoRoute, Route, Trace};
 pub use softib_topo::NodeId;
+pub use softib_wire::PortId;
 pub use taps::Frame;
-pub use view::{FabricView, NodeFacts, PortId, PortStatus, Violation};
+pub use view::{FabricView, NodeFacts, PortStatus, Violation};
 
 /// The entries in every port's P_Key table.
 pub const PKEY_TABLE_LEN: u16 = 32;

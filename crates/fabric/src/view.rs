@@ -10,17 +10,8 @@ use softib_topo::{NodeId, NodeKind};
 use softib_wire::smp::NodeDescription;
 use softib_wire::{Gid, Guid, Lid, Mtu, PhysicalState, Pkey, PortState, Rate, Speed, Width};
 
+use crate::PortId;
 use crate::memory::{Memory, NONE, NodeRecord, PortRecord, Table};
-
-/// A port's index among all the ports of a fabric. Switches have a port 0 and adapters do not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PortId(pub u32);
-
-impl PortId {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
 
 /// What never changes about a node.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -37,4 +37,3 @@ pub use shared::switchboard::{ClientId, Registry};
 pub use srq::SrqAttributes;
 pub use transport::RecordedRequest;
 pub use verbs::*;
-use words::Count;

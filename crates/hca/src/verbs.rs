@@ -3,119 +3,11 @@
 use std::fmt;
 
 use bitflags::bitflags;
-use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
+pub use softib_verbs::{Access, Address, GlobalRoute, ROCE_ADVICE, VerbError};
+use softib_wire::Lid;
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid};
-
-use crate::Count;
-
-/// Ends the explanation of a failure that shows a program to expect RoCE.
-pub const ROCE_ADVICE: &str =
-    "If the program is written for RoCE, start the fabric with --link-layer ethernet";
-
-/// Why a verb was refused: the errno that Linux would give, and the reason in plain words.
-/// It is boxed, so that results on the data path fit in registers.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.1)]
-pub struct VerbError(Box<(Errno, String)>);
-
-impl VerbError {
-    #[cold]
-    pub fn new(errno: Errno, why: impl Into<String>) -> Self {
-        Self(Box::new((errno, why.into())))
-    }
-
-    pub fn errno(&self) -> Errno {
-        self.0.0
-    }
-
-    pub fn invalid(why: impl Into<String>) -> Self {
-        Self::new(Errno::INVAL, why)
-    }
-
-    pub fn unsupported(what: impl fmt::Display) -> Self {
-        Self::new(Errno::OPNOTSUPP, format!("softib does not support {what}"))
-    }
-
-    /// A failure of the system while `doing` something.
-    pub fn system(doing: &str, error: impl Into<std::io::Error>) -> Self {
-        let error = error.into();
-        Self::new(Errno::from_io_error(&error).unwrap_or(Errno::IO), format!("could not {doing}: {error}"))
-    }
-
-    pub(crate) fn unknown(noun: &str, handle: u32) -> Self {
-        Self::invalid(format!("this device has no {noun} with handle {handle}"))
-    }
-
-    pub(crate) fn exhausted(limit: u32, things: &str) -> Self {
-        Self::new(Errno::NOMEM, format!("the limit of {} {things} is reached", Count(limit)))
-    }
-
-    /// Refuses a `value` that is above the device's `limit`.
-    pub(crate) fn check_limit(name: &str, value: u32, limit: u32) -> Result<(), Self> {
-        match value <= limit {
-            true => Ok(()),
-            false => {
-                Err(Self::invalid(format!("{name} is {}, and the limit is {}", Count(value), Count(limit))))
-            }
-        }
-    }
-
-    /// The log's line for this error, from the function `verb`.
-    pub fn explain(&self, verb: &str) -> String {
-        let errno = match self.errno() {
-            Errno::ACCESS => "EACCES",
-            Errno::ADDRINUSE => "EADDRINUSE",
-            Errno::ADDRNOTAVAIL => "EADDRNOTAVAIL",
-            Errno::AFNOSUPPORT => "EAFNOSUPPORT",
-            Errno::AGAIN => "EAGAIN",
-            Errno::BADF => "EBADF",
-            Errno::BUSY => "EBUSY",
-            Errno::FAULT => "EFAULT",
-            Errno::HOSTUNREACH => "EHOSTUNREACH",
-            Errno::INVAL => "EINVAL",
-            Errno::IO => "EIO",
-            Errno::ISCONN => "EISCONN",
-            Errno::MFILE => "EMFILE",
-            Errno::NAMETOOLONG => "ENAMETOOLONG",
-            Errno::NETRESET => "ENETRESET",
-            Errno::NFILE => "ENFILE",
-            Errno::NETUNREACH => "ENETUNREACH",
-            Errno::NODATA => "ENODATA",
-            Errno::NODEV => "ENODEV",
-            Errno::NOENT => "ENOENT",
-            Errno::NOMEM => "ENOMEM",
-            Errno::NOSPC => "ENOSPC",
-            Errno::NOSYS => "ENOSYS",
-            Errno::NOTCONN => "ENOTCONN",
-            Errno::NXIO => "ENXIO",
-            Errno::OPNOTSUPP => "EOPNOTSUPP",
-            Errno::PERM => "EPERM",
-            Errno::PROTONOSUPPORT => "EPROTONOSUPPORT",
-            Errno::TIMEDOUT => "ETIMEDOUT",
-            other => &format!("errno {}", other.raw_os_error()),
-        };
-        format!("{verb} failed with {errno}: {self}")
-    }
-}
 
 bitflags! {
-    /// Rights to a region, a window or a QP.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Access: u32 {
-        const LOCAL_WRITE = 1;
-        const REMOTE_WRITE = 1 << 1;
-        const REMOTE_READ = 1 << 2;
-        const REMOTE_ATOMIC = 1 << 3;
-        const MW_BIND = 1 << 4;
-        const ZERO_BASED = 1 << 5;
-        const ON_DEMAND = 1 << 6;
-        const HUGETLB = 1 << 7;
-        const FLUSH_GLOBAL = 1 << 8;
-        const FLUSH_PERSISTENT = 1 << 9;
-    }
-
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct SendFlags: u32 {
         const FENCE = 1;
@@ -130,26 +22,6 @@ bitflags! {
         const WITH_IMMEDIATE = 1 << 1;
         const WITH_INVALIDATE = 1 << 3;
     }
-}
-
-impl Access {
-    pub(crate) const REMOTE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_READ).union(Self::REMOTE_ATOMIC);
-
-    /// Memory that a peer may change must be locally writable too (IBA 10.6.3.1).
-    pub(crate) fn needs_local_write(self) -> bool {
-        self.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC)
-    }
-}
-
-impl fmt::Display for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&flag_names("IBV_ACCESS_", self))
-    }
-}
-
-/// Flags as a C programmer would write them.
-pub(crate) fn flag_names(prefix: &str, flags: &impl bitflags::Flags) -> String {
-    flags.iter_names().map(|(name, _)| format!("{prefix}{name}")).collect::<Vec<_>>().join(" | ")
 }
 
 /// One entry of a scatter or gather list, laid out as `struct ibv_sge`. A program's may be unaligned.
@@ -204,26 +76,6 @@ impl fmt::Display for QpState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"][*self as usize])
     }
-}
-
-/// Where packets go: an address handle's contents, or a connected QP's path.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Address {
-    pub port: u8,
-    pub dlid: Lid,
-    pub sl: u8,
-    pub source_path_bits: u8,
-    pub static_rate: u8,
-    pub global: Option<GlobalRoute>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct GlobalRoute {
-    pub dgid: Gid,
-    pub flow_label: u32,
-    pub sgid_index: u8,
-    pub hop_limit: u8,
-    pub traffic_class: u8,
 }
 
 /// A place in the peer's memory.

@@ -1,18 +1,11 @@
-//! What Linux shows a process: sysfs, and the uverbs, umad, issm and rdma_cm devices.
+//! The RDMA devices that Linux shows a process: uverbs, umad, issm and rdma_cm.
+//!
+//! This runs inside the process. What the kernel keeps for all processes is in the daemon.
 
-pub mod control;
-mod host;
-pub mod launchers;
-pub mod mad;
-pub mod net;
-pub mod opensm;
+pub mod attributes;
+pub mod gid_lookups;
 pub mod paths;
 pub mod recording;
-pub mod site_settings;
-pub mod sysfs;
 pub mod ucma;
 pub mod umad;
 pub mod uverbs;
-
-use host::program_name;
-pub use host::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE, hop_variables};

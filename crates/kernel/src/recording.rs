@@ -11,11 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{Mode, OFlags};
 pub use softib_hca::RecordedRequest;
+use softib_hostnet::Host;
 use softib_sys::fd::PrivateFd;
 use softib_sys::signals::without_sigxfsz;
 use zerocopy::{FromBytes, IntoBytes};
-
-use crate::{Host, paths};
 
 pub const MAX_REQUESTS: u64 = 5_000_000;
 /// A file that is removed if an entry is lost. That works even on a full disk.
@@ -31,7 +30,7 @@ impl Recorder {
     /// There is none unless the fabric is being recorded.
     pub fn open(host: &Host, device: u32, node: u32) -> io::Result<Option<Self>> {
         let (folder, flags) = (
-            host.directory.join(paths::RECORDING),
+            host.directory.join(softib_control::folder::RECORDING),
             OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::CLOEXEC,
         );
         if rustix::fs::lstat(&folder).is_err() {

@@ -9,16 +9,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, socketpair};
+use softib_control::{self as control, Connection, Envelope, Reply, Request};
 use softib_hca::VerbError;
+use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_sys::signals::Blocked;
+use softib_verbs::agent::{Registration, Rmpp, check_message};
 use softib_wire::mad::Method;
 use zerocopy::byteorder::big_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
-
-use crate::Host;
-use crate::control::{self, Connection, Envelope, Reply, Request};
-use crate::mad::{self, Registration, Rmpp};
 
 pub const MAX_AGENTS: usize = 32;
 
@@ -96,7 +95,7 @@ pub enum Kind {
 
 /// Connects to a host's `number`th port. An issm that another process holds is waited for if `may_wait`.
 pub fn open(host: &Host, kind: Kind, number: u32, may_wait: bool) -> Result<Connection, Errno> {
-    let (host_name, program) = (host.name.clone(), crate::program_name());
+    let (host_name, program) = (host.name.clone(), softib_hostnet::program_name());
     let request = match kind {
         Kind::Umad => Request::OpenUmad { host: host_name, port: number, program },
         Kind::Issm => Request::OpenIssm { host: host_name, port: number, program, may_wait },
@@ -217,7 +216,7 @@ impl Umad {
         let mut header = Header::new_zeroed();
         header.as_mut_bytes()[..head.len()].copy_from_slice(head);
         let rmpp = self.state().agents.get(header.agent as usize).copied().flatten();
-        mad::check_message(mad, rmpp.ok_or_else(|| no_agent(header.agent))?)?;
+        check_message(mad, rmpp.ok_or_else(|| no_agent(header.agent))?)?;
         let envelope = Envelope {
             agent: header.agent,
             timeout_ms: header.timeout_ms,

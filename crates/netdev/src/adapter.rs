@@ -10,7 +10,7 @@ use softib_hca::{
     Access, Address, AttributeMask as M, Capacity, Completion, CompletionChannel, Context, Operation,
     QpAttributes, QpKind, QpRequest, QpState, Registration, SendFlags, Sge, Status, VerbError,
 };
-use softib_kernel::Host;
+use softib_hostnet::Host;
 use softib_sys::buffers::Buffers;
 use softib_sys::program::{ProgramMemory, Span};
 use softib_wire::Mtu;

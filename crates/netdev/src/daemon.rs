@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use softib_cm::Order;
-use softib_kernel::control::netdev::{FromNetdev, ToNetdev};
-use softib_kernel::control::{self, Connection, Reply, Request};
+use softib_control::netdev::{FromNetdev, ToNetdev};
+use softib_control::{self as control, Connection, Reply, Request};
 
 pub struct Daemon(Connection);
 

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_cm::{Order, Progress};
+use softib_control::netdev::{FromNetdev, Setup, ToNetdev};
+use softib_control::{Reply, Request};
 use softib_hca::{Completion, CompletionFlags};
+use softib_hostnet::{Host, Network};
 use softib_ipoib::Sender;
-use softib_kernel::Host;
-use softib_kernel::control::netdev::{FromNetdev, Setup, ToNetdev};
-use softib_kernel::control::{Reply, Request};
-use softib_kernel::net::Network;
 use softib_sys::namespaces;
 use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::transport::Grh;
@@ -172,7 +171,7 @@ impl<'a> Driver<'a> {
                     partitions.iter().find(|(pkey, _)| interface.child_of.is_none_or(|own| own == *pkey));
                 let place =
                     partition.filter(|_| status.state == PortState::Active).map(|&(pkey, pkey_index)| {
-                        Place { port: (port.port.0, status.number), gid, pkey, pkey_index }
+                        Place { port: (port.port, status.number), gid, pkey, pkey_index }
                     });
                 if interface.session.as_ref().map(|session| session.place) != place {
                     interface.go_offline(adapter);

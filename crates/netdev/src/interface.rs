@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use softib_cm::Progress;
+use softib_hostnet::Host;
+use softib_hostnet::taps::{Disguise, Folder};
 use softib_ipoib::{Departure, Destination, Eoib, IN_PLACE, Ipoib, LinkAddress, Mode, Sender};
-use softib_kernel::Host;
-use softib_kernel::net::taps::{Disguise, Folder};
 use softib_wire::{Gid, Mtu, Pkey};
 
 use crate::adapter::Adapter;

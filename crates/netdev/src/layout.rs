@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use softib_control::netdev::Setup;
+use softib_hostnet::taps::Folder;
+use softib_hostnet::{self as net, Host, Network, Subnet, namespaces};
 use softib_ipoib::{Eoib, Ipoib};
-use softib_kernel::Host;
-use softib_kernel::control::netdev::Setup;
-use softib_kernel::net::taps::Folder;
-use softib_kernel::net::{self, Network, Subnet, namespaces};
 use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::{Gid, Mtu, Pkey};
 

@@ -17,7 +17,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, bail};
-use softib_kernel::control::netdev::{FromNetdev, ToNetdev};
+use softib_control::netdev::{FromNetdev, ToNetdev};
 use softib_sys::{namespaces, tap};
 
 use crate::daemon::Daemon;
@@ -37,6 +37,6 @@ fn drive(daemon: &Daemon) -> Result<()> {
     namespaces::make_host(&host).context("cannot make a network namespace")?;
     tap::bring_up("lo")?;
     nic::tune_namespace();
-    let host = softib_kernel::Host::named(host, OsString::from_vec(fabric).into());
+    let host = softib_hostnet::Host::named(host, OsString::from_vec(fabric).into());
     Driver::new(daemon, &host, devices, setup, is_restart)?.run()
 }

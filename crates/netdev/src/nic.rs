@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use softib_hostnet::Interface;
 use softib_ipoib::Mac;
-use softib_kernel::net::Interface;
 use softib_sys::tap::{self, Tap};
 
 /// Containers may not allow these, and the network then only starts more slowly.

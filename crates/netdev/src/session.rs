@@ -8,7 +8,7 @@ use softib_hca::{Address, GlobalRoute, Group, VerbError};
 use softib_ipoib::{Destination, Output, Sender, WayId, Ways};
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid, Pkey};
+use softib_wire::{Gid, Lid, Pkey, PortId};
 
 use crate::adapter::{Adapter, Qp, Target, Transport};
 use crate::daemon::Daemon;
@@ -20,7 +20,7 @@ const LISTENER: WayId = WayId(0);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Place {
     /// The fabric's number for the port, and the adapter's.
-    pub port: (u32, u8),
+    pub port: (PortId, u8),
     pub gid: Gid,
     pub pkey: Pkey,
     pub pkey_index: u16,

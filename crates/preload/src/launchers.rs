@@ -4,7 +4,7 @@
 use std::env;
 use std::ffi::{CStr, c_char, c_int};
 
-use softib_kernel::launchers;
+use softib_compat::launchers;
 
 use crate::process::sheltered;
 

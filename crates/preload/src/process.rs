@@ -2,13 +2,11 @@
 
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
-use softib_kernel::{Host, opensm};
+use softib_hostnet::Host;
 use softib_sys::heap::Heap;
 use softib_sys::process::{errno, set_errno};
 use softib_sys::signals::Inside;
@@ -27,9 +25,6 @@ static HEAP: Heap = Heap::empty();
 
 /// Set once the program has listed the uverbs devices.
 pub static LOOKED_FOR_DEVICES: AtomicBool = AtomicBool::new(false);
-
-/// More paths that lead into the host's tree, beyond those that do in every process.
-pub static PRIVATE_PATHS: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
 /// `None` if the environment names no host. It is read once, since the program may clear it.
 pub fn host() -> Option<&'static Host> {
@@ -67,7 +62,7 @@ extern "C" fn at_start() {
         }));
         host().inspect(|host| host.enter_if_asked());
         files::note_owner();
-        let _ = PRIVATE_PATHS.set(host().map(opensm::configured_files).unwrap_or_default());
+        host().inspect(|host| softib_compat::paths::add_configured(&host.root));
         // SAFETY: the handler does only what is allowed in the child of a threaded program.
         unsafe { libc::pthread_atfork(None, None, Some(files::forget_parent)) };
     });

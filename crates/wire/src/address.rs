@@ -35,6 +35,16 @@ impl fmt::Display for Lid {
     }
 }
 
+/// A port's index among all the ports of a fabric. Switches have a port 0 and adapters do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PortId(pub u32);
+
+impl PortId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// A globally unique identifier of a node, a port or a system image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Guid(pub u64);

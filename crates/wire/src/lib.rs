@@ -9,10 +9,11 @@ pub mod mad;
 pub mod message;
 pub mod packet;
 pub mod perf;
+pub mod rmpp;
 pub mod roce;
 pub mod sa;
 pub mod smp;
 pub mod transport;
 
-pub use address::{Gid, Guid, Lid, Pkey};
+pub use address::{Gid, Guid, Lid, Pkey, PortId};
 pub use link::{Mtu, PhysicalState, PortState, Rate, Speed, Width};

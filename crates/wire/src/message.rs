@@ -1,11 +1,13 @@
 //! A management message as software sends and receives it, above the kernel's MAD layer.
 
+use serde::{Deserialize, Serialize};
+
 use crate::mad::{Class, Method};
 use crate::transport::Qpn;
 use crate::{Gid, Lid};
 
 /// The other end of a message: its destination when sending, and its source when receiving.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Peer {
     pub lid: Lid,
     /// 0 for subnet management, and usually 1 for the rest.
@@ -21,7 +23,7 @@ pub struct Peer {
 
 /// One MAD or, if its RMPP header is active, a whole transfer: the class's headers once, and then all
 /// the data. The MAD layer cuts it into segments, and joins them again.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub peer: Peer,
     pub bytes: Vec<u8>,

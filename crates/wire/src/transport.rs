@@ -16,7 +16,14 @@ pub const IPOIB_QKEY: u32 = 0x0b1b;
 
 /// A queue pair's 24-bit number. Prints in hexadecimal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "u32")]
 pub struct Qpn(u32);
+
+impl From<u32> for Qpn {
+    fn from(value: u32) -> Self {
+        Self::new(value)
+    }
+}
 
 impl Qpn {
     /// QP0, for subnet management.

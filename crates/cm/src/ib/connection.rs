@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use softib_hca::{Access, Address, VerbError};
+use softib_verbs::{Access, Address, VerbError};
 use softib_wire::cm::{Body, Message, Transport};
 use softib_wire::message::Peer;
 use softib_wire::sa::PathRecord;

@@ -8,8 +8,8 @@ mod receive;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
 
-use softib_fabric::PortId;
-use softib_hca::VerbError;
+use softib_verbs::{ACK_DELAY, VerbError};
+use softib_wire::PortId;
 use softib_wire::cm::{self, Body, Confirmation, LookupStatus, Message, Reason, Subject, Transport};
 use softib_wire::message::Peer;
 use softib_wire::transport::Psn;
@@ -21,8 +21,6 @@ use crate::{Handle, HostId, Parameters};
 /// An end has about 4 s to answer, and is asked 15 more times.
 const RESPONSE_TIME: u8 = 20;
 const MAX_RETRIES: u8 = 15;
-/// The adapter's `local_ca_ack_delay`.
-pub const ACK_DELAY: u8 = 15;
 
 /// A communication id. It is not used again soon, so a late message finds no stranger under it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
 use rustix::io::Errno;
-use softib_hca::{ROCE_ADVICE, VerbError};
+use softib_verbs::{ROCE_ADVICE, VerbError};
 use softib_wire::Pkey;
 
 use super::{Attachment, Handle, Id, Job, Output, PortSpace, RdmaCm, State};

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use rustix::io::Errno;
-use softib_hca::VerbError;
+use softib_verbs::VerbError;
 use softib_wire::Pkey;
 use softib_wire::cm::{IpHeader, LookupReply, LookupStatus, Reason, Transport};
 use softib_wire::sa::PathRecord;
@@ -138,7 +138,7 @@ impl RdmaCm {
             port: Some(own.port_number),
             pkey_index: Some(pkey_index(network, &own, own.pkey)?),
             qkey: is_datagram.then(|| self.qkey(handle)),
-            access: (!is_datagram).then_some(softib_hca::Access::empty()),
+            access: (!is_datagram).then_some(softib_verbs::Access::empty()),
             ..QpSettings::default()
         })
     }

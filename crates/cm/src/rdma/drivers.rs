@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use softib_fabric::PortId;
-use softib_hca::{Address, GlobalRoute, VerbError};
+use softib_verbs::{Address, GlobalRoute, VerbError};
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::JoinState;
 use softib_wire::transport::{IPOIB_QKEY, Psn, Qpn};
-use softib_wire::{Gid, Mtu, Pkey};
+use softib_wire::{Gid, Mtu, Pkey, PortId};
 
 use super::{Attachment, ChannelId, Handle, Id, Location, PortSpace, QpType, RdmaCm, State, port_of};
 use crate::{Event, EventKind, IbAddress, Network, Parameters, SocketAddress};
@@ -24,7 +23,7 @@ const REQUEST_TAG: u64 = 1 << 63;
 /// A driver names each job by a tag below 2^63, and not 0. The job lasts until it is released, even if it fails.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    Begin { tag: u64, port: u32, pkey: Pkey, job: Job },
+    Begin { tag: u64, port: PortId, pkey: Pkey, job: Job },
     Accept { tag: u64, ours: Offer },
     Release { tag: u64 },
 }
@@ -89,7 +88,7 @@ impl RdmaCm {
                 (handle, self.accept(handle, Some((tag, &ours.into())), now))
             }
             Order::Begin { tag, port, pkey, job } => {
-                let Some(handle) = self.add_job(network, channel, tag, (PortId(port), pkey), &job) else {
+                let Some(handle) = self.add_job(network, channel, tag, (port, pkey), &job) else {
                     return;
                 };
                 (handle, self.begin(network, handle, job))

@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use softib_fabric::PortId;
+use softib_wire::PortId;
 use softib_wire::cm::{Body, Message};
 use softib_wire::message::Peer;
 

@@ -2,10 +2,9 @@
 
 use std::time::Instant;
 
-use softib_fabric::PortId;
-use softib_hca::VerbError;
+use softib_verbs::VerbError;
 use softib_wire::sa::PathRecord;
-use softib_wire::{Gid, Guid, Pkey};
+use softib_wire::{Gid, Guid, Pkey, PortId};
 
 use super::{ChannelId, Job};
 use crate::ib::ConnectionId;

@@ -17,14 +17,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use softib_fabric::PortId;
-use softib_hca::VerbError;
-use softib_wire::Pkey;
+use softib_verbs::VerbError;
 use softib_wire::cm::{Body, Message};
 use softib_wire::mad::{Mad, Method, Status};
 use softib_wire::message::Peer;
 use softib_wire::sa::{Record, SaHeader};
 use softib_wire::transport::Qpn;
+use softib_wire::{Pkey, PortId};
 
 use self::channel::Channel;
 pub use self::channel::ChannelId;

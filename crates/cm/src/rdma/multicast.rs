@@ -6,13 +6,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use softib_fabric::PortId;
-use softib_hca::{Address, GlobalRoute, VerbError};
+use softib_verbs::{Address, GlobalRoute, VerbError};
 use softib_wire::mad::Method;
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::{JoinState, McMemberRecord, Selector};
 use softib_wire::transport::{IPOIB_QKEY, Qpn};
-use softib_wire::{Gid, Lid, Mtu, Pkey};
+use softib_wire::{Gid, Lid, Mtu, Pkey, PortId};
 
 use super::{Answer, ChannelId, Handle, Output, PortSpace, Purpose, QpType, RdmaCm, State, Table, port_of};
 use crate::{Datagrams, Event, EventKind, Network, Port, SocketAddress};

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use softib_hca::VerbError;
+use softib_verbs::VerbError;
 use softib_wire::mad::Method;
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::{PathRecord, Selector};

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustix::io::Errno;
-use softib_hca::VerbError;
+use softib_verbs::VerbError;
 
 /// Of each kind, on a whole fabric.
 const LIMIT: usize = 1 << 20;

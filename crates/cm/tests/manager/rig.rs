@@ -5,12 +5,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use softib_cm::*;
-use softib_fabric::PortId;
 use softib_wire::mad::{Header, Mad, Method};
 use softib_wire::message::Peer;
 use softib_wire::sa::{McMemberRecord, PathRecord, Record, SaHeader};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Guid, Lid, Pkey};
+use softib_wire::{Gid, Guid, Lid, Pkey, PortId};
 
 pub const CLIENT: ChannelId = ChannelId(1);
 pub const SERVER: ChannelId = ChannelId(2);

@@ -5,15 +5,14 @@ mod targets;
 
 use std::time::Instant;
 
+use softib_control::faults::{CableFault, Fault, Faults, LinkChange, Power};
 use softib_fabric::{Damage, PortId};
-use softib_kernel::control::faults::{CableFault, Fault, Faults, LinkChange, Power};
 use softib_topo::{Host, NodeId};
-
-pub use scenarios::Scenarios;
-use targets::Victims;
 
 use crate::server::Daemon;
 use crate::sessions::Role;
+pub use scenarios::Scenarios;
+use targets::Victims;
 
 impl Daemon {
     /// Returns a line for each thing that it did, or found done already.

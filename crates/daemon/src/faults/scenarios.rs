@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use softib_control::Reply;
+use softib_control::faults::{Fault, Mark, Scenario, When};
 use softib_fabric::PortId;
-use softib_kernel::control::Reply;
-use softib_kernel::control::faults::{Fault, Mark, Scenario, When};
 use softib_topo::Names;
 
 use super::targets::Victims;

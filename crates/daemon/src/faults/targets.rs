@@ -1,8 +1,8 @@
 //! What a fault is to happen to: names are looked up before anything changes, and `random` picks when it is due.
 
 use anyhow::{Context, Result, bail, ensure};
+use softib_control::faults::{Fault, LinkChange, Power};
 use softib_fabric::{Damage, PortId};
-use softib_kernel::control::faults::{Fault, LinkChange, Power};
 use softib_topo::{Host, NameError, Names, NodeId, Target};
 use softib_wire::{Rate, Speed, Width};
 

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use softib_kernel::paths::{EARLIER_LOG, LOG};
+use softib_control::folder::{EARLIER_LOG, LOG};
 
 use self::backlog::Backlog;
 pub use self::copy::LogCopy;

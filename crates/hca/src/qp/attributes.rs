@@ -1,39 +1,11 @@
 //! A QP's attributes, and which of them each change of state takes (IBA 11.2.4.2).
 
-use bitflags::bitflags;
+pub use softib_verbs::AttributeMask;
+use softib_verbs::flag_names;
 use softib_wire::Mtu;
 use softib_wire::transport::{Psn, Qpn};
 
-use crate::verbs::flag_names;
 use crate::{Access, Address, QpKind, QpState, VerbError};
-
-bitflags! {
-    /// `enum ibv_qp_attr_mask`.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct AttributeMask: u32 {
-        const STATE = 1;
-        const CUR_STATE = 1 << 1;
-        const EN_SQD_ASYNC_NOTIFY = 1 << 2;
-        const ACCESS_FLAGS = 1 << 3;
-        const PKEY_INDEX = 1 << 4;
-        const PORT = 1 << 5;
-        const QKEY = 1 << 6;
-        const AV = 1 << 7;
-        const PATH_MTU = 1 << 8;
-        const TIMEOUT = 1 << 9;
-        const RETRY_CNT = 1 << 10;
-        const RNR_RETRY = 1 << 11;
-        const RQ_PSN = 1 << 12;
-        const MAX_QP_RD_ATOMIC = 1 << 13;
-        const ALT_PATH = 1 << 14;
-        const MIN_RNR_TIMER = 1 << 15;
-        const SQ_PSN = 1 << 16;
-        const MAX_DEST_RD_ATOMIC = 1 << 17;
-        const PATH_MIG_STATE = 1 << 18;
-        const CAP = 1 << 19;
-        const DEST_QPN = 1 << 20;
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QpAttributes {

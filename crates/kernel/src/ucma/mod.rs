@@ -4,11 +4,8 @@
 //! tokens on it while events wait, so `poll` needs no hook, and sees it close as the kernel would.
 //! Commands and their responses go over one more connection, which a process's channels share.
 
-mod abi;
-mod commands;
-mod encode;
+pub mod abi;
 mod ledger;
-mod reader;
 
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,64 +13,18 @@ use std::time::Instant;
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
+use softib_compat::event_reader::Reader;
+use softib_control::ucma::{Call, Outcome};
+use softib_control::{self as control, Connection, Reply, Request};
+use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_sys::signals::Blocked;
 use zerocopy::FromBytes;
 
-pub use self::commands::execute;
 use self::ledger::Ledger;
-use self::reader::Reader;
-use crate::Host;
-use crate::control::{self, Connection, Reply, Request};
 
 /// The longest value of an option: room for 50 paths, where only one is used.
 const MAX_OPTION: u32 = 3600;
-
-/// A command, with what it points to in the program.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
-    pub channel: u64,
-    /// The channel that an id is to leave.
-    pub other_channel: Option<u64>,
-    command: u32,
-    body: Vec<u8>,
-    option: Vec<u8>,
-    /// The size of the program's buffer for the response.
-    room: u16,
-    /// An id is not to be destroyed while its channel has events, which another thread is about to read.
-    lets_reader_first: bool,
-}
-
-impl Call {
-    pub fn function(&self) -> &'static str {
-        abi::function(self.command)
-    }
-
-    /// Whether it may want a port number that a program which has just ended had.
-    pub fn takes_port_number(&self) -> bool {
-        matches!(self.command, abi::BIND | abi::BIND_IP | abi::LISTEN)
-    }
-
-    /// Whether programs get this error in the normal course of things. librdmacm queries an event's id,
-    /// which another thread may have destroyed.
-    pub fn expects(&self, errno: Errno) -> bool {
-        matches!(
-            (self.command, errno),
-            (abi::GET_EVENT | abi::DESTROY_ID, Errno::AGAIN)
-                | (abi::NOTIFY, Errno::ISCONN)
-                | (abi::QUERY | abi::QUERY_ROUTE, Errno::NOENT)
-        )
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Outcome {
-    /// The response, or an errno.
-    pub result: Result<Vec<u8>, i32>,
-    /// How many tokens no longer stand for events, on the call's channel and on the other.
-    pub spent_tokens: [usize; 2],
-}
 
 /// Whether a `write` asks for the next event, and so may have to wait.
 pub fn wants_event(bytes: &[u8]) -> bool {
@@ -102,7 +53,7 @@ impl Channel {
         )?;
         let connection = connect()?;
         match connection
-            .ask(&Request::OpenChannel { host: host.name.clone(), program: crate::program_name() })
+            .ask(&Request::OpenChannel { host: host.name.clone(), program: softib_hostnet::program_name() })
         {
             Ok(Reply::Channel(number)) => Ok((Self { number, commands, reader: Arc::default() }, connection)),
             _ => Err(Errno::NODEV),

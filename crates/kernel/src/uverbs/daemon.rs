@@ -5,8 +5,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use softib_control::{self as control, Connection, Frame, Reply, Request};
 use softib_hca::limits::COMPLETION_VECTORS;
 use softib_hca::{ClientId, Context, Group, Identity, Opening, PeerFiles, Services, VerbError};
+use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
@@ -14,8 +16,6 @@ use softib_wire::transport::Qpn;
 use super::Program;
 use super::abi::MapInfo;
 use super::command::Command;
-use crate::Host;
-use crate::control::{self, Connection, Frame, Reply, Request};
 use crate::recording::{RecordedRequest, Recorder};
 
 /// Every ring that the provider maps is this one, which stays empty.
@@ -23,7 +23,7 @@ pub const IDLE_RING: MapInfo = MapInfo { offset: 0, size: 4096, pad: 0 };
 
 pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Program) -> Result<(), VerbError> {
     let failed = |error| VerbError::system("join the fabric", error);
-    let request = Request::Open { host: host.name.clone(), device, program: crate::program_name() };
+    let request = Request::Open { host: host.name.clone(), device, program: softib_hostnet::program_name() };
     let record = |node: NodeId| Recorder::open(host, device, node.0);
     let (context, events, rings) = join(host, &request, program.memory(), record).map_err(failed)?;
     program.install(context, rings)?;

@@ -6,7 +6,7 @@ use softib_wire::{Mtu, Speed};
 
 use super::Call;
 use super::abi::{DeviceAttributes, ExtendedDeviceAttributes, PortAttributes};
-use crate::sysfs;
+use crate::attributes::{firmware_version, model};
 
 const CAPABILITIES: u32 = {
     const BAD_PKEY_COUNTER: u32 = 1 << 1;
@@ -50,8 +50,8 @@ const GRH_REQUIRED: u8 = 1;
 
 fn attributes(context: &Context) -> DeviceAttributes {
     let node = context.node();
-    let (vendor_id, part_id) = sysfs::model(&node);
-    let [major, minor, patch] = sysfs::firmware_version().map(u64::from);
+    let (vendor_id, part_id) = model(&node);
+    let [major, minor, patch] = firmware_version().map(u64::from);
     DeviceAttributes {
         fw_ver: major << 32 | minor << 16 | patch,
         node_guid: node.guid.0.to_be_bytes(),
@@ -82,7 +82,7 @@ fn attributes(context: &Context) -> DeviceAttributes {
         max_srq_wr: limits::MAX_WR,
         max_srq_sge: limits::MAX_SGE,
         max_pkeys: context.fabric().pkey_table_len(),
-        local_ca_ack_delay: softib_cm::ACK_DELAY,
+        local_ca_ack_delay: softib_verbs::ACK_DELAY,
         phys_port_cnt: node.port_count,
         ..DeviceAttributes::default()
     }

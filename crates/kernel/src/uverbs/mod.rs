@@ -16,12 +16,12 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 use softib_hca::{CompletionChannel, Context, VerbError};
+use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_wire::transport::Qpn;
 
 use self::command::Command;
 pub use self::daemon::{idle_ring, open_for_driver};
-use crate::Host;
 
 /// The name of the anonymous file behind an open device's descriptor.
 pub const FILE_NAME: &str = "softib-uverbs";

@@ -2,8 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use softib_kernel::paths;
-
+use super::paths::is_redirected;
 use super::{Next, next};
 
 /// glibc's `glob_t`.
@@ -31,7 +30,7 @@ unsafe fn search(
 ) -> c_int {
     // SAFETY: the caller's promise. On 64-bit Linux, the functions serve both forms of `glob`.
     unsafe {
-        let is_ours = !pattern.is_null() && paths::is_taken_over(CStr::from_ptr(pattern).to_bytes());
+        let is_ours = !pattern.is_null() && is_redirected(CStr::from_ptr(pattern).to_bytes());
         if is_ours && !matches.is_null() && flags & libc::GLOB_ALTDIRFUNC == 0 {
             (*matches).functions = [
                 libc::closedir as _,

@@ -7,14 +7,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
-use softib_kernel::net::taps;
-use softib_kernel::site_settings::{self, Amended};
-use softib_kernel::sysfs::GidLookup;
-use softib_kernel::{opensm, paths};
+use softib_compat::paths::{AmendedFile, is_amended, is_private};
+use softib_hostnet::taps;
+use softib_kernel::gid_lookups::GidLookup;
+use softib_kernel::paths;
 
 use super::{Failure, next, next_of};
 use crate::files;
-use crate::process::{LOOKED_FOR_DEVICES, PRIVATE_PATHS, host, sheltered};
+use crate::process::{LOOKED_FOR_DEVICES, host, sheltered};
 
 type Path = *const c_char;
 type Any = *mut c_void;
@@ -27,6 +27,12 @@ unsafe fn bytes<'a>(path: Path) -> &'a [u8] {
     if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() }
 }
 
+/// Whether the host's own tree answers for a path.
+#[inline]
+pub(super) fn is_redirected(path: &[u8]) -> bool {
+    paths::is_taken_over(path) || is_private(path)
+}
+
 /// Runs `call` with the path that is to be used in place of `path`.
 ///
 /// # Safety
@@ -35,9 +41,7 @@ unsafe fn bytes<'a>(path: Path) -> &'a [u8] {
 unsafe fn redirect<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
     // SAFETY: the caller's promise.
     let name = unsafe { bytes(path) };
-    let is_private =
-        || PRIVATE_PATHS.get().into_iter().flatten().any(|start| opensm::starts_with(name, start));
-    if paths::is_taken_over(name) || is_private() { in_host_tree(name, path, call) } else { call(path) }
+    if is_redirected(name) { in_host_tree(name, path, call) } else { call(path) }
 }
 
 #[cold]
@@ -51,7 +55,7 @@ fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> 
     if let Some(lookup) = GidLookup::of(name) {
         sheltered((), || lookup.remark_on(host));
     }
-    paths::joined(&[host.root.as_os_str().as_bytes(), name], |path| call(path.as_ptr()))
+    softib_hostnet::joined(&[host.root.as_os_str().as_bytes(), name], |path| call(path.as_ptr()))
         .unwrap_or_else(|| R::with(libc::ENAMETOOLONG))
 }
 
@@ -75,13 +79,13 @@ fn is_missing(path: &CStr) -> bool {
     sheltered(false, || rustix::fs::access(path, rustix::fs::Access::EXISTS) == Err(Errno::NOENT))
 }
 
-/// Open MPI and UCX read their settings with `fopen`. Whatever writes them, or reads them otherwise, gets the file.
+/// Only reading with `fopen` gives an amended file. Whatever writes it, or reads it otherwise, gets the real one.
 #[inline]
 unsafe fn open_in_mode(path: Path, mode: Path, call: impl FnOnce(Path) -> Any) -> Any {
     // SAFETY: the caller's promise, which holds for `mode` too.
     let (name, only_reads) = unsafe { (bytes(path), bytes(mode) == b"r") };
-    let is_amended = only_reads && site_settings::is_amended(name);
-    match is_amended.then(|| sheltered(None, || host().and_then(|_| Amended::of(name)))) {
+    let is_amended = only_reads && is_amended(name);
+    match is_amended.then(|| sheltered(None, || host().and_then(|_| AmendedFile::of(name)))) {
         Some(Some(settings)) => call(settings.path.as_ptr()),
         // SAFETY: the caller's promise.
         _ => unsafe { open_stream(path, call) },
@@ -110,7 +114,7 @@ unsafe fn resolve(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_
     // SAFETY: the caller's promise, and the result is null or a C string that may be shortened.
     unsafe {
         let resolved = redirect(path, call);
-        if paths::is_taken_over(bytes(path))
+        if is_redirected(bytes(path))
             && let Some(host) = sheltered(None, host)
             && let Some(rest) = bytes(resolved).strip_prefix(host.root.as_os_str().as_bytes())
         {

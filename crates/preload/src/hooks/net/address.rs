@@ -7,7 +7,7 @@ use std::ptr;
 
 use libc::{sockaddr, sockaddr_in, sockaddr_in6, socklen_t};
 use rustix::net::SocketAddrAny;
-use softib_kernel::Host;
+use softib_hostnet::Host;
 
 use super::on_steered_host;
 use crate::files;

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::ptr;
 
 use libc::{AF_INET, AF_INET6, hostent, socklen_t};
-use softib_kernel::net::{Lookup, may_be_a_hosts};
+use softib_hostnet::{Lookup, may_be_a_hosts};
 use softib_sys::process::set_errno;
 
 use super::address::{put_text, text};

@@ -6,8 +6,8 @@ use std::ptr;
 
 use libc::{ifaddrs, sockaddr};
 use rustix::net::sockopt;
-use softib_kernel::net::ioctl::{self, Request, SIOCGIFCONF};
-use softib_kernel::net::{ARPHRD_INFINIBAND, Link, Network, is_infiniband_name};
+use softib_hostnet::ioctl::{self, Request, SIOCGIFCONF};
+use softib_hostnet::{ARPHRD_INFINIBAND, Link, Network, is_infiniband_name};
 
 use super::address::{self, allocate_text, put_text, text};
 use super::{intercept, on_host, on_network, on_steered_network};

@@ -6,7 +6,7 @@ use std::{mem, ptr, slice};
 
 use libc::{iovec, mmsghdr, msghdr, sockaddr, socklen_t};
 use rustix::net::SocketAddrAny;
-use softib_kernel::net::sockets::{self, Datagram};
+use softib_hostnet::sockets::{self, Datagram};
 
 use super::address::{self, Returned, consult};
 use super::{intercept, netlink};

@@ -8,8 +8,7 @@ mod names;
 pub(super) mod netlink;
 mod sockets;
 
-use softib_kernel::Host;
-use softib_kernel::net::Network;
+use softib_hostnet::{Host, Network};
 
 use crate::process::{host, sheltered};
 

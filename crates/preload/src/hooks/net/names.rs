@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::{mem, ptr};
 
 use libc::{AF_INET6, AF_UNSPEC, addrinfo, sockaddr, socklen_t};
-use softib_kernel::net::{Lookup, Network, may_be_a_hosts};
+use softib_hostnet::{Lookup, Network, may_be_a_hosts};
 
 use super::address::{self, allocate_text, put_text, text};
 use super::{intercept, on_host, on_network};

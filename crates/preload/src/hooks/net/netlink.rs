@@ -5,7 +5,7 @@ use std::{ptr, slice};
 
 use libc::{iovec, msghdr};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
-use softib_kernel::net::rtnetlink::{LONGEST_REFUSAL, nldev};
+use softib_hostnet::rtnetlink::{LONGEST_REFUSAL, nldev};
 use softib_sys::fd::FdSet;
 use softib_sys::socket::with_full_refusals;
 

@@ -5,7 +5,7 @@ use std::slice;
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, sockaddr, socklen_t};
 use rustix::net::SocketAddrAny;
-use softib_kernel::net::{is_infiniband_name, sockets};
+use softib_hostnet::{is_infiniband_name, sockets};
 
 use super::address::{Returned, Translation, consult};
 use super::{intercept, on_steered_host, on_steered_network};

@@ -1,0 +1,8 @@
+//! All that softib does in a process for the sake of one named program: MPI's launchers, Open MPI, UCX, OpenSM
+//! and rping. The rest of the preload library knows none of them.
+
+pub mod event_reader;
+pub mod launchers;
+pub mod opensm;
+pub mod paths;
+mod site_settings;

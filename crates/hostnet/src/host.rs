@@ -1,0 +1,98 @@
+//! The host that a process is on, which its environment names.
+
+use std::path::PathBuf;
+use std::{env, io};
+
+use once_cell::race::OnceBox;
+use softib_control::{Connection, Reply, Request};
+
+use crate::{Network, namespaces};
+
+/// The folder that holds one folder for each of a user's fabrics.
+pub const RUNTIME_VARIABLE: &str = "SOFTIB_RUNTIME_DIR";
+pub const FABRIC_VARIABLE: &str = "SOFTIB_FABRIC";
+pub const HOST_VARIABLE: &str = "SOFTIB_HOST";
+
+/// `SOFTIB_HOST_1`, `SOFTIB_HOST_2`, ...: each remote shell names its host in the first that is free, and the
+/// last one counts. Hydra lays the launcher's own variables over each rank's, so only a new name gets through.
+pub fn hop_variables() -> impl Iterator<Item = String> {
+    (1u32..).map(|hop| format!("{HOST_VARIABLE}_{hop}"))
+}
+
+#[derive(Debug)]
+pub struct Host {
+    pub name: String,
+    /// The fabric's folder.
+    pub directory: PathBuf,
+    /// What stands in for `/` in the paths that we take over.
+    pub root: PathBuf,
+    /// Whether the kernel gives it its own network, so that its sockets need no steering.
+    pub has_namespaces: bool,
+    /// Its cell has no lock, which a signal handler or a forked child could find held.
+    network: OnceBox<Network>,
+}
+
+impl Host {
+    pub fn from_environment() -> Option<Self> {
+        let directory = PathBuf::from(env::var_os(RUNTIME_VARIABLE)?).join(env::var_os(FABRIC_VARIABLE)?);
+        let first = env::var(HOST_VARIABLE).ok()?;
+        let name = hop_variables().map_while(|hop| env::var(hop).ok()).last().unwrap_or(first);
+        Some(Self {
+            has_namespaces: env::var_os(namespaces::VARIABLE).is_some(),
+            ..Self::named(name, directory)
+        })
+    }
+
+    pub fn named(name: String, directory: PathBuf) -> Self {
+        let root = softib_control::folder::host_root(&directory, &name);
+        Self { root, name, directory, has_namespaces: false, network: OnceBox::new() }
+    }
+
+    /// Takes this process into the host's namespaces, if its variables came from `softib env`.
+    pub fn enter_if_asked(&self) {
+        if env::var_os(namespaces::VARIABLE).is_some_and(|value| value == namespaces::ENTER) {
+            let door =
+                self.connect().and_then(|daemon| namespaces::door(&daemon, &self.directory, &self.name));
+            if let Err(error) = door.and_then(|door| Ok(door.map_or(Ok(()), |door| door.enter())?)) {
+                self.explain(&format!(
+                    "{} could not enter the host's network namespace: {error}",
+                    program_name()
+                ));
+            }
+        }
+    }
+
+    /// It is read on first use, and is `None` if the fabric had gone by then.
+    pub fn network(&self) -> Option<&Network> {
+        self.network.get_or_try_init(|| Network::read(self).map(Box::new).ok_or(())).ok()
+    }
+
+    pub fn connect(&self) -> io::Result<Connection> {
+        Connection::to(&self.directory)
+    }
+
+    /// Has the daemon write this host's counter files afresh.
+    pub fn refresh_counters(&self) -> io::Result<Reply> {
+        self.connect()?.ask(&Request::PrepareHost(self.name.clone()))
+    }
+
+    /// Logs a failure that belongs to no open device.
+    pub fn explain(&self, text: &str) {
+        self.log(Request::Explain, text);
+    }
+
+    /// Logs something that is no fault.
+    pub fn note(&self, text: &str) {
+        self.log(Request::Note, text);
+    }
+
+    fn log(&self, line: fn(String) -> Request, text: &str) {
+        let _ = self
+            .connect()
+            .and_then(|connection| connection.send(&line(format!("{}: {text}", self.name)), &[]));
+    }
+}
+
+pub fn program_name() -> String {
+    String::from_utf8_lossy(&std::fs::read("/proc/self/comm").unwrap_or_default()).trim().to_owned()
+}

@@ -1,0 +1,81 @@
+//! Hosts that have network namespaces of their own: the way in, and the files that go with one.
+
+use std::ffi::CString;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read, Write};
+use std::net::Ipv4Addr;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use softib_control::{Connection, Reply, Request};
+use softib_sys::namespaces::{Door, Mounts};
+
+use super::Plan;
+
+/// Says that a host has namespaces. With the value [`ENTER`], each process sees to it that it is in them.
+pub const VARIABLE: &str = "SOFTIB_NETNS";
+pub const ENTER: &str = "enter";
+
+/// In the fabric's folder.
+const NAMES: &str = "names";
+const SCRATCH: &str = "sysfs";
+
+/// Starts the host's network if need be, and waits until it is up. `None` if this thread is on that host.
+pub fn door(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Option<Door>> {
+    // Root could enter, but would be nobody there, and what it starts could not load our library.
+    if fs::metadata(fabric)?.uid() != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            "the fabric is another user's; run it as that user",
+        ));
+    }
+    match connection.exchange(&Request::Enter(host.to_owned()), &[])? {
+        (Reply::Done, fds) => {
+            Door::to(fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?, mounts(fabric)?)
+        }
+        (other, _) => Err(other.unexpected()),
+    }
+}
+
+pub fn mounts(fabric: &Path) -> io::Result<Mounts> {
+    let text = |path: PathBuf| CString::new(path.into_os_string().into_vec());
+    let scratch = fabric.join(SCRATCH);
+    Ok(Mounts {
+        names: text(fabric.join(NAMES))?,
+        listings: [
+            (text(scratch.join("class/net"))?, c"/sys/class/net"),
+            (text(scratch.join("devices/virtual/net"))?, c"/sys/devices/virtual/net"),
+        ],
+        scratch: text(scratch)?,
+    })
+}
+
+/// Writes what [`mounts`] needs. Programs that cannot load our library find hosts' names in that `/etc/hosts`.
+pub fn furnish(fabric: &Path, plan: &Plan) -> io::Result<()> {
+    fs::create_dir(fabric.join(SCRATCH))?;
+    let mut lines = Vec::new();
+    for interface in plan.all_interfaces() {
+        let (name, alias) = plan.names_of(interface);
+        writeln!(lines, "{} {name} {}", interface.ipv4, alias.unwrap_or_default())?;
+    }
+    // The first line that has a name counts, so a host's hides that of a real machine.
+    lines.extend(fs::read("/etc/hosts").unwrap_or_default());
+    lines.push(b'\n');
+    fs::write(fabric.join(NAMES), lines)
+}
+
+/// Adds names, unless another host has. The file is only ever added to, since a new one would not be the one that is mounted.
+pub fn add_names(fabric: &Path, names: impl Iterator<Item = (Ipv4Addr, String)>) -> io::Result<()> {
+    let lines: String = names.map(|(address, name)| format!("{address} {name}\n")).collect();
+    let mut file = OpenOptions::new().read(true).append(true).open(fabric.join(NAMES))?;
+    let mut present = Vec::new();
+    file.lock().and_then(|()| file.read_to_end(&mut present))?;
+    match present
+        .split(|byte| *byte == b'\n')
+        .any(|line| Some(line) == lines.lines().next().map(str::as_bytes))
+    {
+        true => Ok(()),
+        false => file.write_all(lines.as_bytes()),
+    }
+}
