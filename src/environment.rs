@@ -8,8 +8,9 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use softib_compat::launchers::{self, Change, PRELOAD_VARIABLE, Variables};
-use softib_control::{PreparedHost, folder};
-use softib_daemon::furnishing;
+use softib_control::command::PreparedHost;
+use softib_control::folder;
+use softib_daemon::installation;
 use softib_daemon::processes::RUN_VARIABLE;
 use softib_hostnet::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE, hop_variables, namespaces};
 
@@ -24,7 +25,7 @@ pub fn on_host(
     command: &[OsString],
 ) -> Vec<Change> {
     let PreparedHost { name: host, has_namespaces } = host;
-    let folder = furnishing::plain_path(&fabric.directory());
+    let folder = installation::plain_path(&fabric.directory());
     let variable = |name| inherited.get(OsStr::new(name)).map(OsString::as_os_str);
 
     let (ours, users) = launchers::preloads(inherited);

@@ -1,14 +1,19 @@
 //! A connection to a running fabric.
 
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use softib_control::faults::{Faults, Scenario, Way};
-use softib_control::{Connection, PortTraffic, PreparedHost, Reply, Request, Status, folder};
-use softib_daemon::furnishing;
+use softib_control::command::{
+    self, Down, GetCounters, GetStatus, ListFaults, ListHosts, Play, Played, PortTraffic, PrepareHost,
+    PreparedHost, Status, TracePath,
+};
+use softib_control::faults::{Faults, Scenario, TracedPath};
+use softib_control::{Call, Connection, Error, folder, opening, packets, receive_reply};
+use softib_daemon::installation;
 use softib_daemon::runtime::Runtime;
 use softib_hostnet::RUNTIME_VARIABLE;
 
@@ -40,7 +45,7 @@ impl Running {
     }
 
     pub fn connect(runtime: Runtime, name: &str) -> Result<Self> {
-        let connection = Connection::to(&runtime.fabric(name)).with_context(|| {
+        let connection = Connection::for_commands(&runtime.fabric(name)).with_context(|| {
             format!("cannot reach the fabric '{name}', which may be starting or stopping")
         })?;
         Ok(Self { name: name.to_owned(), runtime, connection })
@@ -50,66 +55,58 @@ impl Running {
         self.runtime.fabric(&self.name)
     }
 
-    /// `pick` takes the wanted value out of the reply, or gives the reply back.
-    fn ask<T>(&self, request: Request, pick: impl FnOnce(Reply) -> Result<T, Reply>) -> Result<T> {
-        let reply = self
-            .connection
-            .ask(&request)
-            .map_err(|error| anyhow!("the fabric '{}' did not answer: {error}", self.name))?;
-        Ok(pick(reply).map_err(Reply::unexpected)?)
+    fn call<C: Call<Role = command::Request>>(&self, call: C) -> Result<C::Reply> {
+        self.connection.call(call).map_err(|error| self.explain(error))
+    }
+
+    /// Makes another connection, with another role.
+    pub fn open<C: Call<Role = opening::Request>>(&self, opening: C) -> Result<(Connection, C::Reply)> {
+        let connection = Connection::to(&self.directory()).map_err(|error| self.explain(error.into()))?;
+        let reply = connection.call(opening).map_err(|error| self.explain(error))?;
+        Ok((connection, reply))
+    }
+
+    fn explain(&self, error: Error) -> anyhow::Error {
+        match error {
+            Error::Refused(why) => anyhow!(why),
+            Error::Io(error) => anyhow!("the fabric '{}' did not answer: {error}", self.name),
+        }
     }
 
     /// The log is complete up to the moment of the answer.
     pub fn status(&self) -> Result<Status> {
-        self.ask(
-            Request::Status,
-            |reply| if let Reply::Status(status) = reply { Ok(status) } else { Err(reply) },
-        )
+        self.call(GetStatus)
     }
 
     pub fn hosts(&self) -> Result<Vec<String>> {
-        self.ask(Request::Hosts, |reply| if let Reply::Hosts(hosts) = reply { Ok(hosts) } else { Err(reply) })
+        self.call(ListHosts)
     }
 
     pub fn counters(&self) -> Result<Vec<PortTraffic>> {
-        self.ask(
-            Request::Counters,
-            |reply| if let Reply::Counters(ports) = reply { Ok(ports) } else { Err(reply) },
-        )
+        self.call(GetCounters)
     }
 
     pub fn faults(&self) -> Result<Faults> {
-        self.ask(
-            Request::Faults,
-            |reply| if let Reply::Faults(faults) = reply { Ok(faults) } else { Err(reply) },
-        )
+        self.call(ListFaults)
     }
 
-    pub fn way(&self, from: String, to: String) -> Result<Way> {
-        self.ask(
-            Request::Way(from, to),
-            |reply| if let Reply::Way(way) = reply { Ok(*way) } else { Err(reply) },
-        )
+    pub fn way(&self, from: String, to: String) -> Result<TracedPath> {
+        self.call(TracePath { from, to })
     }
 
     /// `show` gets a line for each fault. Unless it `waits`, it returns while steps are still to come.
     pub fn play(&self, scenario: Scenario, waits: bool, show: impl Fn(String)) -> Result<()> {
-        let mut reply = self.ask(Request::Play { scenario, waits }, Ok)?;
-        while let Reply::Happened(line) = reply {
+        let mut reply = self.call(Play { scenario, waits })?;
+        while let Played::Fault(line) = reply {
             show(line);
-            reply = self.connection.receive()?.0;
+            reply = receive_reply::<Play>(self.connection.as_fd())?.0;
         }
-        if let Reply::Done = reply { Ok(()) } else { Err(reply.unexpected().into()) }
-    }
-
-    /// The connection then serves only the capture.
-    pub fn start_capture(&self, hosts: Vec<String>) -> Result<()> {
-        self.ask(Request::Capture(hosts), |reply| if let Reply::Done = reply { Ok(()) } else { Err(reply) })
+        Ok(())
     }
 
     pub fn prepare_host(&self, name: &str) -> Result<PreparedHost> {
         // The loader would only warn, and run the program off the host.
-        let library = furnishing::plain_path(&self.directory()).join(folder::LIBRARY);
+        let library = installation::plain_path(&self.directory()).join(folder::LIBRARY);
         File::open(&library).with_context(|| {
             format!(
                 "cannot open softib's library, {}. Where a fabric's folder is mounted noexec or has an unusual \
@@ -118,9 +115,7 @@ impl Running {
                 library.display()
             )
         })?;
-        self.ask(Request::PrepareHost(name.to_owned()), |reply| {
-            if let Reply::Host(host) = reply { Ok(host) } else { Err(reply) }
-        })
+        self.call(PrepareHost(name.to_owned()))
     }
 
     /// Returns once nothing is left.
@@ -129,8 +124,8 @@ impl Running {
             Pid::from_raw(self.connection.peer_pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         // The daemon answers by closing the connection, and exits a moment later.
         // If it is gone already, its id may be another process's.
-        if self.connection.send(&Request::Down, &[]).is_ok() {
-            let _ = self.connection.receive::<Reply>();
+        if self.connection.notify(Down).is_ok() {
+            let _ = packets::receive::<()>(self.connection.as_fd());
             let _ = daemon.map(|daemon| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], Some(&EXIT_WAIT)));
         }
         // If it was killed instead, its folder is still there.

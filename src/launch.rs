@@ -13,10 +13,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
-use softib_control::netdev::Setup;
 use softib_daemon::log::LogCopy;
 use softib_daemon::runtime::Runtime;
-use softib_daemon::{Daemon, Settings, confinement, is_abandoned};
+use softib_daemon::{Server, ServerSettings, Settings, confinement, is_abandoned};
+use softib_netdev::protocol::Setup;
 use softib_plan::count;
 use softib_route::{Loaded, Silent, survey};
 use softib_sm::{Config, GivenTables};
@@ -112,7 +112,7 @@ fn bring_up(
     name: &str,
     options: DaemonOptions,
     log_copy: &mut Option<LogCopy>,
-) -> Result<(Daemon, Vec<String>)> {
+) -> Result<(Server, Vec<String>)> {
     let (mut manager, mut warnings) = manager_config(&options.setup)?;
     let netns = netns_setup(&options.setup)?;
     let source = source::load(options.fabric.as_deref(), Wanted::Cabling)?;
@@ -136,8 +136,6 @@ fn bring_up(
         warnings.push("the fabric has no cables, so its ports stay Down".to_owned());
     }
     let settings = Settings {
-        runtime: Runtime::at(options.runtime),
-        name,
         manager,
         link_layer: match options.setup.link_layer {
             Presented::Infiniband => LinkLayer::InfiniBand,
@@ -146,11 +144,15 @@ fn bring_up(
         device_names: &options.setup.device_name,
         netns,
         captures: options.captures,
-        preload_library: PRELOAD_LIBRARY,
         log_copy: log_copy.clone(),
+    };
+    let server = ServerSettings {
+        runtime: Runtime::at(options.runtime),
+        name,
+        preload_library: PRELOAD_LIBRARY,
         run: options.run,
     };
-    let daemon = Daemon::start(topology, settings)?;
+    let daemon = Server::start(topology, settings, server)?;
     warnings.extend(daemon.warning());
     Ok((daemon, warnings))
 }

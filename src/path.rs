@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use softib_control::faults::{Hop, Way, WayEnd};
+use softib_control::faults::{Hop, PathEnd, TracedPath};
 use softib_daemon::percent;
 
 use crate::console::answer;
@@ -15,8 +15,8 @@ pub fn show(fabric: &Running, from: String, to: String, as_json: bool) -> Result
     answer(&way, as_json, || lines(&way).join("\n") + "\n", is_broken)
 }
 
-fn lines(way: &Way) -> Vec<String> {
-    let end = |WayEnd { name, port, lid }: &WayEnd| format!("{name} port {port}, LID {lid}");
+fn lines(way: &TracedPath) -> Vec<String> {
+    let end = |PathEnd { name, port, lid }: &PathEnd| format!("{name} port {port}, LID {lid}");
     let width = way.hops.iter().map(|hop| hop.name.chars().count()).max().unwrap_or(0);
     let hop = |Hop { guid, name, in_port, out_port, rate }: &Hop| {
         let exit = out_port.map_or("no way out".to_owned(), |port| format!("out {port}"));

@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Result, bail};
 use elf::ElfStream;
 use elf::endian::AnyEndian;
-use softib_control::PreparedHost;
+use softib_control::command::PreparedHost;
 
 use crate::fabric::Running;
 use crate::{environment, tell};

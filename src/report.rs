@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use softib_control::Status;
+use softib_control::command::Status;
 use softib_daemon::processes::RUN_VARIABLE;
 use softib_wire::roce::LinkLayer;
 

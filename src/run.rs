@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SI
 use signal_hook::flag;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use softib_control::PreparedHost;
+use softib_control::command::PreparedHost;
 use softib_daemon::log;
 use softib_daemon::processes::{self, RUN_VARIABLE};
 use softib_plan::count;

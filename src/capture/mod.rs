@@ -5,6 +5,7 @@ mod sink;
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,7 +16,9 @@ use anyhow::{Context, Result};
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use softib_control::{Frame, Reply, Request};
+use softib_control::capture::{EndCapture, Event};
+use softib_control::opening::OpenCapture;
+use softib_control::{Answer, Connection, Frame, packets};
 use softib_plan::{count, grouped};
 use softib_wire::roce::LinkLayer;
 
@@ -47,7 +50,7 @@ pub struct Options {
 }
 
 struct Capture {
-    fabric: Running,
+    connection: Connection,
     sink: Sink,
     format: Format,
     limit: u64,
@@ -59,7 +62,7 @@ struct Capture {
 }
 
 pub fn run(fabric: Running, options: Options) -> Result<()> {
-    let mut capture = Capture::start(fabric, &options.output, options.host)?;
+    let mut capture = Capture::start(&fabric, &options.output, options.host)?;
     capture.limit = options.count.unwrap_or(u64::MAX);
     capture.format.snap_length = options.snap_length.map_or(usize::MAX, usize::from);
     let is_stopped = Arc::new(AtomicBool::new(false));
@@ -78,8 +81,7 @@ pub struct Background {
 
 impl Background {
     pub fn start(fabric: &Running, path: &Path) -> Result<Self> {
-        let capture =
-            Capture::start(Running::connect(fabric.runtime.clone(), &fabric.name)?, path, Vec::new())?;
+        let capture = Capture::start(fabric, path, Vec::new())?;
         let is_stopped = Arc::new(AtomicBool::new(false));
         let flag = is_stopped.clone();
         Ok(Self { is_stopped, thread: thread::Builder::new().spawn(move || capture.write_until(&flag))? })
@@ -93,13 +95,13 @@ impl Background {
 
 impl Capture {
     /// The file is touched only once the fabric has agreed.
-    fn start(fabric: Running, path: &Path, hosts: Vec<String>) -> Result<Self> {
+    fn start(fabric: &Running, path: &Path, hosts: Vec<String>) -> Result<Self> {
         let format =
             Format { is_roce: fabric.status()?.link_layer == LinkLayer::Ethernet, snap_length: usize::MAX };
-        fabric.start_capture(hosts)?;
+        let (connection, ()) = fabric.open(OpenCapture { hosts })?;
         let sink = Sink::open(path)?;
         Ok(Self {
-            fabric,
+            connection,
             sink,
             format,
             limit: u64::MAX,
@@ -118,14 +120,14 @@ impl Capture {
             match &is_writable {
                 Err(error) if error.kind() != ErrorKind::TimedOut => break,
                 _ if is_stopped.load(Ordering::Relaxed) && !std::mem::replace(&mut is_ending, true) => {
-                    let _ = self.fabric.connection.send(&Request::EndCapture, &[]);
+                    let _ = self.connection.notify(EndCapture);
                 }
                 _ => {}
             }
-            let connection = &self.fabric.connection;
+            let connection = &self.connection;
             if poll(&mut [PollFd::new(connection, PollFlags::IN)], Some(&LOOK_AGAIN)) == Ok(1) {
-                match connection.receive() {
-                    Ok((Reply::Frames { frames, lost, behind: to_come }, _)) => {
+                match packets::receive::<Answer<_>>(connection.as_fd()) {
+                    Ok((Ok(Event::Frames { frames, lost, behind: to_come }), _)) => {
                         (self.lost, behind) = (self.lost + lost, to_come);
                         for frame in frames {
                             self.received += 1;

@@ -1,11 +1,14 @@
 //! MADs through a switch of one of our own fabrics, so that no host's cable cuts the watcher off.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use softib_control::{Envelope, Reply, Request};
+use softib_control::opening::{self, OpenVantage};
+use softib_control::umad::{Delivery, Register, SendMad};
+use softib_control::{Answer, Connection, packets};
 use softib_daemon::registration;
 use softib_watch::ASKS_IN;
 use softib_wire::message::{Message, Peer};
@@ -14,6 +17,7 @@ use crate::fabric::Running;
 
 pub struct Vantage {
     pub fabric: Running,
+    umad: Connection,
     /// False while no switch has power.
     is_seated: bool,
 }
@@ -28,25 +32,27 @@ pub enum Heard {
 
 impl Vantage {
     pub fn open(fabric: Running) -> Result<Self> {
-        let is_seated = matches!(fabric.connection.ask(&Request::OpenVantage)?, Reply::Done);
+        let (umad, opened) = fabric.open(OpenVantage)?;
+        let is_seated = opened == opening::Vantage::Opened;
         for interest in ASKS_IN.iter().filter(|_| is_seated) {
-            fabric.connection.send(&Request::Register(interest.class.into(), registration(interest)), &[])?;
+            umad.notify(Register { agent: interest.class.into(), registration: registration(interest) })?;
         }
-        Ok(Self { fabric, is_seated })
+        Ok(Self { fabric, umad, is_seated })
     }
 
     pub fn send(&self, message @ Message { peer, bytes }: &Message) -> io::Result<()> {
         let (class, _) = message.class_and_method().ok_or(io::ErrorKind::InvalidInput)?;
-        let (agent, lid, qpn) = (class.0.into(), peer.lid.0, peer.qpn.get());
-        let envelope = Envelope { agent, lid, qpn, bytes: bytes.clone(), ..Envelope::default() };
-        if self.is_seated { self.fabric.connection.send(&Request::SendMad(envelope), &[]) } else { Ok(()) }
+        let message =
+            Message { peer: Peer { lid: peer.lid, qpn: peer.qpn, ..Peer::default() }, bytes: bytes.clone() };
+        let request = SendMad { agent: class.0.into(), message, timeout: Duration::ZERO, retries: 0 };
+        if self.is_seated { self.umad.notify(request) } else { Ok(()) }
     }
 
     pub fn receive(&mut self, wait: Duration) -> Heard {
-        let mut fds = [PollFd::new(&self.fabric.connection, PollFlags::IN)];
+        let mut fds = [PollFd::new(&self.umad, PollFlags::IN)];
         match poll(&mut fds, Timespec::try_from(wait).ok().as_ref()) {
-            Ok(1) => match self.fabric.connection.receive() {
-                Ok((Reply::Mad(Envelope { bytes, .. }), _)) => {
+            Ok(1) => match packets::receive::<Answer<_>>(self.umad.as_fd()) {
+                Ok((Ok(Delivery { message: Message { bytes, .. }, timed_out: false, .. }), _)) => {
                     Heard::Message(Message { peer: Peer::default(), bytes })
                 }
                 Ok(_) => Heard::Nothing,

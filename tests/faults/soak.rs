@@ -6,8 +6,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use softib_control::faults::Way;
-use softib_control::{Connection, Reply, Request};
+use softib_control::Connection;
+use softib_control::command::TracePath;
+use softib_control::faults::TracedPath;
 use softib_topo::{End, NodeId, Topology};
 
 use crate::faults::helpers::checked_traffic;
@@ -60,7 +61,7 @@ fn soak(recipe: &str, seed: u64, faults: usize) {
     let config =
         file_of("sweep_interval 0\ntransaction_timeout 20\ntransaction_retries 6\nsubnet_timeout 12\n");
     let fabric = Fabric::up(&[recipe, "--config", path(&config)]);
-    let daemon = Connection::to(Path::new(fabric.status()["directory"].as_str().unwrap())).unwrap();
+    let daemon = Connection::for_commands(Path::new(fabric.status()["directory"].as_str().unwrap())).unwrap();
     let topology = softib_topo::build(recipe).unwrap();
     let mut soak =
         Soak { fabric, daemon, topology, broken: vec![], pairs: Default::default(), batches: [0; 2] };
@@ -133,11 +134,8 @@ impl Soak {
         }
     }
 
-    fn way(&self, from: &str, to: &str) -> Way {
-        match self.daemon.ask(&Request::Way(from.into(), to.into())).unwrap() {
-            Reply::Way(way) => *way,
-            other => panic!("{other:?}"),
-        }
+    fn way(&self, from: &str, to: &str) -> TracedPath {
+        self.daemon.call(TracePath { from: from.into(), to: to.into() }).unwrap()
     }
 
     fn keep_traffic_flowing(&mut self) {
@@ -212,7 +210,7 @@ impl Soak {
 }
 
 /// Takes away, again and again, each switch output that waits for no other.
-fn has_credit_loop(ways: &[Way]) -> bool {
+fn has_credit_loop(ways: &[TracedPath]) -> bool {
     let turns = ways.iter().flat_map(|way| way.hops.windows(2));
     super::cycle::has_cycle(
         turns.map(|hops| ((&hops[0].name, hops[0].out_port), (&hops[1].name, hops[1].out_port))).collect(),

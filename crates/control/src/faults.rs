@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use softib_wire::Lid;
 
 /// A single command is a scenario of one step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,9 +107,9 @@ pub struct CableFault {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Way {
-    pub from: WayEnd,
-    pub to: WayEnd,
+pub struct TracedPath {
+    pub from: PathEnd,
+    pub to: PathEnd,
     pub hops: Vec<Hop>,
     /// Why packets do not arrive, if they do not.
     pub fault: Option<String>,
@@ -119,10 +120,10 @@ pub struct Way {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct WayEnd {
+pub struct PathEnd {
     pub name: String,
     pub port: u8,
-    pub lid: u16,
+    pub lid: Lid,
 }
 
 /// A switch on the way.

@@ -1,131 +1,27 @@
-//! The protocol between the daemon and its clients: commands, and programs on hosts.
+//! The protocol between a fabric's daemon and its clients: commands, and programs on hosts.
+//!
+//! A client makes a [`Connection`] to the socket in the fabric's [`folder`]. Its first message is one of
+//! [`opening`], and gives the connection its role. Each role has a module here, with an enum of the requests that it
+//! allows. The daemon logs any other request, and closes the connection.
+//!
+//! A request is either a [`Call`], which names the type of its reply, or a [`Notice`], which has none. Whatever
+//! the daemon sends is an [`Answer`], so any call may be refused with a reason.
 
+pub mod capture;
+pub mod command;
+mod connection;
+pub mod device;
 pub mod faults;
 pub mod folder;
-mod messages;
-pub mod netdev;
-mod packets;
+pub mod opening;
+pub mod packets;
+mod requests;
 pub mod ucma;
+pub mod umad;
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
-
-use rustix::fs::{Mode, OFlags};
-use rustix::io::retry_on_intr;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 pub use softib_fabric::Frame;
-use softib_sys::fd::PrivateFd;
-use softib_sys::socket::peer_credentials;
 
-pub use self::messages::{Envelope, PortTraffic, PreparedHost, Reply, Request, Status};
-pub use self::packets::{packetful, peek, receive, send, send_waiting, skip};
-use crate::folder::SOCKET;
-
-/// Runs `work` with the address of a fabric's socket. An address holds only 108 bytes, so it goes
-/// through a descriptor for the folder.
-fn with_address(
-    directory: &Path,
-    work: impl FnOnce(&SocketAddrUnix) -> rustix::io::Result<()>,
-) -> io::Result<()> {
-    let folder =
-        rustix::fs::open(directory, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-    Ok(work(&SocketAddrUnix::new(format!("/proc/thread-self/fd/{}/{SOCKET}", folder.as_raw_fd()))?)?)
-}
-
-fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
-    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)?)
-}
-
-/// The daemon's socket. Nothing on its side blocks.
-pub struct Listener(OwnedFd);
-
-impl Listener {
-    pub fn bind(directory: &Path) -> io::Result<Self> {
-        let socket = socket(SocketFlags::NONBLOCK)?;
-        with_address(directory, |address| net::bind(&socket, address))?;
-        net::listen(&socket, 4096)?;
-        Ok(Self(socket))
-    }
-
-    pub fn accept(&self) -> io::Result<Connection> {
-        Connection::checked(PrivateFd::new(net::accept_with(
-            &self.0,
-            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        )?))
-    }
-}
-
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-#[derive(Debug)]
-pub struct Connection {
-    socket: PrivateFd,
-    /// 0 if the other end is in a process namespace that this one cannot see into.
-    pub peer_pid: i32,
-}
-
-impl Connection {
-    /// Connects to the daemon of the fabric in `directory`.
-    pub fn to(directory: &Path) -> io::Result<Self> {
-        let socket = PrivateFd::new(socket(SocketFlags::empty())?);
-        with_address(directory, |address| retry_on_intr(|| net::connect(&socket, address)))?;
-        Self::checked(socket)
-    }
-
-    /// The daemon's end of a new connection, and the socket for a child to [`adopt`](Self::adopt). Neither blocks.
-    pub fn pair() -> io::Result<(Self, OwnedFd)> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let (ours, theirs) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-        Ok((Self::adopt(ours)?, theirs))
-    }
-
-    pub fn adopt(socket: OwnedFd) -> io::Result<Self> {
-        Self::checked(PrivateFd::new(socket))
-    }
-
-    /// Clients give the daemon their memory, so each end insists that the other is the same user. Root
-    /// may join too, as under `sudo`: it already runs the library in that user's folder.
-    fn checked(socket: PrivateFd) -> io::Result<Self> {
-        let (peer_pid, user) = peer_credentials(socket.as_fd()).ok_or(io::ErrorKind::NotConnected)?;
-        let own = rustix::process::geteuid();
-        match user == own.as_raw() || user == 0 || own.is_root() {
-            true => Ok(Self { socket, peer_pid }),
-            false => Err(rustix::io::Errno::ACCESS.into()),
-        }
-    }
-
-    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        send(self.as_fd(), message, fds)
-    }
-
-    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        receive(self.as_fd())
-    }
-
-    /// The other end sees the connection close, and can still send.
-    pub fn hang_up(&self) {
-        let _ = net::shutdown(self, net::Shutdown::Write);
-    }
-
-    pub fn exchange(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<(Reply, Vec<OwnedFd>)> {
-        self.send(request, fds)?;
-        self.receive()
-    }
-
-    pub fn ask(&self, request: &Request) -> io::Result<Reply> {
-        Ok(self.exchange(request, &[])?.0)
-    }
-}
-
-impl AsFd for Connection {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
-}
+pub use connection::{Connection, Listener};
+pub use requests::{
+    Answer, Call, Error, Incoming, Notice, Request, Role, RoleKind, receive_reply, send_request,
+};

@@ -24,11 +24,23 @@ const VERSION: u8 = 3;
 const MAX_PACKET: usize = 8192;
 const MAX_FDS: usize = 4;
 
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(message).expect("every message has a known length")
+}
+
+/// Bytes after the message are ignored.
+pub fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(body).map_err(|error| io::Error::other(error.to_string()))
+}
+
 pub fn send(socket: BorrowedFd<'_>, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let mut body = postcard::to_allocvec(message).map_err(|error| io::Error::other(error.to_string()))?;
-    let spill = (body.len() + 2 > MAX_PACKET)
-        .then(|| shm::create_with("softib-message", &std::mem::take(&mut body)))
-        .transpose()?;
+    send_encoded(socket, &encode(message), fds)
+}
+
+pub fn send_encoded(socket: BorrowedFd<'_>, body: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let spill =
+        (body.len() + 2 > MAX_PACKET).then(|| shm::create_with("softib-message", body)).transpose()?;
+    let body = if spill.is_some() { &[] } else { body };
     let fds: Vec<_> = fds.iter().copied().chain(spill.as_ref().map(File::as_fd)).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
@@ -36,7 +48,7 @@ pub fn send(socket: BorrowedFd<'_>, message: &impl Serialize, fds: &[BorrowedFd<
         return Err(ErrorKind::InvalidInput.into());
     }
     let header = [VERSION, spill.is_some().into()];
-    let packet = [IoSlice::new(&header), IoSlice::new(&body)];
+    let packet = [IoSlice::new(&header), IoSlice::new(body)];
     retry_on_intr(|| net::sendmsg(socket, &packet, &mut ancillary, SendFlags::NOSIGNAL))?;
     Ok(())
 }
@@ -55,7 +67,7 @@ pub fn packetful(frames: &mut VecDeque<Frame>) -> Vec<Frame> {
 }
 
 /// Sends even on a socket that the program has made non-blocking.
-pub fn send_waiting(
+pub(crate) fn send_waiting(
     socket: BorrowedFd<'_>,
     message: &impl Serialize,
     fds: &[BorrowedFd<'_>],
@@ -72,22 +84,24 @@ pub fn send_waiting(
 
 /// Fails with `UnexpectedEof` once the other end has closed.
 pub fn receive<T: DeserializeOwned>(socket: BorrowedFd<'_>) -> io::Result<(T, Vec<OwnedFd>)> {
+    let (body, fds) = receive_encoded(socket)?;
+    Ok((decode(&body)?, fds))
+}
+
+pub(crate) fn receive_encoded(socket: BorrowedFd<'_>) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
     receive_with(socket, RecvFlags::empty())
 }
 
 /// The next message, if one is there, which stays until it is skipped.
 pub fn peek<T: DeserializeOwned>(socket: BorrowedFd<'_>) -> io::Result<T> {
-    Ok(receive_with(socket, RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0)
+    decode(&receive_with(socket, RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0)
 }
 
 pub fn skip(socket: BorrowedFd<'_>) -> rustix::io::Result<()> {
     net::recv(socket, &mut [0; 1], RecvFlags::DONTWAIT).map(drop)
 }
 
-fn receive_with<T: DeserializeOwned>(
-    socket: BorrowedFd<'_>,
-    flags: RecvFlags,
-) -> io::Result<(T, Vec<OwnedFd>)> {
+fn receive_with(socket: BorrowedFd<'_>, flags: RecvFlags) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
     let mut packet = vec![0; MAX_PACKET];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
@@ -106,12 +120,11 @@ fn receive_with<T: DeserializeOwned>(
     }
     let body = match &packet[..received.bytes] {
         [] => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the fabric has stopped")),
-        [VERSION, 0, body @ ..] => body,
-        [VERSION, _] => &unspill(fds.pop().ok_or(ErrorKind::InvalidData)?.into())?,
+        [VERSION, 0, body @ ..] => body.to_vec(),
+        [VERSION, _] => unspill(fds.pop().ok_or(ErrorKind::InvalidData)?.into())?,
         _ => return Err(io::Error::other("the fabric was started by another version of softib")),
     };
-    let message = postcard::from_bytes(body).map_err(|error| io::Error::other(error.to_string()))?;
-    Ok((message, fds))
+    Ok((body, fds))
 }
 
 fn unspill(file: File) -> io::Result<Vec<u8>> {

@@ -1,14 +1,26 @@
-//! The commands of the rdma_cm device.
+//! The commands of the rdma_cm device. All of a process's event channels send theirs over one connection.
 
 use serde::{Deserialize, Serialize};
 
+use crate::requests::role;
+
+role!(RdmaCm { Command => Outcome });
+
+/// Names an event channel in commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChannelNumber(pub u64);
+
+/// It makes an event channel's connection readable while an event waits in the daemon.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Token;
+
 /// A command, with what it points to in the program.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
-    pub channel: u64,
+pub struct Command {
+    pub channel: ChannelNumber,
     /// The channel that an id is to leave.
-    pub other_channel: Option<u64>,
-    pub command: u32,
+    pub other_channel: Option<ChannelNumber>,
+    pub number: u32,
     pub body: Vec<u8>,
     pub option: Vec<u8>,
     /// The size of the program's buffer for the response.
@@ -21,6 +33,6 @@ pub struct Call {
 pub struct Outcome {
     /// The response, or an errno.
     pub result: Result<Vec<u8>, i32>,
-    /// How many tokens no longer stand for events, on the call's channel and on the other.
+    /// How many tokens no longer stand for events, on the command's channel and on the other.
     pub spent_tokens: [usize; 2],
 }

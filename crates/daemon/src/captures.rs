@@ -3,12 +3,14 @@
 
 use std::collections::VecDeque;
 
-use anyhow::{Context, Result};
-use softib_control::{self as control, Reply};
-use softib_fabric::Frame;
+use anyhow::Result;
+use softib_control::capture::Event;
+use softib_control::opening::OpenCapture;
+use softib_control::packets::packetful;
+use softib_fabric::{Fabric, Frame};
 use softib_topo::NodeId;
 
-use crate::server::Daemon;
+use crate::env::Env;
 use crate::sessions::{Role, SessionId};
 
 /// What is kept for a capture that is behind. Each packet counts with what it takes to keep it.
@@ -37,11 +39,12 @@ impl Capture {
 }
 
 impl Captures {
+    /// With one capture, of all nodes, which the first command to ask takes up.
     pub fn from_start() -> Self {
         Self(vec![Capture::default()])
     }
 
-    pub fn add(&mut self, frames: Vec<Frame>) {
+    pub fn handle_frames(&mut self, frames: Vec<Frame>) {
         for frame in frames {
             let size = frame.bytes.len() + OVERHEAD;
             for capture in &mut self.0 {
@@ -56,54 +59,55 @@ impl Captures {
             }
         }
     }
-}
 
-impl Daemon {
-    pub(crate) fn start_capture(&mut self, id: SessionId, hosts: &[String]) -> Result<Reply> {
+    pub fn handle_open(
+        &mut self,
+        env: &mut Env,
+        id: SessionId,
+        OpenCapture { hosts }: OpenCapture,
+    ) -> Result<()> {
         let mut nodes = Vec::new();
         for name in hosts {
-            nodes.extend(self.hosts.find(name)?.1.devices.iter().map(|device| device.node));
+            nodes.extend(env.cluster.hosts.find(&name)?.1.devices.iter().map(|device| device.node));
         }
-        self.sessions.get(id).context("the session is closed")?.role = Role::Capture;
+        env.sessions.set_role(id, Role::Capture);
         let nodes = Some(nodes).filter(|nodes| !nodes.is_empty());
-        match self.captures.0.iter_mut().find(|capture| capture.session.is_none()) {
+        match self.0.iter_mut().find(|capture| capture.session.is_none()) {
             Some(early) => early.session = Some(id),
-            None => self.captures.0.push(Capture { session: Some(id), nodes, ..Capture::default() }),
+            None => self.0.push(Capture { session: Some(id), nodes, ..Capture::default() }),
         }
-        self.choose_captured_nodes();
-        Ok(Reply::Done)
+        self.choose_captured_nodes(&mut env.cluster.fabric);
+        Ok(())
     }
 
     /// Its command still gets what is waiting.
-    pub(crate) fn end_capture(&mut self, id: SessionId) {
-        self.collect_mads();
-        self.captures.0.iter_mut().for_each(|capture| capture.is_ending |= capture.session == Some(id));
-        self.choose_captured_nodes();
+    pub fn handle_end(&mut self, fabric: &mut Fabric, id: SessionId) {
+        self.collect_mads(fabric);
+        self.0.iter_mut().for_each(|capture| capture.is_ending |= capture.session == Some(id));
+        self.choose_captured_nodes(fabric);
     }
 
-    pub(crate) fn forget_capture(&mut self, id: SessionId) {
-        self.captures.0.retain(|capture| capture.session != Some(id));
-        self.choose_captured_nodes();
+    pub fn handle_close(&mut self, fabric: &mut Fabric, id: SessionId) {
+        self.0.retain(|capture| capture.session != Some(id));
+        self.choose_captured_nodes(fabric);
     }
 
-    /// Keeps one reply queued for each capture that has more to come, so that room in its socket wakes the daemon.
-    pub(crate) fn feed_captures(&mut self) {
-        self.collect_mads();
-        self.captures.0.retain_mut(|capture| {
+    /// Sends each capture as much as its socket takes. Room in a full one wakes the daemon.
+    pub fn send_frames(&mut self, env: &mut Env) {
+        self.collect_mads(&mut env.cluster.fabric);
+        self.0.retain_mut(|capture| {
             let Some(id) = capture.session else { return true };
-            while self.sessions.flush_one(id)
-                && let Some(session) = self.sessions.get(id)
-            {
-                let frames = control::packetful(&mut capture.waiting);
+            while env.sessions.flush_one(id) {
+                let frames = packetful(&mut capture.waiting);
                 capture.waiting_bytes -=
                     frames.iter().map(|frame| frame.bytes.len() + OVERHEAD).sum::<usize>();
                 let is_empty = frames.is_empty();
                 if !is_empty || capture.lost != 0 {
                     let (lost, behind) = (std::mem::take(&mut capture.lost), capture.waiting.len() as u64);
-                    session.queue(Reply::Frames { frames, lost, behind });
+                    env.sessions.send(id, Event::Frames { frames, lost, behind });
                 }
                 if is_empty {
-                    capture.is_ending.then(|| session.queue(Reply::Done));
+                    capture.is_ending.then(|| env.sessions.send(id, Event::Ended));
                     return !capture.is_ending;
                 }
             }
@@ -111,13 +115,13 @@ impl Daemon {
         });
     }
 
-    fn collect_mads(&mut self) {
-        let (frames, missed) = self.fabric.take_frames();
-        self.captures.0.iter_mut().for_each(|capture| capture.lost += missed);
-        self.captures.add(frames);
+    fn collect_mads(&mut self, fabric: &mut Fabric) {
+        let (frames, missed) = fabric.take_frames();
+        self.0.iter_mut().for_each(|capture| capture.lost += missed);
+        self.handle_frames(frames);
     }
 
-    fn choose_captured_nodes(&mut self) {
-        self.fabric.capture(|node| self.captures.0.iter().any(|capture| capture.takes(node)));
+    fn choose_captured_nodes(&self, fabric: &mut Fabric) {
+        fabric.capture(|node| self.0.iter().any(|capture| capture.takes(node)));
     }
 }

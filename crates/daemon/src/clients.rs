@@ -3,22 +3,37 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
+use anyhow::{Context, Result};
+use softib_control::Call;
+use softib_control::device::{self, Attach, ClaimQpns, FindPeer, ListMembers, Member};
 use softib_fabric::{Fabric, FabricView, Flow, PortStatus};
 use softib_hca::{ClientId, Group, Identity, PeerWatch, ProcessFiles, Reading, Registry};
+use softib_kernel::uverbs;
 use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
-pub struct Client {
-    pub identity: Identity,
-    pub watch: PeerWatch,
-    /// Disconnects wait until it has polled its last messages.
-    pub is_waited_for: bool,
+use crate::env::Env;
+use crate::log::Log;
+use crate::sessions::{Role, SessionId};
+
+/// Who opens which device.
+pub struct Opener<'a> {
+    pub host: &'a str,
+    pub device: u32,
+    /// `None` for the driver of the host's network interfaces.
+    pub program: Option<&'a str>,
+    pub fds: Vec<OwnedFd>,
+}
+
+struct Client {
+    identity: Identity,
+    watch: PeerWatch,
     /// A driver multicasts unasked, which is no sign that a program has sent anything.
     is_driver: bool,
     /// Those that it has sent to, or that have sent to it.
-    acquaintances: HashSet<ClientId>,
+    peers: HashSet<ClientId>,
     groups: HashSet<(Group, Qpn)>,
 }
 
@@ -53,10 +68,6 @@ impl Clients {
         })
     }
 
-    pub fn switchboard(&self) -> BorrowedFd<'_> {
-        self.registry.file()
-    }
-
     pub fn duty(&self) -> impl FnOnce(&mut dyn FnMut()) + use<> {
         self.registry.duty()
     }
@@ -65,21 +76,45 @@ impl Clients {
         self.clients.len()
     }
 
-    pub fn get(&self, id: ClientId) -> Option<&Client> {
-        self.clients.get(&id)
-    }
-
-    pub fn node_of(&self, id: ClientId) -> Option<NodeId> {
-        self.get(id).map(|client| client.identity.node)
-    }
-
-    /// The client that has a QP, and the QP's handle there.
-    pub fn owner(&mut self, qpn: Qpn) -> Option<(&mut Client, u32)> {
+    /// The owner of a QP, if that is a program which has yet to poll some of the QP's receives.
+    pub fn owner_with_unpolled_receives(&self, qpn: Qpn) -> Option<ClientId> {
         let (id, handle) = self.registry.owner(qpn)?;
-        Some((self.clients.get_mut(&id)?, handle))
+        let client = self.clients.get(&id)?;
+        (!client.is_driver && client.watch.has_unpolled_receives(handle)).then_some(id)
     }
 
-    pub fn admit(
+    /// Sends the reply itself, with the device's files.
+    pub fn handle_open<C: Call>(
+        &mut self,
+        env: &mut Env,
+        id: SessionId,
+        Opener { host, device, program, fds }: Opener<'_>,
+        reply: fn(device::Identity) -> C::Reply,
+    ) -> Result<()> {
+        let (_, host) = env.cluster.running_host(host)?;
+        let device = host
+            .devices
+            .get(device as usize)
+            .with_context(|| format!("{} has no device {device}", host.name))?;
+        let label =
+            if host.devices.len() > 1 { format!("{} {}", host.name, device.name) } else { host.name.clone() };
+        let files = ProcessFiles::from_fds(fds).context("the request lacks its files")?;
+        let ring = uverbs::idle_ring()?;
+        let identity =
+            self.admit(|id| Identity { id, node: device.node, label }, files, program.is_none())?;
+        env.sessions.set_device(
+            id,
+            Role::Device(identity.id),
+            identity.node,
+            program.unwrap_or("IPoIB and EoIB"),
+        );
+        env.log_for(id, Log::event, &format!("{}: device opened", identity.label));
+        let segment = self.clients[&identity.id].watch.segment();
+        let files = [env.cluster.fabric.file(), self.registry.file(), segment, ring.as_fd()];
+        Ok(env.sessions.reply_with_fds::<C>(id, reply(describe(&identity)), &files)?)
+    }
+
+    fn admit(
         &mut self,
         identity: impl FnOnce(ClientId) -> Identity,
         files: ProcessFiles,
@@ -98,10 +133,9 @@ impl Clients {
             Client {
                 identity: identity.clone(),
                 watch,
-                is_waited_for: !is_driver,
                 is_driver,
                 groups: HashSet::new(),
-                acquaintances: HashSet::new(),
+                peers: HashSet::new(),
             },
         );
         let adapter = self.adapters.entry(identity.node).or_default();
@@ -111,18 +145,38 @@ impl Clients {
         Ok(identity)
     }
 
-    pub fn grant_qpns(&mut self, client: ClientId, block: u32) -> Option<Qpn> {
+    pub fn handle_claim_qpns(&mut self, client: ClientId, ClaimQpns { block }: ClaimQpns) -> Option<Qpn> {
         self.registry.grant_qpns(client, block)
     }
 
-    /// Notes that `asker` is about to send to `other`, and returns `other` if it is still there.
-    pub fn introduce(&mut self, asker: ClientId, other: ClientId) -> Option<&Client> {
-        self.clients.get_mut(&other)?.acquaintances.insert(asker);
-        self.clients.get_mut(&asker)?.acquaintances.insert(other);
-        self.get(other)
+    /// Sends the reply itself, with the peer's files. From now on each is told of the other's death.
+    pub fn handle_find_peer(
+        &mut self,
+        env: &mut Env,
+        id: SessionId,
+        asker: ClientId,
+        call: FindPeer,
+    ) -> Result<()> {
+        let wanted = ClientId(call.client);
+        let Some(peer) = self.clients.get_mut(&wanted) else {
+            env.sessions.reply::<FindPeer>(id, None);
+            return Ok(());
+        };
+        peer.peers.insert(asker);
+        self.clients.entry(asker).and_modify(|asker| _ = asker.peers.insert(wanted));
+        let peer = &self.clients[&wanted];
+        Ok(env.sessions.reply_with_fds::<FindPeer>(
+            id,
+            Some(describe(&peer.identity)),
+            &peer.watch.files(),
+        )?)
     }
 
-    pub fn attach(&mut self, id: ClientId, qpn: Qpn, group: Group, is_attached: bool) {
+    pub fn handle_attach(&mut self, client: ClientId, Attach { qpn, mlid, mgid, is_attached }: Attach) {
+        self.attach(client, qpn, Group { mlid, mgid }, is_attached);
+    }
+
+    fn attach(&mut self, id: ClientId, qpn: Qpn, group: Group, is_attached: bool) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         let members = self.groups.entry(group).or_default();
         if is_attached {
@@ -137,12 +191,13 @@ impl Clients {
         self.registry.announce_roster_change();
     }
 
-    pub fn members(&self, group: Group) -> impl Iterator<Item = (NodeId, Qpn)> {
-        self.groups.get(&group).into_iter().flatten().map(|(qpn, node)| (*node, *qpn))
+    pub fn members(&self, ListMembers { mlid, mgid }: ListMembers) -> Vec<Member> {
+        let members = self.groups.get(&Group { mlid, mgid }).into_iter().flatten();
+        members.map(|(&qpn, node)| Member { node: node.0, qpn }).collect()
     }
 
     /// Wakes the clients whose ports have changed, which then raise the events.
-    pub fn announce_port_changes(&mut self, view: &FabricView) {
+    pub fn handle_port_changes(&mut self, view: &FabricView) {
         for (&node, adapter) in &mut self.adapters {
             let ports = || (1..=u8::MAX).map_while(|number| Some(view.port(view.port_id(node, number)?)));
             if !ports().eq(adapter.ports.iter().copied()) {
@@ -152,9 +207,9 @@ impl Clients {
         }
     }
 
-    /// Takes a client off the fabric, keeping what it has counted.
-    pub fn dismiss(&mut self, id: ClientId, fabric: &mut Fabric) -> Option<Client> {
-        for (group, qpn) in self.get(id)?.groups.clone() {
+    /// Takes a client off the fabric, keeping what it has counted. Returns its name in the log.
+    pub fn handle_close(&mut self, fabric: &mut Fabric, id: ClientId) -> Option<String> {
+        for (group, qpn) in self.clients.get(&id)?.groups.clone() {
             self.attach(id, qpn, group, false);
         }
         let mut client = self.clients.remove(&id)?;
@@ -164,13 +219,13 @@ impl Clients {
             adapter.get().clients.is_empty().then(|| adapter.remove());
         }
         client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
-        for other in &client.acquaintances {
+        for other in &client.peers {
             if let Some(other) = self.clients.get_mut(other) {
-                other.acquaintances.remove(&id);
+                other.peers.remove(&id);
                 other.watch.bereave();
             }
         }
-        Some(client)
+        Some(client.identity.label)
     }
 
     /// Notes that clients may have sent more, so that the next [`Self::fold_traffic`] reads their meters.
@@ -191,6 +246,10 @@ impl Clients {
             client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
         }
     }
+}
+
+fn describe(identity: &Identity) -> device::Identity {
+    device::Identity { client: identity.id.0, node: identity.node.0, label: identity.label.clone() }
 }
 
 /// Returns how many of the packets reached a port.

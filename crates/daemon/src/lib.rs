@@ -1,29 +1,48 @@
 //! Runs one fabric: its clients, clean-up and event log.
+//!
+//! [`Server`] is the process: its folder, its signals, and the loop that sleeps. [`Daemon`] does one turn of work
+//! whenever it is called, by the [`Clock`] that it was given. It only routes: the state is in these services, none
+//! of which knows the daemon.
+//!
+//! | Service | Owns |
+//! |---|---|
+//! | `sessions` | The connections, and the replies that wait to be sent |
+//! | `clients` | Open verbs devices, their multicast attachments and their traffic |
+//! | `management` | The MAD layer and the built-in subnet managers |
+//! | `umad` | Programs' umad and issm devices |
+//! | `connections` | Every host's connection manager |
+//! | `faults` | Scenarios and flapping cables |
+//! | `captures` | Packets on their way to `softib capture` |
+//! | `trees` | Hosts' sysfs files |
+//! | `drivers` | The processes that hold hosts' network namespaces |
 
+mod addresses;
 mod captures;
 mod clients;
+mod clock;
+mod cluster;
 pub mod confinement;
 mod connections;
+mod daemon;
 pub mod descriptors;
-mod farewells;
+mod drivers;
+mod env;
 mod faults;
-pub mod furnishing;
+pub mod installation;
 pub mod log;
 mod management;
-mod namespaces;
-mod network;
+mod paths;
 pub mod processes;
 mod removal;
-mod requests;
 pub mod runtime;
 mod server;
 mod sessions;
 mod trees;
-mod ucma;
 mod umad;
-mod ways;
 
+pub use clock::Clock;
+pub use daemon::{Daemon, Settings};
+pub use drivers::DRIVER_COMMAND;
 pub use faults::percent;
 pub use management::registration;
-pub use namespaces::DRIVER_COMMAND;
-pub use server::{Daemon, Settings, is_abandoned};
+pub use server::{Server, ServerSettings, is_abandoned};

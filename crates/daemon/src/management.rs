@@ -2,7 +2,7 @@
 //!
 //! A built-in manager has no back door. It is a set of agents on a switch's port 0, like any program.
 
-use std::collections::VecDeque;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use softib_fabric::{Fabric, FabricView, Packet, PortId};
@@ -15,6 +15,7 @@ use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
 use softib_wire::{Lid, Pkey, PortState, cm};
 
+use crate::clock::Clock;
 use crate::log::Log;
 
 /// Linux sends a table's segments again this often.
@@ -26,21 +27,29 @@ const OUTPUTS_PER_STEP: usize = 1024;
 /// Adds what programs have sent to the ports' counters.
 pub type FoldTraffic<'a> = &'a mut dyn FnMut(&mut Fabric);
 
-/// What the MAD layer has for a program.
+/// What the MAD layer has for an agent.
 pub struct Delivery {
     pub agent: AgentId,
     pub message: Message,
     pub timed_out: bool,
 }
 
+/// A MAD for the connection manager, with the port that it has come to and its sender.
+pub type CmPacket = (PortId, Peer, Mad);
+
+/// What has arrived in one [`Management::run`] for others than the built-in managers.
 #[derive(Default)]
+pub struct Arrivals {
+    pub deliveries: Vec<Delivery>,
+    pub cm_packets: Vec<CmPacket>,
+}
+
 pub struct Management {
     pub layer: MadLayer,
-    /// What has arrived for the connection manager.
-    pub for_connections: VecDeque<(PortId, Peer, Mad)>,
+    clock: Rc<dyn Clock>,
     managers: Vec<Builtin>,
-    /// The built-in managers' settings, and where each began.
-    posts: Option<(Config, Vec<PortId>)>,
+    /// The built-in managers' settings, and for each subnet the port where its manager first ran.
+    built_in: Option<(Config, Vec<PortId>)>,
     is_stopped: bool,
     /// The last turn ended with MADs still on their way.
     is_behind: bool,
@@ -48,6 +57,7 @@ pub struct Management {
 
 struct Builtin {
     manager: SubnetManager,
+    /// Names its subnet: the port where that subnet's first manager ran.
     home: PortId,
     port: PortId,
     /// How often its own link had gone down when it last swept because of that.
@@ -60,46 +70,58 @@ struct Builtin {
 }
 
 impl Management {
+    pub fn new(clock: Rc<dyn Clock>) -> Self {
+        Self {
+            layer: MadLayer::default(),
+            clock,
+            managers: Vec::new(),
+            built_in: None,
+            is_stopped: false,
+            is_behind: false,
+        }
+    }
+
     /// Puts a manager in each subnet.
     pub fn start_managers(&mut self, fabric: &mut Fabric, config: Config, log: &mut Log) {
-        self.posts = Some((config, fabric.manager_ports()));
-        self.seat_managers(fabric, log);
+        self.built_in = Some((config, fabric.manager_ports()));
+        self.place_managers(fabric, log);
     }
 
     pub fn is_built_in(&self) -> bool {
-        self.posts.is_some()
+        self.built_in.is_some()
     }
 
     pub fn is_stopped(&self) -> bool {
         self.is_stopped
     }
 
-    /// It takes effect with [`seat_managers`](Self::seat_managers).
+    /// It takes effect with [`place_managers`](Self::place_managers).
     pub fn set_stopped(&mut self, is_stopped: bool) {
         self.is_stopped = is_stopped;
     }
 
-    pub fn seats(&self) -> impl Iterator<Item = PortId> {
+    /// Where the built-in managers are running.
+    pub fn manager_ports(&self) -> impl Iterator<Item = PortId> {
         self.managers.iter().map(|builtin| builtin.port)
     }
 
     /// A manager ends with its switch. A new one then starts on another, as a cluster's standby would take over.
-    pub fn seat_managers(&mut self, fabric: &mut Fabric, log: &mut Log) {
-        let Some((config, homes)) = &self.posts else { return };
+    pub fn place_managers(&mut self, fabric: &mut Fabric, log: &mut Log) {
+        let Some((config, homes)) = &self.built_in else { return };
         let has_power = |port| fabric.view().has_power(fabric.view().port(port).node);
         let ended: Vec<_> =
             self.managers.extract_if(.., |builtin| self.is_stopped || !has_power(builtin.port)).collect();
         for builtin in &ended {
             builtin.agents.iter().for_each(|(_, agent)| self.layer.unregister(*agent));
-            fabric.set_is_sm(builtin.port, false, Instant::now());
+            fabric.set_is_sm(builtin.port, false, self.clock.now());
         }
         for &home in homes.iter().filter(|_| !self.is_stopped) {
-            let is_vacant = self.managers.iter().all(|builtin| builtin.home != home);
-            let Some(port) = is_vacant.then(|| fabric.manager_seat(home)).flatten() else { continue };
+            let lacks_manager = self.managers.iter().all(|builtin| builtin.home != home);
+            let Some(port) = lacks_manager.then(|| fabric.manager_seat(home)).flatten() else { continue };
             let name = fabric.view().name(port);
             match Builtin::start(&mut self.layer, config, home, port) {
                 Ok(builtin) => {
-                    fabric.set_is_sm(port, true, Instant::now());
+                    fabric.set_is_sm(port, true, self.clock.now());
                     (port != home).then(|| log.event(&format!("subnet manager: now runs on {name}")));
                     self.managers.push(builtin);
                 }
@@ -126,7 +148,7 @@ impl Management {
                 return Err(failure);
             }
             match self.poll_timeout(fabric).filter(|_| !self.is_settled()) {
-                Some(due) => std::thread::sleep(due.saturating_duration_since(Instant::now())),
+                Some(due) => self.clock.sleep_until(due),
                 None => return Ok(()),
             }
         }
@@ -140,26 +162,25 @@ impl Management {
     pub fn poll_timeout(&self, fabric: &Fabric) -> Option<Instant> {
         let managers = self.managers.iter().map(|builtin| builtin.manager.poll_timeout());
         managers
-            .chain([self.layer.poll_timeout(), fabric.poll_timeout(), self.is_behind.then(Instant::now)])
+            .chain([
+                self.layer.poll_timeout(),
+                fabric.poll_timeout(),
+                self.is_behind.then(|| self.clock.now()),
+            ])
             .flatten()
             .min()
     }
 
-    /// Moves MADs until none is on its way or the turn is over, and returns those for programs.
-    pub fn run(
-        &mut self,
-        fabric: &mut Fabric,
-        log: &mut Log,
-        fold_traffic: FoldTraffic<'_>,
-    ) -> Vec<Delivery> {
-        let mut deliveries = Vec::new();
-        let end = Instant::now() + LONGEST_TURN;
+    /// Moves MADs until none is on its way or the turn is over, and returns those for others.
+    pub fn run(&mut self, fabric: &mut Fabric, log: &mut Log, fold_traffic: FoldTraffic<'_>) -> Arrivals {
+        let mut arrivals = Arrivals::default();
+        let end = self.clock.now() + LONGEST_TURN;
         // What has arrived is taken in before any timer, so that a slow turn is not taken for a loss.
-        self.drain(fabric, log, fold_traffic, &mut deliveries, end);
+        self.drain(fabric, log, fold_traffic, &mut arrivals, end);
         if self.is_behind {
-            return deliveries;
+            return arrivals;
         }
-        let now = Instant::now();
+        let now = self.clock.now();
         fabric.handle_timeout(now);
         self.layer.handle_timeout(now);
         for builtin in self
@@ -169,8 +190,8 @@ impl Management {
         {
             builtin.manager.handle_timeout(now);
         }
-        self.drain(fabric, log, fold_traffic, &mut deliveries, end);
-        deliveries
+        self.drain(fabric, log, fold_traffic, &mut arrivals, end);
+        arrivals
     }
 
     fn drain(
@@ -178,12 +199,12 @@ impl Management {
         fabric: &mut Fabric,
         log: &mut Log,
         fold_traffic: FoldTraffic<'_>,
-        deliveries: &mut Vec<Delivery>,
+        arrivals: &mut Arrivals,
         end: Instant,
     ) {
         self.is_behind = true;
-        while self.is_behind && Instant::now() < end {
-            self.is_behind = self.step(fabric, log, fold_traffic, deliveries);
+        while self.is_behind && self.clock.now() < end {
+            self.is_behind = self.step(fabric, log, fold_traffic, arrivals);
         }
     }
 
@@ -193,18 +214,18 @@ impl Management {
         fabric: &mut Fabric,
         log: &mut Log,
         fold_traffic: FoldTraffic<'_>,
-        deliveries: &mut Vec<Delivery>,
+        arrivals: &mut Arrivals,
     ) -> bool {
-        let now = Instant::now();
+        let now = self.clock.now();
         for builtin in &mut self.managers {
             builtin.watch_own_link(fabric.view());
-            builtin.speak(&mut self.layer, log, now);
+            builtin.drain_output(&mut self.layer, log, now);
         }
         for moved in 0..OUTPUTS_PER_STEP {
             while let Some((port, packet)) = fabric.poll_arrival() {
                 let sender = sender_of(fabric.view(), port, &packet);
                 match cm::Message::is_one(&packet.mad) {
-                    true => self.for_connections.push_back((port, sender, packet.mad)),
+                    true => arrivals.cm_packets.push((port, sender, packet.mad)),
                     false => self.layer.handle_packet(port, sender, &packet.mad, now),
                 }
             }
@@ -224,7 +245,7 @@ impl Management {
             {
                 Some(_) if timed_out => {}
                 Some(builtin) => builtin.manager.handle_message(&message, now),
-                None => deliveries.push(Delivery { agent, message, timed_out }),
+                None => arrivals.deliveries.push(Delivery { agent, message, timed_out }),
             }
         }
         true
@@ -257,7 +278,7 @@ impl Builtin {
         }
     }
 
-    fn speak(&mut self, layer: &mut MadLayer, log: &mut Log, now: Instant) {
+    fn drain_output(&mut self, layer: &mut MadLayer, log: &mut Log, now: Instant) {
         while let Some(message) = self.manager.poll_transmit(now) {
             let agent = self
                 .agents

@@ -8,10 +8,10 @@ use std::time::Duration;
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use softib_control::{Connection, Listener, Reply};
-use softib_fabric::PortId;
+use serde::Serialize;
+use softib_control::{Answer, Call, Connection, Listener, packets};
 use softib_hca::ClientId;
-use softib_mad::AgentId;
+use softib_topo::NodeId;
 
 use crate::log::Log;
 
@@ -21,67 +21,63 @@ const MAX_BACKLOG: usize = 200_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub u64);
 
-/// The device that a connection stands for.
+/// What a connection stands for, and so which requests it may make.
+#[derive(Clone, Copy)]
 pub enum Role {
+    /// It has yet to say.
+    Opening,
     Command,
-    Verbs(ClientId),
-    /// With its agents, by the descriptor's own numbers.
-    Umad(PortId, BTreeMap<u32, AgentId>),
-    Issm(PortId),
+    Device(ClientId),
+    Umad,
+    Issm,
+    /// An rdma_cm event channel.
+    Channel,
+    /// The commands of a process's event channels.
+    RdmaCm,
     Capture,
-    /// The driver of this host's interfaces.
-    Netdev(usize),
-    /// An rdma_cm event channel, with the number of tokens that make it readable.
-    Channel {
-        host: usize,
-        tokens: usize,
-    },
+    /// The driver of this host's network interfaces.
+    Driver(usize),
 }
 
 pub struct Session {
     pub connection: Connection,
     pub role: Role,
+    /// The node whose loss of power ends it.
+    pub node: Option<NodeId>,
     program: Option<String>,
-    backlog: VecDeque<Reply>,
+    backlog: VecDeque<Queued>,
     /// Its socket is full, and epoll is to say when it has room.
     is_blocked: bool,
 }
 
-impl Session {
-    pub fn assume(&mut self, role: Role, program: &str) {
-        (self.role, self.program) = (role, Some(format!("{program}, pid {}", self.connection.peer_pid)));
-    }
+struct Queued {
+    body: Vec<u8>,
+    /// Its receiver waits for it.
+    is_awaited: bool,
+}
 
+impl Session {
     /// Adds the program's name to a line for the log.
     pub fn signed(&self, text: &str) -> String {
         self.program.as_ref().map_or_else(|| text.to_owned(), |program| format!("{text} [{program}]"))
     }
 
-    /// What ends a request is never dropped, since its sender waits for it.
-    pub fn queue(&mut self, reply: Reply) {
-        if self.backlog.len() < MAX_BACKLOG || !is_unasked(&reply) {
-            self.backlog.push_back(reply);
-        }
-    }
-
-    /// Sends what is queued, and returns whether there was room. A closed connection is noticed when it is read.
+    /// Returns whether there was room for all. A closed connection is noticed when it is read.
     fn flush(&mut self) -> bool {
-        while let Some(reply) = self.backlog.front() {
-            match self.connection.send(reply, &[]) {
+        while let Some(next) = self.backlog.front_mut() {
+            match packets::send_encoded(self.connection.as_fd(), &next.body, &[]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
                 // A long reply travels in a file, which `ulimit -f` may forbid.
-                Err(error) if error.kind() == ErrorKind::FileTooLarge && !is_unasked(reply) => {
-                    self.backlog[0] = Reply::Refused(format!("the daemon cannot send its answer: {error}"));
+                Err(error) if error.kind() == ErrorKind::FileTooLarge && next.is_awaited => {
+                    next.body = packets::encode(&Answer::<()>::Err(format!(
+                        "the daemon cannot send its answer: {error}"
+                    )));
                 }
                 _ => drop(self.backlog.pop_front()),
             }
         }
         true
     }
-}
-
-fn is_unasked(reply: &Reply) -> bool {
-    matches!(reply, Reply::Mad(_) | Reply::MadTimedOut(_) | Reply::Happened(_))
 }
 
 /// What epoll reports the listener and the alarm as. Sessions' ids count up from 1.
@@ -101,7 +97,7 @@ pub struct Sessions {
     epoll: OwnedFd,
     events: Vec<epoll::Event>,
     sessions: BTreeMap<SessionId, Session>,
-    /// Those that may have replies to send, and room for them.
+    /// Those that have replies to send, and room for them.
     unflushed: BTreeSet<SessionId>,
     last: u64,
 }
@@ -123,11 +119,72 @@ impl Sessions {
         })
     }
 
-    /// The caller may queue replies on it.
-    pub fn get(&mut self, id: SessionId) -> Option<&mut Session> {
-        let session = self.sessions.get_mut(&id)?;
-        self.unflushed.extend((!session.is_blocked).then_some(id));
-        Some(session)
+    pub fn get(&self, id: SessionId) -> Option<&Session> {
+        self.sessions.get(&id)
+    }
+
+    pub fn set_role(&mut self, id: SessionId, role: Role) {
+        self.sessions.entry(id).and_modify(|session| session.role = role);
+    }
+
+    /// Gives a session the role of a device that a program has opened on a node.
+    pub fn set_device(&mut self, id: SessionId, role: Role, node: NodeId, program: &str) {
+        if let Some(session) = self.sessions.get_mut(&id) {
+            session.role = role;
+            session.node = Some(node);
+            session.program = Some(format!("{program}, pid {}", session.connection.peer_pid));
+        }
+    }
+
+    pub fn reply<C: Call>(&mut self, id: SessionId, reply: C::Reply) {
+        self.send(id, reply);
+    }
+
+    /// The reply is not queued, since its descriptors are only lent. Its caller is waiting, so there is room.
+    pub fn reply_with_fds<C: Call>(
+        &self,
+        id: SessionId,
+        reply: C::Reply,
+        fds: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        self.send_at_once(id, reply, fds)
+    }
+
+    pub fn refuse(&mut self, id: SessionId, why: String) {
+        self.queue(id, Answer::<()>::Err(why), true);
+    }
+
+    /// Queues a message that is never dropped.
+    pub fn send(&mut self, id: SessionId, message: impl Serialize) {
+        self.queue(id, Ok(message), true);
+    }
+
+    /// Queues a message, unless the session has left too many unread.
+    pub fn send_if_room(&mut self, id: SessionId, message: impl Serialize) {
+        self.queue(id, Ok(message), false);
+    }
+
+    /// Sends a message ahead of whatever is queued, for this session or any other.
+    pub fn send_at_once(
+        &self,
+        id: SessionId,
+        message: impl Serialize,
+        fds: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        packets::send(
+            self.get(id).ok_or(ErrorKind::NotConnected)?.connection.as_fd(),
+            &Answer::Ok(message),
+            fds,
+        )
+    }
+
+    fn queue(&mut self, id: SessionId, answer: Answer<impl Serialize>, is_awaited: bool) {
+        if let Some(session) = self.sessions.get_mut(&id)
+            && (is_awaited || session.backlog.len() < MAX_BACKLOG)
+        {
+            session.backlog.push_back(Queued { body: packets::encode(&answer), is_awaited });
+            self.unflushed.extend((!session.is_blocked).then_some(id));
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (SessionId, &Session)> {
@@ -137,8 +194,14 @@ impl Sessions {
     pub fn add(&mut self, connection: Connection, role: Role) -> io::Result<SessionId> {
         self.last += 1;
         epoll::add(&self.epoll, &connection, EventData::new_u64(self.last), READABLE)?;
-        let session =
-            Session { connection, role, program: None, backlog: VecDeque::new(), is_blocked: false };
+        let session = Session {
+            connection,
+            role,
+            node: None,
+            program: None,
+            backlog: VecDeque::new(),
+            is_blocked: false,
+        };
         self.sessions.insert(SessionId(self.last), session);
         Ok(SessionId(self.last))
     }
@@ -185,7 +248,7 @@ impl Sessions {
     }
 
     fn accept(&mut self, log: &mut Log) -> Option<SessionId> {
-        match self.listener.accept().and_then(|connection| self.add(connection, Role::Command)) {
+        match self.listener.accept().and_then(|connection| self.add(connection, Role::Opening)) {
             Ok(id) => Some(id),
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             Err(error) => {

@@ -1,4 +1,7 @@
 //! Hosts' sysfs trees: real files, made when a host is first used.
+//!
+//! The preload library sends a program's paths under `/sys/class/infiniband` and the like into its host's tree.
+//! Files are rewritten when a port changes. Counters move all the time, so a program asks for them as it opens one.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::RandomState;
@@ -8,14 +11,15 @@ use std::{fs, io};
 
 use softib_compat::opensm;
 use softib_control::folder;
-use softib_fabric::{Fabric, FabricView, PortStatus};
-use softib_hostnet::{Plan, host_ports};
+use softib_fabric::PortStatus;
+use softib_hostnet::host_ports;
 use softib_sysfs::{Entry, SysfsFile};
-use softib_topo::Host;
+
+use crate::cluster::Cluster;
+use crate::log::Log;
 
 pub struct Trees {
     directory: PathBuf,
-    plan: Plan,
     /// Hosts' boot ids come from this.
     boot: RandomState,
     /// By the host's position.
@@ -25,36 +29,42 @@ pub struct Trees {
 }
 
 struct Tree {
-    host: Host,
     /// What its files hold, so that only those that change are written.
     files: Vec<SysfsFile>,
     /// What they show. `None` if an update stopped half way.
     ports: Option<Vec<PortStatus>>,
 }
 
-fn ports_of(host: &Host, view: &FabricView) -> Vec<PortStatus> {
-    host_ports(view, &host.devices).map(|(_, port)| view.port(port)).collect()
+fn ports_of(cluster: &Cluster, host: usize) -> impl Iterator<Item = PortStatus> {
+    host_ports(cluster.view(), &cluster.host(host).devices).map(|(_, port)| cluster.view().port(port))
 }
 
 impl Trees {
-    pub fn new(directory: &Path, plan: Plan) -> Self {
+    pub fn new(directory: &Path) -> Self {
         Self {
             directory: directory.to_owned(),
-            plan,
             boot: RandomState::new(),
             trees: HashMap::new(),
             is_behind: false,
         }
     }
 
-    pub fn update(&mut self, position: usize, host: &Host, fabric: &Fabric) -> io::Result<()> {
+    /// The files show the ports' counters, so traffic must have been folded into those.
+    pub fn update(&mut self, cluster: &Cluster, position: usize) -> io::Result<()> {
+        let host = cluster.host(position);
         let root = folder::host_root(&self.directory, &host.name);
-        let mut files = softib_sysfs::files(fabric, &host.devices);
-        files.extend(softib_sysfs::net::of(&self.plan, position, fabric.view(), &host.devices, &self.boot));
-        let ports = Some(ports_of(host, fabric.view()));
+        let mut files = softib_sysfs::files(&cluster.fabric, &host.devices);
+        files.extend(softib_sysfs::net::of(
+            &cluster.plan,
+            position,
+            cluster.view(),
+            &host.devices,
+            &self.boot,
+        ));
+        let ports = Some(ports_of(cluster, position).collect());
         let Some(tree) = self.trees.get_mut(&position) else {
             create(&root, &files)?;
-            self.trees.insert(position, Tree { host: host.clone(), files, ports });
+            self.trees.insert(position, Tree { files, ports });
             return Ok(());
         };
         let outcome = rewrite(&root, &mut tree.files, files);
@@ -68,16 +78,24 @@ impl Trees {
     }
 
     /// Updates the trees of the hosts whose ports have changed, and those that are behind.
-    pub fn follow_ports(&mut self, fabric: &Fabric) -> io::Result<()> {
-        let is_stale = |(_, tree): &(&usize, &Tree)| tree.ports != Some(ports_of(&tree.host, fabric.view()));
+    pub fn handle_port_changes(&mut self, cluster: &Cluster, log: &mut Log) {
+        let is_current = |host, tree: &Tree| {
+            tree.ports.as_ref().is_some_and(|shown| ports_of(cluster, host).eq(shown.iter().copied()))
+        };
         let stale: Vec<_> = self
             .trees
             .iter()
-            .filter(is_stale)
-            .map(|(position, tree)| (*position, tree.host.clone()))
+            .filter(|(host, tree)| !is_current(**host, tree))
+            .map(|(host, _)| *host)
             .collect();
-        self.is_behind = false;
-        stale.iter().try_for_each(|(position, host)| self.update(*position, host, fabric))
+        let was_behind = std::mem::take(&mut self.is_behind);
+        match (was_behind, stale.into_iter().try_for_each(|host| self.update(cluster, host))) {
+            (false, Err(error)) => {
+                log.failure(&format!("hosts' sysfs files are out of date until they can be written: {error}"))
+            }
+            (true, Ok(())) => log.event("hosts' sysfs files are up to date again"),
+            _ => {}
+        }
     }
 }
 

@@ -1,180 +1,192 @@
 //! The daemon's end of the umad and issm devices.
+//!
+//! Each descriptor is a connection to the daemon. So a program's `poll` needs no hook, and its death unregisters its
+//! agents and frees its issm device, as in Linux.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use rustix::io::Errno;
-use softib_control::{self as control, Envelope, Reply, Request};
+use anyhow::{Context, Result, ensure};
+use softib_control::opening::{Issm, OpenIssm, OpenUmad, Vantage};
+use softib_control::umad::{self, Register, Registered, Request, SendMad, Unregister};
+use softib_control::{Answer, Call, packets};
 use softib_fabric::PortId;
 use softib_hostnet::host_ports;
-use softib_mad::{AgentId, Retry};
-use softib_verbs::VerbError;
-use softib_wire::message::{Message, Peer};
-use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid};
+use softib_mad::{AgentId, MadLayer, Retry};
+use softib_wire::Lid;
 
+use crate::cluster::Cluster;
+use crate::env::Env;
+use crate::log::Log;
 use crate::management::Delivery;
-use crate::requests::running_host;
-use crate::server::Daemon;
 use crate::sessions::{Role, SessionId};
 
 #[derive(Default)]
-pub struct Devices {
+pub struct UmadDevices {
+    devices: HashMap<SessionId, Device>,
     /// Each agent's session, and its number there.
     owners: HashMap<AgentId, (SessionId, u32)>,
-    /// The session that holds a port's issm, and behind it those that wait for it.
-    issm_queues: HashMap<PortId, VecDeque<SessionId>>,
 }
 
-impl Daemon {
-    fn host_port(&self, host: &str, number: u32) -> Result<PortId> {
-        let (_, host) = running_host(&self.hosts, &self.fabric, host)?;
-        let port = host_ports(self.fabric.view(), &host.devices).nth(number as usize);
-        Ok(port.with_context(|| format!("{} has no port {number}", host.name))?.1)
+struct Device {
+    port: PortId,
+    /// By the descriptor's own numbers.
+    agents: BTreeMap<u32, AgentId>,
+}
+
+impl UmadDevices {
+    pub fn handle_open(&mut self, env: &mut Env, id: SessionId, call: OpenUmad) -> Result<()> {
+        let port = host_port(&env.cluster, &call.host, call.port)?;
+        self.open(env, id, port, &call.program);
+        Ok(())
     }
 
-    pub(crate) fn open_umad(
+    /// Beside a running `manager` if there is one, since its port is a full member of the default partition.
+    pub fn handle_open_vantage(&mut self, env: &mut Env, id: SessionId, manager: Option<PortId>) -> Vantage {
+        let fabric = &env.cluster.fabric;
+        let suitable = || fabric.manager_ports().into_iter().find_map(|home| fabric.manager_seat(home));
+        let Some(port) = manager.or_else(suitable) else { return Vantage::NoSwitchHasPower };
+        self.open(env, id, port, "softib watch");
+        Vantage::Opened
+    }
+
+    fn open(&mut self, env: &mut Env, id: SessionId, port: PortId, program: &str) {
+        env.sessions.set_device(id, Role::Umad, env.cluster.view().port(port).node, program);
+        self.devices.insert(id, Device { port, agents: BTreeMap::new() });
+    }
+
+    pub fn handle_close(&mut self, layer: &mut MadLayer, id: SessionId) {
+        for agent in self.devices.remove(&id).into_iter().flat_map(|device| device.agents.into_values()) {
+            self.remove_agent(layer, agent);
+        }
+    }
+
+    pub fn handle_request(
         &mut self,
+        env: &mut Env,
+        layer: &mut MadLayer,
         id: SessionId,
-        host: &str,
-        number: u32,
-        program: &str,
-    ) -> Result<Reply> {
-        let role = Role::Umad(self.host_port(host, number)?, Default::default());
-        self.sessions.get(id).context("the session is closed")?.assume(role, program);
-        Ok(Reply::Done)
+        request: Request,
+        fds: &[OwnedFd],
+    ) {
+        let Some(device) = self.devices.get_mut(&id) else { return };
+        let (port, socket) = (device.port, fds.first());
+        let is_roce = env.cluster.view().station(port).is_some();
+        let (failure, unsent) = match request {
+            Request::Register(Register { registration, .. }) if is_roce && registration.qp == 0 => {
+                ("an agent was not registered", reply::<Register>(socket, Ok(Registered::NoSubnetQp)))
+            }
+            Request::Register(Register { agent: number, registration }) => {
+                let registered = layer.register(port, registration).map(|agent| {
+                    device.agents.insert(number, agent);
+                    self.owners.insert(agent, (id, number));
+                    Registered::Yes
+                });
+                ("an agent was not registered", reply::<Register>(socket, registered.map_err(Into::into)))
+            }
+            Request::Unregister(Unregister { agent }) => {
+                let removed = device.agents.remove(&agent).with_context(|| no_agent(agent));
+                let removed = removed.map(|agent| self.remove_agent(layer, agent));
+                ("an agent was not removed", reply::<Unregister>(socket, removed))
+            }
+            Request::SendMad(call) => {
+                ("a MAD was dropped", reply::<SendMad>(socket, device.send(env, layer, call)))
+            }
+        };
+        if let Some(why) = unsent {
+            env.log_for(id, Log::failure, &format!("{}: {failure}: {why}", env.cluster.view().name(port)));
+        }
     }
 
-    /// Beside a running manager if there is one, since its port is a full member of the default partition.
-    pub(crate) fn open_vantage(&mut self, id: SessionId) -> Result<Reply> {
-        let vacant =
-            || self.fabric.manager_ports().into_iter().find_map(|home| self.fabric.manager_seat(home));
-        let Some(port) = self.management.seats().next().or_else(vacant) else { return Ok(Reply::Absent) };
-        let role = Role::Umad(port, Default::default());
-        self.sessions.get(id).context("the session is closed")?.assume(role, "softib watch");
-        Ok(Reply::Done)
+    pub fn handle_delivery(&self, env: &mut Env, Delivery { agent, message, timed_out }: Delivery) {
+        if let Some(&(id, agent)) = self.owners.get(&agent) {
+            env.sessions.send_if_room(id, umad::Delivery { agent, message, timed_out });
+        }
     }
 
-    /// Gives no reply while another session holds the port.
-    pub(crate) fn open_issm(
-        &mut self,
-        id: SessionId,
-        host: &str,
-        number: u32,
-        program: &str,
-        may_wait: bool,
-    ) -> Result<Option<Reply>> {
-        let port = self.host_port(host, number)?;
-        let queue = self.devices.issm_queues.entry(port).or_default();
+    fn remove_agent(&mut self, layer: &mut MadLayer, agent: AgentId) {
+        layer.unregister(agent);
+        self.owners.remove(&agent);
+    }
+}
+
+impl Device {
+    fn send(&self, env: &Env, layer: &mut MadLayer, call: SendMad) -> Result<()> {
+        let SendMad { agent, mut message, timeout, retries } = call;
+        let (agent, view) = (*self.agents.get(&agent).with_context(|| no_agent(agent))?, env.cluster.view());
+        if view.station(self.port).is_some() {
+            ensure!(
+                message.peer.gid.is_some_and(|gid| view.station_with(gid).is_some()),
+                "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID that a port has"
+            );
+            message.peer.lid = Lid(0);
+        }
+        Ok(layer.send(agent, message, Retry { timeout, retries }, env.now())?)
+    }
+}
+
+/// Answers on the socket that a request carried. If it carried none, this returns the refusal, if any.
+fn reply<C: Call>(socket: Option<&OwnedFd>, reply: Result<C::Reply>) -> Option<String> {
+    let answer: Answer<_> = reply.map_err(|error| error.to_string());
+    let Some(socket) = socket else { return answer.err() };
+    let _ = packets::send(socket.as_fd(), &answer, &[]);
+    None
+}
+
+fn no_agent(number: u32) -> String {
+    format!("agent {number} is not registered")
+}
+
+/// While a program holds a port's issm device, the port says that it has a subnet manager.
+#[derive(Default)]
+pub struct IssmDevices {
+    ports: HashMap<SessionId, PortId>,
+    /// The session that holds a port's device, and behind it those that wait for it.
+    queues: HashMap<PortId, VecDeque<SessionId>>,
+}
+
+impl IssmDevices {
+    /// Sends the reply itself, which waits while another session holds the port.
+    pub fn handle_open(&mut self, env: &mut Env, id: SessionId, call: OpenIssm) -> Result<()> {
+        let OpenIssm { host, port, program, may_wait } = call;
+        let port = host_port(&env.cluster, &host, port)?;
+        let queue = self.queues.entry(port).or_default();
         if !queue.is_empty() && !may_wait {
-            self.log.failure(&format!(
-                "{}: {program} cannot open issm, because another subnet manager holds it",
-                self.fabric.view().name(port)
+            let name = env.cluster.view().name(port);
+            env.log.failure(&format!(
+                "{name}: {program} cannot open issm, because another subnet manager holds it"
             ));
-            return Ok(Some(Reply::Failed(Errno::AGAIN.raw_os_error())));
+            env.sessions.reply::<OpenIssm>(id, Issm::Busy);
+            return Ok(());
         }
+        env.sessions.set_device(id, Role::Issm, env.cluster.view().port(port).node, &program);
+        self.ports.insert(id, port);
         queue.push_back(id);
-        let is_holder = queue.len() == 1;
-        self.sessions.get(id).context("the session is closed")?.assume(Role::Issm(port), program);
-        if is_holder {
-            self.fabric.set_is_sm(port, true, Instant::now());
+        if queue.len() == 1 {
+            grant(env, id, port);
         }
-        Ok(is_holder.then_some(Reply::Done))
+        Ok(())
     }
 
-    pub(crate) fn close_issm(&mut self, id: SessionId, port: PortId) {
-        let queue = self.devices.issm_queues.entry(port).or_default();
+    pub fn handle_close(&mut self, env: &mut Env, id: SessionId) {
+        let Some(port) = self.ports.remove(&id) else { return };
+        let queue = self.queues.entry(port).or_default();
         let was_holder = queue.front() == Some(&id);
         queue.retain(|other| *other != id);
         if was_holder {
-            self.fabric.set_is_sm(port, false, Instant::now());
-            if let Some(next) = queue.front().and_then(|next| self.sessions.get(*next)) {
-                self.fabric.set_is_sm(port, true, Instant::now());
-                next.queue(Reply::Done);
-            }
-        }
-    }
-
-    pub(crate) fn remove_agent(&mut self, agent: AgentId) {
-        self.management.layer.unregister(agent);
-        self.devices.owners.remove(&agent);
-    }
-
-    /// Carries out what a program asks of its umad device.
-    pub(crate) fn serve_umad(&mut self, id: SessionId, request: Request, fds: &[OwnedFd]) {
-        let Some(session) = self.sessions.get(id) else { return };
-        let Role::Umad(port, agents) = &mut session.role else { return };
-        let (port, layer) = (*port, &mut self.management.layer);
-        let is_roce = self.fabric.view().station(port).is_some();
-        let reply = match request {
-            Request::Register(_, registration) if is_roce && registration.qp == 0 => Reply::NoSubnetQp,
-            Request::Register(number, registration) => match layer.register(port, registration) {
-                Ok(agent) => {
-                    agents.insert(number, agent);
-                    self.devices.owners.insert(agent, (id, number));
-                    Reply::Done
-                }
-                Err(error) => Reply::Refused(error.to_string()),
-            },
-            Request::Unregister(number) => {
-                agents.remove(&number).inspect(|agent| self.remove_agent(*agent));
-                Reply::Done
-            }
-            Request::SendMad(envelope) => {
-                let Some(agent) = agents.get(&envelope.agent) else { return };
-                let retry = Retry {
-                    timeout: Duration::from_millis(envelope.timeout_ms.into()),
-                    retries: envelope.retries,
-                };
-                let station =
-                    envelope.gid.and_then(|gid| self.fabric.view().station_with(Gid::from_bytes(gid)));
-                let sent = match is_roce && station.is_none() {
-                    true => Err(VerbError::invalid(
-                        "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID that a port has",
-                    )),
-                    false => layer.send(*agent, message_of(envelope, is_roce), retry, Instant::now()),
-                };
-                match sent {
-                    Ok(()) => Reply::Done,
-                    Err(error) if fds.is_empty() => {
-                        self.log.failure(&session.signed(&format!(
-                            "{}: a MAD was dropped: {error}",
-                            self.fabric.view().name(port)
-                        )));
-                        return;
-                    }
-                    Err(error) => Reply::Refused(error.to_string()),
-                }
-            }
-            _ => return,
-        };
-        let _ = fds.first().map(|socket| control::send(socket.as_fd(), &reply, &[]));
-    }
-
-    pub(crate) fn deliver(&mut self, Delivery { agent, message, timed_out }: Delivery) {
-        if let Some(&(id, number)) = self.devices.owners.get(&agent)
-            && let Some(session) = self.sessions.get(id)
-        {
-            let envelope = envelope_of(number, message);
-            session.queue(if timed_out { Reply::MadTimedOut(envelope) } else { Reply::Mad(envelope) });
+            env.cluster.fabric.set_is_sm(port, false, env.clock.now());
+            queue.front().into_iter().for_each(|&next| grant(env, next, port));
         }
     }
 }
 
-fn message_of(
-    Envelope { lid, qpn, sl, pkey_index, path_bits, gid, bytes, .. }: Envelope,
-    is_roce: bool,
-) -> Message {
-    let lid = if is_roce { 0 } else { lid };
-    let peer =
-        Peer { lid: Lid(lid), qpn: Qpn::new(qpn), sl, pkey_index, path_bits, gid: gid.map(Gid::from_bytes) };
-    Message { peer, bytes }
+fn grant(env: &mut Env, id: SessionId, port: PortId) {
+    env.cluster.fabric.set_is_sm(port, true, env.clock.now());
+    env.sessions.reply::<OpenIssm>(id, Issm::Held);
 }
 
-fn envelope_of(agent: u32, Message { peer, bytes }: Message) -> Envelope {
-    let Peer { lid, qpn, sl, pkey_index, path_bits, gid } = peer;
-    let (lid, qpn, gid) = (lid.0, qpn.get(), gid.map(Gid::to_bytes));
-    Envelope { agent, lid, qpn, sl, pkey_index, path_bits, gid, bytes, ..Envelope::default() }
+fn host_port(cluster: &Cluster, host: &str, number: u32) -> Result<PortId> {
+    let (_, host) = cluster.running_host(host)?;
+    let port = host_ports(cluster.view(), &host.devices).nth(number as usize);
+    Ok(port.with_context(|| format!("{} has no port {number}", host.name))?.1)
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::{env, io};
 
 use once_cell::race::OnceBox;
-use softib_control::{Connection, Reply, Request};
+use softib_control::command::{self, Log, PrepareHost};
+use softib_control::{Call, Connection, Error};
 
 use crate::{Network, namespaces};
 
@@ -51,8 +52,8 @@ impl Host {
     /// Takes this process into the host's namespaces, if its variables came from `softib env`.
     pub fn enter_if_asked(&self) {
         if env::var_os(namespaces::VARIABLE).is_some_and(|value| value == namespaces::ENTER) {
-            let door =
-                self.connect().and_then(|daemon| namespaces::door(&daemon, &self.directory, &self.name));
+            let door = Connection::for_commands(&self.directory)
+                .and_then(|daemon| namespaces::door(&daemon, &self.directory, &self.name));
             if let Err(error) = door.and_then(|door| Ok(door.map_or(Ok(()), |door| door.enter())?)) {
                 self.explain(&format!(
                     "{} could not enter the host's network namespace: {error}",
@@ -67,29 +68,34 @@ impl Host {
         self.network.get_or_try_init(|| Network::read(self).map(Box::new).ok_or(())).ok()
     }
 
+    /// A connection that has no role yet.
     pub fn connect(&self) -> io::Result<Connection> {
         Connection::to(&self.directory)
     }
 
+    /// Makes one call, on a connection of its own.
+    pub fn call<C: Call<Role = command::Request>>(&self, call: C) -> Result<C::Reply, Error> {
+        Connection::for_commands(&self.directory)?.call(call)
+    }
+
     /// Has the daemon write this host's counter files afresh.
-    pub fn refresh_counters(&self) -> io::Result<Reply> {
-        self.connect()?.ask(&Request::PrepareHost(self.name.clone()))
+    pub fn refresh_counters(&self) -> Result<(), Error> {
+        self.call(PrepareHost(self.name.clone())).map(drop)
     }
 
     /// Logs a failure that belongs to no open device.
     pub fn explain(&self, text: &str) {
-        self.log(Request::Explain, text);
+        self.log(Log::Failure, text);
     }
 
     /// Logs something that is no fault.
     pub fn note(&self, text: &str) {
-        self.log(Request::Note, text);
+        self.log(Log::Event, text);
     }
 
-    fn log(&self, line: fn(String) -> Request, text: &str) {
-        let _ = self
-            .connect()
-            .and_then(|connection| connection.send(&line(format!("{}: {text}", self.name)), &[]));
+    fn log(&self, line: fn(String) -> Log, text: &str) {
+        let line = line(format!("{}: {text}", self.name));
+        let _ = Connection::for_commands(&self.directory).and_then(|daemon| daemon.notify(line));
     }
 }
 

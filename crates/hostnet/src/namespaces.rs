@@ -8,7 +8,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use softib_control::{Connection, Reply, Request};
+use softib_control::Connection;
+use softib_control::command::EnterHost;
 use softib_sys::namespaces::{Door, Mounts};
 
 use super::Plan;
@@ -30,12 +31,8 @@ pub fn door(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Op
             "the fabric is another user's; run it as that user",
         ));
     }
-    match connection.exchange(&Request::Enter(host.to_owned()), &[])? {
-        (Reply::Done, fds) => {
-            Door::to(fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?, mounts(fabric)?)
-        }
-        (other, _) => Err(other.unexpected()),
-    }
+    let ((), fds) = connection.call_with(EnterHost(host.to_owned()), &[])?;
+    Door::to(fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?, mounts(fabric)?)
 }
 
 pub fn mounts(fabric: &Path) -> io::Result<Mounts> {
@@ -52,7 +49,7 @@ pub fn mounts(fabric: &Path) -> io::Result<Mounts> {
 }
 
 /// Writes what [`mounts`] needs. Programs that cannot load our library find hosts' names in that `/etc/hosts`.
-pub fn furnish(fabric: &Path, plan: &Plan) -> io::Result<()> {
+pub fn write_mount_sources(fabric: &Path, plan: &Plan) -> io::Result<()> {
     fs::create_dir(fabric.join(SCRATCH))?;
     let mut lines = Vec::new();
     for interface in plan.all_interfaces() {

@@ -4,8 +4,9 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use softib_cm::Order;
-use softib_control::netdev::{FromNetdev, ToNetdev};
-use softib_control::{self as control, Connection, Reply, Request};
+use softib_control::{Answer, Connection, packets, send_request};
+
+use crate::protocol::{FromNetdev, ToNetdev};
 
 pub struct Daemon(Connection);
 
@@ -16,7 +17,7 @@ impl Daemon {
 
     /// That the daemon is gone is noticed when it is next read.
     pub fn tell(&self, message: FromNetdev, fds: &[BorrowedFd<'_>]) {
-        let _ = control::send_waiting(self.as_fd(), &Request::Netdev(message), fds);
+        let _ = send_request(self.as_fd(), message, fds);
     }
 
     pub fn order(&self, order: Order) {
@@ -25,9 +26,8 @@ impl Daemon {
 
     /// It does not wait.
     pub fn receive(&self) -> io::Result<Option<ToNetdev>> {
-        match self.0.receive() {
-            Ok((Reply::Netdev(message), _)) => Ok(Some(message)),
-            Ok((other, _)) => Err(other.unexpected()),
+        match packets::receive::<Answer<_>>(self.as_fd()) {
+            Ok((message, _)) => message.map(Some).map_err(io::Error::other),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
             Err(error) => Err(error),
         }

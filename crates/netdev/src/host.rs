@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_cm::{Order, Progress};
-use softib_control::netdev::{FromNetdev, Setup, ToNetdev};
-use softib_control::{Reply, Request};
+use softib_control::Error;
+use softib_control::command::EnterHost;
 use softib_hca::{Completion, CompletionFlags};
 use softib_hostnet::{Host, Network};
 use softib_ipoib::Sender;
@@ -23,6 +23,7 @@ use crate::daemon::Daemon;
 use crate::interface::Interface;
 use crate::layout::Layout;
 use crate::nic::{self, Nic};
+use crate::protocol::{FromNetdev, Setup, ToNetdev};
 use crate::session::{Place, Session};
 
 /// How long programs are kept from a host whose joins get no answer.
@@ -237,9 +238,8 @@ impl<'a> Driver<'a> {
                 && woken.get(&other).is_none_or(|asked| now > *asked + WAKE_AGAIN)
             {
                 woken.insert(other, now);
-                let request = Request::Enter(layout.network.plan.host_name(other).to_owned());
-                if let Ok(Reply::Refused(why)) = layout.host.connect().and_then(|daemon| daemon.ask(&request))
-                {
+                let request = EnterHost(layout.network.plan.host_name(other).to_owned());
+                if let Err(Error::Refused(why)) = layout.host.call(request) {
                     layout.host.explain(&format!("{address} cannot answer: {why}"));
                 }
             }

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use softib_control::netdev::Setup;
 use softib_hostnet::taps::Folder;
 use softib_hostnet::{self as net, Host, Network, Subnet, namespaces};
 use softib_ipoib::{Eoib, Ipoib};
@@ -13,6 +12,7 @@ use softib_wire::{Gid, Mtu, Pkey};
 
 use crate::interface::{Encapsulation, Interface};
 use crate::nic::{Description, Nic};
+use crate::protocol::Setup;
 
 const EOIB: &str = "eoib0";
 const ETHERNET_MTU: u16 = 1500;

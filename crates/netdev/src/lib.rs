@@ -10,6 +10,7 @@ mod interface;
 mod layout;
 mod memberships;
 mod nic;
+pub mod protocol;
 mod session;
 
 use std::ffi::OsString;
@@ -17,11 +18,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, bail};
-use softib_control::netdev::{FromNetdev, ToNetdev};
 use softib_sys::{namespaces, tap};
 
 use crate::daemon::Daemon;
 use crate::host::Driver;
+use crate::protocol::{FromNetdev, ToNetdev};
 
 /// Serves until the daemon at the other end of `socket` is gone. A failure is reported to it.
 pub fn serve(socket: OwnedFd) -> Result<()> {

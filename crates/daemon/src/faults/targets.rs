@@ -1,12 +1,15 @@
 //! What a fault is to happen to: names are looked up before anything changes, and `random` picks when it is due.
 
 use anyhow::{Context, Result, bail, ensure};
-use softib_control::faults::{Fault, LinkChange, Power};
+use softib_control::faults::{CableFault, Fault, Faults, LinkChange, Power, Scenario};
 use softib_fabric::{Damage, PortId};
 use softib_topo::{Host, NameError, Names, NodeId, Target};
 use softib_wire::{Rate, Speed, Width};
 
-use crate::server::Daemon;
+use super::flaps::Flaps;
+use super::rounded;
+use crate::cluster::Cluster;
+use crate::management::Management;
 
 #[derive(Clone)]
 pub enum Victims {
@@ -17,9 +20,26 @@ pub enum Victims {
     Random,
 }
 
-impl Daemon {
-    pub(super) fn resolve(&self, fault: &Fault<String>, names: &Names<'_>) -> Result<Fault<Victims>> {
-        let find = |name: &str| match names.find_among(name, &self.hosts) {
+/// All that a fault can happen to, as it is now.
+pub struct Targets<'a> {
+    pub cluster: &'a Cluster,
+    pub management: &'a Management,
+    pub flaps: &'a Flaps,
+}
+
+impl Targets<'_> {
+    /// Each step's fault. It refuses the whole scenario if any step names what is not there.
+    pub fn resolve_all(&self, scenario: &Scenario) -> Result<Vec<Fault<Victims>>> {
+        let names = Names::of(&self.cluster.topology);
+        let faults = scenario.steps.iter().map(|step| {
+            let fault = self.resolve(&step.fault, &names);
+            if let Some(line) = step.line { fault.context(format!("line {line}")) } else { fault }
+        });
+        faults.collect()
+    }
+
+    fn resolve(&self, fault: &Fault<String>, names: &Names<'_>) -> Result<Fault<Victims>> {
+        let find = |name: &str| match names.find_among(name, &self.cluster.hosts) {
             Err(NameError::Unknown { .. }) if name.eq_ignore_ascii_case("random") => Ok(None),
             found => found.map(Some),
         };
@@ -36,13 +56,13 @@ impl Daemon {
             }
             Fault::Switch(ref name, power) => match find(name)? {
                 None => Fault::Switch(Victims::Random, power),
-                Some(Target::Nodes(nodes)) if self.topology.is_switch(nodes[0]) => {
+                Some(Target::Nodes(nodes)) if self.cluster.topology.is_switch(nodes[0]) => {
                     Fault::Switch(Victims::Switch(nodes[0]), power)
                 }
                 Some(Target::Nodes(nodes)) => bail!("{} is no switch; try `host`", names.node(nodes[0])),
                 Some(Target::Port(end)) => bail!("{} is a port, not a switch; try `link`", names.port(end)),
             },
-            Fault::Host(ref name, power) => match self.hosts.find(name) {
+            Fault::Host(ref name, power) => match self.cluster.hosts.find(name) {
                 Err(_) if name.eq_ignore_ascii_case("random") => Fault::Host(Victims::Random, power),
                 found => Fault::Host(Victims::Host(found?.1.clone()), power),
             },
@@ -58,10 +78,10 @@ impl Daemon {
     }
 
     fn cables_of(&self, target: Target, names: &Names<'_>) -> Result<Vec<PortId>> {
-        let ends = target.ends(&self.topology);
+        let ends = target.ends(&self.cluster.topology);
         let name = match target {
             Target::Port(end) => names.port(end),
-            Target::Nodes(nodes) if self.topology.is_switch(nodes[0]) => {
+            Target::Nodes(nodes) if self.cluster.topology.is_switch(nodes[0]) => {
                 bail!(
                     "{} is a switch; name one of its ports as NODE:PORT, or try `switch`",
                     names.node(nodes[0])
@@ -69,7 +89,7 @@ impl Daemon {
             }
             Target::Nodes(nodes) => names.node(nodes[0]).to_owned(),
         };
-        let view = self.fabric.view();
+        let view = self.cluster.view();
         let ports = ends.iter().filter_map(|end| view.port_id(end.node, end.port));
         let cables: Vec<_> = ports.filter(|&port| view.peer(port).is_some()).collect();
         ensure!(!cables.is_empty(), "{name} has no cable");
@@ -82,7 +102,8 @@ impl Daemon {
             lanes.and_then(Width::from_lanes),
             speed.and_then(|speed| Speed::ALL.get(usize::from(speed)).copied()),
         );
-        let (full, slower) = self.fabric.slower_rate(cable, width, speed).context("there is no cable")?;
+        let (full, slower) =
+            self.cluster.fabric.slower_rate(cable, width, speed).context("there is no cable")?;
         slower.with_context(|| {
             let asked = Rate { width: width.unwrap_or(full.width), speed: speed.unwrap_or(full.speed) };
             let why = if asked.width == Width::X2 && full.speed < Speed::Hdr {
@@ -107,8 +128,8 @@ impl Daemon {
         if change == LinkChange::Up {
             return pick(self.faulty_cables(), rng);
         }
-        let view = self.fabric.view();
-        let on_switch = |end| self.topology.is_switch(view.port(end).node);
+        let view = self.cluster.view();
+        let on_switch = |end| self.cluster.topology.is_switch(view.port(end).node);
         let is_trunk = |&cable: &PortId| on_switch(cable) && view.peer(cable).is_some_and(on_switch);
         let has_trunks = self.cables().any(|cable| is_trunk(&cable));
         let suits = |&cable: &PortId| {
@@ -138,14 +159,12 @@ impl Daemon {
     }
 
     fn cables(&self) -> impl Iterator<Item = PortId> {
-        let view = self.fabric.view();
-        (0..view.port_count() as u32)
-            .map(PortId)
-            .filter(|&port| view.peer(port).is_some_and(|peer| port < peer))
+        let view = self.cluster.view();
+        self.cluster.ports().filter(|&port| view.peer(port).is_some_and(|peer| port < peer))
     }
 
     fn is_faulty(&self, cable: PortId) -> bool {
-        self.fabric.damage(cable) != Damage::default() || self.scenarios.is_flapping(cable)
+        self.cluster.fabric.damage(cable) != Damage::default() || self.flaps.has_cable(cable)
     }
 
     pub(super) fn faulty_cables(&self) -> Vec<PortId> {
@@ -153,15 +172,52 @@ impl Daemon {
     }
 
     pub(super) fn switches_with(&self, power: Power) -> Vec<NodeId> {
-        self.topology.switches().filter(|&id| self.has(id, power)).collect()
+        self.cluster.topology.switches().filter(|&id| self.has(id, power)).collect()
     }
 
     pub(super) fn hosts_with(&self, power: Power) -> Vec<Host> {
-        self.hosts.iter().filter(|host| self.has(host.devices[0].node, power)).cloned().collect()
+        self.cluster.hosts.iter().filter(|host| self.has(host.devices[0].node, power)).cloned().collect()
     }
 
     fn has(&self, node: NodeId, power: Power) -> bool {
-        self.fabric.view().has_power(node) == (power == Power::Up)
+        self.cluster.view().has_power(node) == (power == Power::Up)
+    }
+
+    /// All that is broken now.
+    pub fn faults(&self, steps_waiting: usize) -> Faults {
+        let view = self.cluster.view();
+        let describe = |cable| {
+            let Damage { is_unplugged, limit, loss } = self.cluster.fabric.damage(cable);
+            CableFault {
+                ends: self.ends(cable),
+                down: is_unplugged,
+                flapping: self.flaps.has_cable(cable),
+                degraded_to: limit.map(|rate| rate.to_string()),
+                loss: rounded(loss),
+            }
+        };
+        Faults {
+            cables: self.faulty_cables().into_iter().map(describe).collect(),
+            switches_down: self.switches_with(Power::Down).into_iter().map(|id| view.node_name(id)).collect(),
+            hosts_down: self.hosts_with(Power::Down).into_iter().map(|host| host.name).collect(),
+            managers: self
+                .management
+                .manager_ports()
+                .map(|port| view.node_name(view.port(port).node))
+                .collect(),
+            manager_stopped: self.management.is_stopped(),
+            steps_waiting,
+        }
+    }
+
+    fn ends(&self, cable: PortId) -> [String; 2] {
+        let view = self.cluster.view();
+        [cable, view.peer(cable).unwrap_or(cable)].map(|end| view.name(end))
+    }
+
+    pub(super) fn cable_name(&self, cable: PortId) -> String {
+        let [near, far] = self.ends(cable);
+        format!("the cable from {near} to {far}")
     }
 }
 

@@ -1,7 +1,7 @@
 //! Lines of the log that their file or pipe has not taken yet.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::Duration;
 
 use softib_topo::count;
 
@@ -34,8 +34,8 @@ impl Backlog {
         self.lines.front().map(Vec::as_slice)
     }
 
-    /// Takes off the start of [`Self::front`], which has been written. The log's times count from `start`.
-    pub fn advance(&mut self, written: usize, start: Instant) {
+    /// Takes off the start of [`Self::front`], which has been written. `age` is the log's present time.
+    pub fn advance(&mut self, written: usize, age: Duration) {
         self.bytes -= written;
         self.lines[0].drain(..written);
         if self.lines[0].is_empty() {
@@ -44,7 +44,7 @@ impl Backlog {
         if self.lines.is_empty() && self.dropped != 0 {
             let lost = count(std::mem::take(&mut self.dropped), "line");
             self.push(&line(
-                start,
+                age,
                 EVENT,
                 &format!("the log lacks {lost} here, which could not be written in time"),
             ));
@@ -62,7 +62,7 @@ mod tests {
         ["first\n", "second\n", "third\n", "fourth\n"].into_iter().for_each(|line| backlog.push(line));
         while let Some(&[byte, ..]) = backlog.front() {
             written.push(byte);
-            backlog.advance(1, Instant::now());
+            backlog.advance(1, Duration::ZERO);
             (written.len() == 8).then(|| backlog.push("fifth\n"));
         }
         let text = String::from_utf8(written).unwrap();

@@ -78,7 +78,7 @@ impl LogCopy {
             };
             let length = *written.as_ref().unwrap_or(&0);
             let mut state = self.state();
-            state.backlog.advance(length, self.0.start);
+            state.backlog.advance(length, self.0.start.elapsed());
             state.error = written.err();
             drop(state);
             self.0.changed.notify_all();

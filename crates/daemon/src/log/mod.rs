@@ -8,12 +8,14 @@ mod copy;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use softib_control::folder::{EARLIER_LOG, LOG};
 
 use self::backlog::Backlog;
 pub use self::copy::LogCopy;
+use crate::clock::Clock;
 
 /// A file that would pass this size replaces the earlier one, so at most twice as much is kept.
 const ROTATE_BYTES: u64 = 8 << 20;
@@ -29,18 +31,20 @@ pub(crate) struct Log {
     rotates_at: u64,
     backlog: Backlog,
     copy: Option<LogCopy>,
+    clock: Rc<dyn Clock>,
     start: Instant,
 }
 
 impl Log {
-    pub fn create(directory: &Path, copy: Option<LogCopy>) -> io::Result<Self> {
+    pub fn create(directory: &Path, copy: Option<LogCopy>, clock: Rc<dyn Clock>) -> io::Result<Self> {
         Ok(Self {
             file: File::create(directory.join(LOG))?,
             directory: directory.to_owned(),
             written: 0,
             rotates_at: ROTATE_BYTES.min(softib_sys::shm::file_size_limit()),
             backlog: Backlog::new(MOST_BEHIND),
-            start: copy.as_ref().map_or_else(Instant::now, LogCopy::began),
+            start: copy.as_ref().map_or_else(|| clock.now(), LogCopy::began),
+            clock,
             copy,
         })
     }
@@ -54,10 +58,14 @@ impl Log {
     }
 
     fn write(&mut self, kind: &str, text: &str) {
-        let line = line(self.start, kind, text);
+        let line = line(self.age(), kind, text);
         self.copy.iter().for_each(|copy| copy.push(&line));
         self.backlog.push(&line);
         self.catch_up();
+    }
+
+    fn age(&self) -> Duration {
+        self.clock.now() - self.start
     }
 
     /// Whether lines are waiting for room on the disk.
@@ -68,7 +76,7 @@ impl Log {
     pub fn catch_up(&mut self) {
         while let Ok(written @ 1..) = self.write_next() {
             self.written += written as u64;
-            self.backlog.advance(written, self.start);
+            self.backlog.advance(written, self.age());
         }
     }
 
@@ -83,8 +91,8 @@ impl Log {
     }
 }
 
-fn line(start: Instant, kind: &str, text: &str) -> String {
-    format!("{:10.3} {kind:7} {}\n", start.elapsed().as_secs_f64(), text.replace(char::is_control, " "))
+fn line(age: Duration, kind: &str, text: &str) -> String {
+    format!("{:10.3} {kind:7} {}\n", age.as_secs_f64(), text.replace(char::is_control, " "))
 }
 
 /// The explanations among the lines that a fabric's log still holds.

@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use softib_control::{Reply, Request};
+use softib_control::command::{ClaimPort, PortClaim};
 
 use super::notes;
 use crate::planes::{Plane, Via, like};
@@ -87,8 +87,7 @@ fn is_another_fabrics(host: &Host, notes: Notes<'_>) -> Option<bool> {
     if bound.iter().any(|socket| is_the_machines(socket.local)) && !is_claimed(notes.port) {
         return None;
     }
-    let reply = host.connect().and_then(|daemon| daemon.ask(&Request::ClaimPort(notes.port))).ok()?;
-    Some(matches!(reply, Reply::Absent))
+    Some(host.call(ClaimPort(notes.port)).ok()? == PortClaim::AnotherFabrics)
 }
 
 /// Whether only closed connections hold a port that this fabric has not used yet.

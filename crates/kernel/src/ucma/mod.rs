@@ -5,7 +5,7 @@
 //! Commands and their responses go over one more connection, which a process's channels share.
 
 pub mod abi;
-mod ledger;
+mod own_ids;
 
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,14 +14,15 @@ use std::time::Instant;
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 use softib_compat::event_reader::Reader;
-use softib_control::ucma::{Call, Outcome};
-use softib_control::{self as control, Connection, Reply, Request};
+use softib_control::opening::{OpenChannel, OpenRdmaCm};
+use softib_control::ucma::{ChannelNumber, Command, Outcome};
+use softib_control::{Connection, packets};
 use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_sys::signals::Blocked;
 use zerocopy::FromBytes;
 
-use self::ledger::Ledger;
+use self::own_ids::OwnIds;
 
 /// The longest value of an option: room for 50 paths, where only one is used.
 const MAX_OPTION: u32 = 3600;
@@ -33,8 +34,8 @@ pub fn wants_event(bytes: &[u8]) -> bool {
 
 #[derive(Clone)]
 pub struct Channel {
-    number: u64,
-    commands: Arc<Mutex<(Connection, Ledger)>>,
+    number: ChannelNumber,
+    commands: Arc<Mutex<(Connection, OwnIds)>>,
     reader: Arc<Reader>,
 }
 
@@ -47,17 +48,18 @@ impl Channel {
                 _ => Errno::NODEV,
             })
         };
-        let commands = sibling.map_or_else(
-            || connect().map(|own| Arc::new((own, Ledger::default()).into())),
-            |sibling| Ok(sibling.commands),
-        )?;
+        let commands = match sibling {
+            Some(sibling) => sibling.commands,
+            None => {
+                let own = connect()?;
+                own.notify(OpenRdmaCm).map_err(|_| Errno::NODEV)?;
+                Arc::new((own, OwnIds::default()).into())
+            }
+        };
         let connection = connect()?;
-        match connection
-            .ask(&Request::OpenChannel { host: host.name.clone(), program: softib_hostnet::program_name() })
-        {
-            Ok(Reply::Channel(number)) => Ok((Self { number, commands, reader: Arc::default() }, connection)),
-            _ => Err(Errno::NODEV),
-        }
+        let opening = OpenChannel { host: host.name.clone(), program: softib_hostnet::program_name() };
+        let number = connection.call(opening).map_err(|_| Errno::NODEV)?;
+        Ok((Self { number, commands, reader: Arc::default() }, connection))
     }
 
     /// Carries out a `write` to `fd`. `channel_at` finds the program's other channels.
@@ -79,10 +81,10 @@ impl Channel {
         }
         let other = abi::Ask::read_from_prefix(body).ok().filter(|_| command == abi::MIGRATE_ID);
         let other = other.and_then(|(ask, _)| channel_at(ask.value as RawFd));
-        let mut call = Call {
+        let mut call = Command {
             channel: self.number,
             other_channel: other.as_ref().map(|(channel, _)| channel.number),
-            command,
+            number: command,
             body: body.to_vec(),
             option: if command == abi::SET_OPTION { read_option(body, memory)? } else { Vec::new() },
             room,
@@ -112,20 +114,24 @@ impl Channel {
     }
 
     /// `channels` are the descriptors of the call's channel, and of the other if it has one.
-    fn ask<'a>(&self, call: &Call, channels: impl Iterator<Item = BorrowedFd<'a>>) -> Result<Vec<u8>, Errno> {
+    fn ask<'a>(
+        &self,
+        call: &Command,
+        channels: impl Iterator<Item = BorrowedFd<'a>>,
+    ) -> Result<Vec<u8>, Errno> {
         let _blocked = Blocked::begin();
         // Held until the tokens are taken, so that no thread sees a channel ready once it has been told otherwise.
-        let (daemon, ledger) = &mut *self.commands.lock().unwrap_or_else(PoisonError::into_inner);
-        let bytes = match daemon.ask(&Request::Call(call.clone())) {
-            Ok(Reply::Outcome(Outcome { result, spent_tokens })) => {
+        let (daemon, own_ids) = &mut *self.commands.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = match daemon.call(call.clone()) {
+            Ok(Outcome { result, spent_tokens }) => {
                 for (fd, count) in channels.zip(spent_tokens) {
-                    let _ = (0..count).try_for_each(|_| control::skip(fd));
+                    let _ = (0..count).try_for_each(|_| packets::skip(fd));
                 }
                 result.map_err(Errno::from_raw_os_error)
             }
-            _ => ledger.answer_alone(call),
+            Err(_) => own_ids.answer_alone(call),
         }?;
-        ledger.follow(call, &bytes);
+        own_ids.follow(call, &bytes);
         Ok(bytes)
     }
 }

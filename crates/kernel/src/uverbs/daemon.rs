@@ -5,7 +5,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use softib_control::{self as control, Connection, Frame, Reply, Request};
+use softib_control::command::Log;
+use softib_control::device::{self, Attach, BytesReached, Captured, ClaimQpns, FindPeer, ListMembers};
+use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice};
+use softib_control::{Call, Connection, Frame, packets};
 use softib_hca::limits::COMPLETION_VECTORS;
 use softib_hca::{ClientId, Context, Group, Identity, Opening, PeerFiles, Services, VerbError};
 use softib_hostnet::Host;
@@ -23,9 +26,9 @@ pub const IDLE_RING: MapInfo = MapInfo { offset: 0, size: 4096, pad: 0 };
 
 pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Program) -> Result<(), VerbError> {
     let failed = |error| VerbError::system("join the fabric", error);
-    let request = Request::Open { host: host.name.clone(), device, program: softib_hostnet::program_name() };
+    let request = OpenDevice { host: host.name.clone(), device, program: softib_hostnet::program_name() };
     let record = |node: NodeId| Recorder::open(host, device, node.0);
-    let (context, events, rings) = join(host, &request, program.memory(), record).map_err(failed)?;
+    let (context, events, rings) = join(host, request, Ok, program.memory(), record).map_err(failed)?;
     program.install(context, rings)?;
     command.respond([program.add_async_events(events) as u32, COMPLETION_VECTORS])
 }
@@ -37,24 +40,29 @@ pub fn open_for_driver(
     device: u32,
     memory: ProgramMemory,
 ) -> io::Result<Option<(Arc<Context>, OwnedFd)>> {
-    match join(host, &Request::OpenForDriver { host: host.name.clone(), device }, memory, |_| Ok(None)) {
+    let opened = |reply| match reply {
+        DriverDevice::Opened(identity) => Ok(identity),
+        DriverDevice::HostIsDown => Err(io::ErrorKind::HostUnreachable.into()),
+    };
+    match join(host, OpenDriverDevice { host: host.name.clone(), device }, opened, memory, |_| Ok(None)) {
         Err(error) if error.kind() == io::ErrorKind::HostUnreachable => Ok(None),
         opened => opened.map(|(context, events, _rings)| Some((context, events))),
     }
 }
 
 /// Also returns the descriptor for asynchronous events, and the [`idle_ring`].
-fn join(
+fn join<C: Call<Role = opening::Request>>(
     host: &Host,
-    request: &Request,
+    request: C,
+    opened: impl FnOnce(C::Reply) -> io::Result<device::Identity>,
     memory: ProgramMemory,
     record: impl FnOnce(NodeId) -> io::Result<Option<Recorder>>,
 ) -> io::Result<(Arc<Context>, OwnedFd, OwnedFd)> {
     let mut ring = None;
     let daemon = Daemon { connection: host.connect()?, turn: Mutex::new(()), recorder: None };
     let (context, events) = Context::open(memory, daemon, |daemon, files| {
-        let (reply, fds) = daemon.exchange(request, &files.to_fds())?;
-        let identity = identity(reply)?;
+        let (reply, fds) = daemon.connection.call_with(request, &files.to_fds())?;
+        let identity = identity(opened(reply)?);
         daemon.recorder = record(identity.node)?;
         let [fabric, switchboard, segment, idle_ring] =
             fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
@@ -74,12 +82,8 @@ pub fn idle_ring() -> io::Result<OwnedFd> {
     Ok(file)
 }
 
-fn identity(reply: Reply) -> io::Result<Identity> {
-    match reply {
-        Reply::Client { id, node, label } => Ok(Identity { id: ClientId(id), node: NodeId(node), label }),
-        Reply::Absent => Err(io::ErrorKind::HostUnreachable.into()),
-        other => Err(other.unexpected()),
-    }
+fn identity(device::Identity { client, node, label }: device::Identity) -> Identity {
+    Identity { id: ClientId(client), node: NodeId(node), label }
 }
 
 struct Daemon {
@@ -90,52 +94,38 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn exchange(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<(Reply, Vec<OwnedFd>)> {
+    fn call<C: Call<Role = device::Request>>(&self, call: C) -> io::Result<(C::Reply, Vec<OwnedFd>)> {
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        self.connection.exchange(request, fds)
+        Ok(self.connection.call_with(call, &[])?)
     }
 }
 
 impl Services for Daemon {
     fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>> {
-        match self.exchange(&Request::Meet(client.0), &[])? {
-            (Reply::Absent, _) => Ok(None),
-            (reply, fds) => {
-                Ok(Some((identity(reply)?, PeerFiles::from_fds(fds).ok_or(io::ErrorKind::InvalidData)?)))
-            }
-        }
+        let (Some(peer), fds) = self.call(FindPeer { client: client.0 })? else { return Ok(None) };
+        Ok(Some((identity(peer), PeerFiles::from_fds(fds).ok_or(io::ErrorKind::InvalidData)?)))
     }
 
     fn claim_qpns(&self, block: u32) -> io::Result<Option<Qpn>> {
-        match self.exchange(&Request::ClaimQpns(block), &[])?.0 {
-            Reply::Qpns(first) => Ok(Some(Qpn::new(first))),
-            Reply::Absent => Ok(None),
-            other => Err(other.unexpected()),
-        }
+        Ok(self.call(ClaimQpns { block })?.0)
     }
 
-    fn attach(&self, qpn: Qpn, group: Group, is_attached: bool) -> io::Result<()> {
-        let request =
-            Request::Attach { qpn: qpn.get(), mlid: group.mlid.0, mgid: group.mgid.to_bytes(), is_attached };
-        self.exchange(&request, &[]).map(drop)
+    fn attach(&self, qpn: Qpn, Group { mlid, mgid }: Group, is_attached: bool) -> io::Result<()> {
+        self.call(Attach { qpn, mlid, mgid, is_attached }).map(drop)
     }
 
-    fn members(&self, group: Group) -> io::Result<Vec<(NodeId, Qpn)>> {
-        match self.exchange(&Request::Members { mlid: group.mlid.0, mgid: group.mgid.to_bytes() }, &[])?.0 {
-            Reply::Members(members) => {
-                Ok(members.into_iter().map(|(node, qpn)| (NodeId(node), Qpn::new(qpn))).collect())
-            }
-            other => Err(other.unexpected()),
-        }
+    fn members(&self, Group { mlid, mgid }: Group) -> io::Result<Vec<(NodeId, Qpn)>> {
+        let (members, _) = self.call(ListMembers { mlid, mgid })?;
+        Ok(members.into_iter().map(|member| (NodeId(member.node), member.qpn)).collect())
     }
 
     fn explain(&self, text: String) {
         // With the daemon gone there is no log to write to.
-        let _ = self.connection.send(&Request::Explain(text), &[]);
+        let _ = self.connection.notify(device::Log(Log::Failure(text)));
     }
 
     fn note(&self, text: String) {
-        let _ = self.connection.send(&Request::Note(text), &[]);
+        let _ = self.connection.notify(device::Log(Log::Event(text)));
     }
 
     fn is_recording(&self) -> bool {
@@ -149,12 +139,12 @@ impl Services for Daemon {
     fn capture(&self, frames: Vec<Frame>) {
         let mut frames = VecDeque::from(frames);
         while !frames.is_empty() {
-            let _ = self.connection.send(&Request::Frames(control::packetful(&mut frames)), &[]);
+            let _ = self.connection.notify(Captured(packets::packetful(&mut frames)));
         }
     }
 
     fn await_scenario(&self) {
-        let _ = self.exchange(&Request::BytesReached, &[]);
+        let _ = self.call(BytesReached);
     }
 
     fn connection(&self) -> BorrowedFd<'_> {

@@ -6,16 +6,22 @@
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, socketpair};
-use softib_control::{self as control, Connection, Envelope, Reply, Request};
+use softib_control::opening::{Issm, OpenIssm, OpenUmad};
+use softib_control::umad::{self, Delivery, Register, Registered, SendMad, Unregister};
+use softib_control::{Answer, Call, Connection, Error, packets, receive_reply, send_request};
 use softib_hca::VerbError;
 use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_sys::signals::Blocked;
 use softib_verbs::agent::{Registration, Rmpp, check_message};
 use softib_wire::mad::Method;
+use softib_wire::message::{Message, Peer};
+use softib_wire::transport::Qpn;
+use softib_wire::{Gid, Lid};
 use zerocopy::byteorder::big_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -95,21 +101,21 @@ pub enum Kind {
 
 /// Connects to a host's `number`th port. An issm that another process holds is waited for if `may_wait`.
 pub fn open(host: &Host, kind: Kind, number: u32, may_wait: bool) -> Result<Connection, Errno> {
-    let (host_name, program) = (host.name.clone(), softib_hostnet::program_name());
-    let request = match kind {
-        Kind::Umad => Request::OpenUmad { host: host_name, port: number, program },
-        Kind::Issm => Request::OpenIssm { host: host_name, port: number, program, may_wait },
-    };
     let connection = host.connect().map_err(|_| Errno::NXIO)?;
-    connection.send(&request, &[]).map_err(|_| Errno::NXIO)?;
-    if kind == Kind::Issm && may_wait {
+    let (host, program) = (host.name.clone(), softib_hostnet::program_name());
+    if kind == Kind::Umad {
+        connection.call(OpenUmad { host, port: number, program }).map_err(|_| Errno::NXIO)?;
+        return Ok(connection);
+    }
+    send_request(connection.as_fd(), OpenIssm { host, port: number, program, may_wait }, &[])
+        .map_err(|_| Errno::NXIO)?;
+    if may_wait {
         // A signal may end this wait.
         rustix::net::recv(&connection, &mut [0; 1], RecvFlags::PEEK)?;
     }
-    match connection.receive().map(|(reply, _)| reply) {
-        Ok(Reply::Done) => Ok(connection),
-        Ok(Reply::Failed(errno)) => Err(Errno::from_raw_os_error(errno)),
-        _ => Err(Errno::NXIO),
+    match receive_reply::<OpenIssm>(connection.as_fd()).map_err(|_| Errno::NXIO)?.0 {
+        Issm::Held => Ok(connection),
+        Issm::Busy => Err(Errno::AGAIN),
     }
 }
 
@@ -197,7 +203,7 @@ impl Umad {
             }),
             opcode::UNREGISTER => read(memory, argument).and_then(|agent: u32| {
                 state.agents.get_mut(agent as usize).and_then(Option::take).ok_or_else(|| no_agent(agent))?;
-                call(fd, &Request::Unregister(agent))
+                call(fd, Unregister { agent })
             }),
             opcode::ENABLE_PKEY if state.is_used => {
                 Err(VerbError::invalid("P_Key indices must be enabled before any agent is registered"))
@@ -217,17 +223,19 @@ impl Umad {
         header.as_mut_bytes()[..head.len()].copy_from_slice(head);
         let rmpp = self.state().agents.get(header.agent as usize).copied().flatten();
         check_message(mad, rmpp.ok_or_else(|| no_agent(header.agent))?)?;
-        let envelope = Envelope {
-            agent: header.agent,
-            timeout_ms: header.timeout_ms,
-            retries: header.retries,
-            lid: header.lid.get(),
-            qpn: header.qpn.get(),
+        let peer = Peer {
+            lid: Lid(header.lid.get()),
+            qpn: Qpn::new(header.qpn.get()),
             sl: header.sl,
             pkey_index: header.pkey_index,
             path_bits: header.path_bits,
-            gid: (header.grh_present != 0).then_some(header.gid),
-            bytes: mad.to_vec(),
+            gid: (header.grh_present != 0).then(|| Gid::from_bytes(header.gid)),
+        };
+        let request = SendMad {
+            agent: header.agent,
+            message: Message { peer, bytes: mad.to_vec() },
+            timeout: Duration::from_millis(header.timeout_ms.into()),
+            retries: header.retries,
         };
         // Only the daemon knows whether an id is still in use, so for one that may be, it is asked.
         let is_awaited = header.timeout_ms != 0 && !Method(mad[3]).has_response_bit();
@@ -236,8 +244,8 @@ impl Umad {
             self.state().awaited.insert(exchange(mad));
         }
         match may_clash {
-            true => call(fd, &Request::SendMad(envelope)),
-            false => control::send_waiting(fd, &Request::SendMad(envelope), &[]).map_err(undelivered),
+            true => call(fd, request),
+            false => send_request(fd, request, &[]).map_err(undelivered),
         }
     }
 
@@ -245,39 +253,39 @@ impl Umad {
     pub fn read(&self, fd: BorrowedFd<'_>, into: &mut [u8]) -> Result<usize, Errno> {
         let _blocked = Blocked::begin();
         let _turn = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
-        let (envelope, status) = match control::peek(fd) {
-            Ok(Reply::Mad(envelope)) => (envelope, 0),
-            Ok(Reply::MadTimedOut(envelope)) => (envelope, Errno::TIMEDOUT.raw_os_error() as u32),
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return Err(Errno::AGAIN),
-            _ => return Err(Errno::IO),
-        };
+        let Delivery { agent, message: Message { peer, bytes }, timed_out } =
+            match packets::peek::<Answer<_>>(fd) {
+                Ok(Ok(delivery)) => delivery,
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return Err(Errno::AGAIN),
+                _ => return Err(Errno::IO),
+            };
         let size = self.header_size();
-        let length = size + envelope.bytes.len();
-        let first = envelope.bytes.len().min(softib_wire::mad::MAD_SIZE);
+        let length = size + bytes.len();
+        let first = bytes.len().min(softib_wire::mad::MAD_SIZE);
         if into.len() < size + first {
             return Err(Errno::INVAL);
         }
         let header = Header {
-            agent: envelope.agent,
-            status,
+            agent,
+            status: if timed_out { Errno::TIMEDOUT.raw_os_error() as u32 } else { 0 },
             length: length as u32,
-            qpn: envelope.qpn.into(),
-            lid: envelope.lid.into(),
-            sl: envelope.sl,
-            path_bits: envelope.path_bits,
-            grh_present: envelope.gid.is_some().into(),
-            gid: envelope.gid.unwrap_or_default(),
-            pkey_index: envelope.pkey_index,
+            qpn: peer.qpn.get().into(),
+            lid: peer.lid.0.into(),
+            sl: peer.sl,
+            path_bits: peer.path_bits,
+            grh_present: peer.gid.is_some().into(),
+            gid: peer.gid.unwrap_or_default().to_bytes(),
+            pkey_index: peer.pkey_index,
             ..Header::new_zeroed()
         };
         into[..size].copy_from_slice(&header.as_bytes()[..size]);
-        let copied = if into.len() < length { first } else { envelope.bytes.len() };
-        into[size..][..copied].copy_from_slice(&envelope.bytes[..copied]);
+        let copied = if into.len() < length { first } else { bytes.len() };
+        into[size..][..copied].copy_from_slice(&bytes[..copied]);
         if into.len() < length {
             return Err(Errno::NOSPC);
         }
-        control::skip(fd)?;
-        self.state().awaited.remove(&exchange(&envelope.bytes));
+        packets::skip(fd)?;
+        self.state().awaited.remove(&exchange(&bytes));
         Ok(length)
     }
 }
@@ -286,7 +294,13 @@ impl State {
     fn register(&mut self, fd: BorrowedFd<'_>, registration: Registration) -> Result<u32, VerbError> {
         let full = || VerbError::new(Errno::NOMEM, format!("a descriptor takes at most {MAX_AGENTS} agents"));
         let agent = self.agents.iter().position(Option::is_none).ok_or_else(full)?;
-        call(fd, &Request::Register(agent as u32, registration))?;
+        if call(fd, Register { agent: agent as u32, registration })? == Registered::NoSubnetQp {
+            return Err(VerbError::new(
+                Errno::PROTONOSUPPORT,
+                "a RoCE port has no QP0. Subnet managers and most diagnostics need a fabric that is started without \
+                 --link-layer ethernet",
+            ));
+        }
         (self.agents[agent], self.is_used) = (Some(registration.rmpp), true);
         Ok(agent as u32)
     }
@@ -315,19 +329,15 @@ fn registration(
 }
 
 /// Makes a request whose reply comes by a socket of its own, so that it does not mix with MADs.
-fn call(fd: BorrowedFd<'_>, request: &Request) -> Result<(), VerbError> {
+fn call<C: Call<Role = umad::Request>>(fd: BorrowedFd<'_>, request: C) -> Result<C::Reply, VerbError> {
     let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
         .map_err(|error| VerbError::system("make a socket", error))?;
-    control::send_waiting(fd, request, &[theirs.as_fd()]).map_err(undelivered)?;
+    send_request(fd, request, &[theirs.as_fd()]).map_err(undelivered)?;
     drop(theirs);
-    match control::receive(ours.as_fd()).map_err(undelivered)?.0 {
-        Reply::Refused(why) => Err(VerbError::invalid(why)),
-        Reply::NoSubnetQp => Err(VerbError::new(
-            Errno::PROTONOSUPPORT,
-            "a RoCE port has no QP0. Subnet managers and most diagnostics need a fabric that is started without \
-             --link-layer ethernet",
-        )),
-        _ => Ok(()),
+    match receive_reply::<C>(ours.as_fd()) {
+        Ok((reply, _)) => Ok(reply),
+        Err(Error::Refused(why)) => Err(VerbError::invalid(why)),
+        Err(Error::Io(error)) => Err(undelivered(error)),
     }
 }
 

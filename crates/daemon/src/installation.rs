@@ -25,12 +25,12 @@ const LINK_TO_MEMORY: &str = "library";
 const LONGEST_PLAIN_PATH: usize = 512;
 
 /// Programs can load the library for as long as this is kept.
-pub struct Furnishing {
+pub struct Installation {
     _library: Option<File>,
 }
 
-impl Furnishing {
-    pub fn of(claim: &Claim, library: &[u8]) -> io::Result<Self> {
+impl Installation {
+    pub fn create(claim: &Claim, library: &[u8]) -> io::Result<Self> {
         shm::require_file_size(library.len() as u64)?;
         let inside = |name: &str| claim.directory.join(name);
         fs::create_dir(inside(folder::PROGRAMS))?;

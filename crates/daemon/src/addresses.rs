@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result, bail};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, netdevice};
+use softib_control::command::PortClaim;
 use softib_hostnet::{FIRST_ADDRESS, FIRST_IFINDEX, Plan, addresses_in_use, sockets};
 
 const FIRST: u32 = FIRST_ADDRESS.to_bits();
@@ -19,19 +20,17 @@ const STRETCH: u32 = 4096;
 /// Each claim costs a descriptor, and a suite may bind a new port in each test.
 const MOST_PORTS: usize = 64;
 
-pub struct Network {
-    pub plan: Plan,
-    _claims: Vec<OwnedFd>,
+/// The addresses and ports of the machine that this fabric holds.
+#[derive(Default)]
+pub struct AddressClaims {
+    _stretches: Vec<OwnedFd>,
     /// Of the machine's loopback address, oldest first.
     ports: VecDeque<(u16, OwnedFd)>,
 }
 
-impl Network {
-    pub fn in_namespaces(plan: Plan) -> Self {
-        Self { plan: plan.place_in_namespaces(), _claims: Vec::new(), ports: VecDeque::new() }
-    }
-
-    pub fn claim(plan: Plan) -> Result<Self> {
+impl AddressClaims {
+    /// Also returns the plan, placed at the addresses that were free.
+    pub fn claim(plan: Plan) -> Result<(Self, Plan)> {
         let (step, span) = (plan.subnet_size().max(STRETCH), plan.span());
         let in_use = BTreeSet::from_iter(addresses_in_use());
         let has_sockets = |base: &u32| {
@@ -47,32 +46,31 @@ impl Network {
             {
                 Err(Errno::ADDRINUSE) => {}
                 claims => {
-                    let _claims = claims.context("cannot claim addresses for the hosts")?;
-                    let ifindex = free_ifindexes(&_claims[0], plan.rails() as u32);
-                    return Ok(Self {
-                        plan: plan.place(base.into(), ifindex),
-                        _claims,
-                        ports: VecDeque::new(),
-                    });
+                    let claims = claims.context("cannot claim addresses for the hosts")?;
+                    let ifindex = free_ifindexes(&claims[0], plan.rails() as u32);
+                    return Ok((
+                        Self { _stretches: claims, ports: VecDeque::new() },
+                        plan.place(base.into(), ifindex),
+                    ));
                 }
             }
         }
         bail!("127.0.0.0/8 has no room for the {span} addresses that the hosts need; stop another fabric")
     }
 
-    /// Returns false if another fabric has the port.
-    pub fn claim_port(&mut self, port: u16) -> bool {
+    pub fn claim_port(&mut self, port: u16) -> PortClaim {
         if self.ports.iter().any(|(held, _)| *held == port) {
-            return true;
+            return PortClaim::Ours;
         }
         match sockets::claim_port(port) {
             Ok(claim) => self.ports.push_back((port, claim)),
-            Err(error) => return error != Errno::ADDRINUSE,
+            Err(Errno::ADDRINUSE) => return PortClaim::AnotherFabrics,
+            Err(_) => return PortClaim::Ours,
         }
         if self.ports.len() > MOST_PORTS {
             self.ports.pop_front();
         }
-        true
+        PortClaim::Ours
     }
 }
 

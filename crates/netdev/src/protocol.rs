@@ -1,7 +1,10 @@
 //! What passes between the daemon and the process that drives a host's network interfaces.
+//!
+//! The daemon makes the connection as it starts the process, so there is no opening message.
 
 use serde::{Deserialize, Serialize};
 use softib_cm::{Order, Progress};
+use softib_control::{Notice, Request, Role, RoleKind};
 
 /// How a fabric with network namespaces sets its hosts' interfaces up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,6 +23,16 @@ pub enum FromNetdev {
     Failed(String),
     Order(Order),
 }
+
+impl Role for FromNetdev {
+    const KIND: RoleKind = RoleKind::Driver;
+}
+
+impl Request for FromNetdev {
+    type Role = Self;
+}
+
+impl Notice for FromNetdev {}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToNetdev {

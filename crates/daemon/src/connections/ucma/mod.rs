@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use softib_cm::{ChannelId, Handle, Network, PortSpace, QpType, RdmaCm, Setting, SocketAddress, Stage};
-use softib_control::ucma::Call;
+use softib_control::ucma::Command;
 use softib_kernel::ucma::abi;
 use softib_verbs::VerbError;
 use softib_wire::cm::Reason;
@@ -19,37 +19,37 @@ use self::encode::{family, read_address};
 pub fn execute(
     cm: &mut RdmaCm,
     network: &impl Network,
-    call: &Call,
+    command: &Command,
     now: Instant,
 ) -> Result<Vec<u8>, VerbError> {
-    let channel = ChannelId(call.channel);
+    let channel = ChannelId(command.channel.0);
     if !cm.is_open(channel) {
         return Err(VerbError::new(Errno::BADF, "the event channel has been closed"));
     }
-    Command { cm, network, channel, call, now }.run()
+    Execution { cm, network, channel, command, now }.run()
 }
 
 /// Whether a command may want a port number that a program which has just ended had.
-pub fn takes_port_number(call: &Call) -> bool {
-    matches!(call.command, abi::BIND | abi::BIND_IP | abi::LISTEN)
+pub fn takes_port_number(command: &Command) -> bool {
+    matches!(command.number, abi::BIND | abi::BIND_IP | abi::LISTEN)
 }
 
 /// Whether programs get this error in the normal course of things. librdmacm queries an event's id,
 /// which another thread may have destroyed.
-pub fn expects(call: &Call, errno: Errno) -> bool {
+pub fn is_expected(command: &Command, errno: Errno) -> bool {
     matches!(
-        (call.command, errno),
+        (command.number, errno),
         (abi::GET_EVENT | abi::DESTROY_ID, Errno::AGAIN)
             | (abi::NOTIFY, Errno::ISCONN)
             | (abi::QUERY | abi::QUERY_ROUTE, Errno::NOENT)
     )
 }
 
-struct Command<'a, N> {
+struct Execution<'a, N> {
     cm: &'a mut RdmaCm,
     network: &'a N,
     channel: ChannelId,
-    call: &'a Call,
+    command: &'a Command,
     now: Instant,
 }
 
@@ -57,10 +57,10 @@ fn milliseconds(count: u32) -> Duration {
     Duration::from_millis(count.into())
 }
 
-impl<N: Network> Command<'_, N> {
+impl<N: Network> Execution<'_, N> {
     fn run(&mut self) -> Result<Vec<u8>, VerbError> {
         let (network, now) = (self.network, self.now);
-        match self.call.command {
+        match self.command.number {
             abi::CREATE_ID => return self.respond(Self::create_id),
             abi::GET_EVENT => return self.next_event(),
             abi::QUERY => return self.query(),
@@ -70,7 +70,7 @@ impl<N: Network> Command<'_, N> {
             abi::INIT_QP_ATTR => return self.respond(Self::qp_attributes),
             abi::JOIN_IP_MCAST | abi::JOIN_MCAST => return self.respond(Self::join),
             abi::MIGRATE_ID => return self.respond(Self::migrate),
-            abi::DESTROY_ID if self.call.lets_reader_first && self.cm.events_waiting(self.channel) > 0 => {
+            abi::DESTROY_ID if self.command.lets_reader_first && self.cm.events_waiting(self.channel) > 0 => {
                 return Err(VerbError::new(Errno::AGAIN, "another thread is about to read the channel"));
             }
             abi::DESTROY_ID => {
@@ -143,8 +143,8 @@ impl<N: Network> Command<'_, N> {
     fn read<T: FromBytes>(&self) -> Result<T, VerbError> {
         const VENDOR_OPTIONS: usize = 8;
         let optional =
-            if matches!(self.call.command, abi::CONNECT | abi::ACCEPT) { VENDOR_OPTIONS } else { 0 };
-        let padded = [&self.call.body[..], &[0; VENDOR_OPTIONS][..optional]].concat();
+            if matches!(self.command.number, abi::CONNECT | abi::ACCEPT) { VENDOR_OPTIONS } else { 0 };
+        let padded = [&self.command.body[..], &[0; VENDOR_OPTIONS][..optional]].concat();
         T::read_from_prefix(&padded)
             .map(|(value, _)| value)
             .map_err(|_| VerbError::invalid("the command is too short"))
@@ -165,7 +165,7 @@ impl<N: Network> Command<'_, N> {
     }
 
     fn need_room(&self, size: usize) -> Result<(), VerbError> {
-        match usize::from(self.call.room) < size {
+        match usize::from(self.command.room) < size {
             true => Err(VerbError::new(Errno::NOSPC, "the command leaves no room for its response")),
             false => Ok(()),
         }
@@ -209,7 +209,7 @@ impl<N: Network> Command<'_, N> {
             .cm
             .next_event(self.channel)
             .ok_or_else(|| VerbError::new(Errno::AGAIN, "there is no event"))?;
-        Ok(encode::event(event).as_bytes().iter().copied().take(self.call.room.into()).collect())
+        Ok(encode::event(event).as_bytes().iter().copied().take(self.command.room.into()).collect())
     }
 
     fn query(&mut self) -> Result<Vec<u8>, VerbError> {
@@ -252,7 +252,7 @@ impl<N: Network> Command<'_, N> {
 
     fn set_option(&mut self) -> Result<(), VerbError> {
         let abi::SetOption { id, level, name, length, .. } = self.read()?;
-        let (id, value) = (self.find(id)?, &self.call.option[..]);
+        let (id, value) = (self.find(id)?, &self.command.option[..]);
         let wrong_size = || VerbError::invalid(format!("optlen is {length}, which is not the option's size"));
         let byte = || u8::read_from_bytes(value).map_err(|_| wrong_size());
         let flag = || i32::read_from_bytes(value).map(|flag| flag != 0).map_err(|_| wrong_size());
@@ -276,7 +276,7 @@ impl<N: Network> Command<'_, N> {
     }
 
     fn join(&mut self) -> Result<u32, VerbError> {
-        let (id, tag, address, flags) = if self.call.command == abi::JOIN_IP_MCAST {
+        let (id, tag, address, flags) = if self.command.number == abi::JOIN_IP_MCAST {
             let abi::JoinIp { id, tag, address, .. } = self.read()?;
             (id, tag, read_address(&address, None)?, 0)
         } else {
@@ -293,10 +293,10 @@ impl<N: Network> Command<'_, N> {
 
     fn migrate(&mut self) -> Result<u32, VerbError> {
         let from = self
-            .call
+            .command
             .other_channel
             .ok_or_else(|| VerbError::invalid("the id's descriptor is not an event channel"))?;
-        let id = self.cm.find(ChannelId(from), self.read::<abi::Ask>()?.id)?;
+        let id = self.cm.find(ChannelId(from.0), self.read::<abi::Ask>()?.id)?;
         Ok(self.cm.migrate(id, self.channel))
     }
 }

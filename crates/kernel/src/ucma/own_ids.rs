@@ -4,30 +4,31 @@
 use std::collections::BTreeMap;
 
 use rustix::io::Errno;
+use softib_control::ucma::{ChannelNumber, Command};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::{Call, abi};
+use super::abi;
 
 const DEVICE_REMOVAL: u32 = 11;
 
 #[derive(Default)]
-pub struct Ledger(BTreeMap<u32, Entry>);
+pub struct OwnIds(BTreeMap<u32, Entry>);
 
 struct Entry {
-    channel: u64,
+    channel: ChannelNumber,
     tag: u64,
     events_read: u32,
     is_told: bool,
 }
 
-impl Ledger {
+impl OwnIds {
     /// Takes note of a call that has succeeded.
-    pub fn follow(&mut self, call: &Call, response: &[u8]) -> Option<()> {
+    pub fn follow(&mut self, call: &Command, response: &[u8]) -> Option<()> {
         let entry = |tag| Entry { channel: call.channel, tag, events_read: 0, is_told: false };
         let word = |bytes: &[u8], offset: usize| Some(u32::read_from_prefix(bytes.get(offset..)?).ok()?.0);
         let tag = |bytes| u64::read_from_prefix(bytes).ok().map(|(tag, _)| tag).filter(|tag| *tag != 0);
         let asked = || word(&call.body, std::mem::offset_of!(abi::Ask, id));
-        match call.command {
+        match call.number {
             abi::CREATE_ID => drop(self.0.insert(word(response, 0)?, entry(tag(&call.body)?))),
             abi::ACCEPT => {
                 let id = word(&call.body, std::mem::offset_of!(abi::Accept, connect.id))?;
@@ -44,8 +45,8 @@ impl Ledger {
         Some(())
     }
 
-    pub fn answer_alone(&mut self, call: &Call) -> Result<Vec<u8>, Errno> {
-        let mut response = match call.command {
+    pub fn answer_alone(&mut self, call: &Command) -> Result<Vec<u8>, Errno> {
+        let mut response = match call.number {
             abi::GET_EVENT => {
                 let untold =
                     self.0.iter_mut().find(|(_, entry)| entry.channel == call.channel && !entry.is_told);

@@ -1,0 +1,126 @@
+//! The requests of softib's commands, and of processes that need something once.
+
+use serde::{Deserialize, Serialize};
+
+use crate::faults::{Faults, Scenario, TracedPath};
+use crate::requests::role;
+
+role!(Command {
+    GetStatus => Status,
+    ListHosts => Vec<String>,
+    GetCounters => Vec<PortTraffic>,
+    ListFaults => Faults,
+    TracePath => TracedPath,
+    PrepareHost => PreparedHost,
+    EnterHost => (),
+    ClaimPort => PortClaim,
+    Play => Played,
+    Log,
+    Down,
+});
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GetStatus;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListHosts;
+
+/// Ports that have counted nothing are left out.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GetCounters;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListFaults;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TracePath {
+    pub from: String,
+    pub to: String,
+}
+
+/// Brings a host's sysfs tree up to date.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PrepareHost(pub String);
+
+/// The reply comes once the host's interfaces are up, and carries its namespaces.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EnterHost(pub String);
+
+/// Claims a TCP port of the machine's loopback address for this fabric.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ClaimPort(pub u16);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PortClaim {
+    Ours,
+    AnotherFabrics,
+}
+
+/// It has a reply for each fault, and a last one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Play {
+    pub scenario: Scenario,
+    /// If not, the last reply comes after the steps that are due at once, and the others outlast the connection.
+    pub waits: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Played {
+    Fault(String),
+    /// The built-in manager has dealt with the faults.
+    Finished,
+}
+
+/// A line for the fabric's log.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Log {
+    Failure(String),
+    Event(String),
+}
+
+/// Stops the fabric. The connection closes once nothing is left.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Down;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub hosts: usize,
+    pub adapters: usize,
+    pub switches: usize,
+    pub links: usize,
+    pub link_layer: softib_wire::roce::LinkLayer,
+    /// Whether hosts have network namespaces.
+    pub netns: bool,
+    pub subnet_up: bool,
+    /// Whether `softib faults` has anything to list.
+    pub has_faults: bool,
+    /// The routing engine in use, if the built-in manager runs the subnet.
+    pub engine: Option<String>,
+    pub open_devices: usize,
+    /// The packets of verbs programs that have crossed the fabric. MADs are left out.
+    pub data_packets: u64,
+    pub pid: u32,
+}
+
+/// A host that is ready for programs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PreparedHost {
+    /// As the fabric spells it.
+    pub name: String,
+    pub has_namespaces: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PortTraffic {
+    pub node: String,
+    pub guid: String,
+    pub kind: String,
+    pub port: u8,
+    pub xmit_bytes: u64,
+    pub rcv_bytes: u64,
+    pub xmit_packets: u64,
+    pub rcv_packets: u64,
+    pub xmit_discards: u64,
+    pub rcv_errors: u64,
+    pub rcv_switch_relay_errors: u64,
+}

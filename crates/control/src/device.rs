@@ -1,0 +1,72 @@
+//! The requests of an open verbs device.
+
+use serde::{Deserialize, Serialize};
+use softib_wire::transport::Qpn;
+use softib_wire::{Gid, Lid};
+
+use crate::requests::role;
+use crate::{Frame, command};
+
+role!(Device {
+    FindPeer => Option<Identity>,
+    ClaimQpns => Option<Qpn>,
+    Attach => (),
+    ListMembers => Vec<Member>,
+    BytesReached => (),
+    Captured,
+    Log,
+});
+
+/// An open device.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub client: u32,
+    pub node: u32,
+    /// Its name in the log.
+    pub label: String,
+}
+
+/// Asks for another client's files, which the reply carries. It is `None` if that client is gone.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FindPeer {
+    pub client: u32,
+}
+
+/// Asks for QP numbers for the client's `block`th block of handles. The reply is the first, or `None` if none is left.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ClaimQpns {
+    pub block: u32,
+}
+
+/// Attaches a QP to a multicast group, or detaches it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attach {
+    pub qpn: Qpn,
+    pub mlid: Lid,
+    pub mgid: Gid,
+    pub is_attached: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListMembers {
+    pub mlid: Lid,
+    pub mgid: Gid,
+}
+
+/// A QP that is attached to a group.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub node: u32,
+    pub qpn: Qpn,
+}
+
+/// The sender has reached the count of bytes that a scenario waits for. The reply comes after that step.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BytesReached;
+
+/// Copies of the sender's packets, for captures.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Captured(pub Vec<Frame>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Log(pub command::Log);

@@ -1,0 +1,100 @@
+//! The first message on a connection, which gives it its role. If it is refused, the connection has no role yet.
+//!
+//! `program` is the name under which the log shows the client.
+
+use serde::{Deserialize, Serialize};
+
+use crate::device::Identity;
+use crate::requests::role;
+use crate::ucma::ChannelNumber;
+
+role!(Opening {
+    OpenCommands,
+    OpenDevice => Identity,
+    OpenDriverDevice => DriverDevice,
+    OpenUmad => (),
+    OpenVantage => Vantage,
+    OpenIssm => Issm,
+    OpenChannel => ChannelNumber,
+    OpenRdmaCm,
+    OpenCapture => (),
+});
+
+/// For [`crate::command`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenCommands;
+
+/// Opens a host's `device`th adapter, for [`crate::device`]. The device is closed when the connection is.
+///
+/// It carries the process's files. The reply carries the fabric's file, the switchboard's, the device's segment and
+/// the provider's ring.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenDevice {
+    pub host: String,
+    pub device: u32,
+    pub program: String,
+}
+
+/// As [`OpenDevice`], for the driver of the host's network interfaces.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenDriverDevice {
+    pub host: String,
+    pub device: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum DriverDevice {
+    Opened(Identity),
+    HostIsDown,
+}
+
+/// Opens the umad device of a host's `port`th port, for [`crate::umad`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenUmad {
+    pub host: String,
+    pub port: u32,
+    pub program: String,
+}
+
+/// As [`OpenUmad`], on the switch where a built-in manager would run, so that no host's cable cuts it off.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenVantage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Vantage {
+    Opened,
+    NoSwitchHasPower,
+}
+
+/// Marks a host's `port`th port as a subnet manager's, until the connection closes. No request may follow.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenIssm {
+    pub host: String,
+    pub port: u32,
+    pub program: String,
+    /// While another connection holds the port, the reply is put off.
+    pub may_wait: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Issm {
+    Held,
+    Busy,
+}
+
+/// Makes the connection an rdma_cm event channel, on which [tokens](crate::ucma::Token) arrive. No request may follow.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenChannel {
+    pub host: String,
+    pub program: String,
+}
+
+/// For [`crate::ucma`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenRdmaCm;
+
+/// Starts a [capture](crate::capture) of these hosts' packets, or of all if it names none.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenCapture {
+    pub hosts: Vec<String>,
+}

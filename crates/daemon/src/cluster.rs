@@ -1,0 +1,64 @@
+//! The cluster that a daemon emulates.
+
+use anyhow::{Result, ensure};
+use softib_control::command::PortTraffic;
+use softib_fabric::{Fabric, FabricView, PortCounters, PortId};
+use softib_hostnet::Plan;
+use softib_topo::{Host, Hosts, NodeKind, Topology};
+
+/// Only the fabric ever changes. Services name a host by its position in `hosts`, which is also that in `plan`.
+pub struct Cluster {
+    pub fabric: Fabric,
+    pub topology: Topology,
+    pub hosts: Hosts,
+    pub plan: Plan,
+}
+
+impl Cluster {
+    pub fn view(&self) -> &FabricView {
+        self.fabric.view()
+    }
+
+    pub fn host(&self, position: usize) -> &Host {
+        self.hosts.get(position).expect("positions come from the list of hosts")
+    }
+
+    /// No device can be opened on a host that has failed.
+    pub fn running_host(&self, name: &str) -> Result<(usize, &Host)> {
+        let (position, host) = self.hosts.find(name)?;
+        let name = &host.name;
+        ensure!(
+            self.view().has_power(host.devices[0].node),
+            "{name} is down; `softib host up {name}` brings it back"
+        );
+        Ok((position, host))
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = PortId> + use<> {
+        (0..self.view().port_count() as u32).map(PortId)
+    }
+
+    /// The counters of each port that has counted anything.
+    pub fn traffic(&self) -> Vec<PortTraffic> {
+        self.ports().filter_map(|port| traffic(&self.fabric, port)).collect()
+    }
+}
+
+fn traffic(fabric: &Fabric, port: PortId) -> Option<PortTraffic> {
+    let counters = Some(fabric.totals(port)).filter(|counters| *counters != PortCounters::default())?;
+    let status = fabric.view().port(port);
+    let node = fabric.view().node(status.node);
+    Some(PortTraffic {
+        node: fabric.view().node_name(status.node),
+        guid: node.guid.to_string(),
+        kind: if node.kind == NodeKind::Switch { "switch" } else { "adapter" }.to_owned(),
+        port: status.number,
+        xmit_bytes: counters.xmit_words * 4,
+        rcv_bytes: counters.rcv_words * 4,
+        xmit_packets: counters.xmit_packets,
+        rcv_packets: counters.rcv_packets,
+        xmit_discards: counters.xmit_discards,
+        rcv_errors: counters.rcv_errors,
+        rcv_switch_relay_errors: counters.rcv_switch_relay_errors,
+    })
+}

@@ -1,0 +1,331 @@
+//! Routes requests, MADs and time between the services. It never waits, and never blocks on a client.
+
+mod requests;
+
+use std::io::{self, ErrorKind};
+use std::ops::ControlFlow;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use softib_control::{Incoming, Listener};
+use softib_fabric::Fabric;
+use softib_hostnet::Plan;
+use softib_netdev::protocol::Setup;
+use softib_sm::config::Config;
+use softib_topo::{Hosts, NodeId, NodeKind, Topology};
+use softib_wire::roce::LinkLayer;
+
+use self::requests::Request;
+use crate::addresses::AddressClaims;
+use crate::captures::Captures;
+use crate::clients::Clients;
+use crate::clock::Clock;
+use crate::cluster::Cluster;
+use crate::connections::Connections;
+use crate::drivers::Drivers;
+use crate::env::Env;
+use crate::faults::{Flaps, Injector, Moment, Scenarios};
+use crate::log::{Log, LogCopy};
+use crate::management::Management;
+use crate::sessions::{Role, SessionId, Sessions};
+use crate::trees::Trees;
+use crate::umad::{IssmDevices, UmadDevices};
+
+/// How many of one client's log lines or MADs are read before others get a turn. A socket holds fewer.
+const MESSAGES_PER_TURN: usize = 1024;
+/// Nothing says when a full disk has room again.
+const DISK_RETRY: Duration = Duration::from_millis(200);
+
+pub struct Settings<'a> {
+    /// The built-in subnet manager's, or `None` for no manager.
+    pub manager: Option<Config>,
+    pub link_layer: LinkLayer,
+    /// What each host's first devices are called, in place of the topology's names.
+    pub device_names: &'a [String],
+    /// Gives hosts network namespaces. [`crate::confinement::claim_rights`] must have been called.
+    pub netns: Option<Setup>,
+    /// Keeps copies of packets from the start, for the first command that asks for a capture.
+    pub captures: bool,
+    pub log_copy: Option<LogCopy>,
+}
+
+/// Call [`turn`](Self::turn) whenever its descriptor is readable, or [`poll_timeout`](Self::poll_timeout) has passed.
+pub struct Daemon {
+    env: Env,
+    directory: PathBuf,
+    addresses: AddressClaims,
+    captures: Captures,
+    clients: Clients,
+    connections: Connections,
+    drivers: Option<Drivers>,
+    flaps: Flaps,
+    issm: IssmDevices,
+    management: Management,
+    scenarios: Scenarios,
+    trees: Trees,
+    umad: UmadDevices,
+}
+
+impl Daemon {
+    /// Builds a fabric that keeps its files in `directory`, and brings its subnet up.
+    pub fn start(
+        topology: Topology,
+        settings: Settings<'_>,
+        directory: &Path,
+        clock: Rc<dyn Clock>,
+    ) -> Result<Self> {
+        let mut log = Log::create(directory, settings.log_copy, clock.clone())?;
+        let mut fabric =
+            Fabric::new(&topology, clock.now()).context("cannot get shared memory for the fabric")?;
+        let hosts = Hosts::of(&topology).with_device_names(settings.device_names).context("--device-name")?;
+        let plan = Plan::of(&hosts, fabric.view(), settings.link_layer);
+        let (addresses, plan) = match settings.netns {
+            Some(_) => (AddressClaims::default(), plan.place_in_namespaces()),
+            None => AddressClaims::claim(plan)?,
+        };
+        let drivers = settings.netns.map(|setup| Drivers::new(setup, directory, &plan)).transpose()?;
+        if settings.link_layer == LinkLayer::Ethernet {
+            fabric.present_ethernet(
+                (plan.subnet(), plan.subnet_size()),
+                plan.all_interfaces().map(|own| own.port),
+            );
+        }
+        plan.publish(directory).context("cannot write the hosts' addresses")?;
+        let (adapters, switches) = (topology.count(NodeKind::Adapter), topology.count(NodeKind::Switch));
+        log.event(&format!(
+            "fabric started: {} hosts, {adapters} adapters, {switches} switches, {} links",
+            hosts.len(),
+            topology.link_count()
+        ));
+        fabric.capture(|_| settings.captures);
+        let mut management = Management::new(clock.clone());
+        if let Some(config) = settings.manager {
+            management.start_managers(&mut fabric, config, &mut log);
+            management.settle(&mut fabric, &mut log).context("the subnet did not come up")?;
+            // So that a fresh fabric shows nothing but what its user sends.
+            fabric.clear_counters();
+        }
+        let sessions = Listener::bind(directory)
+            .and_then(|listener| Sessions::new(listener, drivers.as_ref().map(Drivers::as_fd)))
+            .context("cannot create the fabric's socket")?;
+        Ok(Self {
+            env: Env { cluster: Cluster { fabric, topology, hosts, plan }, sessions, log, clock },
+            directory: directory.to_owned(),
+            addresses,
+            captures: if settings.captures { Captures::from_start() } else { Captures::default() },
+            clients: Clients::new().context("cannot get shared memory for the fabric")?,
+            connections: Connections::default(),
+            drivers,
+            flaps: Flaps::default(),
+            issm: IssmDevices::default(),
+            management,
+            scenarios: Scenarios::default(),
+            trees: Trees::new(directory),
+            umad: UmadDevices::default(),
+        })
+    }
+
+    /// When there is work to do even if no client sends anything.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let now = self.env.now();
+        let timers = [
+            self.management.poll_timeout(&self.env.cluster.fabric),
+            self.connections.poll_timeout(now),
+            self.scenarios.poll_timeout(),
+            self.flaps.poll_timeout(),
+            (self.trees.is_behind() || self.env.log.is_behind()).then(|| now + DISK_RETRY),
+        ];
+        timers.into_iter().flatten().min()
+    }
+
+    /// Does what is due, and answers at most one call of each client. It breaks when a client stops the fabric.
+    pub fn turn(&mut self) -> Result<ControlFlow<()>> {
+        let epoch = self.env.cluster.view().epoch();
+        // Log lines, MADs and deaths come first, so that an answer takes in all that happened before its call.
+        let calls = self.read_sessions()?;
+        self.clients.expect_traffic();
+        self.move_mads();
+        // What a program closed before it asked for the same again must be free by now.
+        if calls.iter().any(|(_, request, _)| request.wants_what_may_be_freed()) {
+            for id in self.env.sessions.hung_up()? {
+                while self.next_call(id).is_some() {}
+            }
+        }
+        for (id, request, fds) in calls {
+            if request.stops_fabric() {
+                return Ok(ControlFlow::Break(()));
+            }
+            self.route(id, request, fds);
+        }
+        self.play_faults();
+        // Faults and opening issm send traps, and many commands of rdma_cm send MADs.
+        self.move_mads();
+        // Replies and MADs are still queued, so a program that hears of a change finds it in sysfs too.
+        self.show_port_changes(self.env.cluster.view().epoch() != epoch);
+        let (is_settled, now) = (self.management.is_settled(), self.env.now());
+        self.scenarios.release_waiters(&mut self.env.sessions, &self.flaps, is_settled, now);
+        self.captures.send_frames(&mut self.env);
+        self.env.sessions.flush();
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Gives a function that runs the daemon's turns, during which clients count on it to record deaths.
+    pub(crate) fn duty(&self) -> impl FnOnce(&mut dyn FnMut()) + use<> {
+        self.clients.duty()
+    }
+
+    pub(crate) fn log_event(&mut self, text: &str) {
+        self.env.log.event(text);
+    }
+
+    pub(crate) fn stop_drivers(&mut self) {
+        self.drivers = None;
+    }
+
+    /// Takes in what clients have sent, and returns the requests that are put off until all have been read.
+    fn read_sessions(&mut self) -> io::Result<Vec<(SessionId, Request, Vec<OwnedFd>)>> {
+        let ready = self.env.sessions.ready(&mut self.env.log)?;
+        self.env.log.catch_up();
+        if let Some(drivers) = self.drivers.as_ref().filter(|_| ready.has_alarm) {
+            drivers.handle_written_modes(&mut self.env.sessions);
+        }
+        Ok(ready.sessions.into_iter().filter_map(|id| self.next_call(id)).collect())
+    }
+
+    /// Takes in a session's messages, up to its next request that is put off.
+    fn next_call(&mut self, id: SessionId) -> Option<(SessionId, Request, Vec<OwnedFd>)> {
+        for _ in 0..MESSAGES_PER_TURN {
+            let session = self.env.sessions.get(id)?;
+            let received = Incoming::receive(session.connection.as_fd())
+                .and_then(|incoming| Ok((Request::decode(session.role, &incoming)?, incoming.fds)));
+            match received {
+                Ok((request, fds)) if request.is_taken_at_once() => self.route(id, request, fds),
+                Ok((request, fds)) => return Some((id, request, fds)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                // A client that left replies unread is reported before its own last messages.
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.close(id),
+                Err(error) => {
+                    self.env.log_for(id, Log::failure, &format!("the daemon dropped a connection: {error}"));
+                    self.close(id);
+                }
+            }
+        }
+        None
+    }
+
+    fn close(&mut self, id: SessionId) {
+        let env = &mut self.env;
+        let Some(session) = env.sessions.remove(id) else { return };
+        match session.role {
+            Role::Opening | Role::RdmaCm => {}
+            Role::Command => self.scenarios.handle_close(&mut self.flaps, id, env.now()),
+            Role::Capture => self.captures.handle_close(&mut env.cluster.fabric, id),
+            Role::Device(client) => {
+                self.connections.handle_closed_device(client);
+                if let Some(label) = self.clients.handle_close(&mut env.cluster.fabric, client) {
+                    env.log.event(&session.signed(&format!("{label}: device closed")));
+                }
+            }
+            Role::Umad => self.umad.handle_close(&mut self.management.layer, id),
+            Role::Issm => self.issm.handle_close(env, id),
+            Role::Channel => self.connections.handle_close(env, id),
+            Role::Driver(host) => {
+                self.connections.handle_close(env, id);
+                self.drivers.iter_mut().for_each(|drivers| drivers.handle_close(env, host));
+            }
+        }
+    }
+
+    /// Carries MADs between the fabric, programs and the connection manager, until the last has nothing to send.
+    fn move_mads(&mut self) {
+        let Self { env, clients, connections, management, umad, .. } = self;
+        connections.drain_output(env, &mut management.layer);
+        loop {
+            let arrivals = management
+                .run(&mut env.cluster.fabric, &mut env.log, &mut |fabric| clients.fold_traffic(fabric));
+            for delivery in arrivals.deliveries {
+                match connections.has_agent(delivery.agent) {
+                    true => connections.handle_delivery(env, delivery),
+                    false => umad.handle_delivery(env, delivery),
+                }
+            }
+            connections
+                .handle_packets(env, arrivals.cm_packets, |qpn| clients.owner_with_unpolled_receives(qpn));
+            if !connections.drain_output(env, &mut management.layer) {
+                return;
+            }
+        }
+    }
+
+    /// Steps that are due together happen together, before any manager hears of one.
+    fn play_faults(&mut self) {
+        let now = self.moment();
+        while let Some(step) = self.scenarios.poll_step(&mut self.env.sessions, now) {
+            // The meters are read again, since a fault may come at an exact count of bytes.
+            self.clients.expect_traffic();
+            self.clients.fold_traffic(&mut self.env.cluster.fabric);
+            let (scenario, is_last_of_file) = (step.scenario, step.is_last_of_file);
+            let applied = Injector::new(
+                &mut self.env.cluster,
+                &mut self.management,
+                &mut self.flaps,
+                scenario,
+                now.time,
+            )
+            .apply(&step.fault, step.rng);
+            // Their links are down by now, so no peer gets a disconnect request from a host that has failed.
+            self.close_devices_on(&applied.lost_power);
+            self.management.place_managers(&mut self.env.cluster.fabric, &mut self.env.log);
+            for line in applied.lines {
+                self.env.log.event(&format!("fault: {line}"));
+                self.scenarios.report(&mut self.env.sessions, scenario, line);
+            }
+            if is_last_of_file {
+                self.env.log.event("a scenario has taken its last step");
+            }
+        }
+        let (now, fabric) = (self.env.now(), &mut self.env.cluster.fabric);
+        fabric.await_bytes(self.scenarios.bytes_awaited());
+        for (cable, is_plugged) in self.flaps.handle_timeout(now) {
+            self.clients.fold_traffic(fabric);
+            fabric.set_cable(cable, is_plugged, now);
+        }
+    }
+
+    fn moment(&self) -> Moment {
+        Moment { time: self.env.now(), bytes: self.env.cluster.view().bytes_counted() }
+    }
+
+    fn close_devices_on(&mut self, nodes: &[NodeId]) {
+        let mut closed = Vec::new();
+        for (id, session) in self.env.sessions.iter() {
+            match session.role {
+                _ if session.node.is_none_or(|node| !nodes.contains(&node)) => {}
+                // It may be in the middle of a copy, so it counts as alive until it closes the device.
+                Role::Device(_) => session.connection.hang_up(),
+                _ => closed.push(id),
+            }
+        }
+        closed.into_iter().for_each(|id| self.close(id));
+    }
+
+    fn show_port_changes(&mut self, has_fabric_changed: bool) {
+        if has_fabric_changed {
+            self.clients.handle_port_changes(self.env.cluster.view());
+        }
+        if has_fabric_changed || self.trees.is_behind() {
+            self.clients.fold_traffic(&mut self.env.cluster.fabric);
+            self.trees.handle_port_changes(&self.env.cluster, &mut self.env.log);
+        }
+    }
+}
+
+impl AsFd for Daemon {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.env.sessions.as_fd()
+    }
+}
