@@ -1,0 +1,8 @@
+//! The daemon and its clients in one thread, on a clock that only the test moves.
+
+mod deaths;
+mod protocol;
+mod rig;
+mod scenarios;
+mod sysfs;
+mod umad;

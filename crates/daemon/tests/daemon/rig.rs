@@ -1,0 +1,155 @@
+//! A daemon on the default fat tree, and clients that speak its real protocol.
+
+use std::cell::Cell;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::de::DeserializeOwned;
+use softib_control::command::{self, Play};
+use softib_control::faults::{Fault, LinkChange, Mark, Scenario, Step, When};
+use softib_control::{Answer, Call, Connection, packets, receive_reply, send_request};
+use softib_daemon::{Clock, Daemon, Settings};
+use softib_sm::config::Config;
+use softib_wire::roce::LinkLayer;
+use tempfile::TempDir;
+
+struct TestClock(Cell<Instant>);
+
+impl Clock for TestClock {
+    fn now(&self) -> Instant {
+        self.0.get()
+    }
+
+    fn sleep_until(&self, time: Instant) {
+        self.0.set(self.now().max(time));
+    }
+}
+
+pub struct Rig {
+    daemon: Daemon,
+    clock: Rc<TestClock>,
+    directory: TempDir,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let (clock, directory) = (Rc::new(TestClock(Cell::new(Instant::now()))), TempDir::new().unwrap());
+        let settings = Settings {
+            manager: Some(Config::default()),
+            link_layer: LinkLayer::InfiniBand,
+            device_names: &["hca".to_owned()],
+            netns: None,
+            captures: false,
+            log_copy: None,
+        };
+        let topology = softib_topo::build("fat-tree:hosts=8,radix=4").unwrap();
+        let daemon = Daemon::start(topology, settings, directory.path(), clock.clone()).unwrap();
+        Self { daemon, clock, directory }
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Lets the daemon work until it would sleep.
+    pub fn settle(&mut self) {
+        self.advance(Duration::ZERO);
+    }
+
+    /// Moves the clock. The daemon gets a turn only when it has asked for one, as under the real server.
+    pub fn advance(&mut self, time: Duration) {
+        let end = self.clock.now() + time;
+        loop {
+            if !is_readable(self.daemon.as_fd()) {
+                let Some(due) = self.daemon.poll_timeout().filter(|due| *due <= end) else { break };
+                self.clock.sleep_until(due);
+            }
+            assert!(self.daemon.turn().unwrap().is_continue());
+        }
+        self.clock.sleep_until(end);
+    }
+
+    /// A connection with no role. A reply that is missing fails the test, and is not waited for.
+    pub fn connect(&self) -> Connection {
+        non_blocking(Connection::to(self.directory()).unwrap())
+    }
+
+    pub fn commands(&self) -> Connection {
+        non_blocking(Connection::for_commands(self.directory()).unwrap())
+    }
+
+    pub fn call_with<C: Call>(
+        &mut self,
+        on: &Connection,
+        call: C,
+        fds: &[BorrowedFd<'_>],
+    ) -> (C::Reply, Vec<OwnedFd>) {
+        send_request(on.as_fd(), call, fds).unwrap();
+        self.settle();
+        receive_reply::<C>(on.as_fd()).unwrap()
+    }
+
+    pub fn call<C: Call>(&mut self, on: &Connection, call: C) -> C::Reply {
+        self.call_with(on, call, &[]).0
+    }
+
+    pub fn command<C: Call<Role = command::Request>>(&mut self, call: C) -> C::Reply {
+        self.call(&self.commands(), call)
+    }
+
+    /// Starts a scenario, and returns the connection of the command that waits for it.
+    pub fn play(&mut self, steps: Vec<(When, Fault<String>)>) -> Connection {
+        let steps = steps.into_iter().map(|(when, fault)| Step { line: None, when, fault }).collect();
+        let command = self.commands();
+        send_request(command.as_fd(), Play { scenario: Scenario { seed: 1, steps }, waits: true }, &[])
+            .unwrap();
+        self.settle();
+        command
+    }
+
+    pub fn apply(&mut self, fault: Fault<String>) {
+        self.play(vec![(When::NEXT, fault)]);
+    }
+
+    pub fn failures(&self) -> Vec<String> {
+        softib_daemon::log::failures(self.directory())
+    }
+
+    pub fn events(&self) -> Vec<String> {
+        softib_daemon::log::events(self.directory())
+    }
+}
+
+fn non_blocking(connection: Connection) -> Connection {
+    rustix::io::ioctl_fionbio(&connection, true).unwrap();
+    connection
+}
+
+pub fn is_readable(fd: BorrowedFd<'_>) -> bool {
+    poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())).unwrap() != 0
+}
+
+pub fn is_closed(connection: &Connection) -> bool {
+    packets::receive::<()>(connection.as_fd()).is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof)
+}
+
+/// All that the daemon has sent on a connection.
+pub fn received<T: DeserializeOwned>(connection: &Connection) -> Vec<Answer<T>> {
+    std::iter::from_fn(|| Some(packets::receive(connection.as_fd()).ok()?.0)).collect()
+}
+
+pub fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn at(milliseconds: u64) -> When {
+    When::At(Mark::Time(ms(milliseconds)))
+}
+
+pub fn link(host: &str, change: LinkChange) -> Fault<String> {
+    Fault::Link(host.to_owned(), change)
+}
