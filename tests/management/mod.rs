@@ -25,6 +25,7 @@ mod diagnostics;
 mod failover;
 mod forwarding;
 mod links;
+mod live_senders;
 mod multicast;
 mod partitions;
 mod paths;
