@@ -1,6 +1,7 @@
 //! The end-to-end tests. They are one executable, so that it is built once and no core idles between suites.
 //! Choose a suite by its name, as in `cargo test --test e2e -- roce::`.
 
+mod abi;
 mod administrator;
 mod channels;
 mod cli;

@@ -58,7 +58,8 @@ fn a_request_reaches_its_listener_and_the_response_comes_back() {
     let (client, server) = (open(&mut rig, "node1", false), open(&mut rig, "node8", true));
     client.notify(get(&mut rig)).unwrap();
     rig.settle();
-    let [Delivery { agent: AGENT, mut message, timed_out: false }] = <[_; 1]>::try_from(deliveries(&server)).unwrap()
+    let [Delivery { agent: AGENT, mut message, timed_out: false }] =
+        <[_; 1]>::try_from(deliveries(&server)).unwrap()
     else {
         panic!("the request was not delivered to its agent")
     };

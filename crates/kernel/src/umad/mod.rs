@@ -3,6 +3,8 @@
 //! Each descriptor is a connection to the daemon, which runs the MAD layer. So `poll` needs no hook,
 //! and the daemon learns of a close, or a death, as the kernel would.
 
+pub mod abi;
+
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -22,75 +24,11 @@ use softib_wire::mad::Method;
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
-use zerocopy::byteorder::big_endian::{U16, U32};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use self::abi::{Header, RegisterRequest, RegisterRequest2, USER_RMPP, opcode};
 
 pub const MAX_AGENTS: usize = 32;
-
-/// `struct ib_user_mad_hdr`. Until a program asks for P_Key indices, it ends before `pkey_index`.
-#[derive(FromBytes, Immutable, IntoBytes)]
-#[repr(C)]
-struct Header {
-    agent: u32,
-    status: u32,
-    timeout_ms: u32,
-    retries: u32,
-    length: u32,
-    qpn: U32,
-    qkey: U32,
-    lid: U16,
-    sl: u8,
-    path_bits: u8,
-    grh_present: u8,
-    gid_index: u8,
-    hop_limit: u8,
-    traffic_class: u8,
-    gid: [u8; 16],
-    flow_label: U32,
-    pkey_index: u16,
-    reserved: [u8; 6],
-}
-
-/// `struct ib_user_mad_reg_req`.
-#[derive(FromBytes, IntoBytes)]
-#[repr(C)]
-struct RegisterRequest {
-    agent: u32,
-    methods: [u8; 16],
-    qpn: u8,
-    class: u8,
-    class_version: u8,
-    oui: [u8; 3],
-    rmpp_version: u8,
-    padding: u8,
-}
-
-/// `struct ib_user_mad_reg_req2`.
-#[derive(FromBytes, IntoBytes)]
-#[repr(C)]
-struct RegisterRequest2 {
-    agent: u32,
-    qpn: u32,
-    class: u8,
-    class_version: u8,
-    reserved: u16,
-    flags: u32,
-    methods: [u8; 16],
-    oui: u32,
-    rmpp_version: u8,
-    padding: [u8; 3],
-}
-
-const USER_RMPP: u32 = 1;
-
-mod opcode {
-    use rustix::ioctl::{Opcode, opcode};
-
-    pub const REGISTER: Opcode = opcode::read_write::<super::RegisterRequest>(0x1b, 1);
-    pub const UNREGISTER: Opcode = opcode::write::<u32>(0x1b, 2);
-    pub const ENABLE_PKEY: Opcode = opcode::none(0x1b, 3);
-    pub const REGISTER_2: Opcode = opcode::read_write::<super::RegisterRequest2>(0x1b, 4);
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

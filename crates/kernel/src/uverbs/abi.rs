@@ -14,6 +14,35 @@ macro_rules! structs {
     )*};
 }
 
+// `enum ib_uverbs_write_cmds`.
+pub const GET_CONTEXT: u32 = 0;
+pub const QUERY_DEVICE: u32 = 1;
+pub const QUERY_PORT: u32 = 2;
+pub const ALLOC_PD: u32 = 3;
+pub const DEALLOC_PD: u32 = 4;
+pub const CREATE_AH: u32 = 5;
+pub const DESTROY_AH: u32 = 8;
+pub const REG_MR: u32 = 9;
+pub const DEREG_MR: u32 = 13;
+pub const ALLOC_MW: u32 = 14;
+pub const DEALLOC_MW: u32 = 16;
+pub const CREATE_COMP_CHANNEL: u32 = 17;
+pub const CREATE_CQ: u32 = 18;
+pub const RESIZE_CQ: u32 = 19;
+pub const DESTROY_CQ: u32 = 20;
+pub const CREATE_QP: u32 = 24;
+pub const QUERY_QP: u32 = 25;
+pub const MODIFY_QP: u32 = 26;
+pub const DESTROY_QP: u32 = 27;
+pub const ATTACH_MCAST: u32 = 30;
+pub const DETACH_MCAST: u32 = 31;
+pub const CREATE_SRQ: u32 = 32;
+pub const MODIFY_SRQ: u32 = 33;
+pub const QUERY_SRQ: u32 = 34;
+pub const DESTROY_SRQ: u32 = 35;
+pub const CREATE_XSRQ: u32 = 39;
+
+/// Set beside the number of a command that has an extended header.
 pub const EXTENDED: u32 = 1 << 31;
 
 structs! {

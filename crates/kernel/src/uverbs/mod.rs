@@ -3,7 +3,7 @@
 //! The stock rxe provider sends them. Its rings and its data path are never used: as objects are
 //! created, the [`Program`] points libibverbs' public function tables at the adapter instead.
 
-mod abi;
+pub mod abi;
 mod command;
 mod daemon;
 mod device;
@@ -57,44 +57,49 @@ struct Call<'a> {
 
 type Handler = fn(&Call<'_>) -> Result<(), VerbError>;
 
-const GET_CONTEXT: u32 = 0;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    /// It is refused once the fabric is gone.
+    Uses,
+    /// It undoes an earlier command, and so works even then.
+    Undoes,
+    /// The same, and it removes an object.
+    Destroys,
+}
 
-/// The commands that remove an object: a domain, an address handle, a region, a window, a CQ, a QP and an SRQ.
-const DESTROYING: [u32; 7] = [4, 8, 13, 16, 20, 27, 35];
-const DETACH: u32 = 31;
-
-/// The function behind a command, and what carries it out or the feature that it would need.
-fn lookup(command: &Command<'_>) -> (&'static str, Result<Handler, &'static str>) {
+/// The function behind a command, its effect, and what carries it out or the feature that it would need.
+fn lookup(command: &Command<'_>) -> (&'static str, Effect, Result<Handler, &'static str>) {
+    use Effect::{Destroys, Undoes, Uses};
     match (command.is_extended, command.number) {
-        (false, 1) => ("ibv_query_device", Ok(device::query)),
-        (true, 1) => ("ibv_query_device_ex", Ok(device::query_extended)),
-        (false, 2) => ("ibv_query_port", Ok(device::query_port)),
-        (false, 3) => ("ibv_alloc_pd", Ok(objects::alloc_pd)),
-        (false, 4) => ("ibv_dealloc_pd", Ok(objects::dealloc_pd)),
-        (false, 5) => ("ibv_create_ah", Ok(objects::create_ah)),
-        (false, 8) => ("ibv_destroy_ah", Ok(objects::destroy_ah)),
-        (false, 9) => ("ibv_reg_mr", Ok(objects::register)),
-        (false, 13) => ("ibv_dereg_mr", Ok(objects::deregister)),
-        (false, 14) => ("ibv_alloc_mw", Ok(objects::alloc_window)),
-        (false, 16) => ("ibv_dealloc_mw", Ok(objects::dealloc_window)),
-        (false, 17) => ("ibv_create_comp_channel", Ok(objects::create_channel)),
-        (false, 18) => ("ibv_create_cq", Ok(objects::create_cq)),
-        (true, 18) => ("ibv_create_cq_ex", Err("CQ timestamps or ignoring overruns")),
-        (false, 19) => ("ibv_resize_cq", Ok(objects::resize_cq)),
-        (false, 20) => ("ibv_destroy_cq", Ok(objects::destroy_cq)),
-        (false, 24) => ("ibv_create_qp", Ok(qp::create)),
-        (true, 24) => ("ibv_create_qp_ex", Ok(qp::create_extended)),
-        (false, 25) => ("ibv_query_qp", Ok(qp::query)),
-        (false, 26) => ("ibv_modify_qp", Ok(qp::modify)),
-        (false, 27) => ("ibv_destroy_qp", Ok(qp::destroy)),
-        (false, 30) => ("ibv_attach_mcast", Ok(qp::attach)),
-        (false, DETACH) => ("ibv_detach_mcast", Ok(qp::detach)),
-        (false, 32) => ("ibv_create_srq", Ok(objects::create_srq)),
-        (false, 33) => ("ibv_modify_srq", Ok(objects::modify_srq)),
-        (false, 34) => ("ibv_query_srq", Ok(objects::query_srq)),
-        (false, 35) => ("ibv_destroy_srq", Ok(objects::destroy_srq)),
-        (false, 39) => ("ibv_create_srq_ex", Err("XRC or tag matching")),
-        _ => ("a verb", Err("its command")),
+        (false, abi::QUERY_DEVICE) => ("ibv_query_device", Uses, Ok(device::query)),
+        (true, abi::QUERY_DEVICE) => ("ibv_query_device_ex", Uses, Ok(device::query_extended)),
+        (false, abi::QUERY_PORT) => ("ibv_query_port", Uses, Ok(device::query_port)),
+        (false, abi::ALLOC_PD) => ("ibv_alloc_pd", Uses, Ok(objects::alloc_pd)),
+        (false, abi::DEALLOC_PD) => ("ibv_dealloc_pd", Destroys, Ok(objects::dealloc_pd)),
+        (false, abi::CREATE_AH) => ("ibv_create_ah", Uses, Ok(objects::create_ah)),
+        (false, abi::DESTROY_AH) => ("ibv_destroy_ah", Destroys, Ok(objects::destroy_ah)),
+        (false, abi::REG_MR) => ("ibv_reg_mr", Uses, Ok(objects::register)),
+        (false, abi::DEREG_MR) => ("ibv_dereg_mr", Destroys, Ok(objects::deregister)),
+        (false, abi::ALLOC_MW) => ("ibv_alloc_mw", Uses, Ok(objects::alloc_window)),
+        (false, abi::DEALLOC_MW) => ("ibv_dealloc_mw", Destroys, Ok(objects::dealloc_window)),
+        (false, abi::CREATE_COMP_CHANNEL) => ("ibv_create_comp_channel", Uses, Ok(objects::create_channel)),
+        (false, abi::CREATE_CQ) => ("ibv_create_cq", Uses, Ok(objects::create_cq)),
+        (true, abi::CREATE_CQ) => ("ibv_create_cq_ex", Uses, Err("CQ timestamps or ignoring overruns")),
+        (false, abi::RESIZE_CQ) => ("ibv_resize_cq", Uses, Ok(objects::resize_cq)),
+        (false, abi::DESTROY_CQ) => ("ibv_destroy_cq", Destroys, Ok(objects::destroy_cq)),
+        (false, abi::CREATE_QP) => ("ibv_create_qp", Uses, Ok(qp::create)),
+        (true, abi::CREATE_QP) => ("ibv_create_qp_ex", Uses, Ok(qp::create_extended)),
+        (false, abi::QUERY_QP) => ("ibv_query_qp", Uses, Ok(qp::query)),
+        (false, abi::MODIFY_QP) => ("ibv_modify_qp", Uses, Ok(qp::modify)),
+        (false, abi::DESTROY_QP) => ("ibv_destroy_qp", Destroys, Ok(qp::destroy)),
+        (false, abi::ATTACH_MCAST) => ("ibv_attach_mcast", Uses, Ok(qp::attach)),
+        (false, abi::DETACH_MCAST) => ("ibv_detach_mcast", Undoes, Ok(qp::detach)),
+        (false, abi::CREATE_SRQ) => ("ibv_create_srq", Uses, Ok(objects::create_srq)),
+        (false, abi::MODIFY_SRQ) => ("ibv_modify_srq", Uses, Ok(objects::modify_srq)),
+        (false, abi::QUERY_SRQ) => ("ibv_query_srq", Uses, Ok(objects::query_srq)),
+        (false, abi::DESTROY_SRQ) => ("ibv_destroy_srq", Destroys, Ok(objects::destroy_srq)),
+        (false, abi::CREATE_XSRQ) => ("ibv_create_srq_ex", Uses, Err("XRC or tag matching")),
+        _ => ("a verb", Uses, Err("its command")),
     }
 }
 
@@ -110,7 +115,7 @@ pub fn execute(
     let command = Command::parse(bytes, program.memory());
     let Some(context) = context else {
         let opened = command.and_then(|command| match command.number {
-            GET_CONTEXT => daemon::open(host, device, &command, program),
+            abi::GET_CONTEXT => daemon::open(host, device, &command, program),
             _ => Err(VerbError::invalid("the device has no context yet")),
         });
         return opened
@@ -120,14 +125,12 @@ pub fn execute(
     let command = command
         .inspect_err(|error| context.explain(&error.explain("a verb")))
         .map_err(|error| error.errno())?;
-    let (verb, handler) = lookup(&command);
-    let destroys = !command.is_extended && DESTROYING.contains(&command.number);
-    let is_cleanup = destroys || !command.is_extended && command.number == DETACH;
+    let (verb, effect, handler) = lookup(&command);
     let call = Call { command, context, program, qpn: Cell::new(None) };
-    let allowed = if is_cleanup { Ok(()) } else { context.require_fabric() };
+    let allowed = if effect == Effect::Uses { context.require_fabric() } else { Ok(()) };
     allowed.and(handler.map_err(VerbError::unsupported)).and_then(|handler| handler(&call)).map_err(|error| {
         // Only in destroying an object does Linux tell an unknown handle from other bad arguments.
-        let error = if destroys && error.errno() == Errno::INVAL {
+        let error = if effect == Effect::Destroys && error.errno() == Errno::INVAL {
             VerbError::new(Errno::NOENT, error.to_string())
         } else {
             error
