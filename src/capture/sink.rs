@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_topo::printable;
 
 /// Once the capture is told to stop, a reader that takes nothing for this long is given up.
-const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Sink {
     pub name: String,
@@ -41,12 +41,12 @@ impl Sink {
             let end = self.file.stream_position()?;
             return self.file.write_all(records).inspect_err(|_| _ = self.file.set_len(end));
         }
-        let patience = Timespec::try_from(PATIENCE).map_err(io::Error::other)?;
+        let wait = Timespec::try_from(LONGEST_WAIT).map_err(io::Error::other)?;
         // A pipe that has any room takes this much without blocking.
         for chunk in records.chunks(rustix::pipe::PIPE_BUF) {
             loop {
                 let was_stopped = is_stopped.load(Ordering::Relaxed);
-                match poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&patience)) {
+                match poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&wait)) {
                     Ok(1..) => break,
                     Ok(0) if was_stopped => return Err(ErrorKind::TimedOut.into()),
                     _ => {}

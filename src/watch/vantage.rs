@@ -19,7 +19,7 @@ pub struct Vantage {
     pub fabric: Running,
     umad: Connection,
     /// False while no switch has power.
-    is_seated: bool,
+    has_switch: bool,
 }
 
 pub enum Heard {
@@ -33,11 +33,11 @@ pub enum Heard {
 impl Vantage {
     pub fn open(fabric: Running) -> Result<Self> {
         let (umad, opened) = fabric.open(OpenVantage)?;
-        let is_seated = opened == opening::Vantage::Opened;
-        for interest in ASKS_IN.iter().filter(|_| is_seated) {
+        let has_switch = opened == opening::Vantage::Opened;
+        for interest in ASKS_IN.iter().filter(|_| has_switch) {
             umad.notify(Register { agent: interest.class.into(), registration: registration(interest) })?;
         }
-        Ok(Self { fabric, umad, is_seated })
+        Ok(Self { fabric, umad, has_switch })
     }
 
     pub fn send(&self, message @ Message { peer, bytes }: &Message) -> io::Result<()> {
@@ -45,7 +45,7 @@ impl Vantage {
         let message =
             Message { peer: Peer { lid: peer.lid, qpn: peer.qpn, ..Peer::default() }, bytes: bytes.clone() };
         let request = SendMad { agent: class.0.into(), message, timeout: Duration::ZERO, retries: 0 };
-        if self.is_seated { self.umad.notify(request) } else { Ok(()) }
+        if self.has_switch { self.umad.notify(request) } else { Ok(()) }
     }
 
     pub fn receive(&mut self, wait: Duration) -> Heard {
@@ -58,7 +58,7 @@ impl Vantage {
                 Ok(_) => Heard::Nothing,
                 Err(_) => self.move_on(),
             },
-            _ if self.is_seated || wait.is_zero() => Heard::Nothing,
+            _ if self.has_switch || wait.is_zero() => Heard::Nothing,
             _ => self.move_on(),
         }
     }
@@ -69,7 +69,7 @@ impl Vantage {
         match reopened.ok().filter(|new| new.fabric.connection.peer_pid == self.fabric.connection.peer_pid) {
             Some(new) => {
                 *self = new;
-                if self.is_seated { Heard::Moved } else { Heard::Nothing }
+                if self.has_switch { Heard::Moved } else { Heard::Nothing }
             }
             None => Heard::Stopped,
         }

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::thread::{Timespec, gettid, nanosleep};
 
 /// A reader that has not come by then is busy or gone, and is not waited for again.
-const PATIENCE: Duration = Duration::from_millis(500);
-const PATIENCE_AT_CLOSE: Duration = Duration::from_millis(200);
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT_AT_CLOSE: Duration = Duration::from_millis(200);
 const LOOK_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 
 const NOBODY: i32 = 0;
@@ -38,14 +38,14 @@ impl Reader {
         let is_runnable = |stat: Vec<u8>| {
             stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
         };
-        while start.elapsed() < PATIENCE_AT_CLOSE && std::fs::read(&path).is_ok_and(is_runnable) {
+        while start.elapsed() < LONGEST_WAIT_AT_CLOSE && std::fs::read(&path).is_ok_and(is_runnable) {
             let _ = nanosleep(&LOOK_AGAIN);
         }
     }
 
     /// Sleeps briefly, as part of a wait that began at `start`.
     pub fn give_way(&self, start: Instant) {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > LONGEST_WAIT {
             self.0.store(NOT_WAITED_FOR, Relaxed);
         }
         let _ = nanosleep(&LOOK_AGAIN);

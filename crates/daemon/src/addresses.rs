@@ -1,8 +1,10 @@
 //! Gives a fabric addresses that no other fabric in the network namespace has, whoever runs it.
 //!
-//! Each stretch of 127/8 is claimed by binding an abstract Unix socket that is named after it, so
-//! the kernel frees it however the daemon ends. Its sockets may outlast it, in TIME_WAIT, and would then be in the way
-//! of the next fabric's servers. So a stretch that has none is preferred.
+//! 127/8 is divided into blocks. The daemon claims one by binding an abstract Unix socket that is named after it.
+//! Only one process can do that, and the kernel frees the name however the daemon ends.
+//!
+//! A fabric's TCP sockets may outlast it, in TIME_WAIT, and would be in the way of the next fabric's servers. So a
+//! block that has no sockets is preferred.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::{IpAddr, Ipv4Addr};
@@ -16,14 +18,14 @@ use softib_hostnet::{FIRST_ADDRESS, FIRST_IFINDEX, Plan, addresses_in_use, socke
 
 const FIRST: u32 = FIRST_ADDRESS.to_bits();
 const END: u32 = Ipv4Addr::new(128, 0, 0, 0).to_bits();
-const STRETCH: u32 = 4096;
+const BLOCK: u32 = 4096;
 /// Each claim costs a descriptor, and a suite may bind a new port in each test.
 const MOST_PORTS: usize = 64;
 
 /// The addresses and ports of the machine that this fabric holds.
 #[derive(Default)]
 pub struct AddressClaims {
-    _stretches: Vec<OwnedFd>,
+    _blocks: Vec<OwnedFd>,
     /// Of the machine's loopback address, oldest first.
     ports: VecDeque<(u16, OwnedFd)>,
 }
@@ -31,7 +33,7 @@ pub struct AddressClaims {
 impl AddressClaims {
     /// Also returns the plan, placed at the addresses that were free.
     pub fn claim(plan: Plan) -> Result<(Self, Plan)> {
-        let (step, span) = (plan.subnet_size().max(STRETCH), plan.span());
+        let (step, span) = (plan.subnet_size().max(BLOCK), plan.span());
         let in_use = BTreeSet::from_iter(addresses_in_use());
         let has_sockets = |base: &u32| {
             let [start, end] = [*base, base + span].map(|address| IpAddr::from(Ipv4Addr::from(address)));
@@ -39,17 +41,14 @@ impl AddressClaims {
         };
         let bases = (FIRST.next_multiple_of(step)..=END.saturating_sub(span)).step_by(step as usize);
         for base in bases.clone().filter(|base| !has_sockets(base)).chain(bases.filter(has_sockets)) {
-            match (base..base + span)
-                .step_by(STRETCH as usize)
-                .map(claim_stretch)
-                .collect::<Result<Vec<_>, _>>()
+            match (base..base + span).step_by(BLOCK as usize).map(claim_block).collect::<Result<Vec<_>, _>>()
             {
                 Err(Errno::ADDRINUSE) => {}
                 claims => {
                     let claims = claims.context("cannot claim addresses for the hosts")?;
                     let ifindex = free_ifindexes(&claims[0], plan.rails() as u32);
                     return Ok((
-                        Self { _stretches: claims, ports: VecDeque::new() },
+                        Self { _blocks: claims, ports: VecDeque::new() },
                         plan.place(base.into(), ifindex),
                     ));
                 }
@@ -74,7 +73,7 @@ impl AddressClaims {
     }
 }
 
-fn claim_stretch(start: u32) -> Result<OwnedFd, Errno> {
+fn claim_block(start: u32) -> Result<OwnedFd, Errno> {
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     let name = format!("softib/addresses/{}", Ipv4Addr::from(start));
     net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;

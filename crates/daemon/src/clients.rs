@@ -1,4 +1,7 @@
 //! The open devices of a fabric's programs, and what the kernel would do when one of them dies.
+//!
+//! A client is one open device, and lives as long as its connection. When that closes, the daemon records the death
+//! in shared memory, which frees the client's locks. It keeps the client's traffic counts, and wakes its peers.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};

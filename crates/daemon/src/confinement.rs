@@ -1,4 +1,9 @@
 //! Gets the right to make network namespaces, or says why the machine refuses it.
+//!
+//! Without root that takes a user namespace. The daemon makes one for all its hosts, and not one for each, because
+//! processes of sibling user namespaces may not copy into each other's memory. A process that is in a user namespace
+//! cannot enter it again to regain its capabilities. So each keeps `CAP_SYS_ADMIN`, `CAP_NET_ADMIN` and `CAP_NET_RAW`
+//! in it, and can go on from one host to another.
 
 use std::path::Path;
 use std::{fs, io, thread};

@@ -1,6 +1,12 @@
 //! The management plane: joins the MAD layer to the fabric, and runs the built-in subnet managers.
 //!
-//! A built-in manager has no back door. It is a set of agents on a switch's port 0, like any program.
+//! The MAD layer does the kernel's part for every port: agents, transaction ids, retries and RMPP. What it sends crosses
+//! the fabric hop by hop, by LID or by directed route. The agents inside switches and adapters answer subnet
+//! management, performance management and congestion control. Any other MAD comes back out here, and goes to the
+//! connection manager or to the agent that has registered for it.
+//!
+//! A built-in manager gets no special treatment. It is a set of agents on a switch's port 0, which sends MADs as any
+//! program does. `softib sm` drives the same code through libibumad.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};

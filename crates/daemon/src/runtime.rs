@@ -1,4 +1,6 @@
 //! Where a user's fabrics live: one private folder for each, locked for as long as its daemon runs.
+//!
+//! A folder whose lock is free is that of a daemon which was killed. Any command that looks for a fabric removes it.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};

@@ -1,7 +1,19 @@
-//! A host's place on the network: its names, interfaces and addresses.
+//! A host's identity: its names, interfaces and addresses, as its programs see them.
 //!
-//! Unless they have [`namespaces`], all hosts share the machine's network. Each then has addresses of its own in
-//! 127/8, and its programs' socket calls are steered to and from those.
+//! Unless they have [`namespaces`], all hosts share the machine's network. The daemon then claims a block of 127/8,
+//! gives each port an address in it, and writes the names and addresses to a file, the [`Plan`]. A process reads that
+//! when it first needs it, and the preload library steers its socket calls to and from its own host's addresses.
+//!
+//! A process remembers nothing about a socket, so sockets keep working after `fork` and `exec`, or when passed on.
+//! Whatever must be known of one is found out again each time:
+//!
+//! | Question | Answered by | Module |
+//! |---|---|---|
+//! | Did its program bind it to the wildcard address? | A note in the fabric's folder | `registry` |
+//! | Who listens on this port? | The kernel's socket table, asked only for a port that has such a note | `table` |
+//! | Was this connection made by IPv6, to `localhost`, or to `ib1`? | Its source address | `planes` |
+//! | Is this port of `127.0.0.1` another fabric's? | An abstract Unix socket that that fabric's daemon holds | `sockets` |
+//! | Which netlink reply is ours to replace? | The reply itself, which quotes our request | `rtnetlink` |
 
 mod host;
 pub mod ioctl;

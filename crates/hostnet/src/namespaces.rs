@@ -1,4 +1,8 @@
-//! Hosts that have network namespaces of their own: the way in, and the files that go with one.
+//! Hosts that have network namespaces of their own: how a process enters one, and the files that go with it.
+//!
+//! The host's driver makes its namespaces, and the daemon hands them out as descriptors. `softib exec` enters them
+//! before it starts the program. `softib env` can only print variables, so it sets one that has the preload library
+//! enter them as it is loaded.
 
 use std::ffi::CString;
 use std::fs::{self, OpenOptions};

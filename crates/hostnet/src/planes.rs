@@ -1,7 +1,12 @@
 //! How IPv4 addresses in 127/8 carry connections that programs see otherwise.
 //!
-//! The plane of a connection's source address says how its destination was addressed. So either end
-//! can work out what to show from the kernel's two addresses alone, after any `fork` or `exec`.
+//! A server that binds the wildcard address is really bound to one address of its host. A client may still address it
+//! by IPv6, as `localhost`, or at the host's second interface, and `getsockname` and `getpeername` must then say so at
+//! both ends.
+//!
+//! So the fabric's block of addresses holds several copies of its subnet, one after another. Each copy is a *plane*,
+//! and stands for one way of addressing. The client's socket is bound to its host's address in the plane for the way
+//! that it used. Either end can then work out what to show from the kernel's two addresses alone.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 

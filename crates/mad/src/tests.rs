@@ -7,7 +7,7 @@ use super::*;
 
 const SA: u8 = 3;
 const GET_TABLE: u8 = 0x12;
-const PATIENT: Retry = Retry { timeout: Duration::from_millis(100), retries: 10_000 };
+const PERSISTENT: Retry = Retry { timeout: Duration::from_millis(100), retries: 10_000 };
 
 struct Wire {
     layer: MadLayer,
@@ -76,7 +76,7 @@ impl Wire {
 fn an_unanswered_request_is_sent_again_and_then_handed_back() {
     let mut wire = Wire::new();
     let start = wire.now;
-    wire.layer.send(wire.client, query(GET_TABLE), Retry { retries: 2, ..PATIENT }, start).unwrap();
+    wire.layer.send(wire.client, query(GET_TABLE), Retry { retries: 2, ..PERSISTENT }, start).unwrap();
     let mut sent = 0;
     let output = wire.run(|| {
         sent += 1;
@@ -89,7 +89,7 @@ fn an_unanswered_request_is_sent_again_and_then_handed_back() {
 #[test]
 fn a_get_that_nobody_takes_is_answered_as_unsupported() {
     let mut wire = Wire::new();
-    wire.layer.send(wire.client, query(1), PATIENT, wire.now).unwrap();
+    wire.layer.send(wire.client, query(1), PERSISTENT, wire.now).unwrap();
     assert_eq!(wire.received(wire.client, || false).bytes[3..6], [0x81, 0, 0x0c]);
 }
 
@@ -107,7 +107,7 @@ fn an_agent_that_leaves_takes_only_its_own_requests_with_it() {
     let mut wire = Wire::new();
     let other = wire.layer.register(PortId(1), registration(0)).unwrap();
     for agent in [wire.client, other] {
-        wire.layer.send(agent, query(GET_TABLE), Retry { retries: 0, ..PATIENT }, wire.now).unwrap();
+        wire.layer.send(agent, query(GET_TABLE), Retry { retries: 0, ..PERSISTENT }, wire.now).unwrap();
     }
     wire.layer.unregister(wire.client);
     assert!(matches!(wire.run(|| true), Some(Output::TimedOut { agent, .. }) if agent == other));
@@ -128,7 +128,7 @@ proptest! {
         table.bytes.truncate(56);
         table.bytes.extend((0..length).map(|index| (index % 251) as u8));
         (table.bytes[3], table.bytes[26]) = (0x92, 1);
-        wire.layer.send(wire.server, table.clone(), PATIENT, wire.now).unwrap();
+        wire.layer.send(wire.server, table.clone(), PERSISTENT, wire.now).unwrap();
         let mut losses = losses.into_iter();
         let arrived = wire.received(wire.client, || losses.next() == Some(true));
         prop_assert_eq!(&arrived.bytes[..24], &table.bytes[..24]);

@@ -1,7 +1,19 @@
 //! Drives one host's IPoIB and EoIB interfaces: frames from TAPs in its network namespace go over QPs, and back.
 //!
 //! It is a process of its own and an ordinary verbs client, so its packets meet the same tables, partitions,
-//! faults, counters and captures as any program's.
+//! faults, counters and captures as any program's. Its joins, paths and connections go through the daemon's
+//! connection manager, so a port joins a group once, for it and for programs alike.
+//!
+//! Linux lets no program make an interface with IPoIB's 20-byte addresses, so each interface is a TAP, with an Ethernet
+//! address. The driver translates ARP and neighbour discovery between the two forms. The kernel thus keeps the
+//! timers and picks the next hop, and the preload library shows programs the 20-byte addresses.
+//!
+//! Nothing tells a TAP's owner which IP groups the host has joined. So whenever an IGMP or MLD report goes out, the
+//! driver reads the kernel's lists.
+//!
+//! A driver maps the memory of each peer that it exchanges packets with, so broadcasts at start-up would cost the square
+//! of the number of hosts. A host therefore announces its addresses only if others may know it already, and its
+//! routine MLD reports are dropped.
 
 mod adapter;
 mod daemon;

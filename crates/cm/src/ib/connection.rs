@@ -70,7 +70,7 @@ pub struct Connection {
     pub rnr_retry_count: u8,
     pub ack_timeout: u8,
     /// How long the other end may take to answer, and how often it is asked again.
-    pub patience: (Duration, u8),
+    pub retry: (Duration, u8),
     pub timer: Option<Timer>,
 }
 
@@ -134,7 +134,7 @@ impl Connection {
             retry_count: 0,
             rnr_retry_count: 0,
             ack_timeout: (path.lifetime + 1).min(31),
-            patience: (Duration::ZERO, 0),
+            retry: (Duration::ZERO, 0),
             timer: None,
         }
     }

@@ -110,7 +110,7 @@ impl Connections {
     ) -> Result<ConnectionId, VerbError> {
         let private = padded(header, &ours.private, "a connection request")?;
         let path = new.path;
-        new.patience = (2 * duration(path.lifetime) + duration(RESPONSE_TIME), MAX_RETRIES);
+        new.retry = (2 * duration(path.lifetime) + duration(RESPONSE_TIME), MAX_RETRIES);
         new.retry_count = ours.retry_count.min(7);
         let id = self.insert(new);
         let own = self.offer(id, ours);
@@ -265,7 +265,7 @@ impl Connections {
     ) -> Result<ConnectionId, VerbError> {
         let private = padded(header, private, "a datagram service's request")?;
         let (pkey, service_id) = (new.path.pkey, new.path.service_id);
-        new.patience = (duration(RESPONSE_TIME), MAX_RETRIES);
+        new.retry = (duration(RESPONSE_TIME), MAX_RETRIES);
         let id = self.insert(new);
         let lookup = cm::Lookup { request_id: id.0, pkey, service_id, private };
         self.ask(id, State::LookupSent, Body::Lookup(lookup), 0, now);
@@ -368,8 +368,7 @@ impl Connections {
 
     /// Sends a message, and again until the connection leaves `state`.
     fn ask(&mut self, id: ConnectionId, state: State, body: Body, modifier: u32, now: Instant) {
-        let (message, (interval, retries)) =
-            (Message { modifier, ..self[id].message(body) }, self[id].patience);
+        let (message, (interval, retries)) = (Message { modifier, ..self[id].message(body) }, self[id].retry);
         self.enter(id, state, now);
         self.send(id, message);
         self.set_timer(

@@ -140,7 +140,7 @@ impl Connections {
             initiator_depth: request.responder_resources,
             retry_count: request.retry_count,
             rnr_retry_count: request.rnr_retry_count,
-            patience: (duration(request.local_response_time), request.max_retries),
+            retry: (duration(request.local_response_time), request.max_retries),
             ..Connection::new(arrival.port, pkey_index, way_back(request))
         });
         self.get(id).transaction = arrival.transaction;

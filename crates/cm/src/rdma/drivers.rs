@@ -15,7 +15,7 @@ use softib_wire::{Gid, Mtu, Pkey, PortId};
 use super::{Attachment, ChannelId, Handle, Id, Location, PortSpace, QpType, RdmaCm, State, port_of};
 use crate::{Event, EventKind, IbAddress, Network, Parameters, SocketAddress};
 
-const ROUTE_PATIENCE: Duration = Duration::from_secs(1);
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(1);
 const BACKLOG: u32 = 1024;
 /// Set in the tags of requests that have come, which no driver has chosen.
 const REQUEST_TAG: u64 = 1 << 63;
@@ -150,7 +150,7 @@ impl RdmaCm {
                     state,
                 )?;
             }
-            Job::FindPath(_) | Job::Connect { .. } => self.resolve_route(network, handle, ROUTE_PATIENCE)?,
+            Job::FindPath(_) | Job::Connect { .. } => self.resolve_route(network, handle, ROUTE_TIMEOUT)?,
             Job::Listen { service_id } => {
                 (id.state, id.backlog) = (State::Listening, BACKLOG);
                 let host = id.host;

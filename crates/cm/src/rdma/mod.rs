@@ -262,13 +262,13 @@ impl RdmaCm {
         self.outputs.push_back(Output::Explain(self.id(handle).channel, text));
     }
 
-    /// Asks the subnet administrator, and returns the query's number. `patience` is shared among the tries.
+    /// Asks the subnet administrator, and returns the query's number. `timeout` is shared among the tries.
     fn query<R: Record>(
         &mut self,
         network: &impl Network,
         port: &Port,
         (method, record, mask): (Method, R, u64),
-        patience: Duration,
+        timeout: Duration,
         purpose: Purpose,
     ) -> u32 {
         const TRIES: u32 = 10;
@@ -281,7 +281,7 @@ impl RdmaCm {
             port: port.id,
             peer: Peer { lid: port.sm_lid, qpn: Qpn::GENERAL, sl: port.sm_sl, pkey_index, ..Peer::default() },
             mad: header.with(&record),
-            timeout: (patience / TRIES).max(Duration::from_millis(1)),
+            timeout: (timeout / TRIES).max(Duration::from_millis(1)),
             retries: TRIES,
         });
         self.last_query

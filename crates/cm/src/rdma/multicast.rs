@@ -18,7 +18,7 @@ use crate::{Datagrams, Event, EventKind, Network, Port, SocketAddress};
 
 /// The Q_Key of the UDP port space.
 const UDP_QKEY: u32 = 0x0123_4567;
-const PATIENCE: Duration = Duration::from_secs(3);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) type GroupId = u32;
 
@@ -250,7 +250,7 @@ impl RdmaCm {
             }
         };
         group.step = Some(step);
-        self.query(network, &now, (method, record, mask), PATIENCE, Purpose::Group(id));
+        self.query(network, &now, (method, record, mask), QUERY_TIMEOUT, Purpose::Group(id));
     }
 
     pub(super) fn finish_group_query(

@@ -145,11 +145,11 @@ impl RdmaCm {
         &mut self,
         network: &impl Network,
         handle: Handle,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(), VerbError> {
         let id = self.id(handle);
         let own = id.attachment()?;
-        if patience.is_zero() {
+        if timeout.is_zero() {
             return Err(VerbError::invalid("timeout_ms is 0"));
         }
         id.expect(&[State::AddressResolved])?;
@@ -186,7 +186,7 @@ impl RdmaCm {
             | PathRecord::PATH_COUNT
             | PathRecord::REVERSIBLE
             | if flow.is_some() { PathRecord::TRAFFIC_CLASS } else { PathRecord::QOS_CLASS };
-        let query = self.query(network, &port, (Method::GET, record, mask), patience, Purpose::Route(handle));
+        let query = self.query(network, &port, (Method::GET, record, mask), timeout, Purpose::Route(handle));
         self.set_state(handle, State::ResolvingRoute(query));
         Ok(())
     }

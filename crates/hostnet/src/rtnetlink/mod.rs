@@ -1,8 +1,12 @@
 //! Answers to rtnetlink's questions about links, addresses and routes.
 //!
-//! The program keeps its real socket, and nothing is remembered between its calls. A request that is
-//! ours is sent inside one that the kernel must refuse. The refusal quotes it in full, so it waits
-//! in the socket's queue, wakes `poll`, and is swapped for the answer as it is read.
+//! The program keeps its real netlink socket, and may wait on it with `poll`. So our answer must make that socket
+//! readable, and yet nothing may be remembered between the program's calls. It goes like this:
+//!
+//! 1. When the program sends a request that we are to answer, we put it in the body of a message that the kernel
+//!    does not accept, and send that.
+//! 2. The kernel queues an error on the socket. A netlink error quotes the whole message that caused it.
+//! 3. When the program reads that error, we find its own request in the quotation, and give it our answer instead.
 
 pub mod nldev;
 

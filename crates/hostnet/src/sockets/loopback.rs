@@ -1,8 +1,10 @@
 //! TCP servers that bind a fixed port of 127.0.0.1 or ::1, which the machine has only once.
 //!
-//! The first fabric to bind such a port gets the machine's, and its daemon holds a claim on it. In every
-//! other fabric that port of the loopback address is a private one, for servers and clients alike. So it is where
-//! the closed connections of an earlier server still hold the machine's.
+//! The first fabric to bind such a port gets the machine's, so that programs outside can reach its server. Its daemon
+//! claims the port by binding an abstract Unix socket that is named after it. In every other fabric, servers and
+//! clients that use that port are both sent to a private address, which stands for the loopback address there.
+//!
+//! A fabric also uses its private address if an earlier server's closed connections still hold the machine's port.
 
 use std::io::{Cursor, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
