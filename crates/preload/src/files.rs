@@ -24,7 +24,7 @@ use softib_sys::program::ProgramMemory;
 use softib_sys::signals::{Blocked, Inside};
 use softib_sys::tools::{self, Handoff};
 
-use crate::process::{host, sheltered};
+use crate::process::{as_system_call, host};
 use crate::verbs;
 
 pub static TRACKED: FdSet = FdSet::empty();
@@ -229,7 +229,7 @@ pub unsafe extern "C" fn forget_parent() {
     }
     TRACKED.iter().for_each(|fd| set_context(fd, ptr::null()));
     // SAFETY: every private descriptor belongs to the table, or to a thread that did not come along.
-    sheltered((), || unsafe { PrivateFd::close_all() });
+    as_system_call((), || unsafe { PrivateFd::close_all() });
 }
 
 /// Carries out a `write` to a tracked descriptor. `None` means that it is not ours after all.
@@ -270,7 +270,7 @@ pub fn refuse_inherited() -> Errno {
     static EXPLAINED: AtomicBool = AtomicBool::new(false);
     if !EXPLAINED.swap(true, AcqRel) {
         let why = "a forked child cannot use a device that its parent opened; open it in the child, with ibv_open_device, rdma_create_event_channel or umad_open_port";
-        sheltered(None, || {
+        as_system_call(None, || {
             host().map(|host| host.explain(&VerbError::new(Errno::ACCESS, why).explain("a verb")))
         });
     }

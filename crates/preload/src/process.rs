@@ -40,7 +40,7 @@ pub fn contained<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
 }
 
 /// Runs any other work of ours. As in a system call, the thread cannot be cancelled half way.
-pub fn sheltered<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
+pub fn as_system_call<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
     let (before, mut state) = (errno(), 0);
     // SAFETY: `state` is valid to write.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
@@ -53,7 +53,7 @@ pub fn sheltered<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
 
 extern "C" fn at_start() {
     tools::detect();
-    sheltered((), || {
+    as_system_call((), || {
         // This library has its own copy of Rust's runtime, so a program's own hook is not touched.
         panic::set_hook(Box::new(|panic| {
             if let Some(host) = host() {
@@ -80,7 +80,7 @@ extern "C" fn at_exit() {
 
 /// libibverbs shows no device that it has no provider for, and does not say why.
 fn explain_missing_provider() {
-    sheltered((), || {
+    as_system_call((), || {
         let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
         let maps = String::from_utf8_lossy(&maps);
         if let Some(host) =

@@ -8,7 +8,7 @@ use softib_sys::tools::Handoff;
 
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
-use crate::process::sheltered;
+use crate::process::as_system_call;
 
 // Declared here because cancelling the thread unwinds out of them.
 unsafe extern "C-unwind" {
@@ -22,7 +22,7 @@ static OLD_FSTAT: Next = Next::new("__fxstat\0");
 static OLD_FSTAT_64: Next = Next::new("__fxstat64\0");
 
 fn is_channel(fd: c_int) -> bool {
-    TRACKED.contains(fd) && sheltered(false, || files::event_channel(fd).is_some())
+    TRACKED.contains(fd) && as_system_call(false, || files::event_channel(fd).is_some())
 }
 
 /// Carries out a `write` that asks a channel for its next event. `None` if it is anything else.
@@ -36,7 +36,7 @@ pub(super) fn wait_for_event(fd: c_int, bytes: &[u8]) -> Option<isize> {
         // Any waiting is left to libc, so that signals and cancellation behave as for any write.
         // SAFETY: it reads no bytes.
         let outcome = match unsafe { recv(fd, std::ptr::null_mut(), 0, libc::MSG_PEEK) } {
-            0.. => sheltered(Some(Err(Errno::IO)), || files::write(fd, bytes)),
+            0.. => as_system_call(Some(Err(Errno::IO)), || files::write(fd, bytes)),
             _ if std::io::Error::last_os_error().raw_os_error() == Some(libc::EBADF) => None,
             _ => return Some(-1),
         };

@@ -9,7 +9,7 @@ use softib_sys::fd::PrivateFd;
 use super::net::netlink;
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
-use crate::process::{LOOKED_FOR_DEVICES, host, sheltered};
+use crate::process::{LOOKED_FOR_DEVICES, as_system_call, host};
 
 const NETLINK_RDMA: c_int = 20;
 
@@ -35,7 +35,7 @@ fn give_up_ours(fd: c_int) -> bool {
     if files::is_borrowing_memory() {
         return true;
     }
-    sheltered((), || files::release(fd));
+    as_system_call((), || files::release(fd));
     !PrivateFd::all().contains(fd)
 }
 
@@ -47,7 +47,7 @@ unsafe extern "C-unwind" fn write(fd: c_int, data: *const c_void, length: usize)
         if let Some(result) = super::cm::wait_for_event(fd, bytes) {
             return result;
         }
-        match sheltered(Some(Err(Errno::IO)), || files::write(fd, bytes)) {
+        match as_system_call(Some(Err(Errno::IO)), || files::write(fd, bytes)) {
             Some(Ok(())) => return length as isize,
             Some(Err(errno)) => return Failure::with(errno.raw_os_error()),
             None => {}
@@ -78,7 +78,7 @@ fn follow_copy(from: c_int, copy: c_int) -> c_int {
 #[cold]
 fn follow_copy_of_ours(from: c_int, copy: c_int) {
     if !files::is_borrowing_memory() {
-        sheltered((), || files::duplicate(from, copy));
+        as_system_call((), || files::duplicate(from, copy));
     }
 }
 
@@ -133,7 +133,7 @@ fn close_around_ours(mut first: c_uint, last: c_uint) -> c_uint {
     let range = first..=last;
     let within = |fd: &c_int| range.contains(&(*fd as c_uint));
     if !files::is_borrowing_memory() {
-        TRACKED.iter().filter(within).for_each(|fd| sheltered((), || files::release(fd)));
+        TRACKED.iter().filter(within).for_each(|fd| as_system_call((), || files::release(fd)));
         for ours in PrivateFd::all().iter().filter(within) {
             for fd in first as c_int..ours {
                 // SAFETY: the program asked for it to be closed.
@@ -165,7 +165,8 @@ unsafe extern "C-unwind" fn closefrom(first: c_int) {
 /// The kernel's RDMA netlink would show the machine's real adapters, so an rtnetlink socket stands in for it.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
-    let is_ours = (family, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) && sheltered(None, host).is_some();
+    let is_ours =
+        (family, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) && as_system_call(None, host).is_some();
     if is_ours {
         LOOKED_FOR_DEVICES.store(true, Relaxed);
     }

@@ -14,7 +14,7 @@ use softib_kernel::paths;
 
 use super::{Failure, next, next_of};
 use crate::files;
-use crate::process::{LOOKED_FOR_DEVICES, host, sheltered};
+use crate::process::{LOOKED_FOR_DEVICES, as_system_call, host};
 
 type Path = *const c_char;
 type Any = *mut c_void;
@@ -47,13 +47,13 @@ unsafe fn redirect<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
 #[cold]
 #[inline(never)]
 fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> R) -> R {
-    let host = sheltered(None, host).filter(|host| !(host.has_namespaces && taps::is_the_kernels(name)));
+    let host = as_system_call(None, host).filter(|host| !(host.has_namespaces && taps::is_the_kernels(name)));
     let Some(host) = host else { return call(path) };
     if name == b"/sys/class/infiniband_verbs" {
         LOOKED_FOR_DEVICES.store(true, Relaxed);
     }
     if let Some(lookup) = GidLookup::of(name) {
-        sheltered((), || lookup.remark_on(host));
+        as_system_call((), || lookup.remark_on(host));
     }
     softib_hostnet::joined(&[host.root.as_os_str().as_bytes(), name], |path| call(path.as_ptr()))
         .unwrap_or_else(|| R::with(libc::ENAMETOOLONG))
@@ -64,7 +64,7 @@ fn in_host_tree<R: Failure>(name: &[u8], path: Path, call: impl FnOnce(Path) -> 
 unsafe fn open_stream<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
     // SAFETY: the caller's promise.
     if paths::names_counter(unsafe { bytes(path) }) {
-        sheltered((), || drop(host().map(|host| host.refresh_counters())));
+        as_system_call((), || drop(host().map(|host| host.refresh_counters())));
     }
     // The tree is real files, but nobody can make one in sysfs.
     let is_absent = |real: Path| {
@@ -76,7 +76,7 @@ unsafe fn open_stream<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R
 }
 
 fn is_missing(path: &CStr) -> bool {
-    sheltered(false, || rustix::fs::access(path, rustix::fs::Access::EXISTS) == Err(Errno::NOENT))
+    as_system_call(false, || rustix::fs::access(path, rustix::fs::Access::EXISTS) == Err(Errno::NOENT))
 }
 
 /// Only reading with `fopen` gives an amended file. Whatever writes it, or reads it otherwise, gets the real one.
@@ -85,7 +85,7 @@ unsafe fn open_in_mode(path: Path, mode: Path, call: impl FnOnce(Path) -> Any) -
     // SAFETY: the caller's promise, which holds for `mode` too.
     let (name, only_reads) = unsafe { (bytes(path), bytes(mode) == b"r") };
     let is_amended = only_reads && is_amended(name);
-    match is_amended.then(|| sheltered(None, || host().and_then(|_| AmendedFile::of(name)))) {
+    match is_amended.then(|| as_system_call(None, || host().and_then(|_| AmendedFile::of(name)))) {
         Some(Some(settings)) => call(settings.path.as_ptr()),
         // SAFETY: the caller's promise.
         _ => unsafe { open_stream(path, call) },
@@ -98,7 +98,7 @@ unsafe fn open_file(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
     let (fd, device) = unsafe { (open_stream(path, call), paths::device_file(bytes(path))) };
     match device
         .filter(|_| fd >= 0)
-        .map(|device| sheltered(Err(Errno::IO), || files::open_device(fd, device)))
+        .map(|device| as_system_call(Err(Errno::IO), || files::open_device(fd, device)))
     {
         Some(Err(errno)) => {
             // SAFETY: the descriptor was opened above, and the program has not seen it.
@@ -115,7 +115,7 @@ unsafe fn resolve(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_
     unsafe {
         let resolved = redirect(path, call);
         if is_redirected(bytes(path))
-            && let Some(host) = sheltered(None, host)
+            && let Some(host) = as_system_call(None, host)
             && let Some(rest) = bytes(resolved).strip_prefix(host.root.as_os_str().as_bytes())
         {
             let length = rest.len();

@@ -8,7 +8,7 @@ use softib_sys::program::ProgramMemory;
 use super::net::{interfaces, netlink};
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
-use crate::process::sheltered;
+use crate::process::as_system_call;
 
 // Declared here because cancelling the thread unwinds out of them.
 unsafe extern "C-unwind" {
@@ -26,7 +26,7 @@ static IOCTL: Next = Next::new("ioctl\0");
 /// `into` has room for `length` bytes.
 #[inline]
 unsafe fn read_mad(fd: c_int, into: *mut c_void, length: usize) -> Option<isize> {
-    if !TRACKED.contains(fd) || into.is_null() || sheltered(true, || files::umad(fd).is_none()) {
+    if !TRACKED.contains(fd) || into.is_null() || as_system_call(true, || files::umad(fd).is_none()) {
         return None;
     }
     loop {
@@ -37,8 +37,9 @@ unsafe fn read_mad(fd: c_int, into: *mut c_void, length: usize) -> Option<isize>
         }
         // SAFETY: the caller's promise.
         let into = unsafe { std::slice::from_raw_parts_mut(into.cast(), length) };
-        match sheltered(Err(Errno::IO), || files::umad(fd).ok_or(Errno::BADF)?.read(files::borrow(fd), into))
-        {
+        match as_system_call(Err(Errno::IO), || {
+            files::umad(fd).ok_or(Errno::BADF)?.read(files::borrow(fd), into)
+        }) {
             // Another thread was quicker.
             Err(Errno::AGAIN) => {}
             Err(Errno::IO) => {
@@ -69,7 +70,7 @@ unsafe fn read_ours(fd: c_int, into: *mut c_void, length: usize) -> Option<isize
 unsafe fn observed(fd: c_int, bytes: *const c_void, result: isize) -> isize {
     if softib_sys::tools::is_present() && result >= 8 && TRACKED.contains(fd) {
         // SAFETY: the call has just written there.
-        sheltered((), || files::observe_event(fd, unsafe { bytes.cast::<u64>().read_unaligned() }));
+        as_system_call((), || files::observe_event(fd, unsafe { bytes.cast::<u64>().read_unaligned() }));
     }
     result
 }
@@ -105,7 +106,7 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) 
         let outcome = files::umad(fd)?.ioctl(files::borrow(fd), request as u32, argument as u64, memory)?;
         Some(outcome.map_err(|error| files::explain("registering or removing a umad agent", &error)))
     };
-    match if TRACKED.contains(fd) { sheltered(Some(Err(Errno::IO)), control) } else { None } {
+    match if TRACKED.contains(fd) { as_system_call(Some(Err(Errno::IO)), control) } else { None } {
         Some(Ok(())) => 0,
         Some(Err(errno)) => Failure::with(errno.raw_os_error()),
         // SAFETY: as in `read`.

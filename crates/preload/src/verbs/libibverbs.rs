@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
 
-use crate::process::sheltered;
+use crate::process::as_system_call;
 
 /// libibverbs' own function of this name. `RTLD_NEXT` would miss a library that a plug-in brought in.
 ///
@@ -14,7 +14,7 @@ use crate::process::sheltered;
 pub unsafe fn in_libibverbs<F: Copy>(name: &CStr) -> Option<F> {
     // SAFETY: the names are C strings, the program keeps the library that it is calling loaded, and
     // the type is the caller's promise.
-    sheltered(None, || unsafe {
+    as_system_call(None, || unsafe {
         let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
         if library.is_null() {
             return None;
@@ -31,6 +31,7 @@ pub fn keep_devices_reachable() {
     static DEVICES: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
     // SAFETY: that is the function's type, and the count is optional.
     if let Some(list) = unsafe { in_libibverbs::<extern "C" fn(*mut c_int) -> _>(c"ibv_get_device_list") } {
-        std::hint::black_box(&DEVICES).store(sheltered(ptr::null_mut(), || list(ptr::null_mut())), Relaxed);
+        std::hint::black_box(&DEVICES)
+            .store(as_system_call(ptr::null_mut(), || list(ptr::null_mut())), Relaxed);
     }
 }

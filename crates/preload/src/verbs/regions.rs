@@ -10,7 +10,7 @@ use super::abi::{IbvContext, IbvMr, IbvPd};
 use super::libibverbs::in_libibverbs;
 use super::{items, verb};
 use crate::files;
-use crate::process::{host, sheltered};
+use crate::process::{as_system_call, host};
 
 /// Like [`verb`], for one that makes system calls, and whose failure is logged.
 ///
@@ -28,7 +28,7 @@ unsafe fn slow_verb(
         })
     };
     // SAFETY: the caller's promise.
-    unsafe { verb(context, |adapter| sheltered(Err(Errno::IO), || logged(adapter))) }
+    unsafe { verb(context, |adapter| as_system_call(Err(Errno::IO), || logged(adapter))) }
 }
 
 pub unsafe extern "C" fn advise(
@@ -81,7 +81,7 @@ unsafe extern "C" fn ibv_rereg_mr(
     length: usize,
     access: c_int,
 ) -> c_int {
-    if sheltered(None, host).is_none()
+    if as_system_call(None, host).is_none()
         // SAFETY: that is the function's type.
         && let Some(theirs) = unsafe { in_libibverbs::<Reregister>(c"ibv_rereg_mr") }
     {
@@ -104,7 +104,8 @@ unsafe extern "C" fn ibv_rereg_mr(
     }
     // SAFETY: a valid region's context is open.
     let adapter = unsafe { files::context((*region.context).cmd_fd) };
-    let is_pinned = || sheltered(false, || adapter.is_some_and(|adapter| adapter.is_pinned(region.handle)));
+    let is_pinned =
+        || as_system_call(false, || adapter.is_some_and(|adapter| adapter.is_pinned(region.handle)));
     let moves_marks = asks(NEW_RANGE) && is_pinned();
     if moves_marks && !mark(c"ibv_dontfork_range", address, length) {
         return NEW_RANGE_FORKS;

@@ -10,13 +10,13 @@ use softib_sys::process::set_errno;
 use super::abi::{AddressAttributes, IbvContext};
 use super::libibverbs::in_libibverbs;
 use crate::files;
-use crate::process::{host, sheltered};
+use crate::process::{as_system_call, host};
 
 /// Registration pins no page, so a fork needs no preparation.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_is_fork_initialized() -> c_int {
     const UNNEEDED: c_int = 2;
-    match sheltered(None, host) {
+    match as_system_call(None, host) {
         Some(_) => UNNEEDED,
         // SAFETY: that is the function's type.
         None => unsafe {
@@ -28,14 +28,14 @@ extern "C" fn ibv_is_fork_initialized() -> c_int {
 /// The library would blame the descriptor, with `EINVAL`.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_import_device(fd: c_int) -> *mut c_void {
-    if sheltered(None, host).is_none()
+    if as_system_call(None, host).is_none()
         // SAFETY: that is the function's type.
         && let Some(theirs) = unsafe { in_libibverbs::<extern "C" fn(c_int) -> _>(c"ibv_import_device") }
     {
         return theirs(fd);
     }
     let refusal = VerbError::unsupported("importing a context; open the device again");
-    sheltered((), || _ = files::explain("ibv_import_device", &refusal));
+    as_system_call((), || _ = files::explain("ibv_import_device", &refusal));
     set_errno(libc::EOPNOTSUPP);
     ptr::null_mut()
 }
@@ -53,7 +53,7 @@ unsafe extern "C" fn ibv_resolve_eth_l2_from_gid(
         unsafe extern "C" fn(*mut IbvContext, *const AddressAttributes, *mut [u8; 6], *mut u16) -> c_int;
     // SAFETY: the verb's contract: the context is open, and each pointer is valid, except that `vlan` may be null.
     unsafe {
-        if sheltered(None, host).is_none() {
+        if as_system_call(None, host).is_none() {
             let theirs = in_libibverbs::<Resolve>(c"ibv_resolve_eth_l2_from_gid");
             return theirs.map_or(-libc::ENOSYS, |theirs| theirs(context, attributes, mac, vlan));
         }
@@ -61,7 +61,7 @@ unsafe extern "C" fn ibv_resolve_eth_l2_from_gid(
             return -files::refuse_inherited().raw_os_error();
         };
         let AddressAttributes { dgid, sgid_index, port, .. } = *attributes;
-        let found = sheltered(None, || {
+        let found = as_system_call(None, || {
             let found = adapter.neighbour(port, sgid_index, dgid);
             found.inspect_err(|error| adapter.explain(&error.explain("ibv_resolve_eth_l2_from_gid"))).ok()
         });

@@ -10,11 +10,11 @@ mod sockets;
 
 use softib_hostnet::{Host, Network};
 
-use crate::process::{host, sheltered};
+use crate::process::{as_system_call, host};
 
 /// Every hook here asks through this, and leaves the call alone on `None`.
 fn on_host<T>(work: impl FnOnce(&'static Host) -> Option<T>) -> Option<T> {
-    sheltered(None, || work(host()?))
+    as_system_call(None, || work(host()?))
 }
 
 fn on_network<T>(work: impl FnOnce(&'static Network) -> Option<T>) -> Option<T> {

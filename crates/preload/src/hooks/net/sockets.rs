@@ -11,7 +11,7 @@ use super::address::{Returned, Translation, consult};
 use super::{intercept, on_steered_host, on_steered_network};
 use crate::files::borrow;
 use crate::hooks::Failure;
-use crate::process::sheltered;
+use crate::process::as_system_call;
 
 /// Runs a call that leaves an address of `fd`'s, or with no `fd` of the socket that it returns.
 ///
@@ -97,7 +97,7 @@ intercept! {
             (IPPROTO_IP, libc::IP_ADD_MEMBERSHIP | libc::IP_ADD_SOURCE_MEMBERSHIP)
             | (IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP)
             | (IPPROTO_IP | IPPROTO_IPV6, libc::MCAST_JOIN_GROUP | libc::MCAST_JOIN_SOURCE_GROUP) => {
-                on_steered_host(Some).inspect(|host| sheltered((), || sockets::join_group(host, borrow(fd))));
+                on_steered_host(Some).inspect(|host| as_system_call((), || sockets::join_group(host, borrow(fd))));
             }
             _ => {}
         }
