@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use softib_cm::{HostId, Network, Port};
 use softib_fabric::{FabricView, PortId};
@@ -11,9 +11,12 @@ use softib_wire::{Pkey, PortState};
 
 use crate::cluster::Cluster;
 
-/// Each host port's interface. The table is made on first use, since many fabrics see no connection.
+/// Finds hosts' interfaces with no search. The tables are made on first use, since many fabrics see no connection.
 #[derive(Default)]
-pub struct Interfaces(OnceCell<HashMap<PortId, Interface>>);
+pub struct Interfaces {
+    by_port: OnceCell<HashMap<PortId, Interface>>,
+    by_link_local: OnceCell<HashMap<Ipv6Addr, Interface>>,
+}
 
 impl Interfaces {
     pub fn of<'a>(&'a self, cluster: &'a Cluster) -> Hosts<'a> {
@@ -53,7 +56,17 @@ impl Hosts<'_> {
 
     fn interface(&self, id: PortId) -> Option<Interface> {
         let all = || self.plan.all_interfaces().map(|own| (own.port, own)).collect();
-        self.interfaces.0.get_or_init(all).get(&id).copied()
+        self.interfaces.by_port.get_or_init(all).get(&id).copied()
+    }
+
+    fn interface_with(&self, link_local: Ipv6Addr) -> Option<Interface> {
+        let all = || {
+            let mut all = HashMap::new();
+            // Where a file gives two ports one GUID, the first has the address.
+            self.plan.all_interfaces().for_each(|own| _ = all.entry(own.link_local()).or_insert(own));
+            all
+        };
+        self.interfaces.by_link_local.get_or_init(all).get(&link_local).copied()
     }
 }
 
@@ -83,8 +96,11 @@ impl Network for Hosts<'_> {
         {
             return self.child(interface.port, pkey);
         }
-        // Linux has no route to an IPv4 address in IPv6's form.
-        let interface = self.plan.interface_at(address).filter(|_| address.to_canonical() == address);
+        let interface = match address {
+            IpAddr::V4(_) => self.plan.interface_at(address),
+            // Linux has no route to an IPv4 address in IPv6's form, so only link-local ones count.
+            IpAddr::V6(address) => self.interface_with(address),
+        };
         interface.map(|interface| self.describe(interface))
     }
 
