@@ -8,6 +8,7 @@ mod cli;
 mod cm;
 mod containers;
 mod faults;
+mod files;
 mod ibsim;
 mod layers;
 mod management;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use softib_plan::Outage;
 use softib_route::{Engine, Router, Tables};
 use softib_sim::traffic::{self, PATTERNS, Pattern, Ranks, Shape};
 use softib_sim::{Fabric, Workload};
-use softib_topo::{DEFAULT_RECIPE, Topology};
+use softib_topo::{DEFAULT_RECIPE, Text, Topology};
 
 use super::job::{Job, Setup};
 use crate::console::warn;
@@ -22,7 +23,14 @@ pub struct Inputs {
     pub names: Vec<String>,
     fabrics: Vec<Loaded>,
     /// By their paths as given.
-    files: BTreeMap<String, Vec<u8>>,
+    files: BTreeMap<String, TrafficFile>,
+}
+
+struct TrafficFile {
+    text: Text,
+    /// Of its bytes as they were read.
+    checksum: crc32fast::Hasher,
+    names_ranks: OnceLock<bool>,
 }
 
 struct Loaded {
@@ -53,9 +61,7 @@ impl Inputs {
         let mut files = BTreeMap::new();
         for traffic in jobs.iter().map(|job| &job.traffic) {
             if !files.contains_key(traffic) && Pattern::parse(traffic).is_none() {
-                let advice =
-                    format!("give a traffic file, or one of {}", PATTERNS.map(|(form, _)| form).join(", "));
-                files.insert(traffic.clone(), source::contents(Path::new(traffic), &advice)?);
+                files.insert(traffic.clone(), TrafficFile::read(Path::new(traffic))?);
             }
         }
         let wanted = if tables.is_empty() && without.is_empty() && !asks_for_routes {
@@ -103,6 +109,18 @@ impl Inputs {
         }
     }
 
+    /// Whether the job's routes can need more than one VL, on any fabric.
+    pub fn may_need_vls(&self, job: &Job) -> bool {
+        let most = |fabric: &Loaded| fabric.given.as_ref().map_or(routing(job).1, Tables::vls);
+        self.fabrics.iter().any(|fabric| most(fabric) > 1)
+    }
+
+    /// Whether the job's traffic file has ranks' numbers for any of its ends.
+    pub fn names_ranks(&self, job: &Job) -> bool {
+        let file = &self.files[&job.traffic];
+        *file.names_ranks.get_or_init(|| traffic::names_ranks(&file.text))
+    }
+
     pub fn ranks(&self, index: usize, job: &Job) -> Result<Ranks<'_>> {
         Ok(Ranks::place(&self.fabrics[index].topology, &job.placement, job.seed)?)
     }
@@ -117,7 +135,7 @@ impl Inputs {
             None if job.bytes.is_some() || job.messages.is_some() => {
                 bail!("--size and --messages are for patterns; a traffic file gives its own")
             }
-            None => traffic::read(&self.files[&job.traffic], &ranks)
+            None => traffic::read(&self.files[&job.traffic].text, &ranks)
                 .context(source::name(Path::new(&job.traffic)))?,
         })
     }
@@ -144,8 +162,21 @@ impl Inputs {
                 }
             }
         }
-        self.files.values().for_each(|file| sum.update(file));
+        self.files.values().for_each(|file| sum.combine(&file.checksum));
         Ok(sum.finalize())
+    }
+}
+
+impl TrafficFile {
+    fn read(path: &Path) -> Result<Self> {
+        let advice = format!("give a traffic file, or one of {}", PATTERNS.map(|(form, _)| form).join(", "));
+        let mut checksum = crc32fast::Hasher::new();
+        let input = source::open(path, &advice)?.observed_by(|bytes| checksum.update(bytes));
+        Ok(Self {
+            text: Text::read(input, traffic::LIMITS).context(source::name(path))?,
+            checksum,
+            names_ranks: OnceLock::new(),
+        })
     }
 }
 

@@ -29,5 +29,7 @@ mod live_senders;
 mod multicast;
 mod partitions;
 mod paths;
+mod planes;
+mod takeover;
 mod twin;
 mod umad;

@@ -9,7 +9,7 @@ use std::mem::take;
 
 use softib_topo::{End, NodeId};
 use softib_wire::smp::{
-    Data, DirectedPath, MlnxExtPortInfo, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo, capability,
+    Data, DirectedPath, MlnxExtPortInfo, NodeDescription, NodeInfo, PortInfo, SwitchInfo, capability,
 };
 use softib_wire::{Guid, Lid, Speed};
 
@@ -49,15 +49,15 @@ impl Discovery {
     /// It begins with a request to [`Task::Identify`].
     pub fn new(config: &Config, presumed_dead: Option<Guid>) -> Self {
         Self {
-            lmc: config.lmc.min(Lid::MAX_LMC),
+            lmc: config.lmc.unwrap_or(0).min(Lid::MAX_LMC),
             is_dry_run: config.dry_run,
             presumed_dead,
             ..Self::default()
         }
     }
 
-    /// Takes in the data of a response.
-    pub fn record(&mut self, Request { end, task }: Request, data: &Data) {
+    /// Takes in the data of a response, and returns the requests that had to wait for it.
+    pub fn record(&mut self, Request { end, task }: Request, data: &Data) -> Vec<Request> {
         let survey = &mut self.survey;
         match task {
             Task::Identify => self.sightings.push((None, NodeInfo::parse(data))),
@@ -79,10 +79,17 @@ impl Discovery {
                     MlnxExtPortInfo::parse(data).speed_active & MlnxExtPortInfo::FDR10 != 0;
             }
             Task::GetSmInfo { .. } => {
-                survey.managers.insert(end, SmInfo::parse(data));
+                survey.record_manager(end, data);
             }
             _ => {}
         }
+        if task != Task::GetPortInfo || survey.end_port(end).end != end {
+            return Vec::new();
+        }
+        // An end port's capabilities say how its agent must be asked about speeds.
+        let again =
+            survey.port(end).info.may_hide_its_speed().then_some(Request { end, task: Task::RecheckPort });
+        survey.ports_behind(end).skip(1).map(|end| Request { end, task }).chain(again).collect()
     }
 
     /// What to ask once every earlier request has its answer. Empty when all is known.
@@ -213,9 +220,9 @@ impl Discovery {
         if end.port == 0 {
             requests.push(Request { end, task: Task::GetSwitchInfo });
         }
+        requests.push(Request { end, task: Task::GetPortInfo });
         for end in survey.ports_behind(end) {
             survey.nodes[end.node.index()].ports[usize::from(end.port)] = Some(port.clone());
-            requests.push(Request { end, task: Task::GetPortInfo });
         }
     }
 

@@ -51,7 +51,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let Options { link, slot, max_payload, .. } = options;
     let adapters = match &options.lspci {
         Some(path) => {
-            let adapters = read_lspci(&source::contents(path, "save it with `sudo lspci -vv > FILE`")?)
+            let adapters = read_lspci(source::open(path, "save it with `sudo lspci -vv > FILE`")?)
                 .context(source::name(path))?;
             ensure!(
                 !adapters.is_empty(),
@@ -63,6 +63,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
         None if link.is_some() || slot.is_some() => vec![Adapter::default()],
         None => machine::adapters(),
     };
+    ensure!(
+        !(adapters.is_empty() && options.json && max_payload.is_some()),
+        "--max-payload would have no effect, since this machine has no InfiniBand adapter; add --link and --slot, or --lspci"
+    );
     let verdicts = adapters.into_iter().map(|found| {
         // Another slot is a question about a different machine, in which this one's limits play no part.
         let found =

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::event::{EventfdFlags, eventfd};
 use softib_control::Connection;
 use softib_control::command::GetStatus;
 use softib_control::device::{Attach, ClaimQpns, FindPeer, Identity, ListMembers, Member};
@@ -21,9 +20,9 @@ struct Device {
 
 fn open(rig: &mut Rig, host: &str) -> Device {
     let (connection, memory) = (rig.connect(), File::open("/dev/null").unwrap());
-    let doorbell = eventfd(0, EventfdFlags::NONBLOCK).unwrap();
+    let (doorbell, ringer) = rustix::pipe::pipe().unwrap();
     let call = OpenDevice { host: host.to_owned(), device: 0, program: "test".to_owned() };
-    let (identity, _) = rig.call_with(&connection, call, &[memory.as_fd(), doorbell.as_fd()]);
+    let (identity, _) = rig.call_with(&connection, call, &[memory.as_fd(), ringer.as_fd()]);
     Device { connection, identity, doorbell }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use softib_fabric::{PortId, Route};
+use softib_sys::local::Local;
 use softib_wire::PortState;
 use softib_wire::transport::Qpn;
 
 use super::Halt;
+use super::direct::Direct;
 use super::link::{Link, Origin, Path, Reach};
-use super::local::Spans;
 use crate::qp::{Progress, Request};
 use crate::{Context, Group};
 
@@ -21,7 +22,7 @@ pub struct Roster {
 impl Roster {
     fn find(origin: &Origin<'_>, path: &Path, group: Group) -> Result<Self, Halt> {
         let (context, view) = (origin.context, &origin.context.view);
-        let version = context.member.roster_version();
+        let version = context.member.membership_version();
         let attached = context.services.members(group).map_err(|error| Halt::NoAnswer(error.to_string()))?;
         let mut routes = view.multicast(path.from, path.flow);
         // A switch never sends a packet back by the port it came in, so the adapter does.
@@ -59,8 +60,8 @@ fn place(path: &Path) -> (PortId, Qpn) {
 pub fn send(
     origin: &Origin<'_>,
     link: &mut Link,
-    request: &mut Request,
-    local: &Spans,
+    request: &Request,
+    local: &[Local<'_>],
     Audience { skips_sender, reached, unserved }: Audience<'_>,
 ) -> Result<usize, Halt> {
     let path = &link.path;
@@ -71,33 +72,33 @@ pub fn send(
     })?;
     let group = origin.context.identify(Group { mlid: path.flow.dlid, mgid: route.dgid });
     let roster = match link.roster.take() {
-        Some(roster) if roster.version == origin.context.member.roster_version() => roster,
+        Some(roster) if roster.version == origin.context.member.membership_version() => roster,
         _ => Roster::find(origin, path, group)?,
     };
-    let rest =
-        matches!(request.progress, Progress::Offered(_)).then(|| HashSet::<_>::from_iter(unserved.drain(..)));
+    let rest = matches!(request.progress.get(), Progress::Offered(_))
+        .then(|| HashSet::<_>::from_iter(unserved.drain(..)));
     let is_skipped = |(to, qpn)| match &rest {
         Some(rest) => !rest.contains(&(to, qpn)),
         None if to == path.from => skips_sender && qpn == origin.qpn,
         None => reached.as_ref().is_some_and(|reached| !reached.contains(&to)),
     };
-    let mut outcome = (request.progress == Progress::Offered(true)).then_some(Ok(1));
+    let mut outcome = (request.progress.get() == Progress::Offered(true)).then_some(Ok(1));
     let mut members = link.roster.insert(roster).members.iter_mut();
     while let Some((path, reach)) = members.next() {
         if is_skipped(place(path)) {
             outcome = outcome.or(rest.is_none().then_some(Ok(1)));
             continue;
         }
-        match reach
-            .visit(origin, path, |visit| visit.accept(request).and_then(|()| visit.receive(request, local)))
-        {
+        let offer = |direct: Direct<'_>| {
+            let inbound = direct.inbound(request, origin.attributes.sq_psn);
+            direct.admit(request, &inbound).and_then(|_| direct.receive(request, &inbound, local))
+        };
+        match reach.enter(origin, path, offer) {
             Ok(()) => outcome = Some(Ok(1)),
             Err(Halt::Busy) => {
                 let others = members.map(|(path, _)| place(path)).filter(|other| !is_skipped(*other));
-                (*unserved, request.progress) = (
-                    [place(path)].into_iter().chain(others).collect(),
-                    Progress::Offered(matches!(outcome, Some(Ok(_)))),
-                );
+                *unserved = [place(path)].into_iter().chain(others).collect();
+                request.progress.set(Progress::Offered(matches!(outcome, Some(Ok(_)))));
                 return Err(Halt::Busy);
             }
             Err(_) if matches!(outcome, Some(Ok(_))) => {}

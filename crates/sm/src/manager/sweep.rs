@@ -1,7 +1,4 @@
 //! The heavy sweep: discover, elect, read, plan and load.
-//!
-//! A node that stops answering may be dead, or the route to it may have lost a cable. So the sweep
-//! starts again, and leaves the node out only if it fails twice. What was loaded is not sent again.
 
 use std::collections::HashSet;
 use std::mem::{replace, take};
@@ -13,12 +10,12 @@ use softib_wire::{Guid, PortState};
 
 use super::{SubnetManager, Work};
 use crate::discovery::{Discovery, Shunned};
-use crate::election::Verdict;
+use crate::election::{Verdict, is_trusted};
 use crate::loading::Step;
 use crate::plan::Plan;
 use crate::request::{Request, Task};
-use crate::survey::{Load, Survey};
-use crate::{DryRun, Error, Event, Sets, pkeys, routes};
+use crate::survey::Survey;
+use crate::{DryRun, Error, Event, Sets, lanes, pkeys, routes, usual};
 
 /// How often a sweep starts again for nodes that fail, before it is given up.
 const MAX_RESTARTS: u32 = 64;
@@ -32,22 +29,23 @@ pub(super) struct Sweep {
     restarts: u32,
     repeats: u32,
     /// The end ports that have failed to answer once.
-    suspects: HashSet<Guid>,
-    shunned: Shunned,
+    pub suspects: HashSet<Guid>,
+    pub shunned: Shunned,
     /// What an attempt had found when it was cut short.
     abandoned: Option<Survey>,
     /// Told at the end, since a cable that moves in mid-attempt can look like other faults.
-    problems: Vec<Error>,
+    pub problems: Vec<Error>,
     /// Whether this attempt has left out a node that it had surveyed, and so must start again.
-    is_spoilt: bool,
+    pub is_spoilt: bool,
     /// Whether it has seen a link change since it was surveyed.
     is_outdated: bool,
     is_news: bool,
     sets: Sets,
     /// The exchange's counts of requests and retries at the start.
     counts: (u64, u64),
-    /// The master to which a dry run would defer.
+    /// The master that a dry run found, and whether it would hand over.
     master: Option<Guid>,
+    is_heir: bool,
     /// Whether only another heavy sweep can tell if what went wrong has passed.
     pub is_incomplete: bool,
 }
@@ -71,7 +69,7 @@ impl SubnetManager {
         self.exchange.queue([Request::placeless(Task::Identify)]);
     }
 
-    fn restart(&mut self, now: Instant) {
+    pub(super) fn restart(&mut self, now: Instant) {
         self.sweep.restarts += 1;
         if self.sweep.restarts > MAX_RESTARTS {
             let last = self.sweep.problems.pop().or_else(|| self.sweep.shunned.values().next().cloned());
@@ -87,7 +85,7 @@ impl SubnetManager {
         self.begin_attempt();
     }
 
-    fn fail(&mut self, error: Error, now: Instant) {
+    pub(super) fn fail(&mut self, error: Error, now: Instant) {
         let setbacks = self.due.setbacks;
         self.stop_work();
         self.due.setbacks = setbacks;
@@ -97,7 +95,7 @@ impl SubnetManager {
         } else if let Error::NoLink { .. } = error {
             // Whoever is master when the link returns has had the subnet to itself. No trap tells when.
             self.resign(SmState::Discovering);
-            self.due.timer = Some(now + self.config.polling_interval);
+            self.due.timer = Some(now + self.retry_interval());
         } else {
             self.schedule(matches!(error, Error::NoAnswer { .. } | Error::Unsteady(_)), now);
         }
@@ -110,13 +108,16 @@ impl SubnetManager {
             Err(status) => return self.handle_refusal(request, status),
         };
         match (&mut self.work, &mut self.plan, task) {
-            (Work::Discovering(discovery), ..) => discovery.record(request, data),
+            (Work::Discovering(discovery), ..) => self.exchange.queue(discovery.record(request, data)),
             (Work::Reading(survey), _, Task::GetPkeys(block)) => {
                 pkeys::record(survey.port_mut(end), block, &PkeyBlock::parse(data));
             }
             (Work::Reading(survey), _, Task::GetRoutes(block)) => {
                 let switch = survey.switch_mut(end.node);
                 switch.routes.record(block, data, switch.info.linear_fdb_top);
+            }
+            (Work::Reading(survey), _, Task::GetSlToVl | Task::GetArbitration(_)) => {
+                lanes::record_sample(survey, request, data)
             }
             (Work::Loading { .. }, Some(plan), _) => {
                 if plan.record(request, data) {
@@ -130,94 +131,6 @@ impl SubnetManager {
         }
     }
 
-    fn handle_refusal(&mut self, request: Request, status: Status) {
-        let error = self.refusal(request, status);
-        match request.task {
-            // Older hardware does not know the first, and a port can claim a manager that has not started.
-            Task::GetFdr10 | Task::GetSmInfo { .. } | Task::NameStranger | Task::GetRoutes(_) => {}
-            Task::SetPort { state: Some(state), .. } if status == Status::INVALID_VALUE => {
-                self.exchange.queue_first(Request { task: Task::CheckState(state), ..request });
-            }
-            Task::SetPort { .. } => self.sweep.problems.push(error),
-            task if task.is_essential() => self.shun(request, error),
-            _ => self.do_without(request, error),
-        }
-    }
-
-    pub(super) fn handle_sweep_silence(&mut self, requests: &[Request], now: Instant) {
-        let mut last_essential = None;
-        let mut silent = HashSet::new();
-        for &request in requests {
-            let error = self.no_answer(request);
-            match (request.task, &mut self.work) {
-                (Task::Identify, _) => return self.fail(error, now),
-                (Task::Acknowledge | Task::NameStranger | Task::GetSmInfo { is_presumed_dead: true }, _) => {}
-                (task, _) if task.is_essential() => {
-                    let guid = self.agent_of(request);
-                    if silent.insert(guid) && !self.sweep.suspects.insert(guid) {
-                        self.shun(request, error.clone());
-                    }
-                    last_essential = Some(error);
-                }
-                (task, work) => {
-                    match (task, work) {
-                        (Task::Probe, Work::Discovering(discovery)) => {
-                            discovery.survey.unanswered.insert(request.end, None);
-                        }
-                        (Task::GetFdr10, _) => self.withdraw_alike(request),
-                        _ => self.do_without(request, error),
-                    }
-                    // The answer tells a silent node from a dead link, and silence shows a broken route.
-                    self.exchange.queue_first(Request { task: Task::RecheckPort, ..request });
-                }
-            }
-        }
-        if let Some(error) = last_essential {
-            self.sweep.problems.push(error);
-            self.restart(now);
-        }
-    }
-
-    fn agent_of(&self, request: Request) -> Guid {
-        let survey = self.survey().filter(|survey| survey.find_port(request.end).is_some());
-        survey.map_or(self.guid, |survey| survey.end_port(request.end).guid)
-    }
-
-    /// Leaves a node out of the attempts that follow.
-    fn shun(&mut self, request: Request, reason: Error) {
-        self.sweep.is_incomplete |= matches!(reason, Error::NoAnswer { .. });
-        self.sweep.shunned.entry(self.agent_of(request)).or_insert(reason);
-        self.sweep.is_spoilt = true;
-    }
-
-    /// Goes on without a table or a fact that a node does not support.
-    fn do_without(&mut self, request: Request, reason: Error) {
-        self.sweep.problems.push(reason);
-        let survey = match (&mut self.work, &mut self.plan) {
-            (Work::Reading(survey), _) => survey,
-            (Work::Loading { .. }, Some(plan)) => &mut plan.survey,
-            _ => return,
-        };
-        let end = request.end;
-        match request.task {
-            Task::GetPkeys(_) | Task::SetPkeys(_) => survey.port_mut(end).pkey_load = Load::Refused,
-            Task::SetSlToVl { .. } | Task::SetArbitration(_) => {
-                survey.port_mut(end).lane_load = Load::Refused
-            }
-            Task::SetMulticast { block, position } => {
-                survey.switch_mut(end.node).multicast.confirm((block, position))
-            }
-            _ => {}
-        }
-        if let Task::SetSlToVl { .. } | Task::GetRoutes(_) = request.task {
-            self.exchange.withdraw(|other| other.end == end && other.header().1 == request.header().1);
-        }
-    }
-
-    fn withdraw_alike(&mut self, request: Request) {
-        self.exchange.withdraw(|other| other.end.node == request.end.node && other.task == request.task);
-    }
-
     /// Goes on from a round of discovery, or from reading tables, once all is answered.
     pub(super) fn continue_surveying(&mut self, now: Instant) {
         if self.sweep.is_spoilt {
@@ -228,7 +141,7 @@ impl SubnetManager {
         }
         let result = match replace(&mut self.work, Work::Idle) {
             Work::Discovering(mut discovery) => discovery.next_round(&self.sweep.shunned).map(|requests| {
-                self.guid = discovery.survey.end_ports.first().map_or(self.guid, |own| own.guid);
+                self.note_own_port(&discovery.survey, now);
                 if requests.is_empty() {
                     self.conclude_discovery(*discovery, now);
                 } else {
@@ -241,6 +154,23 @@ impl SubnetManager {
         };
         if let Err(error) = result {
             self.fail(error, now);
+        }
+    }
+
+    fn note_own_port(&mut self, survey: &Survey, now: Instant) {
+        let Some(own) = survey.end_ports.first() else { return };
+        let port = survey.port(own.end);
+        self.guid = own.guid;
+        if survey.is_configured(own.end) {
+            self.m_key_protection = port.info.m_key_protect_bits;
+        }
+        // A master of lower priority may hand over before this manager has finished looking for it.
+        if self.watch.is_none()
+            && !self.is_master()
+            && port.is_in(PortState::Active)
+            && port.info.sm_lid != port.info.lid
+        {
+            self.ask_for_groups(port.info.sm_lid, now);
         }
     }
 
@@ -265,7 +195,10 @@ impl SubnetManager {
 
         match self.elect(&survey) {
             Verdict::StandBy(end) if self.config.dry_run => {
-                self.sweep.master = Some(survey.end_port(end).guid)
+                let (own, other) = (self.sm_info(self.state), survey.managers.get(&end));
+                self.sweep.master = Some(survey.end_port(end).guid);
+                self.sweep.is_heir =
+                    other.is_some_and(|other| is_trusted(&own, other) && own.priority > other.priority);
             }
             Verdict::Rule if self.config.dry_run => {}
             Verdict::Rule => self.become_master(),
@@ -280,10 +213,15 @@ impl SubnetManager {
         let mut requests = Vec::from_iter(self.acknowledgement(&survey));
         for index in 0..survey.end_ports.len() {
             let end = survey.end_ports[index].end;
-            pkeys::read(&mut survey, end, &mut requests);
+            pkeys::read(&mut survey, &self.config, end, &mut requests);
             if end.port == 0 {
                 routes::read(&mut survey, end, &mut requests);
             }
+        }
+        if self.config.qos.is_none()
+            && usual::is_takeover(&survey, self.plan.as_ref().map(|plan| &plan.survey))
+        {
+            lanes::read_samples(&mut survey, &mut requests);
         }
         self.exchange.queue(requests);
         self.work = Work::Reading(Box::new(survey));
@@ -301,7 +239,10 @@ impl SubnetManager {
     }
 
     fn adopt_plan(&mut self, survey: Survey, now: Instant) -> Result<(), Error> {
-        let plan = Plan::new(survey, self.plan.as_ref(), &mut self.lids, &self.config)?;
+        let mut warnings = Vec::new();
+        let plan = Plan::new(survey, self.plan.as_ref(), &mut self.lids, &self.config, &mut warnings)?;
+        // Told now, since an attempt that starts again would find these ports known.
+        warnings.into_iter().for_each(|warning| self.tell(Event::Problem(warning)));
         self.sweep.is_news |= plan.is_new;
         let previous = self.plan.replace(plan);
         self.show_administrator(previous, now);
@@ -351,10 +292,18 @@ impl SubnetManager {
         for problem in problems.into_iter().map(|(_, reason)| reason).chain(take(&mut self.sweep.problems)) {
             self.tell(Event::Problem(problem));
         }
-        let (Some(plan), Sweep { sets, counts, master, .. }) = (&self.plan, &self.sweep) else { return };
+        let (Some(plan), Sweep { sets, counts, master, is_heir, .. }) = (&self.plan, &self.sweep) else {
+            return;
+        };
         let outcome = plan.outcome(self.exchange.sent - counts.0, self.exchange.retries - counts.1);
         if self.config.dry_run {
-            let dry_run = DryRun { outcome, sets: *sets, new_lids: plan.new_lids(), master: *master };
+            let dry_run = DryRun {
+                outcome,
+                sets: *sets,
+                new_lids: plan.new_lids(),
+                master: *master,
+                is_heir: *is_heir,
+            };
             self.events.push_back(Event::DryRun(dry_run));
             self.state = SmState::NotActive;
             return;
