@@ -79,7 +79,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
     let pace = Pace { interval: options.interval.unwrap_or(usual.interval), ..usual };
     let server = Server::bind(&options.listen, options.allow_host)?;
     let _ = print(format!("watching {} at {}\n", source.name(), server.url()));
-    if std::env::var_os(softib_kernel::net::namespaces::VARIABLE).is_some() {
+    if std::env::var_os(softib_hostnet::namespaces::VARIABLE).is_some() {
         tell(
             "warning: that address is inside this host's network namespace; for a browser, run watch off the hosts",
         );

@@ -1,32 +1,60 @@
 //! The open devices of a fabric's programs, and what the kernel would do when one of them dies.
+//!
+//! A client is one open device, and lives as long as its connection. When that closes, the daemon records the death
+//! in shared memory, which frees the client's locks. It keeps the client's traffic counts, and wakes its peers.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
+use anyhow::{Context, Result};
+use softib_control::Call;
+use softib_control::device::{self, Attach, ClaimQpns, FindPeer, ListMembers, Member};
 use softib_fabric::{Fabric, FabricView, Flow, PortStatus};
 use softib_hca::{ClientId, Group, Identity, PeerWatch, ProcessFiles, Reading, Registry};
+use softib_kernel::uverbs;
 use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
-pub struct Client {
-    pub identity: Identity,
-    pub watch: PeerWatch,
-    /// Disconnects wait until it has polled its last messages.
-    pub is_waited_for: bool,
+use crate::env::Env;
+use crate::log::Log;
+use crate::sessions::{Role, SessionId};
+
+/// Who opens which device.
+pub struct Opener<'a> {
+    pub host: &'a str,
+    pub device: u32,
+    /// `None` for the driver of the host's network interfaces.
+    pub program: Option<&'a str>,
+    pub fds: Vec<OwnedFd>,
+}
+
+struct Client {
+    identity: Identity,
+    watch: PeerWatch,
     /// A driver multicasts unasked, which is no sign that a program has sent anything.
     is_driver: bool,
     /// Those that it has sent to, or that have sent to it.
-    acquaintances: HashSet<ClientId>,
+    peers: HashSet<ClientId>,
     groups: HashSet<(Group, Qpn)>,
-    /// Its adapter's ports, as they were when it was last told to look.
+}
+
+/// An adapter that has open devices.
+#[derive(Default)]
+struct Adapter {
+    clients: HashSet<ClientId>,
+    /// Its ports, as they were when all its clients were last told to look.
     ports: Vec<PortStatus>,
 }
 
 pub struct Clients {
     registry: Registry,
     clients: HashMap<ClientId, Client>,
+    adapters: HashMap<NodeId, Adapter>,
     groups: HashMap<Group, HashMap<Qpn, NodeId>>,
+    /// Whether the meters have been read since [`Self::expect_traffic`].
+    is_folded: bool,
     /// The packets of verbs programs that have crossed the fabric, as of the last folding.
     pub data_packets: u64,
 }
@@ -36,13 +64,11 @@ impl Clients {
         Ok(Self {
             registry: Registry::new()?,
             clients: HashMap::new(),
+            adapters: HashMap::new(),
             groups: HashMap::new(),
+            is_folded: false,
             data_packets: 0,
         })
-    }
-
-    pub fn switchboard(&self) -> BorrowedFd<'_> {
-        self.registry.file()
     }
 
     pub fn duty(&self) -> impl FnOnce(&mut dyn FnMut()) + use<> {
@@ -53,21 +79,45 @@ impl Clients {
         self.clients.len()
     }
 
-    pub fn get(&self, id: ClientId) -> Option<&Client> {
-        self.clients.get(&id)
-    }
-
-    pub fn node_of(&self, id: ClientId) -> Option<NodeId> {
-        self.get(id).map(|client| client.identity.node)
-    }
-
-    /// The client that has a QP, and the QP's handle there.
-    pub fn owner(&mut self, qpn: Qpn) -> Option<(&mut Client, u32)> {
+    /// The owner of a QP, if that is a program which has yet to poll some of the QP's receives.
+    pub fn owner_with_unpolled_receives(&self, qpn: Qpn) -> Option<ClientId> {
         let (id, handle) = self.registry.owner(qpn)?;
-        Some((self.clients.get_mut(&id)?, handle))
+        let client = self.clients.get(&id)?;
+        (!client.is_driver && client.watch.has_unpolled_receives(handle)).then_some(id)
     }
 
-    pub fn admit(
+    /// Sends the reply itself, with the device's files.
+    pub fn handle_open<C: Call>(
+        &mut self,
+        env: &mut Env,
+        id: SessionId,
+        Opener { host, device, program, fds }: Opener<'_>,
+        reply: fn(device::Identity) -> C::Reply,
+    ) -> Result<()> {
+        let (_, host) = env.cluster.running_host(host)?;
+        let device = host
+            .devices
+            .get(device as usize)
+            .with_context(|| format!("{} has no device {device}", host.name))?;
+        let label =
+            if host.devices.len() > 1 { format!("{} {}", host.name, device.name) } else { host.name.clone() };
+        let files = ProcessFiles::from_fds(fds).context("the request lacks its files")?;
+        let ring = uverbs::idle_ring()?;
+        let identity =
+            self.admit(|id| Identity { id, node: device.node, label }, files, program.is_none())?;
+        env.sessions.set_device(
+            id,
+            Role::Device(identity.id),
+            identity.node,
+            program.unwrap_or("IPoIB and EoIB"),
+        );
+        env.log_for(id, Log::event, &format!("{}: device opened", identity.label));
+        let segment = self.clients[&identity.id].watch.segment();
+        let files = [env.cluster.fabric.file(), self.registry.file(), segment, ring.as_fd()];
+        Ok(env.sessions.reply_with_fds::<C>(id, reply(describe(&identity)), &files)?)
+    }
+
+    fn admit(
         &mut self,
         identity: impl FnOnce(ClientId) -> Identity,
         files: ProcessFiles,
@@ -86,28 +136,50 @@ impl Clients {
             Client {
                 identity: identity.clone(),
                 watch,
-                is_waited_for: !is_driver,
                 is_driver,
-                ports: Vec::new(),
                 groups: HashSet::new(),
-                acquaintances: HashSet::new(),
+                peers: HashSet::new(),
             },
         );
+        let adapter = self.adapters.entry(identity.node).or_default();
+        adapter.clients.insert(identity.id);
+        // The new client may have seen its ports in a state that the others never hear of.
+        adapter.ports.clear();
         Ok(identity)
     }
 
-    pub fn grant_qpns(&mut self, client: ClientId, block: u32) -> Option<Qpn> {
+    pub fn handle_claim_qpns(&mut self, client: ClientId, ClaimQpns { block }: ClaimQpns) -> Option<Qpn> {
         self.registry.grant_qpns(client, block)
     }
 
-    /// Notes that `asker` is about to send to `other`, and returns `other` if it is still there.
-    pub fn introduce(&mut self, asker: ClientId, other: ClientId) -> Option<&Client> {
-        self.clients.get_mut(&other)?.acquaintances.insert(asker);
-        self.clients.get_mut(&asker)?.acquaintances.insert(other);
-        self.get(other)
+    /// Sends the reply itself, with the peer's files. From now on each is told of the other's death.
+    pub fn handle_find_peer(
+        &mut self,
+        env: &mut Env,
+        id: SessionId,
+        asker: ClientId,
+        call: FindPeer,
+    ) -> Result<()> {
+        let wanted = ClientId(call.client);
+        let Some(peer) = self.clients.get_mut(&wanted) else {
+            env.sessions.reply::<FindPeer>(id, None);
+            return Ok(());
+        };
+        peer.peers.insert(asker);
+        self.clients.entry(asker).and_modify(|asker| _ = asker.peers.insert(wanted));
+        let peer = &self.clients[&wanted];
+        Ok(env.sessions.reply_with_fds::<FindPeer>(
+            id,
+            Some(describe(&peer.identity)),
+            &peer.watch.files(),
+        )?)
     }
 
-    pub fn attach(&mut self, id: ClientId, qpn: Qpn, group: Group, is_attached: bool) {
+    pub fn handle_attach(&mut self, client: ClientId, Attach { qpn, mlid, mgid, is_attached }: Attach) {
+        self.attach(client, qpn, Group { mlid, mgid }, is_attached);
+    }
+
+    fn attach(&mut self, id: ClientId, qpn: Qpn, group: Group, is_attached: bool) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         let members = self.groups.entry(group).or_default();
         if is_attached {
@@ -122,46 +194,65 @@ impl Clients {
         self.registry.announce_roster_change();
     }
 
-    pub fn members(&self, group: Group) -> impl Iterator<Item = (NodeId, Qpn)> {
-        self.groups.get(&group).into_iter().flatten().map(|(qpn, node)| (*node, *qpn))
+    pub fn members(&self, ListMembers { mlid, mgid }: ListMembers) -> Vec<Member> {
+        let members = self.groups.get(&Group { mlid, mgid }).into_iter().flatten();
+        members.map(|(&qpn, node)| Member { node: node.0, qpn }).collect()
     }
 
     /// Wakes the clients whose ports have changed, which then raise the events.
-    pub fn announce_port_changes(&mut self, view: &FabricView) {
-        for client in self.clients.values_mut() {
-            let ports: Vec<_> = (1..=u8::MAX)
-                .map_while(|number| Some(view.port(view.port_id(client.identity.node, number)?)))
-                .collect();
-            if ports != client.ports {
-                client.ports = ports;
-                client.watch.wake();
+    pub fn handle_port_changes(&mut self, view: &FabricView) {
+        for (&node, adapter) in &mut self.adapters {
+            let ports = || (1..=u8::MAX).map_while(|number| Some(view.port(view.port_id(node, number)?)));
+            if !ports().eq(adapter.ports.iter().copied()) {
+                adapter.ports = ports().collect();
+                adapter.clients.iter().for_each(|id| self.clients[id].watch.wake());
             }
         }
     }
 
-    /// Takes a client off the fabric, keeping what it has counted.
-    pub fn dismiss(&mut self, id: ClientId, fabric: &mut Fabric) -> Option<Client> {
-        for (group, qpn) in self.get(id)?.groups.clone() {
+    /// Takes a client off the fabric, keeping what it has counted. Returns its name in the log.
+    pub fn handle_close(&mut self, fabric: &mut Fabric, id: ClientId) -> Option<String> {
+        for (group, qpn) in self.clients.get(&id)?.groups.clone() {
             self.attach(id, qpn, group, false);
         }
         let mut client = self.clients.remove(&id)?;
         self.registry.dismiss(id);
+        if let Entry::Occupied(mut adapter) = self.adapters.entry(client.identity.node) {
+            adapter.get_mut().clients.remove(&id);
+            adapter.get().clients.is_empty().then(|| adapter.remove());
+        }
         client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
-        for other in &client.acquaintances {
+        for other in &client.peers {
             if let Some(other) = self.clients.get_mut(other) {
-                other.acquaintances.remove(&id);
+                other.peers.remove(&id);
                 other.watch.bereave();
             }
         }
-        Some(client)
+        Some(client.identity.label)
     }
 
-    /// Brings the ports' counters up to date.
+    /// Notes that clients may have sent more, so that the next [`Self::fold_traffic`] reads their meters.
+    pub fn expect_traffic(&mut self) {
+        self.is_folded = false;
+    }
+
+    /// Adds what clients have sent to the counters of the ports on its way.
+    ///
+    /// A meter names only the two ends of a path, and the ports between come from the present tables. So call this
+    /// before a route, a port or a cable changes, as well as before counters are read. It reads every meter of
+    /// every client, so call it at no other time.
     pub fn fold_traffic(&mut self, fabric: &mut Fabric) {
+        if std::mem::replace(&mut self.is_folded, true) {
+            return;
+        }
         for client in self.clients.values_mut() {
             client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
         }
     }
+}
+
+fn describe(identity: &Identity) -> device::Identity {
+    device::Identity { client: identity.id.0, node: identity.node.0, label: identity.label.clone() }
 }
 
 /// Returns how many of the packets reached a port.

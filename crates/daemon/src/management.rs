@@ -1,20 +1,27 @@
 //! The management plane: joins the MAD layer to the fabric, and runs the built-in subnet managers.
 //!
-//! A built-in manager has no back door. It is a set of agents on a switch's port 0, like any program.
+//! The MAD layer does the kernel's part for every port: agents, transaction ids, retries and RMPP. What it sends crosses
+//! the fabric hop by hop, by LID or by directed route. The agents inside switches and adapters answer subnet
+//! management, performance management and congestion control. Any other MAD comes back out here, and goes to the
+//! connection manager or to the agent that has registered for it.
+//!
+//! A built-in manager gets no special treatment. It is a set of agents on a switch's port 0, which sends MADs as any
+//! program does. `softib sm` drives the same code through libibumad.
 
-use std::collections::VecDeque;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use softib_fabric::{Fabric, FabricView, Packet, PortId};
-use softib_hca::VerbError;
-use softib_kernel::mad::{AgentId, MadLayer, Output, Patience, Registration, Rmpp};
+use softib_mad::{AgentId, MadLayer, Output, Registration, Retry, Rmpp};
 use softib_sm::config::Config;
 use softib_sm::{Engine, Error, Event, Interest, LISTENS_FOR, SubnetManager};
-use softib_wire::mad::{Class, Mad};
+use softib_verbs::VerbError;
+use softib_wire::mad::{Class, Header, Mad, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
 use softib_wire::{Lid, Pkey, PortState, cm};
 
+use crate::clock::Clock;
 use crate::log::Log;
 
 /// Linux sends a table's segments again this often.
@@ -23,21 +30,32 @@ const TRANSFER_RETRIES: u32 = 3;
 const LONGEST_TURN: Duration = Duration::from_millis(20);
 const OUTPUTS_PER_STEP: usize = 1024;
 
-/// What the MAD layer has for a program.
+/// Adds what programs have sent to the ports' counters.
+pub type FoldTraffic<'a> = &'a mut dyn FnMut(&mut Fabric);
+
+/// What the MAD layer has for an agent.
 pub struct Delivery {
     pub agent: AgentId,
     pub message: Message,
     pub timed_out: bool,
 }
 
+/// A MAD for the connection manager, with the port that it has come to and its sender.
+pub type CmPacket = (PortId, Peer, Mad);
+
+/// What has arrived in one [`Management::run`] for others than the built-in managers.
 #[derive(Default)]
+pub struct Arrivals {
+    pub deliveries: Vec<Delivery>,
+    pub cm_packets: Vec<CmPacket>,
+}
+
 pub struct Management {
     pub layer: MadLayer,
-    /// What has arrived for the connection manager.
-    pub for_connections: VecDeque<(PortId, Peer, Mad)>,
+    clock: Rc<dyn Clock>,
     managers: Vec<Builtin>,
-    /// The built-in managers' settings, and where each began.
-    posts: Option<(Config, Vec<PortId>)>,
+    /// The built-in managers' settings, and for each subnet the port where its manager first ran.
+    built_in: Option<(Config, Vec<PortId>)>,
     is_stopped: bool,
     /// The last turn ended with MADs still on their way.
     is_behind: bool,
@@ -45,6 +63,7 @@ pub struct Management {
 
 struct Builtin {
     manager: SubnetManager,
+    /// Names its subnet: the port where that subnet's first manager ran.
     home: PortId,
     port: PortId,
     /// How often its own link had gone down when it last swept because of that.
@@ -57,46 +76,58 @@ struct Builtin {
 }
 
 impl Management {
+    pub fn new(clock: Rc<dyn Clock>) -> Self {
+        Self {
+            layer: MadLayer::default(),
+            clock,
+            managers: Vec::new(),
+            built_in: None,
+            is_stopped: false,
+            is_behind: false,
+        }
+    }
+
     /// Puts a manager in each subnet.
     pub fn start_managers(&mut self, fabric: &mut Fabric, config: Config, log: &mut Log) {
-        self.posts = Some((config, fabric.manager_ports()));
-        self.seat_managers(fabric, log);
+        self.built_in = Some((config, fabric.manager_ports()));
+        self.place_managers(fabric, log);
     }
 
     pub fn is_built_in(&self) -> bool {
-        self.posts.is_some()
+        self.built_in.is_some()
     }
 
     pub fn is_stopped(&self) -> bool {
         self.is_stopped
     }
 
-    /// It takes effect with [`seat_managers`](Self::seat_managers).
+    /// It takes effect with [`place_managers`](Self::place_managers).
     pub fn set_stopped(&mut self, is_stopped: bool) {
         self.is_stopped = is_stopped;
     }
 
-    pub fn seats(&self) -> impl Iterator<Item = PortId> {
+    /// Where the built-in managers are running.
+    pub fn manager_ports(&self) -> impl Iterator<Item = PortId> {
         self.managers.iter().map(|builtin| builtin.port)
     }
 
     /// A manager ends with its switch. A new one then starts on another, as a cluster's standby would take over.
-    pub fn seat_managers(&mut self, fabric: &mut Fabric, log: &mut Log) {
-        let Some((config, homes)) = &self.posts else { return };
+    pub fn place_managers(&mut self, fabric: &mut Fabric, log: &mut Log) {
+        let Some((config, homes)) = &self.built_in else { return };
         let has_power = |port| fabric.view().has_power(fabric.view().port(port).node);
         let ended: Vec<_> =
             self.managers.extract_if(.., |builtin| self.is_stopped || !has_power(builtin.port)).collect();
         for builtin in &ended {
             builtin.agents.iter().for_each(|(_, agent)| self.layer.unregister(*agent));
-            fabric.set_is_sm(builtin.port, false, Instant::now());
+            fabric.set_is_sm(builtin.port, false, self.clock.now());
         }
         for &home in homes.iter().filter(|_| !self.is_stopped) {
-            let is_vacant = self.managers.iter().all(|builtin| builtin.home != home);
-            let Some(port) = is_vacant.then(|| fabric.manager_seat(home)).flatten() else { continue };
+            let lacks_manager = self.managers.iter().all(|builtin| builtin.home != home);
+            let Some(port) = lacks_manager.then(|| fabric.manager_seat(home)).flatten() else { continue };
             let name = fabric.view().name(port);
             match Builtin::start(&mut self.layer, config, home, port) {
                 Ok(builtin) => {
-                    fabric.set_is_sm(port, true, Instant::now());
+                    fabric.set_is_sm(port, true, self.clock.now());
                     (port != home).then(|| log.event(&format!("subnet manager: now runs on {name}")));
                     self.managers.push(builtin);
                 }
@@ -117,12 +148,13 @@ impl Management {
     /// Runs until the managers have brought their subnets up, or one has failed.
     pub fn settle(&mut self, fabric: &mut Fabric, log: &mut Log) -> Result<(), Error> {
         loop {
-            self.run(fabric, log);
+            // No program has sent anything yet.
+            self.run(fabric, log, &mut |_| {});
             if let Some(failure) = self.managers.iter_mut().find_map(|builtin| builtin.failure.take()) {
                 return Err(failure);
             }
             match self.poll_timeout(fabric).filter(|_| !self.is_settled()) {
-                Some(due) => std::thread::sleep(due.saturating_duration_since(Instant::now())),
+                Some(due) => self.clock.sleep_until(due),
                 None => return Ok(()),
             }
         }
@@ -136,21 +168,25 @@ impl Management {
     pub fn poll_timeout(&self, fabric: &Fabric) -> Option<Instant> {
         let managers = self.managers.iter().map(|builtin| builtin.manager.poll_timeout());
         managers
-            .chain([self.layer.poll_timeout(), fabric.poll_timeout(), self.is_behind.then(Instant::now)])
+            .chain([
+                self.layer.poll_timeout(),
+                fabric.poll_timeout(),
+                self.is_behind.then(|| self.clock.now()),
+            ])
             .flatten()
             .min()
     }
 
-    /// Moves MADs until none is on its way or the turn is over, and returns those for programs.
-    pub fn run(&mut self, fabric: &mut Fabric, log: &mut Log) -> Vec<Delivery> {
-        let mut deliveries = Vec::new();
-        let end = Instant::now() + LONGEST_TURN;
+    /// Moves MADs until none is on its way or the turn is over, and returns those for others.
+    pub fn run(&mut self, fabric: &mut Fabric, log: &mut Log, fold_traffic: FoldTraffic<'_>) -> Arrivals {
+        let mut arrivals = Arrivals::default();
+        let end = self.clock.now() + LONGEST_TURN;
         // What has arrived is taken in before any timer, so that a slow turn is not taken for a loss.
-        self.drain(fabric, log, &mut deliveries, end);
+        self.drain(fabric, log, fold_traffic, &mut arrivals, end);
         if self.is_behind {
-            return deliveries;
+            return arrivals;
         }
-        let now = Instant::now();
+        let now = self.clock.now();
         fabric.handle_timeout(now);
         self.layer.handle_timeout(now);
         for builtin in self
@@ -160,35 +196,51 @@ impl Management {
         {
             builtin.manager.handle_timeout(now);
         }
-        self.drain(fabric, log, &mut deliveries, end);
-        deliveries
+        self.drain(fabric, log, fold_traffic, &mut arrivals, end);
+        arrivals
     }
 
-    fn drain(&mut self, fabric: &mut Fabric, log: &mut Log, deliveries: &mut Vec<Delivery>, end: Instant) {
+    fn drain(
+        &mut self,
+        fabric: &mut Fabric,
+        log: &mut Log,
+        fold_traffic: FoldTraffic<'_>,
+        arrivals: &mut Arrivals,
+        end: Instant,
+    ) {
         self.is_behind = true;
-        while self.is_behind && Instant::now() < end {
-            self.is_behind = self.step(fabric, log, deliveries);
+        while self.is_behind && self.clock.now() < end {
+            self.is_behind = self.step(fabric, log, fold_traffic, arrivals);
         }
     }
 
     /// Returns whether anything moved.
-    fn step(&mut self, fabric: &mut Fabric, log: &mut Log, deliveries: &mut Vec<Delivery>) -> bool {
-        let now = Instant::now();
+    fn step(
+        &mut self,
+        fabric: &mut Fabric,
+        log: &mut Log,
+        fold_traffic: FoldTraffic<'_>,
+        arrivals: &mut Arrivals,
+    ) -> bool {
+        let now = self.clock.now();
         for builtin in &mut self.managers {
             builtin.watch_own_link(fabric.view());
-            builtin.speak(&mut self.layer, log, now);
+            builtin.drain_output(&mut self.layer, log, now);
         }
         for moved in 0..OUTPUTS_PER_STEP {
             while let Some((port, packet)) = fabric.poll_arrival() {
                 let sender = sender_of(fabric.view(), port, &packet);
                 match cm::Message::is_one(&packet.mad) {
-                    true => self.for_connections.push_back((port, sender, packet.mad)),
+                    true => arrivals.cm_packets.push((port, sender, packet.mad)),
                     false => self.layer.handle_packet(port, sender, &packet.mad, now),
                 }
             }
             let Some(output) = self.layer.poll_output() else { return moved != 0 };
             let (agent, message, timed_out) = match output {
                 Output::Packet { port, peer, mad } => {
+                    if reads_counters_or_changes_routes(&mad) {
+                        fold_traffic(fabric);
+                    }
                     fabric.send(port, packet_to(fabric.view(), port, peer, mad), now);
                     continue;
                 }
@@ -199,7 +251,7 @@ impl Management {
             {
                 Some(_) if timed_out => {}
                 Some(builtin) => builtin.manager.handle_message(&message, now),
-                None => deliveries.push(Delivery { agent, message, timed_out }),
+                None => arrivals.deliveries.push(Delivery { agent, message, timed_out }),
             }
         }
         true
@@ -232,7 +284,7 @@ impl Builtin {
         }
     }
 
-    fn speak(&mut self, layer: &mut MadLayer, log: &mut Log, now: Instant) {
+    fn drain_output(&mut self, layer: &mut MadLayer, log: &mut Log, now: Instant) {
         while let Some(message) = self.manager.poll_transmit(now) {
             let agent = self
                 .agents
@@ -241,12 +293,7 @@ impl Builtin {
                 .or(self.agents.first());
             // A requester that asks again while its table is on the way is refused, and loses nothing.
             let _ = agent.map(|(_, agent)| {
-                layer.send(
-                    *agent,
-                    message,
-                    Patience { retries: TRANSFER_RETRIES, ..Patience::default() },
-                    now,
-                )
+                layer.send(*agent, message, Retry { retries: TRANSFER_RETRIES, ..Retry::default() }, now)
             });
         }
         while let Some(event) = self.manager.poll_event() {
@@ -280,6 +327,12 @@ pub fn registration(interest: &Interest) -> Registration {
         rmpp: if interest.rmpp { Rmpp::Kernel } else { Rmpp::Nobody },
         takes_every_response: true,
     }
+}
+
+/// Counters are read by performance management alone, and only a Set of subnet management changes a table or a port.
+fn reads_counters_or_changes_routes(mad: &Mad) -> bool {
+    let Header { class, method, .. } = Header::parse(mad);
+    class == Class::PERFORMANCE || class.is_subnet_management() && method == Method::SET
 }
 
 fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {

@@ -1,4 +1,7 @@
 //! Hosts' sysfs trees: real files, made when a host is first used.
+//!
+//! The preload library sends a program's paths under `/sys/class/infiniband` and the like into its host's tree.
+//! Files are rewritten when a port changes. Counters move all the time, so a program asks for them as it opens one.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::RandomState;
@@ -6,54 +9,62 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use softib_fabric::{Fabric, FabricView, PortStatus};
-use softib_kernel::net::{self, Plan};
-use softib_kernel::sysfs::Entry;
-use softib_kernel::{opensm, paths, sysfs};
-use softib_topo::Host;
+use softib_compat::opensm;
+use softib_control::folder;
+use softib_fabric::PortStatus;
+use softib_hostnet::host_ports;
+use softib_sysfs::{Entry, SysfsFile};
+
+use crate::cluster::Cluster;
+use crate::log::Log;
 
 pub struct Trees {
     directory: PathBuf,
-    plan: Plan,
     /// Hosts' boot ids come from this.
     boot: RandomState,
-    trees: HashMap<String, Tree>,
+    /// By the host's position.
+    trees: HashMap<usize, Tree>,
     /// Some tree could not be brought up to date, as on a full disk.
     is_behind: bool,
 }
 
 struct Tree {
-    host: Host,
     /// What its files hold, so that only those that change are written.
-    files: Vec<sysfs::SysfsFile>,
+    files: Vec<SysfsFile>,
     /// What they show. `None` if an update stopped half way.
     ports: Option<Vec<PortStatus>>,
 }
 
-fn ports_of(host: &Host, view: &FabricView) -> Vec<PortStatus> {
-    sysfs::ports(view, &host.devices).map(|(_, port)| view.port(port)).collect()
+fn ports_of(cluster: &Cluster, host: usize) -> impl Iterator<Item = PortStatus> {
+    host_ports(cluster.view(), &cluster.host(host).devices).map(|(_, port)| cluster.view().port(port))
 }
 
 impl Trees {
-    pub fn new(directory: &Path, plan: Plan) -> Self {
+    pub fn new(directory: &Path) -> Self {
         Self {
             directory: directory.to_owned(),
-            plan,
             boot: RandomState::new(),
             trees: HashMap::new(),
             is_behind: false,
         }
     }
 
-    pub fn update(&mut self, host: &Host, fabric: &Fabric) -> io::Result<()> {
-        let root = paths::host_root(&self.directory, &host.name);
-        let mut files = sysfs::files(fabric, &host.devices);
-        let position = self.plan.host_named(&host.name).ok_or(io::ErrorKind::NotFound)?;
-        files.extend(net::files::of(&self.plan, position, fabric.view(), &host.devices, &self.boot));
-        let ports = Some(ports_of(host, fabric.view()));
-        let Some(tree) = self.trees.get_mut(&host.name) else {
+    /// The files show the ports' counters, so traffic must have been folded into those.
+    pub fn update(&mut self, cluster: &Cluster, position: usize) -> io::Result<()> {
+        let host = cluster.host(position);
+        let root = folder::host_root(&self.directory, &host.name);
+        let mut files = softib_sysfs::files(&cluster.fabric, &host.devices);
+        files.extend(softib_sysfs::net::of(
+            &cluster.plan,
+            position,
+            cluster.view(),
+            &host.devices,
+            &self.boot,
+        ));
+        let ports = Some(ports_of(cluster, position).collect());
+        let Some(tree) = self.trees.get_mut(&position) else {
             create(&root, &files)?;
-            self.trees.insert(host.name.clone(), Tree { host: host.clone(), files, ports });
+            self.trees.insert(position, Tree { files, ports });
             return Ok(());
         };
         let outcome = rewrite(&root, &mut tree.files, files);
@@ -67,16 +78,29 @@ impl Trees {
     }
 
     /// Updates the trees of the hosts whose ports have changed, and those that are behind.
-    pub fn follow_ports(&mut self, fabric: &Fabric) -> io::Result<()> {
-        let is_stale = |tree: &&Tree| tree.ports != Some(ports_of(&tree.host, fabric.view()));
-        let stale: Vec<_> = self.trees.values().filter(is_stale).map(|tree| tree.host.clone()).collect();
-        self.is_behind = false;
-        stale.iter().try_for_each(|host| self.update(host, fabric))
+    pub fn handle_port_changes(&mut self, cluster: &Cluster, log: &mut Log) {
+        let is_current = |host, tree: &Tree| {
+            tree.ports.as_ref().is_some_and(|shown| ports_of(cluster, host).eq(shown.iter().copied()))
+        };
+        let stale: Vec<_> = self
+            .trees
+            .iter()
+            .filter(|(host, tree)| !is_current(**host, tree))
+            .map(|(host, _)| *host)
+            .collect();
+        let was_behind = std::mem::take(&mut self.is_behind);
+        match (was_behind, stale.into_iter().try_for_each(|host| self.update(cluster, host))) {
+            (false, Err(error)) => {
+                log.failure(&format!("hosts' sysfs files are out of date until they can be written: {error}"))
+            }
+            (true, Ok(())) => log.event("hosts' sysfs files are up to date again"),
+            _ => {}
+        }
     }
 }
 
 /// Replaces the files that differ, and keeps `written` true even if it fails.
-fn rewrite(root: &Path, written: &mut [sysfs::SysfsFile], wanted: Vec<sysfs::SysfsFile>) -> io::Result<()> {
+fn rewrite(root: &Path, written: &mut [SysfsFile], wanted: Vec<SysfsFile>) -> io::Result<()> {
     // A reader sees the old text or the new, and never half of one.
     let draft = root.join("draft");
     for (written, wanted) in written.iter_mut().zip(wanted).filter(|(written, wanted)| *written != wanted) {
@@ -89,7 +113,7 @@ fn rewrite(root: &Path, written: &mut [sysfs::SysfsFile], wanted: Vec<sysfs::Sys
     Ok(())
 }
 
-fn create(root: &Path, files: &[sysfs::SysfsFile]) -> io::Result<()> {
+fn create(root: &Path, files: &[SysfsFile]) -> io::Result<()> {
     // An attempt that ran out of space may have left a part.
     let _ = fs::remove_dir_all(root);
     let mut folders = HashSet::new();

@@ -51,4 +51,3 @@ pub use softib_shm::switchboard::{ClientId, Registry};
 pub use srq::SrqAttributes;
 pub use transport::RecordedRequest;
 pub use verbs::*;
-use words::Count;

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_cm::{Order, Progress};
+use softib_control::Error;
+use softib_control::command::EnterHost;
 use softib_hca::{Completion, CompletionFlags};
+use softib_hostnet::{Host, Network};
 use softib_ipoib::Sender;
-use softib_kernel::Host;
-use softib_kernel::control::netdev::{FromNetdev, Setup, ToNetdev};
-use softib_kernel::control::{Reply, Request};
-use softib_kernel::net::Network;
 use softib_sys::namespaces;
 use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::transport::Grh;
@@ -24,6 +23,7 @@ use crate::daemon::Daemon;
 use crate::interface::Interface;
 use crate::layout::Layout;
 use crate::nic::{self, Nic};
+use crate::protocol::{FromNetdev, Setup, ToNetdev};
 use crate::session::{Place, Session};
 
 /// How long programs are kept from a host whose joins get no answer.
@@ -172,7 +172,7 @@ impl<'a> Driver<'a> {
                     partitions.iter().find(|(pkey, _)| interface.child_of.is_none_or(|own| own == *pkey));
                 let place =
                     partition.filter(|_| status.state == PortState::Active).map(|&(pkey, pkey_index)| {
-                        Place { port: (port.port.0, status.number), gid, pkey, pkey_index }
+                        Place { port: (port.port, status.number), gid, pkey, pkey_index }
                     });
                 if interface.session.as_ref().map(|session| session.place) != place {
                     interface.go_offline(adapter);
@@ -238,9 +238,8 @@ impl<'a> Driver<'a> {
                 && woken.get(&other).is_none_or(|asked| now > *asked + WAKE_AGAIN)
             {
                 woken.insert(other, now);
-                let request = Request::Enter(layout.network.plan.host_name(other).to_owned());
-                if let Ok(Reply::Refused(why)) = layout.host.connect().and_then(|daemon| daemon.ask(&request))
-                {
+                let request = EnterHost(layout.network.plan.host_name(other).to_owned());
+                if let Err(Error::Refused(why)) = layout.host.call(request) {
                     layout.host.explain(&format!("{address} cannot answer: {why}"));
                 }
             }

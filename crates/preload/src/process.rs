@@ -2,13 +2,11 @@
 
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
-use softib_kernel::{Host, opensm};
+use softib_hostnet::Host;
 use softib_sys::heap::Heap;
 use softib_sys::process::{errno, set_errno};
 use softib_sys::signals::Inside;
@@ -28,9 +26,6 @@ static HEAP: Heap = Heap::empty();
 /// Set once the program has listed the uverbs devices.
 pub static LOOKED_FOR_DEVICES: AtomicBool = AtomicBool::new(false);
 
-/// More paths that lead into the host's tree, beyond those that do in every process.
-pub static PRIVATE_PATHS: OnceLock<Vec<PathBuf>> = OnceLock::new();
-
 /// `None` if the environment names no host. It is read once, since the program may clear it.
 pub fn host() -> Option<&'static Host> {
     static HOST: OnceBox<Option<Host>> = OnceBox::new();
@@ -45,7 +40,7 @@ pub fn contained<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
 }
 
 /// Runs any other work of ours. As in a system call, the thread cannot be cancelled half way.
-pub fn sheltered<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
+pub fn as_system_call<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
     let (before, mut state) = (errno(), 0);
     // SAFETY: `state` is valid to write.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
@@ -58,7 +53,7 @@ pub fn sheltered<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
 
 extern "C" fn at_start() {
     tools::detect();
-    sheltered((), || {
+    as_system_call((), || {
         // This library has its own copy of Rust's runtime, so a program's own hook is not touched.
         panic::set_hook(Box::new(|panic| {
             if let Some(host) = host() {
@@ -67,7 +62,7 @@ extern "C" fn at_start() {
         }));
         host().inspect(|host| host.enter_if_asked());
         files::note_owner();
-        let _ = PRIVATE_PATHS.set(host().map(opensm::configured_files).unwrap_or_default());
+        host().inspect(|host| softib_compat::paths::add_configured(&host.root));
         // SAFETY: the handler does only what is allowed in the child of a threaded program.
         unsafe { libc::pthread_atfork(None, None, Some(files::forget_parent)) };
     });
@@ -85,7 +80,7 @@ extern "C" fn at_exit() {
 
 /// libibverbs shows no device that it has no provider for, and does not say why.
 fn explain_missing_provider() {
-    sheltered((), || {
+    as_system_call((), || {
         let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
         let maps = String::from_utf8_lossy(&maps);
         if let Some(host) =

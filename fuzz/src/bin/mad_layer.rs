@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arbitrary::Arbitrary;
 use softib_fabric::PortId;
 use softib_fuzz::{Damage, Edits};
-use softib_kernel::mad::{MadLayer, Output, Patience, Registration, Rmpp};
+use softib_mad::{MadLayer, Output, Registration, Retry, Rmpp};
 use softib_wire::Lid;
 use softib_wire::mad::{AttributeId, MAD_SIZE, Method};
 use softib_wire::message::{Message, Peer};
@@ -63,8 +63,8 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         is_sound &= send.edits.is_none() && !send.is_response;
 
         let (agent, to) = if send.is_from_second { (second, 1) } else { (first, 2) };
-        let patience = Patience { timeout: Duration::from_secs(1), retries: (send.retries % 4).into() };
-        let _ = layer.send(agent, Message { peer: peer(to), bytes: bytes.clone() }, patience, now);
+        let retry = Retry { timeout: Duration::from_secs(1), retries: (send.retries % 4).into() };
+        let _ = layer.send(agent, Message { peer: peer(to), bytes: bytes.clone() }, retry, now);
         let mut arrived = Vec::new();
         for count in 0.. {
             assert!(count < 100_000, "a transfer never ends");

@@ -13,18 +13,17 @@ mod multicast;
 mod resolve;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use softib_fabric::PortId;
-use softib_hca::VerbError;
-use softib_wire::Pkey;
+use softib_verbs::VerbError;
 use softib_wire::cm::{Body, Message};
 use softib_wire::mad::{Mad, Method, Status};
 use softib_wire::message::Peer;
 use softib_wire::sa::{Record, SaHeader};
 use softib_wire::transport::Qpn;
+use softib_wire::{Pkey, PortId};
 
 use self::channel::Channel;
 pub use self::channel::ChannelId;
@@ -75,6 +74,7 @@ type Answer<R> = Result<R, (Errno, String)>;
 pub struct RdmaCm {
     ids: Table<Id>,
     channels: HashMap<ChannelId, Channel>,
+    channels_by_host: HashMap<HostId, HashSet<ChannelId>>,
     connections: Connections,
     bindings: BTreeMap<(PortSpace, u16, HostId), Vec<Handle>>,
     /// Drivers' listeners, whose service ids are in no port space.
@@ -262,13 +262,13 @@ impl RdmaCm {
         self.outputs.push_back(Output::Explain(self.id(handle).channel, text));
     }
 
-    /// Asks the subnet administrator, and returns the query's number. `patience` is shared among the tries.
+    /// Asks the subnet administrator, and returns the query's number. `timeout` is shared among the tries.
     fn query<R: Record>(
         &mut self,
         network: &impl Network,
         port: &Port,
         (method, record, mask): (Method, R, u64),
-        patience: Duration,
+        timeout: Duration,
         purpose: Purpose,
     ) -> u32 {
         const TRIES: u32 = 10;
@@ -281,7 +281,7 @@ impl RdmaCm {
             port: port.id,
             peer: Peer { lid: port.sm_lid, qpn: Qpn::GENERAL, sl: port.sm_sl, pkey_index, ..Peer::default() },
             mad: header.with(&record),
-            timeout: (patience / TRIES).max(Duration::from_millis(1)),
+            timeout: (timeout / TRIES).max(Duration::from_millis(1)),
             retries: TRIES,
         });
         self.last_query

@@ -6,20 +6,19 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use softib_fabric::PortId;
-use softib_hca::{Address, GlobalRoute, VerbError};
+use softib_verbs::{Address, GlobalRoute, VerbError};
 use softib_wire::mad::Method;
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::{JoinState, McMemberRecord, Selector};
 use softib_wire::transport::{IPOIB_QKEY, Qpn};
-use softib_wire::{Gid, Lid, Mtu, Pkey};
+use softib_wire::{Gid, Lid, Mtu, Pkey, PortId};
 
 use super::{Answer, ChannelId, Handle, Output, PortSpace, Purpose, QpType, RdmaCm, State, Table, port_of};
 use crate::{Datagrams, Event, EventKind, Network, Port, SocketAddress};
 
 /// The Q_Key of the UDP port space.
 const UDP_QKEY: u32 = 0x0123_4567;
-const PATIENCE: Duration = Duration::from_secs(3);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) type GroupId = u32;
 
@@ -251,7 +250,7 @@ impl RdmaCm {
             }
         };
         group.step = Some(step);
-        self.query(network, &now, (method, record, mask), PATIENCE, Purpose::Group(id));
+        self.query(network, &now, (method, record, mask), QUERY_TIMEOUT, Purpose::Group(id));
     }
 
     pub(super) fn finish_group_query(

@@ -4,11 +4,8 @@
 //! tokens on it while events wait, so `poll` needs no hook, and sees it close as the kernel would.
 //! Commands and their responses go over one more connection, which a process's channels share.
 
-mod abi;
-mod commands;
-mod encode;
-mod ledger;
-mod reader;
+pub mod abi;
+mod own_ids;
 
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,64 +13,19 @@ use std::time::Instant;
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
+use softib_compat::event_reader::Reader;
+use softib_control::opening::{OpenChannel, OpenRdmaCm};
+use softib_control::ucma::{ChannelNumber, Command, Outcome};
+use softib_control::{Connection, packets};
+use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_sys::signals::Blocked;
 use zerocopy::FromBytes;
 
-pub use self::commands::execute;
-use self::ledger::Ledger;
-use self::reader::Reader;
-use crate::Host;
-use crate::control::{self, Connection, Reply, Request};
+use self::own_ids::OwnIds;
 
 /// The longest value of an option: room for 50 paths, where only one is used.
 const MAX_OPTION: u32 = 3600;
-
-/// A command, with what it points to in the program.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
-    pub channel: u64,
-    /// The channel that an id is to leave.
-    pub other_channel: Option<u64>,
-    command: u32,
-    body: Vec<u8>,
-    option: Vec<u8>,
-    /// The size of the program's buffer for the response.
-    room: u16,
-    /// An id is not to be destroyed while its channel has events, which another thread is about to read.
-    lets_reader_first: bool,
-}
-
-impl Call {
-    pub fn function(&self) -> &'static str {
-        abi::function(self.command)
-    }
-
-    /// Whether it may want a port number that a program which has just ended had.
-    pub fn takes_port_number(&self) -> bool {
-        matches!(self.command, abi::BIND | abi::BIND_IP | abi::LISTEN)
-    }
-
-    /// Whether programs get this error in the normal course of things. librdmacm queries an event's id,
-    /// which another thread may have destroyed.
-    pub fn expects(&self, errno: Errno) -> bool {
-        matches!(
-            (self.command, errno),
-            (abi::GET_EVENT | abi::DESTROY_ID, Errno::AGAIN)
-                | (abi::NOTIFY, Errno::ISCONN)
-                | (abi::QUERY | abi::QUERY_ROUTE, Errno::NOENT)
-        )
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Outcome {
-    /// The response, or an errno.
-    pub result: Result<Vec<u8>, i32>,
-    /// How many tokens no longer stand for events, on the call's channel and on the other.
-    pub spent_tokens: [usize; 2],
-}
 
 /// Whether a `write` asks for the next event, and so may have to wait.
 pub fn wants_event(bytes: &[u8]) -> bool {
@@ -82,8 +34,8 @@ pub fn wants_event(bytes: &[u8]) -> bool {
 
 #[derive(Clone)]
 pub struct Channel {
-    number: u64,
-    commands: Arc<Mutex<(Connection, Ledger)>>,
+    number: ChannelNumber,
+    commands: Arc<Mutex<(Connection, OwnIds)>>,
     reader: Arc<Reader>,
 }
 
@@ -96,17 +48,18 @@ impl Channel {
                 _ => Errno::NODEV,
             })
         };
-        let commands = sibling.map_or_else(
-            || connect().map(|own| Arc::new((own, Ledger::default()).into())),
-            |sibling| Ok(sibling.commands),
-        )?;
+        let commands = match sibling {
+            Some(sibling) => sibling.commands,
+            None => {
+                let own = connect()?;
+                own.notify(OpenRdmaCm).map_err(|_| Errno::NODEV)?;
+                Arc::new((own, OwnIds::default()).into())
+            }
+        };
         let connection = connect()?;
-        match connection
-            .ask(&Request::OpenChannel { host: host.name.clone(), program: crate::program_name() })
-        {
-            Ok(Reply::Channel(number)) => Ok((Self { number, commands, reader: Arc::default() }, connection)),
-            _ => Err(Errno::NODEV),
-        }
+        let opening = OpenChannel { host: host.name.clone(), program: softib_hostnet::program_name() };
+        let number = connection.call(opening).map_err(|_| Errno::NODEV)?;
+        Ok((Self { number, commands, reader: Arc::default() }, connection))
     }
 
     /// Carries out a `write` to `fd`. `channel_at` finds the program's other channels.
@@ -128,10 +81,10 @@ impl Channel {
         }
         let other = abi::Ask::read_from_prefix(body).ok().filter(|_| command == abi::MIGRATE_ID);
         let other = other.and_then(|(ask, _)| channel_at(ask.value as RawFd));
-        let mut call = Call {
+        let mut call = Command {
             channel: self.number,
             other_channel: other.as_ref().map(|(channel, _)| channel.number),
-            command,
+            number: command,
             body: body.to_vec(),
             option: if command == abi::SET_OPTION { read_option(body, memory)? } else { Vec::new() },
             room,
@@ -161,20 +114,24 @@ impl Channel {
     }
 
     /// `channels` are the descriptors of the call's channel, and of the other if it has one.
-    fn ask<'a>(&self, call: &Call, channels: impl Iterator<Item = BorrowedFd<'a>>) -> Result<Vec<u8>, Errno> {
+    fn ask<'a>(
+        &self,
+        call: &Command,
+        channels: impl Iterator<Item = BorrowedFd<'a>>,
+    ) -> Result<Vec<u8>, Errno> {
         let _blocked = Blocked::begin();
         // Held until the tokens are taken, so that no thread sees a channel ready once it has been told otherwise.
-        let (daemon, ledger) = &mut *self.commands.lock().unwrap_or_else(PoisonError::into_inner);
-        let bytes = match daemon.ask(&Request::Call(call.clone())) {
-            Ok(Reply::Outcome(Outcome { result, spent_tokens })) => {
+        let (daemon, own_ids) = &mut *self.commands.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = match daemon.call(call.clone()) {
+            Ok(Outcome { result, spent_tokens }) => {
                 for (fd, count) in channels.zip(spent_tokens) {
-                    let _ = (0..count).try_for_each(|_| control::skip(fd));
+                    let _ = (0..count).try_for_each(|_| packets::skip(fd));
                 }
                 result.map_err(Errno::from_raw_os_error)
             }
-            _ => ledger.answer_alone(call),
+            Err(_) => own_ids.answer_alone(call),
         }?;
-        ledger.follow(call, &bytes);
+        own_ids.follow(call, &bytes);
         Ok(bytes)
     }
 }
