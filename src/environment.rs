@@ -67,8 +67,8 @@ pub fn apply(command: &mut Command, fabric: &Running, host: &PreparedHost, words
         };
     }
     if host.has_namespaces {
-        let door = namespaces::door(&fabric.connection, &fabric.directory(), &host.name)?;
-        door.into_iter().for_each(|door| door.enter_before(command));
+        let spaces = namespaces::of_host(&fabric.connection, &fabric.directory(), &host.name)?;
+        spaces.into_iter().for_each(|spaces| spaces.enter_before(command));
         command.env(namespaces::VARIABLE, "1");
     }
     Ok(())

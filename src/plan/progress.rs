@@ -1,9 +1,10 @@
 //! Shows on standard error how far work has got, once it has taken a while.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use softib_route::Progress;
 
 const QUIET: Duration = Duration::from_secs(1);
@@ -13,37 +14,37 @@ const BETWEEN_LINES: Duration = Duration::from_secs(3);
 
 /// Dropping it clears the terminal's line.
 pub struct Meter {
-    is_terminal: bool,
-    /// When to show more, and whether a line is on the terminal.
-    state: Mutex<(Instant, bool)>,
+    /// It is hidden unless standard error is a terminal.
+    line: ProgressBar,
+    next: Mutex<Instant>,
 }
 
 impl Meter {
     pub fn new() -> Self {
-        Self { is_terminal: io::stderr().is_terminal(), state: Mutex::new((Instant::now() + QUIET, false)) }
+        let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
+        let line = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+        Self { line, next: Mutex::new(Instant::now() + QUIET) }
     }
 
     pub fn clear(&self) {
-        if self.state.lock().is_ok_and(|mut state| std::mem::take(&mut state.1)) {
-            let _ = write!(io::stderr(), "\r\x1b[K");
-        }
+        self.line.finish_and_clear();
+        self.line.set_message("");
+        self.line.reset();
     }
 }
 
 impl Progress for Meter {
     fn at(&self, stage: &str, done: usize, total: usize) {
         let now = Instant::now();
-        let Some(mut state) = self.state.try_lock().ok().filter(|state| now >= state.0) else { return };
-        *state = (now + if self.is_terminal { BETWEEN_REDRAWS } else { BETWEEN_LINES }, self.is_terminal);
+        let Some(mut next) = self.next.try_lock().ok().filter(|next| now >= **next) else { return };
         let share =
             (100 * done).checked_div(total).map_or("...".to_owned(), |percent| format!(": {percent}%"));
-        let (start, end) = if self.is_terminal { ("\r\x1b[K", "") } else { ("", "\n") };
-        let _ = io::stderr().write_all(format!("{start}softib: {stage}{share}{end}").as_bytes());
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        self.clear();
+        if self.line.is_hidden() {
+            *next = now + BETWEEN_LINES;
+            let _ = io::stderr().write_all(format!("softib: {stage}{share}\n").as_bytes());
+        } else {
+            *next = now + BETWEEN_REDRAWS;
+            self.line.set_message(format!("softib: {stage}{share}"));
+        }
     }
 }

@@ -85,7 +85,7 @@ impl Port {
     }
 
     pub(crate) fn path_bits(&self, lid: Lid) -> u8 {
-        (lid.0 & ((1 << self.lmc) - 1)) as u8
+        lid.path_bits(self.lmc)
     }
 
     /// How this port addresses packets along a path that starts here.

@@ -25,6 +25,10 @@ const UCX_DEFAULTS: &str = concat!(
     // To close an endpoint with unsignalled sends, it writes to the peer. If that has closed first, as is
     // likely when ranks share cores, MPI_Finalize waits out 8 s of retries.
     "UCX_RC_TX_CQ_MODERATION=0\n",
+    // Its usual queues take 80 MiB for each rank, and here all ranks share one machine's memory.
+    "UCX_IB_RX_QUEUE_LEN=256\nUCX_IB_RX_BUFS_GROW=128\nUCX_IB_TX_BUFS_GROW=64\n",
+    // With a spin lock, a rank would use up its time slice whenever its other thread had lost the processor.
+    "UCX_USE_MT_MUTEX=y\n",
 );
 
 /// UCX takes 4 MiB of `/dev/shm` for each rank, and all hosts share the machine's. Ranks on one host then use

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result};
 use softib_control::Call;
 use softib_control::device::{self, Attach, ClaimQpns, FindPeer, ListMembers, Member};
-use softib_fabric::{Fabric, FabricView, Flow, PortStatus};
+use softib_fabric::{Fabric, FabricView, PortStatus};
 use softib_hca::{ClientId, Group, Identity, PeerWatch, ProcessFiles, Reading, Registry};
 use softib_kernel::uverbs;
 use softib_topo::NodeId;
@@ -191,7 +191,7 @@ impl Clients {
         if members.is_empty() {
             self.groups.remove(&group);
         }
-        self.registry.announce_roster_change();
+        self.registry.announce_membership_change();
     }
 
     pub fn members(&self, ListMembers { mlid, mgid }: ListMembers) -> Vec<Member> {
@@ -225,7 +225,7 @@ impl Clients {
         for other in &client.peers {
             if let Some(other) = self.clients.get_mut(other) {
                 other.peers.remove(&id);
-                other.watch.bereave();
+                other.watch.report_peer_death();
             }
         }
         Some(client.identity.label)
@@ -271,8 +271,7 @@ fn fold(
     };
     count(from, to, flow, sent);
     if let Some(to) = to.filter(|_| answered.packets != 0) {
-        // If ours is a limited member's key, the other end's is a full one's.
-        count(to, Some(from), Flow { dlid: slid, pkey: flow.pkey.as_full(), ..flow }, answered);
+        count(to, Some(from), flow.back(slid), answered);
     }
     let has_arrived = if flow.dlid.is_multicast() { !is_driver } else { to.is_some() };
     if lost_at.is_none() && has_arrived { sent.packets } else { 0 }

@@ -11,7 +11,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use softib_fabric::{Fabric, FabricView, Packet, PortId};
+use softib_fabric::{Addressee, Fabric, FabricView, Packet, PortId};
 use softib_mad::{AgentId, MadLayer, Output, Registration, Retry, Rmpp};
 use softib_sm::config::Config;
 use softib_sm::{Engine, Error, Event, Interest, LISTENS_FOR, SubnetManager};
@@ -123,7 +123,9 @@ impl Management {
         }
         for &home in homes.iter().filter(|_| !self.is_stopped) {
             let lacks_manager = self.managers.iter().all(|builtin| builtin.home != home);
-            let Some(port) = lacks_manager.then(|| fabric.manager_seat(home)).flatten() else { continue };
+            let Some(port) = lacks_manager.then(|| fabric.best_manager_port(home)).flatten() else {
+                continue;
+            };
             let name = fabric.view().name(port);
             match Builtin::start(&mut self.layer, config, home, port) {
                 Ok(builtin) => {
@@ -336,13 +338,14 @@ fn reads_counters_or_changes_routes(mad: &Mad) -> bool {
 }
 
 fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
-    let own = view.port(port);
+    let Peer { lid: dlid, gid: dgid, sl, path_bits: source_path_bits, pkey_index, .. } = peer;
+    let (flow, slid) = view.resolve(port, Addressee { dlid, dgid, sl, source_path_bits, pkey_index });
     let is_for_qp0 = Class(mad[1]).is_subnet_management();
     Packet {
-        slid: Lid(own.lid.0 | u16::from(peer.path_bits) & ((1 << own.lmc) - 1)),
-        dlid: peer.gid.filter(|_| view.is_ethernet()).map_or(peer.lid, |gid| view.carrier_lid(gid)),
-        sl: peer.sl & 15,
-        pkey: if is_for_qp0 { Pkey::DEFAULT } else { view.pkey(port, peer.pkey_index).unwrap_or_default() },
+        slid,
+        dlid: flow.dlid,
+        sl: flow.sl,
+        pkey: if is_for_qp0 { Pkey::DEFAULT } else { flow.pkey },
         source_qpn: Qpn::new((!is_for_qp0).into()),
         dest_qpn: peer.qpn,
         gid: peer.gid,
@@ -359,11 +362,7 @@ fn sender_of(view: &FabricView, port: PortId, packet: &Packet) -> Peer {
         qpn: packet.source_qpn,
         sl: packet.sl,
         pkey_index: pkey.map_or(0, |(index, _)| index),
-        path_bits: if packet.dlid.is_unicast() {
-            (packet.dlid.0 & ((1 << view.port(port).lmc) - 1)) as u8
-        } else {
-            0
-        },
+        path_bits: if packet.dlid.is_unicast() { packet.dlid.path_bits(view.port(port).lmc) } else { 0 },
         gid: packet.gid,
     }
 }

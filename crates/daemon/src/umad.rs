@@ -44,7 +44,7 @@ impl UmadDevices {
     /// Beside a running `manager` if there is one, since its port is a full member of the default partition.
     pub fn handle_open_vantage(&mut self, env: &mut Env, id: SessionId, manager: Option<PortId>) -> Vantage {
         let fabric = &env.cluster.fabric;
-        let suitable = || fabric.manager_ports().into_iter().find_map(|home| fabric.manager_seat(home));
+        let suitable = || fabric.manager_ports().into_iter().find_map(|home| fabric.best_manager_port(home));
         let Some(port) = manager.or_else(suitable) else { return Vantage::NoSwitchHasPower };
         self.open(env, id, port, "softib watch");
         Vantage::Opened

@@ -1,5 +1,8 @@
 //! A fabric whose adapters present RoCE. Underneath it keeps its LIDs, its tables and its manager; what
 //! changes is what hosts see of a port, and that they address one by GID.
+//!
+//! The daemon writes each host port's IPv4 address into the shared memory. Its MAC address and both GIDs follow from that, so
+//! a GID leads to a port with no search. The connection manager makes paths and joins itself.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::Ordering::Relaxed;

@@ -5,18 +5,18 @@ use softib_fabric::GID_TABLE_LEN;
 use softib_wire::roce::{HOP_LIMIT, Station, multicast_mac};
 use softib_wire::{Gid, Lid};
 
-use crate::table::Hold;
+use crate::table::Reference;
 use crate::{Address, Context, GlobalRoute, ROCE_ADVICE, VerbError};
 
 pub(crate) struct AddressHandle {
     address: Address,
-    pd: Hold,
+    pd: Reference,
 }
 
 impl Context {
     pub fn create_ah(&self, pd: u32, address: Address) -> Result<u32, VerbError> {
         let address = self.resolve_address(address)?;
-        let pd = self.hold_pd(pd)?;
+        let pd = self.refer_to_pd(pd)?;
         let (handle, slot) = self.addresses.allocate()?;
         *slot.lock() = Some(AddressHandle { address, pd });
         Ok(handle)

@@ -36,7 +36,7 @@ use crate::qp::{Group, QpSlot};
 use crate::scheduler::{Scheduler, System};
 use crate::serving::Server;
 use crate::srq::SrqSlot;
-use crate::table::{Hold, Table, lock};
+use crate::table::{Reference, Table, lock};
 use crate::timers::{Timer, Timers};
 use crate::transport::Mailboxes;
 use crate::words::Count;
@@ -89,7 +89,7 @@ pub struct Context {
     pub(crate) peers: Mutex<HashMap<ClientId, Arc<Peer>>>,
     pub(crate) arena: Mutex<Arena>,
     pub(crate) meters: MeterPool,
-    pub(crate) domains: Table<SpinLock<Option<Hold>>>,
+    pub(crate) domains: Table<SpinLock<Option<Reference>>>,
     pub(crate) addresses: Table<SpinLock<Option<AddressHandle>>>,
     pub(crate) keys: Mutex<Keys>,
     /// Read-locked while one of this process's threads fills registered memory: for a read, for an

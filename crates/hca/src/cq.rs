@@ -16,7 +16,7 @@ use crate::arrival::Arrival;
 use crate::events::{AsyncEvent, CompletionChannel};
 use crate::limits::{COMPLETION_VECTORS, MAX_CQE};
 use crate::notifier::Notifier;
-use crate::table::{Hold, Live, lock};
+use crate::table::{Live, Reference, lock};
 use crate::timers::Timer;
 use crate::words::{Count, STRAY_STORE};
 use crate::{Completion, Context, VerbError, pace, serving};
@@ -43,13 +43,15 @@ pub(crate) struct CqSlot {
 }
 
 pub(crate) struct Cq {
-    hold: Hold,
+    hold: Reference,
     user_handle: u64,
     capacity: u32,
     entries: VecDeque<Entry>,
     /// Made when the first QP chooses this CQ for its receives.
     inbox: Option<Box<(Inbox, Block)>>,
     notifier: Notifier,
+    /// So many of the inbox's first records came before the CQ was last armed.
+    records_before_arming: usize,
     /// The last poll left entries behind while the CQ was armed.
     has_backlog: bool,
     /// Why it is of no more use, as the cause of its QPs' failure.
@@ -110,12 +112,13 @@ impl Context {
         let capacity = capacity_for(entries)?;
         let (handle, slot) = self.cqs.allocate()?;
         *slot.cq.lock() = Some(Cq {
-            hold: Hold::new(handle),
+            hold: Reference::new(handle),
             user_handle,
             capacity,
             entries: VecDeque::new(),
             inbox: None,
             notifier: Notifier::new(channel, user_handle),
+            records_before_arming: 0,
             has_backlog: false,
             failure: None,
             streams: SmallVec::new(),
@@ -232,11 +235,17 @@ impl Context {
     pub fn arm_cq(&self, handle: u32, solicited_only: bool) -> Result<(), VerbError> {
         let mut cq = self.cq(handle)?;
         Handoff::CqEvent(cq.user_handle).publish();
-        // What arrived before now raises no event.
-        cq.collect(self, Caller::Other);
+        if cq.notifier.is_waiting() {
+            cq.collect(self, Caller::Other);
+        }
+        // What arrived before now raises no event. It is left for the next poll, which lands it with no system call.
+        let records = |cq: &Cq| cq.inbox.as_deref().map_or(0, |(inbox, _)| inbox.count());
+        cq.records_before_arming = records(&cq);
         cq.notifier
             .arm(if solicited_only { Arming::Solicited } else { Arming::Everything }, &self.event_pipes);
-        cq.collect(self, Caller::Other);
+        if records(&cq) > cq.records_before_arming {
+            cq.collect(self, Caller::Other);
+        }
         let streams = cq.streams.clone();
         drop(cq);
         streams.into_iter().for_each(|qp| self.finish_streaming(qp));
@@ -293,7 +302,7 @@ impl Context {
 
 impl Cq {
     /// Takes a hold for a QP. A CQ that has failed is of no more use.
-    pub fn hold(&self) -> Result<Hold, VerbError> {
+    pub fn hold(&self) -> Result<Reference, VerbError> {
         match self.failure {
             None => Ok(self.hold.clone()),
             Some(OVERRUN) => Err(VerbError::invalid("the CQ has overrun; create another")),
@@ -347,7 +356,11 @@ impl Cq {
     /// Adds a completion of the owner's own making. Call [`Self::catch_up`] or [`Self::publish_room`] after the last.
     #[inline]
     pub fn add(&mut self, context: &Context, entry: Entry) {
-        self.insert(context, entry, Arrival { completion: entry.completion, is_solicited: false }.wakes_at());
+        self.insert(
+            context,
+            entry,
+            Some(Arrival { completion: entry.completion, is_solicited: false }.wakes_at()),
+        );
     }
 
     /// Takes in what has arrived, so that a stream of send completions cannot starve receives.
@@ -396,7 +409,9 @@ impl Cq {
             let qpn = context.qps.get(qp).map(|slot| slot.qpn()).unwrap_or_default();
             let entry =
                 Entry { completion: Completion { qpn, ..arrival.completion }, qp, frees: Frees::Receive };
-            self.insert(context, entry, arrival.wakes_at());
+            let is_earlier = self.records_before_arming != 0;
+            self.records_before_arming -= usize::from(is_earlier);
+            self.insert(context, entry, (!is_earlier).then(|| arrival.wakes_at()));
             Ok(())
         };
         if inbox.unread(&context.member, waiting).is_some_and(|unread| unread.drain(take).is_err()) {
@@ -408,7 +423,7 @@ impl Cq {
     }
 
     #[inline]
-    fn insert(&mut self, context: &Context, entry: Entry, wakes_at: Arming) {
+    fn insert(&mut self, context: &Context, entry: Entry, wakes_at: Option<Arming>) {
         if let (Frees::Receive, Some(qp)) = (entry.frees, context.qps.get(entry.qp)) {
             qp.receives.completed.store(qp.receives.completed.load(Relaxed) + 1, Relaxed);
         }
@@ -417,7 +432,7 @@ impl Cq {
         }
         Handoff::Qp(entry.completion.qpn.get()).publish();
         self.entries.push_back(entry);
-        if self.notifier.arming() >= wakes_at {
+        if wakes_at.is_some_and(|least| self.notifier.arming() >= least) {
             self.notify(context);
         }
     }

@@ -1,13 +1,13 @@
 //! Protection domains.
 
-use crate::table::{Hold, lock};
+use crate::table::{Reference, lock};
 use crate::words::counted;
 use crate::{Context, VerbError};
 
 impl Context {
     pub fn alloc_pd(&self) -> Result<u32, VerbError> {
         let (handle, slot) = self.domains.allocate()?;
-        *slot.lock() = Some(Hold::new(handle));
+        *slot.lock() = Some(Reference::new(handle));
         Ok(handle)
     }
 
@@ -26,7 +26,7 @@ impl Context {
         Ok(())
     }
 
-    pub(crate) fn hold_pd(&self, handle: u32) -> Result<Hold, VerbError> {
+    pub(crate) fn refer_to_pd(&self, handle: u32) -> Result<Reference, VerbError> {
         Ok(self.domains.lock(handle, |slot| slot)?.clone())
     }
 }

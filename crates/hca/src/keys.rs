@@ -9,7 +9,7 @@ use softib_wire::transport::Qpn;
 use crate::limits::MAX_KEYS;
 use crate::messages::Watched;
 use crate::rules::keys::Grant;
-use crate::table::{BLOCK, Hold, lock};
+use crate::table::{BLOCK, Reference, lock};
 use crate::words::{Count, counted};
 use crate::{Access, Binding, Context, VerbError};
 use softib_shm::keys::index_of;
@@ -42,7 +42,7 @@ pub enum WindowKind {
 
 struct Key {
     key: u32,
-    pd: Hold,
+    pd: Reference,
 }
 
 /// Regions and windows by handle, which is the index of their key.
@@ -147,7 +147,7 @@ impl Context {
 
     /// Returns the handle and the key, which serves as both lkey and rkey.
     pub fn register(&self, request: &Registration) -> Result<(u32, u32), VerbError> {
-        let pd = self.hold_pd(request.pd)?;
+        let pd = self.refer_to_pd(request.pd)?;
         request.check()?;
         request.expect_remote_writes();
         let mut keys = lock(&self.keys);
@@ -186,7 +186,7 @@ impl Context {
         if (new.access ^ old.access).contains(Access::ON_DEMAND) {
             return Err(VerbError::unsupported("turning a region's on-demand paging on or off"));
         }
-        let pd = self.hold_pd(new.pd)?;
+        let pd = self.refer_to_pd(new.pd)?;
         new.check()?;
         let key = self.retire_region(handle)?;
         new.expect_remote_writes();
@@ -218,7 +218,7 @@ impl Context {
 
     /// Returns the handle and the first rkey.
     pub fn alloc_window(&self, pd: u32, kind: WindowKind) -> Result<(u32, u32), VerbError> {
-        let pd = self.hold_pd(pd)?;
+        let pd = self.refer_to_pd(pd)?;
         let mut keys = lock(&self.keys);
         let key = keys.allocate(self)?;
         keys.windows.insert(index_of(key), (Key { key, pd }, kind));

@@ -96,6 +96,12 @@ impl Notifier {
         self.arming
     }
 
+    /// Whether a request stands that no sender has claimed.
+    pub fn is_waiting(&self) -> bool {
+        self.arming != Arming::Nothing
+            && !self.inbox.as_ref().is_some_and(|inbox| inbox.trigger().is_claimed())
+    }
+
     /// Shows senders its requests in this inbox, in place of any other. The caller then looks for completions.
     pub fn move_to(&mut self, inbox: Inbox) {
         self.withdraw();

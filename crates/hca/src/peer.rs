@@ -193,7 +193,7 @@ impl PeerWatch {
     }
 
     /// Tells the client that a peer is gone, so that it lets go of it and finishes what it left.
-    pub fn bereave(&self) {
+    pub fn report_peer_death(&self) {
         self.process.doorbell.ring(Message::PeerDied);
     }
 

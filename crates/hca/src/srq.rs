@@ -7,7 +7,7 @@ use softib_sys::spin::SpinLock;
 use crate::events::AsyncEvent;
 use crate::limits::{MAX_SGE, MAX_WR};
 use crate::receive::{ReceiveQueue, ring_slots};
-use crate::table::{Hold, Live};
+use crate::table::{Live, Reference};
 use crate::{Context, VerbError};
 use softib_shm::arena::{Arena, Block};
 use softib_shm::place::Place;
@@ -22,8 +22,8 @@ pub(crate) struct SrqSlot {
 }
 
 struct Srq {
-    hold: Hold,
-    pd: Hold,
+    hold: Reference,
+    pd: Reference,
     user_handle: u64,
     capacity: u32,
     max_sge: u32,
@@ -33,8 +33,8 @@ struct Srq {
 }
 
 /// A QP's hold on its SRQ.
-pub(crate) struct SrqHold {
-    pub hold: Hold,
+pub(crate) struct SrqReference {
+    pub hold: Reference,
     /// The domain of the receives' keys, which need not be the QP's.
     pub pd: u32,
     pub queue: SharedQueue,
@@ -53,7 +53,7 @@ impl Context {
     pub fn create_srq(&self, pd: u32, max_wr: u32, max_sge: u32, user_handle: u64) -> Result<u32, VerbError> {
         VerbError::check_limit("max_wr", max_wr, MAX_WR)?;
         VerbError::check_limit("max_sge", max_sge, MAX_SGE)?;
-        let pd = self.hold_pd(pd)?;
+        let pd = self.refer_to_pd(pd)?;
         let (capacity, max_sge) = (max_wr.next_power_of_two(), max_sge.max(1));
         let (handle, slot) = self.srqs.allocate()?;
         let create = |segment: &Segment, arena: &mut Arena| {
@@ -68,8 +68,16 @@ impl Context {
         };
         let ((queue, claims), blocks) = self.allocate(create).inspect_err(|_| self.srqs.release(handle))?;
         slot.receives.open(queue.ring.clone(), capacity, max_sge);
-        *slot.srq.lock() =
-            Some(Srq { hold: Hold::new(handle), pd, user_handle, capacity, max_sge, queue, claims, blocks });
+        *slot.srq.lock() = Some(Srq {
+            hold: Reference::new(handle),
+            pd,
+            user_handle,
+            capacity,
+            max_sge,
+            queue,
+            claims,
+            blocks,
+        });
         Ok(handle)
     }
 
@@ -106,9 +114,9 @@ impl Context {
         self.srqs.lock(handle, |slot| &slot.srq)
     }
 
-    pub(crate) fn hold_srq(&self, handle: u32) -> Result<SrqHold, VerbError> {
+    pub(crate) fn refer_to_srq(&self, handle: u32) -> Result<SrqReference, VerbError> {
         let srq = self.srq(handle)?;
-        Ok(SrqHold {
+        Ok(SrqReference {
             hold: srq.hold.clone(),
             pd: srq.pd.handle,
             queue: srq.queue.clone(),

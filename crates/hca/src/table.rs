@@ -127,12 +127,12 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A hold on a domain, CQ or SRQ, which cannot be destroyed while another object has one.
 #[derive(Clone, Debug)]
-pub struct Hold {
+pub struct Reference {
     pub handle: u32,
     holders: std::sync::Arc<()>,
 }
 
-impl Hold {
+impl Reference {
     pub fn new(handle: u32) -> Self {
         Self { handle, holders: Default::default() }
     }

@@ -1,4 +1,6 @@
 //! Tells debugging tools what posting and polling mean. See [`softib_sys::tools`].
+//!
+//! A completion orders threads through locks that no tool knows, so posting and polling annotate one address for each QP.
 
 use softib_sys::tools::{self, Handoff};
 

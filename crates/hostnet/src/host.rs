@@ -52,9 +52,10 @@ impl Host {
     /// Takes this process into the host's namespaces, if its variables came from `softib env`.
     pub fn enter_if_asked(&self) {
         if env::var_os(namespaces::VARIABLE).is_some_and(|value| value == namespaces::ENTER) {
-            let door = Connection::for_commands(&self.directory)
-                .and_then(|daemon| namespaces::door(&daemon, &self.directory, &self.name));
-            if let Err(error) = door.and_then(|door| Ok(door.map_or(Ok(()), |door| door.enter())?)) {
+            let spaces = Connection::for_commands(&self.directory)
+                .and_then(|daemon| namespaces::of_host(&daemon, &self.directory, &self.name));
+            if let Err(error) = spaces.and_then(|spaces| Ok(spaces.map_or(Ok(()), |spaces| spaces.enter())?))
+            {
                 self.explain(&format!(
                     "{} could not enter the host's network namespace: {error}",
                     program_name()

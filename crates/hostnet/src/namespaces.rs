@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use softib_control::Connection;
 use softib_control::command::EnterHost;
-use softib_sys::namespaces::{Door, Mounts};
+use softib_sys::namespaces::{HostNamespaces, Mounts};
 
 use super::Plan;
 
@@ -27,7 +27,7 @@ const NAMES: &str = "names";
 const SCRATCH: &str = "sysfs";
 
 /// Starts the host's network if need be, and waits until it is up. `None` if this thread is on that host.
-pub fn door(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Option<Door>> {
+pub fn of_host(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Option<HostNamespaces>> {
     // Root could enter, but would be nobody there, and what it starts could not load our library.
     if fs::metadata(fabric)?.uid() != rustix::process::geteuid().as_raw() {
         return Err(io::Error::new(
@@ -36,7 +36,7 @@ pub fn door(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Op
         ));
     }
     let ((), fds) = connection.call_with(EnterHost(host.to_owned()), &[])?;
-    Door::to(fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?, mounts(fabric)?)
+    HostNamespaces::to(fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?, mounts(fabric)?)
 }
 
 pub fn mounts(fabric: &Path) -> io::Result<Mounts> {

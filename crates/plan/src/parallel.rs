@@ -1,9 +1,11 @@
 //! Shares independent pieces of work among the cores.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
+
+use rayon::ThreadPoolBuilder;
+use rayon::iter::{ParallelBridge, ParallelIterator};
 
 /// The results are in the items' order, and an error is the earliest item's, however many threads there are.
 pub fn map<'a, I: Sync, T: Send, E: Send>(
@@ -11,22 +13,14 @@ pub fn map<'a, I: Sync, T: Send, E: Send>(
     threads: Option<NonZeroUsize>,
     work: impl Fn(&'a I) -> Result<T, E> + Sync,
 ) -> Result<Vec<T>, E> {
-    let threads = threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-    let next = AtomicUsize::new(0);
-    let take = || {
-        let index = next.fetch_add(1, Relaxed);
-        let result = work(items.get(index)?).inspect_err(|_| next.store(items.len(), Relaxed));
-        Some((index, result))
-    };
-    let mut results: Vec<_> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads.min(items.len()))
-            .map(|_| scope.spawn(|| Vec::from_iter(std::iter::from_fn(take))))
-            .collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
+    let threads = threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+    let pool = ThreadPoolBuilder::new().num_threads(threads.min(items.len()).max(1)).build();
+    let Ok(pool) = pool else { return items.iter().map(work).collect() };
+    // A bridge starts items in order, so all that come before a failed one have been started.
+    let has_failed = AtomicBool::new(false);
+    let started = items.iter().enumerate().take_while(|_| !has_failed.load(Relaxed)).par_bridge();
+    let run = |(index, item)| (index, work(item).inspect_err(|_| has_failed.store(true, Relaxed)));
+    let mut results: Vec<(usize, _)> = pool.install(|| started.map(run).collect());
     results.sort_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
 }

@@ -28,6 +28,8 @@ use crate::process::{as_system_call, host};
 use crate::verbs;
 
 pub static TRACKED: FdSet = FdSet::empty();
+/// Until a umad device has been opened, a `read` of a completion channel need not look in the table.
+pub static HAS_UMAD: AtomicBool = AtomicBool::new(false);
 /// The context behind each uverbs descriptor, for the data path. The [`Table`] owns them. It is made
 /// with the first, since a large library costs every process that loads it more page tables.
 static CONTEXTS: OnceRef<[AtomicPtr<Context>; MAX_FD]> = OnceRef::new();
@@ -145,6 +147,7 @@ pub fn open_device(fd: RawFd, (kind, number): (DeviceFile, u32)) -> Result<(), E
         DeviceFile::Management(kind) => {
             let inode = become_connection(umad::open(host, kind, number, blocking.is_empty())?)?;
             if kind == umad::Kind::Umad {
+                HAS_UMAD.store(true, Release);
                 track(fd, File::Umad { inode, device: Arc::default() });
             }
         }

@@ -5,6 +5,9 @@
 //!
 //! A hook of a call that POSIX makes async-signal-safe is so too. It allocates only from our own heap, and takes a
 //! lock only while signals are blocked.
+//!
+//! Every process on a host loads this library, so it links only libc. Its descriptors sit at high numbers, and are closed in
+//! a forked child.
 
 #![allow(unsafe_code)]
 

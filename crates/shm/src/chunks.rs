@@ -21,8 +21,13 @@ pub struct Chunks {
     file: PrivateFd,
     size: u64,
     rights: Rights,
-    mapped: Box<[OnceLock<Arc<Mapping>>]>,
+    /// Most files use only the first few, and a process may have hundreds open. So the table of the rest comes later.
+    first: [Slot; FIRST_SLOTS],
+    rest: OnceLock<Box<[Slot]>>,
 }
+
+type Slot = OnceLock<Arc<Mapping>>;
+const FIRST_SLOTS: usize = 12;
 
 /// The number and the extent of the chunk that holds an offset.
 fn chunk_of(offset: u64) -> (usize, Range<u64>) {
@@ -43,8 +48,13 @@ fn chunk_of(offset: u64) -> (usize, Range<u64>) {
 impl Chunks {
     pub fn open(file: OwnedFd, rights: Rights) -> io::Result<Self> {
         let size = (fstat(&file)?.st_size as u64).min(LARGEST_FILE);
-        let mapped = (0..=chunk_of(size).0).map(|_| OnceLock::new()).collect();
-        Ok(Self { file: PrivateFd::new(file), size, rights, mapped })
+        Ok(Self {
+            file: PrivateFd::new(file),
+            size,
+            rights,
+            first: Default::default(),
+            rest: OnceLock::new(),
+        })
     }
 
     pub fn size(&self) -> u64 {
@@ -58,8 +68,10 @@ impl Chunks {
     /// Fails unless the items lie within one chunk.
     pub fn slice<T: Shareable>(&self, offset: u64, count: usize) -> io::Result<Shared<[T]>> {
         let (number, extent) = chunk_of(offset);
+        (offset < self.size).then_some(()).ok_or(io::ErrorKind::InvalidData)?;
+        let rest = || (FIRST_SLOTS..=chunk_of(self.size).0).map(|_| Slot::new()).collect();
         let cell =
-            self.mapped.get(number).filter(|_| offset < self.size).ok_or(io::ErrorKind::InvalidData)?;
+            self.first.get(number).unwrap_or_else(|| &self.rest.get_or_init(rest)[number - FIRST_SLOTS]);
         let chunk = match cell.get() {
             Some(chunk) => chunk,
             None => {

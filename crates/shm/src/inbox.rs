@@ -339,6 +339,11 @@ impl Inbox {
         self.record_at(self.head()).is_some()
     }
 
+    /// How many records there are. The caller keeps other threads from taking any.
+    pub fn count(&self) -> usize {
+        self.records_from(self.head()).count()
+    }
+
     /// Fails if senders have added a record that is not there. The caller keeps other threads from taking records.
     pub fn audit(&self) -> Result<(), Damaged> {
         if self.tail()?.is_past(self.head().records()) && !self.has_records() { Err(Damaged) } else { Ok(()) }

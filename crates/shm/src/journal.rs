@@ -1,4 +1,6 @@
 //! Where other processes have written, for an owner whose debugging tool cannot see them do it.
+//!
+//! Senders note each write here, and the owner tells memcheck of them as it polls.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};

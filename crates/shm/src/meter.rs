@@ -1,4 +1,8 @@
 //! Traffic counts: one meter for each sender and path, which the daemon folds into the ports.
+//!
+//! Each has a cache line to itself. The daemon folds them in before it reads a counter or changes a table, so traffic is
+//! counted along the route that it took. Packets that a cable loses go to a meter of their own, which is folded only as far
+//! as that cable.
 
 use std::collections::HashMap;
 use std::io;
@@ -109,7 +113,9 @@ impl MeterReader {
 
 /// The owner's meters that no QP is using, by path.
 #[derive(Clone, Default)]
-pub struct MeterPool(Arc<Mutex<HashMap<[u64; 3], Vec<Shared<Meter>>>>>);
+pub struct MeterPool(Arc<Mutex<ByPath>>);
+
+type ByPath = HashMap<[u64; 3], Vec<Shared<Meter>>>;
 
 impl MeterPool {
     /// `None` if the device has as many meters as it can.

@@ -61,14 +61,15 @@ shared_struct! {
     pub struct Directory {
         pub process: Process,
         pub load: Load,
-        /// By [`Worker`].
-        permits: [Permit; 2],
         /// How many meters have a path.
         pub(crate) meter_count: AtomicU32,
         published: PartOffsets,
         activities: PartOffsets,
         keys: PartOffsets,
         meters: PartOffsets,
+        // These come last, so that most peers touch only the first page.
+        /// By [`Worker`].
+        permits: [Permit; 2],
         journal: Journal,
     }
 }

@@ -188,7 +188,7 @@ impl Registry {
         move |work| board.daemon.hold(work)
     }
 
-    pub fn announce_roster_change(&self) {
+    pub fn announce_membership_change(&self) {
         self.board.membership_version.fetch_add(1, Release);
     }
 

@@ -1,4 +1,10 @@
 //! The subnet manager: MADs and time in, MADs out. It does no I/O, and knows only what agents tell it.
+//!
+//! It discovers by directed route, keeps the LIDs that it finds, loads tables that have no credit loop, and takes ports
+//! through Armed to Active.
+//!
+//! It applies the settings that it was given. For the rest, a port in use keeps its own, and any other gets what was
+//! commonest when this manager took over. P_Key tables are remembered by port GUID.
 
 pub mod config;
 mod discovery;

@@ -51,7 +51,7 @@ pub fn make_host(name: &str) -> io::Result<()> {
     Ok(rustix::system::sethostname(name.as_bytes())?)
 }
 
-/// This thread's user, network and name namespaces, as [`Door`] takes them.
+/// This thread's user, network and name namespaces, as [`HostNamespaces`] takes them.
 pub fn own() -> io::Result<[OwnedFd; 3]> {
     let open = |kind| fs::File::open(format!("/proc/thread-self/ns/{kind}")).map(OwnedFd::from);
     Ok([open("user")?, open("net")?, open("uts")?])
@@ -84,14 +84,14 @@ impl Mounts {
 
 /// The way into a host's namespaces.
 #[derive(Debug)]
-pub struct Door {
+pub struct HostNamespaces {
     /// `None` where the process is in it already, which Linux would refuse.
     user: Option<OwnedFd>,
     others: [OwnedFd; 2],
     mounts: Mounts,
 }
 
-impl Door {
+impl HostNamespaces {
     /// `None` if this thread is on that host.
     pub fn to([user, network, name]: [OwnedFd; 3], mounts: Mounts) -> io::Result<Option<Self>> {
         let is_own = |namespace: &OwnedFd, kind| -> io::Result<bool> {

@@ -1,4 +1,8 @@
 //! The text of a host's sysfs files, as Linux's `ib_core` writes it. The daemon makes real files of it.
+//!
+//! The preload library sends paths under `/sys/class/infiniband*` and `/dev/infiniband` there, and answers RDMA netlink
+//! from the same files, so a program never sees the machine's own adapters. Opening a counter's file has the daemon
+//! write it afresh.
 
 pub mod net;
 mod pci;

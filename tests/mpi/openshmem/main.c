@@ -1,4 +1,5 @@
-/* Each PE puts to its neighbour's static data and heap, and all add to one counter. It prints what Job::read takes. */
+/* Each PE puts to its neighbour's static data and heap, and all add to one counter. It prints what Job::read
+ * takes. */
 #include <shmem.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -34,7 +35,8 @@ int main(void)
         wrong += in_data[index] != word(pe, index) || in_heap[index] != word(pe, index);
     wrong += counter != (pe == count - 1 ? count : 0);
     gethostname(host, sizeof(host) - 1);
-    printf("rank %d of %d on %s %s, %zu bytes\n", pe, count, host, wrong ? "FAILED" : "passed", 2 * sizeof(own));
+    printf("rank %d of %d on %s %s, %zu bytes\n", pe, count, host, wrong ? "FAILED" : "passed",
+           2 * sizeof(own));
     fflush(stdout);
     shmem_free(in_heap);
     shmem_finalize();

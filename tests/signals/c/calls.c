@@ -33,7 +33,8 @@ void prepare_calls(void)
 
 static void use_files(void)
 {
-    const char *const paths[] = { PORT_FILES "counters/port_xmit_data", PORT_FILES "gids/3", "/etc/hostname" };
+    const char *const paths[] = { PORT_FILES "counters/port_xmit_data", PORT_FILES "gids/3",
+                                  "/etc/hostname" };
     struct utsname names;
     struct stat status;
     char text[64];

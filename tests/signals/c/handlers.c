@@ -9,11 +9,13 @@
 #include "calls.h"
 
 /* glibc lets a program replace its allocator by defining these. The ones here only watch. */
+/* NOLINTBEGIN(bugprone-reserved-identifier): they are glibc's names. */
 void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t size);
 void *__libc_realloc(void *block, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 void __libc_free(void *block);
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static _Thread_local bool forbids_malloc;
 
@@ -72,12 +74,14 @@ static void handle(int signal)
 
 static void on_alarm(void (*handler)(int), int flags)
 {
-    OK(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_RESTART | flags }, NULL));
+    OK(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_RESTART | flags },
+                 NULL));
 }
 
 static void alarm_within(unsigned microseconds)
 {
-    OK(setitimer(ITIMER_REAL, &(struct itimerval){ .it_value.tv_usec = 1 + random_below(microseconds) }, NULL));
+    OK(setitimer(ITIMER_REAL, &(struct itimerval){ .it_value.tv_usec = 1 + random_below(microseconds) },
+                 NULL));
 }
 
 /* The stack has the traditional SIGSTKSZ, 8 KiB, beside the kernel's frame. Below it nothing is mapped. */

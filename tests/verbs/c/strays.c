@@ -16,8 +16,10 @@ static int find_mappings(struct mapping *found)
 
     /* The others are the library itself, and the provider's rings, which nothing reads. */
     while (fgets(line, sizeof line, maps) && count < MOST_MAPPINGS)
-        if (strstr(line, ":softib-device") || strstr(line, ":softib-fabric") || strstr(line, ":softib-switchboard")) {
-            EQUAL(sscanf(line, "%p-%p %4s", (void **)&found[count].start, (void **)&found[count].end, rights), 3);
+        if (strstr(line, ":softib-device") || strstr(line, ":softib-fabric") ||
+            strstr(line, ":softib-switchboard")) {
+            EQUAL(sscanf(line, "%p-%p %4s", (void **)&found[count].start, (void **)&found[count].end, rights),
+                  3);
             found[count++].is_writable = rights[1] == 'w';
         }
     OK(fclose(maps));
@@ -45,7 +47,8 @@ static void store_at_random(unsigned seed)
         for (unsigned stores = 0; mappings[i].is_writable && stores < 1u << seed % 6; stores++) {
             uint64_t *word = choose_word(mappings[i], &seed);
             const uint64_t noise = (uint64_t)rand_r(&seed) << 33 ^ rand_r(&seed);
-            const uint64_t values[] = { 0, UINT64_MAX, noise, *word ^ 1ull << noise % 64, *word + 1, (uintptr_t)&seed };
+            const uint64_t values[] = { 0,         UINT64_MAX,      noise, *word ^ 1ull << noise % 64,
+                                        *word + 1, (uintptr_t)&seed };
 
             *word = values[rand_r(&seed) % COUNT(values)];
         }
@@ -58,7 +61,8 @@ static void post_each_kind(struct side *s)
                                            IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_WRITE_WITH_IMM };
 
     FOR_EACH(opcode, opcodes)
-        (void)try_post(s, *opcode, .offset = MiB, .length = *opcode == IBV_WR_SEND ? 200 : 8, .remote_offset = MiB);
+        (void)try_post(s, *opcode, .offset = MiB, .length = *opcode == IBV_WR_SEND ? 200 : 8,
+                       .remote_offset = MiB);
 }
 
 PEER(stray_storer)

@@ -1,5 +1,5 @@
-/* Small one-sided requests, posted faster than they can be copied one by one. The target's process may then carry
- * them out, and nothing that a program can see may change. */
+/* Small one-sided requests, posted faster than they can be copied one by one. The target's process may then
+ * carry them out, and nothing that a program can see may change. */
 #include "../../support/c/lib/case.h"
 
 enum { LIST = 8, IN_FLIGHT = 64, SLOT = 4096, ROUNDS = 50 };

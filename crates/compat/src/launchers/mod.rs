@@ -1,6 +1,9 @@
 //! The variables that MPI libraries and their launchers need on a host. Each is set only if the user has not chosen otherwise.
 //!
 //! What can go in a system-wide file is in `site_settings.rs` instead.
+//!
+//! Launchers reach other hosts through `softib-rsh`, which is the executable under another name. It names the host in a new
+//! variable, `SOFTIB_HOST_1` or the next free number, because Hydra overwrites each variable that the launcher had.
 
 mod users_choices;
 

@@ -29,7 +29,7 @@ impl Context {
     /// and looks for damage.
     pub(crate) fn review_qp(&self, handle: u32) {
         let Some(mut qp) = self.qps.find(handle, |slot| &slot.qp) else { return };
-        qp.links.forget_departed(self);
+        qp.destinations.forget_departed(self);
         if qp.failure.is_none() && qp.state() != QpState::Reset && self.is_damaged(&qp) {
             self.explain_qp(qp.qpn, &format!("the QP has failed: {STRAY_STORE}"));
             self.raise(AsyncEvent::QpFatal, qp.user_handle);

@@ -30,9 +30,9 @@ pub(crate) use self::send_queue::{Progress, Request, SendQueue};
 use crate::limits::{MAX_INLINE, MAX_SGE, MAX_WR};
 use crate::receive::{ReceiveQueue, ring_slots};
 use crate::rules::Settings;
-use crate::srq::SrqHold;
-use crate::table::{Hold, Live, lock};
-use crate::transport::{Handover, Links, StreamDetector};
+use crate::srq::SrqReference;
+use crate::table::{Live, Reference, lock};
+use crate::transport::{Destinations, Handover, StreamDetector};
 use crate::words::Repeats;
 use crate::{Context, QpKind, QpState, VerbError};
 
@@ -124,10 +124,10 @@ pub(crate) struct Qp {
     handle: u32,
     pub qpn: Qpn,
     pub kind: QpKind,
-    pub pd: Hold,
-    send_cq: Hold,
-    recv_cq: Hold,
-    srq: Option<SrqHold>,
+    pub pd: Reference,
+    send_cq: Reference,
+    recv_cq: Reference,
+    srq: Option<SrqReference>,
     user_handle: u64,
     capacity: Capacity,
     signal_all: bool,
@@ -140,7 +140,7 @@ pub(crate) struct Qp {
     inbox: Place,
     pub sends: SendQueue,
     staged: Staged,
-    pub links: Links,
+    pub destinations: Destinations,
     handover: Option<Box<Handover>>,
     streams: StreamDetector,
     groups: HashSet<Group>,
@@ -190,8 +190,8 @@ impl Context {
     /// Returns the handle.
     pub fn create_qp(&self, request: &QpRequest) -> Result<u32, VerbError> {
         let capacity = request.capacity.granted(request.srq.is_some())?;
-        let pd = self.hold_pd(request.pd)?;
-        let srq = request.srq.map(|srq| self.hold_srq(srq)).transpose()?;
+        let pd = self.refer_to_pd(request.pd)?;
+        let srq = request.srq.map(|srq| self.refer_to_srq(srq)).transpose()?;
         let send_cq = self.cq(request.send_cq)?.hold()?;
         let recv_cq = self.cq(request.recv_cq)?.hold()?;
         let _alone = lock(&self.inbox_changes);
@@ -233,7 +233,7 @@ impl Context {
             inbox,
             sends: SendQueue::default(),
             staged: Staged::default(),
-            links: Links::default(),
+            destinations: Destinations::default(),
             handover: None,
             streams: StreamDetector::default(),
             groups: HashSet::new(),

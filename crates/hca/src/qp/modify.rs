@@ -6,7 +6,7 @@ use super::attributes::check_transition;
 use super::{AttributeMask, Failure, Qp, QpAttributes, SendQueue};
 use crate::limits::MAX_READS;
 use crate::rules::Sequence;
-use crate::transport::Links;
+use crate::transport::Destinations;
 use crate::{Context, QpState, VerbError};
 
 impl Context {
@@ -41,7 +41,7 @@ impl Context {
         self.set_state(&entered, to);
         drop(entered);
         self.close_mailbox(&mut qp);
-        qp.links = Links::default();
+        qp.destinations = Destinations::default();
         match (from, to) {
             (QpState::Error, _) => {}
             (_, QpState::Error) => self.note_failure(&mut qp, Failure::Asked),
@@ -118,7 +118,7 @@ impl Context {
         self.end_wait(qp);
         slot.sends_polled.store(0, Relaxed);
         qp.sends = SendQueue::default();
-        qp.links = Links::default();
+        qp.destinations = Destinations::default();
         qp.failure = None;
         (qp.refusals, qp.flushes) = Default::default();
     }

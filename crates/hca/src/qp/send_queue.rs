@@ -223,7 +223,7 @@ impl Context {
     fn handle_halt(&self, qp: &mut Qp, halt: Halt, attempt: Attempt) -> bool {
         let rnr_retries_left =
             qp.sends.stall.as_ref().map_or(qp.attributes.rnr_retry, |stall| stall.rnr_retries_left);
-        let no_receive = |qp: &Qp| format!("no receive was posted on {}", qp.links.receiver());
+        let no_receive = |qp: &Qp| format!("no receive was posted on {}", qp.destinations.receiver());
         match halt {
             Halt::Failed(status, why) => self.fail_request(qp, status, &why),
             Halt::Busy | Halt::NoReceive(_) if attempt == Attempt::Early => false,

@@ -45,7 +45,11 @@ impl Context {
         // Nobody would be there to raise the event of an armed CQ.
         if self.cq(qp.send_cq.handle).is_ok_and(|mut cq| cq.add_stream(qp.handle)) {
             let origin = Origin::of(self, (qp.qpn, qp.kind, qp.pd.handle), &qp.attributes);
-            qp.handover = qp.links.current().and_then(|link| Handover::open(&origin, link)).map(Box::new);
+            qp.handover = qp
+                .destinations
+                .current()
+                .and_then(|destination| Handover::open(&origin, destination))
+                .map(Box::new);
             match qp.handover {
                 Some(_) => self.set_timer(Timer::Mailbox(qp.handle), Some(self.scheduler.now() + CHECK)),
                 None => self.forget_mailbox(qp, false),
@@ -65,10 +69,12 @@ impl Context {
                 return self.try_to_close(qp);
             }
             let Some(handover) = qp.handover.as_deref_mut() else { return true };
-            if let Some(link) = qp.links.current().filter(|_| report.is_attended() && !qp.sends.has_begun()) {
+            if let Some(destination) =
+                qp.destinations.current().filter(|_| report.is_attended() && !qp.sends.has_begun())
+            {
                 handover.push(
                     &Origin::of(self, (qp.qpn, qp.kind, qp.pd.handle), &qp.attributes),
-                    link,
+                    destination,
                     &qp.sends.requests,
                 );
             }
@@ -123,8 +129,12 @@ impl Context {
     fn collect(&self, qp: &mut Qp, done: usize) {
         let Some(handover) = qp.handover.as_deref_mut().filter(|_| qp.sends.fault.is_none()) else { return };
         let origin = Origin::of(self, (qp.qpn, qp.kind, qp.pd.handle), &qp.attributes);
-        let (count, outcome) =
-            handover.collect(&origin, qp.links.current(), (&qp.sends.requests, done), qp.sends.is_calling);
+        let (count, outcome) = handover.collect(
+            &origin,
+            qp.destinations.current(),
+            (&qp.sends.requests, done),
+            qp.sends.is_calling,
+        );
         qp.sends.fault = outcome.err();
         if count != 0 {
             self.complete(qp, count, Status::Success);

@@ -1,10 +1,12 @@
 //! The checks of a packet's addresses: LIDs on an InfiniBand port, and GIDs on a RoCE one.
 
-use crate::ROCE_ADVICE;
+use std::fmt::Display;
+
 use softib_fabric::{FabricView, NoRoute, PortId, Route};
 use softib_wire::{Gid, Lid, PortState};
 
-use super::link::Path;
+use super::destination::Path;
+use crate::ROCE_ADVICE;
 use crate::rules::Settings;
 
 impl Path {
@@ -67,7 +69,7 @@ impl Path {
     }
 
     /// A connected QP takes packets only from the address that it is connected to.
-    pub(super) fn check_sender(&self, settings: &Settings, name: &str) -> Result<(), String> {
+    pub(super) fn check_sender(&self, settings: &Settings, name: &dyn Display) -> Result<(), String> {
         let base_lid = |lid: Lid| lid.0 - u16::from(lid.path_bits(self.source.lmc));
         match self.is_roce {
             true if settings.peer_gid != self.sgid => Err(format!(

@@ -12,7 +12,7 @@ use softib_sys::program::Span;
 use softib_sys::tools;
 use softib_wire::transport::Psn;
 
-use super::link::{Origin, Path, Target};
+use super::destination::{Origin, Path, Target};
 use super::{Halt, local, psn_count};
 use crate::qp::{Progress, Request};
 use crate::rules::keys::{Grant, Granted, KeyFault};

@@ -19,8 +19,8 @@ use softib_sys::cpu::prefetch_for_write;
 use softib_sys::local::Local;
 use softib_wire::transport::Psn;
 
+use super::destination::{Destination, Origin, Target};
 use super::handed::{Handed, RESULT};
-use super::link::{Link, Origin, Target};
 use super::local::{self, Locals};
 use super::{Halt, psn_count};
 use crate::peer::Peer;
@@ -122,17 +122,17 @@ impl Report {
 }
 
 /// The QP that a link leads to, if requests to it need nothing but the responder's rules.
-fn plain_target<'a>(context: &Context, link: &'a Link) -> Option<&'a Target> {
-    let is_plain = link.path.epoch == context.view.epoch() && !link.path.is_tapped;
-    link.reach.target().filter(|target| is_plain && target.lost_answer.is_none())
+fn plain_target<'a>(context: &Context, destination: &'a Destination) -> Option<&'a Target> {
+    let is_plain = destination.path.epoch == context.view.epoch() && !destination.path.is_probed;
+    destination.cache.target().filter(|target| is_plain && target.lost_answer.is_none())
 }
 
 impl Handover {
     /// Asks the responder to attend a new mailbox.
-    pub fn open(origin: &Origin<'_>, link: &Link) -> Option<Self> {
+    pub fn open(origin: &Origin<'_>, destination: &Destination) -> Option<Self> {
         let context = origin.context;
-        let target =
-            plain_target(context, link).filter(|_| origin.kind == QpKind::Rc && !context.is_recorded)?;
+        let target = plain_target(context, destination)
+            .filter(|_| origin.kind == QpKind::Rc && !context.is_recorded)?;
         // Debugging tools must be told of each write as it lands. Only x86 keeps the order of a batch's copies.
         let is_watched = softib_sys::tools::is_present() || target.peer.journal.is_some();
         if is_watched || target.peer.id == context.own.id || !cfg!(target_arch = "x86_64") {
@@ -181,11 +181,11 @@ impl Handover {
 
     /// Hands over the requests that follow those in flight, for as long as they are suitable and there is room.
     #[inline]
-    pub fn push(&mut self, origin: &Origin<'_>, link: &Link, requests: &VecDeque<Request>) {
+    pub fn push(&mut self, origin: &Origin<'_>, destination: &Destination, requests: &VecDeque<Request>) {
         let is_ours = |target: &&Target| {
             target.version == self.invitation.version && Arc::ptr_eq(&target.peer, &self.peer)
         };
-        let Some(target) = plain_target(origin.context, link).filter(is_ours) else { return };
+        let Some(target) = plain_target(origin.context, destination).filter(is_ours) else { return };
         let before = self.posted;
         if self.in_flight() == 0 {
             (self.next_psn, self.data_end) = (origin.attributes.sq_psn, 0);
@@ -239,13 +239,13 @@ impl Handover {
     pub fn collect(
         &mut self,
         origin: &Origin<'_>,
-        link: Option<&Link>,
+        destination: Option<&Destination>,
         (requests, count): (&VecDeque<Request>, usize),
         is_calling: bool,
     ) -> (usize, Result<(), Halt>) {
         let (before, mut using_memory) = (self.collected, None);
         let outcome = requests.iter().take(count).try_for_each(|request| {
-            link.inspect(|link| link.count(origin, request, true));
+            destination.inspect(|destination| destination.count(origin, request, true));
             if request.operation.fetches() {
                 using_memory.get_or_insert_with(|| {
                     origin.context.memory_users.read().unwrap_or_else(PoisonError::into_inner)

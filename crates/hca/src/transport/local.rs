@@ -6,7 +6,7 @@ use softib_sys::peer::{Direction, Piece};
 use softib_sys::program::Span;
 
 use super::Halt;
-use super::link::Origin;
+use super::destination::Origin;
 use crate::qp::Request;
 use crate::rules::keys::{Claim, Granted};
 use crate::{Access, Status};

@@ -4,19 +4,19 @@
 //! which can be called again for a request that had to wait.
 
 mod addressing;
+mod destination;
 mod direct;
 pub(crate) mod handed;
 mod handover;
-mod link;
 mod local;
 mod multicast;
 mod one_sided;
 mod packets;
-mod passage;
+mod probe;
 mod recording;
 mod segments;
 mod sharing;
-mod tap;
+mod transmission;
 mod two_sided;
 
 use std::collections::VecDeque;
@@ -26,16 +26,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_sys::local::Local;
 use softib_sys::peer::Direction;
 
+pub(crate) use self::destination::{Destinations, Origin};
 use self::direct::Direct;
 pub(crate) use self::handover::{Handover, Mailboxes, StreamDetector};
-pub(crate) use self::link::{Links, Origin};
 use self::local::Locals;
 use self::multicast::Audience;
 pub(crate) use self::packets::psn_count;
-pub(crate) use self::passage::{Loss, Transit};
 use self::recording::Beginning;
 pub use self::recording::RecordedRequest;
 pub(crate) use self::sharing::STREAM_GAP;
+pub(crate) use self::transmission::{Loss, Transit};
 use crate::limits::MAX_MESSAGE;
 use crate::qp::{Progress, Qp, Request};
 use crate::rules::{Admission, Inbound};
@@ -100,29 +100,32 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         }
         Err(halt) => return Err(halt),
     };
-    let link = qp.links.select(&origin, first)?;
-    if origin.kind == QpKind::Ud && first.length > link.mtu().bytes().into() {
+    let destination = qp.destinations.select(&origin, first)?;
+    if origin.kind == QpKind::Ud && first.length > destination.mtu().bytes().into() {
         let why = format!(
             "a datagram of {} exceeds the MTU of {}",
             counted(first.length, "byte"),
-            Count(link.mtu().bytes())
+            Count(destination.mtu().bytes())
         );
         return Err(Halt::Failed(Status::LocalLength, why));
     }
     let beginning = context.is_recorded.then(Beginning::now);
-    let is_tapped = link.path.is_tapped;
-    let reached = if is_tapped { passage::depart(&origin, link, sends, &local, attempt)? } else { None };
+    let is_probed = destination.path.is_probed;
+    let reached =
+        if is_probed { transmission::depart(&origin, destination, sends, &local, attempt)? } else { None };
     let requests = &sends.requests;
-    let mut outcome = match origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
+    let mut outcome = match origin.kind == QpKind::Ud && destination.path.flow.dlid.is_multicast() {
         true => {
             let audience =
                 Audience { skips_sender: qp.blocks_own_multicast, reached, unserved: &mut sends.unserved };
-            multicast::send(&origin, link, &requests[0], &local, audience)
+            multicast::send(&origin, destination, &requests[0], &local, audience)
         }
-        false => link.reach.enter(&origin, &link.path, |direct| deliver(&direct, requests, &local)),
+        false => {
+            destination.cache.enter(&origin, &destination.path, |direct| deliver(&direct, requests, &local))
+        }
     };
-    if is_tapped {
-        outcome = passage::come_back(&origin, link, sends, &local, outcome);
+    if is_probed {
+        outcome = transmission::come_back(&origin, destination, sends, &local, outcome);
     } else {
         let (sent, answered) = match &outcome {
             Ok(count) => (*count, origin.kind == QpKind::Rc),
@@ -130,10 +133,10 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
             Err(Halt::NoReceive(_)) if attempt == Attempt::Early => (0, false),
             Err(_) => (1, false),
         };
-        requests.iter().take(sent).for_each(|request| link.count(&origin, request, answered));
+        requests.iter().take(sent).for_each(|request| destination.count(&origin, request, answered));
     }
     if let (Some(beginning), Ok(count)) = (beginning, &outcome) {
-        beginning.record(context, link, sends.requests.iter().take(*count));
+        beginning.record(context, destination, sends.requests.iter().take(*count));
     }
     outcome.and_then(|count| fault_on_answer.map_or(Ok(count), Err))
 }

@@ -1,4 +1,6 @@
 //! Multicast: a datagram goes to each attached QP on a port that the switches' tables copy it to.
+//!
+//! A sender asks the daemon once which QPs are attached to the group, and again when an attachment changes.
 
 use std::collections::HashSet;
 
@@ -8,18 +10,18 @@ use softib_wire::PortState;
 use softib_wire::transport::Qpn;
 
 use super::Halt;
+use super::destination::{Destination, Origin, Path, TargetCache};
 use super::direct::Direct;
-use super::link::{Link, Origin, Path, Reach};
 use crate::qp::{Progress, Request};
 use crate::{Context, Group};
 
 /// The ways to a group's members, as they were at `version`.
-pub struct Roster {
+pub struct Members {
     version: u32,
-    members: Vec<(Path, Reach)>,
+    members: Vec<(Path, TargetCache)>,
 }
 
-impl Roster {
+impl Members {
     fn find(origin: &Origin<'_>, path: &Path, group: Group) -> Result<Self, Halt> {
         let (context, view) = (origin.context, &origin.context.view);
         let version = context.member.membership_version();
@@ -33,13 +35,14 @@ impl Roster {
         let members = attached.into_iter().flat_map(|(node, qpn)| {
             let first = routes.partition_point(|route| view.port(route.to).node < node);
             let on_node = routes[first..].iter().take_while(move |route| view.port(route.to).node == node);
-            on_node.map(move |route| (Path { qpn, route: Ok(*route), ..path.clone() }, Reach::default()))
+            on_node
+                .map(move |route| (Path { qpn, route: Ok(*route), ..path.clone() }, TargetCache::default()))
         });
         Ok(Self { version, members: members.collect() })
     }
 
     pub fn forget_departed(&mut self, context: &Context) {
-        self.members.iter_mut().for_each(|(_, reach)| reach.check_peer(context));
+        self.members.iter_mut().for_each(|(_, cache)| cache.check_peer(context));
     }
 }
 
@@ -48,7 +51,7 @@ pub struct Audience<'a> {
     pub skips_sender: bool,
     /// If cables have lost copies, the ports that got one.
     pub reached: Option<Vec<PortId>>,
-    /// Where a datagram that has to wait keeps the rest, so that none is missed or served twice if the roster changes.
+    /// Where a datagram that has to wait keeps the rest, so that none is missed or served twice if the members change.
     pub unserved: &'a mut Vec<(PortId, Qpn)>,
 }
 
@@ -59,21 +62,21 @@ fn place(path: &Path) -> (PortId, Qpn) {
 /// Succeeds if any member takes the datagram, and otherwise says why the last did not.
 pub fn send(
     origin: &Origin<'_>,
-    link: &mut Link,
+    destination: &mut Destination,
     request: &Request,
     local: &[Local<'_>],
     Audience { skips_sender, reached, unserved }: Audience<'_>,
 ) -> Result<usize, Halt> {
-    let path = &link.path;
+    let path = &destination.path;
     let route = path.address.global.filter(|_| path.qpn == Qpn::MULTICAST).ok_or_else(|| {
         Halt::NoAnswer(
             "a multicast needs is_global, with the group's GID, and remote QP number 0xffffff".to_owned(),
         )
     })?;
     let group = origin.context.identify(Group { mlid: path.flow.dlid, mgid: route.dgid });
-    let roster = match link.roster.take() {
-        Some(roster) if roster.version == origin.context.member.membership_version() => roster,
-        _ => Roster::find(origin, path, group)?,
+    let members = match destination.members.take() {
+        Some(members) if members.version == origin.context.member.membership_version() => members,
+        _ => Members::find(origin, path, group)?,
     };
     let rest = matches!(request.progress.get(), Progress::Offered(_))
         .then(|| HashSet::<_>::from_iter(unserved.drain(..)));
@@ -83,8 +86,8 @@ pub fn send(
         None => reached.as_ref().is_some_and(|reached| !reached.contains(&to)),
     };
     let mut outcome = (request.progress.get() == Progress::Offered(true)).then_some(Ok(1));
-    let mut members = link.roster.insert(roster).members.iter_mut();
-    while let Some((path, reach)) = members.next() {
+    let mut members = destination.members.insert(members).members.iter_mut();
+    while let Some((path, cache)) = members.next() {
         if is_skipped(place(path)) {
             outcome = outcome.or(rest.is_none().then_some(Ok(1)));
             continue;
@@ -93,7 +96,7 @@ pub fn send(
             let inbound = direct.inbound(request, origin.attributes.sq_psn);
             direct.admit(request, &inbound).and_then(|_| direct.receive(request, &inbound, local))
         };
-        match reach.enter(origin, path, offer) {
+        match cache.enter(origin, path, offer) {
             Ok(()) => outcome = Some(Ok(1)),
             Err(Halt::Busy) => {
                 let others = members.map(|(path, _)| place(path)).filter(|other| !is_skipped(*other));

@@ -40,7 +40,7 @@ impl Direct<'_> {
             // A read with nowhere to land is about to fail, and takes no others with it.
             && (first.length == 0 || !first_local.is_empty())
             && self.lost_answer().is_none()
-            && !self.path.is_tapped
+            && !self.path.is_probed
             && !self.origin.is_resuming;
         let (mut bytes, mut inbound) = (u64::from(first.length), *first);
         for request in requests.iter().take(if batches { BATCH_REQUESTS } else { 1 }).skip(1) {

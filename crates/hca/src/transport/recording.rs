@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::link::Link;
+use super::destination::Destination;
 use crate::qp::Request;
 use crate::{Context, Operation};
 
@@ -67,8 +67,13 @@ impl Beginning {
 
     /// Multicast has no one responder, and is left out.
     #[cold]
-    pub fn record<'a>(self, context: &Context, link: &Link, requests: impl Iterator<Item = &'a Request>) {
-        let Some(peer) = link.reach.peer() else { return };
+    pub fn record<'a>(
+        self,
+        context: &Context,
+        destination: &Destination,
+        requests: impl Iterator<Item = &'a Request>,
+    ) {
+        let Some(peer) = destination.cache.peer() else { return };
         let (ended, mut computed) =
             (read(ClockId::Monotonic), self.processor_time.saturating_sub(LAST.get()));
         let mut bytes = 0;
@@ -85,7 +90,7 @@ impl Beginning {
                     .into(),
                 computed: std::mem::take(&mut computed),
                 fetches: request.operation.fetches().into(),
-                sl: link.path.flow.sl.into(),
+                sl: destination.path.flow.sl.into(),
             });
         }
         // With fewer cores than ranks, one rank would finish a transfer before the next had begun, and

@@ -1,4 +1,4 @@
-//! A request and its answers, cut into packets (IBA 9.4). Only a tapped path needs them one by one.
+//! A request and its answers, cut into packets (IBA 9.4). Only a probed path needs them one by one.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use softib_wire::packet::{self, Place, opcode};
 use softib_wire::transport::{Psn, packet_count};
 
-use super::link::Origin;
+use super::destination::Origin;
 use crate::qp::Request;
 use crate::{Operation, QpKind, Remote, SendFlags};
 

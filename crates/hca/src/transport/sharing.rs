@@ -9,7 +9,7 @@ use softib_shm::doorbell::Message;
 use softib_shm::segment::Worker;
 use softib_sys::peer::{CopyError, Direction, Piece};
 
-use super::link::Target;
+use super::destination::Target;
 use crate::Context;
 
 /// A copy that starts this soon after the last is part of a stream, and a helper waits as long for one.

@@ -17,8 +17,8 @@ use softib_sys::peer::{CopyCause, CopyError, Direction};
 use softib_sys::program::Span;
 use softib_wire::transport::{Grh, size};
 
+use super::destination::{Receives, Target};
 use super::direct::{Direct, Stopped};
-use super::link::{Receives, Target};
 use super::local::{self, Locals, Pieces, Spans};
 use super::{Halt, packets};
 use crate::arrival::Arrival;

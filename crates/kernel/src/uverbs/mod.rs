@@ -2,6 +2,9 @@
 //!
 //! The stock rxe provider sends them. Its rings and its data path are never used: as objects are
 //! created, the [`Program`] points libibverbs' public function tables at the adapter instead.
+//!
+//! Each device's `modalias` binds it to that provider. The device file is `/dev/null`, which refuses `ioctl`, so
+//! libibverbs falls back to `write`.
 
 pub mod abi;
 mod command;

@@ -1,4 +1,7 @@
 //! Lets the sanitizers' shared runtimes start behind this library, with no option set.
+//!
+//! AddressSanitizer exits if a library precedes its own, so its first `dl_iterate_phdr` leaves ours out. A variable would not
+//! do, since scripts replace them.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::AtomicBool;

@@ -26,7 +26,8 @@ static IOCTL: Next = Next::new("ioctl\0");
 /// `into` has room for `length` bytes.
 #[inline]
 unsafe fn read_mad(fd: c_int, into: *mut c_void, length: usize) -> Option<isize> {
-    if !TRACKED.contains(fd) || into.is_null() || as_system_call(true, || files::umad(fd).is_none()) {
+    let may_be_umad = TRACKED.contains(fd) && files::HAS_UMAD.load(std::sync::atomic::Ordering::Acquire);
+    if !may_be_umad || into.is_null() || as_system_call(true, || files::umad(fd).is_none()) {
         return None;
     }
     loop {

@@ -2,6 +2,13 @@
 //!
 //! Posting and polling then reach the adapter by one indirect call, with no ring in between and
 //! none of the provider's bugs. Each function's safety contract is that of the verb it implements.
+//!
+//! The tables of `ibv_context`, `ibv_qp_ex` and `ibv_cq_ex` are stable, because programs inline their calls through them.
+//! Using them also lets a send queue fill as a real one does. Shipped rxe providers have bugs in `ibv_end_poll`,
+//! `ibv_wr_set_inline_data_list` and `ibv_wr_set_sge_list`.
+//!
+//! Four verbs are in no public table, and so are interposed: `ibv_rereg_mr`, `ibv_import_device`,
+//! `ibv_is_fork_initialized` and `ibv_resolve_eth_l2_from_gid`.
 
 mod abi;
 mod builder;

@@ -1,5 +1,8 @@
 //! Improves finished tables within their rule: each host's LID in turn is routed again, given all the
 //! others, and keeps the new routes if they cost less.
+//!
+//! A fixed count of steps bounds the passes, so the result never depends on the clock. Large, even trees are not
+//! refined, nor are tables that are being repaired.
 
 use super::forest::{Forest, NOWHERE, Tree};
 use super::traffic::{MAX_TURNS, Onward, Traffic};

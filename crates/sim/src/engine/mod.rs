@@ -2,6 +2,9 @@
 //!
 //! A packet crossing a link costs two events: its arrival, and the return of its credits. `switches` moves
 //! packets, `adapters` makes and takes them, and `messages` starts each message when its turn has come.
+//!
+//! With one VL an output's order is settled as packets come, so each is booked at once and no event marks the end of its
+//! sending. A run has one thread.
 
 mod adapters;
 mod arbiter;

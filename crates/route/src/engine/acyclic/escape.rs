@@ -1,5 +1,7 @@
 //! A spanning tree whose turns are always allowed, so that every switch has a way to every other.
 //! Multicast uses it too.
+//!
+//! Where it can, it branches at switches that have no hosts, which keeps its turns out of the way of hosts' routes.
 
 use std::collections::VecDeque;
 

@@ -2,6 +2,9 @@
 //!
 //! That leaves only the rings to deadlock. Each is cut at one place, where routes may start and end but
 //! not pass, so one VL is enough.
+//!
+//! No recipe is needed: the dimensions are found from the graph's cycles of four cables, whose opposite sides lie in the
+//! same dimension.
 
 mod cuts;
 mod shape;

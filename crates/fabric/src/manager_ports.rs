@@ -17,16 +17,16 @@ impl Fabric {
         view.islands(end_ports, |_| true).iter().map(|island| island[0]).collect()
     }
 
-    /// The best seat now in the subnet of `home`, which is one of [`manager_ports`](Self::manager_ports): a port
+    /// The best port for a manager now in the subnet of `home`, which is one of [`manager_ports`](Self::manager_ports): a port
     /// of its kind that has power, and from which the most nodes can be reached.
-    pub fn manager_seat(&self, home: PortId) -> Option<PortId> {
+    pub fn best_manager_port(&self, home: PortId) -> Option<PortId> {
         let view = &self.view;
-        let mut seats = view.islands([home], |_| true).concat();
-        seats.retain(|&port| {
+        let mut candidates = view.islands([home], |_| true).concat();
+        candidates.retain(|&port| {
             view.has_power(view.node_of(port)) && (view.number(port) == 0) == (view.number(home) == 0)
         });
-        seats.sort_unstable();
-        let islands = view.islands(seats, |port| view.state(port) != PortState::Down);
+        candidates.sort_unstable();
+        let islands = view.islands(candidates, |port| view.state(port) != PortState::Down);
         islands.iter().rev().max_by_key(|island| island.len()).map(|island| island[0])
     }
 }

@@ -1,4 +1,4 @@
-//! One try at a request on a tapped path: its packets go out, and its answers come back (IBA 9.7).
+//! One try at a request on a probed path: its packets go out, and its answers come back (IBA 9.7).
 //!
 //! Between the two the responder does its work in one step, as on any path. So a message takes effect once,
 //! when the last of its packets has arrived, however many tries they took.
@@ -7,9 +7,9 @@ use softib_fabric::PortId;
 use softib_sys::local::Local;
 use softib_wire::packet::syndrome;
 
-use super::link::{Link, Origin};
+use super::destination::{Destination, Origin};
+use super::probe::{PacketSender, Probe, Way};
 use super::segments::Segments;
-use super::tap::{Carrier, Tap, Way};
 use super::{Attempt, Halt};
 use crate::qp::{Progress, Request, SendQueue};
 use crate::{Operation, QpKind, Status};
@@ -35,8 +35,8 @@ pub struct Loss {
     pub has_advanced: bool,
 }
 
-struct Passage<'a> {
-    carrier: Carrier<'a>,
+struct Transmission<'a> {
+    sender: PacketSender<'a>,
     request: &'a Request,
     segments: Segments<'a>,
     transit: Transit,
@@ -48,24 +48,27 @@ struct Passage<'a> {
 #[cold]
 pub(super) fn depart(
     origin: &Origin<'_>,
-    link: &mut Link,
+    destination: &mut Destination,
     sends: &SendQueue,
     local: &[Local<'_>],
     attempt: Attempt,
 ) -> Result<Option<Vec<PortId>>, Halt> {
     if attempt == Attempt::Early {
-        link.reach.enter(origin, &link.path, |direct| direct.next_receive().map(drop))?;
+        destination.cache.enter(origin, &destination.path, |direct| direct.next_receive().map(drop))?;
     }
-    let Some(tap) = link.tap.as_deref().filter(|_| !sends.transit.get().is_held) else { return Ok(None) };
-    let mut passage = Passage::new(origin, link, tap, sends, local);
-    if origin.kind == QpKind::Ud && link.path.flow.dlid.is_multicast() {
-        let (reached, losers) = passage.carrier.scatter(&passage.segments.request(0));
+    let Some(probe) = destination.probe.as_deref().filter(|_| !sends.transit.get().is_held) else {
+        return Ok(None);
+    };
+    let mut transmission = Transmission::new(origin, destination, probe, sends, local);
+    if origin.kind == QpKind::Ud && destination.path.flow.dlid.is_multicast() {
+        let (reached, losers) = transmission.sender.scatter(&transmission.segments.request(0));
         return Ok(Some(reached).filter(|_| !losers.is_empty()));
     }
-    let sent = if origin.kind == QpKind::Rc { passage.send_reliably() } else { passage.send_once() };
-    sends.transit.set(passage.end());
+    let sent =
+        if origin.kind == QpKind::Rc { transmission.send_reliably() } else { transmission.send_once() };
+    sends.transit.set(transmission.end());
     if sent.is_err() && origin.kind != QpKind::Rc {
-        count_bytes(origin, tap, &sends.requests[0]);
+        count_bytes(origin, probe, &sends.requests[0]);
     }
     sent.map(|()| None)
 }
@@ -74,46 +77,53 @@ pub(super) fn depart(
 #[cold]
 pub(super) fn come_back(
     origin: &Origin<'_>,
-    link: &Link,
+    destination: &Destination,
     sends: &SendQueue,
     local: &[Local<'_>],
     outcome: Result<usize, Halt>,
 ) -> Result<usize, Halt> {
-    let Some(tap) = link.tap.as_deref() else { return outcome };
-    let mut passage = Passage::new(origin, link, tap, sends, local);
-    passage.transit.is_held = matches!(outcome, Err(Halt::Busy));
+    let Some(probe) = destination.probe.as_deref() else { return outcome };
+    let mut transmission = Transmission::new(origin, destination, probe, sends, local);
+    transmission.transit.is_held = matches!(outcome, Err(Halt::Busy));
     let is_delivered = outcome.is_ok();
-    let outcome = if origin.kind == QpKind::Rc { passage.answer(outcome) } else { outcome };
-    let transit = passage.end();
+    let outcome = if origin.kind == QpKind::Rc { transmission.answer(outcome) } else { outcome };
+    let transit = transmission.end();
     sends.transit.set(if outcome.is_ok() { Transit::default() } else { transit });
     let request = &sends.requests[0];
     match (is_delivered, &outcome) {
         (true, Err(_)) => request.progress.set(Progress::Delivered),
         (_, Err(Halt::Busy)) => {}
         (_, Err(_)) if origin.kind == QpKind::Rc => {}
-        _ => count_bytes(origin, tap, request),
+        _ => count_bytes(origin, probe, request),
     }
     outcome
 }
 
 /// A message counts once it has been sent for the last time.
-fn count_bytes(origin: &Origin<'_>, tap: &Tap, request: &Request) {
-    if tap.counts_bytes && origin.context.view.count_bytes(request.length) {
+fn count_bytes(origin: &Origin<'_>, probe: &Probe, request: &Request) {
+    if probe.counts_bytes && origin.context.view.count_bytes(request.length) {
         origin.context.services.await_scenario();
     }
 }
 
-impl<'a> Passage<'a> {
+impl<'a> Transmission<'a> {
     fn new(
         origin: &'a Origin<'a>,
-        link: &'a Link,
-        tap: &'a Tap,
+        destination: &'a Destination,
+        probe: &'a Probe,
         sends: &'a SendQueue,
         local: &'a [Local<'a>],
     ) -> Self {
         let request = &sends.requests[0];
         Self {
-            carrier: Carrier { origin, path: &link.path, tap, meter: &link.meter, local, copies: Vec::new() },
+            sender: PacketSender {
+                origin,
+                path: &destination.path,
+                probe,
+                meter: &destination.meter,
+                local,
+                copies: Vec::new(),
+            },
             request,
             segments: Segments::of(origin, request, sends.messages()),
             transit: sends.transit.get(),
@@ -127,7 +137,7 @@ impl<'a> Passage<'a> {
 
     fn send_once(&mut self) -> Result<(), Halt> {
         let fates = (0..self.segments.count)
-            .map(|index| self.carrier.carry(Way::There, &self.segments.request(index)));
+            .map(|index| self.sender.carry(Way::There, &self.segments.request(index)));
         let first_loss = fates.reduce(Result::and).and_then(Result::err);
         first_loss.map_or(Ok(()), |port| Err(Halt::NoAnswer(self.blame(port))))
     }
@@ -141,13 +151,13 @@ impl<'a> Passage<'a> {
             _ => arrived..count,
         };
         for index in indices.clone() {
-            let Err(port) = self.carrier.carry(Way::There, &self.segments.request(index)) else { continue };
+            let Err(port) = self.sender.carry(Way::There, &self.segments.request(index)) else { continue };
             let mut later = index + 1..indices.end.min(index + 1 + WINDOW);
             let is_noticed = match later.is_empty() {
                 true => self.is_noticed_by_next(),
                 false => {
-                    later.any(|index| self.carrier.carry(Way::There, &self.segments.request(index)).is_ok())
-                        && self.carrier.path.route.is_ok()
+                    later.any(|index| self.sender.carry(Way::There, &self.segments.request(index)).is_ok())
+                        && self.sender.path.route.is_ok()
                         && self.acknowledge(index, syndrome::SEQUENCE_ERROR).is_ok()
                 }
             };
@@ -161,7 +171,7 @@ impl<'a> Passage<'a> {
         let answered = match (&outcome, self.request.operation) {
             (Ok(_), Operation::Read(_)) => return self.respond_to_read().and(outcome),
             (Ok(_), operation) if operation.fetches() => {
-                self.carrier.carry(Way::Back, &self.segments.atomic_response(self.value_found()))
+                self.sender.carry(Way::Back, &self.segments.atomic_response(self.value_found()))
             }
             (Ok(_), _) => self.acknowledge(last, syndrome::ACK),
             (Err(Halt::NoReceive(timer)), operation) => {
@@ -185,8 +195,8 @@ impl<'a> Passage<'a> {
 
     fn respond_to_read(&mut self) -> Result<(), Halt> {
         let (first, count) = (self.transit.arrived, self.segments.count);
-        let respond = |passage: &mut Self, index| {
-            passage.carrier.carry(Way::Back, &passage.segments.read_response(first, index))
+        let respond = |transmission: &mut Self, index| {
+            transmission.sender.carry(Way::Back, &transmission.segments.read_response(first, index))
         };
         for index in first..count {
             let Err(port) = respond(self, index) else { continue };
@@ -199,12 +209,12 @@ impl<'a> Passage<'a> {
     }
 
     fn acknowledge(&mut self, index: u32, syndrome: u8) -> Result<(), PortId> {
-        self.carrier.carry(Way::Back, &self.segments.acknowledgement(index, syndrome))
+        self.sender.carry(Way::Back, &self.segments.acknowledgement(index, syndrome))
     }
 
     /// An adapter would have sent the next request by now, whose answer shows the loss.
     fn is_noticed_by_next(&self) -> bool {
-        self.is_followed && self.carrier.lets_another_through()
+        self.is_followed && self.sender.lets_another_through()
     }
 
     /// This try began at packet `first`, and the next is to begin at `lost`.
@@ -217,12 +227,12 @@ impl<'a> Passage<'a> {
     fn value_found(&self) -> u64 {
         let mut word = [0; 8];
         if matches!(self.request.operation, Operation::CompareSwap { .. } | Operation::FetchAdd { .. }) {
-            self.carrier.read(0, &mut word);
+            self.sender.read(0, &mut word);
         }
         u64::from_ne_bytes(word)
     }
 
     fn blame(&self, port: PortId) -> String {
-        format!("the cable into {} loses packets", self.carrier.origin.context.view.name(port))
+        format!("the cable into {} loses packets", self.sender.origin.context.view.name(port))
     }
 }

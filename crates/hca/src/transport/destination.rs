@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use softib_fabric::{Addressee, Flow, NoRoute, PortId, PortStatus, Route, Violation};
@@ -17,9 +18,9 @@ use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu, roce};
 
 use super::direct::Direct;
-use super::multicast::Roster;
+use super::multicast::Members;
+use super::probe::Probe;
 use super::sharing::CopySharing;
-use super::tap::Tap;
 use super::{Halt, packets};
 use crate::notifier::EventRoute;
 use crate::peer::Peer;
@@ -62,23 +63,23 @@ impl<'a> Origin<'a> {
 
 /// The ways from one QP: a connected QP has one, and a datagram QP one for each destination.
 #[derive(Default)]
-pub struct Links {
-    current: Option<Box<Link>>,
-    others: HashMap<(Address, Qpn), Box<Link>>,
+pub struct Destinations {
+    current: Option<Box<Destination>>,
+    others: HashMap<(Address, Qpn), Box<Destination>>,
 }
 
-pub struct Link {
+pub struct Destination {
     pub path: Path,
     pub meter: MeterLease,
-    pub tap: Option<Box<Tap>>,
-    pub reach: Reach,
+    pub probe: Option<Box<Probe>>,
+    pub cache: TargetCache,
     /// For a multicast address, in place of `reach`.
-    pub roster: Option<Roster>,
+    pub members: Option<Members>,
 }
 
 /// The QP at the end of a path, once it has been found.
 #[derive(Default)]
-pub struct Reach {
+pub struct TargetCache {
     target: Option<Target>,
     /// The name of the target, if it was reached and its process has since gone.
     departed: Option<String>,
@@ -93,8 +94,8 @@ pub struct Path {
     pub from: PortId,
     pub source: PortStatus,
     pub is_roce: bool,
-    /// Its link has a [`Tap`], so requests go one at a time.
-    pub is_tapped: bool,
+    /// Its destination has a [`Probe`], so requests go one at a time.
+    pub is_probed: bool,
     /// These two are as the receiver's completion has them. On RoCE the LID is 0.
     pub slid: Lid,
     pub sl: u8,
@@ -149,21 +150,25 @@ impl Target {
     }
 }
 
-impl Links {
+impl Destinations {
     /// The one that the last request took.
     #[inline]
-    pub fn current(&self) -> Option<&Link> {
+    pub fn current(&self) -> Option<&Destination> {
         self.current.as_deref()
     }
 
     #[inline]
-    pub(super) fn select(&mut self, origin: &Origin<'_>, request: &Request) -> Result<&mut Link, Halt> {
+    pub(super) fn select(
+        &mut self,
+        origin: &Origin<'_>,
+        request: &Request,
+    ) -> Result<&mut Destination, Halt> {
         let epoch = origin.context.view.epoch();
         let datagram = request.datagram.as_ref();
-        let fits = |link: &Link| {
-            link.path.epoch == epoch
+        let fits = |destination: &Destination| {
+            destination.path.epoch == epoch
                 && datagram.is_none_or(|datagram| {
-                    link.path.qpn == datagram.qpn && link.path.address == datagram.address
+                    destination.path.qpn == datagram.qpn && destination.path.address == datagram.address
                 })
         };
         if !self.current.as_deref().is_some_and(fits) {
@@ -181,19 +186,20 @@ impl Links {
         if self.others.len() >= MAX_LINKS {
             self.others.clear();
         }
-        if let Some(link) = self.current.take() {
-            self.others.insert((link.path.address, link.path.qpn), link);
+        if let Some(destination) = self.current.take() {
+            self.others.insert((destination.path.address, destination.path.qpn), destination);
         }
-        self.current = Some(match self.others.remove(&key).filter(|link| link.path.epoch == epoch) {
-            Some(link) => link,
-            None => Box::new(Link::find(origin, key, epoch)?),
-        });
+        self.current =
+            Some(match self.others.remove(&key).filter(|destination| destination.path.epoch == epoch) {
+                Some(destination) => destination,
+                None => Box::new(Destination::find(origin, key, epoch)?),
+            });
         Ok(())
     }
 
     /// The queue in which the last message looked for a receive.
     pub fn receiver(&self) -> String {
-        match self.current.as_ref().and_then(|link| link.reach.target.as_ref()) {
+        match self.current.as_ref().and_then(|destination| destination.cache.target.as_ref()) {
             Some(target @ Target { receives: Receives::Shared(_), .. }) => {
                 format!("the SRQ of {}", target.name())
             }
@@ -204,15 +210,15 @@ impl Links {
 
     /// Lets go of peers that have gone, so that their memory and descriptors are released.
     pub fn forget_departed(&mut self, context: &Context) {
-        for link in self.current.iter_mut().chain(self.others.values_mut()) {
-            link.reach.check_peer(context);
-            link.roster.iter_mut().for_each(|roster| roster.forget_departed(context));
+        for destination in self.current.iter_mut().chain(self.others.values_mut()) {
+            destination.cache.check_peer(context);
+            destination.members.iter_mut().for_each(|members| members.forget_departed(context));
         }
-        self.others.retain(|_, link| link.reach.departed.is_none());
+        self.others.retain(|_, destination| destination.cache.departed.is_none());
     }
 }
 
-impl Link {
+impl Destination {
     fn find(origin: &Origin<'_>, (address, qpn): (Address, Qpn), epoch: u64) -> Result<Self, Halt> {
         let context = origin.context;
         let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
@@ -248,7 +254,7 @@ impl Link {
             from,
             source,
             is_roce,
-            is_tapped: false,
+            is_probed: false,
             slid,
             sl,
             sgid,
@@ -256,9 +262,9 @@ impl Link {
             flow_back: flow.back(source_lid),
             route,
         };
-        let tap = Tap::on(origin, &path, |port| lease(Some(port)))?;
-        path.is_tapped = tap.is_some();
-        Ok(Self { path, meter: lease(None)?, tap, reach: Reach::default(), roster: None })
+        let probe = Probe::on(origin, &path, |port| lease(Some(port)))?;
+        path.is_probed = probe.is_some();
+        Ok(Self { path, meter: lease(None)?, probe, cache: TargetCache::default(), members: None })
     }
 
     #[inline]
@@ -277,7 +283,7 @@ impl Link {
     }
 }
 
-impl Reach {
+impl TargetCache {
     #[inline]
     pub fn target(&self) -> Option<&Target> {
         self.target.as_ref()
@@ -360,7 +366,7 @@ impl Path {
             ));
         }
         peer.is_answering(&context.member).then_some(()).ok_or_else(absent)?;
-        let name = format!("{} QP {}", peer.label, self.qpn);
+        let name = &format_args!("{} QP {}", peer.label, self.qpn);
         let unmappable = |error| format!("the queues of {name} are out of reach: {error}");
         let responder = peer.segment.open_responder(handle).map_err(unmappable)?.ok_or_else(absent)?;
         let (version, state) = (responder.version(), QpState::of(&responder));
@@ -393,7 +399,7 @@ impl Path {
             ));
         }
         if origin.kind != QpKind::Ud {
-            self.check_sender(&settings, &name)?;
+            self.check_sender(&settings, name)?;
         }
         let receives = match queues.claims {
             Some(claims) => peer.segment.open_srq(queues.ring, claims).map(Receives::Shared),
@@ -411,13 +417,13 @@ impl Path {
             receives: receives.map_err(unmappable)?,
             inbox: peer.segment.open_inbox(queues.inbox).map_err(unmappable)?,
             lost_answer: (origin.kind == QpKind::Rc)
-                .then(|| self.lost_answer(origin, home, &settings, &name))
+                .then(|| self.lost_answer(origin, home, &settings, name))
                 .flatten(),
             // An earlier link to this QP may have left payloads anywhere.
             carried: Cell::new((0, u64::MAX)),
             sharing: CopySharing::default(),
             events: EventRoute::default(),
-            peer,
+            peer: Arc::clone(&peer),
         })
     }
 
@@ -426,7 +432,7 @@ impl Path {
         origin: &Origin<'_>,
         home: PortId,
         settings: &Settings,
-        name: &str,
+        name: &dyn Display,
     ) -> Option<String> {
         let view = &origin.context.view;
         let Settings { peer_lid: dlid, peer_gid, pkey_index, .. } = *settings;

@@ -1,4 +1,8 @@
 //! A path on which something must look at each packet: a lossy cable, a capture, or a count of bytes.
+//!
+//! Any other path pays one branch. Captured packets go to the daemon, which queues them or counts them as lost, so a capture
+//! holds nobody up. The sender that reaches a scenario's count of bytes asks the daemon and waits, so the fault comes at
+//! exactly that count.
 
 use softib_fabric::{Frame, PortId};
 use softib_sys::local::Local;
@@ -7,13 +11,13 @@ use softib_sys::program::Span;
 use softib_wire::packet::{self, Bth, Lrh};
 use softib_wire::transport::Grh;
 
-use super::link::{Origin, Path};
+use super::destination::{Origin, Path};
 use super::local::{self, Pieces};
 use super::packets;
 use super::segments::Packet;
 use softib_shm::meter::MeterLease;
 
-pub struct Tap {
+pub struct Probe {
     /// The ports that may lose packets on the way there, and on the way back. Each has a meter for its losses.
     hazards: [Vec<(PortId, MeterLease)>; 2],
     is_captured: bool,
@@ -26,7 +30,7 @@ pub enum Way {
     Back,
 }
 
-impl Tap {
+impl Probe {
     /// `None` for a plain path. `lease` gives a meter for the packets that are lost at a port.
     pub fn on<E>(
         origin: &Origin<'_>,
@@ -52,10 +56,10 @@ impl Tap {
 }
 
 /// Carries one request's packets. Those that it has copied go to the capture when it is dropped.
-pub struct Carrier<'a> {
+pub struct PacketSender<'a> {
     pub origin: &'a Origin<'a>,
     pub path: &'a Path,
-    pub tap: &'a Tap,
+    pub probe: &'a Probe,
     pub meter: &'a MeterLease,
     pub local: &'a [Local<'a>],
     pub copies: Vec<Frame>,
@@ -64,7 +68,7 @@ pub struct Carrier<'a> {
 /// Copies are handed over this many at a time, so that a long message takes little memory.
 const COPIES_HELD: usize = 64;
 
-impl Carrier<'_> {
+impl PacketSender<'_> {
     /// Counts and copies a packet, and fails with the port that loses it.
     pub fn carry(&mut self, way: Way, packet: &Packet) -> Result<(), PortId> {
         let hazard = self.first_to_lose(way);
@@ -82,7 +86,7 @@ impl Carrier<'_> {
     /// The same for a multicast packet. Returns the end ports that get a copy, and the ports that lose one.
     pub fn scatter(&mut self, packet: &Packet) -> (Vec<PortId>, Vec<PortId>) {
         let (reached, losers) = self.origin.context.view.scatter(self.path.from, self.path.flow);
-        let meters = self.tap.hazards[Way::There as usize].iter().filter(|(port, _)| losers.contains(port));
+        let meters = self.probe.hazards[Way::There as usize].iter().filter(|(port, _)| losers.contains(port));
         meters
             .map(|(_, meter)| meter)
             .chain([self.meter])
@@ -110,7 +114,7 @@ impl Carrier<'_> {
     }
 
     fn first_to_lose(&self, way: Way) -> Option<&'_ (PortId, MeterLease)> {
-        self.tap.hazards[way as usize].iter().find(|(port, _)| self.origin.context.view.loses_data(*port))
+        self.probe.hazards[way as usize].iter().find(|(port, _)| self.origin.context.view.loses_data(*port))
     }
 
     fn size(&self, packet: &Packet) -> softib_fabric::Traffic {
@@ -119,7 +123,7 @@ impl Carrier<'_> {
     }
 
     fn copy(&mut self, way: Way, packet: &Packet, from: PortId, reached: &[PortId]) {
-        if !self.tap.is_captured {
+        if !self.probe.is_captured {
             return;
         }
         let (path, view) = (self.path, &self.origin.context.view);
@@ -159,7 +163,7 @@ impl Carrier<'_> {
     }
 }
 
-impl Drop for Carrier<'_> {
+impl Drop for PacketSender<'_> {
     fn drop(&mut self) {
         self.hand_over();
     }
