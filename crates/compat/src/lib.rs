@@ -5,4 +5,5 @@ pub mod event_reader;
 pub mod launchers;
 pub mod opensm;
 pub mod paths;
+mod settings_file;
 mod site_settings;

@@ -15,7 +15,7 @@ pub(crate) fn configured_files(host_root: &Path) -> Vec<PathBuf> {
     if rustix::thread::name().as_deref() != Ok(c"opensm") {
         return Vec::new();
     }
-    let starts = files_in(&String::from_utf8_lossy(&fs::read(MACHINES_OPTIONS).unwrap_or_default()));
+    let starts = files_in(&crate::settings_file::read(MACHINES_OPTIONS.as_ref()).unwrap_or_default());
     for folder in starts.iter().filter_map(|start| start.parent()?.strip_prefix("/").ok()) {
         let _ = fs::create_dir_all(host_root.join(folder));
     }

@@ -4,11 +4,9 @@
 //! libraries are shown an amended file, and every other source of settings keeps its rank.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{Mode, OFlags, open, statfs};
+use rustix::fs::statfs;
 
 /// Debian and Ubuntu turn UCX off, for machines without adapters. Any other value is an administrator's
 /// choice. The `btl` and `mtl` lines stay: naming libfabric on the command line outranks them.
@@ -42,7 +40,8 @@ pub(crate) fn open_mpi(path: &[u8]) -> Option<String> {
 
 pub(crate) fn ucx(path: &[u8]) -> Option<String> {
     let transports = if has_ample_shm() { "" } else { UCX_WITHOUT_SHM };
-    Some([UCX_DEFAULTS, transports, &read(path).unwrap_or_default()].concat())
+    let own = if rustix::fs::stat(path).is_ok() { read(path)? } else { String::new() };
+    Some([UCX_DEFAULTS, transports, &own].concat())
 }
 
 /// It goes by the size and not by what is free, so that every rank chooses alike.
@@ -52,10 +51,7 @@ fn has_ample_shm() -> bool {
 }
 
 fn read(path: &[u8]) -> Option<String> {
-    let file = open(OsStr::from_bytes(path), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mut bytes = Vec::new();
-    File::from(file).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    crate::settings_file::read(OsStr::from_bytes(path).as_ref())
 }
 
 /// Line for line, so that Open MPI's messages give the right numbers.

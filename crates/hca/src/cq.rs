@@ -235,12 +235,15 @@ impl Context {
     pub fn arm_cq(&self, handle: u32, solicited_only: bool) -> Result<(), VerbError> {
         let mut cq = self.cq(handle)?;
         Handoff::CqEvent(cq.user_handle).publish();
-        if cq.notifier.is_waiting() {
-            cq.collect(self, Caller::Other);
-        }
         // What arrived before now raises no event. It is left for the next poll, which lands it with no system call.
         let records = |cq: &Cq| cq.inbox.as_deref().map_or(0, |(inbox, _)| inbox.count());
-        cq.records_before_arming = records(&cq);
+        let before = records(&cq);
+        // Under a request that still stands, though, it calls for that request's event.
+        if cq.notifier.is_waiting() {
+            cq.collect(self, Caller::Other);
+        } else {
+            cq.records_before_arming = before;
+        }
         cq.notifier
             .arm(if solicited_only { Arming::Solicited } else { Arming::Everything }, &self.event_pipes);
         if records(&cq) > cq.records_before_arming {
@@ -414,8 +417,11 @@ impl Cq {
             self.insert(context, entry, (!is_earlier).then(|| arrival.wakes_at()));
             Ok(())
         };
-        if inbox.unread(&context.member, waiting).is_some_and(|unread| unread.drain(take).is_err()) {
-            self.report_damage(context);
+        match inbox.unread(&context.member, waiting).map(|unread| unread.drain(take)) {
+            Some(Err(_)) => self.report_damage(context),
+            // A sender is in the way. The program may take the CQ for empty, and these records raise no event.
+            None if self.records_before_arming != 0 && self.notifier.is_waiting() => self.notify(context),
+            _ => {}
         }
         inbox.rewind(&context.member, &context.own.segment);
         self.inbox = Some(taken);

@@ -67,6 +67,10 @@ impl Stock {
     }
 
     fn replenish(&mut self, user_handle: u64) {
+        if self.made_up != 0 {
+            // A sender that we took for dead may have raised its event after all.
+            self.made_up = self.made_up.min(self.claimed.saturating_sub(self.raised()));
+        }
         if self.written <= self.claimed - self.made_up {
             let events = [user_handle.to_ne_bytes(); RESTOCK as usize];
             self.written += rustix::io::write(&self.pipe, events.as_flattened()).map_or(0, |_| RESTOCK);

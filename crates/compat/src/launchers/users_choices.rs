@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Variables;
+use crate::settings_file;
 
 const MCA_PREFIXES: [&str; 2] = ["OMPI_MCA_", "PRTE_MCA_"];
 const FILES_AT_HOME: [&str; 2] = [".openmpi/mca-params.conf", ".prte/mca-params.conf"];
@@ -41,8 +41,10 @@ impl<'a> UsersChoices<'a> {
 
         let mut parameters = BTreeSet::new();
         // Reading a pipe would take its text from the launcher.
-        for text in at_home.chain(named).filter(|file| file.is_file()).flat_map(fs::read) {
-            parameters.extend(parameters_in(&String::from_utf8_lossy(&text)).map(str::to_owned));
+        for text in
+            at_home.chain(named).filter(|file| file.is_file()).flat_map(|file| settings_file::read(&file))
+        {
+            parameters.extend(parameters_in(&text).map(str::to_owned));
         }
         Self { variables, parameters, words: words.iter().map(|word| word.to_lowercase()).collect() }
     }

@@ -27,7 +27,7 @@ use crate::peer::Peer;
 use crate::qp::{Progress, Request};
 use crate::rules::Sequence;
 use crate::table::lock;
-use crate::{Context, Operation, QpKind};
+use crate::{Context, Operation, QpKind, SendFlags};
 
 /// A program that posts again this soon after its last post returned is limited by our speed.
 const BACK_TO_BACK: Duration = Duration::from_nanos(600);
@@ -202,7 +202,9 @@ impl Handover {
             requests.get(self.in_flight()).filter(|request| request.progress.get() == Progress::Fresh)?;
         let (length, mtu) = (request.length as u32, origin.attributes.mtu());
         let fits = mtu == target.settings.mtu && mtu <= target.link_mtu;
-        (fits && Handed::can_be(&request.operation, request.length)).then_some(())?;
+        // What follows a fence may send what an earlier read fetches, so it must not be copied yet.
+        let is_fenced = request.flags.contains(SendFlags::FENCE) && self.in_flight() != 0;
+        (fits && !is_fenced && Handed::can_be(&request.operation, request.length)).then_some(())?;
         let mut local = Locals::new();
         local::resolve(origin, request, &mut local).ok().filter(|()| !origin.is_paging.get())?;
         let offset = self.find_room(Handed::size(length), requests)?;

@@ -38,6 +38,18 @@ fn a_busy_cq_needs_no_thread_for_its_events() {
 }
 
 #[test]
+fn what_came_before_the_arming_raises_none_and_is_polled() {
+    let mut pair = Pair::connected(0, 0);
+    send(&pair);
+    (0..2).for_each(|_| pair.b.arm());
+    pair.run_for(Duration::ZERO);
+    assert_eq!((pair.b.outcomes(), pair.b.take_events()), (successes([0]), 0));
+    send(&pair);
+    pair.b.arm();
+    assert_eq!(pair.b.take_events(), 1);
+}
+
+#[test]
 fn none_is_lost_when_the_channel_fills() {
     let mut pair = after_many_events();
     for _ in 0..300 {

@@ -235,8 +235,12 @@ impl End {
 
     /// The index of its own word is its `wr_id` too.
     pub fn post(&self, word: u64, operation: Operation) {
+        self.post_with(word, operation, SendFlags::empty());
+    }
+
+    pub fn post_with(&self, word: u64, operation: Operation, flags: SendFlags) {
         let mut poster = self.context.post_send(self.qp).unwrap();
-        poster.stage(word, SendFlags::empty(), operation);
+        poster.stage(word, flags, operation);
         poster.set_sges(&[self.sge(word)]);
         poster.admit("post").unwrap();
         poster.finish();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use softib_hca::{Operation, Remote, Status};
+use softib_hca::{Operation, Remote, SendFlags, Status};
 
 use crate::rig::{Pair, successes};
 
@@ -55,6 +55,16 @@ fn a_send_waits_for_the_writes_before_it() {
     pair.a.post(8, Operation::Send);
     assert_eq!((count_landed(&pair), pair.b.outcomes()), (8, successes([500])));
     assert_eq!(pair.a.outcomes(), successes(0..9));
+}
+
+#[test]
+fn a_fenced_write_sends_what_the_read_before_it_fetched() {
+    let mut pair = streaming();
+    pair.b.set(200, 77);
+    pair.a.post(0, Operation::Read(pair.b.remote(200)));
+    pair.a.post_with(0, Operation::Write(pair.b.remote(201)), SendFlags::FENCE);
+    pair.run_for(WHILE);
+    assert_eq!((pair.a.outcomes(), pair.b.get(201)), (successes([0, 0]), 77));
 }
 
 #[test]
