@@ -1,4 +1,6 @@
 /* A program that stores where it should not. It may suffer, and so may its connections. Nothing else does. */
+#include <sys/wait.h>
+
 #include "../../support/c/lib/case.h"
 
 enum { RECEIVES = 16, SLOT = 4096, MOST_MAPPINGS = 256, ROUNDS = 60 };
@@ -134,7 +136,9 @@ SOLO(stray_stores_in_each_writable_mapping)
             check_receives(stray, &next);
         }
         pass_message(sound, 1 + round * 331, round);
-        kill_peer(stray);
+        /* It may have crashed already. */
+        OK(kill(stray->peer_pid, SIGKILL));
+        EQUAL(waitpid(stray->peer_pid, NULL, 0), stray->peer_pid);
         check_receives(stray, &next);
         while (poll_one(stray, stray->send_cq, &wc))
             ;
