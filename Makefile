@@ -122,7 +122,7 @@ lint:
 	cargo fmt $(TOKIO_LOOP) --check
 	cargo clippy $(TOKIO_LOOP) --examples --locked --target-dir target/tmp/tokio-loop -- -D warnings
 	cargo fmt $(FUZZ) --check
-	cargo clippy $(FUZZ) --locked --target-dir target -- -D warnings
+	cargo clippy $(FUZZ) --lib --examples --locked --target-dir target -- -D warnings
 	flake8 --max-line-length 110 $(PYTHON_FILES)
 	mypy --strict --cache-dir target/mypy $(PYTHON_FILES)
 	npm ci --silent --ignore-scripts --prefix .ci/js

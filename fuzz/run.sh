@@ -7,7 +7,7 @@ cd "$(dirname "$0")"
 seconds=$1
 shift
 targets=("$@")
-((${#targets[@]})) || mapfile -t targets < <(basename --suffix=.rs src/bin/*.rs)
+((${#targets[@]})) || mapfile -t targets < <(basename --suffix=.rs examples/*.rs)
 
 # The instrumentation that libFuzzer needs, which stable Rust has. Naming the platform keeps it out of build scripts.
 export RUSTFLAGS="-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
@@ -15,7 +15,7 @@ export RUSTFLAGS="-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4
 -Cllvm-args=-sanitizer-coverage-trace-compares"
 platform=$(rustc --print host-tuple)
 work=$(realpath --canonicalize-missing ../target/fuzz)
-cargo build --locked --features libfuzzer --target "$platform" --target-dir "$work" "${targets[@]/#/--bin=}"
+cargo build --locked --features libfuzzer --target "$platform" --target-dir "$work" "${targets[@]/#/--example=}"
 
 failed=()
 for target in "${targets[@]}"; do
@@ -23,7 +23,7 @@ for target in "${targets[@]}"; do
   inputs=("$work/corpus/$target")
   [[ -d seeds/$target ]] && inputs+=("seeds/$target")
   log=$work/$target.log
-  if "$work/$platform/debug/$target" -max_total_time="$seconds" -len_control=0 -timeout=60 -rss_limit_mb=1024 \
+  if "$work/$platform/debug/examples/$target" -max_total_time="$seconds" -len_control=0 -timeout=60 -rss_limit_mb=1024 \
     -artifact_prefix="$work/findings/$target-" "${inputs[@]}" 2>"$log"; then
     echo "$target: $(tail -n 1 "$log")"
   else

@@ -2,9 +2,9 @@
 
 #![no_main]
 
-#[path = "../../../src/faults/commands.rs"]
+#[path = "../../src/faults/commands.rs"]
 mod commands;
-#[path = "../../../src/faults/scenario.rs"]
+#[path = "../../src/faults/scenario.rs"]
 mod scenario;
 
 use softib_fuzz::assert_printable;

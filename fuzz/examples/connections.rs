@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../../crates/cm/tests/manager/rig.rs"]
+#[path = "../../crates/cm/tests/manager/rig.rs"]
 #[expect(dead_code, reason = "the tests use more of it")]
 mod rig;
 

@@ -2,10 +2,10 @@
 
 #![no_main]
 
-#[path = "../../../src/sim/sweep/grid.rs"]
+#[path = "../../src/sim/sweep/grid.rs"]
 #[expect(dead_code, reason = "the command uses more of it")]
 mod grid;
-#[path = "../../../src/sim/sweep/manifest.rs"]
+#[path = "../../src/sim/sweep/manifest.rs"]
 mod manifest;
 
 use manifest::Manifest;
