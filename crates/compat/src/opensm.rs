@@ -22,7 +22,7 @@ pub(crate) fn configured_files(host_root: &Path) -> Vec<PathBuf> {
     starts
 }
 
-fn files_in(options: &str) -> Vec<PathBuf> {
+pub(crate) fn files_in(options: &str) -> Vec<PathBuf> {
     let settings = options.lines().filter_map(|line| line.trim().split_once(char::is_whitespace));
     let starts = settings.flat_map(|(option, value)| {
         let path = Path::new(value.split('#').next().unwrap_or_default().trim().trim_matches(['"', '\'']));

@@ -55,7 +55,7 @@ fn read(path: &[u8]) -> Option<String> {
 }
 
 /// Line for line, so that Open MPI's messages give the right numbers.
-fn without_exclusions(text: &str) -> String {
+pub(crate) fn without_exclusions(text: &str) -> String {
     let replacement = |line: &str| {
         let (name, value) = line.split_once('=')?;
         REPLACEMENTS.iter().find(|(setting, _)| *setting == (name.trim(), value.trim())).map(|(_, new)| *new)

@@ -62,7 +62,7 @@ impl<'a> UsersChoices<'a> {
 }
 
 /// A line is `name = value`, or holds any number of `--mca name value`.
-fn parameters_in(text: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn parameters_in(text: &str) -> impl Iterator<Item = &str> {
     text.lines().map(str::trim).filter(|line| !line.starts_with('#')).flat_map(|line| {
         let words = line.split_whitespace();
         let options =
