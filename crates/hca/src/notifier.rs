@@ -10,9 +10,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::fs::{FileType, Mode, OFlags};
-use rustix::pipe::{self, PipeFlags, SpliceFlags};
+use rustix::pipe::{self, SpliceFlags};
 use softib_shm::arming::{Arming, Request};
-use softib_shm::doorbell::open_both_ends;
+use softib_shm::doorbell::{create_pipe, open_both_ends};
 use softib_shm::inbox::{Inbox, PipeName};
 use softib_sys::fd::PrivateFd;
 use softib_sys::tools::{self, Handoff};
@@ -62,7 +62,7 @@ struct Stock {
 impl Stock {
     fn open(quota: &Quota) -> Option<Self> {
         let _quota = quota.take()?;
-        let pipe = PrivateFd::new(open_both_ends(pipe::pipe_with(PipeFlags::CLOEXEC).ok()?.0).ok()?);
+        let pipe = PrivateFd::new(create_pipe().ok()?);
         Some(Self { pipe, written: 0, claimed: 0, made_up: 0, _quota })
     }
 
@@ -102,8 +102,7 @@ impl Notifier {
 
     /// Whether a request stands that no sender has claimed.
     pub fn is_waiting(&self) -> bool {
-        self.arming != Arming::Nothing
-            && !self.inbox.as_ref().is_some_and(|inbox| inbox.trigger().is_claimed())
+        self.arming != Arming::Nothing && !self.is_claimed()
     }
 
     /// Shows senders its requests in this inbox, in place of any other. The caller then looks for completions.
@@ -146,7 +145,7 @@ impl Notifier {
     /// Raises the events that senders claimed, and then died or failed to raise. Returns as [`Self::raise_owed`].
     #[must_use]
     pub fn make_up_for_senders(&mut self) -> bool {
-        if self.inbox.as_ref().is_some_and(|inbox| inbox.trigger().is_claimed()) {
+        if self.is_claimed() {
             self.withdraw();
         }
         if let Some(stock) = &mut self.stock {
@@ -171,6 +170,10 @@ impl Notifier {
     pub fn close(self) -> u32 {
         let by_senders = self.stock.map_or(0, Stock::close) as u32;
         self.channel.map_or(0, |channel| channel.retire(self.user_handle, by_senders))
+    }
+
+    fn is_claimed(&self) -> bool {
+        self.inbox.as_ref().is_some_and(|inbox| inbox.trigger().is_claimed())
     }
 
     /// Takes the request back from senders. It still stands here, unless one of them has claimed it.

@@ -68,12 +68,17 @@ pub fn open_both_ends(end: impl AsFd) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?)
 }
 
+/// A new pipe, opened as by [`open_both_ends`].
+pub fn create_pipe() -> io::Result<OwnedFd> {
+    open_both_ends(pipe::pipe_with(PipeFlags::CLOEXEC)?.0)
+}
+
 #[derive(Debug)]
 pub struct Doorbell(PrivateFd);
 
 impl Doorbell {
     pub fn create() -> io::Result<Self> {
-        open_both_ends(pipe::pipe_with(PipeFlags::CLOEXEC)?.0).map(Self::adopt)
+        create_pipe().map(Self::adopt)
     }
 
     /// Takes another process's.

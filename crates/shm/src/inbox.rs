@@ -308,12 +308,7 @@ impl Inbox {
         segment: &Segment,
         waiting: Waiting,
     ) -> Result<Held<'_>, Obstacle> {
-        let mut held = waiting.take(&self.senders.tail.lock, member).ok_or(Obstacle::Busy)?;
-        if held.needs_repair {
-            self.repair(segment)?;
-            held.needs_repair = false;
-        }
-        Ok(held)
+        waiting.take(&self.senders.tail.lock, member).ok_or(Obstacle::Busy)?.repaired(|| self.repair(segment))
     }
 
     #[cold]

@@ -74,6 +74,18 @@ fn is_live(holder: u64, member: &Member) -> bool {
     unseal(holder).is_ok_and(|id| member.is_alive(ClientId(id as u32)))
 }
 
+impl Held<'_> {
+    /// Runs `repair` if the last holder died. If that fails the lock is freed, and the next holder is told again.
+    #[inline]
+    pub fn repaired<E>(mut self, repair: impl FnOnce() -> Result<(), E>) -> Result<Self, E> {
+        if self.needs_repair {
+            repair()?;
+            self.needs_repair = false;
+        }
+        Ok(self)
+    }
+}
+
 impl Drop for Held<'_> {
     #[inline]
     fn drop(&mut self) {

@@ -157,12 +157,8 @@ impl Responder {
         if self.published.is_wanted.load(Relaxed) != 0 {
             return Err(Obstacle::Busy);
         }
-        let mut held = self.activity.visit.lock.try_take(member).ok_or(Obstacle::Busy)?;
-        if held.needs_repair {
-            self.repair(member, segment, Waiting::Forbidden)?;
-            held.needs_repair = false;
-        }
-        Ok(self.entered(held))
+        let held = self.activity.visit.lock.try_take(member).ok_or(Obstacle::Busy)?;
+        Ok(self.entered(held.repaired(|| self.repair(member, segment, Waiting::Forbidden))?))
     }
 
     /// For the owner, which waits for a sender that is inside, and calls `on_death` if one died there.

@@ -132,12 +132,7 @@ impl SharedQueue {
         segment: &Segment,
         waiting: Waiting,
     ) -> Result<Held<'_>, Obstacle> {
-        let mut held = waiting.take(&self.claims.lock, member).ok_or(Obstacle::Busy)?;
-        if held.needs_repair {
-            self.repair(segment)?;
-            held.needs_repair = false;
-        }
-        Ok(held)
+        waiting.take(&self.claims.lock, member).ok_or(Obstacle::Busy)?.repaired(|| self.repair(segment))
     }
 
     #[cold]

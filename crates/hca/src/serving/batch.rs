@@ -16,6 +16,7 @@ use softib_sys::program::Span;
 
 use super::Attended;
 use crate::rules::{self, Admission, Inbound, Rules, Sequence};
+use crate::transport::before_last_line;
 use crate::transport::handed::{Handed, RESULT, padded};
 use crate::{Context, Operation, QpState};
 
@@ -23,7 +24,6 @@ use crate::{Context, Operation, QpState};
 const MOST_REQUESTS: usize = Permit::MAX_SPANS / 3;
 /// Longer batches would leave the sender with nothing to do meanwhile.
 const MOST_BYTES: u32 = 48 << 10;
-const CACHE_LINE: u64 = 64;
 
 type Spans<'a> = SmallVec<[Local<'a>; Permit::MAX_SPANS]>;
 
@@ -85,9 +85,7 @@ impl Batch<'_> {
     fn write(&self) -> Option<usize> {
         let mut spans = Spans::new();
         for Step { memory, .. } in self.steps {
-            // Programs poll on a write's last cache line, so it lands last.
-            let line = (memory.end() - 1) & !(CACHE_LINE - 1);
-            let before = line.saturating_sub(memory.address) as u32;
+            let before = before_last_line(*memory);
             let local = self.context.memory.at(*memory);
             spans.extend((before != 0).then(|| local.first(before)));
             spans.push(local.after(before));

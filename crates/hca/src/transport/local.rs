@@ -66,13 +66,18 @@ pub fn pair<'a>(local: &[Local<'a>], remote: &[Span], pieces: &mut Pieces<'a>) {
     }
 }
 
-/// Makes the last cache line a piece of its own, so that it lands last: programs poll on it, and
-/// the bytes of one copy land in any order.
+/// How many bytes of a write come before its last cache line. That must land last, by a copy of its own: programs poll
+/// on it, and the bytes of one copy land in any order.
+#[inline]
+pub fn before_last_line(target: Span) -> u32 {
+    ((target.end() - 1) & !(CACHE_LINE - 1)).saturating_sub(target.address) as u32
+}
+
+/// Makes the last cache line a piece of its own.
 pub fn split_last_line(pieces: &mut Pieces<'_>) {
     let Some(last) = pieces.last_mut() else { return };
-    let line = (last.remote_span().end() - 1) & !(CACHE_LINE - 1);
-    if line > last.remote {
-        let (whole, before) = (*last, (line - last.remote) as u32);
+    let (whole, before) = (*last, before_last_line(last.remote_span()));
+    if before != 0 {
         *last = whole.first(before);
         pieces.push(whole.after(before));
     }

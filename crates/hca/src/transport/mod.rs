@@ -30,6 +30,7 @@ pub(crate) use self::destination::{Destinations, Origin};
 use self::direct::Direct;
 pub(crate) use self::handover::{Handover, Mailboxes, StreamDetector};
 use self::local::Locals;
+pub(crate) use self::local::before_last_line;
 use self::multicast::Audience;
 pub(crate) use self::packets::psn_count;
 use self::recording::Beginning;
