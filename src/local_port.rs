@@ -10,7 +10,7 @@ use softib_sys::umad::{Address, Agent, Device, IsSm, Library, LocalPort, wait_fo
 use softib_wire::mad::{Class, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Guid, Lid};
+use softib_wire::{Gid, Guid, Lid, Sl};
 
 /// How often the kernel sends an unacknowledged segment of a long reply again.
 const SEGMENT_RETRIES: u8 = 3;
@@ -118,8 +118,14 @@ impl Port {
             _ => (Duration::ZERO, SEGMENT_RETRIES),
         };
         let &Peer { lid, qpn, sl, pkey_index, path_bits, gid } = peer;
-        let to =
-            Address { lid: lid.0, qpn: qpn.get(), sl, pkey_index, path_bits, gid: gid.map(Gid::to_bytes) };
+        let to = Address {
+            lid: lid.0,
+            qpn: qpn.get(),
+            sl: sl.get(),
+            pkey_index,
+            path_bits,
+            gid: gid.map(Gid::to_bytes),
+        };
         self.devices[device].send(agent, &to, bytes, timeout, retries)
     }
 
@@ -128,7 +134,7 @@ impl Port {
         let received = self.receive_from_any(timeout).with_context(|| format!("{} has gone", self.name))?;
         Ok(received.map(|(Address { lid, qpn, sl, pkey_index, path_bits, gid }, bytes)| {
             let (lid, qpn, gid) = (Lid(lid), Qpn::new(qpn), gid.map(Gid::from_bytes));
-            Message { peer: Peer { lid, qpn, sl, pkey_index, path_bits, gid }, bytes }
+            Message { peer: Peer { lid, qpn, sl: Sl::new(sl), pkey_index, path_bits, gid }, bytes }
         }))
     }
 

@@ -158,7 +158,7 @@ impl Inputs {
                 topology.switches().for_each(|switch| sum.update(tables.of(switch)));
                 // Tables on one VL have no SLs to tell them apart.
                 if tables.vls() > 1 {
-                    sum.update(&Vec::from_iter((0..=tables.top().0).map(|lid| tables.lane(lid))));
+                    sum.update(&Vec::from_iter((0..=tables.top().0).map(|lid| tables.lane(lid).get())));
                 }
             }
         }

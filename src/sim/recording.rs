@@ -9,6 +9,7 @@ use softib_control::folder;
 use softib_kernel::recording::{self, MAX_REQUESTS, RecordedRequest, WHOLE};
 use softib_plan::{count, grouped};
 use softib_sim::traffic::{Recorded, write_recording};
+use softib_wire::Sl;
 use tempfile::TempDir;
 
 use crate::output::OutputFile;
@@ -56,7 +57,7 @@ impl Recording {
                 let [Some(&from), Some(&to)] = entry.nodes.map(|node| positions.get(&node)) else { continue };
                 let RecordedRequest { clients, bytes, began, ended, polled, computed, .. } = entry;
                 let (adapters, fetches, is_announced, sl) =
-                    ([from, to], entry.fetches != 0, entry.is_announced != 0, entry.sl as u8);
+                    ([from, to], entry.fetches != 0, entry.is_announced != 0, Sl::new(entry.sl as u8));
                 requests.push(Recorded {
                     clients,
                     adapters,

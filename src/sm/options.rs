@@ -8,7 +8,7 @@ use clap::{Args, value_parser};
 use softib_route::Engine;
 use softib_sm::config::{Config, Options, Warning, read_partitions};
 use softib_topo::{Input, Limits};
-use softib_wire::Guid;
+use softib_wire::{Guid, Sl};
 
 use crate::local_port::PortChoice;
 
@@ -90,7 +90,7 @@ impl Settings {
             let (partitions, said) =
                 read_partitions(&bytes).with_context(|| format!("cannot use {path:?}"))?;
             warnings.extend(located(path, &said));
-            if config.qos.is_none() && partitions.iter().any(|partition| partition.sl != 0) {
+            if config.qos.is_none() && partitions.iter().any(|partition| partition.sl != Sl::ZERO) {
                 warnings.push(format!(
                     "{path:?}: the partitions' sl is ignored, since no opensm.conf says qos TRUE"
                 ));

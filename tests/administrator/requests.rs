@@ -9,7 +9,7 @@ use softib_wire::sa::*;
 use softib_wire::smp::notice::trap;
 use softib_wire::smp::{NodeDescription, NodeInfo, PortInfo};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Guid, Lid, Pkey};
+use softib_wire::{Gid, Guid, Lid, Pkey, Sl};
 
 const ALPHA: Gid = port(0xa11);
 const BETA: Gid = port(0xb21);
@@ -160,7 +160,7 @@ impl Script {
                 PathRecord { path_count: 3, ..path },
             );
             self.query(GIDS | PathRecord::DLID, path);
-            self.query(GIDS | PathRecord::SL, PathRecord { sl: 3, ..path });
+            self.query(GIDS | PathRecord::SL, PathRecord { sl: Sl::new(3), ..path });
             for pkey in [0xffff, 0x7fff, 0x8002, 0x0003, 0x8009].map(Pkey) {
                 self.query(GIDS | PathRecord::PKEY, PathRecord { pkey, ..path });
             }
@@ -224,7 +224,7 @@ impl Script {
         }
         for wrong in [
             McMemberRecord { qkey: 1, ..own },
-            McMemberRecord { sl: 1, ..own },
+            McMemberRecord { sl: Sl::new(1), ..own },
             McMemberRecord { port_gid: DELTA, ..own },
         ] {
             self.ask(Method::SET, CREATE, wrong);

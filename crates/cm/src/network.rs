@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use softib_verbs::{Address, GlobalRoute};
 use softib_wire::roce::Station;
 use softib_wire::sa::PathRecord;
-use softib_wire::{Gid, Guid, Lid, Pkey, PortId};
+use softib_wire::{Gid, Guid, Lid, Pkey, PortId, Sl};
 
 use crate::SocketAddress;
 
@@ -54,7 +54,7 @@ pub struct Port {
     pub lid: Lid,
     pub lmc: u8,
     pub sm_lid: Lid,
-    pub sm_sl: u8,
+    pub sm_sl: Sl,
     pub is_active: bool,
     /// Changes whenever the subnet administrator may have forgotten what the port had joined.
     pub registration: u32,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use softib_control::faults::{Hop, PathEnd, TracedPath};
 use softib_fabric::{FabricView, Flow, PortId, Trace};
 use softib_topo::Names;
-use softib_wire::PortState;
+use softib_wire::{PortState, Sl};
 
 use crate::cluster::Cluster;
 use crate::faults::rounded;
@@ -56,8 +56,11 @@ fn port_named(cluster: &Cluster, name: &str, names: &Names<'_>) -> Result<PortId
 
 /// Also says why packets do not arrive. That a switch has no route is no help if the destination is down.
 fn follow(view: &FabricView, from: PortId, to: PortId) -> (Trace, Option<String>) {
-    let flow =
-        |from, to| Flow { dlid: view.port(to).lid, sl: 0, pkey: view.pkey(from, 0).unwrap_or_default() };
+    let flow = |from, to| Flow {
+        dlid: view.port(to).lid,
+        sl: Sl::ZERO,
+        pkey: view.pkey(from, 0).unwrap_or_default(),
+    };
     let trace = view.trace(from, flow(from, to));
     let is_up = |port| view.port(port).state == PortState::Active;
     let fault = match (&trace.dropped, trace.links.last()) {

@@ -2,7 +2,7 @@
 //!
 //! Data and MADs both come here, so this is where InfiniBand's LIDs and RoCE's GIDs part.
 
-use softib_wire::{Gid, Lid};
+use softib_wire::{Gid, Lid, Sl};
 
 use crate::{FabricView, Flow, PortId};
 
@@ -12,7 +12,7 @@ pub struct Addressee {
     pub dlid: Lid,
     /// On RoCE it takes the place of `dlid`. Only the manager's own MADs have none there.
     pub dgid: Option<Gid>,
-    pub sl: u8,
+    pub sl: Sl,
     pub source_path_bits: u8,
     pub pkey_index: u16,
 }
@@ -23,10 +23,10 @@ impl FabricView {
         let (port, pkey) = (self.port(from), self.pkey(from, to.pkey_index).unwrap_or_default());
         match to.dgid.filter(|_| self.is_ethernet()) {
             // Ethernet carries a service level only in a VLAN tag.
-            Some(dgid) => (Flow { dlid: self.carrier_lid(dgid), sl: 0, pkey }, port.lid),
+            Some(dgid) => (Flow { dlid: self.carrier_lid(dgid), sl: Sl::ZERO, pkey }, port.lid),
             None => {
                 let slid = Lid(port.lid.0 | u16::from(Lid(to.source_path_bits.into()).path_bits(port.lmc)));
-                (Flow { dlid: to.dlid, sl: to.sl & 15, pkey }, slid)
+                (Flow { dlid: to.dlid, sl: to.sl, pkey }, slid)
             }
         }
     }

@@ -5,9 +5,9 @@
 
 use std::collections::HashMap;
 
-use softib_wire::Lid;
+use softib_wire::{Lid, Sl, Vl};
 
-use crate::forward::{Cause, Dropped, Hop, Lane, MANAGEMENT_VL};
+use crate::forward::{Cause, Dropped, Hop, Lane};
 use crate::multicast::Step;
 use crate::{Fabric, FabricView, Flow, PortId};
 
@@ -83,10 +83,10 @@ pub(crate) enum Counter {
     /// These two equal the plain ones, but are reset apart from them.
     OpRcvPackets,
     OpRcvWords,
-    XmitWordsOnSl(u8),
-    RcvWordsOnSl(u8),
-    RcvPacketsOnVl(u8),
-    RcvWordsOnVl(u8),
+    XmitWordsOnSl(Sl),
+    RcvWordsOnSl(Sl),
+    RcvPacketsOnVl(Vl),
+    RcvWordsOnVl(Vl),
 }
 
 const CORRUPTION: &[Counter] = &[Counter::RcvErrors, Counter::PhysicalErrors, Counter::SymbolErrors];
@@ -96,12 +96,11 @@ impl Counter {
     fn derived() -> impl Iterator<Item = Counter> {
         use Counter::*;
         let plain = [XmitWords, RcvWords, XmitPackets, RcvPackets, UnicastXmitPackets, UnicastRcvPackets];
-        let of_lane =
-            |lane| [XmitWordsOnSl(lane), RcvWordsOnSl(lane), RcvPacketsOnVl(lane), RcvWordsOnVl(lane)];
+        let of_vl = |vl| [RcvPacketsOnVl(vl), RcvWordsOnVl(vl)];
         plain
             .into_iter()
-            .chain([OpRcvPackets, OpRcvWords])
-            .chain([0, MANAGEMENT_VL].into_iter().flat_map(of_lane))
+            .chain([OpRcvPackets, OpRcvWords, XmitWordsOnSl(Sl::ZERO), RcvWordsOnSl(Sl::ZERO)])
+            .chain([Vl::ZERO, Vl::MANAGEMENT].into_iter().flat_map(of_vl))
     }
 }
 
@@ -124,15 +123,15 @@ pub(crate) struct Counters {
 #[derive(Clone, Copy)]
 pub(crate) struct Load {
     traffic: Traffic,
-    sl: u8,
+    sl: Sl,
     is_multicast: bool,
 }
 
 impl Load {
-    pub const SMP: Load = Load { traffic: Traffic::MAD, sl: 0, is_multicast: false };
+    pub const SMP: Load = Load { traffic: Traffic::MAD, sl: Sl::ZERO, is_multicast: false };
 
     pub fn of(flow: Flow, traffic: Traffic) -> Self {
-        Self { traffic, sl: flow.sl & 0xf, is_multicast: flow.dlid.is_multicast() }
+        Self { traffic, sl: flow.sl, is_multicast: flow.dlid.is_multicast() }
     }
 }
 
@@ -232,7 +231,7 @@ impl Counters {
         let Volume { sent, received, smps_received } = self.volumes[port.index()];
         let less = |all: u64, part| all.saturating_sub(self.total(port, part));
         // Lane 0 has whatever the others do not, which spares most packets a look-up.
-        let rest = |all: u64, lane: fn(u8) -> Counter| (1..16).map(lane).fold(all, less);
+        let rest = |all: u64, lanes: [Counter; 16]| lanes.into_iter().skip(1).fold(all, less);
         match counter {
             XmitWords => sent.words,
             XmitPackets => sent.packets,
@@ -240,12 +239,12 @@ impl Counters {
             RcvPackets | OpRcvPackets => received.packets,
             UnicastXmitPackets => less(sent.packets, MulticastXmitPackets),
             UnicastRcvPackets => less(received.packets, MulticastRcvPackets),
-            XmitWordsOnSl(0) => rest(sent.words, XmitWordsOnSl),
-            RcvWordsOnSl(0) => rest(received.words, RcvWordsOnSl),
-            RcvPacketsOnVl(0) => rest(received.packets, RcvPacketsOnVl),
-            RcvWordsOnVl(0) => rest(received.words, RcvWordsOnVl),
-            RcvPacketsOnVl(MANAGEMENT_VL) => smps_received,
-            RcvWordsOnVl(MANAGEMENT_VL) => smps_received * Traffic::MAD.words,
+            XmitWordsOnSl(Sl::ZERO) => rest(sent.words, Sl::all().map(XmitWordsOnSl)),
+            RcvWordsOnSl(Sl::ZERO) => rest(received.words, Sl::all().map(RcvWordsOnSl)),
+            RcvPacketsOnVl(Vl::ZERO) => rest(received.packets, Vl::all().map(RcvPacketsOnVl)),
+            RcvWordsOnVl(Vl::ZERO) => rest(received.words, Vl::all().map(RcvWordsOnVl)),
+            RcvPacketsOnVl(Vl::MANAGEMENT) => smps_received,
+            RcvWordsOnVl(Vl::MANAGEMENT) => smps_received * Traffic::MAD.words,
             _ => self.others.get(&(port, counter)).copied().unwrap_or(0),
         }
     }
@@ -304,14 +303,14 @@ impl Counters {
         let (port, traffic) = (hop.receiver, load.traffic);
         self.volumes[port.index()].received.add(traffic);
         match hop.vl {
-            0 => {}
-            MANAGEMENT_VL => self.volumes[port.index()].smps_received += 1,
+            Vl::ZERO => {}
+            Vl::MANAGEMENT => self.volumes[port.index()].smps_received += 1,
             vl => {
                 self.add(port, Counter::RcvPacketsOnVl(vl), traffic.packets);
                 self.add(port, Counter::RcvWordsOnVl(vl), traffic.words);
             }
         }
-        if load.sl != 0 {
+        if load.sl != Sl::ZERO {
             self.add(port, Counter::RcvWordsOnSl(load.sl), traffic.words);
         }
         if load.is_multicast {
@@ -322,7 +321,7 @@ impl Counters {
     #[inline]
     fn transmit(&mut self, port: PortId, load: Load) {
         self.volumes[port.index()].sent.add(load.traffic);
-        if load.sl != 0 {
+        if load.sl != Sl::ZERO {
             self.add(port, Counter::XmitWordsOnSl(load.sl), load.traffic.words);
         }
         if load.is_multicast {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use softib_wire::mad::{Class, Header, Mad, Method};
 use softib_wire::smp::{Smp, attribute};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Guid, Lid, Pkey};
+use softib_wire::{Gid, Guid, Lid, Pkey, Sl};
 
 use crate::counters::{Counter, Load};
 use crate::forward::Lane;
@@ -21,7 +21,7 @@ pub struct Packet {
     /// Both LIDs are permissive in an SMP that arrives by a directed route.
     pub slid: Lid,
     pub dlid: Lid,
-    pub sl: u8,
+    pub sl: Sl,
     pub pkey: Pkey,
     pub source_qpn: Qpn,
     pub dest_qpn: Qpn,
@@ -34,7 +34,7 @@ impl Packet {
     /// An SMP between two QP0s. A route that is directed from its start ignores both LIDs.
     pub fn smp(slid: Lid, dlid: Lid, mad: Mad) -> Self {
         let qpn = Qpn::SUBNET;
-        Self { slid, dlid, sl: 0, pkey: Pkey::DEFAULT, source_qpn: qpn, dest_qpn: qpn, gid: None, mad }
+        Self { slid, dlid, sl: Sl::ZERO, pkey: Pkey::DEFAULT, source_qpn: qpn, dest_qpn: qpn, gid: None, mad }
     }
 
     fn turn_round(&mut self) {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::smp::{MulticastForwardingBlock, capability};
-use softib_wire::{Gid, Lid, PhysicalState, PortState};
+use softib_wire::{Gid, Lid, PhysicalState, PortState, Sl};
 
 use crate::{Fabric, FabricView, PKEY_TABLE_LEN, PortId, PortStatus};
 
@@ -99,7 +99,7 @@ impl FabricView {
             physical,
             lid: Lid(0),
             sm_lid: Lid(0),
-            sm_sl: 0,
+            sm_sl: Sl::ZERO,
             capability_mask: capability::COMMUNICATION_MANAGEMENT,
             subnet_timeout: 0,
             vl_cap: 0,

@@ -136,7 +136,7 @@ impl Fabric {
         record.lid.store(info.lid.0, Relaxed);
         record.lmc.store(info.lmc, Relaxed);
         record.sm_lid.store(info.sm_lid.0, Relaxed);
-        record.sm_sl.store(info.sm_sl, Relaxed);
+        record.sm_sl.store(info.sm_sl.get(), Relaxed);
         record.mtu.store(info.neighbor_mtu, Relaxed);
         record.subnet_timeout.store(info.subnet_timeout, Relaxed);
         record.vl_cap.store(info.vl_cap, Relaxed);

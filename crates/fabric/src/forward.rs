@@ -5,17 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use softib_topo::NodeId;
 use softib_wire::smp::{LinearForwardingBlock, SlToVlTable};
-use softib_wire::{Lid, Mtu, PhysicalState, Pkey, PortState};
+use softib_wire::{Lid, Mtu, PhysicalState, Pkey, PortState, Sl, Vl};
 
 use crate::{FabricView, PortId};
-
-pub(crate) const MANAGEMENT_VL: u8 = 15;
 
 /// The fields of a data packet that decide where it goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flow {
     pub dlid: Lid,
-    pub sl: u8,
+    pub sl: Sl,
     pub pkey: Pkey,
 }
 
@@ -43,14 +41,14 @@ pub struct NoRoute(String);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lane {
     /// Leaves only Active ports, and is subject to their tables.
-    Data { sl: u8, pkey: Pkey },
+    Data { sl: Sl, pkey: Pkey },
     /// VL15, which needs only a link.
     Management,
 }
 
 impl Flow {
     pub(crate) fn lane(self) -> Lane {
-        Lane::Data { sl: self.sl & 0xf, pkey: self.pkey }
+        Lane::Data { sl: self.sl, pkey: self.pkey }
     }
 }
 
@@ -59,7 +57,7 @@ impl Flow {
 pub(crate) struct Hop {
     pub sender: PortId,
     pub receiver: PortId,
-    pub vl: u8,
+    pub vl: Vl,
 }
 
 /// The port at which a packet is dropped, and why.
@@ -82,10 +80,10 @@ pub(crate) enum Cause {
     /// The SL has no working VL on the way from the port where it is dropped to `output`.
     NoLane {
         output: PortId,
-        vl: u8,
+        vl: Vl,
     },
     /// The receiver does not operate the VL that the sender chose.
-    UnknownLane(u8),
+    UnknownLane(Vl),
     FilteredInbound,
     FilteredOutbound,
     Corrupted,
@@ -151,7 +149,7 @@ impl FabricView {
             return Err(Dropped { at: from, cause: Cause::NotUnicast });
         }
         if self.answers_to(from, dlid) {
-            crossed(Hop { sender: from, receiver: from, vl: 0 });
+            crossed(Hop { sender: from, receiver: from, vl: Vl::ZERO });
             return Ok(from);
         }
         let mut at = from;
@@ -202,11 +200,11 @@ impl FabricView {
         let no_link = Dropped { at: out, cause: Cause::CannotSend(PortState::Down) };
         let receiver = self.peer(out).ok_or(no_link)?;
         let Lane::Data { sl, pkey } = lane else {
-            return Ok(Hop { sender: out, receiver, vl: MANAGEMENT_VL });
+            return Ok(Hop { sender: out, receiver, vl: Vl::MANAGEMENT });
         };
         let (near, far) = (self.port_record(out), self.port_record(receiver));
         let vl = self.sl_to_vl(self.number(entry), out).vl(sl);
-        if vl >= near.data_vls.load(Relaxed) {
+        if vl.get() >= near.data_vls.load(Relaxed) {
             return Err(Dropped { at: entry, cause: Cause::NoLane { output: out, vl } });
         }
         // On the way out only the partition counts: two limited members are the end port's to refuse.
@@ -214,7 +212,7 @@ impl FabricView {
             return Err(Dropped { at: out, cause: Cause::FilteredOutbound });
         }
         self.may_receive(receiver, lane)?;
-        if vl >= far.data_vls.load(Relaxed) {
+        if vl.get() >= far.data_vls.load(Relaxed) {
             return Err(Dropped { at: receiver, cause: Cause::UnknownLane(vl) });
         }
         if far.enforces_inbound.load(Relaxed) != 0 && !self.vouches_for(receiver, pkey) {

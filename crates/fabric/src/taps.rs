@@ -9,9 +9,8 @@ use softib_wire::mad::{Class, Mad};
 use softib_wire::packet::{self, Bth, Lrh, Place, opcode};
 use softib_wire::smp::Smp;
 use softib_wire::transport::{GENERAL_QKEY, Grh, Psn, Qpn};
-use softib_wire::{Lid, roce};
+use softib_wire::{Lid, Sl, Vl, roce};
 
-use crate::forward::MANAGEMENT_VL;
 use crate::{Fabric, FabricView, Packet, PortId};
 
 /// The MADs that are kept until the daemon takes them. Only a large fabric's first sweep has more.
@@ -69,7 +68,7 @@ impl FabricView {
     }
 
     /// The VL on which an end port sends an SL.
-    pub fn first_vl(&self, from: PortId, sl: u8) -> u8 {
+    pub fn first_vl(&self, from: PortId, sl: Sl) -> Vl {
         self.sl_to_vl(self.number(from), from).vl(sl)
     }
 }
@@ -114,7 +113,7 @@ impl Fabric {
         }
         let Packet { slid, dlid, sl, pkey, source_qpn, dest_qpn, gid, mad } = leaving(packet);
         let is_smp = dest_qpn == Qpn::SUBNET;
-        let (vl, qkey) = if is_smp { (MANAGEMENT_VL, 0) } else { (view.first_vl(from, sl), GENERAL_QKEY) };
+        let (vl, qkey) = if is_smp { (Vl::MANAGEMENT, 0) } else { (view.first_vl(from, sl), GENERAL_QKEY) };
         let grh = gid.filter(|_| !is_smp).map(|destination| Grh {
             traffic_class: 0,
             flow_label: 0,

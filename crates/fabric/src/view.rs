@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use softib_topo::{NodeId, NodeKind};
 use softib_wire::smp::NodeDescription;
-use softib_wire::{Gid, Guid, Lid, Mtu, PhysicalState, Pkey, PortState, Rate, Speed, Width};
+use softib_wire::{Gid, Guid, Lid, Mtu, PhysicalState, Pkey, PortState, Rate, Sl, Speed, Width};
 
 use crate::PortId;
 use crate::memory::{Memory, NONE, NodeRecord, PortRecord, Table};
@@ -39,7 +39,7 @@ pub struct PortStatus {
     pub lid: Lid,
     pub lmc: u8,
     pub sm_lid: Lid,
-    pub sm_sl: u8,
+    pub sm_sl: Sl,
     pub gid_prefix: u64,
     pub capability_mask: u32,
     pub subnet_timeout: u8,
@@ -126,7 +126,7 @@ impl FabricView {
             lid: self.lid(id),
             lmc: record.lmc.load(Relaxed),
             sm_lid: Lid(record.sm_lid.load(Relaxed)),
-            sm_sl: record.sm_sl.load(Relaxed),
+            sm_sl: Sl::new(record.sm_sl.load(Relaxed)),
             gid_prefix: record.gid_prefix.load(Relaxed),
             capability_mask: record.capability_mask.load(Relaxed),
             subnet_timeout: record.subnet_timeout.load(Relaxed),

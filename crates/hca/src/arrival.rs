@@ -2,8 +2,8 @@
 
 use softib_shm::arming::Arming;
 use softib_shm::record::CompletionWords;
-use softib_wire::Lid;
 use softib_wire::transport::Qpn;
+use softib_wire::{Lid, Sl};
 
 use crate::{Completion, CompletionFlags, Opcode, Status};
 
@@ -32,7 +32,7 @@ impl Arrival {
     pub fn to_words(self) -> CompletionWords {
         let completion = self.completion;
         let source = u64::from(completion.source_qpn.get())
-            | u64::from(completion.sl & 15) << 24
+            | u64::from(completion.sl.get()) << 24
             | u64::from(completion.flags.bits() & 15) << 28
             | u64::from(completion.slid.0) << 32
             | u64::from(completion.dlid_path_bits) << 48
@@ -59,7 +59,7 @@ impl Arrival {
             qpn: Qpn::default(),
             source_qpn: Qpn::new(source as u32),
             slid: Lid((source >> 32) as u16),
-            sl: (source >> 24) as u8 & 15,
+            sl: Sl::new((source >> 24) as u8),
             dlid_path_bits: (source >> 48) as u8,
         };
         Self { completion, is_solicited: source & SOLICITED != 0 }

@@ -4,8 +4,8 @@ use std::fmt;
 
 use bitflags::bitflags;
 pub use softib_verbs::{Access, Address, GlobalRoute, ROCE_ADVICE, VerbError};
-use softib_wire::Lid;
 use softib_wire::transport::Qpn;
+use softib_wire::{Lid, Sl};
 
 bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -224,6 +224,6 @@ pub struct Completion {
     pub qpn: Qpn,
     pub source_qpn: Qpn,
     pub slid: Lid,
-    pub sl: u8,
+    pub sl: Sl,
     pub dlid_path_bits: u8,
 }

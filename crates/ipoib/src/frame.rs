@@ -6,7 +6,7 @@ use etherparse::{
     ArpOperation, ArpPacketSlice, EtherType, Ethernet2Header, IpNumber, SlicedPacket, TransportSlice,
 };
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid};
+use softib_wire::{Gid, Lid, Sl};
 
 use crate::Destination;
 
@@ -45,7 +45,7 @@ pub struct Arrival<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Sender {
     pub lid: Lid,
-    pub sl: u8,
+    pub sl: Sl,
     /// Only on RoCE, which has no LIDs.
     pub gid: Option<Gid>,
     pub qpn: Qpn,

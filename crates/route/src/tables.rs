@@ -1,8 +1,8 @@
 //! What an engine gives: a linear forwarding table for each switch.
 
 use softib_topo::{NodeId, NodeKind, Topology};
-use softib_wire::Lid;
 use softib_wire::smp::LinearForwardingBlock;
+use softib_wire::{Lid, Vl};
 
 use crate::Engine;
 
@@ -13,7 +13,7 @@ pub struct Tables {
     /// By node, then by LID. An adapter's is empty.
     ports: Vec<Vec<u8>>,
     /// By LID: the VL of all packets to it.
-    lanes: Vec<u8>,
+    lanes: Vec<Vl>,
     /// By node: a switch's place in an order in which all but the first have a neighbour before them.
     ranks: Vec<u32>,
     /// By node: the one port by which multicast trees may climb from a switch, if not any will do.
@@ -30,7 +30,14 @@ impl Tables {
             NodeKind::Adapter => Vec::new(),
         };
         let ports = topology.nodes().map(|(_, node)| table(node.kind)).collect();
-        Self { engine, top, ports, lanes: vec![0; lids], ranks: vec![0; nodes], stems: vec![None; nodes] }
+        Self {
+            engine,
+            top,
+            ports,
+            lanes: vec![Vl::ZERO; lids],
+            ranks: vec![0; nodes],
+            stems: vec![None; nodes],
+        }
     }
 
     /// Tables from elsewhere: `table` gives each switch's. Entries that it lacks have no route.
@@ -62,13 +69,13 @@ impl Tables {
     }
 
     /// The VL, and the SL of the same number, that every packet to a LID must use.
-    pub fn lane(&self, lid: u16) -> u8 {
-        self.lanes.get(usize::from(lid)).copied().unwrap_or(0)
+    pub fn lane(&self, lid: u16) -> Vl {
+        self.lanes.get(usize::from(lid)).copied().unwrap_or_default()
     }
 
     /// How many VLs the routes need.
     pub fn vls(&self) -> u8 {
-        self.lanes.iter().max().map_or(1, |last| last + 1)
+        self.lanes.iter().max().map_or(1, |last| last.get() + 1)
     }
 
     /// Every node's table, in the order of the nodes. An adapter's is empty.
@@ -81,7 +88,7 @@ impl Tables {
         Self { engine, ..self }
     }
 
-    pub fn set_lane(&mut self, lid: u16, lane: u8) {
+    pub fn set_lane(&mut self, lid: u16, lane: Vl) {
         self.lanes[usize::from(lid)] = lane;
     }
 

@@ -2,7 +2,7 @@
 
 use softib_topo::{End, NodeId};
 use softib_wire::smp::{Data, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
-use softib_wire::{Guid, Lid, Pkey};
+use softib_wire::{Guid, Lid, Pkey, Sl};
 
 /// The subnet as the manager last saw or set it.
 ///
@@ -56,7 +56,7 @@ pub trait Subnet {
     fn managers(&self) -> Vec<SmInfo>;
 
     /// The SL of a partition's paths, where a query leaves it open.
-    fn partition_sl(&self, pkey: Pkey) -> u8;
+    fn partition_sl(&self, pkey: Pkey) -> Sl;
 
     /// How many MLIDs the smallest of the switches' multicast tables holds. It is asked each time a
     /// group is created.

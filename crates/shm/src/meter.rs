@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use softib_fabric::{Flow, PortId, Traffic};
 use softib_sys::shared_struct;
 use softib_sys::shm::Shared;
-use softib_wire::{Lid, Pkey};
+use softib_wire::{Lid, Pkey, Sl};
 
 use crate::arena::Arena;
 use crate::seal::checksum;
@@ -95,8 +95,11 @@ impl MeterReader {
                 // A stray store must not move the counters of ports that its program does not use.
                 && meter.check.load(Relaxed) == checksum(path)
             {
-                let flow =
-                    Flow { dlid: Lid(ends as u16), sl: (labels >> 16) as u8, pkey: Pkey(labels as u16) };
+                let flow = Flow {
+                    dlid: Lid(ends as u16),
+                    sl: Sl::new((labels >> 16) as u8),
+                    pkey: Pkey(labels as u16),
+                };
                 report(Reading {
                     from: PortId((ends >> 32) as u32),
                     slid: Lid((ends >> 16) as u16),
@@ -130,7 +133,7 @@ impl MeterPool {
         let path = [
             u64::from(from.0) << 32 | u64::from(slid.0) << 16 | u64::from(flow.dlid.0),
             lost_at.map_or(0, |port| u64::from(port.0) + 1) << 32
-                | u64::from(flow.sl) << 16
+                | u64::from(flow.sl.get()) << 16
                 | u64::from(flow.pkey.0),
             to.map_or(0, |port| u64::from(port.0) + 1),
         ];

@@ -11,7 +11,7 @@ use softib_wire::mad::{Method, Status};
 use softib_wire::message::{Message, Peer};
 use softib_wire::sa::{McMemberRecord, Record, SaHeader};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid, Pkey};
+use softib_wire::{Gid, Lid, Pkey, Sl};
 
 use crate::config::Group;
 use crate::pkeys::partition;
@@ -107,8 +107,8 @@ impl KnownGroups {
     }
 
     /// OpenSM gives a partition's paths the SL of its broadcast group.
-    pub fn sl_of(&self, pkey: Pkey) -> u8 {
-        self.of(partition(pkey)).next().map_or(0, |record| record.sl)
+    pub fn sl_of(&self, pkey: Pkey) -> Sl {
+        self.of(partition(pkey)).next().map_or(Sl::ZERO, |record| record.sl)
     }
 
     fn of(&self, partition: u16) -> impl Iterator<Item = &McMemberRecord> {

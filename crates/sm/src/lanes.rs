@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use softib_topo::End;
-use softib_wire::PortState;
 use softib_wire::smp::{Data, NodeInfo, SlToVlTable, VlArbitrationBlock, VlWeight, capability, data_vls};
+use softib_wire::{PortState, Sl, Vl};
 
 use crate::config::{Arbitration, PortQos};
 use crate::request::{Request, Task};
@@ -45,8 +45,8 @@ pub(crate) fn operational_vls(survey: &Survey, config: &Config, end: End) -> u8 
 }
 
 /// A VL that the link does not run is folded onto one that it does.
-fn fold(vl: u8, operational_vls: u8) -> u8 {
-    if vl == SlToVlTable::DROP { vl } else { vl % data_vls(operational_vls) }
+fn fold(vl: Vl, operational_vls: u8) -> Vl {
+    if vl == SlToVlTable::DROP { vl } else { Vl::new(vl.get() % data_vls(operational_vls)) }
 }
 
 fn has_sl_to_vl(survey: &Survey, end: End) -> bool {
@@ -126,7 +126,7 @@ pub(crate) fn record_sample(survey: &mut Survey, Request { end, task }: Request,
     let Some(sample) = survey.lane_samples.get_mut(&end) else { return };
     let (Task::GetArbitration(block), Some(range)) = (task, range) else {
         let table = SlToVlTable::parse(data);
-        sample.sl_to_vl = std::array::from_fn(|sl| table.vl(sl as u8));
+        sample.sl_to_vl = Sl::all().map(|sl| table.vl(sl));
         return;
     };
     let entries = if is_high_priority(block) { &mut sample.high_priority } else { &mut sample.low_priority };

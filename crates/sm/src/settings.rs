@@ -4,6 +4,7 @@
 //! gets what is [usual](crate::usual) among ports of its role.
 
 use softib_topo::End;
+use softib_wire::Sl;
 use softib_wire::smp::PortInfo;
 
 use crate::Config;
@@ -42,7 +43,7 @@ impl Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PortSettings {
     pub subnet_timeout: u8,
-    pub sm_sl: u8,
+    pub sm_sl: Sl,
     pub m_key_protection: u8,
     pub m_key_lease: u16,
     pub hoq_life: u8,
@@ -60,7 +61,7 @@ impl PortSettings {
     pub fn default_for(role: Role) -> Self {
         Self {
             subnet_timeout: 18,
-            sm_sl: 0,
+            sm_sl: Sl::ZERO,
             m_key_protection: 0,
             m_key_lease: 0,
             hoq_life: if role == Role::Leaf { 16 } else { 18 },

@@ -3,7 +3,7 @@
 use softib_sa::{Port, Subnet};
 use softib_topo::{End, NodeId};
 use softib_wire::smp::{Data, LinearForwardingBlock, NodeDescription, NodeInfo, SmInfo, SwitchInfo};
-use softib_wire::{Guid, Lid, Pkey};
+use softib_wire::{Guid, Lid, Pkey, Sl};
 
 use crate::known_groups::KnownGroups;
 use crate::plan::Plan;
@@ -91,9 +91,9 @@ impl Subnet for View<'_> {
         Some(lanes::arbitration(&self.plan.survey, self.config, self.with_lanes(end)?, block)?.emit())
     }
 
-    fn partition_sl(&self, pkey: Pkey) -> u8 {
+    fn partition_sl(&self, pkey: Pkey) -> Sl {
         let Some(partitions) = &self.config.partitions else { return self.known_groups.sl_of(pkey) };
-        partitions.get(pkey).filter(|_| self.config.qos.is_some()).map_or(0, |partition| partition.sl)
+        partitions.get(pkey).filter(|_| self.config.qos.is_some()).map_or(Sl::ZERO, |partition| partition.sl)
     }
 
     fn multicast_capacity(&self) -> u16 {

@@ -11,7 +11,7 @@ use softib_sm::config::{
     Arbitration, Config, EndPort, Enforcement, FileError, MAX_FILE_BYTES, MAX_LINE_BYTES, Options,
 };
 use softib_sm::config::{Partitions, PortKind, PortQos, read_partitions};
-use softib_wire::{Guid, Mtu, Pkey};
+use softib_wire::{Guid, Mtu, Pkey, Sl, Vl};
 
 fn options(text: &str) -> Options {
     Config::read_options(text.as_bytes()).unwrap()
@@ -114,9 +114,10 @@ fn each_kind_of_port_inherits_the_common_qos_settings() {
                 qos_ca_vlarb_low 0:64,1:0x80\nqos_sw0_max_vls 2\nqos_max_vls 0\nqos_rtr_sl2vl (null)\n";
     assert_eq!(options(text).config.qos, None);
     let qos = options(&format!("{text}qos TRUE")).config.qos.unwrap();
-    let mut common = PortQos { high_limit: 9, sl_to_vl: [0; 16], ..PortQos::default() };
-    common.sl_to_vl[..3].copy_from_slice(&[1, 2, 15]);
-    let low_priority = vec![Arbitration { vl: 0, weight: 64 }, Arbitration { vl: 1, weight: 128 }];
+    let mut common = PortQos { high_limit: 9, sl_to_vl: [Vl::ZERO; 16], ..PortQos::default() };
+    common.sl_to_vl[..3].copy_from_slice(&[1, 2, 15].map(Vl::new));
+    let low_priority =
+        vec![Arbitration { vl: Vl::ZERO, weight: 64 }, Arbitration { vl: Vl::new(1), weight: 128 }];
     assert_eq!(qos.adapters, PortQos { low_priority, ..common.clone() });
     assert_eq!(qos.switch_ports, PortQos { high_limit: 0, ..common.clone() });
     assert_eq!(qos.switch_port_0, PortQos { max_vls: 2, ..common.clone() });
@@ -186,7 +187,7 @@ fn groups_inherit_their_partitions_flags() {
     let adopted = config.partitions.unwrap();
     let groups = adopted.groups();
     assert_eq!(
-        groups.map(|it| (it.mgid.to_string(), it.qkey, it.mtu, it.rate, it.sl)).collect::<Vec<_>>(),
+        groups.map(|it| (it.mgid.to_string(), it.qkey, it.mtu, it.rate, it.sl.get())).collect::<Vec<_>>(),
         [
             ("ff12:401b:8012::ffff:ffff".to_owned(), 0xb1b, Mtu::B4096, 7, 2),
             ("ff12:601b:8012::16".to_owned(), 0xb1b, Mtu::B4096, 7, 2),
@@ -199,8 +200,8 @@ fn groups_inherit_their_partitions_flags() {
     let mut without_qos = Config::default();
     without_qos.set_partitions(partitions(text));
     let without_qos = without_qos.partitions.unwrap();
-    assert!(without_qos.groups().map(|group| group.sl).eq([0, 0, 1, 1]));
-    assert_eq!(without_qos.get(Pkey(0x12)).unwrap().sl, 0);
+    assert!(without_qos.groups().map(|group| group.sl.get()).eq([0, 0, 1, 1]));
+    assert_eq!(without_qos.get(Pkey(0x12)).unwrap().sl, Sl::ZERO);
 }
 
 #[test]

@@ -1,14 +1,14 @@
 //! Address vectors.
 
 use serde::{Deserialize, Serialize};
-use softib_wire::{Gid, Lid};
+use softib_wire::{Gid, Lid, Sl};
 
 /// Where packets go: an address handle's contents, or a connected QP's path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Address {
     pub port: u8,
     pub dlid: Lid,
-    pub sl: u8,
+    pub sl: Sl,
     pub source_path_bits: u8,
     pub static_rate: u8,
     pub global: Option<GlobalRoute>,

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use crate::layout::{field, layout};
 use crate::mad::{AttributeId, BASE_VERSION, Class, Header, MAD_SIZE, Mad, Method};
 use crate::transport::{Psn, Qpn};
-use crate::{Gid, Guid, Lid, Pkey};
+use crate::{Gid, Guid, Lid, Pkey, Sl};
 
 pub const CLASS_VERSION: u8 = 2;
 const DATA_SIZE: usize = 232;
@@ -86,7 +86,7 @@ layout! {
         rate: u8 = (730, 6),
         traffic_class: u8 = (736, 8),
         hop_limit: u8 = (744, 8),
-        sl: u8 = (752, 4),
+        sl: Sl = (752, 4),
         is_subnet_local: bool = (756, 1),
         ack_timeout: u8 = (760, 5),
         private: [u8; 92] = (1120, 736),

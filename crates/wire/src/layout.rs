@@ -3,7 +3,7 @@
 //! Offsets count from the most significant bit of the first byte.
 
 use crate::transport::{Psn, Qpn};
-use crate::{Gid, Guid, Lid, Pkey};
+use crate::{Gid, Guid, Lid, Pkey, Sl, Vl};
 
 /// A value that can sit in a field.
 pub(crate) trait Field: Sized {
@@ -157,6 +157,8 @@ field!(u32, |bits| bits as u32, |value| value);
 field!(Lid, |bits| Lid(bits as u16), |value| value.0);
 field!(Guid, |bits| Guid(bits), |value| value.0);
 field!(Pkey, |bits| Pkey(bits as u16), |value| value.0);
+field!(Sl, |bits| Sl::new(bits as u8), |value| value.get());
+field!(Vl, |bits| Vl::new(bits as u8), |value| value.get());
 field!(Psn, |bits| Psn::new(bits as u32), |value| value.get());
 field!(Qpn, |bits| Qpn::new(bits as u32), |value| value.get());
 

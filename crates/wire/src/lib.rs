@@ -3,6 +3,7 @@
 mod address;
 pub mod cm;
 pub mod congestion;
+mod lane;
 mod layout;
 mod link;
 pub mod mad;
@@ -16,4 +17,5 @@ pub mod smp;
 pub mod transport;
 
 pub use address::{Gid, Guid, Lid, Pkey, PortId};
+pub use lane::{Sl, Vl};
 pub use link::{Mtu, PhysicalState, PortState, Rate, Speed, Width};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::layout::{field, layout};
 use crate::transport::Qpn;
-use crate::{Gid, Lid, Pkey};
+use crate::{Gid, Lid, Pkey, Sl};
 
 pub const MAD_SIZE: usize = 256;
 pub const BASE_VERSION: u8 = 1;
@@ -100,7 +100,7 @@ layout! {
         response_time: u8 = (59, 5),
         redirect_gid: Gid = (64, 128),
         redirect_traffic_class: u8 = (192, 8),
-        redirect_sl: u8 = (200, 4),
+        redirect_sl: Sl = (200, 4),
         redirect_flow_label: u32 = (204, 20),
         redirect_lid: Lid = (224, 16),
         redirect_pkey: Pkey = (240, 16),
@@ -108,7 +108,7 @@ layout! {
         redirect_qkey: u32 = (288, 32),
         trap_gid: Gid = (320, 128),
         trap_traffic_class: u8 = (448, 8),
-        trap_sl: u8 = (456, 4),
+        trap_sl: Sl = (456, 4),
         trap_flow_label: u32 = (460, 20),
         trap_lid: Lid = (480, 16),
         trap_pkey: Pkey = (496, 16),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::mad::{Class, Method};
 use crate::transport::Qpn;
-use crate::{Gid, Lid};
+use crate::{Gid, Lid, Sl};
 
 /// The other end of a message: its destination when sending, and its source when receiving.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -12,7 +12,7 @@ pub struct Peer {
     pub lid: Lid,
     /// 0 for subnet management, and usually 1 for the rest.
     pub qpn: Qpn,
-    pub sl: u8,
+    pub sl: Sl,
     /// An index into our own port's P_Key table.
     pub pkey_index: u16,
     /// The low bits of our own LID.

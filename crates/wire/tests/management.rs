@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 use softib_wire::mad::{AttributeId, ClassPortInfo, Method};
 use softib_wire::smp::notice::{BadMKey, GidEvent, LocalChange};
 use softib_wire::smp::*;
-use softib_wire::{Gid, Guid, Lid, congestion, perf};
+use softib_wire::{Gid, Guid, Lid, Sl, Vl, congestion, perf};
 
 /// Each byte holds its own offset.
 fn ramp<const N: usize>() -> [u8; N] {
@@ -14,9 +14,12 @@ fn ramp<const N: usize>() -> [u8; N] {
 
 #[test]
 fn tables() {
-    let table = SlToVlTable::new(std::array::from_fn(|sl| 15 - sl as u8));
-    assert_eq!((table.emit()[0], table.emit()[7], table.vl(1), table.vl(15)), (0xfe, 0x10, 14, 0));
-    assert_eq!(VlArbitrationBlock::parse(&ramp()).entries[9], VlWeight { vl: 2, weight: 19 });
+    let table = SlToVlTable::new(Sl::all().map(|sl| Vl::new(15 - sl.get())));
+    assert_eq!(
+        (table.emit()[0], table.emit()[7], table.vl(Sl::new(1)).get(), table.vl(Sl::new(15)).get()),
+        (0xfe, 0x10, 14, 0)
+    );
+    assert_eq!(VlArbitrationBlock::parse(&ramp()).entries[9], VlWeight { vl: Vl::new(2), weight: 19 });
     assert_eq!(MulticastForwardingBlock::parse(&ramp()).masks[31], 0x3e3f);
     assert_eq!(MulticastForwardingBlock::modifier(0x1ff, 2), 0x2000_01ff);
     assert_eq!(GuidBlock::parse(&ramp()).guids[1], Guid(0x0809_0a0b_0c0d_0e0f));

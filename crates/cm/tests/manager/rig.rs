@@ -9,7 +9,7 @@ use softib_wire::mad::{Header, Mad, Method};
 use softib_wire::message::Peer;
 use softib_wire::sa::{McMemberRecord, PathRecord, Record, SaHeader};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Guid, Lid, Pkey, PortId};
+use softib_wire::{Gid, Guid, Lid, Pkey, PortId, Sl};
 
 pub const CLIENT: ChannelId = ChannelId(1);
 pub const SERVER: ChannelId = ChannelId(2);
@@ -44,7 +44,7 @@ impl Network for Hosts {
             lid: Lid(id.0 as u16),
             lmc: 0,
             sm_lid: Lid(3),
-            sm_sl: 0,
+            sm_sl: Sl::ZERO,
             is_active: !self.are_down,
             registration: self.registration,
             interface_index: 5,

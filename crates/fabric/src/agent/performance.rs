@@ -11,6 +11,7 @@ use softib_wire::perf::{
     PortCountersExtended, RcvErrorDetails, SamplesControl, Selection, WordsByLane, XmitDiscardDetails,
     attribute, capability,
 };
+use softib_wire::{Sl, Vl};
 
 use super::{class_port_info, is_set};
 use crate::counters::Counter::{self, *};
@@ -54,9 +55,9 @@ impl Fabric {
             attribute::XMIT_DISCARD_DETAILS => |selected, _| selected.xmit_discard_details(),
             attribute::OP_RCV_COUNTERS => |selected, _| selected.op_rcv_counters(),
             attribute::VL_OP_PACKETS => |selected, _| selected.packets_by_vl(),
-            attribute::VL_OP_DATA => |selected, _| selected.words_by_lane(RcvWordsOnVl),
-            attribute::XMIT_DATA_SL => |selected, _| selected.words_by_lane(XmitWordsOnSl),
-            attribute::RCV_DATA_SL => |selected, _| selected.words_by_lane(RcvWordsOnSl),
+            attribute::VL_OP_DATA => |selected, _| selected.words_by_lane(Vl::all().map(RcvWordsOnVl)),
+            attribute::XMIT_DATA_SL => |selected, _| selected.words_by_lane(Sl::all().map(XmitWordsOnSl)),
+            attribute::RCV_DATA_SL => |selected, _| selected.words_by_lane(Sl::all().map(RcvWordsOnSl)),
             attribute::SWITCH_VL_CONGESTION if !self.is_on_switch(port) => {
                 return Err(Status::UNSUPPORTED_ATTRIBUTE);
             }
@@ -196,13 +197,13 @@ impl Selected<'_> {
 
     fn packets_by_vl(&mut self) -> Data {
         let Selection { port_select, counter_select } = self.selection;
-        let packets = std::array::from_fn(|vl| self.read(vl as u32, RcvPacketsOnVl(vl as u8)));
+        let packets = Vl::all().map(|vl| self.read(vl.get().into(), RcvPacketsOnVl(vl)));
         PacketsByLane { port_select, counter_select, packets }.emit()
     }
 
-    fn words_by_lane(&mut self, counter: fn(u8) -> Counter) -> Data {
+    fn words_by_lane(&mut self, counters: [Counter; 16]) -> Data {
         let Selection { port_select, counter_select } = self.selection;
-        let words = std::array::from_fn(|lane| self.read(lane as u32, counter(lane as u8)));
+        let words = std::array::from_fn(|lane| self.read(lane as u32, counters[lane]));
         WordsByLane { port_select, counter_select, words }.emit()
     }
 

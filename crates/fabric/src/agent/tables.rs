@@ -1,5 +1,6 @@
 //! The subnet management attributes that are tables.
 
+use softib_wire::Vl;
 use softib_wire::mad::Status;
 use softib_wire::smp::{
     Data, LinearForwardingBlock, MulticastForwardingBlock, PkeyBlock, SlToVlTable, VlArbitrationBlock,
@@ -20,7 +21,7 @@ pub(crate) type ArbitrationTables = [[VlWeight; ARBITRATION_LEN]; 2];
 
 /// Every VL has an equal share, at low priority.
 fn default_arbitration() -> ArbitrationTables {
-    [1, 0].map(|weight| std::array::from_fn(|vl| VlWeight { vl: vl as u8, weight }))
+    [1, 0].map(|weight| std::array::from_fn(|vl| VlWeight { vl: Vl::new(vl as u8), weight }))
 }
 
 impl Fabric {

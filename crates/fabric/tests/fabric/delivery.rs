@@ -4,7 +4,7 @@ use softib_fabric::{Packet, Violation};
 use softib_wire::mad::{AttributeId, Class, Header, Mad, Method};
 use softib_wire::smp::{Smp, attribute};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Guid, Lid, Pkey, PortState};
+use softib_wire::{Gid, Guid, Lid, Pkey, PortState, Sl};
 
 use crate::rig::*;
 
@@ -62,7 +62,7 @@ fn other_classes_arrive_as_they_were_sent_with_the_senders_gid() {
     let mut rig = Rig::active();
     let gid = |guid| Some(Gid { prefix: Gid::DEFAULT_PREFIX, guid: Guid(guid) });
     for class in [Class::SUBNET_ADMINISTRATION, Class::COMMUNICATION, Class(0x32)] {
-        let packet = Packet { sl: 3, gid: gid(0x401), ..general(1, 5, request(class)) };
+        let packet = Packet { sl: Sl::new(3), gid: gid(0x401), ..general(1, 5, request(class)) };
         rig.0.send(rig.port(NODE1, 1), packet.clone(), at(0));
         assert_eq!(rig.arrivals(), [(rig.port(NODE2, 1), Packet { gid: gid(0x101), ..packet })]);
     }

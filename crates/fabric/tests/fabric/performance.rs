@@ -1,4 +1,5 @@
 use softib_fabric::{Flow, Traffic};
+use softib_wire::Sl;
 use softib_wire::mad::{AttributeId, ClassPortInfo, Method, Status};
 use softib_wire::perf::attribute::*;
 use softib_wire::perf::*;
@@ -72,7 +73,7 @@ fn all_ports_can_be_summed_and_reset() {
 fn data_is_counted_by_sl_and_by_vl() {
     let mut rig = Rig::active();
     rig.count(flow(5));
-    rig.count(Flow { sl: 11, ..flow(5) });
+    rig.count(Flow { sl: Sl::new(11), ..flow(5) });
     rig.get(&[1, 3], softib_wire::smp::attribute::NODE_INFO, 0);
     let by_sl = WordsByLane::parse(&rig.read(RCV_DATA_SL, 3)).words;
     assert_eq!((by_sl[0], by_sl[11], by_sl.iter().sum()), (172, 100, 272));

@@ -12,7 +12,7 @@ use softib_wire::smp::{
     Data, DirectedPath, LinearForwardingBlock, PkeyBlock, PortInfo, Smp, SwitchInfo, attribute,
 };
 use softib_wire::transport::Qpn;
-use softib_wire::{Guid, Lid, Pkey, PortState, Rate, Speed, Width};
+use softib_wire::{Guid, Lid, Pkey, PortState, Rate, Sl, Speed, Width};
 
 pub const RATE: Rate = Rate { width: Width::X4, speed: Speed::Fdr10 };
 /// Their LIDs are 1, 2, 3, and 4 with 5.
@@ -30,7 +30,7 @@ pub fn at(milliseconds: u64) -> Instant {
 }
 
 pub fn flow(dlid: u16) -> Flow {
-    Flow { dlid: Lid(dlid), sl: 0, pkey: Pkey::DEFAULT }
+    Flow { dlid: Lid(dlid), sl: Sl::ZERO, pkey: Pkey::DEFAULT }
 }
 
 /// A MAD between two QP1s.

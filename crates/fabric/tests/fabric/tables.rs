@@ -7,7 +7,7 @@ use softib_topo::{End, Node, NodeKind, Topology};
 use softib_wire::mad::Status;
 use softib_wire::smp::attribute::*;
 use softib_wire::smp::{MulticastForwardingBlock, SlToVlTable, SwitchInfo, VlArbitrationBlock, VlWeight};
-use softib_wire::{Guid, Lid, Mtu, Pkey};
+use softib_wire::{Guid, Lid, Mtu, Pkey, Sl, Vl};
 
 use crate::rig::*;
 
@@ -15,12 +15,15 @@ const MLID: u16 = 0xc021;
 
 impl Rig {
     fn map_lanes(&mut self, path: &[u8], modifier: u32, vl: u8) {
-        assert_eq!(self.set(path, SL_TO_VL_TABLE, modifier, SlToVlTable::new([vl; 16]).emit()), Status::OK);
+        assert_eq!(
+            self.set(path, SL_TO_VL_TABLE, modifier, SlToVlTable::new([Vl::new(vl); 16]).emit()),
+            Status::OK
+        );
     }
 
     fn lane(&mut self, input: u8, output: u8) -> u8 {
         let response = self.get(&[1], SL_TO_VL_TABLE, SlToVlTable::modifier(input, output)).unwrap();
-        SlToVlTable::parse(&response.data).vl(9)
+        SlToVlTable::parse(&response.data).vl(Sl::new(9)).get()
     }
 
     /// Gives each leaf its mask of ports for [`MLID`].
@@ -66,9 +69,9 @@ fn data_needs_a_working_lane_on_every_link() {
     rig.count(flow(4));
     assert_eq!(rig.counters(LEAF1, 1).rcv_switch_relay_errors, 2);
 
-    let (on_sl2, epoch) = (Flow { sl: 2, ..flow(5) }, rig.0.view().epoch());
+    let (on_sl2, epoch) = (Flow { sl: Sl::new(2), ..flow(5) }, rig.0.view().epoch());
     rig.change_port(&[1, 2], 3, |info| info.operational_vls = 2);
-    assert!(rig.0.view().epoch() > epoch && rig.follow(Flow { sl: 1, ..on_sl2 }).is_ok());
+    assert!(rig.0.view().epoch() > epoch && rig.follow(Flow { sl: Sl::new(1), ..on_sl2 }).is_ok());
     assert_eq!(
         rig.follow(on_sl2).unwrap_err(),
         "SL 2 reaches leaf2 port 3 on VL 2, which it does not operate"
@@ -91,7 +94,7 @@ fn arbitration_tables_keep_as_many_entries_as_they_have() {
     };
     let (low, high) = (VlArbitrationBlock::LOW, VlArbitrationBlock::HIGH);
     let others = [read(&mut rig, low, 2), read(&mut rig, high, 3)];
-    let entry = VlWeight { vl: 3, weight: 200 };
+    let entry = VlWeight { vl: Vl::new(3), weight: 200 };
     let data = VlArbitrationBlock { entries: [entry; 32] }.emit();
     assert_eq!(rig.set(&[1], VL_ARBITRATION_TABLE, VlArbitrationBlock::modifier(high, 2), data), Status::OK);
     assert_eq!(read(&mut rig, high, 2)[7..9], [entry, VlWeight::default()]);

@@ -15,7 +15,7 @@ use softib_shm::ring::ReceiveRing;
 use softib_shm::seal::Obstacle;
 use softib_shm::srq::SharedQueue;
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid, Mtu, roce};
+use softib_wire::{Gid, Lid, Mtu, Sl, roce};
 
 use super::direct::Direct;
 use super::multicast::Members;
@@ -98,7 +98,7 @@ pub struct Path {
     pub is_probed: bool,
     /// These two are as the receiver's completion has them. On RoCE the LID is 0.
     pub slid: Lid,
-    pub sl: u8,
+    pub sl: Sl,
     pub sgid: Gid,
     pub flow: Flow,
     pub flow_back: Flow,
@@ -243,8 +243,10 @@ impl Destination {
                 })
         };
         let (slid, sl) = match address.global.filter(|_| is_roce) {
-            Some(route) if origin.kind == QpKind::Ud => (Lid(0), roce::packet_kind(sgid, route.dgid)),
-            Some(_) => (Lid(0), 0),
+            Some(route) if origin.kind == QpKind::Ud => {
+                (Lid(0), Sl::new(roce::packet_kind(sgid, route.dgid)))
+            }
+            Some(_) => (Lid(0), Sl::ZERO),
             None => (source_lid, sl),
         };
         let mut path = Path {

@@ -90,7 +90,7 @@ impl Beginning {
                     .into(),
                 computed: std::mem::take(&mut computed),
                 fetches: request.operation.fetches().into(),
-                sl: destination.path.flow.sl.into(),
+                sl: destination.path.flow.sl.get().into(),
             });
         }
         // With fewer cores than ranks, one rank would finish a transfer before the next had begun, and

@@ -23,7 +23,7 @@ use softib_verbs::agent::{Registration, Rmpp, check_message};
 use softib_wire::mad::Method;
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
-use softib_wire::{Gid, Lid};
+use softib_wire::{Gid, Lid, Sl};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use self::abi::{Header, RegisterRequest, RegisterRequest2, USER_RMPP, opcode};
@@ -164,7 +164,7 @@ impl Umad {
         let peer = Peer {
             lid: Lid(header.lid.get()),
             qpn: Qpn::new(header.qpn.get()),
-            sl: header.sl,
+            sl: Sl::new(header.sl),
             pkey_index: header.pkey_index,
             path_bits: header.path_bits,
             gid: (header.grh_present != 0).then(|| Gid::from_bytes(header.gid)),
@@ -209,7 +209,7 @@ impl Umad {
             length: length as u32,
             qpn: peer.qpn.get().into(),
             lid: peer.lid.0.into(),
-            sl: peer.sl,
+            sl: peer.sl.get(),
             path_bits: peer.path_bits,
             grh_present: peer.gid.is_some().into(),
             gid: peer.gid.unwrap_or_default().to_bytes(),

@@ -121,7 +121,7 @@ pub(super) fn query_port(call: &Call<'_>) -> Result<(), VerbError> {
         active_mtu: port.mtu as u8,
         lmc: port.lmc,
         max_vl_num: port.vl_cap,
-        sm_sl: port.sm_sl,
+        sm_sl: port.sm_sl.get(),
         subnet_timeout: port.subnet_timeout,
         active_width: port.rate.width.bit(),
         // The field has no bit for XDR, and Linux too reports NDR in it.

@@ -5,7 +5,7 @@ use softib_hca::{
     VerbError,
 };
 use softib_wire::transport::{Psn, Qpn};
-use softib_wire::{Gid, Lid, Mtu};
+use softib_wire::{Gid, Lid, Mtu, Sl};
 
 use super::abi::{
     Attachment, CreateQp, CreatedQp, Destination, ExtendedCreateQp, ExtendedCreatedQp, ModifyQp, QpCapacity,
@@ -166,7 +166,7 @@ impl From<Destination> for Address {
         Self {
             port: destination.port,
             dlid: Lid(destination.dlid),
-            sl: destination.sl & 15,
+            sl: Sl::new(destination.sl),
             source_path_bits: destination.src_path_bits,
             static_rate: destination.static_rate,
             global: (destination.is_global != 0).then(|| GlobalRoute {
@@ -191,7 +191,7 @@ impl From<Address> for Destination {
             sgid_index: route.sgid_index,
             hop_limit: route.hop_limit,
             traffic_class: route.traffic_class,
-            sl: address.sl,
+            sl: address.sl.get(),
             src_path_bits: address.source_path_bits,
             static_rate: address.static_rate,
             is_global: address.global.is_some().into(),

@@ -54,7 +54,7 @@ impl From<&Completion> for Wc {
             flags: completion.flags.bits().into(),
             pkey_index: 0,
             slid: completion.slid.0,
-            sl: completion.sl,
+            sl: completion.sl.get(),
             dlid_path_bits: completion.dlid_path_bits,
         }
     }

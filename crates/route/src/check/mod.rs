@@ -15,7 +15,7 @@ mod turns;
 use std::fmt;
 
 use softib_topo::{End, Topology};
-use softib_wire::{Guid, Lid};
+use softib_wire::{Guid, Lid, Vl};
 
 use crate::Tables;
 pub use bisection::effective_bisection;
@@ -55,7 +55,7 @@ pub struct Place {
 pub fn check(topology: &Topology, tables: &Tables) -> Report {
     let mut report = Report::default();
     for island in island::all(topology, tables) {
-        for lane in 0..tables.vls() {
+        for lane in (0..tables.vls()).map(Vl::new) {
             let destinations: Vec<_> =
                 island.destinations.iter().copied().filter(|it| tables.lane(it.lid) == lane).collect();
             let (turns, strays) = Turns::record(&island, &destinations);

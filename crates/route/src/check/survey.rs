@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use softib_topo::{End, Topology};
-use softib_wire::Lid;
+use softib_wire::{Lid, Vl};
 
 use super::island::{self, Destination, Island};
 use super::turns::{TILE, Turns, copy_entries};
@@ -125,7 +125,7 @@ impl<'a> Walker<'a> {
             copy_entries(switches, batch, &mut tile);
             for (column, destination) in batch.iter().enumerate() {
                 let (port, lids) = (|at: usize| tile[at][column], topology.port(destination.owner).lids());
-                self.follow(destination, port, tables.lane(destination.lid).into());
+                self.follow(destination, port, tables.lane(destination.lid));
                 let is_base = destination.lid == lids.start;
                 if is_base {
                     is_lost.fill(false);
@@ -174,7 +174,7 @@ impl<'a> Walker<'a> {
     }
 
     /// Each switch is visited once: a walk stops where it meets an earlier one, or itself.
-    fn follow(&mut self, destination: &Destination, port: impl Fn(usize) -> u8, lane: usize) {
+    fn follow(&mut self, destination: &Destination, port: impl Fn(usize) -> u8, lane: Vl) {
         self.passed.drain(..).for_each(|at| self.fates[at] = Fate::Unvisited);
         for &(mut at, _) in &self.sources {
             let start = self.passed.len();
@@ -186,7 +186,7 @@ impl<'a> Walker<'a> {
                 self.passed.push(at);
                 match self.island.switches[at].neighbour(port(at)) {
                     Some(next) => {
-                        self.turns[lane].add(at, port(at), port(next));
+                        self.turns[lane.index()].add(at, port(at), port(next));
                         at = next;
                     }
                     None if destination.exit == (at, port(at)) => break Fate::Arrives(0),

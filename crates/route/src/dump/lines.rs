@@ -9,8 +9,8 @@
 //! 0x0004 : 007  : 01   : yes
 //! ```
 
-use softib_wire::Guid;
 use softib_wire::smp::LinearForwardingBlock;
+use softib_wire::{Guid, Vl};
 
 use super::LANES_HEADING;
 
@@ -35,7 +35,7 @@ pub(super) enum Line<'a> {
     },
     Lane {
         lid: u16,
-        lane: u8,
+        lane: Vl,
     },
     Foreign,
 }
@@ -79,7 +79,7 @@ pub(super) fn parse(line: &[u8]) -> Result<Line<'_>, &'static str> {
             let lid = after("lid").and_then(integer).and_then(|lid| lid.try_into().ok());
             let lane = after("sl").and_then(integer).filter(|&lane| lane < crate::MAX_VLS.into());
             lid.zip(lane)
-                .map(|(lid, lane)| Line::Lane { lid, lane: lane as u8 })
+                .map(|(lid, lane)| Line::Lane { lid, lane: Vl::new(lane as u8) })
                 .ok_or("a LID, and an SL from 0 to 14,")
         }
         _ if starts("lid") || starts("port info") => Ok(Line::Nothing),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use softib_topo::{Count, Input, InputError, Limits, NodeId, Topology, quoted};
 use softib_wire::smp::LinearForwardingBlock;
-use softib_wire::{Guid, Lid};
+use softib_wire::{Guid, Lid, Vl};
 
 use super::LANES_VERSION;
 use super::lines::{self, Line};
@@ -61,7 +61,7 @@ pub struct Dump<'a> {
     pub(super) tables: HashMap<NodeId, Vec<u8>>,
     /// By LID.
     pub(super) owners: Vec<Option<Guid>>,
-    pub(super) lanes: Vec<u8>,
+    pub(super) lanes: Vec<Vl>,
     /// How many tables are not this fabric's, and the first.
     pub(super) strangers: Option<(usize, Guid)>,
 }
@@ -97,7 +97,7 @@ impl<'a> Dump<'a> {
             switches: switches.collect(),
             tables: HashMap::new(),
             owners: vec![None; lids],
-            lanes: vec![0; lids],
+            lanes: vec![Vl::ZERO; lids],
             strangers: None,
         }
     }

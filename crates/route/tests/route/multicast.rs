@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use softib_route::{Engine, Router, Silent, multicast_tree};
 use softib_topo::{End, NodeId, NodeKind, Topology};
+use softib_wire::Vl;
 
 /// Where a packet from `sender` is delivered, and the turns that its copies take.
 fn flood(topology: &Topology, tree: &HashMap<NodeId, Vec<u8>>, sender: End) -> (Vec<End>, Vec<(End, End)>) {
@@ -42,7 +43,7 @@ proptest! {
         let Ok(tables) = (Router { engine, vls, progress: &Silent }).route(&topology) else { return Ok(()) };
         let mut waits = HashSet::new();
         for node in Vec::from_iter(topology.switches()) {
-            for (lid, &port) in tables.of(node).iter().enumerate().filter(|&(lid, _)| tables.lane(lid as u16) == 0) {
+            for (lid, &port) in tables.of(node).iter().enumerate().filter(|&(lid, _)| tables.lane(lid as u16) == Vl::ZERO) {
                 let output = End { node, port };
                 let onward = |next: End| Some((output, End { port: *tables.of(next.node).get(lid)?, ..next }));
                 waits.extend(peer(&topology, output).and_then(onward));

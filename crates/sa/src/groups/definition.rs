@@ -1,7 +1,7 @@
 //! Groups that the configuration defines, which exist with or without members.
 
 use softib_wire::sa::{JoinState, McMemberRecord, Scale, Selector};
-use softib_wire::{Gid, Lid, Pkey};
+use softib_wire::{Gid, Lid, Pkey, Sl};
 
 use super::{Groups, mgid};
 use crate::view::{View, is_multicast};
@@ -17,7 +17,7 @@ pub struct GroupDefinition {
     /// The MTU and the rate are codes, as in records.
     pub mtu: u8,
     pub rate: u8,
-    pub sl: u8,
+    pub sl: Sl,
     pub traffic_class: u8,
     pub flow_label: u32,
 }

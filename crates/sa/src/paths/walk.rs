@@ -3,7 +3,7 @@
 use softib_topo::End;
 use softib_wire::sa::rate_code;
 use softib_wire::smp::{MAX_HOPS, PortInfo, SlToVlTable};
-use softib_wire::{Lid, Rate};
+use softib_wire::{Lid, Rate, Sl};
 
 use crate::view::{EndPort, View, link_mtu};
 
@@ -48,8 +48,8 @@ impl Route {
         self.slowest.map(rate_code)
     }
 
-    pub fn carries(&self, sl: u8) -> bool {
-        self.dropped_sls >> (sl & 0xf) & 1 == 0
+    pub fn carries(&self, sl: Sl) -> bool {
+        self.dropped_sls >> sl.get() & 1 == 0
     }
 
     fn cross(&mut self, port: &PortInfo, capable: &PortInfo) {
@@ -61,6 +61,7 @@ impl Route {
     fn map_lanes(&mut self, view: View, exit: End, input: u8) {
         let Some(bytes) = view.subnet.sl_to_vl(exit, input) else { return };
         let table = SlToVlTable { packed: u64::from_be_bytes(bytes) };
-        (0..16).filter(|&sl| table.vl(sl) == SlToVlTable::DROP).for_each(|sl| self.dropped_sls |= 1 << sl);
+        let dropped = Sl::all().into_iter().filter(|&sl| table.vl(sl) == SlToVlTable::DROP);
+        dropped.for_each(|sl| self.dropped_sls |= 1 << sl.get());
     }
 }

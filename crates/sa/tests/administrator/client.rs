@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use softib_sa::{Administrator, Config, GroupChange};
 use softib_topo::End;
+use softib_wire::Sl;
 use softib_wire::mad::{MAD_SIZE, Method, Status};
 use softib_wire::message::{Message, Peer};
 use softib_wire::sa::{Record, SaHeader};
@@ -130,7 +131,7 @@ pub fn broadcast_group() -> softib_sa::GroupDefinition {
         qkey,
         mtu,
         rate: 3,
-        sl: 0,
+        sl: Sl::ZERO,
         traffic_class: 0,
         flow_label: 0,
     }

@@ -4,7 +4,7 @@ use softib_sa::{GroupChange, GroupDefinition, GroupError, Member};
 use softib_topo::End;
 use softib_wire::mad::{Method, Status};
 use softib_wire::sa::{JoinState, McMemberRecord as Record, PathRecord, Selector, status};
-use softib_wire::{Gid, Lid, Mtu, Pkey, Rate, Speed, Width};
+use softib_wire::{Gid, Lid, Mtu, Pkey, Rate, Sl, Speed, Width};
 
 use crate::client::{Client, each};
 use crate::model::{MLIDS, gid, guid};
@@ -97,7 +97,9 @@ fn a_join_must_suit_the_group_and_the_port() {
     }
     let good = member(other, JoinState::FULL);
     client.at(other);
-    for bad in [Record { qkey: 8, ..good }, Record { sl: 1, ..good }, Record { pkey: Pkey(0x8002), ..good }] {
+    for bad in
+        [Record { qkey: 8, ..good }, Record { sl: Sl::new(1), ..good }, Record { pkey: Pkey(0x8002), ..good }]
+    {
         assert_eq!(client.join(bad), INVALID);
     }
     let foreign = Record { port_gid: Gid { prefix: 1, ..good.port_gid }, ..good };

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use softib_sa::{Port, Subnet};
 use softib_topo::{End, NodeId};
 use softib_wire::smp::{Data, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
-use softib_wire::{Gid, Guid, Lid, Mtu, Pkey, Rate, Speed, Width};
+use softib_wire::{Gid, Guid, Lid, Mtu, Pkey, Rate, Sl, Speed, Width};
 
 /// A switch's port 1 leads to the previous switch, 2 to the next, and the rest to hosts.
 pub const FIRST_HOST_PORT: u8 = 3;
@@ -165,8 +165,8 @@ impl Subnet for Model {
         Some([10 * end.port + block; 64])
     }
 
-    fn partition_sl(&self, _pkey: Pkey) -> u8 {
-        0
+    fn partition_sl(&self, _pkey: Pkey) -> Sl {
+        Sl::ZERO
     }
 
     fn multicast_capacity(&self) -> u16 {

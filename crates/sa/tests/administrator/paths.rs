@@ -2,7 +2,7 @@ use softib_topo::End;
 use softib_wire::mad::{Method, Status};
 use softib_wire::sa::Selector::{Best, Exactly, GreaterThan, LessThan};
 use softib_wire::sa::{HEADER_SIZE, MultiPathRecord, PathRecord, Record, SaHeader, status};
-use softib_wire::{Gid, Lid, Mtu, Pkey, Rate, Speed, Width};
+use softib_wire::{Gid, Lid, Mtu, Pkey, Rate, Sl, Speed, Width};
 
 use crate::client::{Client, each};
 use crate::model::{Model, gid, lid, switch};
@@ -113,8 +113,13 @@ fn a_path_needs_a_partition_and_a_lane() {
         );
     }
     client.subnet.lanes.insert(End { port: 2, ..switch(1) }, [0x01, 0xf0, 0, 0, 0, 0, 0, 0]);
-    assert_eq!(each(client.table(GIDS | PathRecord::SL, PathRecord { sl: 1, ..asked }), |path| path.sl), [1]);
-    assert_eq!(client.table(GIDS | PathRecord::SL, PathRecord { sl: 2, ..asked }), []);
+    assert_eq!(
+        each(client.table(GIDS | PathRecord::SL, PathRecord { sl: Sl::new(1), ..asked }), |path| path
+            .sl
+            .get()),
+        [1]
+    );
+    assert_eq!(client.table(GIDS | PathRecord::SL, PathRecord { sl: Sl::new(2), ..asked }), []);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 use super::list::{Linked, List, NONE};
 use super::wheel::{Event, Kind};
 use softib_topo::pcie::PACKET_OVERHEAD;
+use softib_wire::Sl;
 
 use super::{Engine, Packet, Role};
 use crate::network::{Pace, STEPS_PER_PACKET, wire_bytes};
@@ -115,8 +116,8 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
     }
 
     #[inline]
-    fn lane_to(&self, sl: u8, endpoint: u32) -> u8 {
-        self.network.first_lanes[usize::from(sl % 16)] + self.network.adapters[endpoint as usize].lane
+    fn lane_to(&self, sl: Sl, endpoint: u32) -> u8 {
+        self.network.first_lanes[sl.index()] + self.network.adapters[endpoint as usize].lane
     }
 
     /// Starts on the next packet of a sender that has none. `now` may be still to come.

@@ -45,18 +45,18 @@ impl Arbiter {
         entries: &[Weight],
         sendable: &impl Fn(usize) -> Option<u32>,
     ) -> Option<usize> {
-        entries.iter().find_map(|entry| sendable(entry.vl.into()))?;
+        entries.iter().find_map(|entry| sendable(entry.vl.index()))?;
         let turn = &mut self.turns[table];
         loop {
             let entry = entries[usize::from(turn.entry)];
-            let balance = &mut self.balances[usize::from(entry.vl)];
-            match sendable(entry.vl.into()) {
+            let balance = &mut self.balances[entry.vl.index()];
+            match sendable(entry.vl.index()) {
                 Some(blocks) => {
                     *balance +=
                         if std::mem::replace(&mut turn.is_paid, true) { 0 } else { entry.blocks.into() };
                     if *balance > 0 {
                         *balance -= blocks as i16;
-                        return Some(entry.vl.into());
+                        return Some(entry.vl.index());
                     }
                 }
                 // Weight cannot be saved up.

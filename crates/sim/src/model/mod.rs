@@ -6,6 +6,7 @@ pub mod units;
 use softib_route::MAX_VLS;
 use softib_topo::pcie::{Slot, USUAL_MAX_PAYLOAD};
 use softib_topo::quoted;
+use softib_wire::{Sl, Vl};
 
 use crate::SimError;
 pub use hardware::Hardware;
@@ -14,7 +15,7 @@ use units::{bytes, number, switch};
 /// An entry of a VL arbitration table. The weight counts 64-byte blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Weight {
-    pub vl: u8,
+    pub vl: Vl,
     pub blocks: u8,
 }
 
@@ -39,7 +40,7 @@ pub struct Model {
     pub cuts_through: bool,
     pub has_fifo_inputs: bool,
     /// By SL.
-    pub sl_to_vl: [u8; 16],
+    pub sl_to_vl: [Vl; 16],
     pub low_priority: Vec<Weight>,
     pub high_priority: Vec<Weight>,
     pub high_limit: u8,
@@ -71,7 +72,7 @@ impl Default for Model {
             buffer: None,
             cuts_through: true,
             has_fifo_inputs: false,
-            sl_to_vl: std::array::from_fn(|sl| sl as u8 % MAX_VLS),
+            sl_to_vl: Sl::all().map(|sl| Vl::new(sl.get() % MAX_VLS)),
             low_priority: Vec::new(),
             high_priority: Vec::new(),
             high_limit: 0,
@@ -152,10 +153,11 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', '+', ' ']).filter(|item| !item.is_empty())
 }
 
-fn lanes(text: &str) -> Result<[u8; 16], String> {
-    let mut lanes = [0; 16];
+fn lanes(text: &str) -> Result<[Vl; 16], String> {
+    let mut lanes = [Vl::ZERO; 16];
     for (sl, item) in items(text).enumerate() {
-        *lanes.get_mut(sl).ok_or("there are 16 SLs")? = whole(item, 0, u32::from(MAX_VLS) - 1)? as u8;
+        *lanes.get_mut(sl).ok_or("there are 16 SLs")? =
+            Vl::new(whole(item, 0, u32::from(MAX_VLS) - 1)? as u8);
     }
     Ok(lanes)
 }
@@ -163,7 +165,10 @@ fn lanes(text: &str) -> Result<[u8; 16], String> {
 fn weights(text: &str) -> Result<Vec<Weight>, String> {
     let weight = |item: &str| {
         let (vl, blocks) = item.split_once(':')?;
-        Some(Weight { vl: vl.parse().ok().filter(|&vl| vl < MAX_VLS)?, blocks: blocks.parse().ok()? })
+        Some(Weight {
+            vl: Vl::new(vl.parse().ok().filter(|&vl| vl < MAX_VLS)?),
+            blocks: blocks.parse().ok()?,
+        })
     };
     let weights = items(text).map(weight).collect::<Option<Vec<_>>>().filter(|weights| weights.len() <= 64);
     let weights = weights

@@ -6,7 +6,7 @@ mod admission;
 use softib_route::{MAX_VLS, Tables};
 use softib_topo::pcie::PACKET_OVERHEAD;
 use softib_topo::{End, NodeId, Topology};
-use softib_wire::Speed;
+use softib_wire::{Sl, Speed, Vl};
 
 use crate::model::Weight;
 use crate::{Fabric, Model, NANOSECOND, SimError, Time, Workload};
@@ -159,7 +159,7 @@ impl<'a> Network<'a> {
             Adapter {
                 output: nodes[end.node.index()].first_output + u32::from(end.port),
                 lid,
-                lane: tables.lane(lid),
+                lane: tables.lane(lid).get(),
                 latency: (figures.host_ns * NANOSECOND / 2.0).round() as Time,
                 message_gap: (figures.message_gap_ns * NANOSECOND).round() as Time,
                 slot: figures.slot_gbps.map_or(Pace::NONE, Pace::of_gbps),
@@ -218,7 +218,7 @@ fn number_lanes(
     workload: &Workload,
     needed: u8,
 ) -> Result<([u8; 16], usize, Priorities), SimError> {
-    let vl_of = |sl: u8| model.sl_to_vl[usize::from(sl)];
+    let vl_of = |sl: Sl| model.sl_to_vl[sl.index()];
     let vls =
         Vec::from_iter(workload.qps.iter().map(|qp| vl_of(qp.sl)).collect::<std::collections::BTreeSet<_>>());
     let lanes = vls.len().max(1) * usize::from(needed);
@@ -229,9 +229,9 @@ fn number_lanes(
         );
         return Err(SimError::Invalid(cause));
     }
-    let first = |vl: u8| vls.binary_search(&vl).ok().map(|index| index as u8 * needed);
+    let first = |vl: Vl| vls.binary_search(&vl).ok().map(|index| index as u8 * needed);
 
-    let is_high = |vl: &&u8| model.high_priority.iter().any(|weight| weight.vl == **vl);
+    let is_high = |vl: &&Vl| model.high_priority.iter().any(|weight| weight.vl == **vl);
     let equal: Vec<_> = vls.iter().filter(|vl| !is_high(vl)).map(|&vl| Weight { vl, blocks: 64 }).collect();
     let tables =
         [&model.high_priority, if model.low_priority.is_empty() { &equal } else { &model.low_priority }];
@@ -244,8 +244,10 @@ fn number_lanes(
     }
     let renumbered = tables.map(|table| {
         let used = table.iter().filter_map(|weight| Some((first(weight.vl)?, weight.blocks)));
-        used.flat_map(|(first, blocks)| (first..first + needed).map(move |vl| Weight { vl, blocks }))
-            .collect()
+        used.flat_map(|(first, blocks)| {
+            (first..first + needed).map(Vl::new).map(move |vl| Weight { vl, blocks })
+        })
+        .collect()
     });
-    Ok((std::array::from_fn(|sl| first(vl_of(sl as u8)).unwrap_or(0)), lanes, renumbered))
+    Ok((Sl::all().map(|sl| first(vl_of(sl)).unwrap_or(0)), lanes, renumbered))
 }

@@ -9,6 +9,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use softib_topo::{Count, End, Limits, MAX_LIDS, Text, natural_order, quoted};
+use softib_wire::Sl;
 
 use super::ranks::is_rank;
 use super::{Builder, MAX_MESSAGE_BYTES, Milestone, Purpose, Ranks, Service, Workload, htsim};
@@ -248,6 +249,7 @@ impl Reader<'_> {
                         .parse()
                         .ok()
                         .filter(|&sl| sl < 16)
+                        .map(Sl::new)
                         .ok_or_else(|| explain("give 0 to 15".to_owned()))?
                 }
                 ("rate", _) => service.rate_gbps = Some(number(value, 0.001, 1e5).map_err(explain)?),

@@ -10,6 +10,7 @@ mod recording;
 use std::collections::HashMap;
 
 use softib_topo::End;
+use softib_wire::Sl;
 
 pub use crate::error::MAX_MESSAGE_BYTES;
 use crate::error::{MAX_DEPENDENCIES, MAX_MESSAGES};
@@ -49,7 +50,7 @@ pub(crate) struct Qp {
     /// Endpoints.
     pub from: u32,
     pub to: u32,
-    pub sl: u8,
+    pub sl: Sl,
     /// If not, it is unacknowledged, and shares a queue with its sender's others of the kind.
     pub is_reliable: bool,
     pub rate_gbps: Option<f64>,
@@ -88,7 +89,7 @@ pub(crate) struct Waiter {
 /// How a message travels.
 #[derive(Clone, Copy, Default)]
 struct Service {
-    sl: u8,
+    sl: Sl,
     rate_gbps: Option<f64>,
     is_open_loop: bool,
 }
@@ -97,7 +98,7 @@ struct Service {
 struct Builder {
     workload: Workload,
     endpoints: HashMap<End, u32>,
-    qps: HashMap<(u32, u32, u8, Option<u64>), u32>,
+    qps: HashMap<(u32, u32, Sl, Option<u64>), u32>,
     /// Each is a message, and one that waits for it.
     edges: Vec<(u32, Waiter)>,
 }

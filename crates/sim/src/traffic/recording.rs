@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io::{self, Write};
 
+use softib_wire::Sl;
+
 use super::file::{COUNT_KEY, HEADING, VERSION};
 
 /// One request that was carried out. Times are nanoseconds.
@@ -20,7 +22,7 @@ pub struct Recorded {
     pub fetches: bool,
     /// Only a completion shows that they have come. A plain write can be seen in memory.
     pub is_announced: bool,
-    pub sl: u8,
+    pub sl: Sl,
     /// On a clock that all processes share.
     pub began: u64,
     pub ended: u64,
@@ -68,7 +70,7 @@ pub fn write_recording(mut requests: Vec<Recorded>, names: &[String], out: &mut 
         let Recorded { clients: [requester, responder], adapters, bytes, fetches, sl, began, ended, .. } =
             *request;
         let ([from, to], id) = (adapters.map(|adapter| &names[adapter as usize]), next.next().unwrap_or(0));
-        let sl = if sl == 0 { String::new() } else { format!(" sl={sl}") };
+        let sl = if sl == Sl::ZERO { String::new() } else { format!(" sl={sl}") };
         write!(out, "{id} {from} {to} {}{sl}", if fetches { 0 } else { bytes })?;
 
         let client = clients.entry(requester).or_default();

@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use softib_sim::traffic::{Recorded, write_recording};
+use softib_wire::Sl;
 
 use crate::{Lab, assert_near};
 
@@ -95,7 +96,7 @@ fn a_recording_keeps_causes_before_effects() {
         fetches,
         is_announced: true,
         polled: began / 10_000 * 10_000 + 2000,
-        sl: 0,
+        sl: Sl::ZERO,
         began,
         ended: began + 100,
         computed: 7000,

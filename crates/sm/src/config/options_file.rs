@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use softib_route::Engine;
-use softib_wire::{Guid, Lid};
+use softib_wire::{Guid, Lid, Vl};
 
 use super::opensm_defaults::{self, NULL};
 use super::text::{self, FileError, Warning, number, quoted};
@@ -275,7 +275,7 @@ fn arbitration(name: &str, text: &str) -> Result<Vec<Arbitration>, String> {
             .split_once(':')
             .ok_or_else(|| format!("{name} has the entry {}; write each as VL:WEIGHT", quoted(item)))?;
         Ok(Arbitration {
-            vl: number(&format!("a VL of {name}"), vl.trim(), 0..=14)?,
+            vl: Vl::new(number(&format!("a VL of {name}"), vl.trim(), 0..=14)?),
             weight: number(&format!("a weight of {name}"), weight.trim(), 0..=u8::MAX)?,
         })
     };
@@ -283,10 +283,10 @@ fn arbitration(name: &str, text: &str) -> Result<Vec<Arbitration>, String> {
 }
 
 /// The SLs that a short list leaves out have VL 0.
-fn lanes(name: &str, text: &str) -> Result<[u8; 16], String> {
-    let mut lanes = [0; 16];
+fn lanes(name: &str, text: &str) -> Result<[Vl; 16], String> {
+    let mut lanes = [Vl::ZERO; 16];
     for (sl, item) in list(name, text, lanes.len())?.into_iter().enumerate() {
-        lanes[sl] = number(&format!("the VL of SL {sl} in {name}"), item, 0..=15)?;
+        lanes[sl] = Vl::new(number(&format!("the VL of SL {sl} in {name}"), item, 0..=15)?);
     }
     Ok(lanes)
 }

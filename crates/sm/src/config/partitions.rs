@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use softib_sa::GroupDefinition;
 use softib_wire::transport::IPOIB_QKEY;
-use softib_wire::{Gid, Guid, Lid, Mtu, Pkey};
+use softib_wire::{Gid, Guid, Lid, Mtu, Pkey, Sl};
 
 pub(super) const DEFAULT_PARTITION: u16 = 0x7fff;
 
@@ -27,7 +27,7 @@ pub struct Partition {
     /// With the membership bit set.
     pub pkey: Pkey,
     /// The SL of the partition's path records.
-    pub sl: u8,
+    pub sl: Sl,
     pub groups: Vec<Group>,
 }
 
@@ -42,7 +42,7 @@ pub struct Group {
     pub mtu: Mtu,
     /// As path records encode it: 3 is 10 Gb/s.
     pub rate: u8,
-    pub sl: u8,
+    pub sl: Sl,
     pub traffic_class: u8,
     pub flow_label: u32,
 }
@@ -98,8 +98,12 @@ impl Partitions {
 
     /// The partition with this key, which keeps the first name that it was given.
     pub(super) fn define(&mut self, key: u16, name: &str) -> &mut Partition {
-        let new =
-            || Partition { name: name.to_owned(), pkey: Pkey(key).as_full(), sl: 0, groups: Vec::new() };
+        let new = || Partition {
+            name: name.to_owned(),
+            pkey: Pkey(key).as_full(),
+            sl: Sl::ZERO,
+            groups: Vec::new(),
+        };
         self.partitions.entry(key).or_insert_with(new)
     }
 
@@ -113,7 +117,7 @@ impl Partitions {
     pub(super) fn clear_sls(&mut self) {
         for partition in self.partitions.values_mut() {
             let sl = std::mem::take(&mut partition.sl);
-            partition.groups.iter_mut().filter(|group| group.sl == sl).for_each(|group| group.sl = 0);
+            partition.groups.iter_mut().filter(|group| group.sl == sl).for_each(|group| group.sl = Sl::ZERO);
         }
     }
 
@@ -177,7 +181,7 @@ impl Group {
             qkey: IPOIB_QKEY,
             mtu: Mtu::B2048,
             rate: 3,
-            sl: 0,
+            sl: Sl::ZERO,
             traffic_class: 0,
             flow_label: 0,
         }

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::Ipv6Addr;
 
 use softib_wire::transport::IPOIB_QKEY;
-use softib_wire::{Gid, Guid, Mtu, Pkey};
+use softib_wire::{Gid, Guid, Mtu, Pkey, Sl};
 
 use super::partitions::{DEFAULT_PARTITION, Subject};
 use super::text::{self, FileError, Warning, integer, number, quoted};
@@ -300,7 +300,7 @@ impl GroupFlags {
             "scope" => self.scopes |= 1 << number(name, text, 1..=15u8)?,
             "Q_Key" => group.qkey = number(name, text, 0..=u32::MAX)?,
             "TClass" => group.traffic_class = number(name, text, 0..=u8::MAX)?,
-            "sl" => group.sl = number(name, text, 0..=15)?,
+            "sl" => group.sl = Sl::new(number(name, text, 0..=15)?),
             _ => group.flow_label = number(name, text, 0..=0xf_ffff)?,
         }
         Ok(true)

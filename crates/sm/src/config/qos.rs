@@ -1,5 +1,7 @@
 //! SL-to-VL and VL arbitration settings, for each kind of port.
 
+use softib_wire::{Sl, Vl};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Qos {
     pub adapters: PortQos,
@@ -20,13 +22,13 @@ pub struct PortQos {
     pub high_priority: Vec<Arbitration>,
     pub low_priority: Vec<Arbitration>,
     /// By SL. VL 15 drops the SL's packets.
-    pub sl_to_vl: [u8; 16],
+    pub sl_to_vl: [Vl; 16],
 }
 
 /// One entry of a VL arbitration table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Arbitration {
-    pub vl: u8,
+    pub vl: Vl,
     /// In units of 64 bytes.
     pub weight: u8,
 }
@@ -38,15 +40,18 @@ impl Arbitration {
 impl Default for PortQos {
     /// OpenSM's: VL 0 alone has high priority, and each SL has its own VL.
     fn default() -> Self {
-        let table = |has_weight: fn(u8) -> bool| {
-            (0..15).map(|vl| Arbitration { vl, weight: if has_weight(vl) { 4 } else { 0 } }).collect()
+        let table = |has_weight: fn(Vl) -> bool| {
+            (0..15)
+                .map(Vl::new)
+                .map(|vl| Arbitration { vl, weight: if has_weight(vl) { 4 } else { 0 } })
+                .collect()
         };
         Self {
             max_vls: 15,
             high_limit: 0,
-            high_priority: table(|vl| vl == 0),
-            low_priority: table(|vl| vl != 0),
-            sl_to_vl: std::array::from_fn(|sl| if sl == 15 { 7 } else { sl as u8 }),
+            high_priority: table(|vl| vl == Vl::ZERO),
+            low_priority: table(|vl| vl != Vl::ZERO),
+            sl_to_vl: Sl::all().map(|sl| Vl::new(if sl.get() == 15 { 7 } else { sl.get() })),
         }
     }
 }

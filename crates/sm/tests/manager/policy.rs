@@ -3,9 +3,9 @@
 use softib_fabric::Flow;
 use softib_sm::config::{Arbitration, Qos, read_partitions};
 use softib_sm::{Config, Error};
-use softib_wire::Pkey;
 use softib_wire::mad::Method;
 use softib_wire::smp::{PortInfo, SlToVlTable, Smp, VlArbitrationBlock, attribute};
+use softib_wire::{Pkey, Sl, Vl};
 
 use crate::rig::{Rig, SECOND, flow, quiet, tree};
 
@@ -55,9 +55,9 @@ fn a_port_in_too_many_partitions_is_named() {
 fn vl_tables_are_folded_onto_the_lanes_that_a_link_runs() {
     let mut qos = Qos::default();
     qos.adapters.max_vls = 2;
-    qos.switch_ports.sl_to_vl[3] = 15;
+    qos.switch_ports.sl_to_vl[3] = SlToVlTable::DROP;
     qos.switch_ports.high_limit = 6;
-    qos.switch_ports.low_priority = vec![Arbitration { vl: 5, weight: 64 }];
+    qos.switch_ports.low_priority = vec![Arbitration { vl: Vl::new(5), weight: 64 }];
     let mut rig = Rig::up(&tree(), Config { qos: Some(qos), ..quiet() });
     let leaf = rig.port("leaf2", 0);
     for (port, vls, folded) in [(1, 2, 1), (5, 4, 5)] {
@@ -65,12 +65,15 @@ fn vl_tables_are_folded_onto_the_lanes_that_a_link_runs() {
         assert_eq!((info.operational_vls, info.vl_high_limit), (vls, 6));
         let table =
             SlToVlTable::parse(&rig.get(leaf, attribute::SL_TO_VL_TABLE, SlToVlTable::modifier(2, port)));
-        assert_eq!((table.vl(3), table.vl(5)), (15, folded));
+        assert_eq!((table.vl(Sl::new(3)).get(), table.vl(Sl::new(5)).get()), (15, folded));
         let low = VlArbitrationBlock::modifier(VlArbitrationBlock::LOW, port);
         let entries = VlArbitrationBlock::parse(&rig.get(leaf, attribute::VL_ARBITRATION_TABLE, low)).entries;
-        assert_eq!((entries[0].vl, entries[0].weight, entries[1].weight), (folded, 64, 0));
+        assert_eq!((entries[0].vl.get(), entries[0].weight, entries[1].weight), (folded, 64, 0));
     }
-    assert_eq!(SlToVlTable::parse(&rig.get(rig.host(5), attribute::SL_TO_VL_TABLE, 0)).vl(3), 1);
+    assert_eq!(
+        SlToVlTable::parse(&rig.get(rig.host(5), attribute::SL_TO_VL_TABLE, 0)).vl(Sl::new(3)).get(),
+        1
+    );
 }
 
 #[test]

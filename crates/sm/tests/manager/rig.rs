@@ -10,7 +10,7 @@ use softib_wire::mad::{AttributeId, Class, Header, Mad, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::smp::{Data, Smp, attribute};
 use softib_wire::transport::Qpn;
-use softib_wire::{Lid, Pkey, PortState};
+use softib_wire::{Lid, Pkey, PortState, Sl};
 
 use crate::graphs::{EDR, add, cable};
 
@@ -59,7 +59,7 @@ pub fn chain(length: usize) -> Topology {
 }
 
 pub fn flow(dlid: Lid) -> Flow {
-    Flow { dlid, sl: 0, pkey: Pkey::DEFAULT }
+    Flow { dlid, sl: Sl::ZERO, pkey: Pkey::DEFAULT }
 }
 
 impl Rig {

@@ -6,7 +6,7 @@ use softib_sm::{Config, Engine, Error, Event};
 use softib_wire::mad::Method;
 use softib_wire::sa::{JoinState, McMemberRecord, PathRecord, Record, SaHeader};
 use softib_wire::smp::{PkeyBlock, PortInfo, SlToVlTable, Smp, SwitchInfo, VlArbitrationBlock, attribute};
-use softib_wire::{Gid, Lid, Pkey};
+use softib_wire::{Gid, Lid, Pkey, Vl};
 
 use crate::policy::{partitioned, pkeys};
 use crate::rig::{Rig, SECOND, quiet, tree};
@@ -22,8 +22,8 @@ const NEW: usize = 4;
 fn site() -> Config {
     let mut qos = Qos::default();
     for port in [&mut qos.adapters, &mut qos.switch_ports, &mut qos.switch_port_0] {
-        (port.sl_to_vl[3], port.high_limit) = (15, 6);
-        port.low_priority = vec![Arbitration { vl: 1, weight: 64 }];
+        (port.sl_to_vl[3], port.high_limit) = (SlToVlTable::DROP, 6);
+        port.low_priority = vec![Arbitration { vl: Vl::new(1), weight: 64 }];
     }
     Config {
         subnet_prefix: Some(PREFIX),
@@ -230,7 +230,7 @@ fn the_administrator_keeps_broadcast_groups_and_paths() {
         (join_broadcast(rig, 9, 0xffff), join_broadcast(rig, 9, 0x8012), path)
     };
     let before = answers(&mut rig);
-    assert_eq!((before.0.mtu, before.1.qkey, before.2.sl, before.2.lifetime), (5, 7, 1, 14));
+    assert_eq!((before.0.mtu, before.1.qkey, before.2.sl.get(), before.2.lifetime), (5, 7, 1, 14));
     take_over(&mut rig, quiet());
     assert_eq!(answers(&mut rig), before);
 }

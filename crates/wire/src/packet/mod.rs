@@ -5,7 +5,7 @@ mod ethernet;
 
 use crate::layout::layout;
 use crate::transport::{Grh, Psn, Qpn, size};
-use crate::{Lid, Pkey};
+use crate::{Lid, Pkey, Sl, Vl};
 
 pub use crc::seal;
 pub use ethernet::to_roce;
@@ -78,8 +78,8 @@ impl Place {
 layout! {
     /// The local route header.
     pub struct Lrh[8] {
-        vl: u8 = (0, 4),
-        sl: u8 = (8, 4),
+        vl: Vl = (0, 4),
+        sl: Sl = (8, 4),
         next_header: u8 = (14, 2),
         dlid: Lid = (16, 16),
         /// From this header to the ICRC.

@@ -3,7 +3,7 @@
 use super::Selector;
 use super::record::record;
 use crate::layout::{field, layout};
-use crate::{Gid, Lid, Pkey};
+use crate::{Gid, Lid, Pkey, Sl};
 
 /// The ways in which a port belongs to a group. It may hold several at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +44,7 @@ layout! {
         rate: u8 = (338, 6),
         lifetime_selector: Selector = (344, 2),
         lifetime: u8 = (346, 6),
-        sl: u8 = (352, 4),
+        sl: Sl = (352, 4),
         flow_label: u32 = (356, 20),
         hop_limit: u8 = (376, 8),
         scope: u8 = (384, 4),

@@ -3,7 +3,7 @@
 use super::Selector;
 use super::record::record;
 use crate::layout::layout;
-use crate::{Gid, Lid, Pkey};
+use crate::{Gid, Lid, Pkey, Sl};
 
 layout! {
     /// The constants are bits of the component mask. That of a selector and its value is two bits.
@@ -22,7 +22,7 @@ layout! {
         path_count: u8 = (393, 7),
         pkey: Pkey = (400, 16),
         qos_class: u16 = (416, 12),
-        sl: u8 = (428, 4),
+        sl: Sl = (428, 4),
         mtu_selector: Selector = (432, 2),
         mtu: u8 = (434, 6),
         rate_selector: Selector = (440, 2),

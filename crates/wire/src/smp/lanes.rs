@@ -2,6 +2,7 @@
 
 use super::DATA_SIZE;
 use crate::layout::{array_field, layout, nested_field};
+use crate::{Sl, Vl};
 
 /// How many data VLs a code of PortInfo's `vl_cap` or `operational_vls` stands for.
 pub fn data_vls(code: u8) -> u8 {
@@ -22,13 +23,13 @@ layout! {
 
 impl SlToVlTable {
     /// Data packets that are mapped to this VL are discarded.
-    pub const DROP: u8 = 15;
+    pub const DROP: Vl = Vl::MANAGEMENT;
     /// Bits of the modifier of a Set, for switches with `optimized_sl_to_vl`.
     pub const ALL_OUTPUTS: u32 = 1 << 16;
     pub const ALL_INPUTS: u32 = 1 << 17;
 
-    pub fn new(vls: [u8; 16]) -> Self {
-        Self { packed: vls.into_iter().fold(0, |packed, vl| packed << 4 | u64::from(vl & 0xf)) }
+    pub fn new(vls: [Vl; 16]) -> Self {
+        Self { packed: vls.into_iter().fold(0, |packed, vl| packed << 4 | u64::from(vl.get())) }
     }
 
     /// An adapter ignores the modifier.
@@ -36,15 +37,15 @@ impl SlToVlTable {
         u32::from(input) << 8 | u32::from(output)
     }
 
-    pub fn vl(&self, sl: u8) -> u8 {
-        (self.packed >> (60 - 4 * (sl & 0xf))) as u8 & 0xf
+    pub fn vl(&self, sl: Sl) -> Vl {
+        Vl::new((self.packed >> (60 - 4 * sl.get())) as u8)
     }
 }
 
 layout! {
     /// A VL's turn on the link. The weight is in units of 64 bytes, and 0 skips the turn.
     pub struct VlWeight[2] {
-        vl: u8 = (4, 4),
+        vl: Vl = (4, 4),
         weight: u8 = (8, 8),
     }
 }

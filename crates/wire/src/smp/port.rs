@@ -2,7 +2,7 @@
 
 use super::DATA_SIZE;
 use crate::layout::layout;
-use crate::{Guid, Lid, Pkey, Rate, Speed, Width};
+use crate::{Guid, Lid, Pkey, Rate, Sl, Speed, Width};
 
 /// Bits of [`PortInfo::capability_mask`].
 pub mod capability {
@@ -57,7 +57,7 @@ layout! {
         speed_active: u8 = (280, 4),
         speed_enabled: u8 = (284, 4),
         neighbor_mtu: u8 = (288, 4),
-        sm_sl: u8 = (292, 4),
+        sm_sl: Sl = (292, 4),
         vl_cap: u8 = (296, 4),
         init_type: u8 = (300, 4),
         vl_high_limit: u8 = (304, 8),

@@ -9,6 +9,7 @@ mod grower;
 mod lane;
 
 use softib_topo::NodeId;
+use softib_wire::Vl;
 
 use super::Job;
 use super::forest::{Forest, NOWHERE, Tree};
@@ -69,7 +70,7 @@ pub(super) fn fill(job: &Job, vls: u8, tables: &mut Tables) -> Result<(), NodeId
         .destinations
         .iter()
         .zip(search.lane_of)
-        .for_each(|(it, lane)| tables.set_lane(it.lid, lane as u8));
+        .for_each(|(it, lane)| tables.set_lane(it.lid, Vl::new(lane as u8)));
     escape.guide_multicast(subnet, tables);
     Ok(())
 }

@@ -11,6 +11,8 @@ mod shape;
 
 use std::ops::Range;
 
+use softib_wire::Vl;
+
 use super::subnet::{Channel, Subnet};
 use super::{Job, NextHops};
 use crate::Tables;
@@ -39,7 +41,11 @@ pub(super) fn fill(job: &Job, vls: u8, tables: &mut Tables) -> Result<(), Flaw> 
     let dimensions = shape::dimensions(subnet)?;
     let (cuts, lanes) = cuts::choose(&dimensions, count, vls);
     for (switch, &lane) in subnet.switches.iter().zip(&lanes) {
-        switch.ends.iter().flat_map(|end| end.lids.clone()).for_each(|lid| tables.set_lane(lid, lane));
+        switch
+            .ends
+            .iter()
+            .flat_map(|end| end.lids.clone())
+            .for_each(|lid| tables.set_lane(lid, Vl::new(lane)));
     }
     let mut grid = Grid {
         subnet,
