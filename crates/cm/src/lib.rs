@@ -6,6 +6,7 @@
 mod address;
 mod event;
 mod ib;
+mod link_layer;
 mod network;
 mod rdma;
 

@@ -14,6 +14,8 @@ pub struct HostId(pub usize);
 
 pub trait Network {
     fn host_name(&self, host: HostId) -> &str;
+    /// The name of every host's first interface, such as `ib0`.
+    fn first_interface_name(&self) -> String;
     /// In the order of the host's interfaces, and never empty.
     fn ports(&self, host: HostId) -> Vec<Port>;
     /// `None` unless the port is a host's.
@@ -66,22 +68,9 @@ pub struct Port {
 }
 
 impl Port {
-    pub(crate) fn is_roce(&self) -> bool {
-        self.station.is_some()
-    }
-
-    /// Its GID that goes with one at the other end. RoCE has one for each IP version.
-    pub(crate) fn gid_like(&self, other: Gid) -> Gid {
-        self.station.map_or(self.gid, |station| station.gid_like(other))
-    }
-
-    /// The same for an address of some family.
+    /// The port's own GID for traffic with `address`.
     pub(crate) fn gid_for(&self, address: &SocketAddress) -> Gid {
         address.ip().map_or(self.gid, |ip| self.gid_like(Gid::from_ip(ip)))
-    }
-
-    pub(crate) fn gid_index_like(&self, other: Gid) -> u8 {
-        self.station.map_or(0, |_| Station::index_like(other))
     }
 
     pub(crate) fn path_bits(&self, lid: Lid) -> u8 {
@@ -96,7 +85,7 @@ impl Port {
             sl: path.sl,
             source_path_bits: self.path_bits(path.slid),
             static_rate: path.rate,
-            global: (path.hop_limit > 0 || self.is_roce()).then_some(GlobalRoute {
+            global: self.needs_grh(path).then_some(GlobalRoute {
                 dgid: path.dgid,
                 flow_label: path.flow_label,
                 sgid_index: self.gid_index_like(path.dgid),

@@ -19,7 +19,7 @@ use softib_verbs::VerbError;
 use softib_wire::mad::{Class, Header, Mad, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
-use softib_wire::{Lid, Pkey, PortState, cm};
+use softib_wire::{Pkey, PortState, cm};
 
 use crate::clock::Clock;
 use crate::log::Log;
@@ -357,8 +357,7 @@ fn sender_of(view: &FabricView, port: PortId, packet: &Packet) -> Peer {
     // Partitions do not apply to subnet management.
     let pkey = (packet.dest_qpn.get() != 0).then(|| view.admitting_pkey(port, packet.pkey)).flatten();
     Peer {
-        // Under RoCE, only the manager's own MADs go by LID.
-        lid: if view.is_ethernet() && packet.gid.is_some() { Lid(0) } else { packet.slid },
+        lid: view.presented_slid(packet),
         qpn: packet.source_qpn,
         sl: packet.sl,
         pkey_index: pkey.map_or(0, |(index, _)| index),

@@ -6,14 +6,13 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result};
 use softib_control::opening::{Issm, OpenIssm, OpenUmad, Vantage};
 use softib_control::umad::{self, Register, Registered, Request, SendMad, Unregister};
 use softib_control::{Answer, Call, packets};
 use softib_fabric::PortId;
 use softib_hostnet::host_ports;
 use softib_mad::{AgentId, MadLayer, Retry};
-use softib_wire::Lid;
 
 use crate::cluster::Cluster;
 use crate::env::Env;
@@ -71,9 +70,9 @@ impl UmadDevices {
     ) {
         let Some(device) = self.devices.get_mut(&id) else { return };
         let (port, socket) = (device.port, fds.first());
-        let is_roce = env.cluster.view().station(port).is_some();
+        let has_smi = env.cluster.view().has_smi(port);
         let (failure, unsent) = match request {
-            Request::Register(Register { registration, .. }) if is_roce && registration.qp == 0 => {
+            Request::Register(Register { registration, .. }) if registration.qp == 0 && !has_smi => {
                 ("an agent was not registered", reply::<Register>(socket, Ok(Registered::NoSubnetQp)))
             }
             Request::Register(Register { agent: number, registration }) => {
@@ -114,13 +113,7 @@ impl Device {
     fn send(&self, env: &Env, layer: &mut MadLayer, call: SendMad) -> Result<()> {
         let SendMad { agent, mut message, timeout, retries } = call;
         let (agent, view) = (*self.agents.get(&agent).with_context(|| no_agent(agent))?, env.cluster.view());
-        if view.station(self.port).is_some() {
-            ensure!(
-                message.peer.gid.is_some_and(|gid| view.station_with(gid).is_some()),
-                "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID that a port has"
-            );
-            message.peer.lid = Lid(0);
-        }
+        message.peer = view.mad_destination(self.port, message.peer).map_err(Error::msg)?;
         Ok(layer.send(agent, message, Retry { timeout, retries }, env.now())?)
     }
 }

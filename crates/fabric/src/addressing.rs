@@ -2,9 +2,10 @@
 //!
 //! Data and MADs both come here, so this is where InfiniBand's LIDs and RoCE's GIDs part.
 
+use softib_wire::message::Peer;
 use softib_wire::{Gid, Lid, Sl};
 
-use crate::{FabricView, Flow, PortId};
+use crate::{FabricView, Flow, Packet, PortId};
 
 /// What a sender says of where its packets are to go.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +30,24 @@ impl FabricView {
                 (Flow { dlid: to.dlid, sl: to.sl, pkey }, slid)
             }
         }
+    }
+
+    /// The address that a program gave for a MAD, less what its port cannot use. Fails if the port cannot send there.
+    pub fn mad_destination(&self, from: PortId, peer: Peer) -> Result<Peer, &'static str> {
+        match self.station(from) {
+            None => Ok(peer),
+            Some(_) if peer.gid.is_some_and(|gid| self.station_with(gid).is_some()) => {
+                Ok(Peer { lid: Lid(0), ..peer })
+            }
+            Some(_) => Err(
+                "a RoCE port has no LIDs and no subnet administrator, so a MAD needs a GID that a port has",
+            ),
+        }
+    }
+
+    /// The source LID that a MAD's receiver sees. Under RoCE, only the subnet manager's own MADs show one.
+    pub fn presented_slid(&self, packet: &Packet) -> Lid {
+        if self.is_ethernet() && packet.gid.is_some() { Lid(0) } else { packet.slid }
     }
 
     /// Whether a port takes a unicast packet with this DGID. An InfiniBand port has the default prefix as well as

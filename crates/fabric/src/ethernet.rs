@@ -11,7 +11,29 @@ use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::smp::{MulticastForwardingBlock, capability};
 use softib_wire::{Gid, Lid, PhysicalState, PortState, Sl};
 
-use crate::{Fabric, FabricView, PKEY_TABLE_LEN, PortId, PortStatus};
+use crate::{Fabric, FabricView, GID_TABLE_LEN, PKEY_TABLE_LEN, Packet, PortId, PortStatus};
+
+/// An entry of a port's GID table. The default is an empty one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GidEntry {
+    pub gid: Gid,
+    pub kind: GidType,
+}
+
+/// The protocol of the packets that use a GID.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GidType {
+    #[default]
+    InfiniBand,
+    RoceV2,
+}
+
+impl GidEntry {
+    /// Whether the GID is an address of the port's network interface.
+    pub fn has_interface(&self) -> bool {
+        self.kind == GidType::RoceV2
+    }
+}
 
 impl Fabric {
     /// Gives the ports consecutive addresses, from the first of a subnet on. Call it before any client comes.
@@ -72,6 +94,28 @@ impl FabricView {
     /// The entries of a port's GID table that are in use, which are its first.
     pub fn gids(&self, id: PortId) -> Vec<Gid> {
         self.station(id).map_or_else(|| vec![self.gid(id)], |station| station.gids().into())
+    }
+
+    /// A port's whole GID table, with its empty entries.
+    pub fn gid_table(&self, id: PortId) -> [GidEntry; GID_TABLE_LEN as usize] {
+        let kind = if self.station(id).is_some() { GidType::RoceV2 } else { GidType::InfiniBand };
+        let mut in_use = self.gids(id).into_iter().map(|gid| GidEntry { gid, kind });
+        std::array::from_fn(|_| in_use.next().unwrap_or_default())
+    }
+
+    /// Whether a port has QP0, the subnet management interface, and so can run a subnet manager.
+    pub fn has_smi(&self, id: PortId) -> bool {
+        self.station(id).is_none()
+    }
+
+    /// Whether switches copy a multicast packet to every host, and ignore their multicast tables.
+    pub(crate) fn floods_multicast(&self) -> bool {
+        self.is_ethernet()
+    }
+
+    /// Whether a capture leaves a MAD out. Under RoCE, MADs that go by LID belong to the fabric underneath.
+    pub(crate) fn hides_from_capture(&self, packet: &Packet) -> bool {
+        self.is_ethernet() && packet.gid.is_none()
     }
 
     /// The GID from which a port's QP1 sends to `destination`.

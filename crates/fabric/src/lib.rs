@@ -27,6 +27,7 @@ mod view;
 pub use addressing::Addressee;
 pub use counters::{PortCounters, Traffic};
 pub use delivery::Packet;
+pub use ethernet::{GidEntry, GidType};
 pub use fabric::Fabric;
 pub use faults::Damage;
 pub use forward::{Flow, NoRoute, Route, Trace};

@@ -52,7 +52,7 @@ impl FabricView {
         let mut in_tree = HashSet::new();
         while let Some((entry, mtu)) = entries.pop_front() {
             let node = self.node_of(entry);
-            if self.is_switch(node) && self.is_ethernet() {
+            if self.is_switch(node) && self.floods_multicast() {
                 in_tree.insert(node);
                 outputs.extend(self.port_range(node).map(PortId).filter(|&out| {
                     let far = self.peer(out).filter(|_| out != entry && self.may_send(out, lane).is_ok());

@@ -103,8 +103,7 @@ impl Fabric {
     pub(crate) fn copy_mad(&mut self, from: PortId, packet: &Packet, entry: Option<PortId>) {
         let view = &self.view;
         let nodes: Vec<_> = [from].into_iter().chain(entry).map(|port| view.node_of(port)).collect();
-        // Under RoCE, what goes by LID belongs to the fabric underneath.
-        if !nodes.iter().any(|&node| view.is_captured(node)) || view.is_ethernet() && packet.gid.is_none() {
+        if !nodes.iter().any(|&node| view.is_captured(node)) || view.hides_from_capture(packet) {
             return;
         }
         if self.captured.frames.len() >= MAX_FRAMES {

@@ -104,6 +104,10 @@ impl Link {
         self.hardware_type == ARPHRD_LOOPBACK
     }
 
+    pub fn is_ipoib(&self) -> bool {
+        self.hardware_type == ARPHRD_INFINIBAND
+    }
+
     /// The flags that do not follow the carrier, which are all that sysfs shows.
     pub fn settings(&self) -> u32 {
         let kind = if self.is_loopback() { IFF_LOOPBACK } else { IFF_BROADCAST | IFF_MULTICAST };

@@ -109,7 +109,7 @@ struct Slot {
 pub struct Plan {
     base: u32,
     first_ifindex: u32,
-    is_ethernet: bool,
+    link_layer: LinkLayer,
     has_namespaces: bool,
     /// The most interfaces that any host has.
     rails: usize,
@@ -129,7 +129,7 @@ impl Plan {
                 .iter()
                 .map(|host| (&*host.name, host_ports(view, &host.devices).map(|(_, id)| describe(id)))),
         );
-        Self { is_ethernet: link_layer == LinkLayer::Ethernet, ..plan }
+        Self { link_layer, ..plan }
     }
 
     /// Each host has at least one port, given with whether it has a cable.
@@ -179,7 +179,7 @@ impl Plan {
     }
 
     pub fn link_layer(&self) -> LinkLayer {
-        if self.is_ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand }
+        self.link_layer
     }
 
     pub fn subnet(&self) -> Ipv4Addr {
@@ -311,7 +311,8 @@ pub(super) mod tests {
 
         #[test]
         fn each_address_leads_back_to_its_interface(ports in prop::collection::vec(1..5u32, 1..150), is_ethernet: bool) {
-            let plan = Plan { is_ethernet, ..plan(&ports) };
+            let link_layer = if is_ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand };
+            let plan = Plan { link_layer, ..plan(&ports) };
             for (host, count) in ports.iter().enumerate() {
                 prop_assert!(plan.interfaces(host).map(|interface| interface.number).eq(0..*count as usize));
                 for interface in plan.interfaces(host) {

@@ -10,7 +10,7 @@ mod tree;
 
 use std::slice;
 
-use softib_fabric::{Fabric, FabricView, GID_TABLE_LEN, NodeFacts, PortId, PortStatus};
+use softib_fabric::{Fabric, FabricView, GidType, NodeFacts, PortId, PortStatus};
 use softib_hostnet::{host_ports, interface_name};
 use softib_kernel::attributes::{COUNTERS, firmware_version, model};
 use softib_topo::Device;
@@ -53,7 +53,8 @@ pub fn files(fabric: &Fabric, devices: &[Device]) -> Vec<SysfsFile> {
         tree.texts(&folder, [("uevent", format!("NAME={}", device.name))]);
         for ((id, port), interface) in ports.into_iter().zip(&mut interfaces) {
             // Soft-RoCE's own file, in which its users' scripts look for the interface.
-            tree.texts(&folder, (view.is_ethernet() && port.number == 1).then_some(("parent", &interface)));
+            let has_parent = port.number == 1 && view.gid_table(id)[0].has_interface();
+            tree.texts(&folder, has_parent.then_some(("parent", &interface)));
             let folder = format!("{folder}/ports/{}", port.number);
             tree.texts(&folder, port_files(&port, view.link_layer()));
             add_tables(&mut tree, &folder, view, id, &interface);
@@ -66,8 +67,7 @@ pub fn files(fabric: &Fabric, devices: &[Device]) -> Vec<SysfsFile> {
     }
     for (number, (card, device, id)) in ports_on_cards(view, devices).enumerate() {
         let port = view.port(id).number;
-        // No subnet manager can run on an Ethernet port.
-        for kind in ["umad"].into_iter().chain((!view.is_ethernet()).then_some("issm")) {
+        for kind in ["umad"].into_iter().chain(view.has_smi(id).then_some("issm")) {
             let folder = add_device_file(&mut tree, &card, "infiniband_mad", &format!("{kind}{number}"));
             tree.texts(&folder, [("ibdev", device.name.clone()), ("port", port.to_string())]);
         }
@@ -101,18 +101,18 @@ fn add_device_file(tree: &mut Tree, card: &str, class: &str, name: &str) -> Stri
 fn add_tables(tree: &mut Tree, folder: &str, view: &FabricView, id: PortId, interface: &str) {
     let pkey = |index| (index, view.pkey(id, index).unwrap_or_default());
     tree.texts(&format!("{folder}/pkeys"), (0..view.pkey_table_len()).map(pkey));
-    let (gids, interfaces) = (view.gids(id), format!("{folder}/gid_attrs/ndevs"));
+    let interfaces = format!("{folder}/gid_attrs/ndevs");
     tree.folder(&interfaces);
-    for index in 0..usize::from(GID_TABLE_LEN) {
-        let gid = gids.get(index).copied().unwrap_or_default();
-        tree.texts(&format!("{folder}/gids"), [(index, [Guid(gid.prefix), gid.guid].map(groups).join(":"))]);
-        // Linux fails a read of an empty entry's type, which libibverbs takes for the first of these.
-        let is_roce = view.is_ethernet() && index < gids.len();
-        tree.texts(
-            &format!("{folder}/gid_attrs/types"),
-            [(index, if is_roce { "RoCE v2" } else { "IB/RoCE v1" })],
-        );
-        tree.texts(&interfaces, is_roce.then_some((index, interface)));
+    for (index, entry) in view.gid_table(id).into_iter().enumerate() {
+        let gid = [Guid(entry.gid.prefix), entry.gid.guid].map(groups).join(":");
+        tree.texts(&format!("{folder}/gids"), [(index, gid)]);
+        // Linux fails a read of an empty entry's type, and libibverbs takes that failure to mean `IB/RoCE v1`.
+        let kind = match entry.kind {
+            GidType::InfiniBand => "IB/RoCE v1",
+            GidType::RoceV2 => "RoCE v2",
+        };
+        tree.texts(&format!("{folder}/gid_attrs/types"), [(index, kind)]);
+        tree.texts(&interfaces, entry.has_interface().then_some((index, interface)));
     }
 }
 

@@ -52,7 +52,7 @@ pub fn of(
             continue;
         }
         tree.texts(folder, attributes(&link));
-        if !view.is_ethernet() {
+        if link.is_ipoib() {
             tree.texts(folder, [("mode", "datagram"), ("pkey", "0xffff")]);
         }
         tree.texts(&format!("{folder}/statistics"), STATISTICS.map(|name| (name, 0)));

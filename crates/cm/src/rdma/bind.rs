@@ -8,6 +8,7 @@ use softib_verbs::{ROCE_ADVICE, VerbError};
 use softib_wire::Pkey;
 
 use super::{Attachment, Handle, Id, Job, Output, PortSpace, RdmaCm, State};
+use crate::link_layer::{require_af_ib, unalias};
 use crate::{HostId, Network, Port, SocketAddress};
 
 /// Linux's default `ip_local_port_range`.
@@ -172,18 +173,6 @@ impl RdmaCm {
     }
 }
 
-/// Soft-RoCE sits on one of the machine's own interfaces, so programs written for it use that one's address. On
-/// RoCE it stands for the address of the caller's first interface.
-pub(super) fn unalias(network: &impl Network, host: HostId, address: SocketAddress) -> SocketAddress {
-    let first = network.ports(host)[0];
-    match address.ip() {
-        Some(IpAddr::V4(ip)) if first.is_roce() && network.is_the_machines(ip) => {
-            SocketAddress::on(&first, first.ipv4.into(), address.port())
-        }
-        _ => address,
-    }
-}
-
 /// What to add when an address leads nowhere, and would have on RoCE.
 pub(super) fn advice_on(network: &impl Network, address: IpAddr) -> String {
     match address {
@@ -194,28 +183,20 @@ pub(super) fn advice_on(network: &impl Network, address: IpAddr) -> String {
     }
 }
 
-/// RoCE finds a port by its interface, which an AF_IB address does not name.
-pub(super) fn require_infiniband(network: &impl Network, host: HostId) -> Result<(), VerbError> {
-    match network.ports(host)[0].is_roce() {
-        true => Err(VerbError::new(Errno::NODEV, "a RoCE port has no AF_IB address; use its IP address")),
-        false => Ok(()),
-    }
-}
-
 /// The port of this host that has an address.
 fn locate(network: &impl Network, host: HostId, address: &SocketAddress) -> Result<Attachment, VerbError> {
     let name = network.host_name(host);
     let ip = match address {
         SocketAddress::Ip(address) => address.ip(),
         SocketAddress::Ib(native) => {
-            require_infiniband(network, host)?;
+            require_af_ib(network, host)?;
             let port = network.ports(host).into_iter().find(|port| port.gid == native.gid);
             let missing =
                 || VerbError::new(Errno::NODEV, format!("no port of {name} has the GID {}", native.gid));
             return port.map(|port| Attachment::new(&port, native.pkey, address)).ok_or_else(missing);
         }
     };
-    let interface = if network.ports(host)[0].is_roce() { "roce0" } else { "ib0" };
+    let interface = network.first_interface_name();
     if address.scope() == Some(0) {
         return Err(VerbError::invalid(format!(
             "{ip} is link-local, and needs its interface as the scope: {ip}%{interface}"

@@ -134,7 +134,7 @@ impl RdmaCm {
     fn begin(&mut self, network: &impl Network, handle: Handle, job: Job) -> Result<(), VerbError> {
         let id = self.id_mut(handle);
         match job {
-            Job::Join { .. } if port_of(network, &id.attachment()?).is_roce() => {
+            Job::Join { .. } if !port_of(network, &id.attachment()?).has_administrator() => {
                 // There is nobody to ask, and so no membership. `advance` takes this event for the join's.
                 self.post(handle, Event::new(EventKind::RouteResolved))
             }

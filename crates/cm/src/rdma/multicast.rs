@@ -1,17 +1,15 @@
 //! Multicast joins. A port joins a group once, for all of its host's members, and leaves with the last.
-//! On RoCE there is nobody to ask, and a join succeeds at once.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use softib_verbs::{Address, GlobalRoute, VerbError};
 use softib_wire::mad::Method;
-use softib_wire::roce::HOP_LIMIT;
-use softib_wire::sa::{JoinState, McMemberRecord, Selector};
+use softib_wire::sa::{JoinState, McMemberRecord};
 use softib_wire::transport::{IPOIB_QKEY, Qpn};
-use softib_wire::{Gid, Lid, Mtu, Pkey, PortId};
+use softib_wire::{Gid, Lid, PortId};
 
 use super::{Answer, ChannelId, Handle, Output, PortSpace, Purpose, QpType, RdmaCm, State, Table, port_of};
 use crate::{Datagrams, Event, EventKind, Network, Port, SocketAddress};
@@ -128,26 +126,16 @@ impl RdmaCm {
             return Err(VerbError::invalid("only a UD id can join a multicast group"));
         }
         let port = port_of(network, &own);
-        if port.is_roce() {
-            check_ethernet_group(&address)?;
-        } else if !port.is_active {
-            return Err(VerbError::new(Errno::ADDRNOTAVAIL, "the port is not Active"));
-        }
+        port.check_join(&address)?;
         let membership = Membership { owner, tag, state, group: None, is_announced: false, events_read: 0 };
         let number = self.groups.memberships.insert(membership, "multicast memberships")?;
         let record = McMemberRecord {
-            mgid: mgid_of(&port, &address, space, own.pkey),
+            mgid: port.mgid(&address, space, own.pkey),
             port_gid: own.gid,
             qkey: self.qkey(owner),
             pkey: own.pkey,
-            mtu_selector: Selector::Exactly,
-            mtu: Mtu::B2048 as u8,
-            rate_selector: Selector::Exactly,
-            rate: 3,
-            ..McMemberRecord::default()
+            ..port.group_defaults()
         };
-        let record =
-            if port.is_roce() { McMemberRecord { rate: 0, hop_limit: HOP_LIMIT, ..record } } else { record };
         let group = self.groups.find_or_add(port, record, space == PortSpace::Ipoib);
         self.groups.get(group).members.push(number);
         self.groups.memberships[number].group = Some(group);
@@ -200,19 +188,18 @@ impl RdmaCm {
         let mut wanted = 0;
         for number in members.clone() {
             let Membership { state, is_announced, .. } = self.groups.memberships[number];
-            if !is_announced && (port.is_roce() || state.0 & held.0 != 0) {
+            if !is_announced && state.0 & port.join_states(held, state).0 != 0 {
                 self.announce(id, number);
             }
             wanted |= self.groups.memberships[number].group.map_or(0, |_| state.0);
         }
-        // A port that is down may not know its manager's LID, and a query that goes nowhere would hold up the next.
         let now = network.port(port.id).unwrap_or(port);
-        let is_held_up = !(now.is_roce() || now.is_active);
+        let is_held_up = !now.can_change_joins();
         self.groups.get(id).is_held_up = is_held_up;
         if step.is_some() || is_held_up {
             return;
         }
-        let held = if port.is_roce() { JoinState(wanted) } else { held };
+        let held = port.join_states(held, JoinState(wanted));
         let group = self.groups.get(id);
         let mut record = group.record;
         let (step, method, mask) = match (wanted & !held.0, held.0 & !wanted) {
@@ -299,8 +286,8 @@ impl RdmaCm {
 
     fn drop_forgotten_groups(&mut self, network: &impl Network) {
         let changes = self.groups.all.iter().filter_map(|(id, group)| {
-            let now = network.port(group.port.id).filter(|port| !port.is_roce())?;
-            ((now.registration, now.lid) != (group.port.registration, group.port.lid)).then_some((*id, now))
+            let now = network.port(group.port.id)?;
+            now.has_lost_joins_since(&group.port).then_some((*id, now))
         });
         for (id, port) in changes.collect::<Vec<_>>() {
             let group = self.groups.get(id);
@@ -359,36 +346,5 @@ impl RdmaCm {
         let (owner, tag) = (membership.owner, membership.tag);
         self.explain(owner, text);
         self.queue(owner, Event { tag, handle: number, ..Event::failure(EventKind::MulticastError, errno) });
-    }
-}
-
-fn check_ethernet_group(address: &SocketAddress) -> Result<(), VerbError> {
-    /// The kernel's own `ENOTSUPP`, which it lets out here.
-    const UNSUPPORTED: Errno = Errno::from_raw_os_error(524);
-    match address.ip() {
-        Some(IpAddr::V4(group)) if group.is_multicast() => Ok(()),
-        Some(IpAddr::V6(_)) if !address.is_any() => {
-            Err(VerbError::new(UNSUPPORTED, "on RoCE v2, Linux joins only IPv4 groups"))
-        }
-        _ => Err(VerbError::invalid(format!(
-            "on RoCE a group is an IPv4 multicast address, and {address} is not"
-        ))),
-    }
-}
-
-pub(super) fn mgid_of(port: &Port, address: &SocketAddress, space: PortSpace, pkey: Pkey) -> Gid {
-    // The UDP port space has a signature of its own, so that its groups are not IPoIB's.
-    let protocol = if space == PortSpace::Udp { 0x01 } else { Gid::IPOIB };
-    match address {
-        _ if address.is_any() => Gid::default(),
-        SocketAddress::Ib(address) => address.gid,
-        SocketAddress::Ip(address) => match address.ip() {
-            group if port.is_roce() => Gid::from_ip(group),
-            // One that a subnet administrator made up, passed on by its first member.
-            IpAddr::V6(group) if (group.to_bits() >> 96) & 0xfff0_ffff == 0xff10_a01b => {
-                Gid::from_bytes(group.octets())
-            }
-            group => Gid::of_ip_group(protocol, pkey, group),
-        },
     }
 }

@@ -10,9 +10,9 @@ use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::{PathRecord, Selector};
 use softib_wire::{Gid, Mtu};
 
-use super::bind::{advice_on, interface_of, require_infiniband, unalias};
-use super::multicast::mgid_of;
+use super::bind::{advice_on, interface_of};
 use super::{Answer, Attachment, Handle, Id, Location, PortSpace, Purpose, RdmaCm, State, port_of};
+use crate::link_layer::{require_af_ib, unalias};
 use crate::{Event, EventKind, HostId, IbAddress, Network, Port, SocketAddress};
 
 /// Why an IP address leads to no port.
@@ -154,8 +154,8 @@ impl RdmaCm {
         }
         id.expect(&[State::AddressResolved])?;
         let port = port_of(network, &own);
-        if port.is_roce() {
-            self.take_path(handle, ethernet_path(id, &own));
+        if !port.has_administrator() {
+            self.take_path(handle, local_path(id, &own));
             return Ok(());
         }
         if !port.sm_lid.is_unicast() {
@@ -230,7 +230,7 @@ impl RdmaCm {
 }
 
 /// With no subnet administrator to ask, a host makes the path itself.
-fn ethernet_path(id: &Id, own: &Attachment) -> PathRecord {
+fn local_path(id: &Id, own: &Attachment) -> PathRecord {
     const LIFETIME: u8 = 18;
     const FLOW_LABEL: u32 = 0xf_ffff;
     let Location { source, destination, destination_gid, .. } = id.location;
@@ -259,7 +259,7 @@ fn ethernet_path(id: &Id, own: &Attachment) -> PathRecord {
 
 /// A GID needs no looking up, only a port in its subnet and partition to start from.
 fn resolve_gid(network: &impl Network, id: &mut Id, destination: &IbAddress) -> Result<(), VerbError> {
-    require_infiniband(network, id.host)?;
+    require_af_ib(network, id.host)?;
     let IbAddress { gid, pkey, .. } = *destination;
     if let (None, Some(SocketAddress::Ib(source))) = (id.location.attachment, &mut id.location.source) {
         let leads_there = |port: &Port| port.gid == gid || port.is_active && port.gid.prefix == gid.prefix;
@@ -299,7 +299,7 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
         // A group's address maps to its MGID, so nobody need answer for it.
         let own = chosen.unwrap_or_else(|| usual_port(network, id.host));
         let pkey = interface_of(network, &own, &destination).pkey;
-        return Ok((own, mgid_of(&own, &destination, PortSpace::Ipoib, pkey)));
+        return Ok((own, own.mgid(&destination, PortSpace::Ipoib, pkey)));
     }
     let Some(other) = network.port_at(address) else {
         let why = format!(

@@ -28,6 +28,10 @@ impl Network for Hosts {
         ["client", "server"][host.0 - 1]
     }
 
+    fn first_interface_name(&self) -> String {
+        "ib0".to_owned()
+    }
+
     fn ports(&self, host: HostId) -> Vec<Port> {
         self.port(PortId(host.0 as u32)).into_iter().collect()
     }

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use softib_cm::{HostId, Network, Port};
 use softib_fabric::{FabricView, PortId};
-use softib_hostnet::{Interface, Plan, Subnet};
+use softib_hostnet::{Interface, Plan, Subnet, interface_name};
 use softib_wire::{Pkey, PortState};
 
 use crate::cluster::Cluster;
@@ -73,6 +73,10 @@ impl Hosts<'_> {
 impl Network for Hosts<'_> {
     fn host_name(&self, host: HostId) -> &str {
         self.plan.host_name(host.0)
+    }
+
+    fn first_interface_name(&self) -> String {
+        interface_name(self.plan.link_layer(), 0)
     }
 
     fn ports(&self, host: HostId) -> Vec<Port> {
