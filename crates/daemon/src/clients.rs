@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result};
 use softib_control::Call;
 use softib_control::device::{self, Attach, ClaimQpns, FindPeer, ListMembers, Member};
-use softib_fabric::{Fabric, FabricView, PortStatus};
+use softib_fabric::Fabric;
 use softib_hca::{ClientId, Group, Identity, PeerWatch, ProcessFiles, Reading, Registry};
 use softib_kernel::uverbs;
 use softib_topo::NodeId;
@@ -40,18 +40,11 @@ struct Client {
     groups: HashSet<(Group, Qpn)>,
 }
 
-/// An adapter that has open devices.
-#[derive(Default)]
-struct Adapter {
-    clients: HashSet<ClientId>,
-    /// Its ports, as they were when all its clients were last told to look.
-    ports: Vec<PortStatus>,
-}
-
 pub struct Clients {
     registry: Registry,
     clients: HashMap<ClientId, Client>,
-    adapters: HashMap<NodeId, Adapter>,
+    /// The clients on each adapter that has any.
+    adapters: HashMap<NodeId, HashSet<ClientId>>,
     groups: HashMap<Group, HashMap<Qpn, NodeId>>,
     /// Whether the meters have been read since [`Self::expect_traffic`].
     is_folded: bool,
@@ -141,10 +134,7 @@ impl Clients {
                 peers: HashSet::new(),
             },
         );
-        let adapter = self.adapters.entry(identity.node).or_default();
-        adapter.clients.insert(identity.id);
-        // The new client may have seen its ports in a state that the others never hear of.
-        adapter.ports.clear();
+        self.adapters.entry(identity.node).or_default().insert(identity.id);
         Ok(identity)
     }
 
@@ -199,15 +189,11 @@ impl Clients {
         members.map(|(&qpn, node)| Member { node: node.0, qpn }).collect()
     }
 
-    /// Wakes the clients whose ports have changed, which then raise the events.
-    pub fn handle_port_changes(&mut self, view: &FabricView) {
-        for (&node, adapter) in &mut self.adapters {
-            let ports = || (1..=u8::MAX).map_while(|number| Some(view.port(view.port_id(node, number)?)));
-            if !ports().eq(adapter.ports.iter().copied()) {
-                adapter.ports = ports().collect();
-                adapter.clients.iter().for_each(|id| self.clients[id].watch.wake());
-            }
-        }
+    /// Wakes the clients on a node whose ports have changed, so that they raise the events. Returns how many it woke.
+    pub fn handle_port_change(&self, node: NodeId) -> usize {
+        let Some(clients) = self.adapters.get(&node) else { return 0 };
+        clients.iter().for_each(|id| self.clients[id].watch.wake());
+        clients.len()
     }
 
     /// Takes a client off the fabric, keeping what it has counted. Returns its name in the log.
@@ -218,8 +204,8 @@ impl Clients {
         let mut client = self.clients.remove(&id)?;
         self.registry.dismiss(id);
         if let Entry::Occupied(mut adapter) = self.adapters.entry(client.identity.node) {
-            adapter.get_mut().clients.remove(&id);
-            adapter.get().clients.is_empty().then(|| adapter.remove());
+            adapter.get_mut().remove(&id);
+            adapter.get().is_empty().then(|| adapter.remove());
         }
         client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
         for other in &client.peers {

@@ -10,8 +10,24 @@ use softib_topo::{Host, Hosts, NodeKind, Topology};
 pub struct Cluster {
     pub fabric: Fabric,
     pub topology: Topology,
+    pub size: Size,
     pub hosts: Hosts,
     pub plan: Plan,
+}
+
+/// A topology's counts, which take a pass over every port to find.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub adapters: usize,
+    pub switches: usize,
+    pub links: usize,
+}
+
+impl Size {
+    pub fn of(topology: &Topology) -> Self {
+        let (adapters, switches) = (topology.count(NodeKind::Adapter), topology.count(NodeKind::Switch));
+        Self { adapters, switches, links: topology.link_count() }
+    }
 }
 
 impl Cluster {

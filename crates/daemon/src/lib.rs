@@ -41,7 +41,7 @@ mod trees;
 mod umad;
 
 pub use clock::Clock;
-pub use daemon::{Daemon, Settings};
+pub use daemon::{Daemon, PortChangeWork, Settings};
 pub use drivers::DRIVER_COMMAND;
 pub use faults::percent;
 pub use management::registration;

@@ -3,7 +3,7 @@
 //! The preload library sends a program's paths under `/sys/class/infiniband` and the like into its host's tree.
 //! Files are rewritten when a port changes. Counters move all the time, so a program asks for them as it opens one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::RandomState;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -11,8 +11,7 @@ use std::{fs, io};
 
 use softib_compat::opensm;
 use softib_control::folder;
-use softib_fabric::PortStatus;
-use softib_hostnet::host_ports;
+use softib_fabric::NodeId;
 use softib_sysfs::{Entry, SysfsFile};
 
 use crate::cluster::Cluster;
@@ -22,21 +21,14 @@ pub struct Trees {
     directory: PathBuf,
     /// Hosts' boot ids come from this.
     boot: RandomState,
-    /// By the host's position.
-    trees: HashMap<usize, Tree>,
+    /// What each tree's files hold, by the host's position, so that only files that change are written.
+    trees: HashMap<usize, Vec<SysfsFile>>,
+    /// The host of each adapter that a tree shows.
+    hosts: HashMap<NodeId, usize>,
+    /// The hosts whose trees are out of date.
+    stale: BTreeSet<usize>,
     /// Some tree could not be brought up to date, as on a full disk.
     is_behind: bool,
-}
-
-struct Tree {
-    /// What its files hold, so that only those that change are written.
-    files: Vec<SysfsFile>,
-    /// What they show. `None` if an update stopped half way.
-    ports: Option<Vec<PortStatus>>,
-}
-
-fn ports_of(cluster: &Cluster, host: usize) -> impl Iterator<Item = PortStatus> {
-    host_ports(cluster.view(), &cluster.host(host).devices).map(|(_, port)| cluster.view().port(port))
 }
 
 impl Trees {
@@ -45,6 +37,8 @@ impl Trees {
             directory: directory.to_owned(),
             boot: RandomState::new(),
             trees: HashMap::new(),
+            hosts: HashMap::new(),
+            stale: BTreeSet::new(),
             is_behind: false,
         }
     }
@@ -61,14 +55,17 @@ impl Trees {
             &host.devices,
             &self.boot,
         ));
-        let ports = Some(ports_of(cluster, position).collect());
-        let Some(tree) = self.trees.get_mut(&position) else {
+        let Some(written) = self.trees.get_mut(&position) else {
             create(&root, &files)?;
-            self.trees.insert(position, Tree { files, ports });
+            self.trees.insert(position, files);
+            self.hosts.extend(host.devices.iter().map(|device| (device.node, position)));
             return Ok(());
         };
-        let outcome = rewrite(&root, &mut tree.files, files);
-        tree.ports = ports.filter(|_| outcome.is_ok());
+        let outcome = rewrite(&root, written, files);
+        match outcome {
+            Ok(()) => self.stale.remove(&position),
+            Err(_) => self.stale.insert(position),
+        };
         self.is_behind |= outcome.is_err();
         outcome
     }
@@ -77,25 +74,28 @@ impl Trees {
         self.is_behind
     }
 
-    /// Updates the trees of the hosts whose ports have changed, and those that are behind.
-    pub fn handle_port_changes(&mut self, cluster: &Cluster, log: &mut Log) {
-        let is_current = |host, tree: &Tree| {
-            tree.ports.as_ref().is_some_and(|shown| ports_of(cluster, host).eq(shown.iter().copied()))
-        };
-        let stale: Vec<_> = self
-            .trees
-            .iter()
-            .filter(|(host, tree)| !is_current(**host, tree))
-            .map(|(host, _)| *host)
-            .collect();
+    /// Notes that the tree which shows a node's ports, if there is one, is out of date.
+    pub fn handle_port_change(&mut self, node: NodeId) {
+        self.stale.extend(self.hosts.get(&node));
+    }
+
+    /// Whether [`Self::update_stale`] has anything to do.
+    pub fn needs_update(&self) -> bool {
+        self.is_behind || !self.stale.is_empty()
+    }
+
+    /// Updates the trees that are out of date, and returns how many there were.
+    pub fn update_stale(&mut self, cluster: &Cluster, log: &mut Log) -> usize {
+        let stale = self.stale.clone();
         let was_behind = std::mem::take(&mut self.is_behind);
-        match (was_behind, stale.into_iter().try_for_each(|host| self.update(cluster, host))) {
+        match (was_behind, stale.iter().try_for_each(|&host| self.update(cluster, host))) {
             (false, Err(error)) => {
                 log.failure(&format!("hosts' sysfs files are out of date until they can be written: {error}"))
             }
             (true, Ok(())) => log.event("hosts' sysfs files are up to date again"),
             _ => {}
         }
+        stale.len()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The daemon's side of a fabric: powering it on, and publishing changes.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
@@ -36,6 +36,10 @@ pub struct Fabric {
     pub(crate) congestion: HashMap<PortId, CongestionSettings>,
     /// Both ends of each cable that has been degraded.
     pub(crate) rate_limits: HashMap<PortId, Rate>,
+    pub(crate) unplugged_cables: usize,
+    pub(crate) unpowered_nodes: usize,
+    /// The nodes that [`Self::take_changed_nodes`] has yet to report.
+    changed_nodes: HashSet<NodeId>,
     pub(crate) captured: Captured,
     pub(crate) counters: Counters,
     pub(crate) traps: Traps,
@@ -65,6 +69,9 @@ impl Fabric {
             arbitration: HashMap::new(),
             congestion: HashMap::new(),
             rate_limits: HashMap::new(),
+            unplugged_cables: 0,
+            unpowered_nodes: 0,
+            changed_nodes: HashSet::new(),
             captured: Captured::default(),
             counters: Counters::new(counts.ports),
             traps: Traps::default(),
@@ -106,6 +113,11 @@ impl Fabric {
         }
     }
 
+    /// The nodes on which some port's [`PortStatus`](crate::PortStatus) has changed since the last call.
+    pub fn take_changed_nodes(&mut self) -> HashSet<NodeId> {
+        std::mem::take(&mut self.changed_nodes)
+    }
+
     pub(crate) fn switch_mut(&mut self, node: NodeId) -> Option<&mut SwitchInfo> {
         self.switches.get_mut(self.view.node_record(node).table.load(Relaxed) as usize)
     }
@@ -115,8 +127,14 @@ impl Fabric {
         self.view.memory.header.epoch.fetch_add(1, Release);
     }
 
+    /// Advances the epoch, and notes the port's node. Call it after any change to a port's `PortStatus`.
+    pub(crate) fn announce_port_change(&mut self, id: PortId) {
+        self.changed_nodes.insert(self.view.node_of(id));
+        self.advance_epoch();
+    }
+
     /// Copies to the shared file the part of a port's PortInfo that clients see.
-    pub(crate) fn publish(&self, id: PortId) {
+    pub(crate) fn publish(&mut self, id: PortId) {
         let (port, record) = (&self.ports[id.index()], self.view.port_record(id));
         let info = &port.info;
         let before = self.view.port(id);
@@ -149,7 +167,9 @@ impl Fabric {
             (true, false) => _ = self.view.memory.header.waiting_ports.fetch_sub(1, Release),
             _ => {}
         }
-        if filters_changed || after != before {
+        if after != before {
+            self.announce_port_change(id);
+        } else if filters_changed {
             self.advance_epoch();
         }
     }

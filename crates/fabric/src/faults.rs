@@ -36,6 +36,14 @@ impl FabricView {
 }
 
 impl Fabric {
+    /// Whether any cable has [`Damage`], or any node is without power. It looks at no cable and no node.
+    pub fn has_faults(&self) -> bool {
+        self.unplugged_cables != 0
+            || self.unpowered_nodes != 0
+            || !self.rate_limits.is_empty()
+            || self.view.has_lossy_ports()
+    }
+
     pub fn damage(&self, port: PortId) -> Damage {
         let (is_unplugged, loss) = (self.view.is_unplugged(port), self.view.loss(port));
         Damage { is_unplugged, limit: self.rate_limits.get(&port).copied(), loss }
@@ -49,6 +57,7 @@ impl Fabric {
         for end in [port, peer] {
             self.view.port_record(end).is_unplugged.store((!plugged).into(), Relaxed);
         }
+        self.unplugged_cables = if plugged { self.unplugged_cables - 1 } else { self.unplugged_cables + 1 };
         let cables = &self.view.memory.header.cables;
         cables.store(cables.load(Relaxed).wrapping_add_signed(if plugged { 1 } else { -1 }), Relaxed);
         self.retrain(port);
@@ -89,6 +98,7 @@ impl Fabric {
             return;
         }
         self.view.node_record(id).outages.fetch_add(1, Relaxed);
+        self.unpowered_nodes = if has_power { self.unpowered_nodes - 1 } else { self.unpowered_nodes + 1 };
         self.view.port_range(id).for_each(|port| self.retrain(PortId(port)));
         if !has_power {
             self.reset(id, node);

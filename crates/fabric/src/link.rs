@@ -73,7 +73,7 @@ impl Fabric {
             if was_up {
                 self.counters.add(end, Counter::LinkDowned, 1);
                 self.view.port_record(end).link_downs.fetch_add(1, Relaxed);
-                self.advance_epoch();
+                self.announce_port_change(end);
             }
             if was_up || rate.is_some() {
                 self.report_link_change(end);

@@ -96,7 +96,7 @@ impl FabricView {
     }
 
     #[inline]
-    fn has_lossy_ports(&self) -> bool {
+    pub(crate) fn has_lossy_ports(&self) -> bool {
         self.memory.header.lossy_ports.load(Relaxed) != 0
     }
 

@@ -140,7 +140,7 @@ impl Fabric {
     }
 
     /// The fields that ask for something to be done, and are not kept.
-    fn obey_commands(&self, id: PortId, asked: &PortInfo) {
+    fn obey_commands(&mut self, id: PortId, asked: &PortInfo) {
         let record = self.view.port_record(id);
         let violations = &self.view.memory.tallies.ports[id.index()].violations;
         for (count, asked) in violations.iter().zip([asked.pkey_violations, asked.qkey_violations]) {
@@ -150,7 +150,7 @@ impl Fabric {
         }
         if asked.client_reregister {
             record.reregistrations.fetch_add(1, Relaxed);
-            self.advance_epoch();
+            self.announce_port_change(id);
         }
     }
 }

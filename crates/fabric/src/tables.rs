@@ -130,7 +130,7 @@ impl Fabric {
         };
         write(self.view.claim(&mut self.pool_used, &record.pkeys, PKEY_WORDS, write));
         record.pkey_changes.fetch_add(1, Relaxed);
-        self.advance_epoch();
+        self.announce_port_change(port);
     }
 
     /// With no `input`, sets the table of every input port.

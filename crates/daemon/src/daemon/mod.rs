@@ -15,7 +15,7 @@ use softib_fabric::Fabric;
 use softib_hostnet::Plan;
 use softib_netdev::protocol::Setup;
 use softib_sm::config::Config;
-use softib_topo::{Hosts, NodeId, NodeKind, Topology};
+use softib_topo::{Hosts, NodeId, Topology};
 use softib_wire::roce::LinkLayer;
 
 use self::requests::Request;
@@ -23,7 +23,7 @@ use crate::addresses::AddressClaims;
 use crate::captures::Captures;
 use crate::clients::Clients;
 use crate::clock::Clock;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Size};
 use crate::connections::Connections;
 use crate::drivers::Drivers;
 use crate::env::Env;
@@ -52,6 +52,14 @@ pub struct Settings<'a> {
     pub log_copy: Option<LogCopy>,
 }
 
+/// Counts of what the daemon has done about changes to ports. They do not grow with the size of the fabric.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortChangeWork {
+    pub changed_nodes: usize,
+    pub woken_clients: usize,
+    pub updated_trees: usize,
+}
+
 /// Call [`turn`](Self::turn) whenever its descriptor is readable, or [`poll_timeout`](Self::poll_timeout) has passed.
 pub struct Daemon {
     env: Env,
@@ -67,6 +75,7 @@ pub struct Daemon {
     scenarios: Scenarios,
     trees: Trees,
     umad: UmadDevices,
+    work: PortChangeWork,
 }
 
 impl Daemon {
@@ -94,11 +103,11 @@ impl Daemon {
             );
         }
         plan.publish(directory).context("cannot write the hosts' addresses")?;
-        let (adapters, switches) = (topology.count(NodeKind::Adapter), topology.count(NodeKind::Switch));
+        let size = Size::of(&topology);
+        let Size { adapters, switches, links } = size;
         log.event(&format!(
-            "fabric started: {} hosts, {adapters} adapters, {switches} switches, {} links",
-            hosts.len(),
-            topology.link_count()
+            "fabric started: {} hosts, {adapters} adapters, {switches} switches, {links} links",
+            hosts.len()
         ));
         fabric.capture(|_| settings.captures);
         let mut management = Management::new(clock.clone());
@@ -108,11 +117,13 @@ impl Daemon {
             // So that a fresh fabric shows nothing but what its user sends.
             fabric.clear_counters();
         }
+        // No client and no sysfs tree has seen the ports as they were before.
+        fabric.take_changed_nodes();
         let sessions = Listener::bind(directory)
             .and_then(|listener| Sessions::new(listener, drivers.as_ref().map(Drivers::as_fd)))
             .context("cannot create the fabric's socket")?;
         Ok(Self {
-            env: Env { cluster: Cluster { fabric, topology, hosts, plan }, sessions, log, clock },
+            env: Env { cluster: Cluster { fabric, topology, size, hosts, plan }, sessions, log, clock },
             directory: directory.to_owned(),
             addresses,
             captures: if settings.captures { Captures::from_start() } else { Captures::default() },
@@ -125,6 +136,7 @@ impl Daemon {
             scenarios: Scenarios::default(),
             trees: Trees::new(directory),
             umad: UmadDevices::default(),
+            work: PortChangeWork::default(),
         })
     }
 
@@ -143,7 +155,6 @@ impl Daemon {
 
     /// Does what is due, and answers at most one call of each client. It breaks when a client stops the fabric.
     pub fn turn(&mut self) -> Result<ControlFlow<()>> {
-        let epoch = self.env.cluster.view().epoch();
         // Log lines, MADs and deaths come first, so that an answer takes in all that happened before its call.
         let calls = self.read_sessions()?;
         self.clients.expect_traffic();
@@ -164,12 +175,17 @@ impl Daemon {
         // Faults and opening issm send traps, and many commands of rdma_cm send MADs.
         self.move_mads();
         // Replies and MADs are still queued, so a program that hears of a change finds it in sysfs too.
-        self.show_port_changes(self.env.cluster.view().epoch() != epoch);
+        self.show_port_changes();
         let (is_settled, now) = (self.management.is_settled(), self.env.now());
         self.scenarios.release_waiters(&mut self.env.sessions, &self.flaps, is_settled, now);
         self.captures.send_frames(&mut self.env);
         self.env.sessions.flush();
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// The work that changes to ports have caused since the last call.
+    pub fn take_port_change_work(&mut self) -> PortChangeWork {
+        std::mem::take(&mut self.work)
     }
 
     /// Gives a function that runs the daemon's turns, during which clients count on it to record deaths.
@@ -313,13 +329,16 @@ impl Daemon {
         closed.into_iter().for_each(|id| self.close(id));
     }
 
-    fn show_port_changes(&mut self, has_fabric_changed: bool) {
-        if has_fabric_changed {
-            self.clients.handle_port_changes(self.env.cluster.view());
+    /// Tells the clients and the sysfs trees of the nodes whose ports have changed, and looks at no others.
+    fn show_port_changes(&mut self) {
+        for node in self.env.cluster.fabric.take_changed_nodes() {
+            self.work.changed_nodes += 1;
+            self.work.woken_clients += self.clients.handle_port_change(node);
+            self.trees.handle_port_change(node);
         }
-        if has_fabric_changed || self.trees.is_behind() {
+        if self.trees.needs_update() {
             self.clients.fold_traffic(&mut self.env.cluster.fabric);
-            self.trees.handle_port_changes(&self.env.cluster, &mut self.env.log);
+            self.work.updated_trees += self.trees.update_stale(&self.env.cluster, &mut self.env.log);
         }
     }
 }

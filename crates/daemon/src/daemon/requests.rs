@@ -5,12 +5,10 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use softib_control::command::{self, PreparedHost, Status};
-use softib_control::faults::Faults;
 use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice};
 use softib_control::{Call, Incoming, capture, device, ucma, umad};
 use softib_hca::ClientId;
 use softib_netdev::protocol::FromNetdev;
-use softib_topo::NodeKind;
 
 use super::Daemon;
 use crate::clients::Opener;
@@ -180,7 +178,9 @@ impl Daemon {
                 self.clients.fold_traffic(&mut self.env.cluster.fabric);
                 self.answer(id, call, |own, _| Ok(own.env.cluster.traffic()))?
             }
-            R::ListFaults(call) => self.answer(id, call, |own, _| Ok(own.faults()))?,
+            R::ListFaults(call) => {
+                self.answer(id, call, |own, _| Ok(own.targets().faults(own.scenarios.steps_waiting())))?
+            }
             R::TracePath(call) => {
                 self.answer(id, call, |own, call| paths::trace(&own.env.cluster, &call.from, &call.to))?
             }
@@ -234,10 +234,8 @@ impl Daemon {
         }
     }
 
-    fn faults(&self) -> Faults {
-        let targets =
-            Targets { cluster: &self.env.cluster, management: &self.management, flaps: &self.flaps };
-        targets.faults(self.scenarios.steps_waiting())
+    fn targets(&self) -> Targets<'_> {
+        Targets { cluster: &self.env.cluster, management: &self.management, flaps: &self.flaps }
     }
 
     fn status(&mut self) -> Status {
@@ -245,13 +243,13 @@ impl Daemon {
         let cluster = &self.env.cluster;
         Status {
             hosts: cluster.hosts.len(),
-            adapters: cluster.topology.count(NodeKind::Adapter),
-            switches: cluster.topology.count(NodeKind::Switch),
-            links: cluster.topology.link_count(),
+            adapters: cluster.size.adapters,
+            switches: cluster.size.switches,
+            links: cluster.size.links,
             link_layer: cluster.plan.link_layer(),
             netns: self.drivers.is_some(),
             subnet_up: cluster.view().subnet_is_up(),
-            has_faults: !self.faults().is_empty(),
+            has_faults: self.targets().has_faults(),
             engine: self.management.engine().map(str::to_owned),
             open_devices: self.clients.count(),
             data_packets: self.clients.data_packets,

@@ -61,6 +61,10 @@ impl Flaps {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn has_cable(&self, cable: PortId) -> bool {
         self.0.iter().any(|flap| flap.cable == cable)
     }

@@ -183,6 +183,11 @@ impl Targets<'_> {
         self.cluster.view().has_power(node) == (power == Power::Up)
     }
 
+    /// Whether [`Self::faults`] would list anything. It takes the same time on a fabric of any size.
+    pub fn has_faults(&self) -> bool {
+        self.cluster.fabric.has_faults() || !self.flaps.is_empty() || self.management.is_stopped()
+    }
+
     /// All that is broken now.
     pub fn faults(&self, steps_waiting: usize) -> Faults {
         let view = self.cluster.view();

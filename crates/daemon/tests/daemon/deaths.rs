@@ -1,30 +1,14 @@
 //! What the kernel would do when a process ends, the daemon does when its connection closes.
 
-use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
-use softib_control::Connection;
 use softib_control::command::GetStatus;
-use softib_control::device::{Attach, ClaimQpns, FindPeer, Identity, ListMembers, Member};
+use softib_control::device::{Attach, ClaimQpns, FindPeer, ListMembers, Member};
 use softib_control::faults::{Fault, Power};
-use softib_control::opening::{OpenChannel, OpenDevice};
+use softib_control::opening::OpenChannel;
 use softib_wire::{Gid, Lid};
 
-use crate::rig::{Rig, is_closed, is_readable};
-
-struct Device {
-    connection: Connection,
-    identity: Identity,
-    doorbell: OwnedFd,
-}
-
-fn open(rig: &mut Rig, host: &str) -> Device {
-    let (connection, memory) = (rig.connect(), File::open("/dev/null").unwrap());
-    let (doorbell, ringer) = rustix::pipe::pipe().unwrap();
-    let call = OpenDevice { host: host.to_owned(), device: 0, program: "test".to_owned() };
-    let (identity, _) = rig.call_with(&connection, call, &[memory.as_fd(), ringer.as_fd()]);
-    Device { connection, identity, doorbell }
-}
+use crate::rig::{Device, Rig, is_closed, is_readable, open};
 
 #[test]
 fn a_death_wakes_the_clients_peers_and_nobody_else() {

@@ -1,5 +1,6 @@
 //! The daemon and its clients in one thread, on a clock that only the test moves.
 
+mod costs;
 mod deaths;
 mod protocol;
 mod rig;

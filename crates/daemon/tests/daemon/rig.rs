@@ -1,6 +1,7 @@
 //! A daemon on the default fat tree, and clients that speak its real protocol.
 
 use std::cell::Cell;
+use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -10,9 +11,11 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 use softib_control::command::{self, Play};
+use softib_control::device::Identity;
 use softib_control::faults::{Fault, LinkChange, Mark, Scenario, Step, When};
+use softib_control::opening::OpenDevice;
 use softib_control::{Answer, Call, Connection, packets, receive_reply, send_request};
-use softib_daemon::{Clock, Daemon, Settings};
+use softib_daemon::{Clock, Daemon, PortChangeWork, Settings};
 use softib_sm::config::Config;
 use softib_wire::roce::LinkLayer;
 use tempfile::TempDir;
@@ -37,6 +40,10 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Self {
+        Self::on("fat-tree:hosts=8,radix=4")
+    }
+
+    pub fn on(recipe: &str) -> Self {
         let (clock, directory) = (Rc::new(TestClock(Cell::new(Instant::now()))), TempDir::new().unwrap());
         let settings = Settings {
             manager: Some(Config::default()),
@@ -46,7 +53,7 @@ impl Rig {
             captures: false,
             log_copy: None,
         };
-        let topology = softib_topo::build("fat-tree:hosts=8,radix=4").unwrap();
+        let topology = softib_topo::build(recipe).unwrap();
         let daemon = Daemon::start(topology, settings, directory.path(), clock.clone()).unwrap();
         Self { daemon, clock, directory }
     }
@@ -115,6 +122,10 @@ impl Rig {
         self.play(vec![(When::NEXT, fault)]);
     }
 
+    pub fn take_work(&mut self) -> PortChangeWork {
+        self.daemon.take_port_change_work()
+    }
+
     pub fn failures(&self) -> Vec<String> {
         softib_daemon::log::failures(self.directory())
     }
@@ -122,6 +133,21 @@ impl Rig {
     pub fn events(&self) -> Vec<String> {
         softib_daemon::log::events(self.directory())
     }
+}
+
+/// An open verbs device, with the pipe through which the daemon wakes it.
+pub struct Device {
+    pub connection: Connection,
+    pub identity: Identity,
+    pub doorbell: OwnedFd,
+}
+
+pub fn open(rig: &mut Rig, host: &str) -> Device {
+    let (connection, memory) = (rig.connect(), File::open("/dev/null").unwrap());
+    let (doorbell, ringer) = rustix::pipe::pipe().unwrap();
+    let call = OpenDevice { host: host.to_owned(), device: 0, program: "test".to_owned() };
+    let (identity, _) = rig.call_with(&connection, call, &[memory.as_fd(), ringer.as_fd()]);
+    Device { connection, identity, doorbell }
 }
 
 fn non_blocking(connection: Connection) -> Connection {
