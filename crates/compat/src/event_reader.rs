@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{Timespec, gettid, nanosleep};
 
-/// A reader that has not come by then is busy or gone, and is not waited for again.
+/// How long to wait for a reader. One that takes longer is busy or gone, and is not waited for again.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT_AT_CLOSE: Duration = Duration::from_millis(200);
 const LOOK_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
@@ -18,7 +18,7 @@ const LOOK_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 const NOBODY: i32 = 0;
 const NOT_WAITED_FOR: i32 = -1;
 
-/// A thread's id.
+/// The id of the thread that reads a channel's events.
 #[derive(Default)]
 pub struct Reader(AtomicI32);
 

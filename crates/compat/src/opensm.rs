@@ -4,13 +4,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The folders in a host's tree that its files go in, unless it is told otherwise.
+/// The folders in a host's tree where OpenSM puts its files by default.
 pub const FOLDERS: [&str; 4] = ["run", "var/cache/opensm", "var/log", "var/run"];
 
 const MACHINES_OPTIONS: &str = "/etc/opensm/opensm.conf";
 
-/// If this process is OpenSM, the starts of the paths to which the machine's own options send its
-/// files. Their folders are made in the host's tree.
+/// If this process is OpenSM, the prefixes of the paths where the machine's `opensm.conf` puts its files. Their folders
+/// are made in the host's tree.
 pub(crate) fn configured_files(host_root: &Path) -> Vec<PathBuf> {
     if rustix::thread::name().as_deref() != Ok(c"opensm") {
         return Vec::new();

@@ -16,7 +16,7 @@ use crate::{opensm, site_settings};
 type Amend = fn(&[u8]) -> Option<String>;
 
 enum Rule {
-    /// Paths that start so lead into the host's own tree.
+    /// Paths with this prefix lead into the host's own tree.
     Private(&'static str),
     /// Reading this file with `fopen` gives other text.
     Amended(&'static str, Amend),
@@ -36,7 +36,7 @@ const RULES: [Rule; 8] = [
     AmendedUnderAnyPrefix("/etc/ucx/ucx.conf", site_settings::ucx),
 ];
 
-/// More that are [`Private`], in this process alone.
+/// More prefixes that are [`Private`], in this process alone.
 static CONFIGURED: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
 /// Adds the paths to which the machine's own options send this program's files. Call it as the process starts.
@@ -80,7 +80,7 @@ pub fn is_amended(path: &[u8]) -> bool {
 
 /// An anonymous file that stands in for one of the machine's.
 pub struct AmendedFile {
-    /// Opens it, while this lasts.
+    /// A path that opens the file for as long as this value lives.
     pub path: CString,
     _file: File,
 }

@@ -12,7 +12,8 @@ use rustix::fs::statfs;
 /// choice. The `btl` and `mtl` lines stay: naming libfabric on the command line outranks them.
 const REPLACEMENTS: [((&str, &str), &str); 2] = [
     (("pml", "^ucx"), "\n"),
-    // It would outrank UCX where all ranks share a host, and in Open MPI 4.1.4 its atomics crash there.
+    // The `rdma` component would outrank UCX where all ranks share a host, and in Open MPI 4.1.4 its atomics crash
+    // there.
     (("osc", "^ucx,pt2pt"), "osc = ^rdma\n"),
 ];
 
@@ -20,10 +21,10 @@ const UCX_DEFAULTS: &str = concat!(
     // Current UCX defaults to a fence that reads with a key which only mlx5's direct verbs provide, and so
     // breaks the QP on any other adapter. This was its default before.
     "UCX_FENCE_MODE=weak\n",
-    // To close an endpoint with unsignalled sends, it writes to the peer. If that has closed first, as is
-    // likely when ranks share cores, MPI_Finalize waits out 8 s of retries.
+    // To close an endpoint with unsignalled sends, UCX writes to the peer. If the peer has closed first, as is likely
+    // when ranks share cores, MPI_Finalize waits out 8 s of retries.
     "UCX_RC_TX_CQ_MODERATION=0\n",
-    // Its usual queues take 80 MiB for each rank, and here all ranks share one machine's memory.
+    // UCX's usual queues take 80 MiB for each rank, and here all ranks share one machine's memory.
     "UCX_IB_RX_QUEUE_LEN=256\nUCX_IB_RX_BUFS_GROW=128\nUCX_IB_TX_BUFS_GROW=64\n",
     // With a spin lock, a rank would use up its time slice whenever its other thread had lost the processor.
     "UCX_USE_MT_MUTEX=y\n",
@@ -44,7 +45,7 @@ pub(crate) fn ucx(path: &[u8]) -> Option<String> {
     Some([UCX_DEFAULTS, transports, &own].concat())
 }
 
-/// It goes by the size and not by what is free, so that every rank chooses alike.
+/// Goes by the size of `/dev/shm` and not by its free space, so that every rank chooses alike.
 fn has_ample_shm() -> bool {
     // A tmpfs with no limit reports no blocks.
     statfs("/dev/shm").is_ok_and(|shm| shm.f_blocks == 0 || shm.f_blocks * shm.f_bsize as u64 >= AMPLE_SHM)
@@ -54,7 +55,7 @@ fn read(path: &[u8]) -> Option<String> {
     crate::settings_file::read(OsStr::from_bytes(path).as_ref())
 }
 
-/// Line for line, so that Open MPI's messages give the right numbers.
+/// Applies [`REPLACEMENTS`] line for line, so that Open MPI's messages give the right line numbers.
 pub(crate) fn without_exclusions(text: &str) -> String {
     let replacement = |line: &str| {
         let (name, value) = line.split_once('=')?;

@@ -7,7 +7,7 @@ use softib_verbs::agent::{Registration, Rmpp};
 use softib_wire::mad::{Class, Header, Mad, Method};
 use softib_wire::{PortId, cm, rmpp};
 
-/// It is also the high half of the agent's transaction ids, by which responses find it.
+/// Identifies an agent. The id is also the high half of the agent's transaction ids, by which responses find it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct AgentId(pub u32);
 
@@ -52,7 +52,7 @@ fn takes(agent: &Registration, class: u8, class_version: u8, oui: u32, methods: 
 #[derive(Default)]
 pub struct Agents {
     all: BTreeMap<AgentId, (PortId, Registration)>,
-    /// Those that take requests.
+    /// By port, the agents that are registered for requests.
     listeners: HashMap<PortId, Vec<AgentId>>,
     last: u32,
 }

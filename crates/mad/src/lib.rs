@@ -30,10 +30,11 @@ const RECEIVE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Sends and transfers that may be under way on a whole fabric.
 const MAX_PENDING: usize = 1 << 20;
 
+/// What the layer gives back: a packet to send, or news for an agent.
 #[derive(Debug, PartialEq, Eq)]
 #[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for every MAD")]
 pub enum Output {
-    /// For the fabric.
+    /// A MAD to send into the fabric.
     Packet {
         port: PortId,
         peer: Peer,
@@ -43,7 +44,7 @@ pub enum Output {
         agent: AgentId,
         message: Message,
     },
-    /// The message has only the request's common header.
+    /// A request got no response. The message has only the request's common header.
     TimedOut {
         agent: AgentId,
         message: Message,
@@ -65,7 +66,7 @@ struct Key {
     class: u8,
     is_response: bool,
     is_ours: bool,
-    /// 0 for our own requests, whose ids are unique.
+    /// The peer's LID, or 0 for our own requests, whose transaction ids are unique.
     lid: Lid,
 }
 
@@ -94,12 +95,13 @@ enum Work {
     Receiving(Receiver),
 }
 
+/// The MAD layer of every port in a fabric.
 #[derive(Default)]
 pub struct MadLayer {
     agents: Agents,
     pending: HashMap<Key, Pending>,
     deadlines: BTreeSet<(Instant, Key)>,
-    /// So that an agent that leaves costs only what it has pending itself.
+    /// An index of `pending`, so that unregistering an agent need not search all of it.
     pending_by_agent: HashMap<AgentId, HashSet<Key>>,
     outputs: VecDeque<Output>,
 }
@@ -136,6 +138,7 @@ impl MadLayer {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
+    /// Sends an agent's message. A request gets the agent's id in the high half of its transaction id.
     pub fn send(
         &mut self,
         agent: AgentId,
@@ -166,7 +169,7 @@ impl MadLayer {
         if self.pending.len() >= MAX_PENDING {
             return Err(VerbError::new(rustix::io::Errno::NOMEM, "too many MADs are waiting for responses"));
         }
-        // The id may have been used before, and its response must not pass for a duplicate.
+        // The transaction id may have been used before, and its response must not pass for a duplicate.
         self.take(Key { is_ours: false, is_response: true, lid: message.peer.lid, ..key });
         let transfer = is_transfer.then(|| Sender::new(&message.bytes));
         self.transmit(
@@ -238,7 +241,7 @@ impl MadLayer {
         }
         let is_response = is_response(header.method);
         let segment = Segment::parse(mad);
-        // What steers a transfer travels against it, with the response bit the other way.
+        // An RMPP ACK, STOP or ABORT travels against its transfer, with the response bit inverted.
         if let Some(steering @ (Segment::Ack { .. } | Segment::End)) = segment
             && self.steer(Key::new(port, &header, peer, true, !is_response), steering, now)
         {

@@ -12,7 +12,7 @@ use super::first_mad;
 const VERSION: usize = 24;
 const KIND: usize = 25;
 const NUMBER: usize = 28;
-/// The payload's length in data, and the last segment of the window in an acknowledgement.
+/// The offset of PayloadLength in a data segment, and of NewWindowLast in an acknowledgement.
 const EXTENT: usize = 32;
 
 const DATA: u8 = 1;
@@ -94,7 +94,7 @@ impl Sender {
         let (data, room) = (bytes.get(offset..).unwrap_or_default(), MAD_SIZE - offset);
         let part = data.chunks(room).nth(self.sent as usize).unwrap_or_default();
         self.sent += 1;
-        // A payload counts the class's own header, in every segment.
+        // PayloadLength includes the class's own header, once for every segment.
         let class_header = offset - HEADER_END;
         let (flags, payload) = match (self.sent == 1, self.sent == self.count) {
             (true, is_last) => {

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use crate::Fabric;
 
-/// A cable is named by one end: `HOST`, or `NODE:PORT` with a node's name or GUID. `random` picks a cable, a
-/// switch or a host.
+/// A fault to apply, or its repair. A cable is named by one end: `HOST`, or `NODE:PORT` with a node's name or GUID.
+/// `random` picks a cable, a switch or a host.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Fault<'a> {
     LinkDown(&'a str),
     /// Plugs the cable in, at its full rate and with no loss.
     LinkUp(&'a str),
-    /// To a width, a speed or both, such as `1x`, `QDR` or `1xSDR`.
+    /// Degrades a cable to a width, a speed or both, such as `1x`, `QDR` or `1xSDR`.
     Degrade(&'a str, &'a str),
-    /// The share of packets, from 0 to 1.
+    /// Makes a cable lose this share of its packets, from 0 to 1.
     Lose(&'a str, f64),
-    /// So many times, with this long from one pull to the next.
+    /// Pulls and replugs a cable this many times, with this long from one pull to the next.
     Flap(&'a str, u32, Duration),
     SwitchDown(&'a str),
     SwitchUp(&'a str),
@@ -29,6 +29,7 @@ pub enum Fault<'a> {
     Restore,
 }
 
+/// The way that packets take from one host to another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {

@@ -25,7 +25,7 @@ use std::{env, thread};
 
 pub use faults::{Fault, Hop, Route};
 
-/// What names a run's fabric, and marks the processes that end with it.
+/// The environment variables that name a run's fabric, and mark the processes that end with the run.
 const VARIABLES: [&str; 3] = ["SOFTIB_RUNTIME_DIR", "SOFTIB_FABRIC", "SOFTIB_RUN"];
 
 /// The choices for a fabric that has yet to start.
@@ -60,8 +60,8 @@ impl Builder {
 
     /// Returns once the subnet is up.
     pub fn start(self) -> io::Result<Fabric> {
-        // The run lasts until its input closes, as it does however this process ends. It then fails,
-        // which has it print why any verb did.
+        // The run lasts until its input closes, as it does however this process ends. The script then fails, which
+        // makes `softib run` print the reasons for any failed verbs.
         let script = format!("printf '%s\\n' \"${}\"; read -r _", VARIABLES.join("\" \"$"));
         let mut command = Command::new(&self.program);
         command.arg("run").args(&self.options).args(["--", "/bin/sh", "-c", &script]);
@@ -114,11 +114,12 @@ impl Fabric {
         command
     }
 
+    /// The names of the fabric's hosts.
     pub fn hosts(&self) -> io::Result<Vec<String>> {
         Ok(self.ask(&["hosts"])?.lines().map(str::to_owned).collect())
     }
 
-    /// Events, and why each verb or work request failed.
+    /// The fabric's log: events, and why each verb or work request failed.
     pub fn log(&self) -> io::Result<String> {
         self.ask(&["log"])
     }
@@ -151,10 +152,10 @@ impl Fabric {
     fn ask_with(&self, words: &[&str], input: &str) -> io::Result<String> {
         let piped = Stdio::piped;
         let mut child = self.softib().args(words).stdin(piped()).stdout(piped()).stderr(piped()).spawn()?;
-        // If it does not read its input, its own message says why.
+        // If softib exits without reading its input, its own message says why.
         let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
         let output = child.wait_with_output()?;
-        // 1 is an answer too, though a bad one.
+        // Status 1 reports a problem in the fabric, and the output is still the answer.
         match output.status.code() {
             Some(0 | 1) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
             _ => Err(failure(&output.stderr)),

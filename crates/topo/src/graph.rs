@@ -10,7 +10,7 @@ pub const MAX_NODE_PORTS: u8 = 254;
 /// The most ports in a fabric, cabled or not. It bounds the memory that a short input can ask for.
 pub const MAX_PORTS: usize = 2_000_000;
 pub const MAX_LIDS: usize = Lid::MAX_UNICAST.0 as usize;
-/// In a file. A real node holds 64, and each of a node's cables repeats its description.
+/// The longest description in a file. A real node holds 64 bytes, and each of a node's cables repeats its description.
 pub const MAX_DESCRIPTION_BYTES: usize = 1024;
 
 /// A node's position in its [`Topology`].
@@ -43,6 +43,7 @@ pub struct Link {
     pub rate: Rate,
 }
 
+/// A port's addresses, and its cable if it has one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     /// Every port of a switch has the switch's GUID.
@@ -54,12 +55,13 @@ pub struct Port {
 }
 
 impl Port {
-    /// Empty if it has no LID, or one that its LMC does not allow.
+    /// The port's LIDs. Empty if it has no base LID, or one that its LMC does not allow.
     pub fn lids(&self) -> Range<u16> {
         self.lid.and_then(|lid| lid.block(self.lmc)).unwrap_or_default()
     }
 }
 
+/// A switch or an adapter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub kind: NodeKind,
@@ -67,7 +69,7 @@ pub struct Node {
     pub system_guid: Guid,
     pub vendor_id: u32,
     pub device_id: u16,
-    /// Users' text: it may hold anything.
+    /// The NodeDescription. Users set it, so it may hold anything.
     pub description: String,
     /// Indexed by port number. Port 0 is a switch's own, and is unused on an adapter.
     pub ports: Vec<Port>,
@@ -99,6 +101,7 @@ impl Node {
     }
 }
 
+/// Why two ports cannot be cabled together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CableError {
     #[error("the node has no port {}", .0.port)]
@@ -107,6 +110,7 @@ pub enum CableError {
     Occupied(End),
 }
 
+/// A fabric's nodes and the cables between them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
     nodes: Vec<Node>,
@@ -130,6 +134,7 @@ impl Topology {
         self.routers.contains(&id)
     }
 
+    /// Cables two free ports together.
     pub fn connect(&mut self, a: End, b: End, rate: Rate) -> Result<(), CableError> {
         for end in [a, b] {
             let port = self.node(end.node).ports.get(usize::from(end.port)).filter(|_| end.port != 0);
@@ -150,7 +155,7 @@ impl Topology {
         Some(link)
     }
 
-    /// A copy without the nodes that `is_gone`, and so without their cables. The rest keep their order.
+    /// A copy without the nodes for which `is_gone` holds, and so without their cables. The rest keep their order.
     pub fn without(&self, is_gone: impl Fn(NodeId) -> bool) -> Topology {
         let mut copy = Topology::default();
         let mut keep = |(id, node): (NodeId, &Node)| match is_gone(id) {

@@ -11,16 +11,17 @@ const PIECE: usize = 1 << 18;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub bytes: u64,
-    /// Blank ones count too. A line ends in LF, CR or both.
+    /// Blank lines count too. A line ends in LF, CR or both.
     pub lines: u64,
     pub line_bytes: u64,
 }
 
 impl Limits {
-    /// For scenarios and other settings. A line has room for the GUID of every port in a subnet.
+    /// The limits for scenarios and other settings. A line has room for the GUID of every port in a subnet.
     pub const SETTINGS: Limits = Limits { bytes: 16 << 20, lines: 1_000_000, line_bytes: 4 << 20 };
 }
 
+/// Why a file could not be read within its [`Limits`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InputError {
     #[error("the file is larger than the limit of {}; is it the right file?", size(*.0))]
@@ -85,7 +86,7 @@ impl<'a> Input<'a> {
         self.read(limits, |_, _| Ok(()))
     }
 
-    /// Gives `take` the file in blocks of whole lines, and keeps none. Only the last may lack a line's end.
+    /// Gives `take` the file in blocks of whole lines, and keeps none. Only the last block may end within a line.
     pub fn read_blocks<E: From<InputError>>(
         self,
         limits: Limits,
@@ -98,7 +99,8 @@ impl<'a> Input<'a> {
         if last.is_empty() { Ok(()) } else { take(&last) }
     }
 
-    /// After each piece `consume` gets what is held, and the length of its unfinished line. Returns what is left.
+    /// Reads piece by piece. After each, `consume` gets the buffer and the length of the unfinished line at its end.
+    /// Returns what `consume` left in the buffer.
     fn read<E: From<InputError>>(
         mut self,
         limits: Limits,
@@ -166,7 +168,7 @@ pub(crate) fn unreadable(error: impl Into<io::Error>) -> InputError {
     InputError::Unreadable(error.into().to_string())
 }
 
-/// In the largest unit that it is a whole number of.
+/// Formats a size in the largest unit that divides it.
 fn size(bytes: u64) -> String {
     let unit = (bytes.trailing_zeros() / 10).min(3);
     format!("{} {}", bytes >> (10 * unit), ["bytes", "KiB", "MiB", "GiB"][unit as usize])

@@ -3,7 +3,7 @@
 
 use softib_wire::Speed;
 
-/// In nanoseconds, for a small message one way.
+/// One-way latencies for a small message, in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Latencies {
     /// Both hosts and their adapters, together.
@@ -26,7 +26,7 @@ impl Latencies {
         Self { hosts, switch, cable: FIVE_METRES }
     }
 
-    /// From one program to another, across so many switches.
+    /// The latency from one program to another, across this many switches.
     pub fn through(self, switches: f64) -> f64 {
         self.hosts + switches * self.switch + (switches + 1.0) * self.cable
     }

@@ -32,6 +32,7 @@ impl Target {
     }
 }
 
+/// Why a name stands for no single node or port.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
     #[error("no host, switch or adapter is named {}{}", quoted(.name), suggestion(.near))]
@@ -75,7 +76,7 @@ impl<'a> Names<'a> {
         self.find_among(text, &Hosts::of(self.topology))
     }
 
-    /// The same, where the topology's hosts are known already.
+    /// Like [`find`](Self::find), for a caller that has the topology's hosts already.
     pub fn find_among(&self, text: &str, hosts: &Hosts) -> Result<Target, NameError> {
         let text = text.trim();
         let with_port = text

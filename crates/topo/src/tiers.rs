@@ -1,4 +1,4 @@
-//! Which switches are leaves, and how far above them the others stand.
+//! Which switches are leaves, and how many tiers above them the others are.
 //!
 //! Files do not say, and real trees are untidy: spines have a few hosts, and some leaves have none.
 
@@ -7,12 +7,13 @@ use std::collections::{HashMap, VecDeque};
 use crate::{End, Hosts, Link, NodeId, Topology};
 
 const UNKNOWN: u32 = u32::MAX;
-/// A tree may have one cable in this many within a tier.
+/// A fabric still counts as a tree if at most one in this many cables between switches stays within a tier.
 const CABLES_PER_STRAY: usize = 10;
 
+/// The tier of each switch in a fabric.
 #[derive(Clone, Debug)]
 pub struct Tiers {
-    /// By node. An adapter's is unused.
+    /// By node: the tier, with 0 for a leaf. Entries for adapters are unused.
     levels: Vec<u32>,
     /// By node: the hosts' cables on a switch.
     hosts: Vec<u32>,
@@ -35,7 +36,7 @@ impl Tiers {
         let mut leaves: Vec<_> =
             topology.switches().filter(|&id| is_evenly_spread || 2 * tiers.hosts(id) > usual).collect();
         tiers.rise_from(topology, &leaves);
-        // A thinly filled pod looks like the top of the tree from the full ones.
+        // Counted from the full pods' leaves, the leaves of a thinly filled pod come out above the cores.
         let known = leaves.len();
         leaves.extend(topology.switches().filter(|&id| tiers.hosts(id) > 0 && tiers.level(id) >= 4));
         if leaves.len() > known {
@@ -58,7 +59,8 @@ impl Tiers {
         tiers
     }
 
-    /// 0 for a leaf. Outside a tree, it is the distance from the nearest switch that has hosts.
+    /// A switch's tier, with 0 for a leaf. If the fabric is no tree, this is the distance from the nearest switch with
+    /// hosts.
     pub fn level(&self, switch: NodeId) -> u32 {
         self.levels[switch.index()]
     }
@@ -112,8 +114,8 @@ impl Tiers {
         }
     }
 
-    /// A leaf with few hosts or none seems to stand above its spines. It is known by having the
-    /// neighbours of a switch two tiers down, which a real core has not.
+    /// Corrects the tier of a leaf with few hosts or none, which at first comes out above its spines. Such a leaf
+    /// shares most of its neighbours with a switch two tiers down, and a real core does not.
     fn lower_twins(&mut self, topology: &Topology) {
         let neighbours = |switch| {
             let mut all: Vec<_> = topology.trunks(switch).map(|(_, link)| link.peer.node).collect();

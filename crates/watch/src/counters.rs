@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 
 use softib_wire::perf::{PortCounters, PortCountersExtended};
 
-/// An error counts as rising for this long after it last did, and in any case until the next reading.
+/// An error counter counts as rising for this long after it last rose, and in any case until the next reading.
 pub const RISING: Duration = Duration::from_secs(60);
 /// A link is flapping if it has gone down this often within this time.
 pub const FLAPS: (usize, Duration) = (3, Duration::from_secs(120));
 
 pub type Counters = PortCountersExtended;
 
+/// One of a port's error counters.
 pub struct ErrorCounter {
-    /// As a metric's label has it.
+    /// The counter's name in the labels of metrics.
     pub name: &'static str,
-    /// It points at the cable, and not at routes or load.
+    /// Whether a rise points at the cable, and not at routes or load.
     pub is_physical: bool,
     pub read: fn(&Counters) -> u64,
 }
@@ -49,7 +50,7 @@ error_counters! {
     vl15_dropped: false,
 }
 
-/// All of PortCounters, in the wider form.
+/// Converts all of PortCounters to the 64-bit form.
 pub fn widened(basic: &PortCounters) -> Counters {
     let [xmit_words, rcv_words, xmit_packets, rcv_packets] =
         [basic.xmit_words, basic.rcv_words, basic.xmit_packets, basic.rcv_packets].map(u64::from);
@@ -74,7 +75,7 @@ pub fn saturated(counters: &Counters, agent: Agent) -> impl Iterator<Item = &'st
     all.filter(move |&(_, read)| is_near(read)).map(|(name, _)| name)
 }
 
-/// How much of PortCountersExtended a node's agent has.
+/// How much of PortCountersExtended a node's performance agent has: none, the traffic counters, or the errors too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Agent {
     Basic,
@@ -93,14 +94,15 @@ impl Agent {
     }
 }
 
+/// A port's last reading, and what recent readings have shown.
 #[derive(Clone, Default)]
 pub struct History {
     pub last: Option<Box<(Instant, Counters)>>,
-    /// The volume that has come, while the errors are asked for.
+    /// The traffic counters of a reading whose error counters have yet to arrive.
     pub half: Option<Box<Counters>>,
     /// Bytes a second, out and in.
     pub load: [f64; 2],
-    /// By position in [`ERRORS`], and when.
+    /// When each error counter last rose, by its position in [`ERRORS`].
     rises: Vec<(usize, Instant)>,
     /// The last few times that the link went down.
     downs: VecDeque<Instant>,
@@ -115,7 +117,8 @@ impl History {
         self.counters().is_some_and(|counters| counters.link_downed != 0)
     }
 
-    /// Returns how often the link has gone down since the last reading. A counter that fell was reset.
+    /// Records a reading, and returns how often the link has gone down since the last one. A counter that fell was
+    /// reset.
     pub fn record(&mut self, counters: Counters, now: Instant) -> u64 {
         let Some((then, before)) = self.last.replace(Box::new((now, counters))).map(|last| *last) else {
             return 0;

@@ -17,7 +17,7 @@ const MAX_NODES: usize = 2 * MAX_LIDS;
 
 pub struct Crawl {
     pub exchange: Exchange<Question>,
-    /// Counts from 1.
+    /// The number of the current sweep, counting from 1.
     sweep: u64,
     had_silence: bool,
     is_second_look: bool,
@@ -33,7 +33,8 @@ impl Crawl {
         self.exchange.queue([Question::Identity(None)]);
     }
 
-    /// Returns false if it has begun again: a cable that goes in mid-sweep hides nodes that are still there.
+    /// Ends a sweep, and reports the nodes that came or went. Returns false if it starts a second sweep instead,
+    /// because a cable that is pulled mid-sweep can hide nodes that are still there.
     pub fn end(&mut self, model: &mut Model, now: Instant) -> bool {
         let sweep = self.sweep;
         let was_heard = |node: &Node| node.ports.iter().any(|port| port.heard_in == sweep);
@@ -77,7 +78,8 @@ impl Crawl {
         }
     }
 
-    /// The link by which a silent node was reached is tried before it is trusted again, so that another way is taken.
+    /// Handles a timeout. The link that led to a silent node is checked before it is used again, so that the next sweep
+    /// can take another route.
     pub fn handle_silence(&mut self, model: &mut Model, question: Question) {
         self.had_silence = true;
         if let Question::PortInfo(end) = question {
@@ -116,7 +118,7 @@ impl Crawl {
         }
     }
 
-    /// Returns whether this sweep had not been there.
+    /// Queues a PortInfo for the end port, unless this sweep has reached it already. Returns whether it did.
     fn visit(&mut self, model: &mut Model, entry: End, through: Option<End>, path: DirectedPath) -> bool {
         let end = model.end_port(entry);
         if model[end].visit.as_ref().is_some_and(|visit| visit.sweep == self.sweep) {
@@ -140,7 +142,7 @@ impl Crawl {
         if end.port == 0 {
             return self.exchange.queue(model.ends(end.node).map(Question::PortInfo));
         }
-        // A node that was cut off has only old news to tell.
+        // Changes on a node that was unreachable may be old, so they are not reported as events.
         let is_news = state_before.is_some() && model.node(end.node).is_reached == Some(true);
         let has_bounced = std::mem::take(&mut model[end].has_unseen_fall);
         if is_news && state_before == Some(PortState::Active) && state != state_before {

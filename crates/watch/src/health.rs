@@ -8,7 +8,7 @@ use softib_wire::PortState;
 use crate::counters::{FLAPS, saturated};
 use crate::model::Model;
 
-/// The worst first.
+/// The kinds of finding, the worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Down,
@@ -40,7 +40,7 @@ pub struct Finding {
     pub text: String,
 }
 
-/// The worst first. A link's are given once, at its lower end.
+/// All findings, the worst first. Those about a link are given once, at its lower end.
 pub fn findings(model: &Model, now: Instant) -> Vec<Finding> {
     let lost = model.nodes().filter(|(_, node)| node.is_reached == Some(false));
     let mut findings: Vec<_> = lost

@@ -103,7 +103,7 @@ fn labels(model: &Model, id: NodeId) -> String {
     format!("guid=\"{}\",node=\"{}\"", model.node(id).info.guid, escaped(&model.node(id).name()))
 }
 
-/// A name has no line break.
+/// Escapes a label's value. Names hold no line breaks, so those need no escape.
 fn escaped(name: &str) -> String {
     name.replace('\\', "\\\\").replace('"', "\\\"")
 }

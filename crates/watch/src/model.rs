@@ -26,9 +26,9 @@ pub struct Model {
 pub struct Node {
     pub info: NodeInfo,
     pub description: String,
-    /// By number.
+    /// Indexed by port number.
     pub ports: Vec<Port>,
-    /// Whether it answered in the last whole sweep. `None` until there has been one.
+    /// Whether the node answered in the last whole sweep. `None` until a sweep has ended since it was found.
     pub is_reached: Option<bool>,
     pub agent: Option<Agent>,
 }
@@ -37,18 +37,18 @@ pub struct Node {
 pub struct Port {
     pub info: Option<PortInfo>,
     pub peer: Option<End>,
-    /// The link has been Active since its far end was last asked who it is.
+    /// Whether `peer` can be trusted: the link has stayed Active since its far end last gave its NodeInfo.
     pub is_peer_sure: bool,
-    /// A sweep has seen its link fall, and its counter has not shown that yet.
+    /// A sweep has seen the link go down, and LinkDownedCounter has not shown that yet.
     pub was_seen_down: bool,
-    /// Its counter shows a fall that no sweep has seen.
+    /// LinkDownedCounter shows that the link went down, and no sweep has seen that.
     pub has_unseen_fall: bool,
-    /// `None` until it is asked, which it is once for each time that its link trains.
+    /// Whether the link runs at FDR10. `None` until the port is asked, which happens once each time the link trains.
     pub is_fdr10: Option<bool>,
     pub expected_rate: Option<Rate>,
-    /// Of an end port: the last sweep that came to it, and the way that it took.
+    /// For an end port: the last sweep that reached it, and the directed route taken.
     pub visit: Option<Box<Visit>>,
-    /// The last sweep in which it answered.
+    /// The last sweep in which the port's PortInfo was read.
     pub heard_in: u64,
     pub history: History,
 }
@@ -65,7 +65,7 @@ impl Node {
         self.info.node_type == NodeInfo::SWITCH
     }
 
-    /// False for one whose cables all lead to others now.
+    /// False for a node that was replaced: it is unreachable, and its cables all lead to other nodes now.
     pub fn is_present(&self) -> bool {
         self.is_reached != Some(false) || self.ports.iter().any(|port| port.peer.is_some())
     }
@@ -140,7 +140,7 @@ impl Model {
         format!("{} port {}", self.node(end.node).name(), end.port)
     }
 
-    /// The same words from either end.
+    /// Names a link, in the same words from either end.
     pub fn link_name(&self, end: End) -> String {
         match self[end].peer {
             Some(peer) => format!(
@@ -170,7 +170,7 @@ impl Model {
         }
     }
 
-    /// Both ends of a link tell of the same change, so a repeat of its last news is dropped.
+    /// Logs an event about a link. Both ends report the same change, so a repeat of the link's last event is dropped.
     pub fn tell_of_link(&mut self, end: End, news: &str, now: Instant) {
         let name = self.link_name(end);
         let text = format!("{name} {news}");

@@ -32,16 +32,16 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// The interval is that of OpenSM's performance manager. VL15 has no flow control, and the subnet's manager
-    /// needs it too, so the SMPs are half of those that OpenSM allows itself.
+    /// The pace for real hardware. The interval is that of OpenSM's performance manager. VL15 has no flow control, and
+    /// the subnet's manager needs it too, so the SMPs are half of those that OpenSM allows itself.
     pub const HARDWARE: Self = Self { interval: Duration::from_secs(180), smps_in_flight: 2 };
-    /// For agents in software, which drop nothing.
+    /// The pace for agents in software, which drop nothing.
     pub const SIMULATED: Self = Self { interval: Duration::from_millis(500), smps_in_flight: 16 };
 }
 
-/// Pass it each response, call [`handle_timeout`](Self::handle_timeout) when it asks, and after either send all
-/// that [`poll_transmit`](Self::poll_transmit) gives. Links and counters are read in rounds of their own, so that
-/// counters which have no route do not delay news of a cable.
+/// Reads a fabric again and again. Pass it each response, call [`handle_timeout`](Self::handle_timeout) when it asks,
+/// and after either send all that [`poll_transmit`](Self::poll_transmit) gives. Links and counters are read in rounds
+/// of their own, so that counters which have no route do not delay news of a cable.
 pub struct Monitor {
     pub(crate) model: Model,
     pub(crate) picture: Picture,
@@ -73,7 +73,8 @@ impl Rounds {
         is_due
     }
 
-    /// On a large fabric it rests twice as long as it worked.
+    /// Ends the round and schedules the next. After a large round, the pause is twice the round's length, up to
+    /// [`LONGEST_REST`].
     fn end(&mut self, sent: u64, interval: Duration, now: Instant) {
         let Some((began, sent_before)) = self.began.take() else { return };
         (self.ended, self.took, self.mads) = (Some(now), now - began, sent - sent_before);
@@ -103,7 +104,8 @@ impl Monitor {
         self.readings.ended.is_some()
     }
 
-    /// The MADs now go through another port, from which the routes of the sweep under way lead elsewhere.
+    /// Call this when the MADs start to go through another port. It restarts the sweep, since directed routes lead
+    /// elsewhere from there.
     pub fn relocate(&mut self) {
         self.crawl.exchange.cancel();
         self.model.nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| port.visit = None);
@@ -146,7 +148,8 @@ impl Monitor {
         self.polls.expire(now).into_iter().for_each(|poll| polling::handle_silence(&mut self.model, poll));
     }
 
-    /// Ignores what answers no open request. A busy agent is asked again when the request times out.
+    /// Takes a response, and ignores any that matches no open request. A busy agent is asked again when the request
+    /// times out.
     pub fn handle_message(&mut self, message: &Message, now: Instant) {
         let Some(mad) = message.bytes.first_chunk() else { return };
         match Header::parse(mad) {
@@ -201,7 +204,7 @@ impl Monitor {
             self.crawl.begin();
         }
         if self.sweeps.ended.is_some() {
-            // Only between sweeps, or clients that keep asking for routes could keep a sweep from ending.
+            // Traces start only between sweeps, or clients that keep asking for routes could keep a sweep from ending.
             if self.crawl.exchange.is_idle() {
                 self.traces.begin(&mut self.crawl.exchange, &self.model, false, now);
             }

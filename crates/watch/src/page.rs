@@ -25,15 +25,16 @@ const FILES: [(&str, &str, &str); 7] = [
     ("/search.js", SCRIPT, include_str!("../page/search.js")),
 ];
 
-/// The answers whose size and cost grow with the fabric. Asking for one changes nothing, so clients can share it.
+/// The URL paths whose answers grow with the fabric. Asking for one changes nothing, so clients can share an answer.
 pub const COSTLY_PATHS: [&str; 3] = ["/metrics", "/topology", "/state"];
 
+/// The body of an HTTP response, and its media type.
 pub struct Answer {
     pub media_type: &'static str,
     pub body: Cow<'static, str>,
 }
 
-/// `None` if there is nothing at this path.
+/// The answer for a URL path, or `None` if there is nothing at that path.
 pub fn answer(monitor: &mut Monitor, path: &str, now: Instant) -> Option<Answer> {
     if let Some(&(_, media_type, body)) = FILES.iter().find(|file| file.0 == path) {
         return Some(Answer { media_type, body: body.into() });
@@ -71,7 +72,7 @@ fn state(monitor: &Monitor, now: Instant) -> Value {
     for cable in warnings.filter_map(|finding| cable_of(finding.node, finding.port)) {
         cables[cable] = if cables[cable] == 'a' { 'w' } else { cables[cable] };
     }
-    // A little more than our own MADs, which would otherwise light up the links nearest to us.
+    // Loads up to twice that of our own MADs are hidden, or the links nearest to us would always look busy.
     let quiet = 2.0 * monitor.own_load();
     let loads = picture.cables.iter().enumerate().filter_map(|(cable, &end)| {
         let [out, back] = load(model, end);
@@ -138,7 +139,7 @@ fn details(monitor: &Monitor, id: NodeId) -> Value {
     json!({ "ports": Value::from_iter(ports) })
 }
 
-/// Null until the route has been followed once.
+/// The route between two hosts, as JSON. It is null until the route has been traced once.
 fn route(monitor: &mut Monitor, ends: [NodeId; 2], now: Instant) -> Value {
     let Monitor { model, picture, traces, .. } = monitor;
     if ends.iter().any(|&node| model.node(node).is_switch()) {

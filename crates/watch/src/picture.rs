@@ -12,9 +12,9 @@ use crate::model::Model;
 
 #[derive(Default)]
 pub struct Picture {
-    /// The model's, when this was made.
+    /// The model's version when this picture was made.
     pub version: u64,
-    /// Each by its lower end. The page knows a cable by its position here.
+    /// The cables, each given by its lower end. The page knows a cable by its position here.
     pub cables: Vec<End>,
     pub json: String,
 }
@@ -53,7 +53,7 @@ impl Picture {
     }
 }
 
-/// With the cables that are down too, so that a fault moves nothing.
+/// The model as a topology. It includes the cables that are down, so that a fault does not change the layout.
 fn topology(model: &Model, cables: &[End]) -> Topology {
     let mut topology = Topology::default();
     for node in &model.nodes {
@@ -72,7 +72,8 @@ fn topology(model: &Model, cables: &[End]) -> Topology {
     topology
 }
 
-/// From the leaves up. A pod's leaves stand together, and any other switch above the middle of those below it.
+/// The rows of the picture, from the leaves up. A pod's leaves are adjacent, and any other switch is placed above the
+/// middle of those below it.
 fn rows(model: &Model, topology: &Topology) -> Vec<Vec<NodeId>> {
     let (tiers, mut rows) = (Tiers::of(topology), vec![Vec::new()]);
     let name = |id: NodeId| &topology.node(id).description;

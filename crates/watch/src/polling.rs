@@ -12,7 +12,7 @@ use crate::counters::{Agent, Counters, widened, with_errors};
 use crate::model::Model;
 use crate::question::Poll;
 
-/// The extended attribute has the volume of traffic, though not by unicast and multicast.
+/// The capability bit by which PortCountersExtended has the traffic counters, but not those for unicast and multicast.
 const EXTENDED_WIDTH_ALONE: u16 = 1 << 10;
 
 pub fn begin(exchange: &mut Exchange<Poll>, model: &mut Model) {
@@ -67,7 +67,8 @@ pub fn handle_silence(model: &mut Model, poll: Poll) {
     model.nodes[poll.end.node.index()].ports.iter_mut().for_each(|port| port.history.load = [0.0; 2]);
 }
 
-/// A switch's port with no link is read once, since its counters tell whether it has had one.
+/// The poll for the node's next port after `after`. A switch's port with no link is read once, since its counters tell
+/// whether it has had one.
 fn next(model: &Model, after: End) -> Option<Poll> {
     let is_due = |&end: &End| match model.node(end.node).is_switch() {
         true => model[end].is_cabled() || model[end].history.last.is_none(),

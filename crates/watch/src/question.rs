@@ -11,7 +11,7 @@ use softib_wire::transport::Qpn;
 
 use crate::model::Model;
 
-/// The classes for which the monitor's port needs an agent. It takes only responses.
+/// The classes for which the monitor's port needs an agent. The agents receive only responses.
 pub const ASKS_IN: [Interest; 2] = [
     Interest {
         class: Class::SUBNET_DIRECTED.0,
@@ -22,7 +22,7 @@ pub const ASKS_IN: [Interest; 2] = [
     Interest { class: Class::PERFORMANCE.0, class_version: perf::CLASS_VERSION, methods: &[], rmpp: false },
 ];
 
-/// These go by directed route, and so work with no subnet manager.
+/// An SMP that the monitor sends. All go by directed route, and so work with no subnet manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {
     /// Who is at the other end of this port's cable, or with no port, who the monitor's own node is.
@@ -38,7 +38,7 @@ pub enum Question {
     },
 }
 
-/// These go by LID.
+/// A request to a port's performance agent. It is routed by LID.
 #[derive(Clone, Copy, Debug)]
 pub struct Poll {
     pub end: End,
@@ -64,7 +64,7 @@ impl Asked for Poll {
 }
 
 impl Question {
-    /// `None` if no directed route leads there.
+    /// The SMP for this question, or `None` if no directed route leads to its target.
     pub fn message(self, model: &Model, transaction: u32, m_key: u64) -> Option<Message> {
         let (path, modifier) = match self {
             Self::Identity(None) => (DirectedPath::LOCAL, 0),

@@ -21,7 +21,7 @@ impl Model {
         fastest([self[end].expected_rate, Some(self.rate(end)?)])
     }
 
-    /// Call it after each sweep.
+    /// Raises each link's expected rate to its own and to the usual rate of similar links. Call it after each sweep.
     pub fn raise_expectations(&mut self) {
         let links =
             self.cabled_ends().filter_map(|end| Some((end, self.supported_rate(end)?, self.rate(end)?)));
@@ -32,7 +32,7 @@ impl Model {
         let usual = counts.into_iter().map(|(supported, counts)| {
             let most = counts.values().copied().max().unwrap_or(0);
             let commonest = counts.iter().map(|(&rate, &count)| (count == most).then_some(rate));
-            // The two ends of a link that has no like.
+            // Two ends are one link. With no similar link to compare it with, it should run at the rate it supports.
             (
                 supported,
                 if counts.values().sum::<usize>() <= 2 { Some(supported) } else { fastest(commonest) },
@@ -44,7 +44,7 @@ impl Model {
         }
     }
 
-    /// PortInfo does not show support for FDR10, which a link that runs at it has.
+    /// The best rate that both ends support. PortInfo does not show support for FDR10, so the current speed counts too.
     fn supported_rate(&self, end: End) -> Option<Rate> {
         let best = |end: End| self[end].info.as_ref()?.best_rate(self[self.end_port(end)].info.as_ref()?);
         let (near, far) = (best(end)?, best(self[end].peer?)?);
@@ -55,7 +55,7 @@ impl Model {
     }
 }
 
-/// Of two that are as fast, the later.
+/// The fastest of the rates. In a tie, the later one wins.
 fn fastest(rates: impl IntoIterator<Item = Option<Rate>>) -> Option<Rate> {
     rates.into_iter().flatten().max_by(|a, b| a.data_gbps().total_cmp(&b.data_gbps()))
 }

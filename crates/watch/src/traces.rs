@@ -31,13 +31,13 @@ struct Trace {
     id: u32,
     ends: [NodeId; 2],
     asked: Instant,
-    /// The destination, and the way so far.
+    /// While a trace is under way: the destination, and the exit ports so far.
     walk: Option<(End, Vec<End>)>,
     route: Option<Route>,
 }
 
 impl Traces {
-    /// The route as it was last followed, which at first is not at all.
+    /// Asks for a route to be traced, and returns the last result. That is `None` until the first trace ends.
     pub fn ask(&mut self, ends: [NodeId; 2], now: Instant) -> Option<Route> {
         if let Some(trace) = self.traces.iter_mut().find(|trace| trace.ends == ends) {
             trace.asked = now;
@@ -50,7 +50,7 @@ impl Traces {
         None
     }
 
-    /// Sets out on each route that is new, or with `again`, on all.
+    /// Starts to trace each new route, or with `again`, every route.
     pub fn begin(&mut self, exchange: &mut Exchange<Question>, model: &Model, again: bool, now: Instant) {
         self.traces.retain(|trace| now - trace.asked < INTEREST);
         for trace in

@@ -16,6 +16,7 @@ use softib_control::folder;
 
 use self::users_choices::UsersChoices;
 
+/// A process's environment.
 pub type Variables = BTreeMap<OsString, OsString>;
 
 /// A variable's new value, or `None` to remove it.
@@ -23,7 +24,7 @@ pub type Change = (String, Option<OsString>);
 
 pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 
-/// Names the variables that are ours, so that a later `exec` can tell them from the user's.
+/// The variable that lists the variables which softib set, so that a later `exec` can tell them from the user's.
 const OURS_VARIABLE: &str = "SOFTIB_DEFAULTS";
 
 struct Setting {
@@ -32,7 +33,7 @@ struct Setting {
     applies: When,
     /// Other variables, or parameters in files, by which a user makes the same choice.
     also_chosen_by: &'static [&'static str],
-    /// Options that `mpirun` would refuse beside it. Other options simply outrank it.
+    /// Options that `mpirun` would refuse beside this setting. Other options simply outrank it.
     conflicts: &'static [&'static str],
 }
 
@@ -61,24 +62,24 @@ const SETTINGS: &[Setting] = &[
         also_chosen_by: &["OMPI_MCA_orte_rsh_agent", "OMPI_MCA_plm_ssh_agent", "PRTE_MCA_prte_ssh_agent"],
         ..PLAIN
     },
-    // The same, for MPICH and MVAPICH.
+    // MPICH and MVAPICH need the same remote shell.
     Setting {
         variables: &[("HYDRA_LAUNCHER_EXEC", REMOTE_SHELL)],
         also_chosen_by: &["HYDRA_BOOTSTRAP_EXEC"],
         ..PLAIN
     },
-    // The same, for Intel MPI.
+    // Intel MPI needs the same remote shell.
     Setting { variables: &[("I_MPI_HYDRA_BOOTSTRAP_EXEC", REMOTE_SHELL)], ..PLAIN },
-    // Open MPI 4 would ask DNS about each name that is no host's, to see whether it is its own.
+    // Open MPI 4 would ask DNS about each name that is not a host's, to see whether it names the local machine.
     Setting { variables: &[("OMPI_MCA_if_base_do_not_resolve", Text("1"))], ..PLAIN },
-    // By default Open MPI's TCP transport shuns all of 127/8, where every host's address is.
+    // By default Open MPI's TCP transport excludes all of 127/8, where every host's address is.
     Setting {
         variables: &[("OMPI_MCA_btl_tcp_if_exclude", Text("lo"))],
         also_chosen_by: &["OMPI_MCA_btl_tcp_if_include"],
         conflicts: &["btl_tcp_if_include"],
         ..PLAIN
     },
-    // Hosts share the machine's cores, and each would bind its first rank to the first.
+    // Hosts share the machine's cores, and each would bind its first rank to the first core.
     Setting {
         variables: &[
             ("OMPI_MCA_hwloc_base_binding_policy", Text("none")),
@@ -130,19 +131,19 @@ const SETTINGS: &[Setting] = &[
     // Containers run as root, where a command line from a cluster would be refused.
     Setting { variables: &[("OMPI_ALLOW_RUN_AS_ROOT", Text("1"))], applies: When::AsRoot, ..PLAIN },
     Setting { variables: &[("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", Text("1"))], applies: When::AsRoot, ..PLAIN },
-    // In a batch job, Open MPI would take the job's real machines for its hosts,
+    // In a batch job, Open MPI would take the job's real machines for its hosts.
     Setting {
         variables: &[("OMPI_MCA_ras", BATCH_SYSTEMS), ("PRTE_MCA_ras", BATCH_SYSTEMS)],
         applies: When::InBatchJob,
         ..PLAIN
     },
-    // and start its daemons there.
+    // In a batch job, Open MPI would start its daemons on the job's real machines.
     Setting {
         variables: &[("OMPI_MCA_plm", BATCH_SYSTEMS), ("PRTE_MCA_plm", BATCH_SYSTEMS)],
         applies: When::InBatchJob,
         ..PLAIN
     },
-    // So would Hydra, whose launcher follows its resource manager.
+    // Hydra would use a batch job's real machines too, since its launcher follows its resource manager.
     Setting {
         variables: &[("HYDRA_RMK", Text("user")), ("I_MPI_HYDRA_BOOTSTRAP", Text("ssh"))],
         applies: When::InBatchJob,
@@ -165,7 +166,7 @@ pub fn is_open_mpi(program: &[u8]) -> bool {
         .any(|start| name.starts_with(start.as_bytes()))
 }
 
-/// Our variables that are in the way of choices which the user has made since they were set.
+/// The variables that softib set and should now remove, because they conflict with the user's later choices.
 pub fn withdrawn(variables: &Variables, command: &[OsString]) -> Vec<String> {
     let folder = preloads(variables).0.first().and_then(|library| library.parent());
     let changes = folder.into_iter().flat_map(|folder| changes(folder, None, variables, command));

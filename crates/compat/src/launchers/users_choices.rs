@@ -21,7 +21,7 @@ pub struct UsersChoices<'a> {
     variables: &'a Variables,
     /// The names of the parameters in the user's files.
     parameters: BTreeSet<String>,
-    /// In lower case, and split at spaces too, so that the text of `sh -c` counts.
+    /// The command's words, in lower case. Arguments are split at spaces too, so that the text of `sh -c` counts.
     words: Vec<String>,
 }
 
@@ -61,7 +61,7 @@ impl<'a> UsersChoices<'a> {
     }
 }
 
-/// A line is `name = value`, or holds any number of `--mca name value`.
+/// The names of the parameters in a file. A line is `name = value`, or holds any number of `--mca name value`.
 pub(crate) fn parameters_in(text: &str) -> impl Iterator<Item = &str> {
     text.lines().map(str::trim).filter(|line| !line.starts_with('#')).flat_map(|line| {
         let words = line.split_whitespace();

@@ -1,5 +1,5 @@
-//! Makes each record's node. GUIDs and LIDs that the file gives are kept, and the GUIDs that it
-//! leaves out are chosen so as to meet none of them.
+//! Makes each record's node. GUIDs and LIDs that the file gives are kept, and the GUIDs that it leaves out are chosen
+//! so that they clash with none of those.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +16,7 @@ use crate::{End, Node, NodeId, NodeKind};
 /// Where ibsim starts numbering adapters and switches.
 const FIRST_ADAPTER_GUID: u64 = 0x10_0000;
 const FIRST_SWITCH_GUID: u64 = 0x20_0000;
-/// Locally administered, so no vendor's.
+/// The first GUID for ports that need one made up. It is locally administered, so no vendor uses it.
 const FIRST_SPARE_GUID: u64 = 0x02 << 56;
 
 /// The nodes, in the records' order and with no cables.
@@ -70,7 +70,8 @@ fn bare_node(record: &Record, guid: Guid) -> Node {
     }
 }
 
-/// What is known of each adapter's port, and a line that says so. Its own line is believed first.
+/// What the file says of each adapter port, with a line that says so. The adapter's own record outranks its
+/// neighbour's.
 fn plugs(records: &Records, listings: &[Listing]) -> HashMap<End, (usize, Plug)> {
     let own = listings.iter().map(|it| (it.near, it.line, it.cable.near));
     let neighbours = listings.iter().map(|it| (it.far, it.line, it.cable.far));
@@ -114,7 +115,7 @@ fn node_guids(
         }
     }
 
-    // By name, so that the order of records does not matter.
+    // Sorted by name, so that the GUIDs chosen do not depend on the order of records.
     unnumbered.sort_by(|a, b| natural_order(a.1.id.text, b.1.id.text));
     let (mut adapter, mut switch) = (FIRST_ADAPTER_GUID, FIRST_SWITCH_GUID);
     for (index, header) in unnumbered {

@@ -7,13 +7,15 @@ use crate::graph::{MAX_DESCRIPTION_BYTES, MAX_LIDS, MAX_PORTS};
 
 const SAVE_AGAIN: &str = "save it again, as with `ibnetdiscover > FILE`";
 
+/// Why a file cannot be read, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct FileError {
-    /// Counts from 1. There is none for a fault of the whole file.
+    /// Counts from 1. `None` if the problem is with the whole file.
     pub line: Option<usize>,
     pub problem: Problem,
 }
 
+/// What is wrong with a file. Each message says what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Problem {

@@ -4,7 +4,7 @@ use super::line::Line;
 use super::text::Text;
 use super::{FABRIC_LIMITS, FileError, Problem};
 
-/// In order of how much each tells of a fabric, the least first.
+/// The format of a fabric's file. Variants are ordered by how much they tell of a fabric, the least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
     /// `iblinkinfo`, plain or `-l`.

@@ -27,7 +27,7 @@ pub(super) enum Line<'a> {
     Header(Header<'a>),
     Cable(Cable<'a>),
     IbsimFeature(&'static str),
-    /// Not of this form: a prompt, a title, a tool's error message.
+    /// A line that is no part of a scan: a prompt, a title, a tool's error message.
     Foreign,
 }
 
@@ -60,7 +60,7 @@ pub(super) enum Role {
 #[derive(Clone, Copy)]
 pub(super) struct Id<'a> {
     pub text: &'a str,
-    /// What an id like `S-0002c90300000020` says. Any other is a name, as in the short form.
+    /// The role and GUID in an id like `S-0002c90300000020`. Any other id is a name, as in ibsim's short form.
     pub scanned: Option<(Role, Guid)>,
 }
 
@@ -185,7 +185,8 @@ fn header<'a>(role: Role, ports: &str, text: &'a str) -> Result<Header<'a>, Expe
         let (_, description, rest) = around_description(comment)?;
         (description, rest)
     } else {
-        // Early versions left the description unquoted. After a name, a comment is only a remark.
+        // Early versions of ibnetdiscover left the description unquoted.
+        // After an id that is a name, unquoted text is only a remark.
         let markers = ["base port 0", "enhanced port 0", " lid "];
         let end = markers.iter().filter_map(|marker| comment.find(marker)).min().unwrap_or(comment.len());
         (Some(comment[..end].trim_end()).filter(|text| !text.is_empty() && id.scanned.is_some()), comment)
@@ -270,7 +271,8 @@ fn id(text: &str) -> Result<(Id<'_>, &str), Expected> {
     Ok((Id::new(inside.trim()), rest))
 }
 
-/// A description may hold quotes, so it runs from the first to the last.
+/// Splits a comment into the text before the description, the description, and the text after it. A description may
+/// hold quotes, so it runs from the first quote to the last.
 fn around_description(comment: &str) -> Result<(&str, Option<&str>, &str), Expected> {
     let Some((before, rest)) = comment.split_once('"') else { return Ok((comment, None, "")) };
     let (description, after) =

@@ -68,7 +68,7 @@ fn cables<'r, 'a>(records: &'r Records<'a>) -> impl Iterator<Item = &'r (usize, 
 fn unfinished_last_record(records: &Records) -> Option<String> {
     let last = records.nodes.last()?;
     let (_, guid) = last.header.id.scanned?;
-    // The cables that name a shared GUID are not all this record's.
+    // If an earlier record has the same GUID, the cables that name that GUID are not all this record's.
     records.find(last.header.id).filter(|&first| first == records.nodes.len() - 1)?;
     let mut inward = cables(records).filter(|(_, cable)| cable.peer.scanned.is_some_and(|it| it.1 == guid));
     inward.find_map(|(line, inward)| match last.cable(inward.far.port) {

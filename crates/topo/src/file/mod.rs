@@ -27,14 +27,15 @@ pub use text::Text;
 use warnings::Warnings;
 pub use write::write_scan;
 
-/// A scan of a fabric that uses every LID takes a few tens of megabytes, and ibdiagnet's database of it a
-/// few hundreds.
+/// The limits on a fabric's file. A scan of a fabric that uses every LID takes a few tens of megabytes, and ibdiagnet's
+/// database of it a few hundreds.
 pub const FABRIC_LIMITS: Limits = Limits { bytes: 512 << 20, lines: 10_000_000, line_bytes: 1 << 20 };
 
+/// A fabric as read from a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
     pub form: Form,
-    /// Its nodes are in the file's order.
+    /// The nodes are in the file's order.
     pub topology: Topology,
     /// What was ignored, assumed or repaired. Each is one line, and is safe to print.
     pub warnings: Vec<String>,
@@ -53,13 +54,15 @@ pub enum LinkFault {
     NotActive(End),
 }
 
+/// Reads a fabric from the bytes of a file in any [`Form`].
 pub fn read(bytes: &[u8]) -> Result<Reading, FileError> {
     read_input(bytes.into())
 }
 
+/// Reads a fabric from a file or stream in any [`Form`], within [`FABRIC_LIMITS`].
 pub fn read_input(input: Input) -> Result<Reading, FileError> {
     let text = Text::read(input, FABRIC_LIMITS)?;
-    // A terminal's log may hold a stray zero byte, so one alone does not condemn a file.
+    // A terminal's log may hold a stray zero byte, so a file is called binary only if it also fails to parse.
     read_text(&text).map_err(|error| text.line_with_zero().map_or(error, |line| Problem::Binary.at(line)))
 }
 

@@ -49,7 +49,7 @@ impl StatedRate {
         Self { width: self.width.or(other.width), speed: self.speed.or(other.speed) }
     }
 
-    /// What a link can do between these two ends.
+    /// The lower width and the lower speed of a link's two ends.
     pub fn slower(self, other: Self) -> Self {
         let (a, b) = (self.or(other), other.or(self));
         Self { width: a.width.min(b.width), speed: a.speed.min(b.speed) }
@@ -88,7 +88,7 @@ impl Masks {
         Ok(())
     }
 
-    /// The widest and fastest that the masks allow.
+    /// The widest and fastest rate that the masks allow.
     pub fn best(self) -> StatedRate {
         use Speed::*;
         let width = match self.width {

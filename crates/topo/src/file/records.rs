@@ -12,7 +12,7 @@ use super::{FileError, Problem};
 use crate::graph::{MAX_DESCRIPTION_BYTES, MAX_LIDS, MAX_PORTS};
 use crate::text::quoted;
 
-/// More nodes than this with one GUID are one scan, repeated.
+/// The most nodes that may repeat another's GUID. A file with more is taken to hold one scan many times.
 const MAX_TWINS: usize = 32;
 
 /// The values of the `key=value` lines above a node.
@@ -28,9 +28,9 @@ pub(super) struct Record<'a> {
     pub line: usize,
     pub header: Header<'a>,
     pub attributes: Attributes,
-    /// Each with its line. No port is there twice.
+    /// Each cable with its line number. No port appears twice.
     pub cables: Vec<(usize, Cable<'a>)>,
-    /// Made up from lines that name it, so it need not list its own cables.
+    /// Whether the record was made up from other lines that name the node. It then need not list its own cables.
     pub restored: bool,
 }
 
@@ -47,10 +47,10 @@ pub(super) struct Records<'a> {
     pub origin: Option<(Guid, Option<Guid>)>,
     /// The last line that is not blank.
     pub last_line: usize,
-    /// Whether that line lacks its newline.
+    /// Whether the last line lacks its newline.
     pub unterminated: bool,
     index: HashMap<Key<'a>, usize>,
-    /// By the first record of a GUID, the later ones.
+    /// For a GUID that several records share: the position of the first record, and those of the later ones.
     twins: BTreeMap<usize, Vec<usize>>,
     size: Size,
 }

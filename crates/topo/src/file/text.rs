@@ -6,11 +6,12 @@ use super::{FileError, Problem};
 use crate::input::{Input, InputError, Limits, growth, unreadable};
 use crate::text::quoted;
 
-/// A byte that is not UTF-8 becomes three. Stray ones never add this much.
+/// How much decoding may add to a file. A byte that is not UTF-8 becomes three, so only a binary file adds more.
 const MAX_ADDED_BYTES: usize = 16 << 20;
 
+/// A file's text, decoded as UTF-8 and without terminal codes.
 pub struct Text {
-    /// With no space at its end.
+    /// Trailing white space is removed.
     text: String,
     /// Whether the last line that is not blank lacks its newline.
     pub unterminated: bool,
@@ -58,7 +59,8 @@ impl Text {
     }
 }
 
-/// Readers count millions of lines before they parse any, so this is quicker than `str::lines` and a split.
+/// An iterator over numbered lines. It is quicker than `str::lines` and a split, which matters because readers count
+/// millions of lines before they parse any.
 #[derive(Clone)]
 struct Lines<'a> {
     rest: &'a str,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::{End, NodeId, NodeKind, Topology};
 
-/// Nodes keep their order, so reading the text gives the same topology.
+/// Writes the topology as a scan. Nodes keep their order, so reading the text gives the same topology.
 pub fn write_scan(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
     let is_switch = |id: NodeId| topology.node(id).kind == NodeKind::Switch;
     let words = |id: NodeId| match is_switch(id) {
@@ -13,7 +13,7 @@ pub fn write_scan(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
         false => ("caguid", "Ca", 'H'),
     };
     let name = |id: NodeId| format!("\"{}-{:016x}\"", words(id).2, topology.node(id).guid.0);
-    // As ibnetdiscover does, so that a description stays on its line.
+    // Control characters become spaces, as in ibnetdiscover, so that a description stays on its line.
     let description = |id: NodeId| topology.node(id).description.replace(char::is_control, " ");
     let address = |end: End| {
         let port = topology.port(if is_switch(end.node) { End { port: 0, ..end } } else { end });

@@ -15,6 +15,7 @@ use crate::text::{natural_order, quoted};
 use crate::{Node, NodeId, Topology};
 use description::Description;
 
+/// A machine and its adapters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     pub name: String,
@@ -22,6 +23,7 @@ pub struct Host {
     pub devices: Vec<Device>,
 }
 
+/// One of a host's adapters, with its device name, such as `mlx5_0`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
     pub name: String,
@@ -36,6 +38,7 @@ pub struct Hosts {
     index: HashMap<String, usize>,
 }
 
+/// The error for a name that no host has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct UnknownHost {
     pub name: String,
@@ -46,6 +49,7 @@ pub struct UnknownHost {
     count: usize,
 }
 
+/// Why devices cannot take the names given.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RenameError {
     #[error(
@@ -186,7 +190,7 @@ impl Hosts {
     }
 }
 
-/// Adapters that belong together, before the name is known to be free.
+/// The adapters of one future host, before its name is known to be free.
 struct Machine {
     name: Option<String>,
     respelt: bool,
@@ -195,7 +199,8 @@ struct Machine {
     devices: Vec<Device>,
 }
 
-/// The machines that descriptions name, and one for each adapter that cannot be placed.
+/// The machines that descriptions name, and then one machine for each adapter whose description names no host or
+/// repeats another's.
 fn machines(topology: &Topology) -> (Vec<Machine>, Vec<Machine>) {
     let mut adapters: Vec<_> = topology
         .nodes()

@@ -9,10 +9,10 @@ use crate::{FileError, Input, Limits, Problem};
 
 /// `lspci -vvxxxx` gives a function up to 400 lines and 20 KB, and a large machine has some thousands.
 const LIMITS: Limits = Limits { bytes: 128 << 20, lines: 2_000_000, line_bytes: 64 << 10 };
-/// As many as a PCI domain has addresses.
+/// The number of function addresses in one PCI domain.
 const MAX_FUNCTIONS: usize = 65_536;
 
-/// The fastest link of each model. A name comes before any that it begins with.
+/// The fastest link of each model. The first match wins, so a name comes before any prefix of it.
 const MODELS: [(&str, Speed); 14] = [
     ("connectx-8", Speed::Xdr),
     ("connectx-7", Speed::Ndr),
@@ -33,7 +33,7 @@ const MODELS: [(&str, Speed); 14] = [
 /// One function of an adapter. What is unknown is `None`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Adapter {
-    /// Its PCI address, or a device's name. Safe to print, as `model` is.
+    /// The PCI address, or a device's name. This and `model` are safe to print.
     pub name: String,
     pub model: String,
     pub link: Option<Rate>,
@@ -54,7 +54,8 @@ struct Function {
     leads_to: Option<String>,
 }
 
-/// Physical functions only: virtual ones have no link of their own.
+/// Reads the adapters in the output of `lspci -vv`. Virtual functions are left out, since they have no link of their
+/// own.
 pub fn read_lspci(input: Input) -> Result<Vec<Adapter>, FileError> {
     let (text, mut functions) = (Text::read(input, LIMITS)?, Vec::<Function>::new());
     if let Some((number, _)) = text.lines().filter(|(_, line)| address(line).is_some()).nth(MAX_FUNCTIONS) {
@@ -95,7 +96,7 @@ fn address(line: &str) -> Option<(&str, &str)> {
     (is_address && matches!(function.as_bytes(), [b'0'..=b'7'])).then_some((address, rest))
 }
 
-/// `41:00.0 Infiniband controller: Mellanox Technologies MT28908 Family [ConnectX-6]`.
+/// Parses a function's first line: `41:00.0 Infiniband controller: Mellanox Technologies MT28908 Family [ConnectX-6]`.
 fn heading(line: &str) -> Option<Function> {
     let (address, rest) = address(line)?;
     let lower = rest.to_ascii_lowercase();
@@ -103,7 +104,7 @@ fn heading(line: &str) -> Option<Function> {
     let is_port = ["ethernet", "network"].iter().any(|it| class.contains(it)) && model.contains("mellanox");
     let is_adapter = (class.contains("infiniband") || class.contains("0207") || is_port)
         && !model.contains("virtual function");
-    // These models carry only Ethernet, at rates of their own.
+    // The Lx models carry only Ethernet, at rates of their own.
     let speed = MODELS.iter().find(|(name, _)| model.contains(name) && !model.contains(" lx")).map(|it| it.1);
     let named = model.split(|c: char| !c.is_ascii_alphanumeric()).find_map(Speed::from_name);
     let adapter = Adapter {
@@ -116,7 +117,7 @@ fn heading(line: &str) -> Option<Function> {
 }
 
 impl Function {
-    /// `line` is in lower case.
+    /// Takes in one line of the function's details, which must be in lower case.
     fn take(&mut self, line: &str) {
         let after = |key: &str| line.split_once(key).map(|(_, rest)| rest.trim_start());
         let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
@@ -139,7 +140,7 @@ impl Function {
                     .filter(|it| it.starts_with(char::is_alphabetic));
                 adapter.link = words.find_map(Rate::from_name).or(adapter.link);
             }
-            // The size in use is beside MaxReadReq. The other is the most that the device could do.
+            // The payload size in use is on the line with MaxReadReq. The other MaxPayload is the device's limit.
             _ if line.contains("maxreadreq") => {
                 let size = after("maxpayload").and_then(number);
                 adapter.max_payload =

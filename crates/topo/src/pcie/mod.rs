@@ -64,6 +64,7 @@ impl Slot {
         self.lanes
     }
 
+    /// The transfer rate of a lane, in GT/s.
     pub fn transfers(self) -> f64 {
         GENERATIONS[usize::from(self.generation) - 1].0
     }
@@ -112,6 +113,7 @@ impl fmt::Display for Slot {
     }
 }
 
+/// The error for text that names no [`Slot`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a slot is a generation from 1 to 6 and a width of 1, 2, 4, 8, 12, 16 or 32 lanes, as in gen4x16")]
 pub struct UnknownSlot;

@@ -13,7 +13,7 @@ pub(super) struct Builder {
     rate: Rate,
     generation: Generation,
     topology: Topology,
-    /// By switch: the ports in use, which are the lowest.
+    /// By switch: how many ports are in use. They are always the lowest-numbered.
     used: Vec<u8>,
 }
 
@@ -56,7 +56,7 @@ impl Builder {
         Err(RecipeError::Unbuildable { cause, remedy })
     }
 
-    /// All switches must be made before any host.
+    /// Adds `count` switches. All switches must be added before any host.
     pub fn switches(&mut self, role: &str, level: u8, count: usize) -> Vec<NodeId> {
         self.used.resize(self.used.len() + count, 0);
         (1..=count)
@@ -97,7 +97,7 @@ impl Builder {
     }
 }
 
-/// `total` in `parts` that differ by at most one, the larger first.
+/// Divides `total` into `parts` shares that differ by at most one, the larger first.
 pub(super) fn shares(total: usize, parts: usize) -> impl Iterator<Item = usize> {
     (0..parts).map(move |part| total / parts + usize::from(part < total % parts))
 }

@@ -139,7 +139,7 @@ impl Request {
         (cables as f64 / self.oversubscription - 1e-9).ceil() as usize
     }
 
-    /// The cables to hosts that leave a leaf room for their uplinks.
+    /// The most cables to hosts that a leaf can have and still have room for their uplinks.
     fn leaf_room(&self) -> usize {
         (1..self.radix).rev().find(|&down| down + self.uplinks_for(down) <= self.radix).unwrap_or(0)
     }
@@ -206,7 +206,7 @@ impl Request {
         self.hosts_per_leaf.unwrap_or(self.leaf_capacity()).clamp(1, self.hosts)
     }
 
-    /// Words an obstacle, with single changes to the recipe that have each been found to work.
+    /// The error for an obstacle, with single changes to the recipe that have each been found to work.
     fn explain(&self, obstacle: Obstacle) -> RecipeError {
         let Self { hosts, radix, .. } = *self;
         let cause = match obstacle {

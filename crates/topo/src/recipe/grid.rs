@@ -11,7 +11,7 @@ use crate::graph::MAX_LIDS;
 
 pub(super) const KEYS: &[&str] = &["hosts", "dims", "hosts-per-switch", "cables", "radix", "rate", "width"];
 
-/// 2 to this power is above the number of LIDs.
+/// A grid with more dimensions would need more LIDs than a subnet has.
 const MAX_DIMENSIONS: usize = 16;
 const USUAL_HOSTS: usize = 128;
 
@@ -76,7 +76,7 @@ pub(super) fn build(kind: Kind, options: &Options) -> Result<Topology, RecipeErr
 }
 
 impl Kind {
-    /// The places in a line that one is joined to, counting each pair once.
+    /// The places in a line of switches that `place` is cabled to, such that each pair comes up once.
     fn ahead(self, place: usize, size: usize) -> std::ops::Range<usize> {
         match self {
             Kind::Torus if place + 1 == size && size > 1 => 0..1,

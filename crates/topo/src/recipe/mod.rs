@@ -37,10 +37,12 @@ const RECIPES: [(&[&str], &[&str], Build); 10] = [
     (&["hyperx"], grid::KEYS, |options| grid::build(grid::Kind::HyperX, options)),
 ];
 
+/// The main name of each recipe.
 pub fn recipe_names() -> Vec<&'static str> {
     RECIPES.iter().map(|(names, ..)| names[0]).collect()
 }
 
+/// Why a recipe cannot be built.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecipeError {
     #[error(

@@ -65,7 +65,7 @@ impl Options {
         self.value(key, parse, &format!("one of {}", choices.join(", ")))
     }
 
-    /// A list like `5x5x4`.
+    /// Reads a list of sizes such as `5x5x4`.
     pub fn sizes(
         &self,
         key: &'static str,
@@ -131,7 +131,7 @@ fn parse_width(text: &str) -> Option<Width> {
     Width::from_lanes(text.trim_matches('x').parse().ok()?)
 }
 
-/// A speed alone leaves the width open.
+/// Parses a rate. The width is `None` if the text gives only a speed.
 fn parse_rate(text: &str) -> Option<(Option<Width>, Speed)> {
     let rate = Rate::from_name(text)?;
     Some((Some(rate.width).filter(|_| Speed::from_name(text).is_none()), rate.speed))

@@ -14,7 +14,7 @@ pub(super) const KEYS: &[&str] = &["hosts", "wiring", "radix", "rate", "width"];
 
 const USUAL_HOSTS: usize = 1008;
 
-/// Wiring B is the projective plane of order 4: any two of its 21 points differ by two of these.
+/// Wiring B is the projective plane of order 4: this is one of its lines, and the others are shifts of it modulo 21.
 const PLANE_LINE: [usize; 5] = [0, 1, 4, 14, 16];
 const PLANE_POINTS: usize = 21;
 const PLANE_RADIX: usize = 24;

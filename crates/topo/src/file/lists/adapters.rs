@@ -6,7 +6,7 @@ use super::{Row, Side};
 use crate::file::line::Role;
 use crate::graph::MAX_NODE_PORTS;
 
-/// No adapter's port GUIDs are known to lie further apart.
+/// The largest gap that is known between the port GUIDs of one adapter.
 const GUID_SPAN: u64 = 16;
 
 /// Ports are one adapter's if they share a description, and their GUIDs rise closely with their
@@ -22,8 +22,8 @@ pub(super) fn join_ports(rows: &mut [Row]) {
     end_ports(rows).for_each(|side| side.node = nodes[&side.node]);
 }
 
-/// One GUID at two LIDs is two ports that share it. The second takes the next port number, so that
-/// both cables are kept and the duplicate is reported.
+/// A port GUID that appears with two LIDs belongs to two ports. The second takes the next port number, so that both
+/// cables are kept and the duplicate is reported.
 pub(super) fn separate_twins(rows: &mut [Row]) {
     let (mut numbers, mut taken) = (HashMap::new(), HashSet::new());
     for side in end_ports(rows).filter(|side| side.plug.address.lid.is_some()) {

@@ -42,7 +42,7 @@ struct Port {
 
 /// What the three tables say, with each node's and cable's line.
 pub(super) struct Tables {
-    /// A description is beside its side, for rows to borrow.
+    /// Each description is owned beside its `Side`, so that rows can borrow it.
     nodes: Vec<(usize, (Side<'static>, String))>,
     ports: HashMap<(Guid, u8), Port>,
     links: Vec<(usize, [(Guid, u8); 2])>,
@@ -50,7 +50,7 @@ pub(super) struct Tables {
 
 impl Tables {
     pub fn read(text: &Text) -> Result<Self, FileError> {
-        // All three are counted before any is parsed. A switch's port 0 has a row too.
+        // The rows of all three tables are counted before any is parsed. A switch's port 0 has a row too.
         let node_table = Table::find(text, "NODES", MAX_LIDS, Problem::TooManyLids)?;
         let port_table = Table::find(text, "PORTS", MAX_PORTS + MAX_LIDS, Problem::TooManyPorts)?;
         let link_table = Table::find(text, "LINKS", MAX_PORTS, Problem::TooManyPorts)?;
@@ -98,7 +98,7 @@ impl Tables {
                 let row = Row { line, near: side(near)?, far: Some(side(far)?), rate, is_active };
                 match peers.insert(near, (far, line)) {
                     None => rows.push(row),
-                    // Some versions list a cable from both ends.
+                    // Some versions of ibdiagnet list a cable from both ends.
                     Some((peer, _)) if peer == far => {}
                     Some((_, first)) => {
                         let node = quoted(row.near.description);
@@ -160,7 +160,7 @@ struct Cells<'a> {
 }
 
 impl Cells<'_> {
-    /// Empty where the table has no such column.
+    /// The cell in the named column, or an empty string if the table has no such column.
     fn get(&self, name: &str) -> &str {
         let column = self.columns.iter().find(|(column, _)| *column == name);
         column.and_then(|&(_, position)| self.values.get(position)).unwrap_or_default().trim()
@@ -249,7 +249,7 @@ impl Splitter {
         Self { reader: builder.from_reader(Cursor::default()), cells: StringRecord::new() }
     }
 
-    /// Nothing if a quote is left open.
+    /// The cells of a line, or `None` if a quote is left open.
     fn split(&mut self, line: &str) -> Option<&StringRecord> {
         *self.reader.get_mut().get_mut() = [line.as_bytes(), b"\n"].concat();
         self.reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).ok()?;

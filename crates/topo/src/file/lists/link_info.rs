@@ -20,7 +20,7 @@ use crate::file::warnings::{Kind, Warnings};
 use crate::file::{FileError, Problem};
 use crate::text::quoted;
 
-/// Locally administered, so no vendor's. An adapter that has no GUID in the file adds its LID.
+/// An adapter with no GUID in the file gets this plus its LID. It is locally administered, so no vendor uses it.
 const SPARE_GUIDS: u64 = 0x0201 << 48;
 
 #[derive(Clone, Copy)]
@@ -118,7 +118,7 @@ fn side<'a>(role: Role, guid: Option<Guid>, text: &str, description: &'a str) ->
     Ok(Side::of_port(role, words::plug(port, guid, lid), description))
 }
 
-/// Only a switch has one GUID for several ports.
+/// Marks the nodes that are switches: only a switch has one GUID for several ports.
 fn find_switches(rows: &mut [Row]) {
     let (mut first_ports, mut switches) = (HashMap::new(), HashSet::new());
     for side in rows.iter_mut().flat_map(Row::sides_mut) {
@@ -130,8 +130,8 @@ fn find_switches(rows: &mut [Row]) {
     sides.filter(|side| switches.contains(&side.node)).for_each(|side| side.role = Role::Switch);
 }
 
-/// Gives each far port the node of its own line. LIDs may be 0 or shared, so a line that names this
-/// port in return is preferred.
+/// Finds the node of each far port, from the line that lists that port. LIDs may be 0 or shared, so a line that names
+/// this port in return is preferred.
 fn find_far_ports<'a>(
     rows: &mut [Row<'a>],
     last_line: usize,
@@ -139,7 +139,7 @@ fn find_far_ports<'a>(
 ) -> Result<(), FileError> {
     type Name<'a> = (Option<Lid>, u8, &'a str);
     let name = |side: &Side<'a>| (side.plug.address.lid, side.plug.port, side.description);
-    // Each holds the position of its one row, or nothing if there are several.
+    // Maps a port, with and without its peer, to the position of its row, or to `None` if several rows match.
     let mut lines = HashMap::<(Name, Option<Name>), Option<u32>>::new();
     for (index, Row { near, far, .. }) in (0..).zip(&*rows) {
         for far in far.as_ref().map(name).map(Some).into_iter().chain([None]) {

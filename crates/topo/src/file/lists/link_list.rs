@@ -20,7 +20,7 @@ pub(super) fn rows<'t>(text: &'t Text, warnings: &mut Warnings) -> Result<Vec<Ro
     let use_of =
         |line: &str| if line.starts_with('{') || line.contains("GUID:") { Use::Port } else { Use::Foreign };
     let rows = each_line(text, warnings, use_of, |number, line| row(number, line).map(Some))?;
-    // `SPD=50` cut to `SPD=5` is well formed.
+    // `SPD=50` cut to `SPD=5` is still well formed, so an unterminated last line with a unique rate counts as cut.
     if let (Some((number, line)), [others @ .., last]) = (text.lines().last(), &rows[..]) {
         let is_odd = !others.is_empty() && others.iter().all(|row| row.rate != last.rate);
         if number == last.line && text.may_be_cut(line) && is_odd {
@@ -67,7 +67,7 @@ fn side(text: &str) -> Result<(Side<'_>, &str), Expected> {
     if number > ports {
         return Err("a PN: that is no higher than Ports:");
     }
-    // OpenSM swaps a far node's device id as though it had 32 bits.
+    // OpenSM byte-swaps a far node's device id as though it had 32 bits.
     let device_id = field("DevID:").map_or(0, |id| if id > 0xffff { id >> 16 } else { id }) as u16;
     let side = Side {
         role,

@@ -28,11 +28,11 @@ use crate::{End, NodeId, Topology};
 #[derive(Clone, Copy)]
 struct Side<'a> {
     role: Role,
-    /// Where a form has no node GUIDs, this starts as the port's.
+    /// The node's GUID. In a form without node GUIDs, it is the port's GUID until the ports are joined into adapters.
     node: Guid,
     description: &'a str,
     attributes: Attributes,
-    /// The node has at least this many.
+    /// The node has at least this many ports.
     ports: u8,
     plug: Plug,
 }
@@ -40,7 +40,7 @@ struct Side<'a> {
 struct Row<'a> {
     line: usize,
     near: Side<'a>,
-    /// There is none for a port that is down.
+    /// `None` for a port that is down.
     far: Option<Side<'a>>,
     rate: StatedRate,
     is_active: bool,
@@ -80,7 +80,7 @@ pub(super) fn read(
 /// What a line is to a form's reader.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {
-    /// It describes a port, or is a damaged line that did.
+    /// A line that describes a port, even if it is damaged.
     Port,
     Heading,
     Foreign,
@@ -184,7 +184,7 @@ fn records<'a>(rows: &[Row<'a>]) -> Result<Records<'a>, FileError> {
     Ok(records)
 }
 
-/// Most tools list each cable from both ends, so a cut leaves cables that are listed from one.
+/// Refuses a file that is cut short. Most tools list each cable from both ends, so a cut leaves some listed from one.
 ///
 /// ibdiagnet may list each cable once, and people keep only the switches' lines. Nothing is lost by either.
 fn check_ends(form: Form, rows: &[Row], text: &Text, warnings: &mut Warnings) -> Result<(), FileError> {

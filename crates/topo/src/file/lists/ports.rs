@@ -17,7 +17,7 @@ use crate::file::{FileError, Problem};
 use crate::text::quoted;
 
 pub(super) fn rows<'t>(text: &'t Text, warnings: &mut Warnings) -> Result<Vec<Row<'t>>, FileError> {
-    // Old versions print their progress among the ports.
+    // Old versions of ibnetdiscover print their progress among the ports.
     let is_progress = |line: &str| words::after("DR ", line).is_some();
     let use_of = |line: &str| {
         let mut words = Words(line);
@@ -39,7 +39,8 @@ pub(super) fn rows<'t>(text: &'t Text, warnings: &mut Warnings) -> Result<Vec<Ro
     Ok(rows)
 }
 
-/// A switch's lines count down to port 1, unless those of ports that are down have been filtered out.
+/// Refuses a file that ends within a switch. A switch's lines count down to port 1, unless the ports that are down have
+/// been filtered out.
 fn check_last_switch(rows: &[Row]) -> Result<(), FileError> {
     let Some(last) = rows.last() else { return Ok(()) };
     let own = || rows.iter().filter(|row| row.near.node == last.near.node);
@@ -83,7 +84,7 @@ fn end(words: &mut Words) -> Result<(Role, Plug), Expected> {
     Ok((role, words::plug(port, Some(words.guid()?), lid)))
 }
 
-/// A description may hold quotes, so the two part at a hyphen between quotes.
+/// Splits `( 'near' - 'far' )`. A description may hold quotes, so the split is at a hyphen between two quotes.
 fn descriptions(text: &str) -> Option<(&str, &str)> {
     let both = text.strip_prefix('(')?.strip_suffix(')')?.trim().strip_prefix('\'')?.strip_suffix('\'')?;
     both.match_indices('-').find_map(|(at, _)| {

@@ -9,7 +9,7 @@ pub(super) use crate::text::after;
 pub(super) struct Words<'a>(pub &'a str);
 
 impl<'a> Words<'a> {
-    /// Empty at the end of the line.
+    /// The next word, or an empty string at the end of the line.
     pub fn word(&mut self) -> &'a str {
         let (word, rest) = line::take(self.0.trim_start(), |c| !c.is_whitespace());
         self.0 = rest;
@@ -39,7 +39,7 @@ pub(super) fn plug(port: u8, guid: Option<Guid>, lid: u16) -> Plug {
     Plug { port, guid, address: Address { lid: Some(Lid(lid)).filter(|lid| lid.is_unicast()), lmc: 0 } }
 }
 
-/// `4x` or `4X`.
+/// Parses a width such as `4x` or `4X`.
 pub(super) fn width(word: &str) -> Option<Width> {
     Width::from_lanes(word.strip_suffix(['x', 'X'])?.parse().ok()?)
 }
