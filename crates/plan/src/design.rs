@@ -28,6 +28,7 @@ const CANDIDATES: [(&str, &str); 11] = [
     ("torus", ""),
 ];
 
+/// What a cluster that is being designed must have.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
     pub hosts: usize,
@@ -40,7 +41,7 @@ pub struct Needs {
     pub prices: Option<Prices>,
 }
 
-/// Each for one, in any currency.
+/// The price of one of each part, in any currency.
 #[derive(Clone, Copy, Debug)]
 pub struct Prices {
     pub switch: f64,
@@ -48,11 +49,12 @@ pub struct Prices {
     pub adapter: f64,
 }
 
+/// One candidate fabric, with its size, bandwidth, latency and cost.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Design {
     pub recipe: String,
     pub switches: usize,
-    /// Those to hosts too.
+    /// All cables, including those to hosts.
     pub cables: usize,
     pub switch_cables: usize,
     pub engine: &'static str,
@@ -62,13 +64,14 @@ pub struct Design {
     pub ebb: Option<f64>,
     /// What an adapter can expect to send under random traffic.
     pub adapter_gbps: f64,
-    /// Estimates, for a small message one way.
+    /// Estimated one-way latencies of a small message.
     pub mean_latency_us: f64,
     pub max_latency_us: f64,
     pub cost: Option<f64>,
 }
 
-/// The cheapest first, or with no prices those with the fewest switches. If none fits, the error is the fat tree's.
+/// The designs that fit, cheapest first, or without prices by fewest switches. If none fits, the error is the fat
+/// tree's.
 pub fn designs(needs: Needs, progress: &dyn Progress) -> Result<Vec<Design>, RecipeError> {
     let Needs { hosts, rate, radix, rails, .. } = needs;
     let rails = if rails > 1 { format!(",rails={rails}") } else { String::new() };
@@ -106,7 +109,7 @@ pub fn designs(needs: Needs, progress: &dyn Progress) -> Result<Vec<Design>, Rec
     if designs.is_empty() { results.swap_remove(0).map(|design| vec![design]) } else { Ok(designs) }
 }
 
-/// Shows how many designs have been started, whatever one of them is doing.
+/// Reports how many designs have been started, in place of the progress of any one design.
 struct Among<'a> {
     progress: &'a dyn Progress,
     started: &'a AtomicUsize,

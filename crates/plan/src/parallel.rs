@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rayon::ThreadPoolBuilder;
 use rayon::iter::{ParallelBridge, ParallelIterator};
 
-/// The results are in the items' order, and an error is the earliest item's, however many threads there are.
+/// Runs `work` on each item. The results are in the items' order, and an error is the earliest item's, however many
+/// threads there are.
 pub fn map<'a, I: Sync, T: Send, E: Send>(
     items: &'a [I],
     threads: Option<NonZeroUsize>,
@@ -16,7 +17,7 @@ pub fn map<'a, I: Sync, T: Send, E: Send>(
     let threads = threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
     let pool = ThreadPoolBuilder::new().num_threads(threads.min(items.len()).max(1)).build();
     let Ok(pool) = pool else { return items.iter().map(work).collect() };
-    // A bridge starts items in order, so all that come before a failed one have been started.
+    // `par_bridge` starts items in order, so all that come before a failed one have been started.
     let has_failed = AtomicBool::new(false);
     let started = items.iter().enumerate().take_while(|_| !has_failed.load(Relaxed)).par_bridge();
     let run = |(index, item)| (index, work(item).inspect_err(|_| has_failed.store(true, Relaxed)));

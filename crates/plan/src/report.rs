@@ -19,11 +19,12 @@ pub struct Counts {
     pub rates: BTreeMap<String, usize>,
 }
 
+/// A fabric's size, findings and route figures.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Report {
     #[serde(flatten)]
     pub counts: Counts,
-    /// The gravest first, with those of one kind together.
+    /// The most serious first, with those of one kind together.
     pub findings: Vec<Finding>,
     pub routes: Routes,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +46,8 @@ impl Counts {
 }
 
 impl Report {
-    /// `as_read` is the fabric with the LIDs that it came with. Given tables are set beside `router`'s.
+    /// `as_read` is the fabric with the LIDs that it came with. Tables from a file are compared with those that softib
+    /// would make.
     pub fn new(as_read: &Topology, faults: &[LinkFault], routed: &Routed, router: Router) -> Self {
         let mut found = Findings::about(as_read);
         findings::in_cabling(&mut found, faults);
@@ -66,6 +68,7 @@ impl Report {
         Self { comparison: Some(comparison), ..self }
     }
 
+    /// Whether any finding is an error or a warning.
     pub fn has_fault(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity != Severity::Note)
     }

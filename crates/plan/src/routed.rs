@@ -12,26 +12,26 @@ pub struct Routed {
     pub routes: Routes,
 }
 
-/// Of the routes between adapters' ports, aggregation nodes included. Only hosts send in `ebb`.
+/// Figures for the routes between adapters' ports, aggregation nodes included. `ebb` counts only hosts.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Routes {
-    /// `file` for tables that were given.
+    /// The engine's name, or `file` for tables that were given.
     pub engine: &'static str,
     pub vls: u8,
     pub unreachable_pairs: u64,
     pub credit_loop: bool,
     pub max_switch_hops: usize,
     pub mean_switch_hops: f64,
-    /// In one direction of a cable between switches.
+    /// The most routes in one direction of a cable between switches.
     pub max_routes_per_link: u64,
     /// Directions of cables between switches that no route takes.
     pub unused_links: usize,
-    /// There is none with fewer than two hosts' ports.
+    /// The effective bisection bandwidth, from 0 to 1. `None` with fewer than two hosts' ports.
     pub ebb: Option<f64>,
 }
 
 impl Routed {
-    /// Ports keep their LIDs where those are sound.
+    /// Routes a fabric. Ports keep their LIDs where those are valid.
     pub fn by(router: Router, topology: &Topology) -> Result<Self, RouteError> {
         let mut topology = topology.clone();
         topology.assign_lids();
@@ -39,6 +39,7 @@ impl Routed {
         Ok(Self::with(topology, tables, router.progress))
     }
 
+    /// Measures the routes of existing tables.
     pub fn with(topology: Topology, tables: Tables, progress: &dyn Progress) -> Self {
         let survey = survey(&topology, &tables, progress);
         let routes = Routes {
@@ -55,6 +56,7 @@ impl Routed {
         Self { topology, tables, survey, routes }
     }
 
+    /// Whether the tables came from a file, and not from an engine.
     pub fn is_given(&self) -> bool {
         self.tables.engine() == Engine::Auto
     }

@@ -2,7 +2,7 @@
 
 pub use softib_topo::{count, grouped};
 
-/// `a`, `a and b`, or `a, b, c and 4 more`.
+/// Lists items as `a`, `a and b`, or `a, b, c and 4 more`.
 pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 4;
     let mut items = items.into_iter();

@@ -43,7 +43,7 @@ pub fn multicast_tree(topology: &Topology, tables: &Tables, members: &[End]) -> 
         loose.insert((tables.rank(parent.node), parent.node));
     }
 
-    // The stem above the highest fork leads to no member.
+    // Prune the stem above the highest fork, which leads to no member.
     while let Some(root) = roots.pop() {
         let only_port = tree[&root].first().filter(|_| tree[&root].len() == 1);
         let link = only_port.and_then(|&port| topology.node(root).ports[usize::from(port)].link);

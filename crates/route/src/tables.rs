@@ -16,7 +16,7 @@ pub struct Tables {
     lanes: Vec<Vl>,
     /// By node: a switch's place in an order in which all but the first have a neighbour before them.
     ranks: Vec<u32>,
-    /// By node: the one port by which multicast trees may climb from a switch, if not any will do.
+    /// By node: the one port by which multicast trees may go up from a switch. `None` allows any.
     stems: Vec<Option<u8>>,
 }
 
@@ -83,7 +83,7 @@ impl Tables {
         self.ports
     }
 
-    /// For tables from [`from_fn`](Self::from_fn) that an engine once made.
+    /// Names the engine of tables that came through [`from_fn`](Self::from_fn) but that an engine once made.
     pub fn made_by(self, engine: Engine) -> Self {
         Self { engine, ..self }
     }

@@ -6,9 +6,10 @@ pub const MAX_MESSAGES: usize = 10_000_000;
 pub const MAX_DEPENDENCIES: usize = 50_000_000;
 pub const MAX_PACKETS: u64 = 5_000_000_000;
 pub const MAX_MESSAGE_BYTES: u64 = 1 << 40;
-/// Of simulated time. Picoseconds fill 64 bits at eighteen times this.
+/// The longest simulated time. Picoseconds fill 64 bits at eighteen times this.
 pub const MAX_SECONDS: f64 = 1e6;
 
+/// Why a simulation cannot start.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SimError {
     #[error("{0}")]

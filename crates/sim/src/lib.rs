@@ -34,14 +34,15 @@ pub struct Fabric<'a> {
     pub model: &'a Model,
 }
 
-/// Whether to note what each port does as time goes on. It changes no result.
+/// Whether to record each port's use over time. Sampling changes no result.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sampling {
     Off,
     On,
 }
 
-/// Runs until every message has arrived or nothing can move. What would pass the limits is refused first.
+/// Runs until every message has arrived or nothing can move. Traffic that would exceed the limits is refused before the
+/// run.
 pub fn simulate<'a>(
     fabric: Fabric<'a>,
     workload: &'a Workload,

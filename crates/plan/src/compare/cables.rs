@@ -42,7 +42,7 @@ pub(super) fn differences(old: &Topology, new: &Topology, matching: &Matching) -
     }
 
     for (old_ends, ends) in changed {
-        // An adapter's end is the one that stays put, and says most.
+        // Report a move from the adapter's end if there is one: that end stays put, and tells the reader most.
         let order = if new.is_switch(ends[0].node) && !new.is_switch(ends[1].node) { [1, 0] } else { [0, 1] };
         let moved = order.into_iter().find_map(|index| {
             let now = link_at(ends[index])?.peer;
@@ -77,7 +77,7 @@ pub(super) fn differences(old: &Topology, new: &Topology, matching: &Matching) -
     all
 }
 
-/// A node that only one fabric has stands for its cables too.
+/// Reports missing, new and replaced nodes. The cables of a missing or new node are not reported separately.
 fn nodes(was: &mut Findings, is: &mut Findings, matching: &Matching) {
     let (old, new) = (was.topology, is.topology);
     let only_here = |found: &mut Findings, id, kind, what: &str| {

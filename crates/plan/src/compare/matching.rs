@@ -7,7 +7,7 @@ use std::hash::Hash;
 use softib_topo::{End, Hosts, NodeId, Topology};
 
 pub(super) struct Matching {
-    /// By node of the earlier fabric.
+    /// By node of the earlier fabric: the same node in the later one. `before` is the inverse.
     after: Vec<Option<NodeId>>,
     before: Vec<Option<NodeId>>,
 }
@@ -19,8 +19,8 @@ impl Matching {
         matching
     }
 
-    /// By description and GUID, then by either, then by host name. Switches that are left are known by what
-    /// they are cabled to. The warning is for a guess.
+    /// Pairs nodes by description and GUID, then by either, then by host name, and the remaining switches by what they
+    /// are cabled to. Returns a warning if the hosts could only be paired in order of name.
     pub fn find(old: &Topology, new: &Topology) -> (Self, Option<String>) {
         let mut matching =
             Self { after: vec![None; old.nodes().len()], before: vec![None; new.nodes().len()] };
@@ -60,14 +60,14 @@ impl Matching {
         self.before[new.index()]
     }
 
-    /// Does nothing if either is taken.
+    /// Pairs two nodes, unless either is paired already.
     fn pair(&mut self, old: NodeId, new: NodeId) {
         if self.after(old).is_none() && self.before(new).is_none() {
             (self.after[old.index()], self.before[new.index()]) = (Some(new), Some(old));
         }
     }
 
-    /// Pairs the nodes that have a key to themselves in both fabrics.
+    /// Pairs the nodes whose key is unique in each of the two fabrics.
     fn by<K: Eq + Hash>(&mut self, fabrics: [&Topology; 2], key: impl Fn(&Topology, NodeId) -> Option<K>) {
         let [old, new] = fabrics.map(|topology| {
             let mut owners = HashMap::new();
@@ -84,8 +84,8 @@ impl Matching {
         }
     }
 
-    /// Each paired neighbour votes for what the same port of it led to before. The clearest cases are
-    /// settled first, so that a wrong cable does not mislead.
+    /// Pairs the remaining switches. Each paired neighbour votes for the node that the same port led to before. The
+    /// clearest cases are settled first, so that a wrong cable does not mislead.
     fn by_cables(&mut self, old: &Topology, new: &Topology) {
         let is_host = Hosts::mark(new);
         let mut waiting: VecDeque<_> = new

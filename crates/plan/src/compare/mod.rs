@@ -17,7 +17,7 @@ use crate::words::count;
 use crate::{Finding, Routed, Routes};
 use matching::Matching;
 
-/// Pairs are ordered, and are those of hosts' ports that reached each other before.
+/// How a fabric differs from an earlier one. Pairs are ordered pairs of hosts' ports that reached each other before.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
     /// The nodes and cables that differ.
@@ -29,9 +29,9 @@ pub struct Comparison {
     pub moved_routes: u64,
     pub lost_pairs: u64,
     pub before: Routes,
-    /// After, less before.
+    /// The change in effective bisection bandwidth: after minus before.
     pub ebb_change: Option<f64>,
-    /// What the report's own findings gain.
+    /// The findings that the comparison adds to the report's own.
     #[serde(skip)]
     pub(crate) findings: Vec<Finding>,
 }
@@ -39,12 +39,12 @@ pub struct Comparison {
 /// A fabric with some of it taken out.
 pub struct Outage {
     pub topology: Topology,
-    /// By node of the whole fabric.
+    /// By node of the whole fabric: its id in `topology`, if it remains.
     ids: Vec<Option<NodeId>>,
 }
 
 impl Outage {
-    /// A switch takes its aggregation node with it. A host stays, with no cables.
+    /// Takes out the targets. A switch's aggregation node goes with the switch. A host stays, with no cables.
     pub fn new(whole: &Topology, targets: &[Target]) -> Self {
         let (mut topology, mut gone) = (whole.clone(), BTreeSet::new());
         let is_host = softib_topo::Hosts::mark(whole);
@@ -72,7 +72,7 @@ impl Outage {
         Self { topology: topology.without(|id| gone.contains(&id)), ids }
     }
 
-    /// Those of the whole fabric's faults that are on cables that remain.
+    /// The whole fabric's faults, renumbered, without those on nodes that are gone.
     pub fn faults(&self, faults: &[LinkFault]) -> Vec<LinkFault> {
         let moved = |end: End| Some(End { node: self.ids[end.node.index()]?, ..end });
         let moved = faults.iter().filter_map(|&fault| match fault {
@@ -84,7 +84,7 @@ impl Outage {
         moved.collect()
     }
 
-    /// Reroutes what is left, and sets it beside the whole.
+    /// Reroutes what is left, and compares it with the whole fabric.
     pub fn compare(&self, whole: &Routed, router: Router) -> Result<(Routed, Comparison), RouteError> {
         let matching = Matching::from_ids(&self.ids, self.topology.nodes().len());
         let after = reroute(whole, &self.topology, &matching, router)?;
@@ -94,7 +94,7 @@ impl Outage {
 }
 
 impl Comparison {
-    /// Sets a fabric beside a plan or an earlier scan. With no tables `given` for it, it is routed as softib's
+    /// Compares a fabric with a plan or an earlier scan. With no tables `given` for it, it is routed as softib's
     /// manager would after such a change. Also returns warnings.
     pub fn against(
         before: &Routed,
@@ -138,7 +138,8 @@ impl Comparison {
     }
 }
 
-/// Working routes stay where they can, unless a new cable between switches would then be left idle.
+/// Routes the changed fabric. Working routes stay where they can, unless a new cable between switches would then be
+/// left idle.
 fn reroute(
     before: &Routed,
     topology: &Topology,

@@ -14,15 +14,15 @@ pub(super) struct Pairs {
     pub broken: u64,
     pub moved: u64,
     pub lost: u64,
-    /// In the earlier fabric.
+    /// The first lost pair, as ports of the earlier fabric.
     pub first_lost: Option<[End; 2]>,
 }
 
-/// The routes of one fabric to one port. A route is a hash of its outputs, or nothing if it does not arrive.
+/// Follows a fabric's routes to one port. A route is a hash of its output ports, or `None` if it does not arrive.
 struct Follower<'a> {
     topology: &'a Topology,
     tables: &'a Tables,
-    /// By node: what the hash knows it as. It is the same for a node in both fabrics.
+    /// By node: the number that stands for it in the hash. A node has the same number in both fabrics.
     labels: Vec<u64>,
     target: Option<End>,
     routes: Vec<Option<Option<u64>>>,
@@ -103,7 +103,8 @@ impl<'a> Follower<'a> {
         self.target = target;
     }
 
-    /// Each switch is visited once: a walk stops where it meets an earlier one, or itself.
+    /// The route from a switch to the target. Each switch is visited once: a walk stops where it meets an earlier walk,
+    /// or itself.
     fn route(&mut self, from: NodeId) -> Option<u64> {
         const ODD_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
         let (target, start, mut at) = (self.target?, self.visited.len(), from);

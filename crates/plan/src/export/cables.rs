@@ -11,7 +11,7 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     let order = |a: End, b: End| {
         height(a).cmp(&height(b)).then_with(|| natural_order(name(a), name(b))).then(a.cmp(&b))
     };
-    // Each runs upwards, and hosts' cables come first.
+    // Each cable is listed from its lower tier to its upper, and hosts' cables come first.
     let upwards = |(end, link): (End, softib_topo::Link)| match order(end, link.peer).is_le() {
         true => ([end, link.peer], link.rate),
         false => ([link.peer, end], link.rate),
@@ -29,7 +29,8 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     out.write_all(&csv.into_inner().map_err(io::Error::other)?)
 }
 
-/// A spreadsheet takes a cell that starts like a formula for one, unless an apostrophe leads.
+/// A description as a CSV cell. One that starts like a formula gets a leading apostrophe, or a spreadsheet would run
+/// it.
 pub fn as_cell(description: &str) -> String {
     let guard = if description.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{guard}{}", printable(description))

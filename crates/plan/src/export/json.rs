@@ -15,9 +15,9 @@ use softib_wire::{Guid, Lid, Rate};
 
 const FORMAT: &str = "softib-fabric";
 const VERSION: u64 = 1;
-/// The largest fabric takes 13 million lines as softib writes it, or 150 MB on one line.
+/// The limits on a JSON file. The largest fabric takes 13 million lines as softib writes it, or 150 MB on one line.
 pub const JSON_LIMITS: Limits = Limits { bytes: 512 << 20, lines: 20_000_000, line_bytes: 192 << 20 };
-/// serde copies a string, and quotes a wrong one whole, however long it is.
+/// A limit on strings, since serde copies each, and quotes a wrong one whole in its error.
 const MAX_STRING_BYTES: usize = 1 << 20;
 const MAX_CAUSE_CHARS: usize = 200;
 
@@ -42,7 +42,7 @@ struct Node {
     vendor_id: u32,
     device_id: u16,
     description: String,
-    /// These three are worked out from the rest, and are not read.
+    /// `host`, `device` and `tier` are derived from the rest, and are ignored on reading.
     #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
     host: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
@@ -80,6 +80,7 @@ struct Link {
     rate: String,
 }
 
+/// Why a JSON fabric cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
     #[error("line {line}: the file is cut short; copy the whole of it")]
@@ -140,12 +141,12 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
         nodes: nodes.collect(),
         links: links.collect(),
     };
-    // So that the text is safe inside a page's script too. In JSON these occur only within strings.
+    // Angle brackets are escaped so that the text is safe inside an HTML script. In JSON they occur only in strings.
     let text = serde_json::to_string_pretty(&fabric)?.replace('<', "\\u003c").replace('>', "\\u003e");
     writeln!(out, "{text}")
 }
 
-/// Whether a file that starts so holds an object, and so is to be read within [`JSON_LIMITS`].
+/// Whether a file with this start holds a JSON object, and so is to be read within [`JSON_LIMITS`].
 pub fn starts_as_json(bytes: &[u8]) -> bool {
     bytes[start(bytes)..].iter().find(|&&byte| byte != b'{' && !byte.is_ascii_whitespace()) == Some(&b'"')
 }
@@ -168,6 +169,7 @@ fn start(bytes: &[u8]) -> usize {
     at
 }
 
+/// Reads a fabric that softib exported as JSON.
 pub fn read_json(bytes: &[u8]) -> Result<Topology, JsonError> {
     let (above, object) = bytes.split_at(start(bytes));
     if let Some(at) = long_string(object) {

@@ -14,6 +14,7 @@ pub use cables::as_cell;
 pub use json::{JSON_LIMITS, JsonError, is_json, read_json, starts_as_json};
 pub use svg::{COLOURS, escaped, heat_map};
 
+/// A format that a fabric can be exported in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Ibnetdiscover,

@@ -8,10 +8,10 @@ use std::io::{self, Write};
 
 use softib_topo::{Hosts, Names, NodeId, Tiers, Topology, natural_order};
 
-/// One line.
+/// One `SwitchName=` line.
 struct Switch {
     name: String,
-    /// Its members are hosts, and not switches.
+    /// Whether the members are hosts, and not switches.
     is_leaf: bool,
     members: Vec<String>,
 }
@@ -20,7 +20,7 @@ struct Switch {
 struct Lines {
     switches: Vec<Switch>,
     names: HashSet<String>,
-    /// The lines that no other lists.
+    /// The lines that are no other line's member.
     tops: BTreeSet<usize>,
     by_members: HashMap<BTreeSet<usize>, usize>,
 }
@@ -53,7 +53,7 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
             let below = topology.trunks(switch).map(|(_, link)| link.peer.node).filter(is_below);
             let mut members: BTreeSet<_> = below.filter_map(|peer| line_of.get(&peer).copied()).collect();
             let name = names.short(switch);
-            // A line has hosts or switches, so a spine's own hosts get one to themselves.
+            // A line lists either hosts or switches, so a spine's own hosts get a line to themselves.
             let own_name = if members.is_empty() { name.clone() } else { format!("{name}-hosts") };
             members.extend(homes.remove(&switch).map(|hosts| lines.add(&own_name, true, hosts)));
             line_of.extend(lines.over(&name, members).map(|line| (switch, line)));
@@ -78,7 +78,7 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
 }
 
 impl Lines {
-    /// The line that stands for a switch above these.
+    /// The line for a switch above these member lines. An existing line is reused where one fits.
     fn over(&mut self, name: &str, members: BTreeSet<usize>) -> Option<usize> {
         if members.len() < 2 {
             return members.first().copied();
@@ -108,7 +108,7 @@ impl Lines {
     }
 }
 
-/// `node[1-4,7],login`, from names in natural order.
+/// Compresses names in natural order into a Slurm host list, such as `node[1-4,7],login`.
 fn host_list(names: &[String]) -> String {
     let split = |name| {
         let stem = str::trim_end_matches(name, |c: char| c.is_ascii_digit());

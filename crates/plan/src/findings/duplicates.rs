@@ -12,7 +12,7 @@ pub(super) fn find(found: &mut Findings) {
     let nodes = shared(topology.nodes().map(|(id, node)| (node.guid, whole(id))));
     let twins: BTreeSet<_> = nodes.iter().flat_map(|(_, ends)| ends).map(|end| end.node).collect();
     for (guid, ends) in nodes {
-        // Their names hold the same GUID, so their cables must tell them apart.
+        // The nodes' names may be alike and hold the same GUID, so the message tells them apart by their cables.
         let placed = ends.iter().map(|end| match topology.node(end.node).links().next() {
             Some((_, link)) => {
                 format!("{} (cabled to {})", found.names.node(end.node), found.names.port(link.peer))

@@ -18,17 +18,18 @@ use softib_topo::{End, LinkFault, Names, NodeId, Tiers, Topology};
 
 pub(crate) use routes::find as in_routes;
 
+/// How serious a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     /// Some traffic cannot flow, or may deadlock.
     Error,
-    /// It works, but not as it was meant to.
+    /// The fabric works, but not as it was meant to.
     Warning,
-    /// It is worth knowing, and may be by design.
+    /// Worth knowing, and perhaps by design.
     Note,
 }
 
-/// In order of rank, within one severity.
+/// What a finding is about. Within one severity, findings are listed in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     DuplicateGuid,
@@ -55,6 +56,7 @@ pub enum Kind {
     HostOnSpine,
 }
 
+/// One fault or oddity in a fabric.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
@@ -62,17 +64,18 @@ pub struct Finding {
     /// One line, which is safe to print.
     pub message: String,
     pub places: Vec<Location>,
-    /// Within a kind, the highest come first.
+    /// Within a kind, the findings with the highest weight come first.
     #[serde(skip)]
     pub(crate) weight: u64,
 }
 
+/// A node or port that a finding is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Location {
-    /// The node's description, as it is.
+    /// The node's description, unescaped.
     pub node: String,
     pub guid: String,
-    /// There is none where the whole node is meant.
+    /// `None` if the whole node is meant.
     pub port: Option<u8>,
 }
 
@@ -117,7 +120,7 @@ impl<'a> Findings<'a> {
         self.list.push(Finding { severity, kind, message, places: places.collect(), weight });
     }
 
-    /// `leaf1 port 3 to node3 hca0 port 1`, with a switch first.
+    /// Names a cable, as in `leaf1 port 3 to node3 hca0 port 1`, with a switch first.
     pub fn cable(&self, a: End, b: End) -> String {
         let (a, b) = if self.topology.is_switch(a.node) { (a, b) } else { (b, a) };
         format!("{} to {}", self.names.port(a), self.names.port(b))
@@ -133,7 +136,7 @@ pub(crate) fn whole(node: NodeId) -> End {
     End { node, port: 0 }
 }
 
-/// For each key: its most common value, or the greatest of those, and how often that and all occur.
+/// For each key: its commonest value (the greatest in a tie), how often that occurs, and how often the key does.
 fn usual<K: Eq + Hash, V: Clone + Ord + Hash>(items: impl Iterator<Item = (K, V)>) -> HashMap<K, Usual<V>> {
     let mut counts = HashMap::<K, HashMap<V, usize>>::new();
     items.for_each(|(key, value)| *counts.entry(key).or_default().entry(value).or_default() += 1);

@@ -19,7 +19,7 @@ struct Share<'a> {
     switch: NodeId,
     /// Positions among the host's devices. Names alone would mislead where hosts number theirs differently.
     positions: Vec<usize>,
-    /// The switch's ports that they are on.
+    /// The switch's ports that these devices are cabled to.
     ports: Vec<End>,
 }
 
@@ -60,7 +60,7 @@ pub(super) fn find(found: &mut Findings) {
     };
     for share in shares.iter().filter(is_peer) {
         let (usual, own) = (&names[&share.switch], share.names());
-        // A host that lacks a device is reported as such.
+        // A host that only lacks a device counts as in line here, and is reported below.
         let is_in_line = own.iter().all(|name| usual.value.contains(name))
             || positions[&share.switch].value == &share.positions;
         if usual.of >= LEAST_HOSTS && 2 * usual.count > usual.of && !is_in_line {

@@ -9,7 +9,7 @@ use softib_wire::Rate;
 use super::{Findings, Kind, Severity, Usual, usual};
 
 struct Cable {
-    /// On a switch; the lower, if both are.
+    /// The end on a switch. If both are, the one in the lower tier.
     end: End,
     far: End,
     rate: Rate,
@@ -18,7 +18,7 @@ struct Cable {
     models: [u16; 2],
 }
 
-/// A rate that sorts by its speed in all.
+/// A rate behind its total Mb/s, so that it sorts by bandwidth.
 type Ranked = (u32, Rate);
 
 pub(super) fn find(found: &mut Findings, tiers: &Tiers, faults: &[LinkFault]) {

@@ -7,7 +7,7 @@ use softib_topo::{End, NodeId, Tiers};
 use super::{Findings, Kind, Severity, usual, whole};
 use crate::words::{count, list};
 
-/// The switches above one, each with the cables to it.
+/// A switch's uplinks: each switch above it, with the number of cables to that switch.
 type Pattern = BTreeMap<NodeId, usize>;
 
 pub(super) fn find(found: &mut Findings, tiers: &Tiers) {
@@ -89,14 +89,14 @@ fn in_tree(found: &mut Findings, tiers: &Tiers) {
     }
 }
 
-/// For each pattern, the one that it seems to be a faulty copy of: nearly the same, and better attested.
+/// For each pattern, the one that it seems to be a faulty copy of: nearly the same, and more likely to be right.
 fn models(alike: &[(Pattern, Vec<NodeId>)]) -> Vec<Option<usize>> {
     let mut below = HashMap::<NodeId, Vec<(usize, usize)>>::new();
     for (index, (pattern, _)) in alike.iter().enumerate() {
         pattern.iter().for_each(|(&above, &cables)| below.entry(above).or_default().push((index, cables)));
     }
     let total = |index: usize| alike[index].0.values().sum::<usize>();
-    // Of two that are as common, the one with more cables, or with them spread more evenly, is right.
+    // Of two patterns that are equally common, the one with more cables, or with them spread more evenly, is right.
     let standing = |index: usize| {
         let (pattern, switches) = &alike[index];
         (

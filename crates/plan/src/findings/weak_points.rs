@@ -10,15 +10,15 @@ use crate::words::count;
 /// A switch in a depth-first search.
 #[derive(Clone, Default)]
 struct Visit {
-    /// From 1, in the order of the search.
+    /// The switch's position in the order of the search, from 1.
     number: usize,
-    /// The lowest number that one cable from it or from below it reaches.
+    /// The lowest `number` that one cable reaches from the switch or from its subtree.
     lowest: usize,
-    /// Hosts' ports on it and below it.
+    /// The hosts' ports on the switch and in its subtree.
     hosts: u64,
-    /// Its own end of the cable by which it was reached.
+    /// The switch's end of the cable by which the search reached it.
     entry: Option<End>,
-    /// For each part below it that only it holds on: the hosts' ports there.
+    /// For each subtree that only this switch connects to the rest: the hosts' ports in it.
     parts: Vec<u64>,
 }
 

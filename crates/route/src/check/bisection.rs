@@ -7,12 +7,13 @@ use softib_topo::{End, Hosts, NodeId, Topology};
 
 use crate::Tables;
 
-/// Enough for the third decimal to vary by about one.
+/// The flows to sample: enough that the third decimal varies by about one.
 const FLOWS: usize = 200_000;
 const LEAST_PATTERNS: usize = 20;
 const MOST_PATTERNS: usize = 20_000;
 
-/// From 0 to 1. There is none with fewer than two hosts' ports. The same tables always give the same figure.
+/// The effective bisection bandwidth, from 0 to 1, or `None` with fewer than two hosts' ports. The same tables always
+/// give the same figure.
 pub fn effective_bisection(topology: &Topology, tables: &Tables) -> Option<f64> {
     sample_bisections(topology, tables, FLOWS, 1)
 }
@@ -24,7 +25,7 @@ pub(crate) fn sample_bisections(
     seed: u64,
 ) -> Option<f64> {
     let is_host = Hosts::mark(topology);
-    // By node, the number of its port 0; and by that number, each port's far end.
+    // All ports are numbered in one sequence. `firsts` has each node's port 0, and `peers` each port's far end.
     let (mut firsts, mut peers, mut ports) = (Vec::new(), Vec::new(), Vec::new());
     for (id, node) in topology.nodes() {
         firsts.push(peers.len());
@@ -34,7 +35,7 @@ pub(crate) fn sample_bisections(
             ports.extend(cabled.map(|port| End { node: id, port }));
         }
     }
-    // Each form of one fabric lists its nodes in another order.
+    // Sorted by GUID, since each file format of one fabric lists the nodes in another order.
     ports.sort_by_key(|&end| topology.port(end).guid);
     let (pairs, longest) = (Some(ports.len() / 2).filter(|&pairs| pairs > 0)?, topology.switches().count());
     let output = |node: NodeId, port: u8| {

@@ -15,7 +15,7 @@ pub(super) struct Switch<'a> {
     pub table: &'a [u8],
     /// By port: the switch at the far end, if there is one.
     pub neighbours: Vec<Option<u32>>,
-    /// The end ports whose packets enter the fabric here.
+    /// How many end ports send their packets into the fabric here, the switch's own port 0 included.
     pub senders: u64,
 }
 

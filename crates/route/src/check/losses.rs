@@ -31,7 +31,8 @@ pub(super) fn count(topology: &Topology, island: &Island, suspects: &[Destinatio
     }
 }
 
-/// By switch. Each is visited once: a walk stops where it meets an earlier one, or itself.
+/// By switch, the fate of packets to a destination. Each switch is visited once: a walk stops where it meets an earlier
+/// walk, or itself.
 fn fates(island: &Island, destination: &Destination) -> Vec<Option<Fate>> {
     let mut fates = vec![None; island.switches.len()];
     let mut walk = Vec::new();
@@ -43,7 +44,7 @@ fn fates(island: &Island, destination: &Destination) -> Vec<Option<Fate>> {
             let switch = &island.switches[at];
             let entry = switch.table.get(usize::from(destination.lid));
             let port = entry.copied().unwrap_or(LinearForwardingBlock::NO_PORT);
-            // Only this walk can come back here before the true fate is written.
+            // A provisional fate, which this walk sees again only if it goes round a loop.
             fates[at] = Some(Fate::Lost { fault: switch.output(port), circles: true });
             walk.push(at);
             match switch.neighbour(port) {

@@ -23,6 +23,7 @@ pub(crate) use bisection::sample_bisections;
 pub use survey::{Survey, survey};
 use turns::Turns;
 
+/// The result of [`check`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     /// Pairs of an end port and another's LID whose packets do not arrive, though cables join them.
@@ -32,6 +33,7 @@ pub struct Report {
     pub credit_loop: Option<Vec<Place>>,
 }
 
+/// A route that does not arrive, and where it goes wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LostRoute {
     /// Port 0 of the switch where the route starts.
@@ -75,6 +77,7 @@ pub fn check(topology: &Topology, tables: &Tables) -> Report {
 }
 
 impl Report {
+    /// Whether every route arrives and there is no credit loop.
     pub fn is_sound(&self) -> bool {
         self.first_lost.is_none() && self.credit_loop.is_none()
     }

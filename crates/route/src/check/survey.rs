@@ -10,19 +10,20 @@ use super::turns::{TILE, Turns, copy_entries};
 use super::{LostRoute, Place};
 use crate::{Progress, Tables};
 
-/// Pairs are ordered, and aggregation nodes count. An adapter with no cable counts as one port.
+/// The result of [`survey`]. Pairs are ordered, and aggregation nodes count. An adapter with no cable counts as one
+/// port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Survey {
     pub pairs: u64,
-    /// Those that no cables join are included. A pair is lost if the route to any of its LIDs is.
+    /// Includes the pairs that no cables join. A pair is lost if the route to any of its LIDs is.
     pub unreachable_pairs: u64,
-    /// Of the pairs that cables join: an example for each output at fault, up to a hundred.
+    /// Lost routes between ports that cables do join: one example for each output at fault, up to a hundred.
     pub lost_routes: Vec<LostRoute>,
     /// Switches' outputs, each of which can wait for the next, and the last for the first.
     pub credit_loop: Option<Vec<Place>>,
-    /// By the number of switches on the route to the base LID: the pairs.
+    /// A histogram: how many pairs have each number of switches on the route to the base LID.
     pub switch_hops: Vec<u64>,
-    /// The routes to base LIDs on each output that leads to a switch.
+    /// Each output that leads to a switch, with the number of routes to base LIDs that take it.
     pub loads: Vec<(End, u64)>,
 }
 
@@ -32,7 +33,7 @@ const EXAMPLES: usize = 100;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
     Unvisited,
-    /// After this many switches.
+    /// The packets arrive, after this many switches.
     Arrives(u32),
     Lost {
         at: u32,
@@ -48,12 +49,13 @@ struct Walker<'a> {
     /// The switches that one LID's routes pass, each after the next on its route.
     passed: Vec<usize>,
     routes: Vec<u64>,
-    /// By switch and port.
+    /// By switch and port: the routes that leave there.
     loads: Vec<Vec<u64>>,
-    /// By lane.
+    /// By VL: the turns that routes take.
     turns: Vec<Turns>,
 }
 
+/// Follows the routes between all adapters' ports, and counts hops, loads and losses.
 pub fn survey(topology: &Topology, tables: &Tables, progress: &dyn Progress) -> Survey {
     let adapters = || topology.nodes().filter(|&(id, _)| !topology.is_switch(id)).map(|(_, node)| node);
     let ports: u64 = adapters().map(|node| node.links().count().max(1) as u64).sum();
@@ -107,7 +109,7 @@ impl<'a> Walker<'a> {
         }
     }
 
-    /// Returns the pairs that are reached.
+    /// Adds the island's routes to `survey`. Returns the number of pairs whose routes arrive.
     fn walk(
         mut self,
         topology: &Topology,
@@ -118,7 +120,7 @@ impl<'a> Walker<'a> {
         let (island, switches) = (self.island, &self.island.switches);
         let destinations: Vec<_> = island.destinations.iter().copied().filter(|it| it.exit.1 != 0).collect();
         let (mut tile, mut faults) = (vec![[0; TILE]; switches.len()], HashSet::new());
-        // By source, for the port whose LIDs are being followed.
+        // By source switch: whether a route to any LID of the current port is lost.
         let (mut is_lost, mut reached) = (vec![false; self.sources.len()], 0);
         for (number, batch) in destinations.chunks(TILE).enumerate() {
             progress.at("following routes", number * TILE, destinations.len());
@@ -173,7 +175,8 @@ impl<'a> Walker<'a> {
         reached
     }
 
-    /// Each switch is visited once: a walk stops where it meets an earlier one, or itself.
+    /// Finds the fate of packets to one LID from each source. Each switch is visited once: a walk stops where it meets
+    /// an earlier walk, or itself.
     fn follow(&mut self, destination: &Destination, port: impl Fn(usize) -> u8, lane: Vl) {
         self.passed.drain(..).for_each(|at| self.fates[at] = Fate::Unvisited);
         for &(mut at, _) in &self.sources {

@@ -1,4 +1,5 @@
-//! The channel dependency graph (Dally and Seitz): which output can wait for which.
+//! The channel dependency graph (Dally and Seitz): which output can wait for which. Its edges are *turns*: an output,
+//! and the output of the next switch by which some route goes on.
 
 use softib_topo::End;
 use softib_wire::smp::LinearForwardingBlock;
@@ -20,7 +21,7 @@ impl Turns {
         Self(island.switches.iter().map(|switch| vec![0; WORDS * switch.neighbours.len()]).collect())
     }
 
-    /// Packets that leave a switch by `port` leave the next by `onward`.
+    /// Records that packets which leave a switch by `port` leave the next by `onward`.
     #[inline]
     pub fn add(&mut self, at: usize, port: u8, onward: u8) {
         let ports = self.0[at].len() / WORDS;
@@ -52,7 +53,7 @@ impl Turns {
         (Self(turns), strays)
     }
 
-    /// A depth-first search, which uses up each turn as it takes it.
+    /// Finds a cycle of outputs by a depth-first search, which removes each turn as it takes it.
     pub fn find_cycle(mut self, island: &Island) -> Option<Vec<End>> {
         let switches = &island.switches;
         let mut is_on_path: Vec<_> =

@@ -17,7 +17,8 @@ pub struct Loaded {
 }
 
 impl Dump<'_> {
-    /// Ports are found by the GUIDs in the dump's comments or, where it has none, by their LIDs.
+    /// Applies the dump to its fabric. Ports are found by the GUIDs in the dump's comments or, where it has none, by
+    /// their LIDs.
     pub fn join(mut self) -> Result<Loaded, DumpError> {
         let mut warnings = Vec::new();
         match self.strangers {

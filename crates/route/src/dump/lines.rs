@@ -40,7 +40,7 @@ pub(super) enum Line<'a> {
     Foreign,
 }
 
-/// The error is what the line should have had.
+/// Parses one line. The error says what the line should have had.
 pub(super) fn parse(line: &[u8]) -> Result<Line<'_>, &'static str> {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
     if let [b'0', b'x' | b'X', rest @ ..] = line {

@@ -11,13 +11,14 @@ use super::lines::{self, Line};
 
 /// A dump of 20,000 hosts' tables takes 5 GiB.
 const LIMITS: Limits = Limits { bytes: 16 << 30, lines: 1_000_000_000, line_bytes: 256 << 10 };
-/// It takes minutes to read that much. These limits on the text from one table's heading to the next, and on
-/// the number of headings, soon end a stream that holds no real tables.
+/// It takes minutes to reach [`LIMITS`]. These limits on the text from one table's heading to the next, and on the
+/// number of headings, soon end a stream that holds no real tables.
 const MAX_TABLE_LINES: usize = 500_000;
 const MAX_TABLE_BYTES: usize = 64 << 20;
-/// A switch may have several tables, of which one is read.
+/// The most tables in a file. A switch may have several, of which one is read.
 const MAX_TABLES: usize = 500_000;
 
+/// Why a dump cannot be read, or does not fit the fabric.
 #[derive(Debug, thiserror::Error)]
 pub enum DumpError {
     #[error(transparent)]
@@ -53,16 +54,16 @@ pub enum DumpError {
     NoLids,
 }
 
-/// What has been read so far.
+/// The tables that have been read so far for one fabric.
 pub struct Dump<'a> {
     pub(super) topology: &'a Topology,
     switches: HashMap<Guid, NodeId>,
-    /// By LID. A switch that is dumped twice has its last table.
+    /// Each switch's table, indexed by LID. If a switch is dumped twice, the last table counts.
     pub(super) tables: HashMap<NodeId, Vec<u8>>,
-    /// By LID.
+    /// By LID: the port GUID that the dump's comments give it.
     pub(super) owners: Vec<Option<Guid>>,
     pub(super) lanes: Vec<Vl>,
-    /// How many tables are not this fabric's, and the first.
+    /// How many tables belong to switches outside this fabric, and the GUID of the first such switch.
     pub(super) strangers: Option<(usize, Guid)>,
 }
 
@@ -77,7 +78,7 @@ struct Cursor {
     /// The lowest LID at which an earlier table ended.
     usual_end: Option<u64>,
     tables: usize,
-    /// Since the last heading.
+    /// The lines and bytes since the last heading.
     table_lines: usize,
     table_bytes: usize,
 }
@@ -108,7 +109,7 @@ impl<'a> Dump<'a> {
         lines.any(|line| matches!(line, Ok(Line::Heading { .. } | Line::LanesHeading { .. })))
     }
 
-    /// Lines that belong to no table, such as prompts and tools' warnings, are passed over.
+    /// Reads one file. Lines that belong to no table, such as prompts and tools' warnings, are passed over.
     pub fn read(&mut self, input: Input) -> Result<(), DumpError> {
         let (mut cursor, mut is_terminated) = (Cursor { line: 1, ..Cursor::default() }, true);
         input.read_blocks(LIMITS, |block| {
@@ -149,7 +150,7 @@ impl<'a> Dump<'a> {
                     .ports
                     .resize(table.ports.len().max(usize::from(lid) + 1), LinearForwardingBlock::NO_PORT);
                 table.ports[usize::from(lid)] = port;
-                // The comments of a .fdbs file name nothing, and are too short to.
+                // The length test skips the short comments of a .fdbs file, which name no port.
                 if owner.is_none() && comment.len() > "portguid 0x0002c90300000011".len() {
                     *owner = lines::owner(comment);
                 }

@@ -8,7 +8,7 @@ use softib_wire::smp::LinearForwardingBlock;
 use super::{LANES_HEADING, LANES_VERSION};
 use crate::{Progress, Tables};
 
-/// Each entry names its port's GUID, so that a reader can apply it where the LIDs are different.
+/// Writes the tables. Each entry names its port's GUID, so that a reader can apply it where the LIDs are different.
 ///
 /// Tables that need several VLs begin with each LID's SL, under a heading at which OpenSM stops with an
 /// error. It has no way to apply the SLs, and the routes would deadlock without them.

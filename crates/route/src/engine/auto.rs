@@ -8,7 +8,7 @@ use crate::check::sample_bisections;
 
 /// Tables that need more VLs, or come from a later engine, must be better by this share.
 const MARGIN: f64 = 0.004;
-/// The flows on which the candidates are compared. They are not those that `check` reports on.
+/// How many flows the candidates are compared on. The seed differs from that of the figure which `check` reports.
 const FLOWS: usize = 100_000;
 const SEED: u64 = 2;
 /// `acyclic` is tried where one pass over all LIDs looks at no more channels than this. It seldom gains

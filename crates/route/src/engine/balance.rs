@@ -32,15 +32,15 @@ fn siblings_together(subnet: &Subnet) -> Vec<usize> {
 
 struct Balancer<'a> {
     subnet: &'a Subnet,
-    /// By switch: the table whose entries are kept where they are next hops.
+    /// By switch: its old table, whose entries are kept where they are still valid next hops.
     old: &'a [&'a [u8]],
     /// By channel: the routes so far.
     loads: Vec<u64>,
     /// By switch and LID of the batch: the routes that come in from other switches.
     inflow: Vec<[u32; BATCH]>,
-    /// By switch: the LIDs of the batch that have any inflow.
+    /// By switch: a mask of the batch's LIDs that have any inflow.
     carried: Vec<u64>,
-    /// The LIDs so far, by which routes that carry no host's traffic take turns.
+    /// The number of LIDs routed so far. Routes that carry no host's traffic rotate over the next hops by it.
     turn: usize,
     choices: Choices,
     staged: Staged,
@@ -136,14 +136,14 @@ impl<'a> Balancer<'a> {
 struct Choices {
     count: usize,
     loads: [u64; 256],
-    /// The LIDs that each one's far end carries for other switches.
+    /// By next hop: a mask of the LIDs that its far switch already carries for other switches.
     carried: [u64; 256],
     /// No load is below this.
     floor: u64,
-    /// The LIDs that exactly one of them carries, and by LID, which.
+    /// The LIDs that exactly one next hop carries. `carrier` says which, by LID.
     carried_once: u64,
     carrier: [u8; BATCH],
-    /// By port. It is stale for ports that are not next hops.
+    /// By port: the index of its next hop. Entries for other ports are stale.
     of_port: [u8; 256],
 }
 

@@ -3,7 +3,8 @@
 use super::subnet::{Channel, Subnet};
 use crate::Tables;
 
-/// The slot of a switch that has no next hop: the target, or one not yet routed.
+/// A *slot* is the position of a next hop among a switch's channels. This one means no next hop: the switch is the
+/// target, or is not yet routed.
 pub(super) const NOWHERE: u8 = u8::MAX;
 
 /// Tables are copied for this many LIDs at a time, so that both sides stay in cache.
@@ -28,7 +29,7 @@ pub(super) struct Forest {
 #[derive(Clone)]
 pub(super) struct Tree {
     pub target: usize,
-    /// By switch.
+    /// By switch: the slot of its next hop.
     pub slots: Vec<u8>,
     /// The switches that carry hosts' traffic, each after its next hop. The target is left out.
     pub busy: Vec<usize>,
@@ -36,7 +37,7 @@ pub(super) struct Tree {
 }
 
 impl Forest {
-    /// Destinations on one switch are together.
+    /// An empty tree for each wanted LID. Destinations on one switch are adjacent.
     pub fn new(subnet: &Subnet, wanted: impl Fn(&Destination) -> bool) -> Self {
         let ends = subnet
             .switches
@@ -68,7 +69,7 @@ impl Forest {
         }
     }
 
-    /// Every tree must be complete.
+    /// Writes the trees into the tables. Every tree must be complete.
     pub fn write(&self, subnet: &Subnet, tables: &mut Tables) {
         for (tile, destinations) in
             self.slots.chunks(TILE * self.switches).zip(self.destinations.chunks(TILE))
@@ -88,7 +89,7 @@ impl Forest {
         &self.slots[destination * self.switches..][..self.switches]
     }
 
-    /// Its routes from hosts must arrive.
+    /// Copies a destination's tree into `tree`. The routes from all hosts must arrive.
     pub fn load(&self, destination: usize, subnet: &Subnet, tree: &mut Tree) {
         tree.target = self.destinations[destination].switch;
         tree.slots.copy_from_slice(self.slots(destination));

@@ -29,9 +29,10 @@ use subnet::{Channel, Subnet};
 /// The data VLs that a port can have.
 pub const MAX_VLS: u8 = 15;
 
+/// A routing algorithm.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Engine {
-    /// The best of those that suit the fabric. It never gives a credit loop or loses a pair.
+    /// The best of the engines that suit the fabric. It never gives a credit loop or loses a pair.
     #[default]
     Auto,
     /// Shortest paths, which may have a credit loop.
@@ -51,7 +52,7 @@ trait NextHops {
     fn aim_at(&mut self, target: usize);
     /// Every switch but the target, each before all of its next hops.
     fn farthest_first(&self) -> &[usize];
-    /// Any choice among these keeps the rule.
+    /// A switch's next hops. Any choice among them obeys the rule.
     fn next_hops(&self, switch: usize) -> &[Channel];
 }
 
@@ -59,15 +60,15 @@ trait NextHops {
 #[derive(Clone, Copy)]
 pub struct Router<'a> {
     pub engine: Engine,
-    /// From 1 to [`MAX_VLS`]. [`Tables::vls`] says how many were needed.
+    /// The most VLs to use, from 1 to [`MAX_VLS`]. [`Tables::vls`] says how many were needed.
     pub vls: u8,
     pub progress: &'a dyn Progress,
 }
 
-/// One connected part of a fabric, on its way into the tables.
+/// The routing of one connected part of a fabric.
 struct Job<'a> {
     subnet: &'a Subnet,
-    /// By switch: the entries to keep if they fit. All are empty for a fresh routing.
+    /// By switch: the old table, whose entries are kept if they fit. All are empty for a fresh routing.
     old: Vec<&'a [u8]>,
     progress: &'a dyn Progress,
 }
@@ -92,6 +93,7 @@ impl Engine {
         self.reroute(topology, |_| None)
     }
 
+    /// Reroutes on one VL, as [`Router::reroute`] does.
     pub fn reroute<'a>(
         self,
         topology: &Topology,
@@ -186,6 +188,7 @@ impl fmt::Display for Engine {
     }
 }
 
+/// The error for a name that is no engine's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no routing engine named {0:?}; the engines are {names}", names = Engine::ALL.map(Engine::name).join(", "))]
 pub struct UnknownEngine(String);

@@ -9,7 +9,7 @@ use super::traffic::{MAX_TURNS, Onward, Traffic};
 use super::{Job, NextHops};
 use crate::Tables;
 
-/// The channels that may be looked at, over all LIDs and passes. It keeps the work to about a second.
+/// How many channels may be looked at, over all LIDs and passes. It keeps the work to about a second.
 const STEPS: usize = 400_000_000;
 const MAX_PASSES: usize = 12;
 /// A pass that saves less than one part in this many is the last.
@@ -44,7 +44,7 @@ pub(super) fn improve(job: &Job, rule: &mut impl NextHops, tables: &mut Tables) 
                 (old.target, NOWHERE, Onward::default());
             for &at in rule.farthest_first().iter().rev() {
                 let switch = &subnet.switches[at];
-                // Of equals, the one in use is kept.
+                // In a tie, the next hop in use is kept.
                 let in_use = switch.channels[usize::from(old.slots[at])].id;
                 let ranked = rule.next_hops(at).iter().zip(0..).map(|(&hop, index)| {
                     let cost = traffic.through(hop, onward[hop.to()]) - traffic.own(hop);

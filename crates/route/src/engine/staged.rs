@@ -1,18 +1,19 @@
-//! Entries on their way into the tables.
+//! A buffer of entries that are yet to be written to the tables.
 //!
 //! Routing goes by LID and tables go by switch, so each entry written at once would miss the cache.
 
 use super::subnet::Subnet;
 use crate::Tables;
 
-/// An odd number of cache lines, so that switches' rows do not crowd into a few cache sets.
+/// The LIDs that the buffer holds. It is an odd number of cache lines, so that switches' rows do not crowd into a few
+/// cache sets.
 const WIDTH: usize = 3 * 64;
 
 pub(super) struct Staged {
-    /// By column.
+    /// By column: its LID.
     lids: Vec<usize>,
     batch_start: usize,
-    /// By switch and column.
+    /// By switch and column: the output port.
     entries: Vec<[u8; WIDTH]>,
 }
 

@@ -9,7 +9,7 @@ pub(crate) struct Subnet {
     /// The switches that have hosts.
     pub sources: Vec<usize>,
     pub channel_count: usize,
-    /// A turn is a channel into a switch with one out of it.
+    /// The number of turns. A turn is a pair of channels: one into a switch, and one out of it.
     pub turn_count: usize,
     /// By channel: the number of the first turn into it.
     first_turns: Vec<u32>,
@@ -27,7 +27,7 @@ pub(crate) struct Switch {
 /// One direction of a cable between two switches.
 #[derive(Clone, Copy)]
 pub(crate) struct Channel {
-    /// Dense within the subnet.
+    /// Channels are numbered from 0 within the subnet, with no gaps.
     pub id: u32,
     pub to: u32,
     pub port: u8,
@@ -106,7 +106,7 @@ impl Subnet {
 }
 
 impl Switch {
-    /// The position of one of its channels.
+    /// The slot of one of the switch's channels: its position in `channels`.
     pub fn slot_of(&self, channel: Channel) -> u8 {
         (channel.id - self.channels[0].id) as u8
     }

@@ -1,32 +1,31 @@
 //! The routes between hosts on each channel, and what one more route would meet.
 //!
-//! A route's cost is the number of other routes that it shares a channel with, each counted once however
-//! far they run together. Routes to the same LID or from the same host do not count, since one link
-//! limits them anyway. Under random traffic, that is in proportion to the chance of being slowed down,
-//! which the plain load of each channel is not.
+//! A route's cost is the number of other routes that it shares a channel with, each counted once however far they run
+//! together. Routes to the same LID or from the same host do not count, since one link limits them anyway. Under random
+//! traffic, that cost is in proportion to the chance of being slowed down, which the plain load of each channel is not.
 
 use super::forest::Tree;
 use super::subnet::{Channel, Subnet};
 
-/// It bounds the memory of whatever is kept for each turn.
+/// The most turns in a subnet for which anything is kept per turn. It bounds the memory used.
 pub(super) const MAX_TURNS: usize = 1 << 25;
 
 pub(super) struct Traffic<'a> {
     subnet: &'a Subnet,
-    /// By channel.
+    /// By channel: the routes that take it.
     loads: Vec<u32>,
-    /// By channel: the routes that start with it, over the hosts of its switch.
+    /// By channel: the routes that start with it from any one host of its switch.
     per_host: Vec<u32>,
     turns: Vec<u32>,
-    /// By switch, for one tree at a time.
+    /// Working space by switch, for one tree at a time.
     scratch: Vec<u64>,
 }
 
-/// What a route meets from a switch on.
+/// The cost of the rest of a route, from some switch to the target.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Onward {
     pub cost: u64,
-    /// Where the turns into the switch's next hop start. The target has none.
+    /// The number of the first turn into the switch's next hop. `None` at the target.
     pub turns: Option<u32>,
 }
 
@@ -68,7 +67,8 @@ impl<'a> Traffic<'a> {
         u64::from(self.loads[channel.id as usize] - together) + onward.cost
     }
 
-    /// The part of that cost that a route which starts with `channel` is spared.
+    /// The part of [`through`](Self::through) that does not count for a route which starts with `channel`: the routes
+    /// from its own host.
     #[inline]
     pub fn own(&self, channel: Channel) -> u64 {
         self.per_host[channel.id as usize].into()

@@ -1,4 +1,4 @@
-//! Adapters: messages become packets through the slot, and packets that arrive drain through it.
+//! Adapters: messages become packets through the PCIe slot, and packets that arrive drain through it.
 //!
 //! An adapter takes a packet from each of its busy QPs in turn. For each VL it fetches one packet while
 //! the one before is on the wire.
@@ -14,10 +14,10 @@ use crate::{MICROSECOND, Time};
 
 const ACK_BYTES: u16 = PACKET_OVERHEAD as u16 + 4;
 const BECN_BYTES: u16 = PACKET_OVERHEAD as u16 + 16;
-/// Unless it is set, the index falls by one in the time of this many packets.
+/// Unless `cc-timer-us` is set, the congestion index falls by one in the time of this many packets.
 const TIMER_PACKETS: Time = 25;
 
-/// When each of its parts is next free.
+/// When each part of an adapter is next free.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
 pub(super) struct AdapterState {
@@ -41,18 +41,18 @@ pub(super) struct Sender {
 pub(super) struct QpState {
     pub next: u32,
     messages: List,
-    /// These four are of the first message, once it has begun. They spare each packet some cache misses.
+    /// This and the next three fields are copied from the first message, once it has begun, to avoid cache misses.
     bytes_left: u64,
     lid: u16,
     is_reliable: bool,
     limit: Pace,
-    /// Since the last that asked for an acknowledgement.
+    /// The packets sent since the last one that asked for an acknowledgement.
     packets: u32,
-    /// It is among its sender's busy QPs, or will be once its pause is over.
+    /// Whether the QP is among its sender's busy QPs, or will be once its pause is over.
     is_active: bool,
     pauses_until: Time,
     congestion_index: u32,
-    /// When the index last fell, or rose from 0.
+    /// When the congestion index last fell, or rose from 0.
     index_since: Time,
 }
 
@@ -120,7 +120,7 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
         self.network.first_lanes[sl.index()] + self.network.adapters[endpoint as usize].lane
     }
 
-    /// Starts on the next packet of a sender that has none. `now` may be still to come.
+    /// Starts to fetch the next packet of a sender that has none. `now` may lie in the future.
     pub(super) fn fetch_next(&mut self, endpoint: u32, lane: u8, now: Time) {
         let (model, adapter) = (self.network.model, &self.network.adapters[endpoint as usize]);
         let sender = &mut self.senders[endpoint as usize * self.lane_count + usize::from(lane)];
@@ -273,7 +273,7 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
     }
 }
 
-/// When some bytes are through a part that serves one packet at a time.
+/// Books `bytes` on a part that serves one packet at a time, and returns when they are through.
 #[inline]
 fn pass(free_at: &mut Time, pace: Pace, bytes: u32, now: Time) -> Time {
     if pace == Pace::NONE {

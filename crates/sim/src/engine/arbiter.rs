@@ -1,19 +1,19 @@
 //! VL arbitration (IBA 7.6.9): two weighted round-robin tables, the first of which has priority up to a limit.
 //!
-//! An entry that overdraws its weight owes the difference in its next turn. The architecture forgives it,
-//! which rounds weights up to whole packets; here they hold exactly at any MTU.
+//! An entry that overdraws its weight owes the difference in its next turn. The architecture drops that debt, which
+//! rounds weights up to whole packets; here they hold exactly at any MTU.
 
 use crate::model::Weight;
 use crate::network::{BLOCK, Network};
 
-/// What one step of the high limit allows.
+/// The blocks that one unit of VLHighLimit allows.
 const LIMIT_BLOCKS: u32 = 4096 / BLOCK;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Arbiter {
-    /// For the table of high priority, and that of low.
+    /// The current entry of the high-priority table, and that of the low-priority table.
     turns: [Turn; 2],
-    /// Blocks of high priority since the last packet of low.
+    /// The blocks of high priority sent since the last packet of low priority.
     sent_high: u32,
     /// By VL: what is left of its weight, or what it owes.
     balances: [i16; 15],
@@ -27,7 +27,7 @@ struct Turn {
 }
 
 impl Arbiter {
-    /// `sendable` gives the blocks of a VL's next packet, if that can go.
+    /// Picks the VL that sends next. `sendable` gives the size in blocks of a VL's next packet, if that has credits.
     pub fn choose(&mut self, network: &Network, sendable: impl Fn(usize) -> Option<u32>) -> Option<usize> {
         let limit = network.model.high_limit;
         let has_had_enough = limit != u8::MAX && self.sent_high >= (u32::from(limit) * LIMIT_BLOCKS).max(1);

@@ -1,4 +1,4 @@
-//! Once nothing more can happen, any packet that is left waits for credits that others hold.
+//! Finds deadlock. Once no event is left, any packet that remains is waiting for credits that others hold.
 
 use std::collections::BTreeMap;
 

@@ -6,7 +6,7 @@ pub(super) trait Linked {
     fn next(&mut self) -> &mut u32;
 }
 
-/// Of positions in a slice, each of which is in one list at most.
+/// A queue of positions in a slice. Each position is in one list at most.
 #[derive(Clone, Copy)]
 pub(super) struct List {
     pub first: u32,

@@ -10,7 +10,7 @@ pub(super) struct MessageState {
     pub started: Time,
     pub arrived: Time,
     pub bytes_left: u64,
-    /// The milestones of other messages that it still needs. A turnstile counts here those that it has let go.
+    /// How many milestones of other messages this one still needs. A turnstile counts here the waiters it has released.
     count: u32,
     next: u32,
 }
@@ -66,7 +66,7 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
             if qp.from != qp.to {
                 return self.schedule(posted + adapter.latency, Kind::Posted, id);
             }
-            // It turns round inside the adapter.
+            // A message to the sender's own port loops back inside the adapter.
             self.totals.bytes_sent += message.bytes;
             self.totals.bytes_received += message.bytes;
             done = posted + self.network.ideal(message, qp).round() as Time;

@@ -27,17 +27,17 @@ use messages::MessageState;
 pub(crate) use samples::Samples;
 use wheel::{Batch, Event, Kind, Wheel};
 
-/// Progress is reported after each so many packets have arrived.
+/// Progress is reported each time that this many packets have arrived.
 const REPORT_EVERY: u64 = 1 << 15;
 
-/// What happened.
+/// The raw results of a run.
 pub(crate) struct Trace {
     /// By message: when it was started, and when it arrived. [`NEVER`] where it did not.
     pub times: Vec<[Time; 2]>,
-    /// By output.
+    /// By output: how it spent its time.
     pub usage: Vec<Usage>,
     pub totals: Totals,
-    /// Outputs, each waiting for the next.
+    /// The cycle of outputs, each waiting for the next, if the run deadlocked.
     pub deadlock: Option<Vec<usize>>,
     pub samples: Samples,
 }
@@ -45,17 +45,17 @@ pub(crate) struct Trace {
 pub(crate) const WAIT_UNIT: Time = 256;
 pub(crate) const NEVER: Time = Time::MAX;
 
-/// Of one output, in picoseconds.
+/// How one output spent its time, in picoseconds.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Usage {
     pub busy: Time,
     /// Idle for want of credits, with a packet waiting.
     pub stalled: Time,
-    /// Summed over packets, in units of [`WAIT_UNIT`], so that it cannot overflow.
+    /// The time that packets waited here, summed. It is in units of [`WAIT_UNIT`], so that it cannot overflow.
     pub waited: u64,
 }
 
-/// Of data packets, unless named otherwise.
+/// Counts for a whole run. They count data packets only, unless their names say otherwise.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Totals {
     pub packets: u64,
@@ -74,14 +74,14 @@ pub(crate) struct Totals {
 enum Role {
     Data,
     Acknowledgement,
-    /// That of a message's last packet.
+    /// The acknowledgement of a message's last packet.
     Completion,
     Becn,
 }
 
 #[derive(Clone, Copy)]
 struct Packet {
-    /// When it could first have left where it is.
+    /// The earliest time at which the packet could have left its present node.
     ready: Time,
     next: u32,
     message: u32,
@@ -89,7 +89,7 @@ struct Packet {
     from: u32,
     /// The switch or endpoint that it is at or bound for.
     at: u32,
-    /// Of the link by which it came: its time on the wire, and the cable's.
+    /// The packet's time on the wire of the link by which it came. `cable` is that link's propagation delay.
     wire_time: u32,
     cable: u32,
     lid: u16,
@@ -99,13 +99,13 @@ struct Packet {
     payload: u16,
     lane: u8,
     role: Role,
-    /// It has been through no switch or cable yet.
+    /// Whether the packet has yet to leave the adapter that made it.
     is_new: bool,
     asks_for_ack: bool,
     has_fecn: bool,
 }
 
-/// It fills one cache line.
+/// The state of one output. It is sized and aligned to fill one cache line.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct Port {
@@ -118,12 +118,13 @@ struct Port {
 #[derive(Clone, Copy)]
 struct Lane {
     credits: u32,
-    /// The blocks of those that are waiting.
+    /// The total size of the waiting packets, in blocks.
     backlog: u32,
     waiting: List,
 }
 
-/// The usual case has code of its own: it books ahead, and has static routes, cut-through and no FIFOs.
+/// The state of a run. `IS_PLAIN` compiles the usual case separately: one VL, static routes, cut-through, no FIFO
+/// inputs and no congestion control.
 struct Engine<'a, const IS_PLAIN: bool> {
     network: &'a Network<'a>,
     workload: &'a Workload,
@@ -131,17 +132,18 @@ struct Engine<'a, const IS_PLAIN: bool> {
     packets: Vec<Packet>,
     spare_packets: Vec<u32>,
     ports: Vec<Port>,
-    /// By output: a [`Kind::OutputFree`] is on its way.
+    /// By output: whether a [`Kind::OutputFree`] is scheduled.
     will_wake: Vec<bool>,
     /// By output, then by VL.
     lanes: Vec<Lane>,
     lane_count: usize,
-    /// With one VL and no feedback, an output's order is settled as packets come, so each is given its time
-    /// at once. That saves an event.
+    /// With one VL and no congestion control, an output sends packets in order of arrival, so each is given its time to
+    /// leave at once. That saves an event.
     books_ahead: bool,
-    /// Where there are several VLs: by output.
+    /// By output: its VL arbiter. Empty if there is only one VL.
     arbiters: Vec<Arbiter>,
-    /// Where inputs are FIFOs: by the lane that leads in. There is none while the input is idle.
+    /// With FIFO inputs, by the lane that leads in: the packets queued behind the first. `None` while the input is
+    /// idle.
     inputs: Vec<Option<List>>,
     adapters: Vec<AdapterState>,
     /// By endpoint, then by VL.

@@ -1,5 +1,5 @@
-//! What each output has done at even intervals. A run's length is not known beforehand, so the interval
-//! doubles whenever there are too many.
+//! What each output has done at even intervals. A run's length is not known beforehand, so the interval doubles
+//! whenever there are too many samples.
 
 use super::{NEVER, Port};
 use crate::{Sampling, Time};
@@ -9,7 +9,7 @@ const FIRST_INTERVAL: Time = 100_000;
 
 pub(crate) struct Samples {
     interval: Time,
-    /// Each has its time, and by output, the time busy and the time stalled up to then.
+    /// Each sample has its time, and by output, the time busy and the time stalled up to then.
     pub taken: Vec<(Time, Vec<[Time; 2]>)>,
 }
 
@@ -22,7 +22,7 @@ impl Samples {
         self.interval.saturating_mul(self.taken.len() as Time + 1)
     }
 
-    /// Returns when the next is due.
+    /// Takes the samples that are due by `now`, and returns when the next is due.
     #[cold]
     pub(super) fn take_up_to(&mut self, now: Time, ports: &[Port]) -> Time {
         while now / self.interval > MOST as Time {

@@ -34,7 +34,7 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
         }
     }
 
-    /// `arrived` is before `now` for a packet that has waited in a FIFO.
+    /// Queues a packet at its output. `arrived` is before `now` for a packet that has waited in a FIFO.
     #[inline(always)]
     fn route(&mut self, id: u32, arrived: Time, now: Time) {
         let packet = &self.packets[id as usize];
@@ -44,7 +44,7 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
             output = self.emptiest(id, now).unwrap_or(output);
         }
         let (packet, port) = (&mut self.packets[id as usize], &mut self.ports[output]);
-        // Onto a faster link, it must not start so early that it runs out of bits.
+        // A packet that cuts through onto a faster link must not start so early that it runs out of bits.
         let lead = if IS_PLAIN || self.network.model.cuts_through {
             Time::from(packet.wire_time).saturating_sub(port.link.pace.of(packet.wire_bytes.into()))
         } else {
@@ -61,7 +61,7 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
         self.rotation = self.rotation.wrapping_add(1);
         let (before, after) = choices.split_at(self.rotation.checked_rem(choices.len())?);
         let first = self.network.nodes[packet.at as usize].first_output as usize;
-        // What waits here, and what the next switch still holds of what has gone before.
+        // An output's delay counts the packets waiting at it, and half of what the next switch still buffers from it.
         let delay = |&output: &usize| {
             let (port, lane) =
                 (&self.ports[output], &self.lanes[output * self.lane_count + usize::from(packet.lane)]);
@@ -116,7 +116,7 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
         lane.waiting.pop(&mut self.packets)
     }
 
-    /// Starts the packet whose turn it is, if the output is free, and sees to it that it is woken for the next.
+    /// Starts the packet whose turn it is, if the output is free, and schedules a wake-up for the next.
     pub(super) fn send_waiting(&mut self, output: usize, now: Time) {
         let (first, port) = (output * self.lane_count, &self.ports[output]);
         if self.will_wake[output] {
@@ -149,7 +149,8 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
     fn mark(&mut self, output: usize, index: usize, id: u32, now: Time) {
         let (model, lane, port, packet) =
             (self.network.model, &self.lanes[index], &self.ports[output], &mut self.packets[id as usize]);
-        // More than a buffer can wait only where inputs compete. A host can be too slow for one alone.
+        // An output's backlog can exceed one buffer only where inputs compete. A host can be too slow for even one
+        // input, so the threshold towards a host is lower.
         let usual = if port.link.leads_to_switch { port.link.credits } else { port.link.credits / 2 };
         let threshold = model.cc_threshold.map_or(usual, |bytes| (bytes / u64::from(BLOCK)) as u32);
         let is_root = !port.link.leads_to_switch || (now <= port.free_at && lane.credits >= packet.blocks());

@@ -1,4 +1,4 @@
-//! Brings what some events will need into the cache.
+//! Prefetches the data that the coming events will need.
 //!
 //! In a large fabric nearly every packet, table entry and port is a miss, and each is found from the one
 //! before. Short loops over many events let the processor wait for many misses at once.
@@ -10,11 +10,12 @@ use super::{Engine, Packet};
 use crate::Time;
 
 pub(super) const GROUP: usize = 128;
-/// Up to here, it costs more than it saves.
+/// With up to this many endpoints, prefetching costs more than it saves.
 pub(super) const ENDPOINTS_IN_CACHE: usize = 2000;
 
 impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
-    /// It changes nothing. Events are sorted by kind first, since a branch that is guessed wrong ends the overlap.
+    /// Reads the data that these events will need, and changes nothing. Events are sorted by kind first, since a
+    /// mispredicted branch stops the misses from overlapping.
     #[inline(never)]
     pub(super) fn warm(&self, events: &[(Time, Event)]) {
         let (mut ids, mut counts) = ([[0u32; GROUP]; 4], [0; 4]);
@@ -40,7 +41,7 @@ impl<const IS_PLAIN: bool> Engine<'_, IS_PLAIN> {
             let port = &self.ports[if IS_PLAIN { lane as usize } else { lane as usize / self.lane_count }];
             sum ^= port.free_at ^ u64::from(self.lanes[lane as usize].credits);
         }
-        // Credits may let an adapter's packet go, and it then fetches its next, as for one that is ready.
+        // Credits may release an adapter's packet, and the adapter then fetches its next, as after a `Ready` event.
         let mut sending = counts[3];
         for &lane in credited {
             let id = (self.lanes[lane as usize].waiting.first as usize).min(self.packets.len() - 1);

@@ -12,7 +12,7 @@ const WIDTH_BITS: u32 = 10;
 const SLOTS: usize = 1 << 15;
 const WORDS: usize = SLOTS / 64;
 
-/// The first four come with every packet, and [`super::warming`] relies on their order.
+/// The kinds of event. The first four come with every packet, and [`super::warming`] relies on their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
     /// A packet can be routed at a switch.
@@ -41,7 +41,7 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Event {
     pub kind: Kind,
-    /// Of credits.
+    /// For a [`Kind::Credit`], the number of blocks returned.
     pub blocks: u8,
     /// The packet, lane, output, message or QP.
     pub id: u32,
@@ -50,14 +50,14 @@ pub(super) struct Event {
 pub(super) type Batch = Vec<(Time, Event)>;
 
 pub(super) struct Wheel {
-    /// Counts slots from time 0.
+    /// The current slot, counted from time 0.
     cursor: u64,
-    /// An empty one holds no memory. It borrows some from `spare`, which is still in the cache.
+    /// An empty slot holds no memory. It takes a batch from `spare`, which is likely still in the cache.
     slots: Box<[Batch; SLOTS]>,
     /// A bit for each slot that has events.
     occupied: [u64; WORDS],
     spare: Vec<Batch>,
-    /// With numbers that keep equal times in order.
+    /// The events past the wheel's end. Each has a serial number, which keeps equal times in order.
     later: BinaryHeap<Reverse<(Time, u64, Event)>>,
     numbered: u64,
 }
@@ -98,9 +98,9 @@ impl Wheel {
         self.slots[slot].push((time, event));
     }
 
-    /// The events of the earliest slot, in exchange for the last that it gave.
+    /// Takes the events of the earliest slot. `last` is the batch returned before, whose memory is reused.
     pub fn next(&mut self, mut last: Batch) -> Option<Batch> {
-        // Otherwise every batch would in time grow as large as the largest.
+        // An oversized batch is dropped, or every batch would in time grow as large as the largest.
         if last.capacity() <= 4 * last.len() + 256 {
             last.clear();
             self.spare.push(last);

@@ -13,6 +13,7 @@ const INFINIPATH_GBPS: f64 = 7.6;
 /// Measured adapters get this share of what the bus model gives a slot of generation 5.
 const GEN5_SHARE: f64 = 0.956;
 
+/// A preset for the figures of adapters and switches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hardware {
     Generation(Speed),
@@ -23,9 +24,9 @@ pub enum Hardware {
 pub(crate) struct Adapter {
     pub host_ns: f64,
     pub message_gap_ns: f64,
-    /// There is none where no slot feeds the link, which is then taken to be fed by several.
+    /// `None` if no single slot can feed the link, which is then taken to be fed by several.
     pub slot_gbps: Option<f64>,
-    /// There is none where the adapter does the protocol's work.
+    /// `None` if the adapter does the protocol's work, and not the host's processor.
     pub processor_gbps: Option<f64>,
 }
 
@@ -70,7 +71,7 @@ impl Model {
         }
     }
 
-    /// An adapter's receive buffer is a switch's too. `speed` is that of the node's fastest link.
+    /// The figures of a switch, whose buffer size serves for adapters too. `speed` is that of the node's fastest link.
     pub(crate) fn switch(&self, speed: Speed) -> Switch {
         let speed = self.hardware.map_or(speed, Hardware::speed);
         let kibibytes = [32, 32, 32, 64, 64, 64, 128, 128, 128][speed as usize];

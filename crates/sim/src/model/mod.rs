@@ -19,10 +19,11 @@ pub struct Weight {
     pub blocks: u8,
 }
 
-/// What is `None` comes from the [`Hardware`].
+/// The parameters of the simulated hardware. [`PARAMETERS`] explains each. Most that are `None` come from the
+/// [`Hardware`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
-    /// With none, each node is of its link's generation.
+    /// If `None`, each node is of its link's generation.
     pub hardware: Option<Hardware>,
     pub mtu: u32,
     pub slot: Option<Slot>,
@@ -122,7 +123,7 @@ pub const PARAMETERS: [(&str, &str, Setter); 27] = [
 ];
 
 impl Model {
-    /// Letter case does not matter, and `_` may stand for `-`.
+    /// Sets one of the [`PARAMETERS`]. In its name, letter case does not matter, and `_` may stand for `-`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SimError> {
         let wanted = name.trim().to_ascii_lowercase().replace('_', "-");
         let Some((name, _, set)) = PARAMETERS.iter().find(|(name, ..)| *name == wanted) else {
@@ -148,7 +149,7 @@ fn size(text: &str, least: u64) -> Result<u32, String> {
     size.map(|size| size as u32).ok_or(format!("give a power of two from {least} to 4096"))
 }
 
-/// OpenSM's lists have commas, which part a sweep's values here, so `+` serves too.
+/// Splits a list. OpenSM's lists use commas, but here commas also separate a sweep's values, so `+` serves too.
 fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', '+', ' ']).filter(|item| !item.is_empty())
 }

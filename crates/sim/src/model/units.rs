@@ -7,7 +7,7 @@ pub fn number(text: &str, least: f64, most: f64) -> Result<f64, String> {
         .ok_or_else(|| format!("give a number from {least} to {most}"))
 }
 
-/// `4096`, `64K` or `1.5MiB`, which count in 1,024s, or `2MB`, which counts in thousands.
+/// Parses a size: `4096`, `64K` or `1.5MiB`, which count in 1,024s, or `2MB`, which counts in thousands.
 pub fn bytes(text: &str, most: u64) -> Result<u64, String> {
     let lower = text.trim().to_ascii_lowercase();
     let digits = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
@@ -37,7 +37,7 @@ pub fn bytes(text: &str, most: u64) -> Result<u64, String> {
         .ok_or_else(|| format!("give a number of bytes up to {most}, such as 4096, 64K or 2MB"))
 }
 
-/// In microseconds, unless it ends in `ns`, `us`, `ms` or `s`.
+/// Parses a time, which is in microseconds unless it ends in `ns`, `us`, `ms` or `s`.
 pub fn time(text: &str) -> Result<crate::Time, String> {
     let lower = text.to_ascii_lowercase();
     let units = [("ns", 1e3), ("us", 1e6), ("µs", 1e6), ("ms", 1e9), ("s", 1e12), ("", 1e6)];

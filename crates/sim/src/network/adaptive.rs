@@ -11,9 +11,9 @@ use super::Network;
 type Mask = [u64; 4];
 
 pub(crate) struct Choices {
-    /// By LID: where the groups of its switch start.
+    /// By LID: where the row of the LID's switch starts in `group_of`.
     rows: Vec<u32>,
-    /// By target switch, then by switch. Group 0 is empty, and leaves the choice to the table.
+    /// By target switch, then by switch: an index into `groups`. Group 0 is empty, and leaves the choice to the table.
     group_of: Vec<u32>,
     /// By node: its position among the switches.
     columns: Vec<u32>,
@@ -29,7 +29,7 @@ enum Freedom {
 }
 
 impl Choices {
-    /// There are none if no switch would have two outputs to choose from.
+    /// `None` if no switch would have two outputs to choose from, or if the choices would add a credit loop.
     pub fn new(network: &Network) -> Option<Self> {
         let (free, has_loop) = Self::with(network, Freedom::AnyAsShort);
         let tables_loop = || {
@@ -52,7 +52,7 @@ impl Choices {
             as usize]
     }
 
-    /// Also returns whether the choices close a loop.
+    /// Works out the choices, and whether they close a credit loop.
     fn with(network: &Network, freedom: Freedom) -> (Self, bool) {
         let switches: Vec<_> = network.topology.switches().collect();
         let mut columns = vec![0; network.nodes.len()];
@@ -110,7 +110,7 @@ fn masks(
     sources: impl Iterator<Item = u32>,
     freedom: Freedom,
 ) -> Vec<Mask> {
-    // The cables that the first LID's route has left, found backwards from the target.
+    // By node: the hops left on the first LID's route, found backwards from the target.
     let (mut left, mut found) = (vec![u32::MAX; network.nodes.len()], vec![target]);
     left[target as usize] = 0;
     let mut next = 0;

@@ -10,7 +10,7 @@ use crate::{SimError, Time, Workload};
 /// A QP's way through the tables.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Path {
-    /// Cables and switches, for a packet's first bit.
+    /// The delay of the cables and switches, for a packet's first bit.
     pub delay: Time,
     pub slowest: Pace,
     pub links: u32,

@@ -13,11 +13,11 @@ use crate::{Fabric, Model, NANOSECOND, SimError, Time, Workload};
 pub(crate) use adaptive::Choices;
 pub(crate) use admission::Path;
 
-/// Each step of a QP's congestion index adds one over this of a packet's time to its pauses.
+/// Each step of a QP's congestion index lengthens its pauses by a packet's time divided by this.
 pub(crate) const STEPS_PER_PACKET: crate::Time = 4;
 /// The RETH of a message's first packet.
 pub(crate) const FIRST_EXTRA: u32 = 16;
-/// Credits count these.
+/// The bytes in a flow-control block, the unit of credits.
 pub(crate) const BLOCK: u32 = 64;
 
 const NANOSECONDS_PER_METRE: f64 = 5.0;
@@ -39,12 +39,13 @@ pub(crate) struct Network<'a> {
     pub nodes: Vec<Node<'a>>,
     /// By endpoint of the workload.
     pub adapters: Vec<Adapter>,
-    /// The VLs in use are numbered afresh from 0. A packet's is its SL's entry here, plus its destination's lane.
+    /// By SL: the first lane of its VL. Lanes are the VLs in use, renumbered from 0. A packet's lane is its SL's entry
+    /// here plus its destination's [`Adapter::lane`].
     pub first_lanes: [u8; 16],
     pub lanes: usize,
-    /// In the new numbers.
+    /// The arbitration tables, with lanes in place of VLs.
     pub priorities: Priorities,
-    /// By QP.
+    /// By QP: its path through the fabric.
     pub paths: Vec<Path>,
     /// By QP: the QP whose queue it uses. Messages in one queue are sent in order, and on one lane.
     pub queues: Vec<u32>,
@@ -61,7 +62,7 @@ pub(crate) struct Output {
     /// The far switch's node, or the far adapter's endpoint.
     pub far: u32,
     pub leads_to_switch: bool,
-    /// Blocks at the far end, for each VL.
+    /// The size of the far end's buffer for each VL, in blocks.
     pub credits: u32,
 }
 
@@ -78,7 +79,7 @@ pub(crate) struct Adapter {
     pub lid: u16,
     /// The lane that the tables need for packets to it.
     pub lane: u8,
-    /// For each of sending and receiving.
+    /// The host's latency in one direction. It applies once to sending and once to receiving.
     pub latency: Time,
     pub message_gap: Time,
     pub slot: Pace,
@@ -93,6 +94,7 @@ impl Pace {
         Self((8000.0 * 65536.0 / gbps).round() as u64)
     }
 
+    /// The time that this many bytes take.
     #[inline]
     pub fn of(self, bytes: u32) -> Time {
         (self.0 * u64::from(bytes)) >> 16

@@ -23,7 +23,7 @@ struct Scale {
 }
 
 impl Scale {
-    /// It starts at 0, unless the figures span so much that it is logarithmic.
+    /// A scale for these figures. It starts at 0, unless they span so wide a range that it is logarithmic.
     fn over(figures: impl Iterator<Item = f64>) -> Self {
         let (low, high) =
             figures.fold((f64::MAX, 0.0f64), |(low, high), figure| (low.min(figure), high.max(figure)));
@@ -50,7 +50,7 @@ impl Scale {
     }
 }
 
-/// Three or four significant digits.
+/// Formats a figure with three or four significant digits.
 pub fn figure(value: f64) -> String {
     let decimals = if value == 0.0 {
         0
@@ -69,7 +69,7 @@ pub(super) fn colour(index: usize) -> &'static str {
     COLOURS[index % COLOURS.len()]
 }
 
-/// `has_marks` draws each point, with a tooltip.
+/// A line chart. `has_marks` also draws each point, with a tooltip.
 pub(super) fn lines(series: &[Series], [x_label, y_label]: [&str; 2], has_marks: bool) -> String {
     let points = || series.iter().flat_map(|series| series.points);
     let (across, up) = (Scale::over(points().map(|it| it.0)), Scale::over(points().map(|it| it.1)));

@@ -6,14 +6,14 @@ use crate::traffic::{Pattern, Ranks, Shape};
 use crate::{Fabric, Sampling, simulate};
 
 const LOADS: [f64; 11] = [0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95];
-/// In each run, unless that leaves a rank fewer than the least.
+/// The packets in each run, unless that would leave a rank with fewer than [`LEAST_PER_RANK`].
 const PACKETS: usize = 60_000;
 const LEAST_PER_RANK: usize = 60;
 /// The fabric is saturated once it takes less than this share of what is offered.
 const KEEPING_UP: f64 = 0.9;
 
-/// Each offered load with its mean latency in microseconds, up to the first that saturates or deadlocks.
-/// There are none if the ranks cannot all reach each other.
+/// Each offered load with its mean latency in microseconds, up to the first that saturates or deadlocks. The list is
+/// empty if the ranks cannot all reach each other.
 pub fn latency_against_load(
     fabric: Fabric,
     ranks: &Ranks,

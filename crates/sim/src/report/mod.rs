@@ -13,7 +13,7 @@ pub use chart::figure;
 use chart::{Series, bar, colour};
 pub use curve::latency_against_load;
 
-/// The points that draw the spread of completion times.
+/// How many steps draw the distribution of completion times.
 const QUANTILES: usize = 200;
 
 const STYLE: &str = "body{font:15px/1.45 system-ui,sans-serif;color:#1b1f24;background:#fff;max-width:1100px;margin:24px auto;padding:0 16px}\
@@ -54,7 +54,7 @@ impl Section {
     }
 }
 
-/// `about` says what traffic was run.
+/// Writes the page. `about` says what traffic was run.
 pub fn write(about: &str, sections: &[Section], out: &mut dyn Write) -> io::Result<()> {
     let key = |index: usize| {
         format!(

@@ -10,6 +10,7 @@ use crate::network::Network;
 use crate::{Time, Workload};
 pub use summary::{Deadlock, Spread, Summary, Waiting};
 
+/// A finished run, from which its summary and tables are made.
 pub struct Outcome<'a> {
     pub(crate) network: Network<'a>,
     workload: &'a Workload,
@@ -21,10 +22,10 @@ pub(crate) struct Flow {
     pub id: usize,
     pub ends: [End; 2],
     pub bytes: u64,
-    /// Each is missing where a deadlock came first.
+    /// Each time is `None` if a deadlock came first.
     pub started: Option<Time>,
     pub arrived: Option<Time>,
-    /// Its time with the fabric to itself.
+    /// The picoseconds that the flow would take with the fabric to itself.
     pub ideal: f64,
     pub switches: u32,
 }
@@ -52,7 +53,7 @@ impl<'a> Outcome<'a> {
         })
     }
 
-    /// Until the last message arrived or, after a deadlock, until the last packet moved.
+    /// The length of the run: until the last message arrived or, after a deadlock, until the last packet moved.
     pub(crate) fn duration(&self) -> Time {
         let last = self.trace.times.iter().map(|&[_, arrived]| arrived).filter(|&time| time != NEVER).max();
         last.filter(|_| self.trace.deadlock.is_none()).unwrap_or(self.trace.totals.end).max(1)

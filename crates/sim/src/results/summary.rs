@@ -10,22 +10,23 @@ use crate::engine::WAIT_UNIT;
 use crate::traffic::Purpose;
 
 const HOTTEST: usize = 10;
-/// Under uniform traffic, this much of the start is left for queues to fill.
+/// Under uniform traffic, this share of the run is left out of the accepted load, while queues fill.
 const WARM_UP: f64 = 0.25;
 
+/// The figures of one run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub flows: u64,
     pub completed: u64,
     pub bytes_sent: u64,
     pub bytes_received: u64,
-    /// These two count data packets alone. A hop is one packet over one link.
+    /// `packets` and `packet_hops` count data packets alone. A hop is one packet over one link.
     pub packets: u64,
     pub packet_hops: u64,
     pub acknowledgements: u64,
     pub becns: u64,
     pub duration_us: f64,
-    /// Each of these is over the flows that completed, and is 0 throughout if none did.
+    /// Each of the three spreads is over the flows that completed, and is 0 throughout if none did.
     pub completion_us: Spread,
     pub flow_gbps: Spread,
     pub slowdown: Spread,
@@ -35,7 +36,7 @@ pub struct Summary {
     pub bus_gbps: Option<f64>,
     pub offered_load: Option<f64>,
     pub accepted_load: Option<f64>,
-    /// Adaptive routing was on, and had choices to make.
+    /// Whether adaptive routing was on, and had choices to make.
     pub adaptive: bool,
     pub deadlock: bool,
     pub deadlock_cycle: Vec<Deadlock>,
@@ -43,6 +44,7 @@ pub struct Summary {
     pub waiting: Vec<Waiting>,
 }
 
+/// The distribution of one figure over the flows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub min: f64,
@@ -61,6 +63,7 @@ pub struct Deadlock {
     pub port: u8,
 }
 
+/// One direction of a cable that was among the busiest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HotLink {
     pub from: String,
@@ -75,9 +78,9 @@ pub struct HotLink {
 pub struct Waiting {
     /// The outputs of one kind, such as "leaves to spines".
     pub place: String,
-    /// The time that packets waited there, over all data packets.
+    /// The time that packets waited at these outputs, divided by the number of data packets in the run.
     pub queued_us: f64,
-    /// The share of the run for which those that were used were idle for want of credits.
+    /// The share of the run for which these outputs, of those that were used, were idle for want of credits.
     pub stalled: f64,
 }
 
@@ -106,7 +109,7 @@ impl Spread {
     }
 }
 
-/// To the picosecond, for a figure in microseconds.
+/// Rounds to six decimals, which is the picosecond for a figure in microseconds.
 pub(crate) fn rounded(figure: f64) -> f64 {
     (figure * 1e6).round() / 1e6
 }
@@ -170,7 +173,7 @@ impl Outcome<'_> {
         }
     }
 
-    /// What arrived while every rank was still offering its load.
+    /// The load that arrived while every rank was still sending, as a share of the links' payload rates.
     fn accepted_load(&self, until: f64) -> f64 {
         let window = WARM_UP * until..until;
         let bytes: u64 = self
@@ -204,7 +207,7 @@ impl Outcome<'_> {
         used.into_iter().take(HOTTEST).filter_map(describe).collect()
     }
 
-    /// In the order in which a packet passes the places.
+    /// The waiting at each kind of output, in the order in which a packet passes them.
     fn waiting(&self) -> Vec<Waiting> {
         let (topology, tiers) = (self.network.topology, Tiers::of(self.network.topology));
         let level =

@@ -18,7 +18,7 @@ impl Outcome<'_> {
     pub const PORT_COLUMNS: &'static str =
         "fabric,node,port,peer,peer_port,start_us,end_us,gbps,busy,stalled";
 
-    /// `fabric` fills the first column. A flow that did not complete has empty cells.
+    /// Writes a row for each flow. `fabric` fills the first column. A flow that did not complete has empty cells.
     pub fn write_flows(&self, fabric: &str, out: &mut dyn Write) -> io::Result<()> {
         let (hosts, mut csv) = (Hosts::of(self.network.topology), csv::Writer::from_writer(out));
         let mut devices = vec![["", ""]; self.network.nodes.len()];
@@ -47,7 +47,7 @@ impl Outcome<'_> {
         csv.flush()
     }
 
-    /// Ports that sent nothing are left out. The run must have been sampled.
+    /// Writes a row for each port and interval. Ports that sent nothing are left out. The run must have been sampled.
     pub fn write_ports(&self, fabric: &str, out: &mut dyn Write) -> io::Result<()> {
         let (names, mut csv) = (Names::of(self.network.topology), csv::Writer::from_writer(out));
         for output in (0..self.trace.usage.len()).filter(|&output| self.trace.usage[output].busy > 0) {

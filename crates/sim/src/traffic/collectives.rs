@@ -9,7 +9,8 @@ use crate::SimError;
 const LEAST_PIECE: u64 = 64 << 10;
 const MOST_PIECES: u64 = 256;
 
-/// Each piece goes on to the next rank as it arrives. One lap is an all-gather or a reduce-scatter.
+/// A ring collective, in which each piece goes on to the next rank as it arrives. One lap is an all-gather or a
+/// reduce-scatter.
 pub(super) fn ring(ends: &[End], bytes: u64, laps: usize) -> Result<Workload, SimError> {
     let (count, steps) = (ends.len(), laps * (ends.len() - 1));
     let mut builder = Builder::for_count((count * steps) as u64)?;
@@ -33,7 +34,7 @@ pub(super) fn ring(ends: &[End], bytes: u64, laps: usize) -> Result<Workload, Si
     Ok(builder.finish(Purpose::Collective { bus_bytes: bytes as f64 * steps as f64 / count as f64 }))
 }
 
-/// Rank 0 is the root, and the children of rank r are 2r + 1 and 2r + 2.
+/// An all-reduce up a binary tree and down again. Rank 0 is the root, and the children of rank r are 2r + 1 and 2r + 2.
 pub(super) fn tree(ends: &[End], bytes: u64) -> Result<Workload, SimError> {
     let (count, pieces) = (ends.len(), (bytes / LEAST_PIECE).clamp(1, MOST_PIECES));
     let mut builder = Builder::for_count(2 * (count as u64 - 1) * pieces)?;

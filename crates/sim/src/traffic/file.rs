@@ -17,7 +17,8 @@ use crate::SimError;
 use crate::error::{MAX_DEPENDENCIES, MAX_MESSAGES};
 use crate::model::units::{bytes, number, time};
 
-/// There is room for a comment or a blank line beside each message, and for one that waits for a million others.
+/// The limits on a traffic file. They leave room for a comment or a blank line beside each message, and for a message
+/// that waits for a million others.
 pub const LIMITS: Limits = Limits { bytes: 512 << 20, lines: 2 * MAX_MESSAGES as u64, line_bytes: 16 << 20 };
 
 pub(super) const HEADING: &str = "softib-traffic";
@@ -25,7 +26,7 @@ pub(super) const VERSION: u32 = 1;
 /// A recording starts with its heading and its number of messages, so that a cut shows.
 pub(super) const COUNT_KEY: &str = "messages=";
 
-/// A heading is looked for only so far down.
+/// A heading is looked for only in this many lines at the top.
 const MAX_TITLE_LINES: usize = 100_000;
 const MILESTONES: [(&str, Milestone); 3] = [
     ("after", Milestone::Arrived),
@@ -105,7 +106,7 @@ fn own_form<'a>(
     Ok(reader.builder.finish(Purpose::Flows))
 }
 
-/// In any letter case.
+/// Whether a line's first word is `word`, in any letter case.
 pub(super) fn starts_with_word(line: &str, word: &str) -> bool {
     line.split_at_checked(word.len()).is_some_and(|(first, rest)| {
         first.eq_ignore_ascii_case(word) && rest.chars().next().is_none_or(char::is_whitespace)
@@ -134,7 +135,7 @@ fn check_counts<'a>(lines: impl Iterator<Item = Line<'a>> + Clone) -> Result<(us
     Ok((messages, last))
 }
 
-/// Each comes after a comma, or after the `=` of a key in [`MILESTONES`].
+/// Counts a line's dependencies. Each comes after a comma, or after the `=` of a key in [`MILESTONES`].
 fn count_dependencies(line: &str) -> usize {
     let bytes = line.as_bytes();
     let Some(first) = memchr::memchr(b'=', bytes) else { return 0 };
@@ -161,7 +162,7 @@ fn promised_count(heading: &str) -> Result<Option<usize>, String> {
     }
 }
 
-/// If hosts were listed, the file's go onto them in order of name.
+/// If the user listed hosts to run on, maps the file's hosts onto those, in order of name.
 fn moved_hosts<'a>(
     lines: impl Iterator<Item = Line<'a>>,
     ranks: &Ranks,
@@ -193,7 +194,7 @@ fn ends<'a>(lines: impl Iterator<Item = Line<'a>>) -> impl Iterator<Item = &'a s
     lines.filter(|(_, line)| !is_step(line)).flat_map(|(_, line)| line.split_whitespace().skip(1).take(2))
 }
 
-/// `NAME wait ...` sends nothing. A host may be called `wait` too.
+/// Whether a line is `NAME wait ...`, which sends nothing. A host may be called `wait` too.
 fn is_step(line: &str) -> bool {
     let mut words = line.split_whitespace().skip(1);
     words.next().is_some_and(|word| word.eq_ignore_ascii_case("wait"))
@@ -204,14 +205,14 @@ struct Reader<'a> {
     ranks: &'a Ranks<'a>,
     moved: Option<HashMap<String, usize>>,
     builder: Builder,
-    /// By name in lower case.
+    /// The messages so far, by name in lower case.
     ids: HashMap<String, u32>,
     ends: HashMap<String, End>,
 }
 
 impl Reader<'_> {
     fn take(&mut self, line: &str) -> Result<(), String> {
-        // People put spaces round these.
+        // People put spaces around `=` and after commas.
         let tidy = line
             .split_whitespace()
             .collect::<Vec<_>>()

@@ -32,7 +32,7 @@ struct Matrix<'a> {
     ranks: &'a Ranks<'a>,
     builder: Builder,
     triggers: BTreeMap<u64, Trigger>,
-    /// By message.
+    /// By message: its line in the file.
     lines: Vec<usize>,
     promised: HashMap<String, u64>,
     connections: u64,

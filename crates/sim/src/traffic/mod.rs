@@ -20,16 +20,17 @@ pub use patterns::{PATTERNS, Pattern, Shape};
 pub use ranks::{Order, Placement, Ranks};
 pub use recording::{Recorded, write_recording};
 
+/// The messages of a simulation, and the dependencies between them.
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     /// The ports that send or receive.
     pub(crate) endpoints: Vec<End>,
     pub(crate) qps: Vec<Qp>,
     pub(crate) messages: Vec<Message>,
-    /// By message, where its waiters start. One more ends the last.
+    /// By message: where its entries start in `waiters`. A final entry marks the end of the last message's.
     first_waiters: Vec<u32>,
     waiters: Vec<Waiter>,
-    /// By message, if they have any.
+    /// By message: its name. Empty if the messages have no names.
     pub(crate) names: Vec<String>,
     pub(crate) purpose: Purpose,
 }
@@ -39,19 +40,19 @@ pub struct Workload {
 pub(crate) enum Purpose {
     #[default]
     Flows,
-    /// The bytes that stand for it in nccl-tests' bus bandwidth.
+    /// A collective. `bus_bytes` over the run's time is the bus bandwidth, as nccl-tests define it.
     Collective { bus_bytes: f64 },
-    /// Offered as a share of the links' payload rates, until a time.
+    /// A load, offered as a share of the links' payload rates. Every rank keeps sending up to the time `until`.
     Load { offered: f64, until: Time },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Qp {
-    /// Endpoints.
+    /// `from` and `to` are positions in [`Workload::endpoints`].
     pub from: u32,
     pub to: u32,
     pub sl: Sl,
-    /// If not, it is unacknowledged, and shares a queue with its sender's others of the kind.
+    /// An unreliable QP gets no acknowledgements, and shares a queue with its sender's other unreliable QPs.
     pub is_reliable: bool,
     pub rate_gbps: Option<f64>,
 }
@@ -61,12 +62,13 @@ pub(crate) struct Message {
     /// [`NO_QP`] for a step that only waits.
     pub qp: u32,
     pub bytes: u64,
-    /// It starts no earlier than this, nor until `delay` after it has all that it needs.
+    /// The message starts no earlier than this, and no earlier than `delay` after its last dependency is met.
     pub start: Time,
     pub delay: Time,
     /// How many of the milestones that it waits for must be reached.
     pub needs: u32,
-    /// It never starts. Each milestone that it waits for lets the next of its own waiters go.
+    /// A turnstile never starts. Each milestone that it waits for releases the next of its own waiters, as htsim's
+    /// multishot trigger does.
     pub is_turnstile: bool,
 }
 
@@ -76,7 +78,7 @@ const NO_QP: u32 = u32::MAX;
 pub(crate) enum Milestone {
     Started,
     Arrived,
-    /// Its sender has seen it complete.
+    /// The message's sender has seen it complete.
     Acknowledged,
 }
 
@@ -99,7 +101,7 @@ struct Builder {
     workload: Workload,
     endpoints: HashMap<End, u32>,
     qps: HashMap<(u32, u32, Sl, Option<u64>), u32>,
-    /// Each is a message, and one that waits for it.
+    /// The dependencies: a message, and one that waits for it.
     edges: Vec<(u32, Waiter)>,
 }
 
@@ -128,7 +130,7 @@ impl Workload {
 }
 
 impl Builder {
-    /// Refuses at once what would grow past the limit.
+    /// A builder for this many messages, or an error at once if that is past the limit.
     fn for_count(messages: u64) -> Result<Self, SimError> {
         SimError::limit("messages", messages, MAX_MESSAGES as u64).map(|()| Self::default())
     }

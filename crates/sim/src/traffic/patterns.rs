@@ -9,7 +9,7 @@ use super::{Builder, Purpose, Ranks, Service, Workload, collectives};
 use crate::model::units::number;
 use crate::{SimError, Time};
 
-/// Each as it is written, with what it does.
+/// Each pattern as it is written, with what it does.
 pub const PATTERNS: [(&str, &str); 11] = [
     ("pair[:FROM,TO]", "One message, by default from the first rank to the last"),
     ("permutation", "Each rank sends to another at random, and receives from one"),
@@ -32,6 +32,7 @@ const USUAL_BYTES: u64 = 1 << 20;
 const USUAL_UNIFORM_MESSAGES: usize = 200_000;
 const LEAST_UNIFORM_MESSAGES: usize = 100;
 
+/// A named kind of traffic. [`PATTERNS`] describes each.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pattern {
     Pair(Option<[String; 2]>),
@@ -50,7 +51,8 @@ pub enum Pattern {
 /// How much a pattern sends.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
-    /// Of a message, or of a collective's whole buffer. With none, 1 MiB, or for uniform traffic one packet.
+    /// The size of a message, or of a collective's whole buffer. The default is 1 MiB, or one packet for uniform
+    /// traffic.
     pub bytes: Option<u64>,
     /// How many times each flow's message is sent, or how many each rank sends in uniform traffic.
     pub messages: Option<usize>,
@@ -59,7 +61,7 @@ pub struct Shape {
 }
 
 impl Pattern {
-    /// There is none if the text names no pattern, and so may be a file's path.
+    /// `None` if the text names no pattern, and so may be a file's path.
     pub fn parse(text: &str) -> Option<Result<Self, SimError>> {
         let (name, rest) = text.split_once(':').unwrap_or((text, ""));
         let name = name.to_ascii_lowercase().replace(['-', '_', ' '], "");
@@ -116,6 +118,7 @@ impl Pattern {
         !matches!(self, Self::Pair(Some(ends)) if !ends.iter().any(|end| is_rank(end)))
     }
 
+    /// Makes the pattern's messages for these ranks.
     pub fn build(&self, ranks: &Ranks, shape: Shape) -> Result<Workload, SimError> {
         let (ends, count, mut random) = (&ranks.ends[..], ranks.ends.len(), Rng::with_seed(shape.seed));
         if count < 2 {

@@ -13,17 +13,19 @@ pub enum Order {
     Random,
 }
 
+/// The user's choice of hosts and devices for the ranks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
-    /// A list like `node[1-8],login`, or `all`. With none, a file's hosts are those that it names.
+    /// A list like `node[1-8],login`, or `all`. If `None`, a file's hosts are those that it names.
     pub hosts: Option<String>,
-    /// The devices to use in each host. With none, all of them.
+    /// How many devices to use in each host. The default is all.
     pub rails: Option<usize>,
-    /// With none, one for each device.
+    /// The number of ranks. The default is one for each device.
     pub ranks: Option<usize>,
     pub order: Order,
 }
 
+/// The port of each rank, on one fabric.
 pub struct Ranks<'a> {
     pub(super) topology: &'a Topology,
     all: Hosts,
@@ -33,7 +35,7 @@ pub struct Ranks<'a> {
 }
 
 impl<'a> Ranks<'a> {
-    /// Each device takes part by its first port that has a cable.
+    /// Places the ranks. Each device takes part by its first port that has a cable.
     pub fn place(topology: &'a Topology, placement: &Placement, seed: u64) -> Result<Self, SimError> {
         let all = Hosts::of(topology);
         let find = |name: &String| {
@@ -91,7 +93,7 @@ impl<'a> Ranks<'a> {
         })
     }
 
-    /// The same, where `position` says which of the fabric's hosts a name stands for.
+    /// Like [`find`](Self::find), but `position` says which of the fabric's hosts a name stands for.
     pub(super) fn find_among(
         &self,
         word: &str,

@@ -15,15 +15,15 @@ use super::file::{COUNT_KEY, HEADING, VERSION};
 pub struct Recorded {
     /// The requester's open device, and the responder's.
     pub clients: [u32; 2],
-    /// Their adapters, as positions in the list of names.
+    /// The requester's and the responder's adapters, as positions in the list of names.
     pub adapters: [u32; 2],
     pub bytes: u64,
     /// The bytes come back from the responder, as for a read or an atomic.
     pub fetches: bool,
-    /// Only a completion shows that they have come. A plain write can be seen in memory.
+    /// Whether the bytes' arrival shows only through a completion. A plain write can be seen in memory instead.
     pub is_announced: bool,
     pub sl: Sl,
-    /// On a clock that all processes share.
+    /// When the request began and ended, on a clock that all processes share.
     pub began: u64,
     pub ended: u64,
     /// When its process last took completions.
@@ -44,7 +44,7 @@ struct Client {
 }
 
 impl Client {
-    /// Of what can have been noticed before a request, each sender's last.
+    /// Removes the arrivals that the client can have noticed before a request, and returns each sender's last.
     fn notice(&mut self, request: &Recorded) -> Vec<(usize, u64)> {
         let mut seen = Vec::new();
         self.arrivals.retain(|&(_, is_announced), queue| {
@@ -57,7 +57,7 @@ impl Client {
     }
 }
 
-/// `names` are the adapters', as a traffic file has them.
+/// Writes the requests as a traffic file. `names` are the adapters' names, as a traffic file has them.
 pub fn write_recording(mut requests: Vec<Recorded>, names: &[String], out: &mut dyn Write) -> io::Result<()> {
     requests.sort_by_key(|request| (request.began, request.clients[0]));
     let count: usize = requests.iter().map(|request| 1 + usize::from(request.fetches)).sum();
@@ -83,7 +83,8 @@ pub fn write_recording(mut requests: Vec<Recorded>, names: &[String], out: &mut 
             )?;
         }
         client.last.iter().try_for_each(|(last, _)| write!(out, " after-start={last}"))?;
-        // The gap includes time spent without a processor, and the processor time includes polling.
+        // The delay is the smaller of two overestimates: the gap includes time spent without a processor, and the
+        // processor time includes polling.
         let since = seen.iter().map(|&(_, time)| time).chain(client.last.map(|(_, time)| time)).max();
         match since.map_or(0, |since| began.saturating_sub(since).min(request.computed)) {
             0 => writeln!(out)?,

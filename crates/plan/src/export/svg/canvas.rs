@@ -9,27 +9,27 @@ use crate::grouped;
 
 /// Okabe and Ito's colours, which most people can tell apart. The commonest rate has the first.
 pub const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
-/// For each fifth of the range of loads.
+/// The colour for each fifth of the range of loads.
 const HEAT: [&str; 5] = ["#b6bfc9", "#56b4e9", "#e6c200", "#e67300", "#b3001b"];
-/// The picture may be put in a page, whose other shapes this must leave alone.
+/// The picture's CSS. Each rule is scoped to `.fabric`, since the picture may be put in a page with other shapes.
 const STYLE: &str = ".fabric text{font:12px sans-serif;fill:#1b1f24}.fabric .title{font-size:16px;font-weight:bold}\
     .fabric .dim{fill:#57606a}.fabric path{fill:none}.fabric path:hover{stroke-opacity:1;stroke-width:3}\
     .fabric rect{stroke:#57606a}.fabric .page{fill:#fff;stroke:none}\
     .fabric .switch{fill:#dbe9f6}.fabric .group{fill:#f6f8fa}.fabric .hosts{fill:#e6f4ea}";
 const MARGIN: f64 = 20.0;
 const HEADING: f64 = 56.0;
-/// Of a character, on average.
+/// The average width of a character.
 pub(super) const LETTER_WIDTH: f64 = 7.2;
 
 pub(super) type Point = (f64, f64);
 
 pub(super) struct Canvas {
-    /// With their cables, the commonest first.
+    /// Each rate with its number of cables, the commonest first.
     rates: Vec<(Rate, usize)>,
-    /// By heat, so that the hottest are drawn last.
+    /// The lines drawn so far, by band of load, so that the busiest are drawn last.
     lines: [String; HEAT.len()],
     shapes: String,
-    /// Of the drawing, whose corner is at the origin.
+    /// The size of the drawing, whose top left corner is at the origin.
     pub size: Point,
 }
 
@@ -42,7 +42,8 @@ impl Canvas {
         Self { rates, lines: Default::default(), shapes: String::new(), size: (0.0, 0.0) }
     }
 
-    /// `crowd` is how many lines are drawn beside it. The more, the fainter, except for a rare rate or a high load.
+    /// Draws a bundle of cables. The larger the `crowd` of lines around it, the fainter it is, unless it has a rare
+    /// rate or a high load.
     pub fn line(
         &mut self,
         [from, to]: [Point; 2],
@@ -118,13 +119,14 @@ impl Canvas {
     }
 }
 
-/// For the content of an element, in SVG or HTML. It is not fit for an attribute.
+/// Escapes text for the content of an SVG or HTML element. The result is not safe in an attribute.
 pub fn escaped(text: &str) -> String {
     let is_barred = |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(is_barred, "\u{fffd}")
 }
 
-/// At most `most` characters. The end of a name tells it from its neighbours', so the middle is dropped.
+/// Shortens text to at most `most` characters. The end of a name tells it from its neighbours', so the middle is
+/// dropped.
 pub(super) fn shortened(text: &str, most: usize) -> String {
     let letters: Vec<_> = text.chars().collect();
     match letters.len().checked_sub(most) {

@@ -34,7 +34,7 @@ type Load<'a> = &'a dyn Fn(End) -> f64;
 #[derive(Clone, Default)]
 struct Bundle {
     rates: BTreeMap<Rate, usize>,
-    /// The highest, if loads are drawn.
+    /// The highest load of any port in the bundle, if loads are drawn.
     load: Option<f64>,
 }
 
@@ -42,7 +42,7 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     out.write_all(draw(topology, None).as_bytes())
 }
 
-/// The same picture, with each line coloured by the load of its busiest port.
+/// The fabric's picture as SVG, with each line coloured by the load of its busiest port.
 pub fn heat_map(topology: &Topology, load: Load) -> String {
     draw(topology, Some(load))
 }

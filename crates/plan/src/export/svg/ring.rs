@@ -8,7 +8,7 @@ use super::Fabric;
 use super::canvas::{Canvas, shortened, width_of};
 use crate::count;
 
-/// Along the circle, for each switch.
+/// The distance between switches along the circle.
 const PITCH: f64 = 15.0;
 const LEAST_RADIUS: f64 = 160.0;
 

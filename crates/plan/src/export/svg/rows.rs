@@ -14,7 +14,7 @@ const CELL: f64 = 10.0;
 const GAP: f64 = 10.0;
 const LINE: f64 = 14.0;
 const TIER_LABELS: f64 = 56.0;
-/// A row of more boxes than this has its names on end, to stay narrow.
+/// A row of more boxes than this has its names written vertically, to stay narrow.
 const MOST_LEVEL_NAMES: usize = 12;
 
 /// A switch or a group of them.
@@ -23,9 +23,9 @@ struct Unit {
     row: usize,
     name: String,
     size: Point,
-    /// Of its top edge.
+    /// The middle of the box's top edge.
     middle: Point,
-    /// The hosts' ports that hang from it, in order of its own.
+    /// The hosts' ports that are cabled to these switches, in order of switch port.
     adapters: Vec<End>,
 }
 
@@ -66,7 +66,7 @@ pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
             );
         }
         let mut order: Vec<_> = (0..units.len()).filter(|&index| units[index].row == row).collect();
-        // Boxes that are pulled about equally stay in order of name.
+        // Boxes whose cables come from about the same place stay in order of name.
         let pitch = width / order.len() as f64;
         order.sort_by_key(|&index| {
             if pulls[index].1 > 0.0 {
@@ -123,7 +123,7 @@ pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
     draw_strays(fabric, canvas);
 }
 
-/// Adapters that are on no switch, in a row of their own.
+/// Lists the adapters that are on no switch, below the picture.
 fn draw_strays(fabric: &Fabric, canvas: &mut Canvas) {
     let topology = fabric.topology;
     let strays: Vec<_> = topology
@@ -200,7 +200,7 @@ impl Unit {
         }
     }
 
-    /// These two return the height that they took.
+    /// Draws and names each host below the box. This and `count_hosts` return the height that they used.
     fn name_hosts(&self, fabric: &Fabric, canvas: &mut Canvas, y: f64) -> f64 {
         let mut longest = 0.0f64;
         for (index, &End { node: adapter, port }) in self.adapters.iter().enumerate() {
@@ -247,7 +247,7 @@ impl Unit {
         18.0
     }
 
-    /// Hosts on a spine are a badge at its corner.
+    /// Draws the number of hosts on a spine as a badge at its corner.
     fn note_hosts(&self, fabric: &Fabric, canvas: &mut Canvas) -> f64 {
         if !self.adapters.is_empty() {
             let (text, x) = (format!("+{}", self.adapters.len()), self.middle.0 + self.size.0 / 2.0);

@@ -12,14 +12,14 @@ use crate::engine::subnet::{Channel, Subnet};
 
 pub(super) struct Escape {
     top_down: Vec<usize>,
-    /// By switch. The root has none.
+    /// By switch: the channel to its parent. The root has none.
     parents: Vec<Option<Channel>>,
 }
 
 impl Escape {
-    /// Breadth first from the middle of a longest shortest path, but branching at a switch with hosts only
-    /// where no other will do. Hosts' routes then begin and end on channels that no turn of the tree leads
-    /// into or out of, so the two seldom close a cycle together.
+    /// Grows the tree breadth first from the middle of a longest shortest path, but branching at a switch with hosts
+    /// only where no other will do. Hosts' routes then begin and end on channels that no turn of the tree leads into or
+    /// out of, so the two seldom close a cycle together.
     pub fn new(subnet: &Subnet) -> Self {
         let has_hosts = |at: usize| subnet.switches[at].hosts > 0;
         let farthest = |from: usize| *subnet.spread_from(from).0.last().unwrap_or(&from);
@@ -41,6 +41,7 @@ impl Escape {
         Self { top_down, parents }
     }
 
+    /// Takes all of the tree's turns on a lane, so that no route can bar them later.
     pub fn reserve(&self, subnet: &Subnet, lane: &mut Lane) {
         let mut branches = vec![Vec::new(); self.parents.len()];
         for (at, &up) in self.parents.iter().enumerate().filter_map(|(at, up)| Some((at, up.as_ref()?))) {
@@ -69,6 +70,7 @@ impl Escape {
         }
     }
 
+    /// Makes multicast trees follow this tree.
     pub fn guide_multicast(&self, subnet: &Subnet, tables: &mut Tables) {
         tables.set_order(self.top_down.iter().map(|&at| subnet.switches[at].node));
         for (node, up) in subnet.nodes().zip(&self.parents) {

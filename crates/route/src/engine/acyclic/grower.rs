@@ -1,7 +1,8 @@
 //! Grows one LID's tree outwards from its switch, a hop at a time, with only the turns that a lane allows.
 //!
-//! A switch with no hosts takes its turn only once hosts' traffic passes through it, or when the tree is
-//! completed. Turns that nothing important uses would otherwise bar those that matter.
+//! A switch with no hosts *settles*, which fixes its next hop and claims that turn on the lane, only once hosts'
+//! traffic passes through it, or when the tree is completed. Turns that nothing important uses would otherwise bar
+//! those that matter.
 
 use super::escape::Escape;
 use super::lane::Lane;
@@ -10,9 +11,10 @@ use crate::engine::subnet::{Channel, Subnet};
 use crate::engine::traffic::{Onward, Traffic};
 
 const UNREACHED: u32 = u32::MAX;
-/// All switches of every so many rings take their turns at once, which bounds the depth of `settle`.
+/// A ring is the switches at one distance from the target. In one ring of this many, all switches settle at once, which
+/// bounds the recursion of `settle`.
 const RINGS_UNSETTLED: u32 = 32;
-/// Above any cost of traffic.
+/// A cost higher than any that traffic can cause.
 const PENALTY: u64 = 1 << 48;
 
 /// What a tree is grown for.
@@ -20,7 +22,7 @@ const PENALTY: u64 = 1 << 48;
 pub(super) struct Goal<'a> {
     /// Reach every switch, adding as few new turns as can be. Otherwise, reach the hosts at least cost.
     pub is_completing: bool,
-    /// By switch: the slots to keep where they are as near as any other. It may be empty.
+    /// By switch: the slot to prefer if it leads as near as any other. The slice may be empty.
     pub liked: &'a [u8],
 }
 
@@ -30,11 +32,11 @@ pub(super) struct Grower<'a> {
     /// By switch: hops to the target.
     rings: Vec<u32>,
     onward: Vec<Onward>,
-    /// By switch: it has taken its turn, so its slot is final.
+    /// By switch: whether it has claimed its turn, so that its slot is final.
     is_settled: Vec<bool>,
     /// By switch: the slot of the escape tree, if it must use that.
     pins: Vec<u8>,
-    /// Whether any turn stood in the way of the last tree.
+    /// Whether the last tree had to avoid any refused turn.
     pub was_hindered: bool,
 }
 
@@ -46,8 +48,8 @@ impl<'a> Grower<'a> {
         Self { subnet, escape, rings, onward, is_settled: vec![false; count], pins, was_hindered: false }
     }
 
-    /// Adds to a tree whose turns the lane holds, and which may be empty. If some switch is left with no
-    /// way in, this starts again with that switch on the escape tree.
+    /// Extends a tree, which may be empty. The lane must hold the turns that the tree has already. If some switch is
+    /// left with no way in, this starts again with that switch on the escape tree.
     pub fn grow(&mut self, tree: &mut Tree, goal: Goal, lane: &mut Lane, traffic: &Traffic) {
         self.pins.fill(NOWHERE);
         self.was_hindered = false;
@@ -68,7 +70,7 @@ impl<'a> Grower<'a> {
         goal.is_completing || self.subnet.switches[at].hosts > 0
     }
 
-    /// Leaves slots only for the switches that have settled.
+    /// Grows the tree ring by ring. Only the switches that have settled are left with a slot.
     fn spread(&mut self, tree: &mut Tree, goal: Goal, lane: &mut Lane, traffic: &Traffic) {
         let subnet = self.subnet;
         self.rings.fill(UNREACHED);
@@ -135,7 +137,7 @@ impl<'a> Grower<'a> {
         self.onward[at] = Onward { cost, turns: Some(self.subnet.turns_into(hop)) };
     }
 
-    /// Of the channels into the ring before a switch's own.
+    /// The cheapest allowed channel from a switch into the next ring towards the target.
     fn best_hop(&mut self, at: usize, goal: Goal, lane: &Lane, traffic: &Traffic) -> Option<Channel> {
         let (channels, ring, pin) = (&self.subnet.switches[at].channels, self.rings[at] - 1, self.pins[at]);
         let (liked, mut best) = (goal.liked.get(at).copied(), u64::MAX);

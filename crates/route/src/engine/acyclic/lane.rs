@@ -1,12 +1,12 @@
 //! The turns in use on one VL. It refuses any that would close a cycle of channels.
 //!
-//! Channels have places in an order in which every turn goes forwards, so most turns are judged by one
-//! comparison. For the rest it searches from both channels at once (Haeupler et al., 2012). If the searches
-//! meet there is a cycle, and otherwise what the shorter one found is moved past the other channel.
+//! Channels have places in an order in which every turn goes forwards, so most turns are judged by one comparison. For
+//! the rest it searches from both channels at once (Haeupler et al., 2012). If the searches meet there is a cycle, and
+//! otherwise the channels that the shorter search found are moved past the other channel.
 
 use crate::engine::subnet::{Channel, Subnet};
 
-/// The room between places when they are dealt afresh.
+/// The gap between places when they are all renumbered.
 const SPACING: i64 = 1 << 38;
 const FARTHEST: i64 = 1 << 61;
 
@@ -15,9 +15,9 @@ pub(super) struct Lane<'a> {
     subnet: &'a Subnet,
     /// By turn: how many trees take it. There are fewer than 2^16 LIDs.
     users: Vec<u16>,
-    /// By turn: it was refused, and is not tried again until [`forgive`](Self::forgive).
+    /// By turn: whether it was refused. It is then not tried again until [`retry_refused`](Self::retry_refused).
     is_refused: Vec<bool>,
-    /// By channel. Two may be equal if no turn joins them.
+    /// By channel: its place in the order. Two channels may share a place if no turn joins them.
     places: Vec<i64>,
     /// By channel: the `way` of the search that has found it, or 0.
     finders: Vec<i8>,

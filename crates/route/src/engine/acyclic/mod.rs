@@ -20,7 +20,7 @@ use escape::Escape;
 use grower::{Goal, Grower};
 use lane::Lane;
 
-/// The channels that may be looked at in revising, over all LIDs and passes.
+/// The budget for revising: how many channels may be looked at, over all LIDs and passes.
 const REVISING_STEPS: usize = 100_000_000;
 const MAX_PASSES: usize = 10;
 /// A pass that saves less than one part in this many is the last.
@@ -32,14 +32,14 @@ const FOR_ALL: Goal = Goal { is_completing: true, liked: &[] };
 struct Search<'a> {
     subnet: &'a Subnet,
     forest: Forest,
-    /// By destination.
+    /// By destination: the lane that its routes use.
     lane_of: Vec<usize>,
     lanes: Vec<Lane<'a>>,
     traffic: Traffic<'a>,
     grower: Grower<'a>,
 }
 
-/// The error is the switch with the most turns, if there are too many in all.
+/// Fills the tables. Fails if the subnet has more than [`MAX_TURNS`] turns, and then names the switch with the most.
 pub(super) fn fill(job: &Job, vls: u8, tables: &mut Tables) -> Result<(), NodeId> {
     let subnet = job.subnet;
     if let Some(switch) =
@@ -108,7 +108,7 @@ impl Search<'_> {
         }
     }
 
-    /// Keeps each old route that still arrives, if the turns of its LID's tree can all be had.
+    /// Keeps each old route that still arrives, if some lane accepts all the turns of its LID's tree.
     fn mend(&mut self, job: &Job) {
         let (subnet, count) = (self.subnet, self.lane_of.len());
         self.forest.read(subnet, |at| job.old[at]);
@@ -139,7 +139,7 @@ impl Search<'_> {
         }
     }
 
-    /// The part of a stored tree that leads to its target.
+    /// Loads the part of a stored tree that still leads to its target.
     fn salvage(&self, destination: usize, tree: &mut Tree) {
         self.clear(destination, tree);
         let (slots, mut pending) = (self.forest.slots(destination), vec![tree.target]);
@@ -168,7 +168,7 @@ impl Search<'_> {
             } else if let Some((lane, _, beaten)) = best.replace((index, cost, tree.clone())) {
                 grower::release(self.subnet, &beaten, &mut self.lanes[lane]);
             }
-            // No other lane can do better than one that was in nothing's way.
+            // No other lane can do better than one that refused no turn.
             if !self.grower.was_hindered {
                 break;
             }

@@ -37,10 +37,10 @@ pub(super) fn choose(dimensions: &[Dimension], switches: usize, vls: u8) -> (Vec
     (lanes, lane_of)
 }
 
-/// The extra cables, over all places of a ring, on the routes to one.
+/// The extra hops that a cut adds to the routes from all places of a ring to `target`.
 fn detour(dimension: &Dimension, cut: usize, target: usize) -> u64 {
     let apart = cut.abs_diff(target).min(dimension.size - cut.abs_diff(target));
-    // The places beyond the cut whose short way is through it. Each next one loses two cables less.
+    // The places beyond the cut whose short way is through it. Each further place's detour is two hops shorter.
     let beyond = ((dimension.size - 1) / 2).saturating_sub(apart);
     let extra = beyond * (dimension.size - 2 * apart).saturating_sub(beyond + 1);
     if dimension.kind == Kind::Ring && apart > 0 { extra as u64 } else { 0 }

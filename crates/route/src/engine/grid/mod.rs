@@ -23,7 +23,7 @@ use shape::{Dimension, Kind};
 struct Grid<'a> {
     subnet: &'a Subnet,
     dimensions: Vec<Dimension>,
-    /// By VL.
+    /// By VL: where its rings are cut.
     cuts: Vec<Cuts>,
     /// By switch: the VL of the routes to it.
     lanes: Vec<u8>,
@@ -73,7 +73,7 @@ pub(super) fn fill(job: &Job, vls: u8, tables: &mut Tables) -> Result<(), Flaw> 
 }
 
 impl Dimension {
-    /// The cables between two places.
+    /// The hops between two places, on a route that does not pass through the cut.
     fn distance(&self, from: usize, to: usize, cut: usize) -> usize {
         match self.kind {
             Kind::FullMesh => usize::from(from != to),

@@ -54,7 +54,7 @@ impl Graph {
         a == b || self.joins(a, b) || self.0[a].iter().filter(is_corner).count() != 1
     }
 
-    /// The error is a cable that does not fit.
+    /// Splits the graph into its dimensions. The error is a cable that does not fit.
     fn factor(&self) -> Result<Vec<Dimension>, (usize, usize)> {
         let mut axes: Vec<(Kind, Vec<usize>)> = Vec::new();
         for &first in &self.0[0] {
@@ -131,7 +131,7 @@ impl Graph {
         places
     }
 
-    /// A missing or extra cable shows best at its ends, if nearly all other switches are alike.
+    /// A switch whose number of neighbours differs from that of most. It points to a missing or extra cable.
     fn odd_switch(&self) -> Option<Flaw> {
         let mut degrees: Vec<_> = self.0.iter().map(Vec::len).collect();
         degrees.sort_unstable();

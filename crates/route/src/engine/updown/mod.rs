@@ -54,7 +54,7 @@ pub(super) fn is_even(subnet: &Subnet, tiers: &Tiers) -> bool {
     })
 }
 
-/// The switches on the routes between a sample of leaves, over those on their shortest paths.
+/// The ratio of the length of routes to that of shortest paths, in switches, for a sample of leaves.
 pub(super) fn stretch(subnet: &Subnet, tiers: &Tiers, tables: &Tables) -> f64 {
     let leaves: Vec<_> =
         subnet.sources.iter().copied().filter(|&at| tiers.level(subnet.switches[at].node) == 0).collect();

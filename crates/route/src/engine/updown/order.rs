@@ -18,8 +18,8 @@ const LEAVES_TRIED: usize = 3;
 const JUDGING_STEPS: usize = 1 << 20;
 const MIN_TARGETS: usize = 16;
 
-/// Hangs a tree from one of its leaves, with the highest tier as near the top as it can be. In an uneven
-/// tree a leaf may hang from a core, which blurs the tiers, so the order for any graph is tried too.
+/// The order for a tree. It starts from a leaf, with the highest tier as near the top as it can be. In an uneven tree a
+/// leaf may hang from a core, which blurs the tiers, so the order for any graph is tried too.
 pub(super) fn for_tree(subnet: &Subnet, tiers: &Tiers) -> Vec<usize> {
     let depths: Vec<_> = subnet.nodes().map(|node| u64::from(!tiers.level(node))).collect();
     let mut roots = leaves(subnet, &depths);
@@ -28,7 +28,8 @@ pub(super) fn for_tree(subnet: &Subnet, tiers: &Tiers) -> Vec<usize> {
     best(subnet, roots.into_iter().map(|root| grow(subnet, root, &depths)).chain(other))
 }
 
-/// Tries leaves and the most central switch, each with the central switches first and breadth first.
+/// The order for any graph. It tries a few leaves and the most central switch as the root, and grows each both with
+/// central switches first and breadth first.
 pub(super) fn for_any_graph(subnet: &Subnet) -> Vec<usize> {
     let (remoteness, level) = (remoteness(subnet), vec![0; subnet.switches.len()]);
     let mut roots = leaves(subnet, &remoteness);
@@ -81,7 +82,7 @@ fn remoteness(subnet: &Subnet) -> Vec<u64> {
     sums
 }
 
-/// The best cabled of the switches that have many hosts. Of equals, those of lowest rank come first.
+/// The best cabled of the switches that have many hosts. In a tie, those of lowest rank come first.
 fn leaves(subnet: &Subnet, rank: &[u64]) -> Vec<usize> {
     let switches = &subnet.switches;
     let most_hosts = switches.iter().map(|switch| switch.hosts).max().unwrap_or(0);

@@ -12,18 +12,19 @@ const FAR: u32 = u32::MAX - 1;
 pub(super) struct Paths {
     top_down: Vec<usize>,
     switches: Vec<Switch>,
-    /// Every switch's channels, and after them the next hops that are not simply all of those going up.
+    /// Every switch's channels. After them come the current target's next hops, for each switch whose next hops are not
+    /// simply all of its upward channels.
     channels: Vec<Channel>,
     channel_count: usize,
-    /// Hops to the target going down all the way.
+    /// By switch: the hops to the target, going down all the way.
     descent: Vec<u32>,
     distance: Vec<u32>,
     /// A table cannot tell where a packet came from, so a switch that is entered from above must
     /// send all of the target's packets down.
     must_descend: Vec<bool>,
-    /// By family.
+    /// By family: the shortest ways up to the current target, once they are worked out.
     ascents: Vec<Option<Ascent>>,
-    /// Positions among a switch's upward channels.
+    /// The next hops of the `ascents`, as positions among a switch's upward channels.
     slots: Vec<u8>,
     next_hops_of: Vec<Range<usize>>,
     farthest_first: Vec<usize>,
@@ -85,14 +86,15 @@ impl Paths {
         }
     }
 
-    /// All switches above this one must have theirs.
+    /// Finds a switch's next hops. Those of all switches above it must be known.
     fn find_next_hops(&mut self, at: usize) {
         let ascent =
             if self.must_descend[at] { Ascent { distance: FAR, slots: 0..0 } } else { self.ascent(at) };
         let switch = &self.switches[at];
         let distance = ascent.distance.min(self.descent[at]);
         self.distance[at] = distance;
-        // Going down takes choices from the switches below, which only hosts' traffic is worth.
+        // Going down forces the switches below to go down too. That is worth it only for hosts' traffic, or a shorter
+        // way.
         let descends = self.descent[at] == distance && (ascent.distance > distance || switch.has_hosts);
         if !descends && ascent.slots.len() == switch.up.len() {
             self.next_hops_of[at] = switch.up.clone();
