@@ -30,9 +30,10 @@ pub const METHODS: &[Method] = &[
     Method::DELETE,
 ];
 
-/// 4.096 us times two to this power, about a quarter of a second.
+/// ClassPortInfo's RespTimeValue: 4.096 us times two to this power, about a quarter of a second.
 const RESPONSE_TIME: u8 = 16;
 
+/// The administrator's settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
     /// Requests that give this key are trusted. Those that give another, except 0, get no answer.
@@ -48,7 +49,7 @@ impl Default for Config {
     }
 }
 
-/// Serves one master manager, from its first sweep until it gives up being master.
+/// The subnet administrator. It serves one master manager, from its first sweep until it gives up being master.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Administrator {
     config: Config,
@@ -64,7 +65,7 @@ impl Administrator {
         Self { config, ..Self::default() }
     }
 
-    /// For a manager that learns the settings from the subnet. Groups that exist keep their parameters.
+    /// Replaces the settings, for a manager that learns them from the subnet. Groups that exist keep their parameters.
     pub fn configure(&mut self, config: Config) {
         self.config = config;
     }
@@ -83,7 +84,7 @@ impl Administrator {
         if header.method.response().is_none() || !(is_trusted || header.sm_key == 0) {
             return;
         }
-        // What a port may see depends on its partitions, so a stranger must wait for the next sweep.
+        // What a port may see depends on its partitions, so a port that is not yet known must wait for the next sweep.
         let Some(requester) = view.by_lid(peer.lid) else { return };
         self.services.expire(now);
         let request =
@@ -114,7 +115,7 @@ impl Administrator {
         self.outgoing.extend(std::iter::from_fn(|| self.reports.poll_retry(now)));
     }
 
-    /// A group whose members changed. Changes pile up into one until it is polled.
+    /// A group whose members changed. A group's changes are merged into one until it is polled.
     pub fn poll_group_change(&mut self) -> Option<GroupChange> {
         self.groups.poll_change()
     }
@@ -130,7 +131,7 @@ impl Administrator {
         self.groups.all()
     }
 
-    /// Makes sure of a group that lasts with or without members, and gives its MLID.
+    /// Creates a group that lasts with or without members, unless it exists already, and gives its MLID.
     pub fn define_group(
         &mut self,
         now: Instant,

@@ -50,7 +50,7 @@ pub(crate) struct Demands {
     pub lifetime: Demand,
 }
 
-/// Both records name these components alike.
+/// PathRecord and McMemberRecord name these components alike.
 macro_rules! demands_of {
     ($name:ident, $record:ty) => {
         pub fn $name(query: &Query<$record>) -> Result<Self, Status> {

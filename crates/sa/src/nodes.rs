@@ -61,7 +61,7 @@ pub(crate) fn ports(request: &Request) -> Answer {
         for port in view.port_numbers(&owner) {
             let end = End { port, ..owner.end };
             let Some(info) = view.subnet.port(end).map(|port| port.info) else { continue };
-            // The key goes before the match, which would otherwise confirm a guess at it.
+            // The M_Key is hidden before the match, which would otherwise confirm a guess at it.
             let info = PortInfo { m_key: if request.is_trusted { info.m_key } else { 0 }, ..info };
             let record = PortInfoRecord { lid: owner.lid(), port, options, info };
             let is_capable =
@@ -109,7 +109,7 @@ pub(crate) fn links(request: &Request) -> Answer {
     table.finish()
 }
 
-/// The manager assigns no alias GUIDs, so a port has only its own.
+/// GuidInfoRecords. The manager assigns no alias GUIDs, so a port has only its own.
 pub(crate) fn guids(request: &Request) -> Answer {
     let query = request.query::<GuidInfoRecord>()?;
     let pattern = query.pattern_without(GuidInfoRecord::LID);
@@ -126,7 +126,7 @@ pub(crate) fn guids(request: &Request) -> Answer {
     Table::new(&request.header).finish_with(records.filter(|record| pattern.matches(record)))
 }
 
-/// The managers' keys are shown to nobody: the administrator's key is a lesser one.
+/// SMInfoRecords. SM_Keys are shown to nobody, since the SA_Key that makes a request trusted grants less than they do.
 pub(crate) fn managers(request: &Request) -> Answer {
     let query = request.query::<SmInfoRecord>()?;
     let lid = query.given(SmInfoRecord::LID, query.record.lid);

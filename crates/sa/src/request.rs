@@ -14,7 +14,7 @@ pub(crate) struct Request<'a> {
     pub header: SaHeader,
     pub data: &'a [u8],
     pub requester: EndPort,
-    /// It gave the administrator's key.
+    /// Whether the request gave the SA_Key.
     pub is_trusted: bool,
 }
 
@@ -28,7 +28,7 @@ impl<'a> Request<'a> {
         self.view.sees(self.requester.end, end)
     }
 
-    /// Those of [`View::end_ports`] that the requester may learn of.
+    /// The ports from [`View::end_ports`] that the requester may learn of.
     pub fn visible_ports(&self, lid: Option<Lid>) -> impl Iterator<Item = EndPort> {
         self.view.end_ports(lid).filter(|port| self.sees(port.end))
     }
@@ -52,7 +52,7 @@ impl<R: Record> Query<R> {
         self.has(component).then_some(value)
     }
 
-    /// What must be equal, leaving out the components that the caller judges in another way.
+    /// A pattern that matches the given components exactly, except for those that the caller judges in another way.
     pub fn pattern_without(&self, components: u64) -> Pattern<R> {
         Pattern::new(&self.record, self.mask & !components)
     }

@@ -14,7 +14,7 @@ use crate::reply::{self, Answer, Table};
 use crate::request::{Query, Request};
 use crate::view::is_multicast;
 
-/// All of them fit in one answer.
+/// The limit is such that all services fit in one answer.
 const MAX_SERVICES: usize = Table::<ServiceRecord>::MAX_RECORDS;
 
 /// A service's id, GID and P_Key.
@@ -31,7 +31,8 @@ struct Service {
 }
 
 impl Service {
-    /// With what remains of the lease, and without the key unless the request is trusted.
+    /// The record as a requester sees it: with what remains of the lease, and without the key unless the request is
+    /// trusted.
     fn shown_to(&self, request: &Request, now: Instant) -> ServiceRecord {
         let remaining =
             self.expires.map(|expires| expires.duration_since(now).as_millis().div_ceil(1000) as u32);
@@ -72,7 +73,7 @@ impl Services {
         Ok(reply::single(&request.header, &service.shown_to(request, now)))
     }
 
-    /// The record identifies the service, whatever the component mask says: clients count on that.
+    /// Deletes a service. The record identifies the service, whatever the component mask says: clients count on that.
     pub fn delete(&mut self, request: &Request, now: Instant) -> Answer {
         let query = permitted_query(request)?;
         let mut record = query.record;
@@ -117,7 +118,8 @@ impl Services {
     }
 }
 
-/// If the request names a partition, the requester and the service's port must both be in it.
+/// The request's query, if it is allowed. If the request names a partition, the requester and the service's port must
+/// both be in it.
 fn permitted_query(request: &Request) -> Result<Query<ServiceRecord>, Status> {
     let (view, query) = (request.view, request.query::<ServiceRecord>()?);
     let ServiceRecord { gid, pkey, .. } = query.record;

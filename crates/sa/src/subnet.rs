@@ -16,7 +16,7 @@ pub trait Subnet {
     /// Every node's id is below this.
     fn node_count(&self) -> u32;
 
-    /// The fields that differ between a node's ports are ignored.
+    /// A node's NodeInfo. The fields that differ between a node's ports are ignored.
     fn node_info(&self, node: NodeId) -> Option<NodeInfo>;
 
     fn description(&self, node: NodeId) -> NodeDescription;
@@ -63,9 +63,10 @@ pub trait Subnet {
     fn multicast_capacity(&self) -> u16;
 }
 
+/// A port, and the far end of its cable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
-    /// On a switch, that of port 0.
+    /// The port's GUID. On a switch, the GUID of port 0.
     pub guid: Guid,
     pub info: PortInfo,
     pub peer: Option<End>,

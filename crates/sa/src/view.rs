@@ -120,7 +120,7 @@ impl<'a> View<'a> {
         self.subnet.pkeys(end).iter().copied().filter(|&key| partition(key) != 0)
     }
 
-    /// Whether a port is a member, full or limited, of a key's partition. Every port is of none.
+    /// Whether a port is a member, full or limited, of a key's partition. Every port counts as a member of partition 0.
     pub fn is_member(self, end: End, pkey: Pkey) -> bool {
         partition(pkey) == 0 || self.pkeys(end).any(|key| partition(key) == partition(pkey))
     }

@@ -32,9 +32,10 @@ pub(crate) struct Discovery {
     sightings: Vec<(Option<End>, NodeInfo)>,
     /// The end ports before this index have been explored from.
     explored: usize,
-    /// The far end that each port has seen, where that was a switch known before.
+    /// Each port that led to a switch known already, with the far end that it saw.
+    /// [`settle_claims`](Self::settle_claims) checks them.
     claims: Vec<(End, End)>,
-    /// By GUID, the first node that had one which was taken.
+    /// The nodes that repeat another's GUID: the first for each such GUID.
     strangers: BTreeMap<Guid, Stranger>,
     problems: Vec<Error>,
 }
@@ -46,7 +47,7 @@ struct Stranger {
 }
 
 impl Discovery {
-    /// It begins with a request to [`Task::Identify`].
+    /// Starts a discovery. Its first request must be [`Task::Identify`].
     pub fn new(config: &Config, presumed_dead: Option<Guid>) -> Self {
         Self {
             lmc: config.lmc.unwrap_or(0).min(Lid::MAX_LMC),
@@ -116,7 +117,7 @@ impl Discovery {
         Ok(requests)
     }
 
-    /// The survey, and what is missing from it. An earlier one supplies the names of silent nodes.
+    /// The survey, and what is missing from it. An earlier survey supplies the names of silent nodes.
     pub fn finish(self, earlier: Option<&Survey>, attempts: u32) -> (Survey, Vec<Error>) {
         let Self { mut survey, mut problems, strangers, .. } = self;
         for end in take(&mut survey.unanswered).into_keys() {

@@ -1,7 +1,7 @@
 //! Who should be master (IBA 14.4.1).
 //!
-//! The highest priority ranks first, and of equals the lowest GUID. A GUID alone unseats a running
-//! master only if its owner asks, as OpenSM does with trap 144 and this manager never does.
+//! The highest priority ranks first, and in a tie the lowest GUID. A GUID alone unseats a running master only if its
+//! owner asks, as OpenSM does with trap 144 and this manager never does.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -27,7 +27,7 @@ pub(crate) fn is_in(manager: &SmInfo, state: SmState) -> bool {
     manager.state == state as u8
 }
 
-/// A manager with no SM_Key accepts any.
+/// Whether `other` has this manager's SM_Key. A manager with no SM_Key accepts any.
 pub(crate) fn is_trusted(own: &SmInfo, other: &SmInfo) -> bool {
     own.sm_key == 0 || own.sm_key == other.sm_key
 }
@@ -38,7 +38,7 @@ pub(crate) fn defers_to(own: &SmInfo, other: &SmInfo) -> bool {
         || (is_trusted(own, other) && !is_in(other, SmState::NotActive) && rank(other) > rank(own))
 }
 
-/// `claimants` are the ports whose managers have asked for a handover.
+/// Decides what this manager should do. `claimants` are the ports whose managers have asked for a handover.
 pub(crate) fn decide(own: &SmInfo, others: &BTreeMap<End, SmInfo>, claimants: &HashSet<Guid>) -> Verdict {
     let best = |qualifies: &dyn Fn(&SmInfo) -> bool| {
         let qualified = others.iter().filter(|(_, other)| qualifies(other));

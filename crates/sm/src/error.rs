@@ -5,7 +5,7 @@ use softib_wire::mad::Status;
 use softib_wire::smp::MAX_HOPS;
 use softib_wire::{Guid, Lid};
 
-/// Each `place` names a node and a port, and is safe to print.
+/// A fault that the manager found. Each `place` names a node and a port, and is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("{place}, where the subnet manager sits, has no link; cable it, or use another port")]

@@ -9,7 +9,7 @@ use crate::Error;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// After a master's first sweep, and each later one that changed something.
+    /// The subnet is up. Sent after a master's first sweep, and each later one that changed something.
     SubnetUp(Outcome),
     /// This manager leaves the subnet to the one on the port with this GUID, and watches it.
     Standby {
@@ -57,7 +57,7 @@ pub struct DryRun {
     pub new_lids: usize,
     /// The port of a running manager that is the master, or would be.
     pub master: Option<Guid>,
-    /// Whether that one would hand over, since this one's priority is higher.
+    /// Whether that manager would hand over, since this one's priority is higher.
     pub is_heir: bool,
 }
 

@@ -9,7 +9,7 @@ use softib_wire::mad::AttributeId;
 pub trait Asked: Copy {
     fn attribute(self) -> AttributeId;
 
-    /// How often to send it, given the usual number.
+    /// How many times to send the request, given the usual number.
     fn attempts(self, usual: u32) -> u32 {
         usual
     }
@@ -18,19 +18,21 @@ pub trait Asked: Copy {
 #[derive(Clone, Copy)]
 struct Attempt<Request> {
     request: Request,
-    /// A retry keeps it, so that a late response still counts. MAD layers use the field's upper half.
+    /// The low half of the transaction id. A retry keeps it, so that a late response still counts. MAD layers use the
+    /// high half.
     transaction: u32,
     number: u32,
 }
 
+/// Sends requests a few at a time, matches their responses, and retries those that time out.
 pub struct Exchange<Request> {
-    /// VL15 has no flow control, so the requests in flight are bounded.
+    /// The most requests in flight. They are bounded because VL15 has no flow control.
     window: usize,
     timeout: Duration,
     pub attempts: u32,
     waiting: VecDeque<Request>,
     timed_out: VecDeque<Attempt<Request>>,
-    /// In the order of their deadlines.
+    /// The requests in flight, in the order of their deadlines.
     in_flight: VecDeque<(Instant, Attempt<Request>)>,
     last_transaction: u32,
     pub sent: u64,

@@ -1,4 +1,4 @@
-//! A cluster's own tables, for a twin to run on.
+//! A real cluster's own forwarding tables, for an emulated copy of the cluster to run on.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,8 @@ use softib_route::Tables;
 use softib_topo::Topology;
 use softib_wire::Guid;
 
-/// They are loaded as they are, faults and all, whenever all the cables between their switches are there.
+/// Forwarding tables by switch GUID. They are loaded as they are, faults and all, as long as each switch has as many
+/// cables to other switches as it had.
 #[derive(Debug, PartialEq, Eq)]
 pub struct GivenTables(HashMap<Guid, (usize, Vec<u8>)>);
 

@@ -17,7 +17,8 @@ use crate::config::Group;
 use crate::pkeys::partition;
 
 const REFRESH: Duration = Duration::from_secs(60);
-/// An unanswered query waits four times as long each time, since a wrong SA_Key fills the master's log.
+/// The wait before an unanswered query is sent again. It grows fourfold each time, since a wrong SA_Key fills the
+/// master's log.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_DOUBLINGS: u32 = 16;
 /// The bits of an MGID's prefix that hold its scope.
@@ -25,7 +26,7 @@ const SCOPE: u64 = 0xf << 48;
 
 #[derive(Default)]
 pub(crate) struct KnownGroups {
-    /// By partition and scope.
+    /// The broadcast groups, by partition and scope.
     broadcast: BTreeMap<(u16, u64), McMemberRecord>,
     /// The highest MLID of any group.
     top: Lid,
@@ -71,7 +72,7 @@ impl KnownGroups {
         self.queries.iter_mut().for_each(|query| (query.due, query.misses) = (None, 0));
     }
 
-    /// Ignores whatever does not answer a query.
+    /// Takes the answer to a query, and ignores any other message.
     pub fn handle_message(&mut self, message: &Message, now: Instant) {
         let Some((header, data)) = SaHeader::split(&message.bytes) else { return };
         let is_table = (header.method, header.attribute, header.status)

@@ -15,7 +15,7 @@ use crate::{Config, usual};
 /// How many ports of each role are read, to see which tables are usual.
 const SAMPLES: usize = 3;
 
-/// The settings that were given, or else the usual ones for a port that has none of its own.
+/// A port's QoS settings: those that were given, or else the usual ones for a port that has none of its own.
 pub(crate) fn settings<'a>(survey: &'a Survey, config: &'a Config, end: End) -> Option<&'a PortQos> {
     let Some(qos) = &config.qos else {
         return survey.usual.qos(Role::of(survey, end)).filter(|_| survey.port(end).lane_load != Load::Kept);
@@ -44,7 +44,7 @@ pub(crate) fn operational_vls(survey: &Survey, config: &Config, end: End) -> u8 
     most(end).min(most(peer))
 }
 
-/// A VL that the link does not run is folded onto one that it does.
+/// Maps a VL that the link does not run onto one that it does.
 fn fold(vl: Vl, operational_vls: u8) -> Vl {
     if vl == SlToVlTable::DROP { vl } else { Vl::new(vl.get() % data_vls(operational_vls)) }
 }
@@ -99,8 +99,8 @@ pub(crate) fn arbitration(
     Some(table)
 }
 
-/// Asks for the tables of a few configured ports of each role, far apart. Those that run the most VLs are
-/// chosen, since their tables are folded least.
+/// Asks for the tables of a few configured ports of each role, far apart. Those that run the most VLs are chosen, since
+/// [`fold`] has changed their tables least.
 pub(crate) fn read_samples(survey: &mut Survey, requests: &mut Vec<Request>) {
     for role in Role::ALL {
         let vls = |end: &End| survey.port(*end).info.operational_vls;

@@ -15,7 +15,7 @@ pub(crate) type Address = (Lid, u8);
 pub(crate) struct LidBook(HashMap<Guid, Address>);
 
 struct Applicant {
-    /// In the survey's end ports.
+    /// The port's position in the survey's end ports.
     index: usize,
     found: Option<Address>,
     remembered: Option<Address>,
@@ -63,13 +63,14 @@ impl LidBook {
             space.fill(addresses[index]);
         }
 
-        // An absent port whose LID went to another has lost it, which also bounds the book.
+        // An absent port whose LID went to another has lost it, which also bounds the size of this map.
         self.0.retain(|_, &mut address| space.take(address));
         self.0.extend(survey.end_ports.iter().map(|port| port.guid).zip(addresses.iter().copied()));
         Ok(addresses)
     }
 
-    /// Of two ports that have one LID, the one that is in use keeps it, and then the lower GUID.
+    /// The ports in order of their claim to a LID. Of two ports that have one LID, the one that is in use keeps it, and
+    /// then the lower GUID.
     fn applicants(&self, survey: &Survey, config: &Config) -> Vec<Applicant> {
         let ignores_found = config.reassign_lids && self.0.is_empty();
         let applicant = |index: usize| {
@@ -104,7 +105,7 @@ impl Space {
         self.block(address).filter(|block| !block.contains(&true)).map(|block| block.fill(true)).is_some()
     }
 
-    /// Takes the lowest free address after `cursor`, and moves that on.
+    /// Takes the lowest free address after `cursor`, and advances the cursor to it.
     fn next_free(&mut self, cursor: &mut usize, lmc: u8) -> Option<Address> {
         while *cursor + (1 << lmc) < self.0.len() {
             *cursor += 1 << lmc;

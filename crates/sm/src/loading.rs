@@ -9,7 +9,7 @@ use crate::request::{Request, Task};
 use crate::survey::Load;
 use crate::{Config, Error, lanes, pkeys, routes};
 
-/// In order. Each begins when every request of the one before has its answer.
+/// The steps of loading, in order. Each begins when every request of the one before has its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     /// Forwarding, P_Key and VL tables, so that no link carries data without them.
@@ -74,7 +74,7 @@ impl Plan {
         );
     }
 
-    /// What loads the trees that have changed between sweeps.
+    /// The requests that load the multicast trees that have changed between sweeps.
     pub fn multicast_requests(&self, config: &Config) -> Vec<Request> {
         let mut requests = Vec::new();
         for end in self.survey.switches() {

@@ -11,8 +11,8 @@ use crate::Error;
 use crate::pkeys::{self, partition};
 use crate::survey::{Load, Survey};
 
-/// By port GUID. It is empty on an open subnet, where every port is a full member of the default partition
-/// and of no other.
+/// The P_Key tables by port GUID. The map is empty on an open subnet, where every port is a full member of the default
+/// partition and of no other.
 #[derive(Clone, Default)]
 pub(crate) struct Memberships(HashMap<Guid, Box<[Pkey]>>);
 
@@ -52,12 +52,12 @@ impl Memberships {
         warnings
     }
 
-    /// `None` on an open subnet.
+    /// A port's remembered table. Always `None` on an open subnet.
     pub fn table_of(&self, port: Guid) -> Option<&[Pkey]> {
         self.0.get(&port).map(|table| &**table)
     }
 
-    /// Without their membership bits. The default partition is always among them.
+    /// The keys of all known partitions, without their membership bits. The default partition is always among them.
     pub fn partitions(&self) -> BTreeSet<u16> {
         let keys = self.0.values().flatten().chain([&Pkey::DEFAULT]);
         keys.map(|&key| partition(key)).filter(|&key| key != 0).collect()

@@ -1,4 +1,4 @@
-//! One switch's multicast forwarding table: what it should hold, and the blocks that it may not.
+//! One switch's multicast forwarding table: what it should hold, and the blocks that are yet to be loaded.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,7 @@ fn positions(port_count: u8) -> std::ops::RangeInclusive<u8> {
 }
 
 impl MulticastTable {
-    /// Takes charge of the blocks up to the one with `top`, so that another manager's entries go.
+    /// Takes charge of the blocks up to the one with `top`, so that another manager's entries are cleared.
     pub fn claim_up_to(&mut self, top: Lid, port_count: u8) {
         let Some((last, _)) = locate(top) else { return };
         (0..=last).for_each(|block| self.claim(block, port_count));

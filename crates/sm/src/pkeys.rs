@@ -12,7 +12,7 @@ use crate::settings::{PortSettings, Role};
 use crate::survey::{FoundPort, Load, Survey};
 use crate::{Config, Error};
 
-/// Far more than hardware has. Entries beyond it are left alone.
+/// The most entries of a table that are managed, which is far more than hardware has. Any beyond are left alone.
 const MAX_ENTRIES: usize = 2048;
 const EMPTY: Pkey = Pkey(0);
 
@@ -128,7 +128,7 @@ pub(crate) fn load(
             if is_manager { opened(held, room) } else { held.clone() }
         } else {
             problems.extend(crowded(survey, facing));
-            // A switch only searches its table, so there the places do not matter.
+            // A switch only searches its table, so the keys' indices do not matter there.
             let fits = table.len() <= room;
             table.iter().copied().filter(|&key| fits || key != EMPTY).take(room).collect()
         };

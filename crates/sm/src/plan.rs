@@ -12,7 +12,7 @@ use crate::survey::Survey;
 use crate::usual::{self, Usual};
 use crate::{Config, Error, Outcome, lanes, pkeys, routes};
 
-/// OpenSM's, for a subnet that nobody has configured.
+/// OpenSM's default, for a subnet that nobody has configured.
 const PACKET_LIFE_TIME: u8 = 18;
 
 pub(crate) struct Plan {
@@ -25,7 +25,7 @@ pub(crate) struct Plan {
     /// How many MLIDs every switch that has a multicast table can hold.
     pub multicast_capacity: u16,
     pub subnet_prefix: u64,
-    /// In the order of the survey's end ports.
+    /// The LID and LMC of each end port, in the survey's order.
     addresses: Vec<Address>,
     /// The end port of each LID.
     owners: Vec<Option<End>>,

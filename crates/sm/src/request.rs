@@ -20,24 +20,24 @@ pub(crate) enum Task {
     Identify,
     /// Finds the node at the other end of the port's cable.
     Probe,
-    /// Gets the description of that node, which is left out.
+    /// Gets the description of a node that is left out for repeating another's GUID.
     NameStranger,
     GetDescription,
     GetSwitchInfo,
     GetPortInfo,
     GetFdr10,
-    /// A manager that has just been given up for dead is not waited for again.
+    /// Gets another manager's SMInfo. One that has just been given up for dead gets at most two attempts.
     GetSmInfo {
         is_presumed_dead: bool,
     },
     GetPkeys(u16),
     GetRoutes(u16),
-    /// On a switch, the table of the packets that come from port 0.
+    /// Gets the SL-to-VL table. On a switch, that of the packets that come from port 0.
     GetSlToVl,
     GetArbitration(u8),
     /// Sees whether a port is still as it was read.
     RecheckPort,
-    /// Sees whether a switch's links are.
+    /// Sees whether a switch's links are still as they were read.
     RecheckSwitch,
     /// Sees whether a port that refused a state has it already, from a Set whose response was lost.
     CheckState(PortState),
@@ -45,11 +45,11 @@ pub(crate) enum Task {
         state: Option<PortState>,
         reregister: bool,
     },
-    /// Also clears PortStateChange.
+    /// Sets SwitchInfo, which also clears PortStateChange.
     SetSwitchInfo,
     SetRoutes(u16),
     SetPkeys(u16),
-    /// With no input port, the tables of all.
+    /// Sets an SL-to-VL table. With no input port, sets the tables of all inputs.
     SetSlToVl {
         input: Option<u8>,
     },
@@ -61,13 +61,13 @@ pub(crate) enum Task {
     SetMulticastTop,
     /// Asks the manager that a standby watches for its SMInfo.
     Poll,
-    /// Makes that manager the master.
+    /// Makes the watched manager the master.
     HandOver,
     Acknowledge,
 }
 
 impl Request {
-    /// For the tasks that name no port of a survey.
+    /// A request for a task that names no port of a survey.
     pub fn placeless(task: Task) -> Self {
         Self { end: End { node: NodeId(0), port: 0 }, task }
     }
@@ -85,7 +85,7 @@ impl Request {
             Task::GetPortInfo | Task::RecheckPort | Task::CheckState(_) => (get, PORT_INFO, port.into()),
             Task::GetFdr10 => (get, MLNX_EXT_PORT_INFO, port.into()),
             Task::GetSmInfo { .. } | Task::Poll => (get, SM_INFO, 0),
-            // An adapter ignores the port's number, here and in the two tables of VLs.
+            // An adapter ignores the port's number, here and in the SL-to-VL and arbitration tables.
             Task::GetPkeys(block) => (get, PKEY_TABLE, pkey_block(block)),
             Task::GetSlToVl => (get, SL_TO_VL_TABLE, SlToVlTable::modifier(0, port)),
             Task::GetArbitration(block) => (get, VL_ARBITRATION_TABLE, arbitration_block(block)),

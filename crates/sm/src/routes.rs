@@ -33,7 +33,7 @@ impl HeldRoutes {
         Self { source: Source::Previous(previous_id), is_held: self.is_held.clone() }
     }
 
-    /// Takes in a block that was read. Entries above `top` do not act, whatever they hold.
+    /// Takes in a block that was read. Entries above `top` have no effect, whatever they hold.
     pub fn record(&mut self, number: u16, data: &Data, top: Lid) {
         let Source::Read(table) = &mut self.source else { return };
         let first = usize::from(number) * Block::LEN;
@@ -88,8 +88,8 @@ pub(crate) fn read(survey: &mut Survey, end: End, requests: &mut Vec<Request>) {
     }
 }
 
-/// Tables that have passed the check, and that are as near to those held as can be. Only a new link
-/// between switches moves working routes, since it would otherwise stay idle.
+/// Chooses tables that pass the check, and that differ as little as possible from those that the switches hold. Only a
+/// new link between switches moves working routes, since it would otherwise stay idle.
 pub(crate) fn choose(
     survey: &Survey,
     topology: &Topology,

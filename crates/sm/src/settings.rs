@@ -17,12 +17,12 @@ const ALL_VLS: u8 = 5;
 /// OpenSM gives the ports of one role the same settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// Or a router's port.
+    /// An adapter's or a router's port.
     Adapter,
     SwitchPort0,
     /// A switch's port that leads to an adapter.
     Leaf,
-    /// One that leads to a switch.
+    /// A switch's port that leads to a switch.
     Trunk,
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct PortSettings {
 }
 
 impl PortSettings {
-    /// OpenSM's.
+    /// OpenSM's defaults.
     pub fn default_for(role: Role) -> Self {
         Self {
             subnet_timeout: 18,
@@ -72,7 +72,7 @@ impl PortSettings {
         }
     }
 
-    /// What a port has.
+    /// The settings that a port has now.
     pub fn found(survey: &Survey, end: End) -> Self {
         let port = survey.port(end);
         let info: &PortInfo = &port.info;
@@ -94,7 +94,7 @@ impl PortSettings {
         }
     }
 
-    /// What a port is to have.
+    /// The settings that a port should get.
     pub fn wanted(survey: &Survey, config: &Config, end: End) -> Self {
         let role = Role::of(survey, end);
         let kept = if survey.is_in_use(end) { Self::found(survey, end) } else { survey.usual.settings(role) };

@@ -23,7 +23,7 @@ pub(crate) struct Survey {
     pub end_ports: Vec<EndPort>,
     /// The other subnet managers.
     pub managers: BTreeMap<End, SmInfo>,
-    /// The ports of those that are softib's.
+    /// The ports of the other managers that are softib's too.
     pub own_make: HashSet<End>,
     /// Ports that claim a manager, which did not answer.
     pub silent_managers: Vec<End>,
@@ -31,7 +31,7 @@ pub(crate) struct Survey {
     pub unanswered: BTreeMap<End, Option<String>>,
     /// The VL tables of a few ports, which are read at a takeover.
     pub lane_samples: BTreeMap<End, PortQos>,
-    /// What an earlier manager had set. A plan fills these two in.
+    /// What an earlier manager had set. [`Plan::new`](crate::plan::Plan::new) fills in this and `memberships`.
     pub usual: Usual,
     pub memberships: Memberships,
 }
@@ -46,7 +46,7 @@ pub(crate) struct FoundNode {
     pub info: NodeInfo,
     pub description: NodeDescription,
     pub switch: Option<Box<Switch>>,
-    /// By number. An adapter has only those that lie in this subnet.
+    /// Indexed by port number. An adapter has only the ports that lie in this subnet.
     pub ports: Vec<Option<FoundPort>>,
 }
 
@@ -71,15 +71,15 @@ pub(crate) struct FoundPort {
     /// Whether `info` is the port's answer to the settings that it should have. Agents ignore the
     /// fields that they do not support, and are not asked again.
     pub has_settings: bool,
-    /// Whether the port's clients know that this manager's administrator has to be told of them.
+    /// Whether the port has been sent ClientReregister, which has its clients register with this administrator.
     pub has_reregistered: bool,
-    /// Without the empty entries at its end.
+    /// The port's P_Key table, without the empty entries at its end.
     pub pkeys: Box<[Pkey]>,
     pub pkey_load: Load,
     pub lane_load: Load,
 }
 
-/// How far a table of a port is known to hold what the manager has for it.
+/// Whether one of a port's tables is known to hold what the manager has for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Load {
     #[default]
@@ -89,7 +89,7 @@ pub(crate) enum Load {
     Done,
     /// The port does not support the table.
     Refused,
-    /// It holds what an earlier manager loaded, and is left alone.
+    /// The table holds what an earlier manager loaded, and is left alone.
     Kept,
 }
 
@@ -102,7 +102,7 @@ impl FoundPort {
         self.info.state == state as u8
     }
 
-    /// Whether `now` shows something that this manager did not do.
+    /// Whether a new reading, `now`, shows a change of state that this manager did not make.
     pub fn is_upset_by(&self, now: &PortInfo) -> bool {
         now.state < self.info.state || (!self.is_up() && now.state > PortState::Down as u8)
     }
@@ -179,7 +179,7 @@ impl Survey {
         self.capabilities(end).sm_lid.is_unicast() && (self.end_port(end).end == end || self.is_armed(end))
     }
 
-    /// Whether it is configured, and its link has not been down since.
+    /// Whether a port is configured, and its link has not been down since.
     pub fn is_in_use(&self, end: End) -> bool {
         self.is_configured(end) && (end.port == 0 || self.is_armed(end))
     }
@@ -188,7 +188,7 @@ impl Survey {
         self.port(end).info.state >= PortState::Armed as u8
     }
 
-    /// The port that is `end` of another survey.
+    /// The port of this survey that is the same as `end` in another.
     pub fn counterpart(&self, other: &Survey, end: End) -> Option<End> {
         let node = other.node(end.node);
         let end = End { node: *self.by_guid.get(&node.info.guid)?, ..end };
@@ -276,7 +276,7 @@ impl Survey {
         olds.filter(was_up).map(|old| earlier.link_down(old)).collect()
     }
 
-    /// The same words from either end.
+    /// The error for a link that went down, in the same words from either end.
     pub fn link_down(&self, end: End) -> Error {
         let Some(peer) = self.port(end).peer else {
             return Error::LinkDown { place: self.name(end), peer: "the node cabled to it".to_owned() };

@@ -1,7 +1,7 @@
 //! What is usual on a subnet that another manager has configured.
 //!
-//! The manager has no copy of that one's files, so it takes the commonest value that it finds. Ports that
-//! arrive or are reset get it, unless the operator gave another.
+//! The manager has no copy of that manager's files, so it takes the commonest value that it finds. Ports that arrive or
+//! are reset get it, unless the operator gave another.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -13,11 +13,11 @@ use crate::config::PortQos;
 use crate::settings::{PortSettings, Role};
 use crate::survey::Survey;
 
-/// All is `None` on a subnet that nobody had configured.
+/// The commonest settings. Every field is `None` on a subnet that nobody had configured.
 #[derive(Clone, Default)]
 pub(crate) struct Usual {
     pub subnet_prefix: Option<u64>,
-    /// Of adapters' ports.
+    /// The LMC of adapters' ports.
     pub lmc: Option<u8>,
     pub packet_life_time: Option<u8>,
     settings: [Option<PortSettings>; Role::ALL.len()],
@@ -65,7 +65,7 @@ impl Usual {
     }
 }
 
-/// Of two that are as common, the first.
+/// The commonest value, or in a tie the one that came first.
 fn commonest<T: Eq + Hash>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut counts = HashMap::new();
     for (index, value) in values.enumerate() {

@@ -10,10 +10,11 @@ use softib_wire::sa::{Record, Report, SaHeader};
 use softib_wire::transport::time_of;
 
 const RETRIES: u8 = 3;
-/// The shortest outlasts the MAD layer's own wait, during which it refuses a transaction id again.
+/// The least wait before a retry. It outlasts the MAD layer's own wait, during which that layer refuses to reuse the
+/// transaction id.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
-/// While this many wait for an answer, further reports are sent only once.
+/// While this many reports wait for an answer, further reports are sent only once.
 const MAX_PENDING: usize = 1 << 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +25,7 @@ struct Pending {
     retries_left: u8,
 }
 
-/// By the low half of the transaction id, since the MAD layer owns the high half.
+/// The unanswered reports, by the low half of the transaction id, since the MAD layer owns the high half.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Reports {
     last_id: u32,
@@ -33,7 +34,7 @@ pub(crate) struct Reports {
 }
 
 impl Reports {
-    /// The message to send now.
+    /// Starts a report, and returns the message to send now.
     pub fn start(&mut self, now: Instant, peer: Peer, response_time: u8, report: &Report) -> Message {
         self.last_id = self.last_id.wrapping_add(1);
         let header = SaHeader {

@@ -15,7 +15,7 @@ use crate::request::Request;
 use crate::view::View;
 
 const MAX_PER_PORT: usize = 256;
-/// These tell of keys: the three bad-key traps of end ports, and that of switches.
+/// The traps that reveal keys: the three bad-key traps of end ports, and the bad P_Key trap of switches.
 const SECURITY_TRAPS: RangeInclusive<u16> = trap::BAD_M_KEY..=trap::BAD_PKEY_AT_SWITCH;
 
 /// What a notice is about, which decides who may hear of it.
@@ -52,7 +52,7 @@ impl Subscription {
     }
 }
 
-/// `None` stands for every issuer.
+/// The range of issuers' LIDs that a subscription covers. `None` stands for every issuer.
 fn issuer_lids(info: &InformInfo) -> Option<RangeInclusive<u16>> {
     let last = if info.last_lid == Lid(0) { info.first_lid } else { info.last_lid };
     (info.first_lid.0 != InformInfo::ANY).then_some(info.first_lid.0..=last.0)
@@ -116,7 +116,7 @@ impl Subscriptions {
         self.0.remove(&port);
     }
 
-    /// Where a report goes, and how soon each subscriber says that it answers.
+    /// The subscribers that get a report, each with the RespTimeValue that it gave.
     pub fn audience(&self, view: View, report: &Report, subject: Subject) -> Vec<(Peer, u8)> {
         let all =
             self.0.iter().flat_map(|(&guid, own)| own.iter().map(move |subscription| (guid, subscription)));

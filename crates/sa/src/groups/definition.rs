@@ -8,9 +8,9 @@ use crate::view::{View, is_multicast};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupDefinition {
-    /// Its scope is the group's.
+    /// The MGID, which also gives the group's scope.
     pub mgid: Gid,
-    /// The group gets it if it is a multicast LID and is free, and otherwise the lowest that is.
+    /// The MLID to use if it is a free multicast LID. Otherwise the group gets the lowest free one.
     pub mlid: Lid,
     pub pkey: Pkey,
     pub qkey: u32,
@@ -22,6 +22,7 @@ pub struct GroupDefinition {
     pub flow_label: u32,
 }
 
+/// Why a configured group cannot be created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
     #[error("multicast group {0}: an MGID must begin with ff")]
@@ -35,7 +36,8 @@ pub enum GroupError {
 }
 
 impl Groups {
-    /// A group that exists already keeps its parameters, since its members rely on them.
+    /// Creates a group and gives its MLID. A group that exists already keeps its parameters, since its members rely on
+    /// them.
     pub fn define(
         &mut self,
         view: View,

@@ -50,8 +50,8 @@ impl Groups {
         Ok(McMemberRecord { mlid, port_gid: asked.port_gid, join_state, proxy_join: old.by_proxy, ..record })
     }
 
-    /// Takes join states from a port that has them all, and gives the group's MLID and the answer. As
-    /// with OpenSM, that repeats the request, with the states that remain.
+    /// Takes join states from a port that has them all, and gives the group's MLID and the answer. As with OpenSM, the
+    /// answer repeats the request, with the states that remain.
     pub fn leave(&mut self, request: &Request) -> Result<(Lid, McMemberRecord), Status> {
         let asked = membership_query(request)?.0.record;
         let group = self.by_mgid(asked.mgid).ok_or(status::REQUEST_INVALID)?;
@@ -131,7 +131,8 @@ fn membership_query(request: &Request) -> Result<(Query<McMemberRecord>, Demands
     Ok((query, demands))
 }
 
-/// A port that joined by itself has the only say. What a proxy did, any member of the partition may change.
+/// Whether the requester may change a port's membership. A port that joined by itself has the only say. A membership
+/// that a proxy made may be changed by any member of the partition.
 fn may_change(request: &Request, group: &Group, port: &EndPort) -> bool {
     group.members.get(&port.guid).is_none_or(|membership| match membership.by_proxy {
         true => request.view.is_member(request.requester.end, group.record.pkey),

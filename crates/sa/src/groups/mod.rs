@@ -26,6 +26,7 @@ pub struct GroupChange {
     pub members: Vec<Member>,
 }
 
+/// A port that has joined a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
     pub port: Guid,
@@ -34,12 +35,12 @@ pub struct Member {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Group {
-    /// With no port, and with the join state of whoever created it.
+    /// The group's record. It has no port GID, and has the join state of whoever created the group.
     pub record: McMemberRecord,
     members: BTreeMap<Guid, Membership>,
-    /// How many members keep the group in being.
+    /// How many members are full members. The group is deleted when none is left.
     full_members: usize,
-    /// It stays when its last member leaves.
+    /// Whether the configuration defines the group, which then stays when its last member leaves.
     is_predefined: bool,
 }
 
@@ -67,14 +68,14 @@ pub(crate) struct GroupEvent {
 pub(crate) struct Groups {
     groups: BTreeMap<Lid, Group>,
     mlids: BTreeMap<[u8; 16], Lid>,
-    /// The MLIDs below this many have been handed out, in order. Those in `freed` came back.
+    /// How many MLIDs have been handed out in order from the first. Those in `freed` have come back.
     issued: u16,
     freed: BTreeSet<Lid>,
     /// How many MGIDs the administrator has made up.
     assigned: u32,
     /// The MLIDs whose change the manager has not taken, each with the answers that wait for it.
     changed: BTreeMap<Lid, Vec<Message>>,
-    /// The same, for changes that it has taken and not yet loaded.
+    /// The MLIDs whose change the manager has taken and not yet loaded, each with the answers that wait for it.
     loading: BTreeMap<Lid, Vec<Message>>,
     pub events: Vec<GroupEvent>,
 }
@@ -129,8 +130,8 @@ impl Groups {
         GroupChange { mlid, members: members.collect() }
     }
 
-    /// Adds a group with no members, unless the switches have no room. It gets the MLID in its record
-    /// if that is free, so that clients that join again after a change of manager keep theirs.
+    /// Adds a group with no members, unless the switches have no room. The group gets the MLID in its record if that is
+    /// free, so that clients that join again after a change of manager keep theirs.
     fn create(&mut self, view: View, record: McMemberRecord, is_predefined: bool) -> Option<Lid> {
         let first = MulticastForwardingBlock::FIRST_LID.0;
         let capacity = view.subnet.multicast_capacity();
@@ -154,7 +155,8 @@ impl Groups {
         Some(mlid)
     }
 
-    /// A port with no join state leaves, and the last full member takes the group with it.
+    /// Sets a port's membership. A port with no join state leaves, and a group that is not predefined is deleted when
+    /// its last full member does.
     fn set_membership(&mut self, mlid: Lid, port: Guid, new: Membership) {
         let Some(group) = self.groups.get_mut(&mlid) else { return };
         let old = match new.state {

@@ -16,7 +16,7 @@ use search::Search;
 /// The most paths that NumbPath can ask for.
 const MAX_PATH_COUNT: u8 = 127;
 
-/// A Get gives the first path, however many there are.
+/// Answers a PathRecord query. A Get gives the first path, however many there are.
 pub(crate) fn paths(request: &Request, groups: &Groups, subnet_timeout: u8) -> Answer {
     let search = Search::new(request, request.query()?, subnet_timeout)?;
     let (query, asked) = (search.query, search.query.record);

@@ -45,7 +45,7 @@ impl<'a> Search<'a> {
             .map_or(destination.lids(), |lid| lid..=lid)
     }
 
-    /// Adds up to `limit` paths. Those that share no LID come first, since they tend to share no link.
+    /// Adds up to `limit` paths. Paths that share no LID come first, since they tend to share no link.
     pub fn collect(
         &self,
         source: &EndPort,
@@ -117,7 +117,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The codes of 28 and 50 Gb/s came with 2x links and HDR. An older port gets the next rate below.
+/// A rate code that the port can understand. The codes of 28 and 50 Gb/s came with 2x links and HDR. An older port gets
+/// the next rate below.
 fn known_rate(code: u8, port: &EndPort) -> u8 {
     const GBPS_25: u8 = 15;
     const GBPS_28: u8 = 19;

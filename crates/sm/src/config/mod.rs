@@ -19,48 +19,48 @@ pub use partitions_file::read_partitions;
 pub use qos::{Arbitration, PortQos, Qos};
 pub use text::{FileError, MAX_FILE_BYTES, MAX_LINE_BYTES, Warning};
 
-/// A setting of the subnet that is `None` was not given. The manager then keeps what it finds, and on a
-/// subnet that nobody has configured it uses OpenSM's default.
+/// The manager's settings. A setting of the subnet that is `None` was not given. The manager then keeps what it finds,
+/// and on a subnet that nobody has configured it uses OpenSM's default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub engine: Engine,
     /// Tables to load in place of the engine's.
     pub given_tables: Option<Arc<GivenTables>>,
-    /// From 0 to 15. The highest is elected master, and of equals the lowest GUID.
+    /// From 0 to 15. The highest priority is elected master, and in a tie the lowest GUID.
     pub priority: u8,
     /// Discover and plan, but send no Set.
     pub dry_run: bool,
     pub subnet_prefix: Option<u64>,
-    /// Of adapters' ports. A switch has one LID.
+    /// The LMC of adapters' ports. A switch has one LID.
     pub lmc: Option<u8>,
     pub m_key: u64,
     /// PortInfo's M_KeyProtectBits, from 0 to 3.
     pub m_key_protection: Option<u8>,
-    /// In seconds; 0 is for ever.
+    /// The M_Key's lease period in seconds; 0 is for ever.
     pub m_key_lease: Option<u16>,
-    /// Managers recognise each other by it.
+    /// The SM_Key, by which managers recognise each other.
     pub sm_key: u64,
-    /// Makes a request to the administrator a trusted one.
+    /// The key that makes a request to the administrator a trusted one.
     pub sa_key: u64,
     /// The time between light sweeps. With none, only traps start a sweep.
     pub sweep_interval: Option<Duration>,
     /// How long to wait for one response.
     pub mad_timeout: Duration,
-    /// How often to send a request again, after the first time.
+    /// How many times to send a request again, after the first time.
     pub mad_retries: u32,
     /// The most requests in flight; at least 1. By default, [`Config::HARDWARE_WINDOW`].
     pub mad_window: Option<usize>,
-    /// The time between a standby's polls of the master. The default depends on the master's make.
+    /// The time between a standby's polls of the master. The default depends on whether the master is softib's too.
     pub polling_interval: Option<Duration>,
     /// How many more polls must go unanswered, after the first, for the master to count as dead.
     pub polling_retries: Option<u32>,
     /// PortInfo's SubnetTimeOut: 4.096 µs times two to this power.
     pub subnet_timeout: Option<u8>,
-    /// SwitchInfo's LifeTimeValue, in the same code.
+    /// SwitchInfo's LifeTimeValue, encoded like `subnet_timeout`.
     pub packet_life_time: Option<u8>,
-    /// PortInfo's HOQLife, in the same code, of switches' ports that lead to switches.
+    /// PortInfo's HOQLife for switches' ports that lead to switches, encoded like `subnet_timeout`.
     pub hoq_life: Option<u8>,
-    /// The same, of those that lead to adapters.
+    /// HOQLife for switches' ports that lead to adapters.
     pub leaf_hoq_life: Option<u8>,
     /// The limit on PortInfo's OperationalVLs, in its code: 1 is VL 0 alone, and 5 is VLs 0 to 14.
     pub max_operational_vls: Option<u8>,

@@ -1,4 +1,4 @@
-//! The options of OpenSM 3.3 that have no effect here, with the values at which nobody misses them.
+//! The options of OpenSM 3.3 that have no effect here, with their defaults. An option at its default causes no warning.
 
 use super::text::integer;
 
@@ -63,7 +63,7 @@ const OTHERS: &[(&str, &str)] = &[
 
 pub(super) const NULL: &str = "(null)";
 
-/// `None` if OpenSM has no such option.
+/// OpenSM's default for an option, or `None` if the option is not listed here.
 pub(super) fn of(name: &str) -> Option<&'static str> {
     let groups = [(ON, "TRUE"), (OFF, "FALSE"), (UNSET, NULL), (ZERO, "0")];
     let mut options = groups.iter().chain(OTHERS);

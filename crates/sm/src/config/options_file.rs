@@ -11,10 +11,10 @@ use super::opensm_defaults::{self, NULL};
 use super::text::{self, FileError, Warning, number, quoted};
 use super::{Arbitration, Config, Enforcement, PortQos, Qos};
 
-/// OpenSM takes 0 for no limit, but a switch drops the SMPs that it has no room for.
+/// The most SMPs in flight. OpenSM takes 0 for no limit, but a switch drops the SMPs that it has no room for.
 const MAX_WINDOW: usize = 128;
 const MAX_MILLISECONDS: u64 = 3_600_000;
-/// OpenSM has about 200.
+/// The most options in a file. OpenSM has about 200.
 const MAX_OPTIONS: usize = 10_000;
 
 /// What an `opensm.conf` says.
@@ -30,7 +30,7 @@ pub struct Options {
 }
 
 impl Config {
-    /// Options that the file leaves out have their values from [`Config::default`].
+    /// Reads an `opensm.conf`. Options that the file leaves out have their values from [`Config::default`].
     pub fn read_options(bytes: &[u8]) -> Result<Options, FileError> {
         let text = text::decode(bytes)?;
         let mut reader = Reader { settings: HashMap::new(), warnings: Vec::new() };
@@ -157,7 +157,7 @@ impl Reader<'_> {
         self.take("allow_both_pkeys", &mut config.allow_both_pkeys, boolean)
     }
 
-    /// The value is a list, of which OpenSM uses the first engine that accepts the fabric.
+    /// Reads `routing_engine`. The value is a list, of which OpenSM uses the first engine that accepts the fabric.
     fn engine(&mut self, engine: &mut Engine) {
         let Some((line, list)) = self.settings.remove("routing_engine") else { return };
         let names = list.split([',', ' ', '\t']).filter(|name| !["", NULL, "no_fallback"].contains(name));
@@ -226,7 +226,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The same, for a setting that is `None` unless it is given.
+    /// Like [`take`](Self::take), for a setting that is `None` unless it is given.
     fn give<T>(
         &mut self,
         name: &str,
@@ -237,7 +237,7 @@ impl Reader<'_> {
     }
 }
 
-/// Each QoS option has a value that stands for the inherited one.
+/// Whether a QoS option has the value that means "inherit".
 fn is_unset(name: &str, value: &str) -> bool {
     let numbers = [("max_vls", "0"), ("high_limit", "-1")];
     let unset = numbers.iter().find(|(suffix, _)| name.ends_with(suffix)).map_or(NULL, |&(_, unset)| unset);
@@ -282,7 +282,7 @@ fn arbitration(name: &str, text: &str) -> Result<Vec<Arbitration>, String> {
     list(name, text, Arbitration::MAX_ENTRIES)?.into_iter().map(entry).collect()
 }
 
-/// The SLs that a short list leaves out have VL 0.
+/// Parses an SL-to-VL list. The SLs that a short list leaves out have VL 0.
 fn lanes(name: &str, text: &str) -> Result<[Vl; 16], String> {
     let mut lanes = [Vl::ZERO; 16];
     for (sl, item) in list(name, text, lanes.len())?.into_iter().enumerate() {

@@ -8,7 +8,7 @@ use softib_wire::{Gid, Guid, Lid, Mtu, Pkey, Sl};
 
 pub(super) const DEFAULT_PARTITION: u16 = 0x7fff;
 
-/// Always has the default partition.
+/// A subnet's partitions, and the rules for who is in them. The default partition is always there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partitions {
     /// By P_Key, without its membership bit.
@@ -20,11 +20,12 @@ pub struct Partitions {
     pub allow_both: bool,
 }
 
+/// One partition, with its multicast groups.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
-    /// Users' text.
+    /// The name as the user wrote it, which may hold anything.
     pub name: String,
-    /// With the membership bit set.
+    /// The P_Key, with the membership bit set.
     pub pkey: Pkey,
     /// The SL of the partition's path records.
     pub sl: Sl,
@@ -34,19 +35,20 @@ pub struct Partition {
 /// A multicast group that exists even while it has no member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Group {
-    /// Its scope is the group's.
+    /// The MGID, which also gives the group's scope.
     pub mgid: Gid,
-    /// With the membership bit set.
+    /// The P_Key, with the membership bit set.
     pub pkey: Pkey,
     pub qkey: u32,
     pub mtu: Mtu,
-    /// As path records encode it: 3 is 10 Gb/s.
+    /// The rate, as path records encode it: 3 is 10 Gb/s.
     pub rate: u8,
     pub sl: Sl,
     pub traffic_class: u8,
     pub flow_label: u32,
 }
 
+/// Which of a partition's two P_Keys a port holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {
     Limited,
@@ -80,7 +82,7 @@ pub(super) enum Subject {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Rule {
-    /// Of two rules about one port, the later holds.
+    /// The rule's position in the file. Of two rules about one port, the later holds.
     sequence: usize,
     membership: Membership,
     at_index_0: bool,
@@ -113,7 +115,7 @@ impl Partitions {
         self.rules.entry(subject).or_default().insert(key, rule);
     }
 
-    /// A group that was given an SL of its own keeps it.
+    /// Sets the SL of each partition and its groups to 0. A group that was given another SL of its own keeps it.
     pub(super) fn clear_sls(&mut self) {
         for partition in self.partitions.values_mut() {
             let sl = std::mem::take(&mut partition.sl);
@@ -130,7 +132,7 @@ impl Partitions {
         self.partitions.get(&pkey.as_limited().0)
     }
 
-    /// No two have the same MGID.
+    /// The groups of all partitions. No two have the same MGID.
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
         self.iter().flat_map(|partition| &partition.groups)
     }

@@ -13,17 +13,17 @@ use super::partitions::{DEFAULT_PARTITION, Subject};
 use super::text::{self, FileError, Warning, integer, number, quoted};
 use super::{Group, Membership, Partitions, PortKind};
 
-/// There are no more multicast LIDs.
+/// The number of multicast LIDs.
 const MAX_GROUPS: usize = 0x3fff;
-/// These two bound the memory that a file can take.
+/// These two limits bound the memory that a file can take.
 const MAX_MEMBERS: usize = 1_000_000;
 const MAX_WARNINGS: usize = 10_000;
 const LINK_LOCAL: u8 = 2;
 /// What follows the scope in the MGIDs of IPv4 and IPv6 (RFC 4391, section 4).
 const IP_SIGNATURES: [u16; 2] = [0x401b, 0x601b];
 
-/// Unless the file says otherwise, every port but the manager's is a limited member of the default
-/// partition. A file that defines nothing makes every port a full member of it.
+/// Reads a `partitions.conf`. Unless the file says otherwise, every port but the manager's is a limited member of the
+/// default partition. A file that defines nothing makes every port a full member of it.
 pub fn read_partitions(bytes: &[u8]) -> Result<(Partitions, Vec<Warning>), FileError> {
     let text = text::decode(bytes)?;
     let mut reader = Reader {
@@ -48,7 +48,7 @@ pub fn read_partitions(bytes: &[u8]) -> Result<(Partitions, Vec<Warning>), FileE
 
 struct Reader<'a> {
     partitions: Partitions,
-    /// By name, for definitions that have no P_Key.
+    /// The partitions' keys by name, for definitions that give no P_Key.
     keys: HashMap<&'a str, u16>,
     last_generated: u16,
     mgids: HashSet<Gid>,
@@ -64,7 +64,7 @@ struct Definition {
     key: u16,
     membership: Membership,
     at_index_0: bool,
-    /// Its groups start from these.
+    /// The flags that the partition's groups inherit.
     flags: GroupFlags,
 }
 
@@ -283,7 +283,7 @@ impl<'a> Reader<'a> {
 impl GroupFlags {
     const NAMES: [&str; 7] = ["mtu", "rate", "scope", "Q_Key", "TClass", "sl", "FlowLabel"];
 
-    /// Returns whether `name` is a group's flag.
+    /// Sets a group's flag. Returns false if `name` is no such flag.
     fn set(&mut self, name: &str, value: Option<&str>) -> Result<bool, String> {
         let Some(name) = Self::NAMES.into_iter().find(|word| abbreviates(name, word)) else {
             return Ok(false);

@@ -12,13 +12,15 @@ pub struct Qos {
     pub switch_port_0: PortQos,
 }
 
+/// The QoS settings for one kind of port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PortQos {
     /// The most data VLs to use, from 1 to 15.
     pub max_vls: u8,
     /// PortInfo's VLHighLimit.
     pub high_limit: u8,
-    /// At most [`Arbitration::MAX_ENTRIES`] each. A port takes as many as it has room for.
+    /// The arbitration tables, with at most [`Arbitration::MAX_ENTRIES`] entries each. A port takes as many as it has
+    /// room for.
     pub high_priority: Vec<Arbitration>,
     pub low_priority: Vec<Arbitration>,
     /// By SL. VL 15 drops the SL's packets.
@@ -38,7 +40,7 @@ impl Arbitration {
 }
 
 impl Default for PortQos {
-    /// OpenSM's: VL 0 alone has high priority, and each SL has its own VL.
+    /// OpenSM's defaults: VL 0 alone has high priority, and each SL has its own VL.
     fn default() -> Self {
         let table = |has_weight: fn(Vl) -> bool| {
             (0..15)

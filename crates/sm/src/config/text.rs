@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 /// Enough to name every port of the largest subnet in a dozen partitions.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
-/// Enough to name them all on one line.
+/// Enough to name every port of the largest subnet on one line.
 pub const MAX_LINE_BYTES: usize = 2 << 20;
 
 /// Why a file cannot be used, and what to do about it.
@@ -58,8 +58,8 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     contents.filter(|(_, content)| !content.is_empty())
 }
 
-/// Hexadecimal after `0x`, else decimal. OpenSM reads `010` as eight, which few writers mean, so a
-/// number that would differ in octal is none.
+/// Parses a number: hexadecimal after `0x`, else decimal. OpenSM reads `010` as eight, which few writers mean, so a
+/// number that would differ in octal is refused.
 pub(super) fn integer(text: &str) -> Option<u64> {
     match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),

@@ -16,7 +16,7 @@ use crate::settings::Role;
 use crate::view::View;
 use crate::{Error, Event};
 
-/// Lasts for one term as master.
+/// The manager's administrator and its pending work. It lasts for one term as master.
 #[derive(Default)]
 pub(super) struct Administration {
     administrator: Administrator,
@@ -31,7 +31,7 @@ impl Administration {
         self.open_requests != 0
     }
 
-    /// A heavy sweep has dropped the open requests. It loads the same blocks itself.
+    /// Forgets the open requests, which a heavy sweep has dropped. The sweep loads the same blocks itself.
     pub fn interrupt(&mut self) {
         self.open_requests = 0;
     }
@@ -50,7 +50,8 @@ impl Administration {
 }
 
 impl SubnetManager {
-    /// Only a master that has a plan administers. Clients ask again.
+    /// The administrator and its view, if there is a plan and this is no dry run. Otherwise requests are dropped, and
+    /// clients ask again.
     fn administrator(&mut self) -> Option<(&mut Administrator, View<'_>)> {
         let own = self.sm_info(self.state);
         let plan = self.plan.as_ref().filter(|_| !self.config.dry_run)?;
@@ -106,7 +107,7 @@ impl SubnetManager {
         let groups = match &config.partitions {
             Some(_) if previous.is_some() => Vec::new(),
             Some(partitions) => partitions.groups().map(Group::definition).collect(),
-            // Any sweep can find a partition.
+            // Without a partitions file, any sweep can find a new partition that needs a group.
             None => view.known_groups.definitions(&survey.memberships.partitions()),
         };
         let mut problems = Vec::new();

@@ -18,7 +18,7 @@ impl SubnetManager {
     pub(super) fn handle_refusal(&mut self, request: Request, status: Status) {
         let error = self.refusal(request, status);
         match request.task {
-            // Older hardware does not know the first, and a port can claim a manager that has not started.
+            // Older hardware does not know the FDR10 attribute, and a port can claim a manager that has not started.
             Task::GetFdr10 | Task::GetSmInfo { .. } | Task::NameStranger | Task::GetRoutes(_) => {}
             Task::SetPort { state: Some(state), .. } if status == Status::INVALID_VALUE => {
                 self.exchange.queue_first(Request { task: Task::CheckState(state), ..request });
@@ -56,7 +56,8 @@ impl SubnetManager {
                         (Task::GetFdr10, _) => self.withdraw_alike(request),
                         _ => self.do_without(request, error),
                     }
-                    // The answer tells a silent node from a dead link, and silence shows a broken route.
+                    // Read the port again. An answer tells a silent node from a dead link, and no answer shows a broken
+                    // route.
                     self.exchange.queue_first(Request { task: Task::RecheckPort, ..request });
                 }
             }

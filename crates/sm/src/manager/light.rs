@@ -9,11 +9,12 @@ use super::{SubnetManager, Work};
 use crate::election::{Verdict, is_in};
 use crate::request::{Request, Task};
 
-/// How often the manager looks again at a fault ahead of its sweep interval, each time twice as late.
+/// How many times the manager looks again at a fault before its sweep interval is up. Each wait is twice the last.
 const MAX_SETBACKS: u32 = 4;
 
 impl SubnetManager {
-    /// Returns whether anything was due. Ports that told of a change are read even if no sweep is.
+    /// Starts a light sweep, and returns whether anything was due. Ports that reported a change are read even if no
+    /// whole sweep is due.
     pub(super) fn begin_light_sweep(&mut self) -> bool {
         let (is_whole, ports) = (take(&mut self.due.light), take(&mut self.due.ports));
         if !is_whole && ports.is_empty() {
@@ -37,7 +38,7 @@ impl SubnetManager {
         true
     }
 
-    /// `data` is `None` if the request was refused or not answered.
+    /// Takes the outcome of a light sweep's request. `data` is `None` if the request was refused or not answered.
     pub(super) fn handle_check(&mut self, request: Request, data: Option<&Data>) {
         let (Some(plan), Request { end, task }) = (&mut self.plan, request) else { return };
         match (task, data) {

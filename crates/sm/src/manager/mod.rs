@@ -46,7 +46,7 @@ pub struct SubnetManager {
     due: Due,
     exchange: Exchange<Request>,
     sweep: Sweep,
-    /// Only a master has one, or a dry run.
+    /// Only a master or a dry run has a plan.
     plan: Option<Plan>,
     lids: LidBook,
     administration: Administration,
@@ -66,14 +66,14 @@ pub struct SubnetManager {
     /// Responses and traps, which need no answer.
     outbox: VecDeque<Message>,
     events: VecDeque<Event>,
-    /// The problems of this heavy sweep and of the one before, which are not told again.
+    /// The problems reported in this heavy sweep and in the one before, so that they are not reported again.
     told: [HashSet<String>; 2],
 }
 
 enum Work {
     Idle,
     Discovering(Box<Discovery>),
-    /// Reading the tables that the manager will keep as much of as it can.
+    /// Reading the ports' and switches' tables, of which the manager keeps as much as it can.
     Reading(Box<Survey>),
     /// Requests are made as they are needed, for the end ports from `next` on.
     Loading {
@@ -93,7 +93,7 @@ struct Due {
     ports: BTreeSet<Guid>,
     /// When a light sweep falls due.
     timer: Option<Instant>,
-    /// The sweeps in a row that left something to look at again.
+    /// How many sweeps in a row left something to look at again.
     setbacks: u32,
 }
 
@@ -188,7 +188,7 @@ impl SubnetManager {
         self.advance(now);
     }
 
-    /// Ignores whatever is not for a subnet manager, or answers no open request.
+    /// Takes a MAD. Ignores any that is not for a subnet manager, or answers no open request.
     pub fn handle_message(&mut self, message: &Message, now: Instant) {
         let class = Class(message.bytes.get(1).copied().unwrap_or_default());
         if class == Class::SUBNET_ADMINISTRATION {
@@ -263,7 +263,7 @@ impl SubnetManager {
         let mut smp = Smp::request(method, attribute, modifier).along(&path);
         (smp.transaction, smp.m_key) = (transaction.into(), self.config.m_key);
         smp.data = match request.task {
-            // The receiver checks that each of these comes from the state that may send it.
+            // The receiver checks that HANDOVER comes from a master, and ACKNOWLEDGE from a standby.
             Task::HandOver => self.sm_info(SmState::Master).emit(),
             Task::Acknowledge => self.sm_info(SmState::Standby).emit(),
             Task::Poll | Task::GetSmInfo { .. } => make::question(self.sm_info(self.state).emit()),
@@ -320,7 +320,7 @@ impl SubnetManager {
         self.survey().map(|survey| survey.place(request)).unwrap_or_default()
     }
 
-    /// Tells of a problem or a failure, unless it has lasted since it was last told.
+    /// Reports a problem or a failure, unless this heavy sweep or the one before met it already.
     fn tell(&mut self, event: Event) {
         let [this_sweep, last_sweep] = &mut self.told;
         let words = event.to_string();

@@ -50,7 +50,7 @@ impl SubnetManager {
         }
     }
 
-    /// Forgets what was loaded, since another manager may change it or may have.
+    /// Enters `state` and forgets what was loaded, since another manager may change it, or may have done so.
     pub(super) fn resign(&mut self, state: SmState) {
         self.stop_work();
         self.state = state;
@@ -94,7 +94,7 @@ impl SubnetManager {
 
     /// Answers a Get or a Set that the port's agent has left to the manager.
     pub(super) fn answer(&mut self, peer: Peer, request: &Smp, now: Instant) {
-        // Until it has found its own port, it has no GUID to give. The requester asks again.
+        // Until the manager has found its own port, it has no GUID to give. The requester asks again.
         if request.returning || self.guid == Guid(0) {
             return;
         }
@@ -123,9 +123,9 @@ impl SubnetManager {
         self.outbox.push_back(Message { peer, bytes: response.emit().to_vec() });
     }
 
-    /// OpenSM as master hands over, unasked, to any lower GUID of its own priority unless that manager
-    /// is not active. A manager that means to defer says so to it, as does one that does not know yet.
-    /// OpenSM asks by directed route and with no data; our managers send their own SMInfo.
+    /// The state to give in SMInfo. OpenSM as master hands over, unasked, to any lower GUID of its own priority unless
+    /// that manager is not active. So a manager that means to defer, or has not decided yet, tells OpenSM that it is
+    /// not active. OpenSM is known by asking by directed route with no data; our managers send their own SMInfo.
     fn state_shown_to(&self, request: &Smp) -> SmState {
         let is_from_other_make = (request.class, request.method) == (Class::SUBNET_DIRECTED, Method::GET)
             && SmInfo::parse(&request.data).guid == Guid(0);
@@ -175,7 +175,7 @@ fn silent_master(survey: &Survey) -> Option<End> {
     survey.silent_managers.iter().copied().find(is_master)
 }
 
-/// Trap 144, saying that the manager's priority has changed.
+/// Trap 144, saying that the manager's priority has changed. It asks the master for a handover.
 pub(super) fn claim(survey: &Survey) -> Notice {
     let own = survey.own_port().end;
     let info = &survey.port(own).info;

@@ -17,12 +17,12 @@ use crate::{Config, Event, make};
 pub(super) struct Watch {
     guid: Guid,
     lid: Lid,
-    /// False while it is known only as the manager that the ports name.
+    /// False while that manager has never answered, and is known only because the ports name it as their master.
     has_answered: bool,
-    /// Whether this manager would outrank it by GUID alone.
+    /// Whether this manager would outrank the watched one by GUID alone.
     pub is_equal_below: bool,
     pub path: DirectedPath,
-    /// The trap that asks it for a handover.
+    /// The trap that asks the watched manager for a handover.
     claim: Notice,
     polling: Polling,
     /// `None` while a poll is open, and while this manager is not a standby.
@@ -40,7 +40,7 @@ struct Polling {
 
 impl Polling {
     const OWN_MAKE: Self = Self { interval: Duration::from_secs(1), retries: 2 };
-    /// OpenSM's defaults. Whoever runs it counts on being able to pause or restart it within that time.
+    /// OpenSM's defaults. Whoever runs OpenSM counts on being able to pause or restart it within that time.
     const OTHER_MAKE: Self = Self { interval: Duration::from_secs(10), retries: 4 };
 
     fn new(config: &Config, is_own_make: bool) -> Self {
@@ -92,7 +92,7 @@ impl SubnetManager {
         }
     }
 
-    /// `data` is `None` if the poll was refused or not answered.
+    /// Takes the outcome of a poll. `data` is `None` if the poll was refused or not answered.
     pub(super) fn handle_poll(&mut self, data: Option<&Data>, now: Instant) {
         let own = self.sm_info(self.state);
         let Some(watch) = &mut self.watch else { return };

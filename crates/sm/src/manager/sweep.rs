@@ -17,9 +17,9 @@ use crate::request::{Request, Task};
 use crate::survey::Survey;
 use crate::{DryRun, Error, Event, Sets, lanes, pkeys, routes, usual};
 
-/// How often a sweep starts again for nodes that fail, before it is given up.
+/// How many times a sweep starts again for nodes that fail, before it is given up.
 const MAX_RESTARTS: u32 = 64;
-/// How often it starts again for links that change, before it says that the subnet is up all the same.
+/// How many times a sweep starts again for links that change, before it says that the subnet is up all the same.
 const MAX_REPEATS: u32 = 3;
 
 /// What lasts through the attempts at one sweep.
@@ -33,11 +33,11 @@ pub(super) struct Sweep {
     pub shunned: Shunned,
     /// What an attempt had found when it was cut short.
     abandoned: Option<Survey>,
-    /// Told at the end, since a cable that moves in mid-attempt can look like other faults.
+    /// Problems are reported only at the end, since a cable that moves in mid-attempt can look like other faults.
     pub problems: Vec<Error>,
     /// Whether this attempt has left out a node that it had surveyed, and so must start again.
     pub is_spoilt: bool,
-    /// Whether it has seen a link change since it was surveyed.
+    /// Whether this attempt has seen a link change since the link was surveyed.
     is_outdated: bool,
     is_news: bool,
     sets: Sets,
@@ -227,7 +227,8 @@ impl SubnetManager {
         self.work = Work::Reading(Box::new(survey));
     }
 
-    /// A port that shows a key other than this manager's would drop every Set.
+    /// Leaves out each port that shows an M_Key other than this manager's, since it would drop every Set. Returns
+    /// whether there were any.
     fn shun_foreign_keys(&mut self, survey: &Survey) -> bool {
         let before = self.sweep.shunned.len();
         for port in &survey.end_ports {
@@ -241,7 +242,7 @@ impl SubnetManager {
     fn adopt_plan(&mut self, survey: Survey, now: Instant) -> Result<(), Error> {
         let mut warnings = Vec::new();
         let plan = Plan::new(survey, self.plan.as_ref(), &mut self.lids, &self.config, &mut warnings)?;
-        // Told now, since an attempt that starts again would find these ports known.
+        // Reported now, since an attempt that starts again would find these ports known.
         warnings.into_iter().for_each(|warning| self.tell(Event::Problem(warning)));
         self.sweep.is_news |= plan.is_new;
         let previous = self.plan.replace(plan);
