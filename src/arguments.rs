@@ -309,7 +309,7 @@ fn fabric_variable() -> Option<OsString> {
     env::var_os(FABRIC_VARIABLE).filter(|name| !name.is_empty())
 }
 
-/// A name becomes that of a folder.
+/// Checks a fabric's name, which becomes the name of a folder.
 fn fabric_name(name: &str) -> Result<String, &'static str> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     match is_plain && (1..=128).contains(&name.len()) && !name.starts_with(['.', '-']) {

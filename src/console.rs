@@ -1,4 +1,5 @@
-//! Standard output and standard error. A reader that has seen enough changes neither the work nor its status.
+//! Standard output and standard error. A reader that closes its pipe early changes neither the work nor the exit
+//! status.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -31,7 +32,7 @@ pub fn answer(
     Ok(ExitCode::from(u8::from(is_bad)))
 }
 
-/// A write fails, unless that is because its reader has gone.
+/// Turns a broken pipe into success, and passes any other result through.
 pub fn unless_unread(written: io::Result<()>) -> io::Result<()> {
     written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }

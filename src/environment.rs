@@ -48,7 +48,7 @@ pub fn on_host(
     ];
     let placement = placement.into_iter().map(|(name, value)| (name.to_owned(), Some(value)));
     let netns = (namespaces::VARIABLE.to_owned(), has_namespaces.then(|| namespaces::ENTER.into()));
-    // They are set, not removed, since what `softib env` prints cannot remove a variable.
+    // The hop variables are set, not removed, since what `softib env` prints cannot remove a variable.
     let hops = hop_variables().take_while(|hop| inherited.contains_key(OsStr::new(hop)));
     let hops = hops.map(|hop| (hop, Some(host.into())));
     placement
@@ -74,7 +74,8 @@ pub fn apply(command: &mut Command, fabric: &Running, host: &PreparedHost, words
     Ok(())
 }
 
-/// For a command that uses whatever port this process sees. Off the named fabric, that could be a real one.
+/// Fails unless this process is on a host of the named fabric. A command that uses whatever port it sees could
+/// otherwise use a real one.
 pub fn require_host_of(fabric: &str, command: &str) -> Result<()> {
     // Variables alone prove nothing: a script may have dropped the library, or the loader failed to find it.
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));

@@ -17,9 +17,10 @@ use softib_daemon::installation;
 use softib_daemon::runtime::Runtime;
 use softib_hostnet::RUNTIME_VARIABLE;
 
-/// A daemon whose fabric is gone stays longer only for a reader of its log that has paused.
+/// How long to wait for the daemon to exit. It takes longer only if a reader of its log has paused.
 const EXIT_WAIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
+/// A running fabric, and a connection to its daemon.
 pub struct Running {
     pub name: String,
     pub runtime: Runtime,
@@ -27,6 +28,7 @@ pub struct Running {
 }
 
 impl Running {
+    /// Connects to the running fabric of this name, or says how to start it.
     pub fn find(name: &str) -> Result<Self> {
         let runtime = Runtime::from_environment()?;
         let running = runtime.sweep()?;
@@ -73,7 +75,7 @@ impl Running {
         }
     }
 
-    /// The log is complete up to the moment of the answer.
+    /// The fabric's status. Once this returns, the log is complete up to that moment.
     pub fn status(&self) -> Result<Status> {
         self.call(GetStatus)
     }
@@ -94,7 +96,8 @@ impl Running {
         self.call(TracePath { from, to })
     }
 
-    /// `show` gets a line for each fault. Unless it `waits`, it returns while steps are still to come.
+    /// Plays a scenario, and gives `show` a line for each fault. Unless `waits` is set, this returns while steps are
+    /// still to come.
     pub fn play(&self, scenario: Scenario, waits: bool, show: impl Fn(String)) -> Result<()> {
         let mut reply = self.call(Play { scenario, waits })?;
         while let Played::Fault(line) = reply {
@@ -105,7 +108,7 @@ impl Running {
     }
 
     pub fn prepare_host(&self, name: &str) -> Result<PreparedHost> {
-        // The loader would only warn, and run the program off the host.
+        // Check the library here: the loader would only warn, and run the program off the host.
         let library = installation::plain_path(&self.directory()).join(folder::LIBRARY);
         File::open(&library).with_context(|| {
             format!(
@@ -118,7 +121,7 @@ impl Running {
         self.call(PrepareHost(name.to_owned()))
     }
 
-    /// Returns once nothing is left.
+    /// Stops the fabric, and returns once nothing of it is left.
     pub fn stop(self) {
         let daemon =
             Pid::from_raw(self.connection.peer_pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
@@ -128,7 +131,7 @@ impl Running {
             let _ = packets::receive::<()>(self.connection.as_fd());
             let _ = daemon.map(|daemon| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], Some(&EXIT_WAIT)));
         }
-        // If it was killed instead, its folder is still there.
+        // If the daemon was killed instead, its folder is still there.
         let _ = self.runtime.sweep();
     }
 }

@@ -34,6 +34,7 @@ static PRELOAD_LIBRARY: &[u8] = include_bytes!(env!("SOFTIB_PRELOAD"));
 #[derive(Serialize, Deserialize)]
 struct Report(Result<Vec<String>, String>);
 
+/// How long a daemon lives.
 pub enum Lifetime<'a> {
     UntilDown,
     /// Until the returned child's standard output is closed, as it is however this process ends.
@@ -79,9 +80,9 @@ pub fn start(
 
 /// Waits for a daemon that has been told to stop, and returns why it failed, if it did.
 pub fn failure_of(mut daemon: Child) -> Option<String> {
-    // If it ended before the command did, it has been reaped already.
+    // If the daemon ended before the command did, it has been reaped already.
     let _ = daemon.wait();
-    // Whatever it started may hold the pipe for a moment longer.
+    // Whatever the daemon started may hold the pipe for a moment longer.
     let pipe = daemon.stdout.take().filter(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_ok())?;
     let report = serde_json::Deserializer::from_reader(pipe).into_iter().next()?.ok();
     report.and_then(|Report(outcome)| outcome.err())
@@ -128,7 +129,7 @@ fn bring_up(
     softib_sys::process::detach().context("cannot read /proc, which softib needs")?;
     // After the user's files are read: a user namespace would take away root's right to read any.
     netns.iter().try_for_each(|_| confinement::claim_rights())?;
-    // And after that: a process with a second thread cannot enter a user namespace.
+    // After the namespace is entered: a process with a second thread cannot enter a user namespace.
     if options.copies_log {
         *log_copy = Some(LogCopy::start(io::stderr().as_fd().try_clone_to_owned()?.into())?);
     }
@@ -169,7 +170,8 @@ fn netns_setup(options: &FabricOptions) -> Result<Option<Setup>> {
     Ok(options.netns.then_some(Setup { is_connected, vlans }))
 }
 
-/// A twin is to fail as its cluster does, so faulty tables are loaded all the same.
+/// A warning about faults in given tables. They are loaded all the same, so that the fabric fails as the real cluster
+/// does.
 fn faults_of(Loaded { topology, tables, .. }: &Loaded) -> Result<Option<String>> {
     ensure!(
         tables.vls() == 1,
@@ -210,7 +212,7 @@ fn manager_config(options: &FabricOptions) -> Result<(Option<Config>, Vec<String
         return Ok((None, Vec::new()));
     }
     let (config, warnings) = settings.config()?;
-    // Traps tell it of every change, so unless a file asks for sweeps, an idle fabric does no work.
+    // Traps tell the built-in manager of every change, so unless a file asks for sweeps, an idle fabric does no work.
     let sweep_interval = config.sweep_interval.filter(|_| settings.config.is_some());
     Ok((Some(Config { engine: options.engine.unwrap_or(config.engine), sweep_interval, ..config }), warnings))
 }

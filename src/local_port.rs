@@ -14,9 +14,9 @@ use softib_wire::{Gid, Guid, Lid, Sl};
 
 /// How often the kernel sends an unacknowledged segment of a long reply again.
 const SEGMENT_RETRIES: u8 = 3;
-/// The administrator sends a Report again after a second.
+/// The longest wait for a Report's response. It must be shorter than the second after which the administrator retries.
 const MAX_REPORT_TIMEOUT: Duration = Duration::from_millis(750);
-/// For a table from another manager's administrator.
+/// How long to wait for a table from another manager's administrator.
 const TABLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args, Clone)]
@@ -47,20 +47,22 @@ fn guid(text: &str) -> Result<Guid, &'static str> {
     hexadecimal(text).map(Guid).map_err(|_| "a GUID is up to 16 hexadecimal digits, as ibstat prints it")
 }
 
+/// An open port, with its registered agents.
 pub struct Port {
     pub name: String,
-    /// The one for SMPs, and then the one for GMPs if that is another.
+    /// The umad device for SMPs, and then the one for GMPs if that is another.
     devices: Vec<Device>,
     /// The index of the device that was read last.
     turn: usize,
-    /// With their classes, and the indices of their devices.
+    /// Each agent, with its class and the index of its device.
     agents: Vec<(u8, usize, Agent)>,
     response_timeout: Duration,
     _is_sm: Option<IsSm>,
 }
 
 impl Port {
-    /// Unless it `is_manager`, it claims nothing, and so can share a port with one. `timeout` is a request's.
+    /// Opens a port. Unless `is_manager` is set, this claims nothing, and so can share the port with a manager.
+    /// `timeout` is how long a request waits.
     pub fn open(
         choice: &PortChoice,
         interests: &[Interest],
@@ -129,7 +131,7 @@ impl Port {
         self.devices[device].send(agent, &to, bytes, timeout, retries)
     }
 
-    /// May give `None` before the time is up.
+    /// Waits for a message. This may give `None` before the time is up.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Message>> {
         let received = self.receive_from_any(timeout).with_context(|| format!("{} has gone", self.name))?;
         Ok(received.map(|(Address { lid, qpn, sl, pkey_index, path_bits, gid }, bytes)| {

@@ -50,8 +50,8 @@ fn main() -> ExitCode {
     })
 }
 
-/// A write past `ulimit -f` then fails, and is reported like any other. Ignoring the signal would do that too, but
-/// the commands that we start would inherit it.
+/// Catches SIGXFSZ, so that a write past `ulimit -f` fails, and is reported like any other. Ignoring the signal would
+/// do that too, but the commands that we start would inherit it.
 fn survive_the_file_size_limit() -> io::Result<()> {
     if !softib_sys::process::ignores(SIGXFSZ) {
         signal_hook::flag::register(SIGXFSZ, Default::default())?;

@@ -19,7 +19,8 @@ pub fn write_pages(folder: &Path) -> Result<()> {
         .with_context(|| format!("cannot write the pages to {}", folder.display()))
 }
 
-/// Also those of its subcommands. The library's own walk would sign each page with its last word.
+/// Writes the pages of a command and its subcommands. clap_mangen's own walk would give the subcommand's name as each
+/// page's source.
 fn write_page(command: &Command, folder: &Path) -> io::Result<()> {
     public(command).try_for_each(|inner| write_page(inner, folder))?;
     Man::new(command.clone())
@@ -33,7 +34,7 @@ fn public(command: &Command) -> impl Iterator<Item = &Command> {
 }
 
 pub fn print_completions(shell: Shell) -> Result<()> {
-    // The library would offer hidden commands too, and would panic on a closed pipe.
+    // clap_complete would offer hidden commands too, and would panic on a closed pipe.
     let (all, mut script) = (Arguments::command(), Vec::new());
     let offer_engines = |option: Arg| {
         if option.get_id() == "engine" { option.value_parser(Engine::ALL.map(Engine::name)) } else { option }

@@ -12,7 +12,7 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::console::unless_unread;
 
 pub struct OutputFile {
-    /// As in "cannot write the tables".
+    /// What the file holds, for messages such as "cannot write the tables".
     what: &'static str,
     path: PathBuf,
     /// A pipe or a device is written to, never replaced.
@@ -51,6 +51,7 @@ impl OutputFile {
         Ok(files)
     }
 
+    /// Fails if writing this file would replace `input`.
     pub fn check_spares(&self, input: &Path) -> Result<()> {
         let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
         let is_input =
@@ -71,7 +72,7 @@ impl OutputFile {
         Ok(())
     }
 
-    /// Whether a reader can hold the writing up.
+    /// Whether the output is a pipe or a device, whose reader can hold the writing up.
     pub fn is_stream(&self) -> bool {
         self.is_stream
     }
@@ -80,6 +81,7 @@ impl OutputFile {
         ["-", "/dev/stdout"].map(Path::new).contains(&&*self.path)
     }
 
+    /// Writes the whole file. A plain file is replaced in one step.
     pub fn write(&self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let fill = |file: &mut dyn Write| {
             let mut buffered = BufWriter::new(file);
@@ -98,7 +100,7 @@ impl OutputFile {
         written.with_context(|| self.cannot_write())
     }
 
-    /// Opens the file itself, for what is read while it grows.
+    /// Opens the file itself, and not a draft, for output that is read while it grows.
     pub fn create(&self) -> Result<File> {
         match self.is_standard_output() {
             true => io::stdout().as_fd().try_clone_to_owned().map(File::from),
@@ -117,7 +119,7 @@ impl OutputFile {
         tempfile::Builder::new().prefix(".softib-").tempdir_in(beside).with_context(|| self.cannot_write())
     }
 
-    /// It has the permissions of the file that it replaces.
+    /// A temporary file beside the output, with the permissions of the file that it will replace.
     fn draft(&self) -> io::Result<NamedTempFile> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let mut builder = tempfile::Builder::new();

@@ -17,6 +17,7 @@ use crate::{environment, tell};
 
 pub const PLAIN_SHELL: &str = "/bin/sh";
 
+/// A user's command, checked and ready to run on a host.
 pub struct Program {
     words: Vec<OsString>,
 }
@@ -55,7 +56,7 @@ impl Program {
 
     pub fn cannot_start(&self) -> String {
         let is_missing = !self.words[0].as_bytes().contains(&b'/') && which::which(&self.words[0]).is_err();
-        // The diagnostics are there, and an ordinary user's PATH on Debian lacks it.
+        // The diagnostics are in /usr/sbin, which an ordinary user's PATH on Debian lacks.
         let is_in_sbin = Path::new("/usr/sbin").join(&self.words[0]).is_file();
         let why = match (is_missing, is_in_sbin) {
             (false, _) => "",

@@ -21,7 +21,7 @@ use crate::fabric::Running;
 use crate::program::{PLAIN_SHELL, users_shell};
 use crate::{environment, tell};
 
-/// As with ssh, a launcher can tell our failure from the command's.
+/// The exit status for our own failures. It is ssh's, so a launcher can tell them from the command's.
 const FAILED: u8 = 255;
 const USAGE: &str = "usage: softib-rsh [ssh options] [USER@]HOST [COMMAND...]";
 
@@ -32,11 +32,12 @@ const IGNORED_WITH_VALUE: &str = "BbcEeFIiJlmopS";
 #[derive(Debug, PartialEq)]
 struct Request {
     host: String,
-    /// For the shell. Empty means an interactive one.
+    /// The command for the shell. If it is empty, the shell is interactive.
     command: OsString,
     has_input: bool,
 }
 
+/// Whether this executable was started as `softib-rsh`.
 pub fn is_called() -> bool {
     let name = env::args_os().next().unwrap_or_default();
     Path::new(&name).file_name() == Path::new(folder::REMOTE_SHELL).file_name()
@@ -56,7 +57,7 @@ fn end_waiting_hydra() {
             .is_ok_and(|path| path.ends_with("mpiexec.hydra"))
     };
     if let Some(hydra) = getppid().filter(is_hydra) {
-        // Once signalled it passes on nothing more, so it must first have read why we failed.
+        // Once signalled, Hydra passes on nothing more, so it must first have read why we failed.
         let is_unread = || rustix::io::ioctl_fionread(io::stderr()).is_ok_and(|bytes| bytes != 0);
         (0..1000).take_while(|_| is_unread()).for_each(|_| thread::sleep(Duration::from_millis(5)));
         let _ = kill_process(hydra, Signal::TERM);
@@ -86,7 +87,8 @@ fn become_shell(request: Request) -> Result<Infallible> {
     Err(shell.exec()).with_context(|| format!("cannot run {}", shell.get_program().display()))
 }
 
-/// A name that means no host comes back as it is, for the daemon to refuse.
+/// The host that a name or an address stands for. A name that means no host comes back as it is, for the daemon to
+/// refuse.
 fn host_meant(name: &str, here: &Host) -> String {
     let Some(network) = here.network() else { return name.to_owned() };
     match name.parse().map_or_else(|_| network.resolve(name), |address| network.owner_of(address)) {

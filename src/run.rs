@@ -30,7 +30,8 @@ use crate::sim::recording::Recording;
 use crate::{source, tell};
 
 const FORWARDED: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-/// Of a longer list, the first explanations hold the cause and the last the end.
+/// The most explanations shown. A longer list loses its middle, since the first hold the cause and the last the
+/// outcome.
 const EXPLANATIONS_SHOWN: usize = 40;
 
 pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
@@ -59,7 +60,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
         recording = record.map(|file| Recording::start(file, &fabric.directory())).transpose()?;
         supervise(command.env(RUN_VARIABLE, &mark), signals).with_context(|| program.cannot_start())
     });
-    // We wait at the end for a reader of the log that has paused.
+    // Ending may wait for a reader of the log that has paused, so in that case a signal must be able to end us.
     ends_us.store(log_has_reader, Ordering::SeqCst);
     let lacks_traffic =
         options.require_traffic && outcome.as_ref().is_ok_and(ExitStatus::success) && !moved_data(&fabric);
@@ -118,7 +119,7 @@ fn choose_host(fabric: &Running, wanted: Option<String>) -> Result<PreparedHost>
     fabric.prepare_host(&wanted.map_or_else(first, Ok)?)
 }
 
-/// From now on no signal that we pass on ends us, until `ends_us` is set.
+/// Catches the signals that we pass on to the command. They do not end this process until `ends_us` is set.
 fn catch_signals(ends_us: &Arc<AtomicBool>) -> Result<SignalsInfo<WithRawSiginfo>> {
     // A signal that we ignore stays ignored in the command.
     let handled =
@@ -205,7 +206,7 @@ fn can_signal_ourselves() -> bool {
 /// Ends as the command did.
 fn pass_on(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
-    // A core of ours would overwrite the command's.
+    // A core dump of ours would overwrite the command's.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     if can_signal_ourselves() {
         let _ = signal_hook::low_level::emulate_default_handler(signal);

@@ -54,7 +54,7 @@ struct Capture {
     sink: Sink,
     format: Format,
     limit: u64,
-    /// By time, and then by the order in which they came.
+    /// The packets that await writing, by time and then by the order in which they came.
     held: BTreeMap<(Duration, u64), Frame>,
     received: u64,
     written: u64,
@@ -94,7 +94,7 @@ impl Background {
 }
 
 impl Capture {
-    /// The file is touched only once the fabric has agreed.
+    /// Starts a capture. The file is opened only once the daemon has accepted the request.
     fn start(fabric: &Running, path: &Path, hosts: Vec<String>) -> Result<Self> {
         let format =
             Format { is_roce: fabric.status()?.link_layer == LinkLayer::Ethernet, snap_length: usize::MAX };
@@ -112,7 +112,7 @@ impl Capture {
         })
     }
 
-    /// Also ends when the fabric does, or a pipe's reader.
+    /// Writes packets until `is_stopped` is set, the limit is reached, the fabric stops or a pipe's reader leaves.
     fn write_until(mut self, is_stopped: &AtomicBool) -> Result<()> {
         let mut is_writable = self.sink.write(&self.format.header(), is_stopped);
         let (mut is_ending, mut has_ended, mut behind) = (false, false, 0);
@@ -134,7 +134,7 @@ impl Capture {
                             self.held.insert((frame.time, self.received), frame);
                         }
                     }
-                    // If the fabric stopped first, what it still had is gone.
+                    // If the fabric stopped first, the packets that it had yet to send are lost.
                     _ => (has_ended, self.lost) = (true, self.lost + behind),
                 }
             }

@@ -28,7 +28,7 @@ impl Format {
         [&MAGIC.to_le_bytes(), version.as_flattened(), rest.as_flattened()].concat()
     }
 
-    /// `None` for a packet that has no form on this link layer.
+    /// A packet's pcap record, or `None` for a packet that has no form on this link layer.
     pub fn record(self, Frame { time, mut bytes, .. }: Frame) -> Option<Vec<u8>> {
         match self.is_roce {
             true => bytes = packet::to_roce(&bytes)?,

@@ -11,7 +11,7 @@ use softib_daemon::descriptors::room_for_devices;
 
 use super::Check;
 
-/// Enough for an MPI rank with a few hundred peers.
+/// A descriptor limit that is enough for an MPI rank with a few hundred peers.
 const AMPLE_DESCRIPTORS: u64 = 1024;
 
 pub fn checks() -> Vec<Check> {
@@ -81,7 +81,7 @@ fn copies() -> Check {
     }
 }
 
-/// Containers take this from root.
+/// Whether this process has CAP_SYS_PTRACE, which containers withhold even from root.
 fn may_trace_any() -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE))
 }

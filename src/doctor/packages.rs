@@ -7,7 +7,7 @@ use softib_sys::probe::Library;
 
 use super::Check;
 
-/// Its names in Debian and Ubuntu, and in Fedora and its relatives.
+/// A package's names in Debian and Ubuntu, and in Fedora and its relatives.
 pub struct Package(&'static str, &'static str);
 
 pub const VERBS: Package = Package("libibverbs1", "libibverbs");
@@ -18,7 +18,7 @@ enum Part {
     Program(&'static str),
 }
 
-/// Each with what it is needed for.
+/// The optional parts, each with what it is needed for and its package.
 const OPTIONAL: [(&str, Part, &str, Package); 7] = [
     (
         "librdmacm",

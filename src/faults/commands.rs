@@ -116,7 +116,7 @@ fn rate(text: &str) -> Result<(Option<u8>, Option<u8>), &'static str> {
     }
 }
 
-/// A bare 1 could mean all or one in a hundred.
+/// Parses a share. A bare 1 is refused, since it could mean all or one in a hundred.
 fn share(text: &str) -> Result<f64, &'static str> {
     let share = match text.strip_suffix('%') {
         Some(percent) => {

@@ -1,4 +1,4 @@
-//! Reads a scenario file. A step is a fault's command, after when it is to happen.
+//! Reads a scenario file. A step says when it is to happen, and then gives a fault's command.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::DEFAULT_SEED;
 use super::commands::{self, FaultCommand};
 
 const MAX_STEPS: usize = 100_000;
-/// Far more than any step has.
+/// The most words on a line, which is far more than any step has.
 const MAX_WORDS: usize = 100;
 const MAX_GIST_CHARS: usize = 300;
 const MAX_BYTES: u64 = 1 << 60;
@@ -51,7 +51,8 @@ pub fn read(bytes: &[u8]) -> Result<Scenario> {
     Ok(Scenario { seed: reader.seed.unwrap_or(DEFAULT_SEED), steps: reader.steps })
 }
 
-/// What comes along when a file is copied from a terminal: the `cat` that showed it, and the prompt after it.
+/// Whether a line came along when the file was copied from a terminal: the `cat` that showed it, and the prompt after
+/// it.
 fn is_prompt(line: &str) -> bool {
     let mut backwards = line.split_whitespace().rev();
     let prompt = match [backwards.next(), backwards.next(), backwards.next()] {
@@ -91,7 +92,7 @@ impl Reader {
                 return Ok(());
             }
             [word @ ("at" | "after"), ref rest @ ..] => {
-                // A space may part the number from its unit.
+                // A space may separate the number from its unit.
                 let has_space = matches!(rest, [number, unit, ..] if number.parse::<f64>().is_ok() && !FAULTS.contains(unit));
                 let length = rest.len().min(1 + usize::from(has_space));
                 let mark = mark(&rest[..length].concat())?;
@@ -141,7 +142,7 @@ impl Reader {
     }
 }
 
-/// A count of bytes must end in B, since 5M could be minutes.
+/// Parses a time or a count of bytes. A count must end in B, since 5M could be minutes.
 fn mark(text: &str) -> Result<Mark> {
     let mark = match text.ends_with('b') {
         true => units::bytes(text, MAX_BYTES).ok().map(Mark::Bytes),
@@ -162,7 +163,7 @@ fn gist(error: &clap::Error) -> String {
     }
     let text = error.render().to_string();
     let words: Vec<_> = text.split("\n\n").next().unwrap_or_default().split_whitespace().skip(1).collect();
-    // It quotes a wrong word whole, however long that is.
+    // clap quotes a wrong word whole, however long that is.
     softib_topo::printable(&String::from_iter(words.join(" ").chars().take(MAX_GIST_CHARS)))
 }
 

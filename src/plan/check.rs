@@ -16,7 +16,7 @@ use super::progress::Meter;
 use crate::console::{answer, warn};
 use crate::source::{self, Source, Wanted};
 
-/// Of each kind, unless all are asked for.
+/// How many findings of each kind are shown, unless `--all` is given.
 const SHOWN: usize = 5;
 
 #[derive(Args)]
@@ -91,7 +91,7 @@ fn after_outage(source: &Source, outage: &Outage, whole: &Routed, router: Router
         .with_comparison(comparison))
 }
 
-/// A word that names nothing as a whole may be a list with commas.
+/// The parts that `--without` names. A word that names nothing as a whole may be a list with commas.
 pub fn parts(source: &Source, words: &[String]) -> Result<Vec<Target>> {
     let (names, mut targets) = (Names::of(&source.topology), Vec::new());
     for word in words {

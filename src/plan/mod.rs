@@ -41,7 +41,8 @@ struct Lanes {
 }
 
 impl Routing {
-    /// Even the default engine, once it is named, takes the place of the tables in a fabric's folder.
+    /// Whether the user chose any routing option. Even the default engine, once it is named, takes the place of the
+    /// tables in a fabric's folder.
     fn is_given(self) -> bool {
         self.engine.is_some() || self.lanes.vls.is_some()
     }

@@ -8,13 +8,13 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use softib_route::Progress;
 
 const QUIET: Duration = Duration::from_secs(1);
-/// A terminal's line is redrawn. A log gets a new one each time, and so fewer.
+/// A terminal's line is redrawn in place. A log gets a new line each time, and so less often.
 const BETWEEN_REDRAWS: Duration = Duration::from_millis(100);
 const BETWEEN_LINES: Duration = Duration::from_secs(3);
 
-/// Dropping it clears the terminal's line.
+/// A progress display. Dropping it clears the terminal's line.
 pub struct Meter {
-    /// It is hidden unless standard error is a terminal.
+    /// The line is hidden unless standard error is a terminal.
     line: ProgressBar,
     next: Mutex<Instant>,
 }

@@ -1,6 +1,6 @@
 //! Columns of text.
 
-/// The first row is the heading. The first column is set left, and the others right.
+/// Lays out a table. The first row is the heading. The first column is set left, and the others right.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)

@@ -22,7 +22,7 @@ pub struct Work<'a> {
 }
 
 impl Work<'_> {
-    /// In a sweep, it is enough that an option matters at some points.
+    /// Fails if an option would have no effect. In a sweep, it is enough that an option matters at some points.
     pub fn require_effects(&self) -> Result<()> {
         let (given, mut seen) = (self.setup.given(), HashSet::new());
         for name in given.iter().map(|(name, _)| name.as_str()).chain(self.varied.iter().copied()) {

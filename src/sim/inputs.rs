@@ -22,20 +22,20 @@ pub struct Inputs {
     /// What results call each fabric.
     pub names: Vec<String>,
     fabrics: Vec<Loaded>,
-    /// By their paths as given.
+    /// The traffic files, by their paths as given.
     files: BTreeMap<String, TrafficFile>,
 }
 
 struct TrafficFile {
     text: Text,
-    /// Of its bytes as they were read.
+    /// The checksum of the file's bytes as they were read.
     checksum: crc32fast::Hasher,
     names_ranks: OnceLock<bool>,
 }
 
 struct Loaded {
     topology: Topology,
-    /// The cluster's own, which serve every job.
+    /// The cluster's own tables, if any, which serve every job.
     given: Option<Tables>,
     made: Vec<((Engine, u8), Tables)>,
 }
@@ -99,7 +99,7 @@ impl Inputs {
         Ok(())
     }
 
-    /// It must have been routed for the job.
+    /// A fabric with the job's tables and model. [`route`](Self::route) must have been called for the job.
     pub fn fabric<'a>(&'a self, index: usize, job: &'a Job) -> Fabric<'a> {
         let fabric = &self.fabrics[index];
         Fabric {
@@ -147,7 +147,7 @@ impl Inputs {
         Ok(workload)
     }
 
-    /// Changes if any cable, given table or traffic file does.
+    /// A checksum that changes if any cable, given table or traffic file does.
     pub fn checksum(&self) -> Result<u32> {
         let mut sum = crc32fast::Hasher::new();
         for Loaded { topology, given, .. } in &self.fabrics {

@@ -74,6 +74,7 @@ pub struct Setup {
     pub threads: Option<std::num::NonZeroUsize>,
 }
 
+/// The settings of one simulation.
 #[derive(Clone, Default)]
 pub struct Job {
     pub traffic: String,
@@ -87,13 +88,13 @@ pub struct Job {
 }
 
 impl Setup {
-    /// The first is the traffic.
+    /// All settings, with the default traffic if none was given. The first is the traffic.
     pub fn settings(&self) -> Vec<Setting> {
         let default = self.traffic.is_none().then(|| ("traffic".to_owned(), "permutation".to_owned()));
         default.into_iter().chain(self.given()).collect()
     }
 
-    /// Those on the command line.
+    /// The settings that are on the command line.
     pub fn given(&self) -> Vec<Setting> {
         let on = |is_on: bool| is_on.then(|| "on".to_owned());
         let named = [
@@ -167,7 +168,7 @@ pub fn setting(text: &str) -> Result<Setting, &'static str> {
     Ok((name.trim().to_ascii_lowercase().replace('_', "-"), value.trim().to_owned()))
 }
 
-/// The end of the help.
+/// The lists of patterns and parameters that end the help.
 pub fn lists() -> String {
     let line = |(name, help): (&str, &str)| format!("  {name:<20}{help}\n");
     let patterns: String = PATTERNS.into_iter().map(line).collect();

@@ -16,7 +16,7 @@ use crate::output::OutputFile;
 
 pub struct Recording {
     file: OutputFile,
-    /// Beside the file, since a fabric's own folder may be small.
+    /// The folder for the programs' records. It is beside the output file, since a fabric's own folder may be small.
     notes: TempDir,
 }
 
@@ -30,7 +30,7 @@ impl Recording {
         Ok(Self { file, notes })
     }
 
-    /// `before_waiting` is called if a reader may hold the writing up.
+    /// Writes the traffic file. `before_waiting` is called if a reader may hold the writing up.
     pub fn finish(self, before_waiting: impl FnOnce()) -> Result<()> {
         let mut adapters = Vec::new();
         for file in fs::read_dir(self.notes.path())?.collect::<io::Result<Vec<_>>>()? {

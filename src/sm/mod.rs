@@ -21,11 +21,11 @@ use crate::output::OutputFile;
 use options::Loaded;
 pub use options::{Settings, SmOptions};
 
-/// A signal does not end a wait under ibsim, so none is longer than this.
+/// A signal does not end a wait under ibsim, so no wait is longer than this.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 /// Timers get their turn after this many messages, however many more there are.
 const MAX_BURST: usize = 1024;
-/// A master hands over at the end of its next sweep.
+/// How long to wait for a handover. A master hands over at the end of its next sweep.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(options: SmOptions) -> Result<ExitCode> {
@@ -43,7 +43,7 @@ pub fn run(options: SmOptions) -> Result<ExitCode> {
         choice.guid = choice.guid.or(port_in_file);
     }
     let port = Port::open(&choice, LISTENS_FOR, !config.dry_run, config.mad_timeout)?;
-    // Only now: opening a port waits for ever if ibsim is not running, and a signal must end that.
+    // Signals are caught only now: opening a port waits for ever if ibsim is not running, and a signal must end that.
     let is_stopped = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, is_stopped.clone())?;
@@ -85,12 +85,12 @@ struct Driver {
     /// Set while a single run waits for a master of lower priority to hand over.
     handover_deadline: Option<Instant>,
     has_problems: bool,
-    /// Those that have been reported.
+    /// The kinds of send error that have been reported.
     send_errors: HashSet<io::ErrorKind>,
 }
 
 impl Driver {
-    /// Returns the exit status when the work is done.
+    /// Sends, receives and reports for one turn. Returns the exit status once the work is done.
     fn step(&mut self) -> Result<Option<ExitCode>> {
         self.transmit();
         while let Some(event) = self.manager.poll_event() {
@@ -157,7 +157,7 @@ impl Driver {
         }
         match self.tables_file.as_ref().is_some_and(OutputFile::is_standard_output) {
             true => tell(&event),
-            // Nor is output that cannot be written.
+            // Output that cannot be written is no reason to leave a subnet without its manager.
             false => _ = print(format!("{event}\n")),
         }
         if self.is_once && matches!(event, Event::Standby { .. }) {

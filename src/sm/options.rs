@@ -55,7 +55,7 @@ pub struct Loaded {
     pub config: Config,
     /// The port that the files choose.
     pub port: Option<Guid>,
-    /// Those that were read.
+    /// The files that were read.
     pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
@@ -103,7 +103,7 @@ impl Settings {
         Ok(Loaded { config, port, files, warnings })
     }
 
-    /// The same, for the built-in manager, whose port is already settled.
+    /// Like [`read`](Self::read), for the built-in manager, whose port is already settled.
     pub fn config(&self) -> Result<(Config, Vec<String>)> {
         let Loaded { mut config, port, mut warnings, .. } = self.read()?;
         config.mad_window.get_or_insert(Config::BUILT_IN_WINDOW);

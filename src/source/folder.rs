@@ -8,7 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use softib_route::Dump;
 use softib_topo::{Form, natural_order, printable};
 
-/// Of each file. ibdiagnet's database has an index and the details of its run above its nodes.
+/// How many bytes of each file are looked at. ibdiagnet's database has an index and the details of its run above its
+/// nodes.
 const LOOKED_AT: u64 = 1 << 16;
 /// There is one file for each switch at most, and a subnet has fewer switches than this.
 const MAX_FILES: usize = 50_000;
@@ -24,7 +25,7 @@ enum Holds {
 pub struct Folder(Vec<(PathBuf, Holds)>);
 
 impl Folder {
-    /// Folders within it are not entered.
+    /// Lists a folder's files, and finds what each holds. Folders within it are not entered.
     pub fn list(path: &Path) -> Result<Self> {
         let cannot = || format!("cannot read the folder {}", super::name(path));
         let entries = fs::read_dir(path).with_context(cannot)?.take(MAX_FILES + 1);

@@ -16,22 +16,25 @@ use crate::console::warn;
 use crate::plan::progress::Meter;
 use folder::Folder;
 
+/// A fabric as loaded from a recipe, a file or a folder.
 #[derive(Default)]
 pub struct Source {
     pub topology: Topology,
     pub faults: Vec<LinkFault>,
-    /// Each names its file.
+    /// Each warning names its file.
     pub warnings: Vec<String>,
     /// The files of tables that came in the same folder, if they were wanted.
     pub tables: Vec<PathBuf>,
 }
 
+/// Whether to take a folder's tables as well as its cabling.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wanted {
     Cabling,
     TablesToo,
 }
 
+/// Loads the fabric that an argument names, or with none, the default recipe.
 pub fn load(argument: Option<&OsStr>, wanted: Wanted) -> Result<Source> {
     let build = |recipe: &str| {
         Ok(Source {
@@ -68,7 +71,7 @@ impl Source {
         Ok(loaded.inspect(|loaded| warn(&loaded.warnings)))
     }
 
-    /// Tables and subnet managers know a node by its GUID alone.
+    /// Fails if two nodes share a GUID, since tables and subnet managers know a node by its GUID alone.
     pub fn require_distinct_guids(&self) -> Result<()> {
         let mut seen = std::collections::HashMap::new();
         let twins = self.topology.nodes().find_map(|(id, node)| Some((seen.insert(node.guid, id)?, id)));
@@ -136,7 +139,7 @@ pub fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".to_owned() } else { printable(&path.to_string_lossy()) }
 }
 
-/// `advice` is for a file that cannot be opened.
+/// Opens a file, or standard input for `-`. `advice` ends the message if the file cannot be opened.
 pub fn open<'a>(path: &Path, advice: &str) -> Result<Input<'a>> {
     if path == Path::new("-") {
         return Ok(Input::new(io::stdin(), 0));

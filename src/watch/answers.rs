@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 /// A costly answer is given out again for this many times as long as it took to make.
 const REUSE: u32 = 4;
-/// Further requests wait in their connections.
+/// The most requests that queue for the thread. Further ones wait in their connections.
 const QUEUE: usize = 64;
 
 #[derive(Clone)]
@@ -42,7 +42,7 @@ impl Answers {
         Ok(Self(sender))
     }
 
-    /// `None` if there is nothing at this path.
+    /// The answer for a URL path, or `None` if there is nothing at that path.
     pub async fn get(&self, path: &str) -> Result<Option<Arc<Answer>>, Gone> {
         let (reply, answer) = oneshot::channel();
         self.0.send(Job { path: path.to_owned(), asked: Instant::now(), reply }).await.map_err(|_| Gone)?;
@@ -50,7 +50,7 @@ impl Answers {
     }
 }
 
-/// By path, the last costly answer, and the time of the last request that it will do for.
+/// By path, the last costly answer, and the time up to which requests may reuse it.
 #[derive(Default)]
 struct Kept(HashMap<String, (Arc<Answer>, Instant)>);
 

@@ -18,7 +18,7 @@ use softib_watch::Answer;
 use tokio::task::AbortHandle;
 
 const MAX_CLIENTS: u64 = 256;
-/// For a client that neither asks nor reads.
+/// How long a client may go without asking or reading.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The answers that are being sent may take this much memory, or three times the largest if that is more.
 const MAX_BYTES: usize = 64 << 20;
@@ -63,7 +63,7 @@ impl Clients {
         while self.drop_idlest(|entry| now - entry.last_progress > STALL_TIMEOUT) {}
     }
 
-    /// Returns whether any qualified.
+    /// Drops the qualifying client that has been idle longest. Returns whether there was one.
     fn drop_idlest(&self, qualifies: impl Fn(&Entry) -> bool) -> bool {
         let mut entries = self.0.borrow_mut();
         let qualified = entries.iter().filter(|(_, entry)| qualifies(entry));
@@ -71,7 +71,7 @@ impl Clients {
         idlest.and_then(|number| entries.remove(&number)).map(|entry| entry.task.abort()).is_some()
     }
 
-    /// Clients share answers, and each answer counts once.
+    /// Whether the answers being sent exceed [`MAX_BYTES`]. An answer that clients share counts once.
     fn holds_too_much(&self) -> bool {
         let entries = self.0.borrow();
         let answers = entries.values().filter_map(|entry| entry.sending.upgrade());
@@ -85,7 +85,7 @@ impl Client {
         self.update(|entry| entry.last_progress = Instant::now());
     }
 
-    /// The body of a response, for which room is made.
+    /// The body of a response. Idle clients are dropped if it needs the memory that they hold.
     pub fn send(self, answer: Arc<Answer>) -> Sending {
         self.note_progress();
         self.update(|entry| entry.sending = Arc::downgrade(&answer));

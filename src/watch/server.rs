@@ -26,7 +26,7 @@ use super::answers::{Answers, Gone};
 use super::clients::{Client, Clients, Sending};
 use crate::tell;
 
-/// For a request's line and headers, and for the wait before the next request.
+/// The time allowed for a request's line and headers, and for the wait before the next request.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// What the kernel holds for a client that does not read.
@@ -34,7 +34,7 @@ const SEND_BUFFER: usize = 128 << 10;
 const BACKLOG: i32 = 4096;
 /// How often stalled clients are looked for.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// After an error from `accept`, such as a want of descriptors.
+/// The pause after an error from `accept`, such as a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const HEADERS: [(&str, &str); 4] = [
     ("Content-Security-Policy", "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"),
@@ -78,7 +78,7 @@ impl Server {
 
     /// Returns at once, and leaves threads to answer for as long as the process lives.
     pub fn serve(self, monitor: Arc<Mutex<Monitor>>) -> io::Result<()> {
-        // Connections inherit both. Without the first, a response's end waits for a delayed acknowledgement.
+        // Connections inherit both options. Without TCP_NODELAY, a response's end waits for a delayed acknowledgement.
         sockopt::set_tcp_nodelay(&self.listener, true)?;
         sockopt::set_socket_send_buffer_size(&self.listener, SEND_BUFFER)?;
         self.listener.set_nonblocking(true)?;
@@ -113,7 +113,7 @@ impl Site {
         }
     }
 
-    /// An error concerns only this client, and ends its connection.
+    /// Serves one connection. An error concerns only this client, and ends its connection.
     async fn converse(self: Rc<Self>, mut stream: TcpStream, client: Client) {
         // A client that is dropped gets a reset. The kernel would otherwise go on holding what it has not read.
         let _ = sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
@@ -164,7 +164,7 @@ impl Site {
     }
 }
 
-/// A value of `--allow-host`. Anything more than a name would match no request.
+/// Parses a value of `--allow-host`. Anything more than a name would match no request.
 pub fn host_name(text: &str) -> Result<String, &'static str> {
     let is_name = !text.is_empty() && !text.contains(['/', '*', ' ']) && without_port(text) == text;
     is_name
@@ -176,7 +176,7 @@ fn without_port(host: &str) -> &str {
     host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name)
 }
 
-/// Any port will do, since a tunnel may have another.
+/// Whether a Host header names this server. Any port will do, since a tunnel may have another.
 fn is_own(host: &str, names: &[String], is_local: bool) -> bool {
     let name = without_port(host);
     let address =

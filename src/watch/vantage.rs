@@ -22,6 +22,7 @@ pub struct Vantage {
     has_switch: bool,
 }
 
+/// What came of waiting for a MAD.
 pub enum Heard {
     Message(Message),
     Nothing,

@@ -7,11 +7,11 @@ use softib_wire::transport::Qpn;
 
 use crate::Mac;
 
-/// RFC 4391, section 9.1.1, with the flag of RFC 4755, section 3.1.
+/// An IPoIB hardware address (RFC 4391, section 9.1.1), with the connected-mode flag of RFC 4755, section 3.1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LinkAddress {
     pub takes_connections: bool,
-    /// That of its UD QP.
+    /// The number of the interface's UD QP.
     pub qpn: Qpn,
     pub gid: Gid,
 }
@@ -42,7 +42,8 @@ impl LinkAddress {
     }
 }
 
-/// A neighbour keeps its stand-in when its QP or its mode changes, so the host's tables stay right.
+/// The Ethernet addresses that stand in for neighbours' IPoIB addresses. A neighbour keeps its stand-in when its QP or
+/// its mode changes, so the host's tables stay right.
 #[derive(Default)]
 pub(crate) struct StandIns {
     addresses: Vec<LinkAddress>,
@@ -50,11 +51,11 @@ pub(crate) struct StandIns {
 }
 
 impl StandIns {
-    /// Locally administered, as are hosts' own, which start otherwise.
+    /// The first bytes of a stand-in. They are locally administered, and differ from those of hosts' own addresses.
     const PREFIX: [u8; 2] = [0x02, 0x1b];
-    /// More than a subnet has LIDs.
+    /// The most neighbours, which is more than a subnet has LIDs.
     const MOST: usize = 1 << 16;
-    /// For frames whose sender the host has no use for.
+    /// The source address of frames whose sender the host need not know.
     pub const NOBODY: Mac = [0x02, 0x1b, 0xff, 0xff, 0xff, 0xff];
 
     pub fn learn(&mut self, address: LinkAddress) -> Option<Mac> {

@@ -1,7 +1,7 @@
 //! Ethernet over InfiniBand: each frame is one datagram, behind the header of Mellanox's EoIB.
 //!
-//! The hosts of a partition share one segment, which is a multicast group. Each learns where stations
-//! are as a bridge does, for each VLAN apart, and floods what it cannot place.
+//! The hosts of a partition share one segment, which is a multicast group. Each learns where stations are as a bridge
+//! does, for each VLAN apart, and floods frames for unknown stations.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -12,18 +12,20 @@ use softib_wire::{Gid, Mtu, Pkey};
 use crate::frame::{BROADCAST, is_group};
 use crate::{Arrival, Departure, Destination, HEADER, Mac, Sender};
 
-/// The signature and version 0. No checksum has been verified, and there is no FCS and no further segment.
+/// EoIB's header, with its signature and version 0. No checksum has been verified, and there is no FCS and no further
+/// segment.
 const PLAIN_HEADER: [u8; HEADER] = [0xc0, 0, 0, 0];
 const MGID_SIGNATURE: u16 = 0xe01b;
 const ADDRESSES: usize = 12;
 const TAG: usize = 4;
-/// IEEE 802.1Q's default.
+/// How long a station is remembered: IEEE 802.1Q's default.
 const AGEING: Duration = Duration::from_secs(300);
 const MOST_STATIONS: usize = 1 << 16;
 
+/// One EoIB interface, with the stations that it has learned.
 pub struct Eoib {
     pub pkey: Pkey,
-    /// The segment's.
+    /// The MTU of the segment's multicast group.
     pub datagram_mtu: Mtu,
     /// The VLANs that have an interface of their own. The others' frames reach the host with their tags.
     untagged: Vec<u16>,
@@ -75,7 +77,7 @@ impl Eoib {
         })
     }
 
-    /// `None` drops the packet.
+    /// Turns a packet into a frame for the host, and learns its source. `None` drops the packet.
     pub fn receive<'a>(&mut self, packet: &'a [u8], from: Sender, now: Instant) -> Option<Arrival<'a>> {
         let (&[first, second, _, _], frame) = packet.split_first_chunk()?;
         let (ethernet, vlan) =
@@ -92,7 +94,7 @@ impl Eoib {
         })
     }
 
-    /// For when LIDs may have changed.
+    /// Forgets where all stations are. Call it when LIDs may have changed.
     pub fn forget_stations(&mut self) {
         self.stations.clear();
     }

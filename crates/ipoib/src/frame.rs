@@ -26,16 +26,16 @@ pub enum Departure {
     /// The frame's own bytes are the packet, from [`IN_PLACE`] on.
     InPlace(Destination),
     Rewritten(Destination, Vec<u8>),
-    /// It cannot go, and the host gets this frame to say so.
+    /// The frame cannot be sent, and the host gets this ICMP error in return.
     Refused(Vec<u8>),
-    /// It is dropped, since the link carries no more than this payload.
+    /// The frame is dropped, since the link carries no more than this payload.
     TooLong(u16),
 }
 
 /// A frame for the host, in two parts so that its payload is not copied.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Arrival<'a> {
-    /// 0 unless the frame's tag has been taken off.
+    /// The VLAN whose interface gets the frame, or 0 if no tag was taken off.
     pub vlan: u16,
     pub head: Vec<u8>,
     pub rest: &'a [u8],
@@ -46,7 +46,7 @@ pub struct Arrival<'a> {
 pub struct Sender {
     pub lid: Lid,
     pub sl: Sl,
-    /// Only on RoCE, which has no LIDs.
+    /// Set only on RoCE, which has no LIDs.
     pub gid: Option<Gid>,
     pub qpn: Qpn,
 }

@@ -12,9 +12,10 @@ use crate::frame::{BROADCAST, ip_destination, is_group};
 use crate::resolution::{discovery_options, translate_arp, translate_discovery};
 use crate::{Arrival, Departure, Destination, HEADER, IN_PLACE, LinkAddress, Mac, too_big};
 
-/// Linux's: 16 pages, less a little.
+/// The MTU in connected mode, as on Linux: 16 pages, less a little.
 const CONNECTED_MTU: u16 = 65_520;
 
+/// Whether an IPoIB interface sends unicast packets as datagrams or over RC connections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     #[default]
@@ -23,7 +24,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// As in Linux's `mode` file.
+    /// The mode's name, as in Linux's `mode` file.
     pub fn name(self) -> &'static str {
         match self {
             Self::Datagram => "datagram",
@@ -36,10 +37,11 @@ impl Mode {
     }
 }
 
+/// One IPoIB interface, which translates between Ethernet frames and IPoIB packets.
 pub struct Ipoib {
     pub address: LinkAddress,
     pub pkey: Pkey,
-    /// The broadcast group's, which holds for every datagram of the link.
+    /// The broadcast group's MTU, which holds for every datagram of the link.
     pub datagram_mtu: Mtu,
     mac: Mac,
     neighbours: StandIns,
@@ -74,8 +76,8 @@ impl Ipoib {
         Gid::of_ip_group(Gid::IPOIB, self.pkey, address)
     }
 
-    /// The service at which an interface takes connections. RFC 4755 starts it with 0x01, but Linux, which
-    /// every other end is or follows, with 0x10.
+    /// The service at which an interface takes connections. RFC 4755 starts it with 0x01, but Linux starts it with
+    /// 0x10, and every peer is Linux or follows it.
     pub fn service_id(qpn: Qpn) -> u64 {
         0x10 << 56 | u64::from(qpn.get())
     }
@@ -93,7 +95,7 @@ impl Ipoib {
         Some((Destination::Group(self.broadcast()), [&header(EtherType::ARP)[..], &arp.to_bytes()].concat()))
     }
 
-    /// `None` drops the frame.
+    /// Turns a frame from the host into a packet, and picks its destination. `None` drops the frame.
     pub fn transmit(&self, frame: &mut [u8]) -> Option<Departure> {
         let (ethernet, packet) = Ethernet2Header::from_slice(frame).ok()?;
         let kind = ethernet.ether_type;
@@ -138,7 +140,7 @@ impl Ipoib {
         Some(Departure::InPlace(destination))
     }
 
-    /// `None` drops the packet.
+    /// Turns a packet into a frame for the host. `None` drops the packet.
     pub fn receive<'a>(&mut self, packet: &'a [u8], is_multicast: bool) -> Option<Arrival<'a>> {
         let (&[high, low, _, _], packet) = packet.split_first_chunk()?;
         let ether_type = EtherType(u16::from_be_bytes([high, low]));
@@ -175,7 +177,7 @@ impl Ipoib {
     }
 }
 
-/// RFC 4391, section 6.
+/// IPoIB's encapsulation header (RFC 4391, section 6).
 fn header(kind: EtherType) -> [u8; HEADER] {
     (u32::from(kind.0) << 16).to_be_bytes()
 }

@@ -13,8 +13,8 @@ use crate::frame::{IPV6_HEADER, icmpv6};
 const ADDRESS_OPTIONS: [u8; 2] = [1, 2];
 const OPTION_UNIT: usize = 8;
 
-/// `None` if the packet is malformed, or `change` does not know its sender. A target that it does not know,
-/// as in a request, becomes zeros.
+/// Rewrites the hardware addresses in an ARP packet. `None` if the packet is malformed, or `change` does not know its
+/// sender. A target that `change` does not know, as in a request, becomes zeros.
 pub fn translate_arp(
     packet: &[u8],
     hardware: ArpHardwareId,
@@ -40,7 +40,8 @@ pub fn discovery_options(packet: &[u8]) -> Option<usize> {
     Some(IPV6_HEADER + fixed)
 }
 
-/// `None` if the packet is malformed, or `change` does not know an address.
+/// Rewrites the hardware addresses in a neighbour discovery packet. `None` if the packet is malformed, or `change` does
+/// not know an address.
 pub fn translate_discovery(
     packet: &[u8],
     mut change: impl FnMut(&[u8]) -> Option<Vec<u8>>,

@@ -4,11 +4,11 @@
 use etherparse::icmpv4::DestUnreachableHeader;
 use etherparse::{EtherType, Ethernet2Header, Icmpv4Type, Icmpv6Type, Ipv4Header, Ipv6Header, PacketBuilder};
 
-/// Enough to find the socket by, and within what ICMP allows in either version.
+/// How much of the packet the error quotes: enough to find the socket by, and within what ICMP and ICMPv6 allow.
 const QUOTED: usize = 512;
 const HOP_LIMIT: u8 = 64;
 
-/// The answer seems to come from the packet's destination.
+/// The frame of the ICMP error, which appears to come from the packet's destination.
 pub fn answer(header: &Ethernet2Header, packet: &[u8], mtu: u16) -> Option<Vec<u8>> {
     let builder = PacketBuilder::ethernet2(header.destination, header.source);
     let (quoted, mut frame) = (packet.get(..QUOTED).unwrap_or(packet), Vec::new());

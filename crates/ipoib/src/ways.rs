@@ -1,4 +1,4 @@
-//! The ways from an interface to its destinations: memberships, paths and connections.
+//! A *way* is what an interface needs to send to one destination: a group membership, a path or a connection.
 //!
 //! A way is asked for by the first packet that needs it, and packets wait for it in order. One that has failed
 //! is asked for again by a later packet, and one that is left unused is given up.
@@ -11,19 +11,21 @@ use softib_wire::transport::Qpn;
 
 use crate::Sender;
 
-/// Enough for the longest IP packet in the smallest fragments, twice.
+/// The most packets that wait for one way. That is enough for the longest IP packet in the smallest fragments, twice.
 const MOST_WAITING: usize = 128;
-/// A lost REQ is sent again only after seconds, so a packet that finds one this old starts afresh.
+/// A lost REQ is sent again only after seconds, so a packet whose unicast way has been pending this long asks for it
+/// afresh.
 const PATIENCE: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
 
+/// Where a packet is to go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Destination {
     Group(Gid),
     /// A port and a UD QP there, to which the subnet administrator gives a path.
     Datagrams(Gid, Qpn),
-    /// The same, over an RC connection.
+    /// A port and a UD QP there, reached over an RC connection.
     Connection(Gid, Qpn),
     Sender(Sender),
 }
@@ -31,9 +33,11 @@ pub enum Destination {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WayId(pub u32);
 
+/// What [`Ways`] asks its driver to do.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Output {
-    /// Its outcome goes to [`Ways::handle_open`] or [`Ways::handle_failure`]. `receives` is for a group.
+    /// Open a way, and report the outcome to [`Ways::handle_open`] or [`Ways::handle_failure`]. For a group, `receives`
+    /// says whether the interface wants its packets.
     Open {
         way: WayId,
         to: Destination,
@@ -56,6 +60,7 @@ struct Way {
     since: Instant,
 }
 
+/// The ways of one interface, and the packets that wait for them.
 #[derive(Default)]
 pub struct Ways {
     all: HashMap<Destination, Way>,
@@ -107,7 +112,7 @@ impl Ways {
         ways.all(|way| !matches!(way.state, State::Asked(_)))
     }
 
-    /// `None` once the way has been closed.
+    /// A way's destination, or `None` once the way has been closed.
     pub fn destination(&self, way: WayId) -> Option<Destination> {
         self.destinations.get(&way).copied()
     }
@@ -132,7 +137,7 @@ impl Ways {
         }
     }
 
-    /// Gives up the ways that lead to a destination, so that the next packet finds them afresh.
+    /// Closes the ways to the destinations that `is_stale` picks, so that the next packet opens them afresh.
     pub fn forget(&mut self, is_stale: impl Fn(&Destination) -> bool) {
         let stale: Vec<_> =
             self.all.keys().copied().filter(|to| is_stale(to) && !self.is_wanted(*to)).collect();

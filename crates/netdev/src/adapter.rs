@@ -20,11 +20,13 @@ use softib_wire::transport::{Qpn, size};
 const LARGE_SLOT: usize = (64 << 10) + 64;
 const DATAGRAM_SLOT: usize = size::GRH as usize + 4096;
 const SEND_SLOTS: usize = 512;
-/// Above the 96 packets of TCP's widest usual window, and leaves slots for others when a neighbour is cut off.
+/// The most sends in flight on one connection. It is above the 96 packets of TCP's widest usual window, and leaves
+/// slots for others when a neighbour is cut off.
 const SENDS_PER_QP: u32 = 128;
-/// A connection's sender waits for a buffer, so a few do, and stay in the cache. Datagrams would be lost.
+/// The receive buffers for each [`Transport`]. A datagram is lost if none is free, so datagrams have many. A
+/// connection's sender waits for one, so a few are enough, and they stay in the cache.
 const RECEIVE_SLOTS: [usize; 2] = [2048, 32];
-/// About 67 ms, 8 times over.
+/// The code for about 67 ms. A packet is tried 8 times.
 const ACK_TIMEOUT: u8 = 14;
 
 /// Which of an adapter's receive queues a QP uses.
@@ -73,8 +75,9 @@ impl Drop for Device {
     }
 }
 
+/// An open device, with its CQs and its send and receive buffers.
 pub struct Adapter {
-    // It is dropped before the pools.
+    // Declared first, so that the device closes before the pools are freed.
     device: Device,
     events: OwnedFd,
     arrivals: OwnedFd,
@@ -82,17 +85,18 @@ pub struct Adapter {
     send_cq: u32,
     receive_cq: u32,
     sends: Pool,
-    /// The last one is the one to fill next, as it is the likeliest to be in the cache.
+    /// The free send slots. The last is filled next, as it is the likeliest to be in the cache.
     free: Vec<usize>,
     in_flight: HashMap<Qpn, u32>,
-    /// Each with its SRQ, by [`Transport`].
+    /// By [`Transport`]: the receive buffers, and their SRQ.
     receives: Vec<(Pool, u32)>,
-    /// Destroying a QP discards its completions, so these wait until their buffers are back.
+    /// The QPs that are yet to be destroyed. Destroying a QP discards its completions, so each waits until its buffers
+    /// are back.
     retired: Vec<Qp>,
 }
 
 impl Adapter {
-    /// `None` while the host is down.
+    /// Opens a device. `None` while the host is down.
     pub fn open(host: &Host, device: u32) -> Result<Option<Self>> {
         let opened = softib_kernel::uverbs::open_for_driver(host, device, ProgramMemory::BUFFERS)?;
         opened.map(|(context, events)| Self::furnish(Device(context), events)).transpose()
@@ -135,7 +139,7 @@ impl Adapter {
         &self.device.0
     }
 
-    /// Readable after an asynchronous event, and after an arrival.
+    /// Two pipes: one is readable after an asynchronous event, and the other after a packet has arrived.
     pub fn pipes(&self) -> [BorrowedFd<'_>; 2] {
         [self.events.as_fd(), self.arrivals.as_fd()]
     }
@@ -144,7 +148,7 @@ impl Adapter {
         self.context().create_ah(self.pd, address)
     }
 
-    /// A datagram QP is ready to send, and any other for [`Self::connect`].
+    /// Creates a QP. A datagram QP is ready to send, and a connected one is ready for [`Self::connect`].
     pub fn create_qp(&self, transport: Transport, port: u8, pkey_index: u16) -> Result<Qp, VerbError> {
         let is_datagram = transport == Transport::Datagram;
         let send_wr = if is_datagram { SEND_SLOTS as u32 } else { SENDS_PER_QP };
@@ -199,8 +203,9 @@ impl Adapter {
         self.context().modify_qp(qp.handle, mask | M::STATE, &QpAttributes { state, ..attributes }, None)
     }
 
+    /// Flushes a QP's work, and leaves the QP for [`Self::destroy_retired`].
     pub fn retire(&mut self, qp: Qp) {
-        // It fails only with the device, and then nothing more completes.
+        // This fails only if the device has failed, and then nothing more completes.
         let _ = self.modify(qp, QpState::Error, M::empty(), QpAttributes::default());
         self.retired.push(qp);
     }
@@ -209,7 +214,7 @@ impl Adapter {
         !self.retired.is_empty()
     }
 
-    /// Call it when both CQs have just been emptied.
+    /// Destroys the retired QPs that have no sends in flight. Call it when both CQs have just been emptied.
     pub fn destroy_retired(&mut self) {
         for qp in std::mem::take(&mut self.retired) {
             match self.in_flight.contains_key(&qp.number) {
@@ -219,7 +224,7 @@ impl Adapter {
         }
     }
 
-    /// Where the next packet is to be put. There is always one such buffer.
+    /// The buffer in which to build the next packet. One is always kept free.
     pub fn draft(&mut self) -> &mut [u8] {
         self.sends.buffers.slot(self.free[self.free.len() - 1])
     }
@@ -292,7 +297,7 @@ impl Adapter {
     fn post_receive(&mut self, transport: Transport, slot: usize) {
         let (pool, srq) = &mut self.receives[transport as usize];
         let request = ((slot as u64) << 1 | transport as u64, &[pool.sge(slot)][..]);
-        // The queue has a place for each slot, so it fails only with the device.
+        // The queue has a place for each slot, so this fails only if the device has failed.
         let _ = self.device.0.post_srq_recv(*srq, [request].into_iter());
     }
 }

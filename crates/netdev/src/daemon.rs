@@ -15,7 +15,7 @@ impl Daemon {
         Connection::adopt(socket).map(Self)
     }
 
-    /// That the daemon is gone is noticed when it is next read.
+    /// Sends a message. An error is ignored: if the daemon is gone, the next read shows it.
     pub fn tell(&self, message: FromNetdev, fds: &[BorrowedFd<'_>]) {
         let _ = send_request(self.as_fd(), message, fds);
     }
@@ -24,7 +24,7 @@ impl Daemon {
         self.tell(FromNetdev::Order(order), &[]);
     }
 
-    /// It does not wait.
+    /// The next message, if one has come. This does not block.
     pub fn receive(&self) -> io::Result<Option<ToNetdev>> {
         match packets::receive::<Answer<_>>(self.as_fd()) {
             Ok((message, _)) => message.map(Some).map_err(io::Error::other),

@@ -26,19 +26,20 @@ use crate::nic::{self, Nic};
 use crate::protocol::{FromNetdev, Setup, ToNetdev};
 use crate::session::{Place, Session};
 
-/// How long programs are kept from a host whose joins get no answer.
+/// The longest time for which programs wait to enter a host whose multicast joins get no answer.
 const LONGEST_START: Duration = Duration::from_secs(3);
-/// How often a starting host, and one that has failed, is looked at. Nothing announces the end of either.
+/// How often to poll a host that is starting, and one whose device has failed. No event marks the end of either.
 const LOOK_AGAIN: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(50)];
-/// ARP asks again after a second.
+/// The least time between requests to start one other host's driver. ARP asks again after a second.
 const WAKE_AGAIN: Duration = Duration::from_millis(500);
 /// How many frames of one TAP are sent before arrivals get a turn.
 const FRAMES_PER_TURN: usize = 16;
 
+/// The event loop of one host's interfaces.
 pub struct Driver<'a> {
     daemon: &'a Daemon,
     layout: Layout<'a>,
-    /// Those with a cable, by their number. One is `None` while its host is down.
+    /// The adapters that have a cable, by device number. One is `None` while its host is down.
     adapters: BTreeMap<u32, Option<Adapter>>,
     interfaces: Vec<Interface<'a>>,
     last_serial: u32,
@@ -231,7 +232,8 @@ impl<'a> Driver<'a> {
     fn transmit(&mut self, position: usize, nic: usize, now: Instant) {
         let Self { adapters, interfaces, woken, layout, .. } = self;
         let Some(Some(adapter)) = adapters.get_mut(&interfaces[position].device) else { return };
-        // A host that is asked for comes into use. The question waits for it, so that it is not lost.
+        // An ARP or neighbour solicitation for another host starts that host's driver. The frame is held until the
+        // driver is up, so that it is not lost.
         let mut wake = |address| {
             if let Some(other) = owner(layout.network, address)
                 && other != layout.network.first_interface().host

@@ -21,20 +21,21 @@ pub enum Encapsulation {
     Ethernet(Eoib),
 }
 
+/// An IPoIB or EoIB interface on one port.
 pub struct Interface<'a> {
     /// Which of the host's devices it is on, and which of the host's ports.
     pub device: u32,
     pub port: usize,
-    /// `None` if it is in its port's first partition, whichever that is.
+    /// The partition of a child interface. `None` for the port's main interface, which is in its first partition.
     pub child_of: Option<Pkey>,
-    /// Its own, and then one for each VLAN.
+    /// The interface's own TAP, and then one for each VLAN.
     pub nics: Vec<Nic>,
-    /// `None` where the kernel's own is shown.
+    /// The sysfs folder that programs see for the interface. `None` where they see the kernel's own.
     folder: Option<Folder>,
     encapsulation: Encapsulation,
     pub session: Option<Session<'a>>,
     has_carrier: bool,
-    /// Whether neighbours may have an earlier address of its, and must be told the next.
+    /// Whether neighbours may know an earlier address of this interface, and so must be told the next.
     may_be_known: bool,
     has_dropped_long_frame: bool,
 }
@@ -131,7 +132,7 @@ impl<'a> Interface<'a> {
     fn follow_memberships(&mut self, now: Instant) {
         let mut groups = HashSet::from([self.broadcast()]);
         if let Encapsulation::Ip(ipoib) = &self.encapsulation {
-            // The kernel joins that one only when there is a carrier, and neighbours may ask at once.
+            // The kernel joins the solicited-node group only when there is a carrier, and neighbours may ask at once.
             let own = memberships::solicited_node(self.nics[0].description.link_local).into();
             groups.extend(
                 memberships::of(self.nics[0].tap.index).into_iter().chain([own]).map(|ip| ipoib.group(ip)),
@@ -191,7 +192,7 @@ impl<'a> Interface<'a> {
         self.set_carrier(true)
     }
 
-    /// Sends the next frame from one of its TAPs. Returns false if there was none. If it asks for an address,
+    /// Sends the next frame from one of its TAPs. Returns false if there was none. If the frame asks for an address,
     /// `wake` is told first.
     pub fn transmit(
         &mut self,

@@ -19,13 +19,15 @@ const ETHERNET_MTU: u16 = 1500;
 
 type Port = net::Interface;
 
+/// Creates a host's interfaces.
 pub struct Layout<'a> {
     pub host: &'a Host,
     pub network: &'a Network,
     /// The device of each of the host's ports, by the port's number.
     pub devices: Vec<u32>,
     setup: Setup,
-    /// Further interfaces come after the ports' own, since programs take the first that they find.
+    /// The highest interface index so far. Further interfaces come after the ports' own, since programs take the first
+    /// that they find.
     last_index: Cell<u32>,
     /// Whether an interface that is made now may have been there before: after a restart, or once the host is up.
     pub may_be_known: bool,
@@ -48,7 +50,7 @@ impl<'a> Layout<'a> {
         self.last_index.get()
     }
 
-    /// One for each port, and EoIB's on the first.
+    /// The interfaces that do not depend on partitions: one for each port, and EoIB's on the first.
     pub fn lasting_interfaces(&self) -> Result<Vec<Interface<'a>>> {
         let first = self.network.first_interface();
         let own = self.network.interfaces().map(|port| match port.link_layer {
@@ -64,7 +66,8 @@ impl<'a> Layout<'a> {
         own.chain(eoib).collect()
     }
 
-    /// Gives a port a child for each partition but its first, and returns those whose partition it has left.
+    /// Gives a port a child interface for each partition but its first. Returns the children whose partition the port
+    /// has left.
     pub fn follow_partitions(
         &self,
         interfaces: &mut Vec<Interface<'a>>,
@@ -124,7 +127,7 @@ impl<'a> Layout<'a> {
         Nic::create(port, Description { name, index: self.next_index(), mac, ipv4, link_local, mtu, vlan })
     }
 
-    /// A port's address in a further subnet. Every host gets a name there too, after its interface's.
+    /// A port's address in a further subnet. Every host also gets a name in that subnet, of the form `HOST-INTERFACE`.
     fn address(
         &self,
         subnet: Subnet,

@@ -14,7 +14,7 @@ pub fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
     (0xff02 << 112 | 0x1ff << 24 | address.to_bits() & 0xff_ffff).into()
 }
 
-/// An interface's line is followed by an indented one for each group.
+/// The groups in `/proc/net/igmp`, where an interface's line is followed by an indented one for each group.
 fn ipv4<'a>(table: &'a str, index: &'a str) -> impl Iterator<Item = IpAddr> + 'a {
     let own = table.lines().skip_while(move |line| line.split('\t').next() != Some(index)).skip(1);
     own.map_while(|line| u32::from_str_radix(line.strip_prefix('\t')?.split_whitespace().next()?, 16).ok())

@@ -14,7 +14,7 @@ use softib_hostnet::Interface;
 use softib_ipoib::Mac;
 use softib_sys::tap::{self, Tap};
 
-/// Containers may not allow these, and the network then only starts more slowly.
+/// The sysctls of a host's namespace. Containers may not allow these, and the network then only starts more slowly.
 const SETTINGS: [(&str, &str); 8] = [
     // A host's interfaces share a subnet, so a packet may come in on any, and leaves by the first that works.
     ("ipv4/conf/all/rp_filter", "0"),
@@ -43,6 +43,7 @@ pub fn link_changes() -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// The name, addresses and MTU to give a TAP.
 pub struct Description {
     pub name: String,
     pub index: u32,
@@ -50,14 +51,14 @@ pub struct Description {
     pub ipv4: Option<Ipv4Addr>,
     pub link_local: Ipv6Addr,
     pub mtu: u16,
-    /// 0 unless it is a VLAN's.
+    /// The VLAN's id, or 0 for an interface that is no VLAN's.
     pub vlan: u16,
 }
 
 pub struct Nic {
     pub tap: Tap,
     pub description: Description,
-    /// A program on the host has deleted it.
+    /// Whether a program on the host has deleted the interface.
     pub is_gone: Cell<bool>,
     has_cable: bool,
 }
@@ -79,12 +80,13 @@ impl Nic {
         Ok(nic)
     }
 
-    /// The kernel drops it when the interface is set down. It refuses one that is there, or if it has no IPv6.
+    /// Adds the link-local address again, since the kernel drops it when the interface is set down. Errors are ignored:
+    /// the address may be there already, or the kernel may have no IPv6.
     pub fn keep_link_local(&self) {
         let _ = self.has_cable.then(|| self.tap.add_ipv6(self.description.link_local, 64));
     }
 
-    /// This and the next fail only for an interface that is gone.
+    /// Errors are ignored, here and in `set_mtu`: they only mean that the interface is gone.
     pub fn set_carrier(&self, is_on: bool) {
         let _ = self.tap.set_carrier(is_on);
     }
@@ -98,7 +100,8 @@ impl Nic {
         rustix::io::read(&self.tap, into).inspect_err(|error| self.is_gone.set(*error == Errno::BADFD)).ok()
     }
 
-    /// The kernel refuses a frame that is too short, or one for an interface that is down.
+    /// Gives the host a frame. Errors are ignored: the kernel refuses a frame that is too short, or one for an
+    /// interface that is down.
     pub fn deliver(&self, head: &[u8], rest: &[u8]) {
         let _ = rustix::io::writev(&self.tap, &[IoSlice::new(head), IoSlice::new(rest)]);
     }

@@ -9,17 +9,18 @@ use softib_control::{Notice, Request, Role, RoleKind};
 /// How a fabric with network namespaces sets its hosts' interfaces up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
-    /// The mode that IPoIB interfaces start in.
+    /// Whether IPoIB interfaces start in connected mode.
     pub is_connected: bool,
     /// The VLANs that get an interface on top of EoIB's.
     pub vlans: Vec<u16>,
 }
 
+/// What a driver tells the daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromNetdev {
-    /// It carries the host's namespaces.
+    /// The interfaces are up. The message carries the descriptors of the host's namespaces.
     Ready,
-    /// Why it is about to exit.
+    /// Why the driver is about to exit.
     Failed(String),
     Order(Order),
 }
@@ -34,6 +35,7 @@ impl Request for FromNetdev {
 
 impl Notice for FromNetdev {}
 
+/// What the daemon tells a driver.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToNetdev {
     /// The first message. It has the fabric's folder, and the device of each of the host's ports, by number.

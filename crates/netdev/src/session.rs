@@ -13,7 +13,7 @@ use softib_wire::{Gid, Lid, Pkey, PortId};
 use crate::adapter::{Adapter, Qp, Target, Transport};
 use crate::daemon::Daemon;
 
-/// No way has this number.
+/// The tag of the job that listens for connections. No real way has this number.
 const LISTENER: WayId = WayId(0);
 
 /// Where an interface is on the fabric.
@@ -32,14 +32,15 @@ enum Means {
     Connection(Qp),
 }
 
+/// An interface's QPs and ways, for as long as its port stays Active.
 pub struct Session<'a> {
     daemon: &'a Daemon,
-    /// The upper half of its jobs' tags. The lower is the way's number.
+    /// The upper half of the tags of this session's jobs. The lower half is the way's number.
     serial: u32,
     pub place: Place,
     pub qp: Qp,
     qkey: u32,
-    /// What its REQs and REPs carry.
+    /// The private data of this session's REQs and REPs.
     private: Vec<u8>,
     pub ways: Ways,
     means: HashMap<WayId, Means>,
@@ -157,7 +158,7 @@ impl<'a> Session<'a> {
     fn close(&mut self, adapter: &mut Adapter, way: WayId) {
         match self.means.remove(&way) {
             Some(Means::Connection(qp)) => adapter.retire(qp),
-            // Neither can fail for what we have made.
+            // Neither call can fail for a handle and a group that we made.
             Some(Means::Datagrams(handle, _, group)) => {
                 let context = adapter.context();
                 let _ =
@@ -188,7 +189,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Returns whether the way is open.
+    /// Acts on a job's result. Returns whether the way is now open.
     fn complete(
         &mut self,
         adapter: &Adapter,
@@ -202,7 +203,7 @@ impl<'a> Session<'a> {
                 if std::mem::replace(&mut self.qkey, qkey) != qkey {
                     adapter.set_qkey(self.qp, qkey)?;
                 }
-                // A mere sender attaches too, or the log would call it a fault that nobody listens.
+                // A send-only member attaches too, or the log would report as a fault that no QP listens to the group.
                 let group = Group { mlid: address.dlid, mgid };
                 let (context, handle) = (adapter.context(), adapter.create_address(address)?);
                 context.attach(self.qp.handle, group).inspect_err(|_| _ = context.destroy_ah(handle))?;
@@ -236,7 +237,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// A send on this QP, which may be another interface's, has failed.
+    /// Handles a failed send on a QP, which may be another interface's.
     pub fn handle_failed_send(&mut self, adapter: &Adapter, qpn: Qpn, now: Instant) {
         // A UD QP flushes every later send until it is moved to RTS again.
         if qpn == self.qp.number {

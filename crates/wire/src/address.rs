@@ -100,8 +100,8 @@ impl Gid {
         Self::from_bytes((start | group & ((1 << 80) - 1)).to_be_bytes())
     }
 
-    /// That of an IP group, or of IPv4's broadcast address (RFC 4391, section 4). `protocol` is the
-    /// signature's second byte.
+    /// The MGID of an IP group, or of IPv4's broadcast address (RFC 4391, section 4). `protocol` is the signature's
+    /// second byte.
     pub fn of_ip_group(protocol: u8, pkey: Pkey, address: IpAddr) -> Self {
         let (version, group) = match address {
             IpAddr::V4(group) if group.is_broadcast() => (0x40, group.to_bits().into()),
@@ -144,7 +144,7 @@ impl Pkey {
             && (self.0 | other.0) & Self::FULL_MEMBER != 0
     }
 
-    /// The entry of a table that admits this key: that of a full member, if there is one.
+    /// The index and key of the table's entry that admits this key. A full member's entry is preferred.
     pub fn entry_in(self, table: impl IntoIterator<Item = Pkey>) -> Option<(u16, Pkey)> {
         let entries = (0..).zip(table).filter(|(_, own)| own.admits(self));
         entries.min_by_key(|(_, own)| std::cmp::Reverse(own.0))

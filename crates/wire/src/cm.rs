@@ -34,6 +34,7 @@ impl Subject {
     pub const OTHER: Subject = Subject(2);
 }
 
+/// The transport service that a REQ asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transport(pub u8);
 
@@ -42,6 +43,7 @@ impl Transport {
     pub const UC: Transport = Transport(1);
 }
 
+/// The status of a SIDR_REP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LookupStatus(pub u8);
 
@@ -57,7 +59,7 @@ field!(Transport, |bits| Transport(bits as u8), |value| value.0);
 field!(LookupStatus, |bits| LookupStatus(bits as u8), |value| value.0);
 
 layout! {
-    /// REQ. In every message "local" is the sender, and a time is 4.096 us times two to its power.
+    /// REQ. In every message "local" is the sender, and a time field of n means 4.096 us times two to the power n.
     pub struct Request[DATA_SIZE] {
         local_id: u32 = (0, 32),
         vendor: u32 = (40, 24),
@@ -111,8 +113,8 @@ layout! {
         subject: Subject = (64, 2),
         information_length: u8 = (72, 7),
         reason: Reason = (80, 16),
-        /// The start of the additional information. After a timeout it names the sender, which may not
-        /// know the other end's id.
+        /// The start of the additional information. In a REJ for a timeout it names the sender, which may not know the
+        /// other end's id.
         local_guid: Guid = (96, 64),
         private: [u8; 148] = (672, 1184),
     }
@@ -181,6 +183,7 @@ layout! {
 
 macro_rules! bodies {
     ($($variant:ident($type:ty) = $attribute:literal),* $(,)?) => {
+        /// A connection management message, without its MAD header.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Body { $($variant($type)),* }
 
@@ -211,6 +214,7 @@ bodies! {
     LookupReply(LookupReply) = 0x18,
 }
 
+/// A connection management MAD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message {
     pub transaction: u64,
@@ -225,7 +229,7 @@ impl Message {
         mad[..4] == [BASE_VERSION, Class::COMMUNICATION.0, CLASS_VERSION, Method::SEND.0]
     }
 
-    /// `None` for any other MAD, and for the messages that load an alternate path.
+    /// Parses a connection management MAD. `None` for any other MAD, and for the messages that load an alternate path.
     pub fn parse(mad: &Mad) -> Option<Self> {
         let Header { transaction, modifier, attribute, .. } = Header::parse(mad);
         let body = Body::parse(attribute, mad.last_chunk()?).filter(|_| Self::is_one(mad))?;
@@ -250,7 +254,8 @@ impl Message {
     }
 }
 
-/// What leads the private data of a request between IP addresses. The service id holds the other port.
+/// The header at the start of the private data of a request between IP addresses. The destination port is in the
+/// service id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IpHeader {
     pub source: IpAddr,

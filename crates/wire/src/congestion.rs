@@ -22,6 +22,7 @@ pub mod attribute {
 }
 
 layout! {
+    /// A MAD of the congestion control class.
     pub struct CongestionMad[MAD_SIZE] {
         base_version: u8 = (0, 8),
         class: Class = (8, 8),
@@ -56,7 +57,7 @@ impl CongestionMad {
 layout! {
     pub struct CongestionInfo[DATA_SIZE] {
         has_credit_starvation: bool = (15, 1),
-        /// In blocks of [`ControlTableBlock`].
+        /// The size of the congestion control table, in units of [`ControlTableBlock`].
         control_table_cap: u8 = (16, 8),
     }
 }
@@ -66,7 +67,7 @@ layout! {
         cc_key: u64 = (0, 64),
         /// Whether a Get needs the key too.
         protect: bool = (64, 1),
-        /// In seconds. 0 never ends.
+        /// The key's lease in seconds; 0 is for ever.
         lease_period: u16 = (80, 16),
         violations: u16 = (96, 16),
     }
@@ -114,7 +115,7 @@ layout! {
 impl SwitchSetting {
     pub const VICTIM_MASK: u32 = 1 << 0;
     pub const CREDIT_MASK: u32 = 1 << 1;
-    /// With the packet size.
+    /// Covers both `threshold` and `packet_size`.
     pub const THRESHOLD: u32 = 1 << 2;
     pub const STARVATION: u32 = 1 << 3;
     pub const MARKING_RATE: u32 = 1 << 4;
@@ -186,7 +187,7 @@ impl AdapterSetting {
 layout! {
     /// 64 of the delays between an adapter's packets. The modifier is the block's number.
     pub struct ControlTableBlock[DATA_SIZE] {
-        /// The last index in use, of the whole table.
+        /// The last index in use in the whole table.
         limit: u16 = (0, 16),
         /// Each is a shift of 2 bits and a multiplier of 14.
         entries: [u16; 64] = (32, 1024),
@@ -199,7 +200,7 @@ impl ControlTableBlock {
 
 layout! {
     pub struct Timestamp[DATA_SIZE] {
-        /// In units of 1.024 us. It wraps.
+        /// The time in units of 1.024 us. It wraps.
         ticks: u32 = (0, 32),
     }
 }

@@ -85,7 +85,7 @@ macro_rules! array_field {
 
 array_field!(Guid);
 
-/// P_Key and multicast tables are read often, so these go by whole bytes.
+/// P_Key and multicast tables are read often, so these arrays are copied as whole bytes, and not bit by bit.
 impl<const N: usize> Field for [u16; N] {
     #[inline]
     fn read(bytes: &[u8], offset: usize, width: usize) -> Self {

@@ -27,6 +27,7 @@ layout! {
     }
 }
 
+/// A management class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Class(pub u8);
 
@@ -43,6 +44,7 @@ impl Class {
     }
 }
 
+/// A MAD's method.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Method(pub u8);
 

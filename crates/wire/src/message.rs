@@ -30,7 +30,7 @@ pub struct Message {
 }
 
 impl Message {
-    /// `None` if it is too short to say.
+    /// The message's class and method, or `None` if it is too short to have them.
     pub fn class_and_method(&self) -> Option<(Class, Method)> {
         let [_, class, _, method] = *self.bytes.first_chunk()?;
         Some((Class(class), Method(method)))

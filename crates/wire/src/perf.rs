@@ -48,7 +48,7 @@ pub mod capability {
 }
 
 layout! {
-    /// IBA 16.1.1.
+    /// A MAD of the performance management class (IBA 16.1.1).
     pub struct PerfMad[MAD_SIZE] {
         base_version: u8 = (0, 8),
         class: Class = (8, 8),
@@ -77,7 +77,7 @@ impl PerfMad {
 }
 
 layout! {
-    /// How every attribute of counters starts.
+    /// The fields with which every attribute of counters starts.
     pub struct Selection[DATA_SIZE] {
         port_select: u8 = (8, 8),
         counter_select: u16 = (16, 16),
@@ -85,7 +85,7 @@ layout! {
 }
 
 layout! {
-    /// IBA 16.1.3.5. Data is counted in words of four bytes.
+    /// A port's basic counters (IBA 16.1.3.5). Data is counted in words of four bytes.
     pub struct PortCounters[DATA_SIZE] {
         port_select: u8 = (8, 8),
         counter_select: u16 = (16, 16),
@@ -112,7 +112,7 @@ layout! {
 }
 
 layout! {
-    /// IBA 16.1.4.11.
+    /// A port's 64-bit counters (IBA 16.1.4.11).
     pub struct PortCountersExtended[DATA_SIZE] {
         port_select: u8 = (8, 8),
         counter_select: u16 = (16, 16),

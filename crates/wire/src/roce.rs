@@ -31,7 +31,7 @@ impl LinkLayer {
 pub struct Station(pub Ipv4Addr);
 
 impl Station {
-    /// Locally administered, and so nobody's OUI.
+    /// The first bytes of a station's MAC address. They are locally administered, and so no vendor's OUI.
     const MAC_PREFIX: [u8; 2] = [0x02, 0xc9];
 
     /// The station that would have this GID.
@@ -48,7 +48,7 @@ impl Station {
         [first, second, a, b, c, d]
     }
 
-    /// RFC 2464, section 4.
+    /// The station's IPv6 link-local address (RFC 2464, section 4).
     pub fn link_local(self) -> Ipv6Addr {
         let [a, b, c, d, e, f] = self.mac();
         [0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f].into()
@@ -83,7 +83,7 @@ pub fn packet_kind(source: Gid, destination: Gid) -> u8 {
 }
 
 impl Grh {
-    /// What a RoCE v2 receiver finds in its place: an IPv6 header, or an IPv4 one in the last 20 bytes.
+    /// What a RoCE v2 receiver finds in place of this GRH: an IPv6 header, or an IPv4 one in the last 20 bytes.
     pub fn to_ip_header(&self) -> [u8; size::GRH as usize] {
         const UDP: u8 = 17;
         const UDP_HEADER: u16 = 8;

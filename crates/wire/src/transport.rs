@@ -98,7 +98,7 @@ pub fn packet_count(length: u32, mtu: Mtu) -> u32 {
     (length.saturating_sub(1) >> mtu.bytes().trailing_zeros()) + 1
 }
 
-/// The time that a field of five bits gives: 4.096 µs, doubled so many times.
+/// The time that a five-bit field encodes: 4.096 µs times two to the power `exponent`.
 pub fn time_of(exponent: u8) -> Duration {
     Duration::from_nanos(4096 << (exponent & 31))
 }

@@ -38,12 +38,12 @@ fn adapter(path: &Path) -> Adapter {
     }
 }
 
-/// Empty if it cannot be read.
+/// A file's trimmed text, or an empty string if it cannot be read.
 fn text(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }
 
-/// `100 Gb/sec (4X EDR)`. Old kernels leave SDR unnamed.
+/// Parses `100 Gb/sec (4X EDR)`. Old kernels leave SDR unnamed.
 fn rate(text: &str) -> Option<Rate> {
     let mut words = text.split_once('(')?.1.trim_end_matches(')').split(' ');
     let width = Width::from_lanes(words.next()?.trim_end_matches('X').parse().ok()?)?;

@@ -14,6 +14,7 @@ enum Bottleneck {
     Unknown,
 }
 
+/// Whether one adapter's slot feeds its link.
 #[derive(Serialize)]
 pub struct Verdict {
     name: Option<String>,

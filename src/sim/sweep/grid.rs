@@ -13,18 +13,19 @@ use super::Setting;
 
 const MAX_POINTS: usize = 100_000;
 
-/// Points count through the last varied name first, and through the fabrics last.
+/// What a sweep runs. In the order of points, the last varied name changes fastest, and the fabric slowest.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Grid {
-    /// The version that ran it, as another's model may differ.
+    /// The version of softib that ran the sweep, since another version's model may differ.
     pub softib: String,
     pub fabrics: Vec<String>,
     pub settings: Vec<Setting>,
     pub varied: Vec<(String, Vec<String>)>,
-    /// Of the files that were read.
+    /// The checksum of the files that were read.
     pub checksum: u32,
 }
 
+/// One of several equal parts of a sweep, counted from 1.
 #[derive(Clone, Copy)]
 pub struct Shard {
     index: usize,
@@ -32,7 +33,7 @@ pub struct Shard {
 }
 
 impl Grid {
-    /// The fabrics and the checksum are left to fill in.
+    /// A grid whose fabrics and checksum are yet to be filled in.
     pub fn new(settings: Vec<Setting>, vary: &[Setting], fabrics: usize) -> Result<Self> {
         let mut varied = Vec::<(String, Vec<String>)>::new();
         for (name, list) in vary {
@@ -101,12 +102,12 @@ fn is_one_value(name: &str, list: &str) -> bool {
     name == "hosts" || name == "traffic" && !are_patterns() && !list.split(',').all(is_file)
 }
 
-/// `1..3` stands for 1, 2 and 3. A list stops once it is too long.
+/// Splits a list of values, in which `1..3` stands for 1, 2 and 3. It stops once there are too many.
 fn expand(list: &str) -> Vec<String> {
     let values = list.split(',').map(str::trim).filter(|item| !item.is_empty()).flat_map(|item| {
         let range =
             item.split_once("..").and_then(|(low, high)| Some(low.parse::<u64>().ok()?..=high.parse().ok()?));
-        // One that runs backwards stays as it is, to be refused as a value.
+        // A range that runs backwards stays as it is, to be refused as a value.
         let range = range.filter(|range| !range.is_empty());
         range
             .is_none()

@@ -33,7 +33,7 @@ pub fn parse(bytes: &[u8]) -> Result<Grid> {
     Ok(grid)
 }
 
-/// For any file of the folder. serde's own message would quote the file, whatever that holds.
+/// Parses any file of the folder. serde's own message would quote the file, whatever that holds.
 pub fn from_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     serde_json::from_slice(bytes).map_err(|error| {
         let (line, column) = (error.line(), error.column());

@@ -158,7 +158,7 @@ struct Point {
 
 type Column = (&'static str, fn(&Summary) -> Option<f64>);
 
-/// They are left empty after a deadlock, where they would look like the best.
+/// The figures in the CSV. They are left empty after a deadlock, since the partial figures would look like the best.
 const COLUMNS: [Column; 11] = [
     ("duration_us", |it| Some(it.duration_us)),
     ("mean_us", |it| Some(it.completion_us.mean)),

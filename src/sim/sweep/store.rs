@@ -21,7 +21,7 @@ const MANIFEST: &str = "sweep.json";
 pub struct Store(PathBuf);
 
 impl Store {
-    /// The folder may hold this sweep already, but no other.
+    /// Opens a folder, which may hold this sweep already, but no other.
     pub fn open(folder: PathBuf, grid: &Grid) -> Result<Self> {
         let store = Self(folder);
         match store.grid()? {

@@ -18,13 +18,13 @@ static VARIANT: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&Algorithm {
 // Masks of the bits that may change on the way, which the invariant CRC takes to be ones.
 pub(super) const LRH: &[u8] = &[0xff; 8];
 pub(super) const BTH: &[u8] = &[0, 0, 0, 0, 0xff];
-/// Traffic class, flow label and hop limit. An IPv6 header has them in the same places.
+/// The GRH's traffic class, flow label and hop limit. An IPv6 header has them in the same places.
 pub(super) const GRH: &[u8; 40] = &{
     let mut mask = [0; 40];
     [mask[0], mask[1], mask[2], mask[3], mask[7]] = [0x0f, 0xff, 0xff, 0xff, 0xff];
     mask
 };
-/// With no GRH no router is on the way, and only the VL can change.
+/// The LRH's mask in a packet with no GRH. No router is on the way, so only the VL can change.
 const LOCAL_LRH: &[u8] = &[0xf0, 0, 0, 0, 0, 0, 0, 0];
 
 /// Appends the invariant CRC, and then the variant one.
@@ -34,7 +34,7 @@ pub fn seal(packet: &mut Vec<u8>) {
     packet.extend(VARIANT.checksum(packet).to_le_bytes());
 }
 
-/// `masks` cover the start of the bytes, one after another.
+/// The invariant CRC of the bytes. `masks` cover the start of the bytes, one after another.
 pub(super) fn invariant(bytes: &[u8], masks: &[&[u8]]) -> [u8; 4] {
     let masks = masks.iter().copied().flatten();
     let headers: Vec<u8> = bytes.iter().zip(masks).map(|(byte, mask)| byte | mask).collect();
@@ -68,8 +68,8 @@ pub(super) mod tests {
         assert_sealed(packet, "9625b75a 45fa");
     }
 
-    /// From Wireshark's decoding of an adapter's packet, as posted to a kernel mailing list. That left out the
-    /// PSN, of which only this one fits the 32 bits of the first CRC.
+    /// From Wireshark's decoding of an adapter's packet, as posted to a kernel mailing list. The post left out the PSN,
+    /// and this is the only one that gives its ICRC.
     #[test]
     fn an_adapters_read_request() {
         let packet = "0002000b 000a0005 0c40ffff 00000240 809e782d 9a195f87 d879e000 7001037a 00000faf";

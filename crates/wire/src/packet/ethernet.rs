@@ -23,7 +23,7 @@ pub fn to_roce(packet: &[u8]) -> Option<Vec<u8>> {
         true => (0x0800u16, &header[20..]),
         false => (0x86dd, &header[..]),
     };
-    // Switches hash it, so adapters keep it the same for a flow.
+    // Switches hash the source port, so adapters keep it the same for a flow.
     let source_port = 0xc000 | (grh.flow_label ^ bth.dest_qpn.get()) as u16;
     let udp = [source_port, UDP_PORT, payload_length + UDP.len() as u16, 0].map(u16::to_be_bytes);
     let datagram = [ip, udp.as_flattened(), transport].concat();
@@ -33,7 +33,7 @@ pub fn to_roce(packet: &[u8]) -> Option<Vec<u8>> {
     )
 }
 
-/// It is reckoned as if an LRH came first.
+/// The ICRC of an IP datagram, which is computed as if an LRH came first.
 fn icrc(datagram: &[u8]) -> [u8; 4] {
     let ip = if datagram[0] >> 4 == 4 { IPV4 } else { GRH };
     crc::invariant(&[LRH, datagram].concat(), &[LRH, ip, UDP, BTH])

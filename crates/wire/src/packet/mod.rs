@@ -20,7 +20,7 @@ pub mod opcode {
     pub const UC: u8 = 0x20;
     pub const UD: u8 = 0x60;
 
-    /// First, middle, last and only, as are the next five.
+    /// The opcodes of a first, middle, last and only packet. The next five arrays have the same order.
     pub const SEND: [u8; 4] = [0, 1, 2, 4];
     pub const SEND_WITH_IMMEDIATE: [u8; 4] = [0, 1, 3, 5];
     pub const SEND_WITH_INVALIDATE: [u8; 4] = [0, 1, 0x16, 0x17];
@@ -37,9 +37,9 @@ pub mod opcode {
 
 /// The first byte of an AETH (IBA 9.7.5.2.4).
 pub mod syndrome {
-    /// With the count that says that credits are not in use.
+    /// An ACK, with the credit count that means that credits are not in use.
     pub const ACK: u8 = 0x1f;
-    /// Its low five bits are the timer.
+    /// An RNR NAK. The low five bits hold the timer.
     pub const RNR: u8 = 0x20;
     pub const SEQUENCE_ERROR: u8 = 0x60;
     pub const INVALID_REQUEST: u8 = 0x61;
@@ -82,7 +82,7 @@ layout! {
         sl: Sl = (8, 4),
         next_header: u8 = (14, 2),
         dlid: Lid = (16, 16),
-        /// From this header to the ICRC.
+        /// The packet's length in 4-byte words, from this header to the ICRC.
         words: u16 = (37, 11),
         slid: Lid = (48, 16),
     }
@@ -107,7 +107,7 @@ pub fn deth(qkey: u32, source: Qpn) -> [u8; size::DETH as usize] {
     (u64::from(qkey) << 32 | u64::from(source.get())).to_be_bytes()
 }
 
-/// A packet up to its CRCs. The headers get their lengths here.
+/// Builds a packet without its CRCs, and fills in the headers' lengths.
 pub fn assemble(lrh: Lrh, grh: Option<Grh>, bth: Bth, extended: &[u8], payload: &[u8]) -> Vec<u8> {
     let padding = payload.len().next_multiple_of(4) - payload.len();
     let transport = (size::BTH + size::ICRC) as usize + extended.len() + payload.len() + padding;

@@ -9,7 +9,7 @@ use crate::{Gid, Lid};
 layout! {
     /// Which notices a subscriber wants. All ones in a field means any.
     pub struct InformInfo[40] {
-        /// The issuer. If zero, the range of LIDs says instead.
+        /// The issuer's GID. If it is zero, the range of LIDs selects the issuers instead.
         gid: Gid = (0, 128),
         first_lid: Lid = (128, 16),
         /// Zero if the range is one LID.
@@ -18,12 +18,12 @@ layout! {
         /// 1 subscribes, and 0 ends a subscription.
         subscribe: u8 = (184, 8),
         kind: u16 = (192, 16),
-        /// For vendors' notices, the device's id.
+        /// The trap's number or, for vendors' notices, the device's id.
         trap_number: u16 = (208, 16),
         qpn: Qpn = (224, 24),
         /// The subscriber answers a report within 4.096 us times two to this power.
         response_time: u8 = (251, 5),
-        /// For vendors' notices, the vendor's id.
+        /// The producer's type or, for vendors' notices, the vendor's id.
         producer: u32 = (264, 24),
     }
 }

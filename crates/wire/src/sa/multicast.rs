@@ -21,7 +21,7 @@ impl JoinState {
         self.0 & (Self::FULL.0 | Self::NON_MEMBER.0) != 0
     }
 
-    /// Whether such a port creates the group, and keeps it in being.
+    /// Whether such a port creates the group, and keeps it from being deleted.
     pub fn is_full(self) -> bool {
         self.0 & (Self::FULL.0 | Self::SEND_ONLY_FULL.0) != 0
     }
@@ -30,7 +30,8 @@ impl JoinState {
 field!(JoinState, |bits| JoinState(bits as u8), |value| value.0);
 
 layout! {
-    /// The constants are bits of the component mask. That of a selector and its value is two bits.
+    /// A multicast group, or a port's membership of one. The constants are bits of the component mask. Those for a
+    /// value with a selector have two bits.
     pub struct McMemberRecord[56] {
         mgid: Gid = (0, 128),
         port_gid: Gid = (128, 128),

@@ -6,7 +6,8 @@ use crate::layout::layout;
 use crate::{Gid, Lid, Pkey, Sl};
 
 layout! {
-    /// The constants are bits of the component mask. That of a selector and its value is two bits.
+    /// A path between two ports. The constants are bits of the component mask. Those for a value with a selector have
+    /// two bits.
     pub struct PathRecord[64] {
         service_id: u64 = (0, 64),
         dgid: Gid = (64, 128),
@@ -29,7 +30,7 @@ layout! {
         rate: u8 = (442, 6),
         lifetime_selector: Selector = (448, 2),
         lifetime: u8 = (450, 6),
-        /// 0 is the best.
+        /// The path's rank among those between the same ports. 0 is the best.
         preference: u8 = (456, 8),
     }
 }

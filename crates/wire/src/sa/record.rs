@@ -71,7 +71,7 @@ pub(super) const fn fit(components: &[i16], size: usize) -> bool {
 
 record!(ClassPortInfo, 0x01, 72, []);
 
-/// The records that equal a given one in some components.
+/// Matches the records that equal a given one in some components.
 pub struct Pattern<R> {
     wanted: [u8; DATA_SIZE],
     /// The bits that must be equal.
@@ -81,7 +81,7 @@ pub struct Pattern<R> {
 }
 
 impl<R: Record> Pattern<R> {
-    /// Bits of the mask that name a reserved component, or none, are ignored.
+    /// Bits of the mask that name a reserved component, or no component, are ignored.
     pub fn new(record: &R, component_mask: u64) -> Self {
         let (mut wanted, mut significant) = ([0; DATA_SIZE], [0; DATA_SIZE]);
         record.encode(&mut wanted);

@@ -5,12 +5,12 @@ use crate::layout::layout;
 use crate::{Gid, Pkey};
 
 layout! {
-    /// The id, GID and P_Key identify it. The constants are bits of the component mask.
+    /// A service, which its id, GID and P_Key identify. The constants are bits of the component mask.
     pub struct ServiceRecord[176] {
         id: u64 = (0, 64),
         gid: Gid = (64, 128),
         pkey: Pkey = (192, 16),
-        /// In seconds.
+        /// The lease in seconds.
         lease: u32 = (224, 32),
         key: [u8; 16] = (256, 128),
         name: [u8; 64] = (384, 512),

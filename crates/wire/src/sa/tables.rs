@@ -10,7 +10,7 @@ use crate::{Guid, Lid, Pkey};
 attribute_field!(NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo);
 
 layout! {
-    /// One for each end port.
+    /// A node, as seen through one end port. There is a record for each.
     pub struct NodeRecord[112] {
         lid: Lid = (0, 16),
         info: NodeInfo = (32, 320),
@@ -66,7 +66,7 @@ impl PortInfoRecord {
 }
 
 layout! {
-    /// An adapter's has 0 for both ports.
+    /// An SL-to-VL table. An adapter's record has 0 for both ports.
     pub struct SlToVlRecord[16] {
         lid: Lid = (0, 16),
         input: u8 = (16, 8),
@@ -146,7 +146,7 @@ impl SmInfoRecord {
 }
 
 layout! {
-    /// One for each direction of a cable.
+    /// One direction of a cable.
     pub struct LinkRecord[8] {
         from_lid: Lid = (0, 16),
         from_port: u8 = (16, 8),

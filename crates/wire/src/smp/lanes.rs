@@ -32,7 +32,7 @@ impl SlToVlTable {
         Self { packed: vls.into_iter().fold(0, |packed, vl| packed << 4 | u64::from(vl.get())) }
     }
 
-    /// An adapter ignores the modifier.
+    /// The attribute modifier for a pair of ports. An adapter ignores it.
     pub fn modifier(input: u8, output: u8) -> u32 {
         u32::from(input) << 8 | u32::from(output)
     }
@@ -66,7 +66,7 @@ impl VlArbitrationBlock {
     pub const LOW: u16 = 1;
     pub const HIGH: u16 = 3;
 
-    /// An adapter ignores `port`.
+    /// The attribute modifier for a block of a port's table. An adapter ignores `port`.
     pub fn modifier(block: u16, port: u8) -> u32 {
         u32::from(block) << 16 | u32::from(port)
     }

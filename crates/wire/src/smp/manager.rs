@@ -5,7 +5,7 @@ use crate::Guid;
 use crate::layout::layout;
 
 layout! {
-    /// A manager answers this itself, in place of its port's agent (IBA 14.2.5.13).
+    /// A subnet manager's identity and state. The manager answers for it, and not its port's agent (IBA 14.2.5.13).
     pub struct SmInfo[DATA_SIZE] {
         guid: Guid = (0, 64),
         sm_key: u64 = (64, 64),
@@ -17,7 +17,7 @@ layout! {
     }
 }
 
-/// The discriminants are the architecture's codes.
+/// A subnet manager's state. The discriminants are the architecture's codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SmState {
     NotActive,

@@ -5,7 +5,7 @@ use crate::layout::layout;
 use crate::{Guid, Lid};
 
 layout! {
-    /// IBA 14.2.5.2.
+    /// A node's name, as up to 64 bytes of text (IBA 14.2.5.2).
     pub struct NodeDescription[DATA_SIZE] {
         bytes: Data = (0, 512),
     }
@@ -25,19 +25,20 @@ impl NodeDescription {
         String::from_utf8_lossy(&self.bytes[..length]).into_owned()
     }
 
-    /// A description as messages show it: with nothing active and no outer blanks.
+    /// A description as messages show it: without outer blanks or the characters that [`is_active`](Self::is_active)
+    /// finds.
     pub fn printable(text: &str) -> String {
         text.replace(Self::is_active, "").trim().to_owned()
     }
 
-    /// Whether a terminal acts on a character, or it reorders a line.
+    /// Whether a terminal acts on a character, or the character can reorder a line.
     pub fn is_active(character: char) -> bool {
         character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     }
 }
 
 layout! {
-    /// IBA 14.2.5.3.
+    /// A node's type and GUIDs (IBA 14.2.5.3).
     pub struct NodeInfo[DATA_SIZE] {
         base_version: u8 = (0, 8),
         class_version: u8 = (8, 8),
@@ -62,7 +63,7 @@ impl NodeInfo {
 }
 
 layout! {
-    /// IBA 14.2.5.4.
+    /// A switch's capacities and settings (IBA 14.2.5.4).
     pub struct SwitchInfo[DATA_SIZE] {
         linear_fdb_cap: u16 = (0, 16),
         random_fdb_cap: u16 = (16, 16),

@@ -30,7 +30,7 @@ layout! {
         kind: u8 = (1, 7),
         /// A node type or [`Notice::CLASS_MANAGER`]. In a vendor's notice, the vendor's id.
         producer: u32 = (8, 24),
-        /// In a vendor's notice, the device's id.
+        /// The trap's number or, in a vendor's notice, the device's id.
         trap_number: u16 = (32, 16),
         issuer_lid: Lid = (48, 16),
         toggle: bool = (64, 1),

@@ -33,8 +33,8 @@ pub mod capability2 {
 }
 
 layout! {
-    /// The modifier is the port's number (IBA 14.2.5.6). Of a switch's ports, only port 0 has
-    /// keys, addresses and capability masks.
+    /// A port's addresses, state and link settings. The modifier is the port's number (IBA 14.2.5.6). Of a switch's
+    /// ports, only port 0 has keys, addresses and capability masks.
     pub struct PortInfo[DATA_SIZE] {
         m_key: u64 = (0, 64),
         gid_prefix: u64 = (64, 64),
@@ -113,8 +113,8 @@ impl PortInfo {
     /// The modifier's bit SMSupportsExtendedSpeeds. Without it, some agents show an FDR or faster link as QDR.
     pub const KNOWS_EXTENDED_SPEEDS: u32 = 1 << 31;
 
-    /// The bits to add to a port's number in a modifier, given that this port holds the capability
-    /// masks. An agent from before the extended speeds gets none, since it may take them for the number's.
+    /// The bits to add to a port's number in a modifier, given that this port holds the capability masks. An agent from
+    /// before the extended speeds gets none, since it may take them for part of the port's number.
     pub fn modifier_flags(&self) -> u32 {
         if self.capability_mask & capability::EXTENDED_SPEEDS != 0 { Self::KNOWS_EXTENDED_SPEEDS } else { 0 }
     }
@@ -152,8 +152,8 @@ impl PortInfo {
         self.width_active = rate.width.bit();
     }
 
-    /// Whether the port may train to a speed. FDR10 needs QDR, and XDR needs NDR, as which they show
-    /// to readers that do not know them.
+    /// Whether the port may train to a speed. FDR10 needs QDR enabled, and XDR needs NDR, since that is how older
+    /// readers see them.
     pub fn enables(&self, speed: Speed) -> bool {
         match speed_bits(speed) {
             [base, 0, _] => self.speed_enabled & base != 0,
@@ -176,7 +176,7 @@ impl PortInfo {
         }
     }
 
-    /// The best rate that it supports, read as [`rate`](Self::rate) reads the active one.
+    /// The best rate that the port supports, read as [`rate`](Self::rate) reads the active one.
     pub fn best_rate(&self, capable: &PortInfo) -> Option<Rate> {
         let highest = |bits: u8| bits.checked_ilog2().map_or(0, |bit| 1 << bit);
         let best = PortInfo {
@@ -192,8 +192,8 @@ impl PortInfo {
         best.rate(capable)
     }
 
-    /// The active rate, given the port that holds the capability masks: this one, or its switch's
-    /// port 0. FDR10 reads as QDR, from which only [`MlnxExtPortInfo`] tells it.
+    /// The active rate, given the port that holds the capability masks: this one, or its switch's port 0. FDR10 reads
+    /// as QDR: only [`MlnxExtPortInfo`] tells them apart.
     pub fn rate(&self, capable: &PortInfo) -> Option<Rate> {
         let has_ext = capable.capability_mask & capability::EXTENDED_SPEEDS != 0;
         let has_ext2 = capable.capability_mask & capability::MASK2 != 0
