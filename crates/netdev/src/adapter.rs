@@ -99,10 +99,10 @@ impl Adapter {
     /// Opens a device. `None` while the host is down.
     pub fn open(host: &Host, device: u32) -> Result<Option<Self>> {
         let opened = softib_kernel::uverbs::open_for_driver(host, device, ProgramMemory::BUFFERS)?;
-        opened.map(|(context, events)| Self::furnish(Device(context), events)).transpose()
+        opened.map(|(context, events)| Self::set_up(Device(context), events)).transpose()
     }
 
-    fn furnish(device: Device, events: OwnedFd) -> Result<Self> {
+    fn set_up(device: Device, events: OwnedFd) -> Result<Self> {
         let (context, (channel, arrivals)) = (&device.0, CompletionChannel::new()?);
         [&events, &arrivals].iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true))?;
         let pd = context.alloc_pd()?;

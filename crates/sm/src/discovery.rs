@@ -18,7 +18,7 @@ use crate::survey::{EndPort, FoundNode, FoundPort, Survey};
 use crate::{Config, Error};
 
 /// The end ports to leave out, each with the reason.
-pub(crate) type Shunned = HashMap<Guid, Error>;
+pub(crate) type Excluded = HashMap<Guid, Error>;
 
 #[derive(Default)]
 pub(crate) struct Discovery {
@@ -36,11 +36,11 @@ pub(crate) struct Discovery {
     /// [`settle_claims`](Self::settle_claims) checks them.
     claims: Vec<(End, End)>,
     /// The nodes that repeat another's GUID: the first for each such GUID.
-    strangers: BTreeMap<Guid, Stranger>,
+    duplicates: BTreeMap<Guid, Duplicate>,
     problems: Vec<Error>,
 }
 
-struct Stranger {
+struct Duplicate {
     through: End,
     holder: NodeId,
     description: String,
@@ -63,9 +63,11 @@ impl Discovery {
         match task {
             Task::Identify => self.sightings.push((None, NodeInfo::parse(data))),
             Task::Probe => self.sightings.push((Some(end), NodeInfo::parse(data))),
-            Task::NameStranger => {
-                if let Some(stranger) = self.strangers.values_mut().find(|stranger| stranger.through == end) {
-                    stranger.description = NodeDescription::printable(&NodeDescription::parse(data).text());
+            Task::NameDuplicate => {
+                if let Some(duplicate) =
+                    self.duplicates.values_mut().find(|duplicate| duplicate.through == end)
+                {
+                    duplicate.description = NodeDescription::printable(&NodeDescription::parse(data).text());
                 }
             }
             Task::GetDescription => survey.nodes[end.node.index()].description = NodeDescription::parse(data),
@@ -94,12 +96,12 @@ impl Discovery {
     }
 
     /// What to ask once every earlier request has its answer. Empty when all is known.
-    pub fn next_round(&mut self, shunned: &Shunned) -> Result<Vec<Request>, Error> {
+    pub fn next_round(&mut self, excluded: &Excluded) -> Result<Vec<Request>, Error> {
         let mut requests = Vec::new();
         let mut sightings = take(&mut self.sightings);
         sightings.sort_unstable_by_key(|&(through, _)| through);
         for (through, info) in sightings {
-            match (shunned.get(&info.port_guid), through) {
+            match (excluded.get(&info.port_guid), through) {
                 (None, _) => self.add(through, info, &mut requests)?,
                 (Some(reason), None) => return Err(reason.clone()),
                 (Some(_), Some(_)) => {}
@@ -119,7 +121,7 @@ impl Discovery {
 
     /// The survey, and what is missing from it. An earlier survey supplies the names of silent nodes.
     pub fn finish(self, earlier: Option<&Survey>, attempts: u32) -> (Survey, Vec<Error>) {
-        let Self { mut survey, mut problems, strangers, .. } = self;
+        let Self { mut survey, mut problems, duplicates, .. } = self;
         for end in take(&mut survey.unanswered).into_keys() {
             let known_name = earlier.and_then(|earlier| {
                 let old = earlier.counterpart(&survey, end)?;
@@ -137,7 +139,7 @@ impl Discovery {
             problems.push(Error::NoAnswer { place, task: Task::Probe.purpose(), attempts });
             survey.unanswered.insert(end, known_name);
         }
-        for (guid, Stranger { through, holder, description }) in strangers {
+        for (guid, Duplicate { through, holder, description }) in duplicates {
             let place = match description.as_str() {
                 "" => survey.beyond(Some(through)),
                 name => format!("{name}, cabled to {},", survey.name(through)),
@@ -177,12 +179,12 @@ impl Discovery {
                     self.claims.push((through, entry));
                     return Ok(());
                 } else if !is_alike || self.survey.find_port(entry).is_some() {
-                    self.add_stranger(info.guid, through, node, requests);
+                    self.add_duplicate(info.guid, through, node, requests);
                     return Ok(());
                 }
             }
             if let Some(&holder) = self.survey.by_port_guid.get(&info.port_guid) {
-                self.add_stranger(info.port_guid, through, holder.node, requests);
+                self.add_duplicate(info.port_guid, through, holder.node, requests);
                 return Ok(());
             }
         }
@@ -227,10 +229,10 @@ impl Discovery {
         }
     }
 
-    fn add_stranger(&mut self, guid: Guid, through: End, holder: NodeId, requests: &mut Vec<Request>) {
-        self.strangers.entry(guid).or_insert_with(|| {
-            requests.push(Request { end: through, task: Task::NameStranger });
-            Stranger { through, holder, description: String::new() }
+    fn add_duplicate(&mut self, guid: Guid, through: End, holder: NodeId, requests: &mut Vec<Request>) {
+        self.duplicates.entry(guid).or_insert_with(|| {
+            requests.push(Request { end: through, task: Task::NameDuplicate });
+            Duplicate { through, holder, description: String::new() }
         });
     }
 
@@ -280,7 +282,7 @@ impl Discovery {
             if is_free && (is_mutual || self.survey.path_through(far).is_none()) {
                 self.link(end, far);
             } else {
-                self.add_stranger(self.survey.node(far.node).info.guid, end, far.node, requests);
+                self.add_duplicate(self.survey.node(far.node).info.guid, end, far.node, requests);
             }
         }
     }

@@ -170,19 +170,19 @@ impl Plan {
             Task::RecheckPort => {
                 let (info, port) = (PortInfo::parse(data), survey.port_mut(end));
                 let is_readdressed = (info.lid, info.sm_lid) != (port.info.lid, port.info.sm_lid);
-                let is_upset = port.is_upset_by(&info);
+                let is_contradicted = port.is_contradicted_by(&info);
                 port.info.capability_mask = info.capability_mask;
-                return is_upset || (is_readdressed && survey.end_port(end).end == end);
+                return is_contradicted || (is_readdressed && survey.end_port(end).end == end);
             }
             Task::SetPort { .. } | Task::CheckState(_) => {
                 let (info, port) = (PortInfo::parse(data), survey.port_mut(end));
-                let is_upset = port.is_upset_by(&info);
+                let is_contradicted = port.is_contradicted_by(&info);
                 port.info = PortInfo { client_reregister: false, ..info };
                 if let Task::SetPort { reregister, .. } = task {
                     port.has_settings = true;
                     port.has_reregistered |= reregister;
                 }
-                return is_upset;
+                return is_contradicted;
             }
             Task::Probe => return true,
             _ => {}

@@ -21,7 +21,7 @@ pub(crate) enum Task {
     /// Finds the node at the other end of the port's cable.
     Probe,
     /// Gets the description of a node that is left out for repeating another's GUID.
-    NameStranger,
+    NameDuplicate,
     GetDescription,
     GetSwitchInfo,
     GetPortInfo,
@@ -80,7 +80,7 @@ impl Request {
         let arbitration_block = |block: u8| VlArbitrationBlock::modifier(block.into(), port);
         match self.task {
             Task::Identify | Task::Probe => (get, NODE_INFO, 0),
-            Task::NameStranger | Task::GetDescription => (get, NODE_DESCRIPTION, 0),
+            Task::NameDuplicate | Task::GetDescription => (get, NODE_DESCRIPTION, 0),
             Task::GetSwitchInfo | Task::RecheckSwitch => (get, SWITCH_INFO, 0),
             Task::GetPortInfo | Task::RecheckPort | Task::CheckState(_) => (get, PORT_INFO, port.into()),
             Task::GetFdr10 => (get, MLNX_EXT_PORT_INFO, port.into()),
@@ -148,7 +148,7 @@ impl Task {
     pub fn purpose(self) -> &'static str {
         match self {
             Task::Identify | Task::Probe => "identify itself",
-            Task::NameStranger | Task::GetDescription => "give its NodeDescription",
+            Task::NameDuplicate | Task::GetDescription => "give its NodeDescription",
             Task::GetSwitchInfo | Task::RecheckSwitch => "give its SwitchInfo",
             Task::GetPortInfo | Task::RecheckPort | Task::GetFdr10 => "give its PortInfo",
             Task::GetSmInfo { .. } | Task::Poll => "give its SMInfo",

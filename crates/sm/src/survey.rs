@@ -103,7 +103,7 @@ impl FoundPort {
     }
 
     /// Whether a new reading, `now`, shows a change of state that this manager did not make.
-    pub fn is_upset_by(&self, now: &PortInfo) -> bool {
+    pub fn is_contradicted_by(&self, now: &PortInfo) -> bool {
         now.state < self.info.state || (!self.is_up() && now.state > PortState::Down as u8)
     }
 }
@@ -291,7 +291,7 @@ impl Survey {
     pub fn path(&self, request: Request) -> DirectedPath {
         match request.task {
             Task::Identify => DirectedPath::LOCAL,
-            Task::Probe | Task::NameStranger => {
+            Task::Probe | Task::NameDuplicate => {
                 self.path_through(request.end).expect("a port out of reach is not probed")
             }
             _ => self.end_port(request.end).path,
@@ -306,7 +306,7 @@ impl Survey {
     pub fn place(&self, request: Request) -> String {
         match request.task {
             Task::Identify => self.beyond(None),
-            Task::Probe | Task::NameStranger => self.beyond(Some(request.end)),
+            Task::Probe | Task::NameDuplicate => self.beyond(Some(request.end)),
             _ => self.name(request.end),
         }
     }

@@ -21,7 +21,7 @@ impl Dump<'_> {
     /// their LIDs.
     pub fn join(mut self) -> Result<Loaded, DumpError> {
         let mut warnings = Vec::new();
-        match self.strangers {
+        match self.foreign_tables {
             Some((_, first)) if self.tables.is_empty() => return Err(DumpError::OtherFabric(first)),
             Some((count, first)) => {
                 warnings.push(format!("{count} of the tables are those of other switches, such as {first}"))

@@ -64,7 +64,7 @@ pub struct Dump<'a> {
     pub(super) owners: Vec<Option<Guid>>,
     pub(super) lanes: Vec<Vl>,
     /// How many tables belong to switches outside this fabric, and the GUID of the first such switch.
-    pub(super) strangers: Option<(usize, Guid)>,
+    pub(super) foreign_tables: Option<(usize, Guid)>,
 }
 
 /// Where one file has got to.
@@ -99,7 +99,7 @@ impl<'a> Dump<'a> {
             tables: HashMap::new(),
             owners: vec![None; lids],
             lanes: vec![Vl::ZERO; lids],
-            strangers: None,
+            foreign_tables: None,
         }
     }
 
@@ -159,7 +159,7 @@ impl<'a> Dump<'a> {
                 self.close(cursor);
                 let switch = self.switches.get(&guid).copied();
                 if switch.is_none() {
-                    self.strangers.get_or_insert((0, guid)).0 += 1;
+                    self.foreign_tables.get_or_insert((0, guid)).0 += 1;
                 }
                 (cursor.table, cursor.has_heading) = (Some(Table { switch, ports: Vec::new(), top }), true);
             }

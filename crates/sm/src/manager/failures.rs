@@ -19,12 +19,12 @@ impl SubnetManager {
         let error = self.refusal(request, status);
         match request.task {
             // Older hardware does not know the FDR10 attribute, and a port can claim a manager that has not started.
-            Task::GetFdr10 | Task::GetSmInfo { .. } | Task::NameStranger | Task::GetRoutes(_) => {}
+            Task::GetFdr10 | Task::GetSmInfo { .. } | Task::NameDuplicate | Task::GetRoutes(_) => {}
             Task::SetPort { state: Some(state), .. } if status == Status::INVALID_VALUE => {
                 self.exchange.queue_first(Request { task: Task::CheckState(state), ..request });
             }
             Task::SetPort { .. } => self.sweep.problems.push(error),
-            task if task.is_essential() => self.shun(request, error),
+            task if task.is_essential() => self.exclude(request, error),
             _ => self.do_without(request, error),
         }
     }
@@ -36,11 +36,12 @@ impl SubnetManager {
             let error = self.no_answer(request);
             match (request.task, &mut self.work) {
                 (Task::Identify, _) => return self.fail(error, now),
-                (Task::Acknowledge | Task::NameStranger | Task::GetSmInfo { is_presumed_dead: true }, _) => {}
+                (Task::Acknowledge | Task::NameDuplicate | Task::GetSmInfo { is_presumed_dead: true }, _) => {
+                }
                 (task, _) if task.is_essential() => {
                     let guid = self.agent_of(request);
                     if silent.insert(guid) && !self.sweep.suspects.insert(guid) {
-                        self.shun(request, error.clone());
+                        self.exclude(request, error.clone());
                     }
                     last_essential = Some(error);
                 }
@@ -74,10 +75,10 @@ impl SubnetManager {
     }
 
     /// Leaves a node out of the attempts that follow.
-    fn shun(&mut self, request: Request, reason: Error) {
+    fn exclude(&mut self, request: Request, reason: Error) {
         self.sweep.is_incomplete |= matches!(reason, Error::NoAnswer { .. });
-        self.sweep.shunned.entry(self.agent_of(request)).or_insert(reason);
-        self.sweep.is_spoilt = true;
+        self.sweep.excluded.entry(self.agent_of(request)).or_insert(reason);
+        self.sweep.must_restart = true;
     }
 
     /// Goes on without a table or a fact that a node does not support.

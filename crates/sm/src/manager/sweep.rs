@@ -9,7 +9,7 @@ use softib_wire::smp::{Data, PkeyBlock, SmState};
 use softib_wire::{Guid, PortState};
 
 use super::{SubnetManager, Work};
-use crate::discovery::{Discovery, Shunned};
+use crate::discovery::{Discovery, Excluded};
 use crate::election::{Verdict, is_trusted};
 use crate::loading::Step;
 use crate::plan::Plan;
@@ -30,13 +30,13 @@ pub(super) struct Sweep {
     repeats: u32,
     /// The end ports that have failed to answer once.
     pub suspects: HashSet<Guid>,
-    pub shunned: Shunned,
+    pub excluded: Excluded,
     /// What an attempt had found when it was cut short.
     abandoned: Option<Survey>,
     /// Problems are reported only at the end, since a cable that moves in mid-attempt can look like other faults.
     pub problems: Vec<Error>,
     /// Whether this attempt has left out a node that it had surveyed, and so must start again.
-    pub is_spoilt: bool,
+    pub must_restart: bool,
     /// Whether this attempt has seen a link change since the link was surveyed.
     is_outdated: bool,
     is_news: bool,
@@ -64,7 +64,7 @@ impl SubnetManager {
         self.due.setbacks = setbacks;
         self.administration.interrupt();
         self.sweep.problems.clear();
-        (self.sweep.is_spoilt, self.sweep.is_outdated) = (false, false);
+        (self.sweep.must_restart, self.sweep.is_outdated) = (false, false);
         self.work = Work::Discovering(Box::new(Discovery::new(&self.config, self.sweep.presumed_dead)));
         self.exchange.queue([Request::placeless(Task::Identify)]);
     }
@@ -72,7 +72,7 @@ impl SubnetManager {
     pub(super) fn restart(&mut self, now: Instant) {
         self.sweep.restarts += 1;
         if self.sweep.restarts > MAX_RESTARTS {
-            let last = self.sweep.problems.pop().or_else(|| self.sweep.shunned.values().next().cloned());
+            let last = self.sweep.problems.pop().or_else(|| self.sweep.excluded.values().next().cloned());
             if let Some(last) = last {
                 return self.fail(Error::Unsteady(Box::new(last)), now);
             }
@@ -133,14 +133,14 @@ impl SubnetManager {
 
     /// Goes on from a round of discovery, or from reading tables, once all is answered.
     pub(super) fn continue_surveying(&mut self, now: Instant) {
-        if self.sweep.is_spoilt {
+        if self.sweep.must_restart {
             return match self.survey().is_some_and(|survey| survey.nodes.is_empty()) {
                 true => self.give_up_on_own_node(now),
                 false => self.restart(now),
             };
         }
         let result = match replace(&mut self.work, Work::Idle) {
-            Work::Discovering(mut discovery) => discovery.next_round(&self.sweep.shunned).map(|requests| {
+            Work::Discovering(mut discovery) => discovery.next_round(&self.sweep.excluded).map(|requests| {
                 self.note_own_port(&discovery.survey, now);
                 if requests.is_empty() {
                     self.conclude_discovery(*discovery, now);
@@ -175,7 +175,7 @@ impl SubnetManager {
     }
 
     fn give_up_on_own_node(&mut self, now: Instant) {
-        let reason = self.sweep.shunned.remove(&self.guid).expect("the refusal was noted");
+        let reason = self.sweep.excluded.remove(&self.guid).expect("the refusal was noted");
         self.fail(reason, now);
     }
 
@@ -207,7 +207,7 @@ impl SubnetManager {
                 return self.give_way(verdict, &survey, now);
             }
         }
-        if self.shun_foreign_keys(&survey) {
+        if self.exclude_foreign_keys(&survey) {
             return self.restart(now);
         }
         let mut requests = Vec::from_iter(self.acknowledgement(&survey));
@@ -229,14 +229,14 @@ impl SubnetManager {
 
     /// Leaves out each port that shows an M_Key other than this manager's, since it would drop every Set. Returns
     /// whether there were any.
-    fn shun_foreign_keys(&mut self, survey: &Survey) -> bool {
-        let before = self.sweep.shunned.len();
+    fn exclude_foreign_keys(&mut self, survey: &Survey) -> bool {
+        let before = self.sweep.excluded.len();
         for port in &survey.end_ports {
             if ![0, self.config.m_key].contains(&survey.port(port.end).info.m_key) {
-                self.sweep.shunned.insert(port.guid, Error::ForeignMKey { place: survey.name(port.end) });
+                self.sweep.excluded.insert(port.guid, Error::ForeignMKey { place: survey.name(port.end) });
             }
         }
-        self.sweep.shunned.len() > before
+        self.sweep.excluded.len() > before
     }
 
     fn adopt_plan(&mut self, survey: Survey, now: Instant) -> Result<(), Error> {
@@ -274,7 +274,7 @@ impl SubnetManager {
             return false;
         }
         match step.next() {
-            _ if self.sweep.is_spoilt => self.restart(now),
+            _ if self.sweep.must_restart => self.restart(now),
             Some(following) => (*step, *next) = (following, 0),
             None => self.end_heavy_sweep(now),
         }
@@ -288,7 +288,7 @@ impl SubnetManager {
         }
         self.work = Work::Idle;
         self.sweep.is_incomplete |= self.sweep.is_outdated;
-        let mut problems: Vec<_> = take(&mut self.sweep.shunned).into_iter().collect();
+        let mut problems: Vec<_> = take(&mut self.sweep.excluded).into_iter().collect();
         problems.sort_unstable_by_key(|&(guid, _)| guid);
         for problem in problems.into_iter().map(|(_, reason)| reason).chain(take(&mut self.sweep.problems)) {
             self.tell(Event::Problem(problem));

@@ -54,7 +54,7 @@ impl<'a> Lane<'a> {
         self.is_refused[turn]
     }
 
-    pub fn forgive(&mut self) {
+    pub fn retry_refused(&mut self) {
         self.is_refused.fill(false);
     }
 
@@ -102,7 +102,7 @@ impl<'a> Lane<'a> {
 
         let step = (*obstacle - *limit) / (found.len() as i64 + 1);
         if step == 0 || limit.abs() > FARTHEST {
-            self.deal_afresh();
+            self.renumber();
             return self.place(from, 1) < self.place(into, 1) || self.reorder(from, into);
         }
         found.sort_unstable_by_key(|&channel| self.place(channel, *way));
@@ -140,7 +140,7 @@ impl<'a> Lane<'a> {
         true
     }
 
-    fn deal_afresh(&mut self) {
+    fn renumber(&mut self) {
         let mut order: Vec<_> = (0..self.places.len()).collect();
         order.sort_by_key(|&channel| self.places[channel]);
         order.into_iter().zip(0..).for_each(|(channel, rank)| self.places[channel] = rank * SPACING);

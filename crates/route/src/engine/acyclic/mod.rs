@@ -89,7 +89,7 @@ impl Search<'_> {
             self.keep(destination, &tree);
         }
         for _ in 0..passes {
-            self.lanes.iter_mut().for_each(Lane::forgive);
+            self.lanes.iter_mut().for_each(Lane::retry_refused);
             let costs =
                 hosts.iter().zip(&mut steps).map(|(&destination, ())| self.revise(destination, &mut tree));
             let (before, after) = costs.fold((0, 0), |sums, costs| (sums.0 + costs.0, sums.1 + costs.1));
@@ -97,7 +97,7 @@ impl Search<'_> {
                 break;
             }
         }
-        self.lanes.iter_mut().for_each(Lane::forgive);
+        self.lanes.iter_mut().for_each(Lane::retry_refused);
         for (&destination, ()) in hosts.iter().zip(&mut steps) {
             self.forest.load(destination, self.subnet, &mut tree);
             self.complete(destination, FOR_ALL, &mut tree);
@@ -125,7 +125,7 @@ impl Search<'_> {
                 unfinished.push((destination, lane.is_some()));
             }
         }
-        self.lanes.iter_mut().for_each(Lane::forgive);
+        self.lanes.iter_mut().for_each(Lane::retry_refused);
         for (done, &(destination, is_held)) in unfinished.iter().enumerate() {
             job.progress.at("routing", done, unfinished.len());
             if is_held {
