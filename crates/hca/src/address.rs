@@ -1,45 +1,62 @@
 //! Address handles, which name a datagram's destination, and the checks of any address.
 
+use std::sync::Arc;
+
 use rustix::io::Errno;
 use softib_fabric::GID_TABLE_LEN;
+use softib_sys::spin::SpinLock;
 use softib_wire::roce::{HOP_LIMIT, Station, multicast_mac};
 use softib_wire::{Gid, Lid};
 
-use crate::table::Reference;
-use crate::{Address, Context, GlobalRoute, ROCE_ADVICE, VerbError};
+use crate::device::Device;
+use crate::domain::Domains;
+use crate::limits::MAX_AH;
+use crate::table::{Reference, Table};
+use crate::verbs::{Address, AhHandle, GlobalRoute, PdHandle, ROCE_ADVICE, VerbError};
 
-pub(crate) struct AddressHandle {
-    address: Address,
-    pd: Reference,
+pub struct AddressHandles {
+    device: Arc<Device>,
+    domains: Arc<Domains>,
+    table: Table<AhHandle, SpinLock<Option<AddressHandle>>>,
 }
 
-impl Context {
-    pub fn create_ah(&self, pd: u32, address: Address) -> Result<u32, VerbError> {
-        let address = self.resolve_address(address)?;
-        let pd = self.refer_to_pd(pd)?;
-        let (handle, slot) = self.addresses.allocate()?;
+struct AddressHandle {
+    address: Address,
+    pd: Reference<PdHandle>,
+}
+
+impl AddressHandles {
+    pub(crate) fn new(device: &Arc<Device>, domains: &Arc<Domains>) -> Self {
+        Self { device: Arc::clone(device), domains: Arc::clone(domains), table: Table::new(MAX_AH) }
+    }
+
+    pub fn create(&self, pd: PdHandle, address: Address) -> Result<AhHandle, VerbError> {
+        let address = self.resolve(address)?;
+        let pd = self.domains.refer_to(pd)?;
+        let (handle, slot) = self.table.allocate()?;
         *slot.lock() = Some(AddressHandle { address, pd });
         Ok(handle)
     }
 
-    pub fn destroy_ah(&self, handle: u32) -> Result<(), VerbError> {
-        self.addresses.lock(handle, |slot| slot)?.remove();
-        self.addresses.release(handle);
+    pub fn destroy(&self, handle: AhHandle) -> Result<(), VerbError> {
+        self.table.lock(handle, |slot| slot)?.remove();
+        self.table.release(handle);
         Ok(())
     }
 
     /// A handle's address and domain.
-    pub(crate) fn address(&self, handle: u32) -> Result<(Address, u32), VerbError> {
-        let ah = self.addresses.lock(handle, |slot| slot)?;
+    pub(crate) fn get(&self, handle: AhHandle) -> Result<(Address, PdHandle), VerbError> {
+        let ah = self.table.lock(handle, |slot| slot)?;
         Ok((ah.address, ah.pd.handle))
     }
 
     /// Checks a program's address, and returns it as the adapter will use it.
-    pub(crate) fn resolve_address(&self, address: Address) -> Result<Address, VerbError> {
+    pub(crate) fn resolve(&self, address: Address) -> Result<Address, VerbError> {
         let port = self
+            .device
             .port_id(address.port)
             .map_err(|error| VerbError::invalid(format!("ah_attr.port_num: {error}")))?;
-        match (self.view.station(port), address.global) {
+        match (self.device.view.station(port), address.global) {
             (None, Some(route)) if route.sgid_index != 0 => Err(VerbError::invalid(format!(
                 "sgid_index {} names no GID: an InfiniBand port has one, at index 0. {ROCE_ADVICE}",
                 route.sgid_index
@@ -82,10 +99,10 @@ impl Context {
                     "is not of the same IP version as {sgid}, at sgid_index {sgid_index}; it goes with index {index}"
                 ),
             ),
-            _ if self.view.station_with(dgid).is_some() => {
+            _ if self.device.view.station_with(dgid).is_some() => {
                 return Ok(GlobalRoute { hop_limit: HOP_LIMIT, ..route });
             }
-            _ if self.view.is_on_link(dgid) => {
+            _ if self.device.view.is_on_link(dgid) => {
                 (Errno::TIMEDOUT, format!("is no port's; this port's is {sgid}"))
             }
             _ => (Errno::NETUNREACH, format!("is outside the fabric's subnet; this port's is {sgid}")),
@@ -97,8 +114,8 @@ impl Context {
     pub fn neighbour(&self, port: u8, sgid_index: u8, dgid: [u8; 16]) -> Result<[u8; 6], VerbError> {
         let dgid = Gid::from_bytes(dgid);
         let global = Some(GlobalRoute { dgid, sgid_index, ..GlobalRoute::default() });
-        self.resolve_address(Address { port, global, ..Address::default() })?;
-        if !self.view.is_ethernet() {
+        self.resolve(Address { port, global, ..Address::default() })?;
+        if !self.device.view.is_ethernet() {
             return Err(VerbError::invalid(format!(
                 "an InfiniBand port has no MAC addresses. {ROCE_ADVICE}"
             )));

@@ -5,7 +5,7 @@ use softib_shm::record::CompletionWords;
 use softib_wire::transport::Qpn;
 use softib_wire::{Lid, Sl};
 
-use crate::{Completion, CompletionFlags, Opcode, Status};
+use crate::verbs::{Completion, CompletionFlags, Opcode, Status};
 
 const SOLICITED: u64 = 1 << 62;
 const FOR_WRITE: u64 = 1 << 63;

@@ -3,7 +3,6 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
@@ -13,24 +12,36 @@ use softib_shm::doorbell::Message;
 use softib_sys::thread::Thread;
 use softib_wire::PortState;
 
+use crate::cq::Cqs;
+use crate::device::Device;
 use crate::events::AsyncEvent;
-use crate::table::lock;
+use crate::qp::Qps;
+use crate::serving::Server;
 use crate::timers::Timer;
-use crate::{Context, serving};
 
 /// The timers of many QPs then go off together.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 
 /// A device's background work. Call [`Self::turn`] when its doorbell rings, and at the time that it last gave.
 pub struct Background {
-    context: Arc<Context>,
+    device: Arc<Device>,
+    cqs: Arc<Cqs>,
+    qps: Arc<Qps>,
+    server: Arc<Server>,
+    /// Each port as the program was last told of it.
     ports: Vec<PortStatus>,
 }
 
 impl Background {
-    pub(crate) fn new(context: &Arc<Context>) -> Self {
-        let ports = (1..=context.node().port_count).filter_map(|number| Some(context.port(number).ok()?.0));
-        Self { context: Arc::clone(context), ports: ports.collect() }
+    pub(crate) fn new(device: &Arc<Device>, cqs: &Arc<Cqs>, qps: &Arc<Qps>, server: &Arc<Server>) -> Self {
+        let ports = (1..=device.node().port_count).filter_map(|number| Some(device.port(number).ok()?.0));
+        Self {
+            device: Arc::clone(device),
+            cqs: Arc::clone(cqs),
+            qps: Arc::clone(qps),
+            server: Arc::clone(server),
+            ports: ports.collect(),
+        }
     }
 
     pub(crate) fn spawn(mut self) -> io::Result<Thread> {
@@ -38,8 +49,8 @@ impl Background {
         let started = Arc::new(Barrier::new(2));
         let has_started = Arc::clone(&started);
         let thread = Thread::spawn(c"softib", move || {
-            let context = Arc::clone(&self.context);
-            context.own.directory().process.lifeline.hold(|| {
+            let device = Arc::clone(&self.device);
+            device.own.directory().process.lifeline.hold(|| {
                 started.wait();
                 if catch_unwind(AssertUnwindSafe(|| self.run())).is_err() {
                     self.fail_device();
@@ -53,7 +64,7 @@ impl Background {
 
     fn run(&mut self) {
         let mut until = None;
-        while !self.context.closing.load(Acquire) {
+        while !self.device.is_closing() {
             let (has_rung, is_cut_off) = self.sleep(until);
             if is_cut_off {
                 self.report_ports();
@@ -65,56 +76,52 @@ impl Background {
 
     /// Returns whether the doorbell has rung, and whether the daemon has just ended.
     fn sleep(&self, until: Option<Instant>) -> (bool, bool) {
-        let context = &*self.context;
-        let wait = until.map(|until| until.saturating_duration_since(context.scheduler.now()));
+        let device = &*self.device;
+        let wait = until.map(|until| until.saturating_duration_since(device.scheduler.now()));
         let wait = wait.map(|wait| if wait.is_zero() { wait } else { wait.max(SHORTEST_SLEEP) });
         let timeout = wait.and_then(|wait| Timespec::try_from(wait).ok());
-        let connection = context.services.connection();
+        let connection = device.services.connection();
         let mut fds =
-            [PollFd::new(&context.own.doorbell, PollFlags::IN), PollFd::new(&connection, PollFlags::RDHUP)];
-        let watched = if context.has_failed.load(Relaxed) { 1 } else { 2 };
+            [PollFd::new(&device.own.doorbell, PollFlags::IN), PollFd::new(&connection, PollFlags::RDHUP)];
+        let watched = if device.has_failed() { 1 } else { 2 };
         softib_sys::tools::while_asleep(|| _ = poll(&mut fds[..watched], timeout.as_ref()));
         (!fds[0].revents().is_empty(), !fds[1].revents().is_empty())
     }
 
     /// Does all that is due, and returns when there will next be more.
     pub fn turn(&mut self, has_rung: bool) -> Option<Instant> {
-        let context = Arc::clone(&self.context);
+        let device = Arc::clone(&self.device);
         // A device that has failed stays so, whatever its ports do.
-        if !context.has_failed.load(Relaxed) {
+        if !device.has_failed() {
             self.report_ports();
-            if !context.own.segment.is_intact() {
-                context.explain(&format!("the device has failed, because {}", context.fatal_cause()));
+            if !device.own.segment.is_intact() {
+                device.explain(&format!("the device has failed, because {}", device.fatal_cause()));
                 self.fail_device();
             }
         }
         let mut has_more = false;
-        for message in context.messages.take(&context.own.doorbell, context.qps.extent(), has_rung) {
-            has_more |= handle_message(&context, message);
+        for message in device.messages.take(&device.own.doorbell, device.queues.qps.extent(), has_rung) {
+            has_more |= self.handle_message(message);
         }
-        for timer in context.timers.take_due(context.scheduler.now()) {
+        for timer in device.timers.take_due(device.scheduler.now()) {
             match timer {
-                Timer::Retry(qp) => context.retry_qp(qp),
-                Timer::Mailbox(qp) => context.check_on_mailbox(qp),
-                Timer::Event(cq) => context.remind_of_events(cq),
+                Timer::Retry(qp) => self.qps.retry(qp),
+                Timer::Mailbox(qp) => self.qps.check_on_mailbox(qp),
+                Timer::Event(cq) => self.cqs.find(cq).into_iter().for_each(|mut cq| cq.remind(&device)),
             }
         }
-        let serving = serving::listen(&context);
-        [has_more.then(|| context.scheduler.now()), serving, context.timers.next()]
-            .into_iter()
-            .flatten()
-            .min()
+        let serving = self.server.listen();
+        [has_more.then(|| device.scheduler.now()), serving, device.timers.next()].into_iter().flatten().min()
     }
 
     fn fail_device(&self) {
-        self.context.has_failed.store(true, Release);
-        self.context.raise(AsyncEvent::DeviceFatal, 0);
-        self.context.fail_qps(self.context.fatal_cause(), |_| true);
+        self.device.fail();
+        self.qps.fail_all(self.device.fatal_cause());
     }
 
     fn report_ports(&mut self) {
         for before in &mut self.ports {
-            let Ok((now, _)) = self.context.port(before.number) else { continue };
+            let Ok((now, _)) = self.device.port(before.number) else { continue };
             let is_active = |port: &PortStatus| port.state == PortState::Active;
             // The link may have gone down and come up again since we last looked.
             let has_dropped = now.link_downs != before.link_downs;
@@ -128,39 +135,41 @@ impl Background {
                 (is_active(&now) && (has_dropped || !is_active(before)), AsyncEvent::PortActive),
             ] {
                 if happened {
-                    self.context.raise(event, now.number.into());
+                    self.device.raise(event, now.number.into());
                 }
             }
             *before = now;
         }
     }
-}
 
-/// Returns whether it has left work for the next turn.
-fn handle_message(context: &Context, message: Message) -> bool {
-    let service_cq = |cq| {
-        if let Some(cause) = context.service_cq(cq) {
-            context.fail_qps(cause, |qp| qp.uses_cq(cq));
+    /// Returns whether it has left work for the next turn.
+    fn handle_message(&self, message: Message) -> bool {
+        let (device, qps) = (&*self.device, &self.qps);
+        let service_cq = |cq| {
+            if let Some(cause) = self.cqs.service(cq) {
+                qps.fail_users_of(cq, cause);
+            }
+        };
+        let make_up_events = |cq| self.cqs.find(cq).into_iter().for_each(|mut cq| cq.make_up_events(device));
+        match message {
+            Message::Wake | Message::InUse(_) => {}
+            // An invitation that was lost is harmless, since its sender goes on alone.
+            Message::PeerDied | Message::Overflow => {
+                device.forget_departed_peers();
+                device.queues.qps.slots().for_each(|(qp, _)| qps.review(qp));
+                self.cqs.handles().for_each(service_cq);
+                self.cqs.handles().for_each(make_up_events);
+            }
+            Message::Qp(qp) => qps.review(qp),
+            Message::Cq(cq) => service_cq(cq),
+            Message::Unraised(cq) => make_up_events(cq),
+            Message::Invited(qp) => self.server.attend(qp),
+            Message::Assist(qp) if self.server.assist(qp) => {
+                device.messages.repeat(message);
+                return true;
+            }
+            Message::Assist(_) => {}
         }
-    };
-    match message {
-        Message::Wake | Message::InUse(_) => {}
-        // An invitation that was lost is harmless, since its sender goes on alone.
-        Message::PeerDied | Message::Overflow => {
-            lock(&context.peers).retain(|_, peer| peer.is_answering(&context.member));
-            (0..context.qps.extent()).for_each(|qp| context.review_qp(qp));
-            (0..context.cqs.extent()).for_each(service_cq);
-            (0..context.cqs.extent()).for_each(|cq| context.make_up_events(cq));
-        }
-        Message::Qp(qp) => context.review_qp(qp),
-        Message::Cq(cq) => service_cq(cq),
-        Message::Unraised(cq) => context.make_up_events(cq),
-        Message::Invited(qp) => serving::attend(context, qp),
-        Message::Assist(qp) if serving::assist(context, qp) => {
-            context.messages.repeat(message);
-            return true;
-        }
-        Message::Assist(_) => {}
+        false
     }
-    false
 }

@@ -1,7 +1,7 @@
 //! An adapter: verbs objects and the RC, UC and UD transports.
 //!
-//! Each open device is a [`Context`], which keeps what peers need of it in [shared memory](softib_shm). A request
-//! passes four things that know little of each other:
+//! Each open device is a [`Context`]: a [`Device`], which keeps what peers need in [shared memory](softib_shm), and a
+//! table for each kind of object. A request passes four things that know little of each other:
 //!
 //! | | Module | |
 //! |---|---|---|
@@ -12,9 +12,11 @@
 
 mod address;
 mod arrival;
+mod attributes;
 mod background;
 mod context;
 mod cq;
+mod device;
 mod domain;
 mod events;
 mod keys;
@@ -22,12 +24,14 @@ pub mod limits;
 mod messages;
 mod notifier;
 mod pace;
-mod paging;
 mod peer;
 mod qp;
+mod queues;
 mod receive;
+mod request;
 mod rules;
 mod scheduler;
+mod services;
 mod serving;
 mod srq;
 mod table;
@@ -37,17 +41,20 @@ mod transport;
 mod verbs;
 mod words;
 
+pub use address::AddressHandles;
+pub use attributes::{AttributeMask, QpAttributes};
 pub use background::Background;
-pub use context::{Context, Opening, Services};
-pub use cq::CqEventCounts;
+pub use context::Context;
+pub use cq::{CqEventCounts, Cqs};
+pub use device::Device;
+pub use domain::Domains;
 pub use events::{AsyncEvent, CompletionChannel};
-pub use keys::{RegionChange, Registration, WindowKind};
-pub use paging::Prefetch;
+pub use keys::{Keys, RegionChange, Registration};
 pub use peer::{Identity, PeerFiles, PeerWatch, ProcessFiles};
-pub use qp::{AttributeMask, Capacity, Group, Poster, QpAttributes, QpDescription, QpRequest};
+pub use qp::{Capacity, Poster, QpDescription, QpRequest, Qps};
 pub use scheduler::Scheduler;
+pub use services::{Opening, RecordedRequest, Services};
 pub use softib_shm::meter::Reading;
 pub use softib_shm::switchboard::{ClientId, Registry};
-pub use srq::SrqAttributes;
-pub use transport::RecordedRequest;
+pub use srq::{SrqAttributes, Srqs};
 pub use verbs::*;

@@ -10,6 +10,7 @@ use std::sync::Mutex;
 use softib_shm::doorbell::{Doorbell, Message};
 
 use crate::table::lock;
+use crate::verbs::QpHandle;
 
 /// A list as short as this is cheaper to keep than to rebuild.
 const SHORT_LIST: usize = 32;
@@ -23,7 +24,7 @@ pub(crate) struct Messages(Mutex<State>);
 struct State {
     pending: BTreeSet<Message>,
     /// By QP: its count of visits at the last look, and for how many looks that has not changed.
-    watched: BTreeMap<u32, (u32, u8)>,
+    watched: BTreeMap<QpHandle, (u32, u8)>,
 }
 
 impl State {
@@ -37,7 +38,7 @@ impl State {
                 self.pending.insert(message);
             }
         });
-        self.watched.extend((0..if has_overflowed { extent } else { 0 }).map(|qp| (qp, (0, 0))));
+        self.watched.extend((0..if has_overflowed { extent } else { 0 }).map(|qp| (QpHandle(qp), (0, 0))));
         has_work
     }
 }
@@ -45,7 +46,7 @@ impl State {
 /// A QP on the list, as it was when a revocation began.
 #[derive(Clone, Copy)]
 pub(crate) struct Watched {
-    pub qp: u32,
+    pub qp: QpHandle,
     pub visits: u32,
     pub is_idle: bool,
 }
@@ -63,12 +64,12 @@ impl Messages {
         lock(&self.0).pending.insert(message);
     }
 
-    pub fn watch(&self, qp: u32) {
+    pub fn watch(&self, qp: QpHandle) {
         lock(&self.0).watched.insert(qp, (0, 0));
     }
 
     /// The QP is gone, or the caller has entered it and marked it so that its next sender rings.
-    pub fn unwatch(&self, qp: u32) {
+    pub fn unwatch(&self, qp: QpHandle) {
         lock(&self.0).watched.remove(&qp);
     }
 
@@ -77,7 +78,7 @@ impl Messages {
         &self,
         doorbell: &Doorbell,
         extent: u32,
-        visits_of: impl Fn(u32) -> Option<u32>,
+        visits_of: impl Fn(QpHandle) -> Option<u32>,
     ) -> Vec<Watched> {
         let mut state = lock(&self.0);
         if state.read(doorbell, extent) {

@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 
-use crate::Context;
+use crate::device::Device;
 
 /// A loop that polls a few CQs in turn is not yet idle.
 const POLLS_PER_LOOK: u32 = 4;
@@ -27,9 +27,9 @@ thread_local! {
 impl Pace {
     /// Returns whether another waiter has been on this processor since we last looked.
     #[inline]
-    fn sign(&self, context: &Context) -> bool {
+    fn sign(&self, device: &Device) -> bool {
         let thread = std::ptr::from_ref(self).addr() as u64;
-        context.member.sign_cpu(u64::from(context.pid) << 42 ^ thread)
+        device.member.sign_cpu(u64::from(device.pid) << 42 ^ thread)
     }
 }
 
@@ -40,14 +40,14 @@ pub fn found_work() {
 
 /// A poll found nothing. Returns whether the thread gave up its processor.
 #[inline]
-pub fn idle(context: &Context) -> bool {
+pub fn idle(device: &Device) -> bool {
     PACE.with(|pace| {
         let polls = pace.empty_polls.get().wrapping_add(1);
         pace.empty_polls.set(polls);
         if !polls.is_multiple_of(POLLS_PER_LOOK) {
             return false;
         }
-        let owed = if pace.sign(context) { YIELDS_PER_SIGHTING } else { pace.yields_owed.get() };
+        let owed = if pace.sign(device) { YIELDS_PER_SIGHTING } else { pace.yields_owed.get() };
         pace.yields_owed.set(owed.saturating_sub(1));
         let yields = owed != 0 || polls.is_multiple_of(POLLS_PER_BLIND_YIELD);
         if yields {
@@ -59,12 +59,12 @@ pub fn idle(context: &Context) -> bool {
 
 /// An RDMA write has landed. Its author may now watch memory for an answer, calling no verb, so
 /// this is the last chance to let a peer on the same processor run.
-pub fn after_write(context: &Context) {
+pub fn after_write(device: &Device) {
     PACE.with(|pace| {
-        if pace.sign(context) || pace.yields_owed.get() != 0 {
+        if pace.sign(device) || pace.yields_owed.get() != 0 {
             let peer_ran = (0..YIELDS_PER_SIGHTING).any(|_| {
                 rustix::thread::sched_yield();
-                pace.sign(context)
+                pace.sign(device)
             });
             pace.yields_owed.set(peer_ran.into());
         }

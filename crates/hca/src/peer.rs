@@ -19,6 +19,7 @@ use softib_sys::program::Span;
 use softib_sys::shm::{Rights, Shared};
 
 use crate::rules::keys::{Claim, Grant, Granted, KeyFault};
+use crate::verbs::{Key, QpHandle};
 
 /// The descriptors by which others reach a client's process. It opens them itself, and gives them to the daemon.
 #[derive(Debug)]
@@ -122,7 +123,7 @@ impl Peer {
 
     /// What one of its keys allows.
     #[inline]
-    pub fn grant(&self, key: u32) -> Result<Grant, KeyFault> {
+    pub fn grant(&self, key: Key) -> Result<Grant, KeyFault> {
         let entry = self.segment.key_entry(key).map_err(|_| KeyFault::Unmappable)?;
         match entry.map_or(Lookup::Unknown, |entry| entry.look_up(key)) {
             Lookup::Valid(words) => Ok(Grant::from_words(words)),
@@ -188,7 +189,7 @@ impl PeerWatch {
     }
 
     /// Whether the CQ of a QP's receives has completions that the client has not looked at.
-    pub fn has_unpolled_receives(&self, qp: u32) -> bool {
+    pub fn has_unpolled_receives(&self, qp: QpHandle) -> bool {
         self.segment.has_unread_receives(qp)
     }
 

@@ -5,17 +5,16 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::io::Errno;
 use softib_sys::spin::SpinLock;
-use softib_sys::tools::{self, Handoff};
+use softib_sys::tools;
 
 use crate::table::Live;
-use crate::tools::publish_post;
+use crate::verbs::{Sge, VerbError};
 use crate::words::{Count, Repeats};
-use crate::{Context, QpState, Sge, VerbError};
-use softib_shm::doorbell::Message;
 use softib_shm::ring::{ReceiveRing, ScatterEntry};
 
 /// The owner's end of a receive ring.
 #[derive(Default)]
+#[repr(align(64))]
 pub(crate) struct ReceiveQueue {
     poster: SpinLock<Option<Receives>>,
     /// As on an adapter, a receive holds its place until its completion is polled.
@@ -65,6 +64,21 @@ impl ReceiveQueue {
         self.polled.store(posted as u32, Relaxed);
         Some(posted)
     }
+
+    /// Posts each `(wr_id, scatter list)`, stopping at the first that is refused. `check` runs first, under the queue's
+    /// lock. `explain` is given the log's line for a refusal. `None` if the queue is not open.
+    #[inline]
+    pub fn post<'a>(
+        &self,
+        (verb, explain): (&str, impl FnOnce(&str)),
+        check: impl FnOnce() -> Result<(), VerbError>,
+        mut requests: impl Iterator<Item = (u64, &'a [Sge])>,
+    ) -> Option<Result<(), Errno>> {
+        let mut receives = Live::new(self.poster.lock())?;
+        let posted = check()
+            .and_then(|()| requests.try_for_each(|(wr_id, sges)| receives.post(&self.polled, wr_id, sges)));
+        Some(posted.map_err(|error| receives.refuse(verb, &error, explain)))
+    }
 }
 
 impl Receives {
@@ -100,53 +114,5 @@ impl Receives {
             explain(&text);
         }
         error.errno()
-    }
-}
-
-impl Context {
-    /// Posts each `(wr_id, scatter list)`, stopping at the first that is refused.
-    #[inline]
-    pub fn post_recv<'a>(
-        &self,
-        qp: u32,
-        mut requests: impl Iterator<Item = (u64, &'a [Sge])>,
-    ) -> Result<(), Errno> {
-        const VERB: &str = "ibv_post_recv";
-        let slot = self.qps.get(qp).ok_or(Errno::INVAL)?;
-        let explain = |text: &str| self.explain_qp(slot.qpn(), text);
-        let Some(mut receives) = Live::new(slot.receives.poster.lock()) else {
-            explain(
-                &VerbError::invalid("the QP takes its receives from an SRQ; post them there").explain(VERB),
-            );
-            return Err(Errno::INVAL);
-        };
-        if tools::is_present() {
-            publish_post(Handoff::Qp(slot.qpn().get()));
-        }
-        let state = slot.responder.get().map_or(QpState::Reset, QpState::of);
-        let posted = match state {
-            QpState::Reset => Err(VerbError::invalid("the QP is in state RESET; move it to INIT first")),
-            _ => requests.try_for_each(|(wr_id, sges)| receives.post(&slot.receives.polled, wr_id, sges)),
-        };
-        let posted = posted.map_err(|error| receives.refuse(VERB, &error, explain));
-        drop(receives);
-        if state == QpState::Error && !self.nudge_qp(qp) {
-            self.own.doorbell.ring(Message::Qp(qp));
-        }
-        posted
-    }
-
-    /// As [`Self::post_recv`], for a shared receive queue.
-    #[inline]
-    pub fn post_srq_recv<'a>(
-        &self,
-        srq: u32,
-        mut requests: impl Iterator<Item = (u64, &'a [Sge])>,
-    ) -> Result<(), Errno> {
-        let queue = &self.srqs.get(srq).ok_or(Errno::INVAL)?.receives;
-        let mut receives = Live::new(queue.poster.lock()).ok_or(Errno::INVAL)?;
-        publish_post(Handoff::Srq(srq));
-        let posted = requests.try_for_each(|(wr_id, sges)| receives.post(&queue.polled, wr_id, sges));
-        posted.map_err(|error| receives.refuse("ibv_post_srq_recv", &error, |text| self.explain(text)))
     }
 }

@@ -1,29 +1,34 @@
 //! Shared receive queues.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustix::io::Errno;
 use softib_sys::spin::SpinLock;
+use softib_sys::tools::Handoff;
 
+use crate::device::Device;
+use crate::domain::Domains;
 use crate::events::AsyncEvent;
-use crate::limits::{MAX_SGE, MAX_WR};
-use crate::receive::{ReceiveQueue, ring_slots};
-use crate::table::{Live, Reference};
-use crate::{Context, VerbError};
+use crate::limits::{MAX_SGE, MAX_SRQ, MAX_WR};
+use crate::receive::ring_slots;
+use crate::table::{Live, Reference, Table};
+use crate::tools::publish_post;
+use crate::verbs::{PdHandle, Sge, SrqHandle, VerbError};
 use softib_shm::arena::{Arena, Block};
 use softib_shm::place::Place;
 use softib_shm::segment::Segment;
 use softib_shm::srq::SharedQueue;
 
-#[derive(Default)]
-#[repr(align(128))]
-pub(crate) struct SrqSlot {
-    srq: SpinLock<Option<Srq>>,
-    pub receives: ReceiveQueue,
+pub struct Srqs {
+    device: Arc<Device>,
+    domains: Arc<Domains>,
+    table: Table<SrqHandle, SpinLock<Option<Srq>>>,
 }
 
 struct Srq {
-    hold: Reference,
-    pd: Reference,
+    hold: Reference<SrqHandle>,
+    pd: Reference<PdHandle>,
     user_handle: u64,
     capacity: u32,
     max_sge: u32,
@@ -32,11 +37,11 @@ struct Srq {
     blocks: [Block; 2],
 }
 
-/// A QP's hold on its SRQ.
+/// A QP's reference to its SRQ.
 pub(crate) struct SrqReference {
-    pub hold: Reference,
+    pub hold: Reference<SrqHandle>,
     /// The domain of the receives' keys, which need not be the QP's.
-    pub pd: u32,
+    pub pd: PdHandle,
     pub queue: SharedQueue,
     pub claims: Place,
 }
@@ -49,13 +54,36 @@ pub struct SrqAttributes {
     pub limit: u32,
 }
 
-impl Context {
-    pub fn create_srq(&self, pd: u32, max_wr: u32, max_sge: u32, user_handle: u64) -> Result<u32, VerbError> {
+impl Srqs {
+    pub(crate) fn new(device: &Arc<Device>, domains: &Arc<Domains>) -> Self {
+        Self { device: Arc::clone(device), domains: Arc::clone(domains), table: Table::new(MAX_SRQ) }
+    }
+
+    /// Posts each `(wr_id, scatter list)`, stopping at the first that is refused.
+    #[inline]
+    pub fn post<'a>(
+        &self,
+        srq: SrqHandle,
+        requests: impl Iterator<Item = (u64, &'a [Sge])>,
+    ) -> Result<(), Errno> {
+        let queue = self.device.queues.srqs.get(srq).ok_or(Errno::INVAL)?;
+        publish_post(Handoff::Srq(srq.0));
+        let log = ("ibv_post_srq_recv", |text: &str| self.device.explain(text));
+        queue.post(log, || Ok(()), requests).unwrap_or(Err(Errno::INVAL))
+    }
+
+    pub fn create(
+        &self,
+        pd: PdHandle,
+        max_wr: u32,
+        max_sge: u32,
+        user_handle: u64,
+    ) -> Result<SrqHandle, VerbError> {
         VerbError::check_limit("max_wr", max_wr, MAX_WR)?;
         VerbError::check_limit("max_sge", max_sge, MAX_SGE)?;
-        let pd = self.refer_to_pd(pd)?;
+        let pd = self.domains.refer_to(pd)?;
         let (capacity, max_sge) = (max_wr.next_power_of_two(), max_sge.max(1));
-        let (handle, slot) = self.srqs.allocate()?;
+        let (handle, slot) = self.device.queues.srqs.allocate()?;
         let create = |segment: &Segment, arena: &mut Arena| {
             let (ring, block) = segment.create_ring(arena, ring_slots(capacity), max_sge)?;
             match segment.create_srq(arena, ring) {
@@ -66,9 +94,10 @@ impl Context {
                 }
             }
         };
-        let ((queue, claims), blocks) = self.allocate(create).inspect_err(|_| self.srqs.release(handle))?;
-        slot.receives.open(queue.ring.clone(), capacity, max_sge);
-        *slot.srq.lock() = Some(Srq {
+        let ((queue, claims), blocks) =
+            self.device.allocate(create).inspect_err(|_| self.device.queues.srqs.release(handle))?;
+        slot.open(queue.ring.clone(), capacity, max_sge);
+        *self.table.slot_for(handle).lock() = Some(Srq {
             hold: Reference::new(handle),
             pd,
             user_handle,
@@ -81,7 +110,7 @@ impl Context {
         Ok(handle)
     }
 
-    pub fn query_srq(&self, handle: u32) -> Result<SrqAttributes, VerbError> {
+    pub fn query(&self, handle: SrqHandle) -> Result<SrqAttributes, VerbError> {
         let srq = self.srq(handle)?;
         Ok(SrqAttributes {
             max_wr: srq.capacity,
@@ -90,7 +119,7 @@ impl Context {
         })
     }
 
-    pub fn set_srq_limit(&self, handle: u32, limit: u32) -> Result<(), VerbError> {
+    pub fn set_limit(&self, handle: SrqHandle, limit: u32) -> Result<(), VerbError> {
         let srq = self.srq(handle)?;
         VerbError::check_limit("srq_limit", limit, srq.capacity)?;
         srq.queue.limit().store(limit, Relaxed);
@@ -98,23 +127,23 @@ impl Context {
     }
 
     /// Returns how many of its events the program has read.
-    pub fn destroy_srq(&self, handle: u32) -> Result<u32, VerbError> {
+    pub fn destroy(&self, handle: SrqHandle) -> Result<u32, VerbError> {
         let srq = self.srq(handle)?;
         srq.hold.require_unused(|_| "a QP".to_owned())?;
         let srq = srq.remove();
-        if let Some(slot) = self.srqs.get(handle) {
-            slot.receives.close();
+        if let Some(slot) = self.device.queues.srqs.get(handle) {
+            slot.close();
         }
-        srq.blocks.into_iter().for_each(|block| self.release(block));
-        self.srqs.release(handle);
-        Ok(self.events.retire(srq.user_handle, 0))
+        srq.blocks.into_iter().for_each(|block| self.device.release(block));
+        self.device.queues.srqs.release(handle);
+        Ok(self.device.events.retire(srq.user_handle, 0))
     }
 
-    fn srq(&self, handle: u32) -> Result<Live<'_, Srq>, VerbError> {
-        self.srqs.lock(handle, |slot| &slot.srq)
+    fn srq(&self, handle: SrqHandle) -> Result<Live<'_, Srq>, VerbError> {
+        self.table.lock(handle, |slot| slot)
     }
 
-    pub(crate) fn refer_to_srq(&self, handle: u32) -> Result<SrqReference, VerbError> {
+    pub(crate) fn refer_to(&self, handle: SrqHandle) -> Result<SrqReference, VerbError> {
         let srq = self.srq(handle)?;
         Ok(SrqReference {
             hold: srq.hold.clone(),
@@ -124,9 +153,9 @@ impl Context {
         })
     }
 
-    pub(crate) fn raise_srq_limit(&self, handle: u32) {
+    pub(crate) fn raise_limit(&self, handle: SrqHandle) {
         if let Ok(srq) = self.srq(handle) {
-            self.raise(AsyncEvent::SrqLimit, srq.user_handle);
+            self.device.raise(AsyncEvent::SrqLimit, srq.user_handle);
         }
     }
 }

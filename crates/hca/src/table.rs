@@ -6,31 +6,30 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use rustix::io::Errno;
 use softib_sys::spin::{SpinGuard, SpinLock};
 
-use crate::VerbError;
+use crate::verbs::{Handle, VerbError};
 
 /// How many slots a table gains at a time.
 pub const BLOCK: u32 = softib_shm::switchboard::QPN_BLOCK;
 
-pub struct Table<T> {
-    noun: &'static str,
+pub struct Table<H, T> {
     blocks: Box<[OnceLock<Box<[T]>>]>,
     /// Oldest first, so that a stale handle or QP number rarely names a new object.
-    free: Mutex<VecDeque<u32>>,
+    free: Mutex<VecDeque<H>>,
 }
 
-impl<T: Default> Table<T> {
-    pub fn new(noun: &'static str, limit: u32) -> Self {
-        Self { noun, blocks: (0..limit / BLOCK).map(|_| OnceLock::new()).collect(), free: Mutex::default() }
+impl<H: Handle, T: Default> Table<H, T> {
+    pub fn new(limit: u32) -> Self {
+        Self { blocks: (0..limit / BLOCK).map(|_| OnceLock::new()).collect(), free: Mutex::default() }
     }
 
     #[inline]
-    pub fn get(&self, handle: u32) -> Option<&T> {
-        self.blocks.get((handle / BLOCK) as usize)?.get()?.get((handle % BLOCK) as usize)
+    pub fn get(&self, handle: H) -> Option<&T> {
+        self.blocks.get((handle.index() / BLOCK) as usize)?.get()?.get((handle.index() % BLOCK) as usize)
     }
 
     /// Every slot made so far, in use or not.
-    pub fn slots(&self) -> impl Iterator<Item = (u32, &T)> {
-        (0..).zip(self.blocks.iter().map_while(OnceLock::get).flatten())
+    pub fn slots(&self) -> impl Iterator<Item = (H, &T)> {
+        (0..).map(H::from_index).zip(self.blocks.iter().map_while(OnceLock::get).flatten())
     }
 
     /// One more than the highest handle that can be in use.
@@ -38,7 +37,7 @@ impl<T: Default> Table<T> {
         self.blocks.iter().map_while(OnceLock::get).count() as u32 * BLOCK
     }
 
-    pub fn allocate(&self) -> Result<(u32, &T), VerbError> {
+    pub fn allocate(&self) -> Result<(H, &T), VerbError> {
         self.allocate_with(|_, _| Ok(()))
     }
 
@@ -46,35 +45,36 @@ impl<T: Default> Table<T> {
     pub fn allocate_with(
         &self,
         prepare: impl FnOnce(u32, &[T]) -> Result<(), VerbError>,
-    ) -> Result<(u32, &T), VerbError> {
+    ) -> Result<(H, &T), VerbError> {
         let mut free = lock(&self.free);
         if free.is_empty() {
             let first = self.extent();
             let place = self
                 .blocks
                 .get((first / BLOCK) as usize)
-                .ok_or_else(|| VerbError::exhausted(first, &format!("{}s", self.noun)))?;
-            let block: Box<[T]> = (0..BLOCK).map(|_| T::default()).collect();
+                .ok_or_else(|| VerbError::exhausted(first, &format!("{}s", H::NOUN)))?;
+            let block = new_block();
             prepare(first / BLOCK, &block)?;
             place.get_or_init(|| block);
-            free.extend(first..first + BLOCK);
+            free.extend((first..first + BLOCK).map(H::from_index));
         }
         let slot = free.pop_front().and_then(|handle| Some((handle, self.get(handle)?)));
         Ok(slot.expect("a free handle has a slot"))
     }
 
-    pub fn release(&self, handle: u32) {
+    pub fn release(&self, handle: H) {
         lock(&self.free).push_back(handle);
     }
 
-    #[cold]
-    pub fn unknown(&self, handle: u32) -> VerbError {
-        VerbError::unknown(self.noun, handle)
+    /// The slot for a handle that another table has given out. Such a table allocates none itself.
+    pub fn slot_for(&self, handle: H) -> &T {
+        let block = self.blocks[(handle.index() / BLOCK) as usize].get_or_init(new_block);
+        &block[(handle.index() % BLOCK) as usize]
     }
 
     /// Locks the object that `part` finds in a slot, if there is one.
     #[inline]
-    pub fn find<O>(&self, handle: u32, part: impl FnOnce(&T) -> &SpinLock<Option<O>>) -> Option<Live<'_, O>> {
+    pub fn find<O>(&self, handle: H, part: impl FnOnce(&T) -> &SpinLock<Option<O>>) -> Option<Live<'_, O>> {
         Live::new(part(self.get(handle)?).lock())
     }
 
@@ -82,11 +82,15 @@ impl<T: Default> Table<T> {
     #[inline]
     pub fn lock<O>(
         &self,
-        handle: u32,
+        handle: H,
         part: impl FnOnce(&T) -> &SpinLock<Option<O>>,
     ) -> Result<Live<'_, O>, VerbError> {
-        self.find(handle, part).ok_or_else(|| self.unknown(handle))
+        self.find(handle, part).ok_or_else(|| VerbError::unknown(handle))
     }
+}
+
+fn new_block<T: Default>() -> Box<[T]> {
+    (0..BLOCK).map(|_| T::default()).collect()
 }
 
 /// A locked object that is known to exist.
@@ -125,19 +129,19 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A hold on a domain, CQ or SRQ, which cannot be destroyed while another object has one.
+/// A reference to a domain, CQ or SRQ, which cannot be destroyed while another object has one.
 #[derive(Clone, Debug)]
-pub struct Reference {
-    pub handle: u32,
+pub struct Reference<H> {
+    pub handle: H,
     holders: std::sync::Arc<()>,
 }
 
-impl Reference {
-    pub fn new(handle: u32) -> Self {
+impl<H> Reference<H> {
+    pub fn new(handle: H) -> Self {
         Self { handle, holders: Default::default() }
     }
 
-    /// Fails if any copy of this hold exists. `users` describes that many holders.
+    /// Fails if any copy of this reference exists. `users` describes that many holders.
     pub fn require_unused(&self, users: impl FnOnce(usize) -> String) -> Result<(), VerbError> {
         match std::sync::Arc::strong_count(&self.holders) {
             1 => Ok(()),

@@ -9,6 +9,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use crate::table::lock;
+use crate::verbs::{CqHandle, QpHandle};
 
 /// An empty poll retries this many QPs, in turn, so that its cost does not grow with their number.
 const RETRIES_PER_POLL: usize = 4;
@@ -16,11 +17,11 @@ const RETRIES_PER_POLL: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
     /// A QP's first request is waiting.
-    Retry(u32),
+    Retry(QpHandle),
     /// A QP has a mailbox open, and its program may not come back to it.
-    Mailbox(u32),
+    Mailbox(QpHandle),
     /// A CQ owes an event.
-    Event(u32),
+    Event(CqHandle),
 }
 
 #[derive(Default)]
@@ -35,8 +36,8 @@ struct Book {
     due: BTreeMap<Timer, Instant>,
     by_time: BTreeSet<(Instant, Timer)>,
     /// The QPs whose request might succeed before its timer is up.
-    early: BTreeSet<u32>,
-    next_early: u32,
+    early: BTreeSet<QpHandle>,
+    next_early: QpHandle,
     /// The time that [`Timers::next`] last gave, or an earlier one that has been announced since.
     announced: Option<Instant>,
 }
@@ -75,7 +76,7 @@ impl Timers {
     }
 
     /// Says whether a thread that has nothing else to do should retry a QP. Returns how many such QPs there are.
-    pub fn set_early(&self, qp: u32, is_early: bool) -> usize {
+    pub fn set_early(&self, qp: QpHandle, is_early: bool) -> usize {
         let early = &mut lock(&self.book).early;
         let _ = if is_early { early.insert(qp) } else { early.remove(&qp) };
         self.has_early.store(!early.is_empty(), Relaxed);
@@ -84,14 +85,14 @@ impl Timers {
 
     /// The QPs whose turn it is to be retried early.
     #[inline]
-    pub fn take_early(&self) -> SmallVec<[u32; RETRIES_PER_POLL]> {
+    pub fn take_early(&self) -> SmallVec<[QpHandle; RETRIES_PER_POLL]> {
         if !self.has_early.load(Relaxed) {
             return SmallVec::new();
         }
         let book = &mut *lock(&self.book);
         let in_turn = book.early.range(book.next_early..).chain(book.early.range(..book.next_early));
-        let chosen: SmallVec<_> = in_turn.take(RETRIES_PER_POLL).copied().collect();
-        book.next_early = chosen.last().map_or(0, |last| last + 1);
+        let chosen: SmallVec<[QpHandle; _]> = in_turn.take(RETRIES_PER_POLL).copied().collect();
+        book.next_early = QpHandle(chosen.last().map_or(0, |last| last.0 + 1));
         chosen
     }
 }

@@ -3,9 +3,13 @@
 use std::fmt;
 
 use bitflags::bitflags;
-pub use softib_verbs::{Access, Address, GlobalRoute, ROCE_ADVICE, VerbError};
+use softib_shm::responder::Responder;
+pub use softib_verbs::{
+    Access, Address, AhHandle, CqHandle, GlobalRoute, Handle, Key, Lkey, MrHandle, MwHandle, PdHandle,
+    QpHandle, ROCE_ADVICE, RemoteAddress, Rkey, SrqHandle, VerbError,
+};
 use softib_wire::transport::Qpn;
-use softib_wire::{Lid, Sl};
+use softib_wire::{Gid, Lid, Sl};
 
 bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +34,7 @@ bitflags! {
 pub struct Sge {
     pub address: u64,
     pub length: u32,
-    pub lkey: u32,
+    pub lkey: Lkey,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +74,12 @@ impl QpState {
         use QpState::*;
         [Reset, Init, Rtr, Rts, Sqd, Sqe, Error].get(usize::from(code)).copied()
     }
+
+    /// The state of a QP now, which a sender may have changed.
+    #[inline]
+    pub(crate) fn of(responder: &Responder) -> Self {
+        responder.state().and_then(Self::from_code).unwrap_or(Self::Error)
+    }
 }
 
 impl fmt::Display for QpState {
@@ -81,21 +91,27 @@ impl fmt::Display for QpState {
 /// A place in the peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remote {
-    pub address: u64,
-    pub rkey: u32,
+    pub address: RemoteAddress,
+    pub rkey: Rkey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WindowKind {
+    Type1 = 1,
+    Type2 = 2,
 }
 
 /// What a memory window is to be bound to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Binding {
-    pub window_rkey: u32,
-    pub new_rkey: u32,
-    pub region_lkey: u32,
+    pub window_rkey: Rkey,
+    pub new_rkey: Rkey,
+    pub region_lkey: Lkey,
     pub address: u64,
     pub length: u64,
     pub access: Access,
     /// Type 1 windows are bound by a verb of their own, and type 2 by a work request.
-    pub kind: crate::WindowKind,
+    pub kind: WindowKind,
 }
 
 /// What a send queue's work request does. Immediate data is opaque, so its byte order is kept.
@@ -103,7 +119,7 @@ pub struct Binding {
 pub enum Operation {
     Send,
     SendWithImmediate(u32),
-    SendWithInvalidate(u32),
+    SendWithInvalidate(Rkey),
     Write(Remote),
     WriteWithImmediate(Remote, u32),
     AtomicWrite(Remote),
@@ -111,7 +127,7 @@ pub enum Operation {
     CompareSwap { remote: Remote, compare: u64, swap: u64 },
     FetchAdd { remote: Remote, add: u64 },
     Bind(Binding),
-    Invalidate(u32),
+    Invalidate(Rkey),
 }
 
 impl Operation {
@@ -226,4 +242,35 @@ pub struct Completion {
     pub slid: Lid,
     pub sl: Sl,
     pub dlid_path_bits: u8,
+}
+
+/// A multicast group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Group {
+    /// 0 on RoCE.
+    pub mlid: Lid,
+    pub mgid: Gid,
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the group {}", self.mgid)?;
+        if self.mlid == Lid(0) { Ok(()) } else { write!(f, " (MLID {:#x})", self.mlid.0) }
+    }
+}
+
+impl Group {
+    /// The group as a port knows it: RoCE ignores the LID.
+    pub(crate) fn on(self, view: &softib_fabric::FabricView) -> Self {
+        if view.is_ethernet() { Self { mlid: Lid(0), ..self } } else { self }
+    }
+}
+
+/// The advice that `ibv_advise_mr` takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefetch {
+    ForReading,
+    ForWriting,
+    /// Only the pages that are present already, which the adapter here always reaches.
+    WithoutFaults,
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use softib_cm::Wiring;
 use softib_hca::{
-    Access, Address, AttributeMask as M, Capacity, Completion, CompletionChannel, Context, Operation,
-    QpAttributes, QpKind, QpRequest, QpState, Registration, SendFlags, Sge, Status, VerbError,
+    Access, Address, AhHandle, AttributeMask as M, Capacity, Completion, CompletionChannel, Context,
+    CqHandle, Lkey, Operation, PdHandle, QpAttributes, QpHandle, QpKind, QpRequest, QpState, Registration,
+    SendFlags, Sge, SrqHandle, Status, VerbError,
 };
 use softib_hostnet::Host;
 use softib_sys::buffers::Buffers;
@@ -38,26 +39,26 @@ pub enum Transport {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Qp {
-    pub handle: u32,
+    pub handle: QpHandle,
     pub number: Qpn,
 }
 
 /// Where a send goes. A datagram has an address handle, a QP number and a Q_Key too.
 #[derive(Clone, Copy)]
-pub struct Target(pub Qp, pub Option<(u32, Qpn, u32)>);
+pub struct Target(pub Qp, pub Option<(AhHandle, Qpn, u32)>);
 
 struct Pool {
     buffers: Buffers,
-    lkey: u32,
+    lkey: Lkey,
 }
 
 impl Pool {
-    fn new(context: &Context, pd: u32, count: usize, size: usize) -> Result<Self> {
+    fn new(context: &Context, pd: PdHandle, count: usize, size: usize) -> Result<Self> {
         let buffers = Buffers::new(count, size)?;
         let Span { address, length } = buffers.whole();
         let region =
             Registration { pd, address, length: length.into(), iova: address, access: Access::LOCAL_WRITE };
-        Ok(Self { lkey: context.register(&region)?.1, buffers })
+        Ok(Self { lkey: Lkey(context.keys.register(&region)?.1), buffers })
     }
 
     fn sge(&mut self, slot: usize) -> Sge {
@@ -81,15 +82,15 @@ pub struct Adapter {
     device: Device,
     events: OwnedFd,
     arrivals: OwnedFd,
-    pd: u32,
-    send_cq: u32,
-    receive_cq: u32,
+    pd: PdHandle,
+    send_cq: CqHandle,
+    receive_cq: CqHandle,
     sends: Pool,
     /// The free send slots. The last is filled next, as it is the likeliest to be in the cache.
     free: Vec<usize>,
     in_flight: HashMap<Qpn, u32>,
     /// By [`Transport`]: the receive buffers, and their SRQ.
-    receives: Vec<(Pool, u32)>,
+    receives: Vec<(Pool, SrqHandle)>,
     /// The QPs that are yet to be destroyed. Destroying a QP discards its completions, so each waits until its buffers
     /// are back.
     retired: Vec<Qp>,
@@ -105,14 +106,14 @@ impl Adapter {
     fn set_up(device: Device, events: OwnedFd) -> Result<Self> {
         let (context, (channel, arrivals)) = (&device.0, CompletionChannel::new()?);
         [&events, &arrivals].iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true))?;
-        let pd = context.alloc_pd()?;
-        let (send_cq, _) = context.create_cq(SEND_SLOTS as u32, 0, None, 0)?;
+        let pd = context.domains.alloc()?;
+        let (send_cq, _) = context.cqs.create(SEND_SLOTS as u32, 0, None, 0)?;
         let all_receives = RECEIVE_SLOTS.iter().sum::<usize>() as u32;
-        let (receive_cq, _) = context.create_cq(all_receives, 0, Some(Arc::new(channel)), 0)?;
+        let (receive_cq, _) = context.cqs.create(all_receives, 0, Some(Arc::new(channel)), 0)?;
         let mut receives = Vec::new();
         for (count, size) in RECEIVE_SLOTS.into_iter().zip([DATAGRAM_SLOT, LARGE_SLOT]) {
             receives
-                .push((Pool::new(context, pd, count, size)?, context.create_srq(pd, count as u32, 1, 0)?));
+                .push((Pool::new(context, pd, count, size)?, context.srqs.create(pd, count as u32, 1, 0)?));
         }
         let sends = Pool::new(context, pd, SEND_SLOTS, LARGE_SLOT)?;
         let (free, in_flight, retired) = ((0..SEND_SLOTS).rev().collect(), HashMap::new(), Vec::new());
@@ -144,15 +145,15 @@ impl Adapter {
         [self.events.as_fd(), self.arrivals.as_fd()]
     }
 
-    pub fn create_address(&self, address: Address) -> Result<u32, VerbError> {
-        self.context().create_ah(self.pd, address)
+    pub fn create_address(&self, address: Address) -> Result<AhHandle, VerbError> {
+        self.context().addresses.create(self.pd, address)
     }
 
     /// Creates a QP. A datagram QP is ready to send, and a connected one is ready for [`Self::connect`].
     pub fn create_qp(&self, transport: Transport, port: u8, pkey_index: u16) -> Result<Qp, VerbError> {
         let is_datagram = transport == Transport::Datagram;
         let send_wr = if is_datagram { SEND_SLOTS as u32 } else { SENDS_PER_QP };
-        let handle = self.context().create_qp(&QpRequest {
+        let handle = self.context().qps.create(&QpRequest {
             kind: if is_datagram { QpKind::Ud } else { QpKind::Rc },
             pd: self.pd,
             send_cq: self.send_cq,
@@ -162,13 +163,13 @@ impl Adapter {
             signal_all: true,
             user_handle: 0,
         })?;
-        let qp = Qp { handle, number: self.context().qpn(handle).unwrap_or_default() };
+        let qp = Qp { handle, number: self.context().qps.qpn(handle).unwrap_or_default() };
         let attributes = QpAttributes { port, pkey_index, ..QpAttributes::default() };
         let own = if is_datagram { M::QKEY } else { M::ACCESS_FLAGS };
         self.modify(qp, QpState::Init, M::PORT | M::PKEY_INDEX | own, attributes)
-            .inspect_err(|_| _ = self.context().destroy_qp(handle))?;
+            .inspect_err(|_| _ = self.context().qps.destroy(handle))?;
         if is_datagram {
-            self.context().block_own_multicast(handle)?;
+            self.context().qps.block_own_multicast(handle)?;
             self.modify(qp, QpState::Rtr, M::empty(), attributes)?;
             self.modify(qp, QpState::Rts, M::SQ_PSN, attributes)?;
         }
@@ -200,7 +201,7 @@ impl Adapter {
     }
 
     fn modify(&self, qp: Qp, state: QpState, mask: M, attributes: QpAttributes) -> Result<(), VerbError> {
-        self.context().modify_qp(qp.handle, mask | M::STATE, &QpAttributes { state, ..attributes }, None)
+        self.context().qps.modify(qp.handle, mask | M::STATE, &QpAttributes { state, ..attributes }, None)
     }
 
     /// Flushes a QP's work, and leaves the QP for [`Self::destroy_retired`].
@@ -219,7 +220,7 @@ impl Adapter {
         for qp in std::mem::take(&mut self.retired) {
             match self.in_flight.contains_key(&qp.number) {
                 true => self.retired.push(qp),
-                false => drop(self.context().destroy_qp(qp.handle)),
+                false => drop(self.context().qps.destroy(qp.handle)),
             }
         }
     }
@@ -233,7 +234,7 @@ impl Adapter {
     pub fn send_draft(&mut self, Target(qp, datagram): Target, start: usize, end: usize) {
         let is_full = datagram.is_none() && self.in_flight.get(&qp.number) == Some(&SENDS_PER_QP);
         let [_, .., slot] = self.free[..] else { return };
-        let Some(mut poster) = self.device.0.post_send(qp.handle).filter(|_| !is_full) else { return };
+        let Some(mut poster) = self.device.0.qps.post_send(qp.handle).filter(|_| !is_full) else { return };
         let whole = self.sends.sge(slot);
         poster.stage(slot as u64, SendFlags::empty(), Operation::Send);
         poster.set_sges(&[Sge {
@@ -298,6 +299,6 @@ impl Adapter {
         let (pool, srq) = &mut self.receives[transport as usize];
         let request = ((slot as u64) << 1 | transport as u64, &[pool.sge(slot)][..]);
         // The queue has a place for each slot, so this fails only if the device has failed.
-        let _ = self.device.0.post_srq_recv(*srq, [request].into_iter());
+        let _ = self.device.0.srqs.post(*srq, [request].into_iter());
     }
 }

@@ -150,7 +150,9 @@ impl<'a> Driver<'a> {
 
     fn follow_ports(&mut self, now: Instant) -> Result<()> {
         for (device, slot) in &mut self.adapters {
-            if let Some(mut failed) = slot.take_if(|adapter| adapter.context().require_fabric().is_err()) {
+            if let Some(mut failed) =
+                slot.take_if(|adapter| adapter.context().device.require_fabric().is_err())
+            {
                 let own = self.interfaces.iter_mut().filter(|interface| interface.device == *device);
                 own.for_each(|interface| interface.go_offline(&mut failed));
             }
@@ -162,9 +164,9 @@ impl<'a> Driver<'a> {
             let Some(Some(adapter)) = self.adapters.get_mut(&self.layout.devices[port.number]) else {
                 continue;
             };
-            let status = adapter.context().fabric().presented(port.port);
-            let gid = adapter.context().fabric().gids(port.port)[0];
-            let partitions = adapter.context().fabric().partitions(port.port);
+            let status = adapter.context().device.fabric().presented(port.port);
+            let gid = adapter.context().device.fabric().gids(port.port)[0];
+            let partitions = adapter.context().device.fabric().partitions(port.port);
             for mut gone in self.layout.follow_partitions(&mut self.interfaces, port, &partitions)? {
                 gone.go_offline(adapter);
             }
@@ -181,7 +183,7 @@ impl<'a> Driver<'a> {
                     self.last_serial += 1;
                     let session = Session::begin(self.daemon, adapter, self.last_serial, place);
                     // A device that has just failed raises an event too.
-                    if session.is_ok() || adapter.context().require_fabric().is_ok() {
+                    if session.is_ok() || adapter.context().device.require_fabric().is_ok() {
                         interface.go_online(session?, adapter, now)?;
                     }
                 }

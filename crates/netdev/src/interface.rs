@@ -225,7 +225,7 @@ impl<'a> Interface<'a> {
             Some(Departure::Refused(answer)) => self.nics[nic].deliver(&answer, &[]),
             Some(Departure::TooLong(mtu)) if !std::mem::replace(&mut self.has_dropped_long_frame, true) => {
                 let name = &self.nics[nic].tap.name;
-                adapter.context().explain(&format!(
+                adapter.context().device.explain(&format!(
                     "{name} drops frames such as one of {length} bytes, which do not fit a datagram; set its MTU to {mtu} or less"
                 ))
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use softib_cm::{Job, Offer, Order, Progress, Wiring};
-use softib_hca::{Address, GlobalRoute, Group, VerbError};
+use softib_hca::{Address, AhHandle, GlobalRoute, Group, VerbError};
 use softib_ipoib::{Destination, Output, Sender, WayId, Ways};
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::transport::Qpn;
@@ -28,7 +28,7 @@ pub struct Place {
 
 enum Means {
     /// An address handle, a QP number, and the group if it is one.
-    Datagrams(u32, Qpn, Option<Group>),
+    Datagrams(AhHandle, Qpn, Option<Group>),
     Connection(Qp),
 }
 
@@ -161,8 +161,10 @@ impl<'a> Session<'a> {
             // Neither call can fail for a handle and a group that we made.
             Some(Means::Datagrams(handle, _, group)) => {
                 let context = adapter.context();
-                let _ =
-                    (context.destroy_ah(handle), group.map(|group| context.detach(self.qp.handle, group)));
+                let _ = (
+                    context.addresses.destroy(handle),
+                    group.map(|group| context.qps.detach(self.qp.handle, group)),
+                );
             }
             None => {}
         }
@@ -206,7 +208,10 @@ impl<'a> Session<'a> {
                 // A send-only member attaches too, or the log would report as a fault that no QP listens to the group.
                 let group = Group { mlid: address.dlid, mgid };
                 let (context, handle) = (adapter.context(), adapter.create_address(address)?);
-                context.attach(self.qp.handle, group).inspect_err(|_| _ = context.destroy_ah(handle))?;
+                context
+                    .qps
+                    .attach(self.qp.handle, group)
+                    .inspect_err(|_| _ = context.addresses.destroy(handle))?;
                 Means::Datagrams(handle, Qpn::MULTICAST, Some(group))
             }
             (Destination::Datagrams(_, qpn), &Progress::Path(address), None) => {

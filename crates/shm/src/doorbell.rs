@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::pipe::{self, PipeFlags};
 use softib_sys::fd::PrivateFd;
+use softib_verbs::{CqHandle, QpHandle};
 
 /// A pipe holds at least a page, so one from which less was read has refused nothing.
 const LEAST_CAPACITY: usize = 4096;
@@ -19,17 +20,17 @@ pub enum Message {
     /// A peer is gone, perhaps between delivering a message and announcing it.
     PeerDied,
     /// This QP has notices or is in error.
-    Qp(u32),
+    Qp(QpHandle),
     /// This CQ's inbox has a record that calls for an event, or is full or damaged.
-    Cq(u32),
+    Cq(CqHandle),
     /// A sender uses this QP, which the owner had stopped watching.
-    InUse(u32),
+    InUse(QpHandle),
     /// This QP's sender offers a share of a large copy.
-    Assist(u32),
+    Assist(QpHandle),
     /// This QP's sender has a mailbox to attend.
-    Invited(u32),
+    Invited(QpHandle),
     /// A sender has claimed this CQ's event, and could not raise it.
-    Unraised(u32),
+    Unraised(CqHandle),
     /// The pipe was full, so any of the others may have been lost.
     Overflow,
 }
@@ -39,12 +40,12 @@ impl Message {
         let (kind, handle) = match self {
             Self::Wake => (0, 0),
             Self::PeerDied => (1, 0),
-            Self::Qp(handle) => (2, handle),
-            Self::Cq(handle) => (3, handle),
-            Self::InUse(handle) => (4, handle),
-            Self::Assist(handle) => (5, handle),
-            Self::Invited(handle) => (6, handle),
-            Self::Unraised(handle) => (7, handle),
+            Self::Qp(handle) => (2, handle.0),
+            Self::Cq(handle) => (3, handle.0),
+            Self::InUse(handle) => (4, handle.0),
+            Self::Assist(handle) => (5, handle.0),
+            Self::Invited(handle) => (6, handle.0),
+            Self::Unraised(handle) => (7, handle.0),
             Self::Overflow => (8, 0),
         };
         (handle << 8 | kind).to_ne_bytes()
@@ -52,11 +53,16 @@ impl Message {
 
     fn parse(bytes: [u8; 4]) -> Self {
         let word = u32::from_ne_bytes(bytes);
-        let with_handle = [Self::Qp, Self::Cq, Self::InUse, Self::Assist, Self::Invited, Self::Unraised];
+        let (qp, cq) = (QpHandle(word >> 8), CqHandle(word >> 8));
         match word as u8 {
             0 => Self::Wake,
             1 => Self::PeerDied,
-            kind @ 2..8 => with_handle[usize::from(kind) - 2](word >> 8),
+            2 => Self::Qp(qp),
+            3 => Self::Cq(cq),
+            4 => Self::InUse(qp),
+            5 => Self::Assist(qp),
+            6 => Self::Invited(qp),
+            7 => Self::Unraised(cq),
             _ => Self::Overflow,
         }
     }
@@ -122,11 +128,12 @@ mod tests {
     fn messages_come_in_order_and_a_loss_is_reported() {
         use Message::*;
         let (doorbell, mut heard) = (Doorbell::create().unwrap(), Vec::new());
-        let messages = [Wake, PeerDied, Qp(1), Cq(2), InUse(3), Assist(4), Invited(5), Unraised(16_383)];
+        let (qp, cq) = (QpHandle(1), CqHandle(16_383));
+        let messages = [Wake, PeerDied, Qp(qp), Cq(cq), InUse(qp), Assist(qp), Invited(qp), Unraised(cq)];
         messages.into_iter().for_each(|message| doorbell.ring(message));
         doorbell.drain(|message| heard.push(message));
         assert_eq!(heard, messages);
-        (0..100_000).for_each(|qp| doorbell.ring(Qp(qp)));
+        (0..100_000).for_each(|qp| doorbell.ring(Qp(QpHandle(qp))));
         doorbell.drain(|message| heard.push(message));
         assert!(heard.len() < 100_000 && heard.contains(&Overflow));
     }

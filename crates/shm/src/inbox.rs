@@ -7,6 +7,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use softib_sys::program::Span;
+use softib_verbs::{CqHandle, QpHandle};
 
 use crate::arming::{Arming, Request, Trigger};
 use crate::lock::{Held, Lock, Waiting};
@@ -160,9 +161,9 @@ impl Inbox {
     }
 
     /// For the owner, on zeroed memory.
-    pub(crate) fn initialise(&self, secret: u64, cq: u32) {
+    pub(crate) fn initialise(&self, secret: u64, cq: CqHandle) {
         self.owner.settings.secret.store(secret, Relaxed);
-        self.owner.settings.cq.store(cq, Relaxed);
+        self.owner.settings.cq.store(cq.0, Relaxed);
         self.senders.tail.cursor.store(0, Release);
         self.trigger().arm(Arming::Nothing, 0);
     }
@@ -185,9 +186,8 @@ impl Inbox {
             .then(|| words.map(|word| PipeName { fd: (word >> 32) as u32, inode: word as u32 }))
     }
 
-    /// The CQ's handle.
-    pub fn cq(&self) -> u32 {
-        self.owner.settings.cq.load(Relaxed)
+    pub fn cq(&self) -> CqHandle {
+        CqHandle(self.owner.settings.cq.load(Relaxed))
     }
 
     #[inline]
@@ -245,7 +245,7 @@ impl Inbox {
 
     /// Folds the spans that a QP's unread records have still to fill. It takes no lock, since the owner may be
     /// stopped while holding it.
-    pub fn fold_unlanded<T: Copy>(&self, qp: u32, start: T, add: impl Fn(T, Span) -> T) -> T {
+    pub fn fold_unlanded<T: Copy>(&self, qp: QpHandle, start: T, add: impl Fn(T, Span) -> T) -> T {
         loop {
             let (head, mut sum) = (self.head(), start);
             for record in self.records_from(head).filter(|record| record.qp() == qp) {

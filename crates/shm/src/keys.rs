@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use softib_verbs::Key;
+
 use crate::sync::{AtomicU64, shared_struct};
 
 const VALID: u64 = 1 << 32;
@@ -19,12 +21,6 @@ shared_struct! {
     }
 }
 
-/// A key is an index into the table and, in its low byte, a tag that changes with each use.
-#[inline]
-pub fn index_of(key: u32) -> u32 {
-    key >> 8
-}
-
 pub enum Lookup {
     Valid(GrantWords),
     /// With what it granted.
@@ -33,22 +29,22 @@ pub enum Lookup {
 }
 
 impl KeyEntry {
-    pub fn publish(&self, key: u32, grant: GrantWords) {
+    pub fn publish(&self, key: Key, grant: GrantWords) {
         self.grant.iter().zip(grant).for_each(|(word, value)| word.store(value, Relaxed));
-        self.state.store(VALID | u64::from(key), SeqCst);
+        self.state.store(VALID | u64::from(key.0), SeqCst);
     }
 
     /// Makes a key invalid, if it is valid.
-    pub fn revoke(&self, key: u32) {
-        let _ = self.state.compare_exchange(VALID | u64::from(key), key.into(), SeqCst, SeqCst);
+    pub fn revoke(&self, key: Key) {
+        let _ = self.state.compare_exchange(VALID | u64::from(key.0), key.0.into(), SeqCst, SeqCst);
     }
 
     #[inline]
-    pub fn look_up(&self, key: u32) -> Lookup {
+    pub fn look_up(&self, key: Key) -> Lookup {
         let (state, grant) = (self.state.load(SeqCst), self.grant.each_ref().map(|word| word.load(Relaxed)));
         match state {
-            _ if state == VALID | u64::from(key) => Lookup::Valid(grant),
-            _ if key != 0 && state == u64::from(key) => Lookup::Revoked(grant),
+            _ if state == VALID | u64::from(key.0) => Lookup::Valid(grant),
+            _ if key.0 != 0 && state == u64::from(key.0) => Lookup::Revoked(grant),
             _ => Lookup::Unknown,
         }
     }

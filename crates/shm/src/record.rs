@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use smallvec::SmallVec;
 use softib_sys::program::Span;
+use softib_verbs::QpHandle;
 
 use crate::place::LINE_WORDS;
 use crate::ring::MAX_ENTRIES;
@@ -42,8 +43,8 @@ pub(crate) const fn lines_for(length: u32, spans: usize) -> usize {
 
 /// What a sender puts in a record.
 pub struct Delivery<'a> {
-    /// The receiving QP's handle.
-    pub qp: u32,
+    /// The receiving QP.
+    pub qp: QpHandle,
     pub completion: CompletionWords,
     /// Where the payload that rides along is to land. Empty if none does.
     pub to: &'a [Span],
@@ -71,7 +72,7 @@ impl Delivery<'_> {
                 describe(several)
             }
         };
-        let frame = u64::from(self.qp as u16)
+        let frame = u64::from(self.qp.0 as u16)
             | u64::from(count as u16) << 16
             | u64::from(self.length as u16) << 32
             | (self.lines() as u64) << 48
@@ -119,8 +120,8 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    pub fn qp(&self) -> u32 {
-        (self.frame as u16).into()
+    pub fn qp(&self) -> QpHandle {
+        QpHandle((self.frame as u16).into())
     }
 
     /// The low bits of the QP's count of receives, this one included.

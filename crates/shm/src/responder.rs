@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use bitflags::bitflags;
+use softib_verbs::Key;
 
 use crate::assist::Assist;
 use crate::lock::{Held, Lock, Patience, Waiting};
@@ -189,12 +190,12 @@ impl Responder {
         Ok(())
     }
 
-    /// Waits until no live sender can still be using the key with this index, which is revoked.
-    pub fn wait_until_unused(&self, member: &Member, index: u32) {
+    /// Waits until no live sender can still be using this key, which is revoked.
+    pub fn wait_until_unused(&self, member: &Member, key: Key) {
         let (visit, before, mut patience) = (&self.activity.visit, self.visits(), Patience::default());
         while visit.lock.has_live_holder(member)
             && self.visits() == before
-            && [index, SEVERAL_KEYS].contains(&visit.touching.load(SeqCst))
+            && [key.index(), SEVERAL_KEYS].contains(&visit.touching.load(SeqCst))
             && patience.wait(member)
         {}
     }
@@ -293,8 +294,8 @@ impl<'a> Entered<'a> {
     /// Announces a key before it is checked. Either the check sees it revoked, or whoever revokes it
     /// sees this and waits. The last visit's key costs nothing.
     #[inline]
-    pub fn touch(&self, index: u32) {
-        let touching = &self.visit.touching;
+    pub fn touch(&self, key: Key) {
+        let (touching, index) = (&self.visit.touching, key.index());
         let (announced, has_touched) = (touching.load(Relaxed), self.has_touched.replace(true));
         if announced != index && !(has_touched && announced == SEVERAL_KEYS) {
             touching.store(if has_touched { SEVERAL_KEYS } else { index }, SeqCst);

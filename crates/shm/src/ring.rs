@@ -4,6 +4,8 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use softib_verbs::{Key, Lkey};
+
 use crate::place::{LINE_WORDS, Place};
 use crate::sync::{AtomicU64, Shared, prefetch, prefetch_for_write};
 
@@ -26,7 +28,7 @@ pub struct ReceiveRing {
 pub struct ScatterEntry {
     pub address: u64,
     pub length: u32,
-    pub lkey: u32,
+    pub lkey: Lkey,
 }
 
 /// A posted receive: the words of its slot.
@@ -47,7 +49,7 @@ impl<'a> Posted<'a> {
             ScatterEntry {
                 address: pair[0].load(Relaxed),
                 length: (second >> 32) as u32,
-                lkey: second as u32,
+                lkey: Lkey(Key(second as u32)),
             }
         })
     }
@@ -59,7 +61,7 @@ impl<'a> Posted<'a> {
         self.0[ENTRY_COUNT].store(entries.len() as u64, Relaxed);
         for (pair, entry) in self.0[ENTRIES..].chunks_exact(2).zip(entries) {
             pair[0].store(entry.address, Relaxed);
-            pair[1].store(u64::from(entry.length) << 32 | u64::from(entry.lkey), Relaxed);
+            pair[1].store(u64::from(entry.length) << 32 | u64::from(entry.lkey.0.0), Relaxed);
         }
     }
 

@@ -14,13 +14,14 @@ use softib_sys::lifeline::Lifeline;
 use softib_sys::permit::Permit;
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Rights, Shared};
+use softib_verbs::{CqHandle, Key, QpHandle};
 
 use crate::arena::{Arena, Block, SMALLEST_BLOCK};
 use crate::array::{GrowingArray, PartOffsets};
 use crate::chunks::{Chunks, FIRST_CHUNK, LARGEST_FILE};
 use crate::inbox::{self, Inbox, OwnersPart, SendersPart};
 use crate::journal::Journal;
-use crate::keys::{KeyEntry, index_of};
+use crate::keys::KeyEntry;
 use crate::mailbox::{Control, Mailbox, SLOT_WORDS};
 use crate::meter::Meter;
 use crate::place::{Place, Queues};
@@ -149,30 +150,29 @@ impl Segment {
     }
 
     /// `None` if the device has never had a QP with this handle.
-    pub fn open_responder(&self, qp: u32) -> io::Result<Option<Responder>> {
-        let Some((published, activity)) = self.published.share(qp)?.zip(self.activities.share(qp)?) else {
+    pub fn open_responder(&self, qp: QpHandle) -> io::Result<Option<Responder>> {
+        let Some((published, activity)) = self.published.share(qp.0)?.zip(self.activities.share(qp.0)?)
+        else {
             return Ok(None);
         };
         Ok(Some(Responder::new(published, activity.writable()?)))
     }
 
     /// For finishing what a dead sender began on another QP.
-    pub(crate) fn activity(&self, qp: u32) -> Result<Shared<Activity>, Obstacle> {
+    pub(crate) fn activity(&self, qp: QpHandle) -> Result<Shared<Activity>, Obstacle> {
         let responder = self.open_responder(qp).map_err(|_| Obstacle::Busy)?;
         Ok(responder.ok_or(Obstacle::Damaged)?.activity)
     }
 
     /// The entry that a key would be in, if there is one. It fails if this process cannot map it.
     #[inline]
-    pub fn key_entry(&self, key: u32) -> io::Result<Option<&KeyEntry>> {
-        self.keys.get(index_of(key))
+    pub fn key_entry(&self, key: Key) -> io::Result<Option<&KeyEntry>> {
+        self.keys.get(key.index())
     }
 
     /// A sender may do it too, for a request that invalidates the key.
-    pub fn revoke(&self, key: u32) -> io::Result<()> {
-        self.keys
-            .share(index_of(key))?
-            .map_or(Ok(()), |entry| entry.writable().map(|entry| entry.revoke(key)))
+    pub fn revoke(&self, key: Key) -> io::Result<()> {
+        self.keys.share(key.index())?.map_or(Ok(()), |entry| entry.writable().map(|entry| entry.revoke(key)))
     }
 
     pub fn open_ring(&self, place: Place) -> io::Result<ReceiveRing> {
@@ -202,9 +202,9 @@ impl Segment {
     }
 
     /// Whether the CQ of a QP's receives has completions that its owner has not looked at. It writes nothing.
-    pub fn has_unread_receives(&self, qp: u32) -> bool {
+    pub fn has_unread_receives(&self, qp: QpHandle) -> bool {
         let look = || {
-            let (Queues { inbox: place, .. }, _) = self.published.get(qp).ok()??.settings()?;
+            let (Queues { inbox: place, .. }, _) = self.published.get(qp.0).ok()??.settings()?;
             let (owner, senders, words) = self.inbox_parts(place).ok()?;
             Some(Inbox::open(place, owner, senders, words).has_records())
         };
@@ -255,17 +255,17 @@ impl Segment {
         self.directory.process.wants_journal.store(1, Release);
     }
 
-    pub fn create_responder(&self, arena: &mut Arena, qp: u32) -> io::Result<Responder> {
-        self.published.grow_to_hold(qp, arena)?;
-        self.activities.grow_to_hold(qp, arena)?;
+    pub fn create_responder(&self, arena: &mut Arena, qp: QpHandle) -> io::Result<Responder> {
+        self.published.grow_to_hold(qp.0, arena)?;
+        self.activities.grow_to_hold(qp.0, arena)?;
         Ok(self.open_responder(qp)?.ok_or(io::ErrorKind::InvalidData)?)
     }
 
     /// Withdraws a QP, and frees its page.
-    pub fn destroy_responder(&self, qp: u32, entered: Entered<'_>) {
+    pub fn destroy_responder(&self, qp: QpHandle, entered: Entered<'_>) {
         entered.publish(None);
         // Zeroing frees the lock. To free it again could take it from a sender that has come since.
-        if self.activities.clear(qp).is_ok() {
+        if self.activities.clear(qp.0).is_ok() {
             std::mem::forget(entered);
         }
     }
@@ -298,7 +298,7 @@ impl Segment {
     }
 
     /// Where the segment is short of room, the inbox is smaller, and senders wait for it when it is full.
-    pub fn create_inbox(&self, arena: &mut Arena, cq: u32, capacity: u32) -> io::Result<(Inbox, Block)> {
+    pub fn create_inbox(&self, arena: &mut Arena, cq: CqHandle, capacity: u32) -> io::Result<(Inbox, Block)> {
         let mut secret = [0; 8];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
         let mut lines = inbox::lines_for_capacity(capacity);

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use softib_verbs::QpHandle;
+
 use crate::lock::{Held, Lock, Waiting};
 use crate::place::LINE_WORDS;
 use crate::ring::{MAX_ENTRIES, Posted, ReceiveRing, slot_lines};
@@ -65,7 +67,7 @@ impl TakenReceive {
 #[inline]
 fn check_of(receive: Posted<'_>, position: u64) -> u64 {
     receive.entries().fold(checksum([position, receive.wr_id()]), |sum, entry| {
-        checksum([sum, entry.address, u64::from(entry.length) << 32 | u64::from(entry.lkey)])
+        checksum([sum, entry.address, u64::from(entry.length) << 32 | u64::from(entry.lkey.0.0)])
     })
 }
 
@@ -104,14 +106,14 @@ impl SharedQueue {
     pub fn take<'a>(
         &self,
         (member, segment): (&Member, &Segment),
-        (qp, slot): (u32, &'a TakenReceive),
+        (qp, slot): (QpHandle, &'a TakenReceive),
         position: u64,
     ) -> Result<Option<Taken<'a>>, Obstacle> {
         let _held = self.lock(member, segment, Waiting::Forbidden)?;
         let claims = &*self.claims;
         let taken = claims.taken.load(Relaxed)?;
         let Some(posted) = self.ring.get(taken) else { return Ok(None) };
-        claims.intent_qp.store(qp, Relaxed);
+        claims.intent_qp.store(qp.0, Relaxed);
         claims.intent_position.store(position, Relaxed);
         claims.intent.store(taken + 1, Release);
         let receive = slot.put(position, posted);
@@ -140,7 +142,7 @@ impl SharedQueue {
         let claims = &*self.claims;
         let intent = claims.intent.load(Acquire);
         if intent == claims.taken.load(Relaxed)? + 1 {
-            let activity = segment.activity(claims.intent_qp.load(Relaxed))?;
+            let activity = segment.activity(QpHandle(claims.intent_qp.load(Relaxed)))?;
             if activity.taken.get(claims.intent_position.load(Relaxed)).is_ok_and(|taken| taken.is_some()) {
                 claims.taken.store(intent, Release);
             }

@@ -14,6 +14,7 @@ use softib_fabric::NodeId;
 use softib_sys::lifeline::Lifeline;
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Mapping, Rights, Shared};
+use softib_verbs::QpHandle;
 use softib_wire::transport::Qpn;
 
 use crate::atomics::WordLock;
@@ -72,10 +73,11 @@ shared_struct! {
 }
 
 impl Board {
-    fn owner(&self, qpn: Qpn) -> Option<(ClientId, u32)> {
+    fn owner(&self, qpn: Qpn) -> Option<(ClientId, QpHandle)> {
         let entry = self.qpn_blocks[(qpn.get() / QPN_BLOCK) as usize].load(Acquire);
-        (entry != 0)
-            .then(|| (ClientId((entry >> 32) as u32), entry as u32 * QPN_BLOCK + qpn.get() % QPN_BLOCK))
+        (entry != 0).then(|| {
+            (ClientId((entry >> 32) as u32), QpHandle(entry as u32 * QPN_BLOCK + qpn.get() % QPN_BLOCK))
+        })
     }
 }
 
@@ -113,7 +115,7 @@ impl Member {
     }
 
     /// The client that may have this QP, and the QP's handle there.
-    pub fn owner(&self, qpn: Qpn) -> Option<(ClientId, u32)> {
+    pub fn owner(&self, qpn: Qpn) -> Option<(ClientId, QpHandle)> {
         self.board.owner(qpn)
     }
 
@@ -178,7 +180,7 @@ impl Registry {
     }
 
     /// As [`Member::owner`].
-    pub fn owner(&self, qpn: Qpn) -> Option<(ClientId, u32)> {
+    pub fn owner(&self, qpn: Qpn) -> Option<(ClientId, QpHandle)> {
         self.board.owner(qpn)
     }
 

@@ -5,6 +5,8 @@ use std::fmt;
 use rustix::io::Errno;
 use softib_topo::Count;
 
+use crate::handles::Handle;
+
 /// Ends the explanation of a failure that shows a program to expect RoCE.
 pub const ROCE_ADVICE: &str =
     "If the program is written for RoCE, start the fabric with --link-layer ethernet";
@@ -39,8 +41,8 @@ impl VerbError {
         Self::new(Errno::from_io_error(&error).unwrap_or(Errno::IO), format!("could not {doing}: {error}"))
     }
 
-    pub fn unknown(noun: &str, handle: u32) -> Self {
-        Self::invalid(format!("this device has no {noun} with handle {handle}"))
+    pub fn unknown<H: Handle>(handle: H) -> Self {
+        Self::invalid(format!("this device has no {} with handle {}", H::NOUN, handle.index()))
     }
 
     pub fn exhausted(limit: u32, things: &str) -> Self {

@@ -1,345 +1,263 @@
-//! Queue pairs: creating, describing and destroying them.
+//! Queue pairs: a device's table of them, and the verbs that name one by its handle.
 
-mod attributes;
+mod description;
 mod failure;
 mod modify;
 mod multicast;
+mod pair;
 mod post;
-mod send_queue;
+mod resources;
+mod sending;
+mod stall;
 mod streaming;
 
-use std::collections::HashSet;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustix::io::Errno;
-use softib_shm::arena::Block;
-use softib_shm::place::{Place, Queues};
-use softib_shm::responder::{Entered, Responder, SettingsWords};
-use softib_shm::ring::ReceiveRing;
+use softib_shm::doorbell::Message;
+use softib_shm::place::Place;
 use softib_sys::spin::SpinLock;
+use softib_sys::tools::{self, Handoff};
 use softib_wire::transport::Qpn;
 
-pub use self::attributes::{AttributeMask, QpAttributes};
-use self::failure::Failure;
-pub use self::multicast::Group;
+pub use self::description::{Capacity, QpDescription, QpRequest};
+use self::multicast::Attachments;
+use self::pair::{Caller, Qp};
 pub use self::post::Poster;
-use self::post::Staged;
-pub(crate) use self::send_queue::{Progress, Request, SendQueue};
-use crate::limits::{MAX_INLINE, MAX_SGE, MAX_WR};
-use crate::receive::{ReceiveQueue, ring_slots};
-use crate::rules::Settings;
-use crate::srq::SrqReference;
-use crate::table::{Live, Reference, lock};
-use crate::transport::{Destinations, Handover, StreamDetector};
-use crate::words::Repeats;
-use crate::{Context, QpKind, QpState, VerbError};
+pub(crate) use self::resources::Resources;
+use crate::attributes::{AttributeMask, QpAttributes};
+use crate::limits::MAX_QP;
+use crate::queues::QpQueues;
+use crate::table::{Live, Table};
+use crate::timers::Timer;
+use crate::tools::publish_post;
+use crate::verbs::{CqHandle, Group, QpHandle, QpState, Sge, VerbError};
 
-impl QpState {
-    #[inline]
-    pub(crate) fn of(responder: &Responder) -> Self {
-        responder.state().and_then(Self::from_code).unwrap_or(Self::Error)
-    }
+/// How long `ibv_destroy_qp` waits for requests that a busy peer holds up.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Qps {
+    env: Resources,
+    table: Table<QpHandle, Slot>,
+    attachments: Attachments,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Capacity {
-    pub send_wr: u32,
-    pub recv_wr: u32,
-    pub send_sge: u32,
-    pub recv_sge: u32,
-    pub inline_data: u32,
-}
-
-impl Capacity {
-    /// What a QP gets when it asks for `self`.
-    fn granted(self, has_srq: bool) -> Result<Self, VerbError> {
-        let (recv_wr, recv_sge) = if has_srq { (0, 0) } else { (self.recv_wr, self.recv_sge.max(1)) };
-        VerbError::check_limit("max_send_wr", self.send_wr, MAX_WR)?;
-        VerbError::check_limit("max_recv_wr", recv_wr, MAX_WR)?;
-        VerbError::check_limit("max_send_sge", self.send_sge, MAX_SGE)?;
-        VerbError::check_limit("max_recv_sge", recv_sge, MAX_SGE)?;
-        VerbError::check_limit("max_inline_data", self.inline_data, MAX_INLINE)?;
-        let round = |count: u32| if count == 0 { 0 } else { count.next_power_of_two() };
-        let (send_wr, recv_wr) = (round(self.send_wr), round(recv_wr));
-        Ok(Self { send_wr, recv_wr, send_sge: self.send_sge.max(1), recv_sge, inline_data: self.inline_data })
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct QpRequest {
-    pub kind: QpKind,
-    pub pd: u32,
-    pub send_cq: u32,
-    pub recv_cq: u32,
-    pub srq: Option<u32>,
-    pub capacity: Capacity,
-    pub signal_all: bool,
-    pub user_handle: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct QpDescription {
-    pub qpn: Qpn,
-    pub capacity: Capacity,
-    pub signal_all: bool,
-    /// In state SQD, a request that had begun has not finished.
-    pub draining: bool,
-    pub attributes: QpAttributes,
-}
-
-/// A QP, and beside it what a poller needs without waiting for a thread that is posting.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct QpSlot {
-    qp: SpinLock<Option<Qp>>,
-    qpn: AtomicU32,
-    /// The SRQ's handle plus 1, or 0.
-    srq: AtomicU32,
-    recv_cq: AtomicU32,
-    /// Made with the slot's first QP.
-    pub responder: OnceLock<Responder>,
-    pub sends_polled: AtomicU32,
-    pub receives: ReceiveQueue,
-}
+struct Slot(SpinLock<Option<Qp>>);
 
-impl QpSlot {
-    #[inline]
-    pub fn qpn(&self) -> Qpn {
-        Qpn::new(self.qpn.load(Relaxed))
+impl Qps {
+    pub(crate) fn new(env: Resources) -> Self {
+        Self { env, table: Table::new(MAX_QP), attachments: Attachments::default() }
     }
 
-    pub fn recv_cq(&self) -> u32 {
-        self.recv_cq.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn srq(&self) -> Option<u32> {
-        self.srq.load(Relaxed).checked_sub(1)
-    }
-}
-
-pub(crate) struct Qp {
-    handle: u32,
-    pub qpn: Qpn,
-    pub kind: QpKind,
-    pub pd: Reference,
-    send_cq: Reference,
-    recv_cq: Reference,
-    srq: Option<SrqReference>,
-    user_handle: u64,
-    capacity: Capacity,
-    signal_all: bool,
-    pub blocks_own_multicast: bool,
-    /// Its `state` and `rq_psn` are out of date: senders change those, in the [`Responder`].
-    pub attributes: QpAttributes,
-    responder: Responder,
-    /// Its own receives, unless it has an SRQ.
-    ring: Option<(ReceiveRing, Block)>,
-    inbox: Place,
-    pub sends: SendQueue,
-    staged: Staged,
-    pub destinations: Destinations,
-    handover: Option<Box<Handover>>,
-    streams: StreamDetector,
-    groups: HashSet<Group>,
-    /// Why the QP is in error, once its owner has noticed.
-    failure: Option<Failure>,
-    refusals: Repeats,
-    flushes: Repeats,
-}
-
-impl Qp {
-    pub fn uses_cq(&self, cq: u32) -> bool {
-        self.send_cq.handle == cq || self.recv_cq.handle == cq
-    }
-
-    #[inline]
-    fn state(&self) -> QpState {
-        QpState::of(&self.responder)
-    }
-
-    /// What senders are shown.
-    fn published(&self) -> Option<(Queues, SettingsWords)> {
-        let attributes = &self.attributes;
-        let ring =
-            self.srq.as_ref().map(|srq| &srq.queue.ring).or(self.ring.as_ref().map(|(ring, _)| ring))?;
-        let queues =
-            Queues { ring: ring.place, claims: self.srq.as_ref().map(|srq| srq.claims), inbox: self.inbox };
-        let settings = Settings {
-            kind: self.kind,
-            port: attributes.port,
-            pd: self.pd.handle,
-            receive_pd: self.srq.as_ref().map_or(self.pd.handle, |srq| srq.pd),
-            access: attributes.access,
-            takes_reads: attributes.max_dest_rd_atomic != 0,
-            qkey: attributes.qkey,
-            pkey_index: attributes.pkey_index,
-            mtu: attributes.mtu(),
-            min_rnr_timer: attributes.min_rnr_timer,
-            peer_lid: attributes.address.dlid,
-            peer_gid: attributes.address.global.unwrap_or_default().dgid,
-            peer_qpn: attributes.dest_qpn,
-        };
-        Some((queues, settings.to_words()))
-    }
-}
-
-impl Context {
-    /// Returns the handle.
-    pub fn create_qp(&self, request: &QpRequest) -> Result<u32, VerbError> {
-        let capacity = request.capacity.granted(request.srq.is_some())?;
-        let pd = self.refer_to_pd(request.pd)?;
-        let srq = request.srq.map(|srq| self.refer_to_srq(srq)).transpose()?;
-        let send_cq = self.cq(request.send_cq)?.hold()?;
-        let recv_cq = self.cq(request.recv_cq)?.hold()?;
-        let _alone = lock(&self.inbox_changes);
-        let inbox = self.cq(request.recv_cq)?.inbox_place(self)?;
-        let (handle, slot) = self.qps.allocate_with(|block, slots| self.number_qps(block, slots))?;
-        let (responder, ring) = self
-            .allocate(|segment, arena| {
-                let responder = segment.create_responder(arena, handle)?;
-                let create_ring =
-                    || segment.create_ring(arena, ring_slots(capacity.recv_wr), capacity.recv_sge);
-                Ok((
-                    slot.responder.get_or_init(|| responder).clone(),
-                    srq.is_none().then(create_ring).transpose()?,
-                ))
-            })
-            .inspect_err(|_| self.qps.release(handle))?;
-        slot.srq.store(request.srq.map_or(0, |srq| srq + 1), Relaxed);
-        slot.recv_cq.store(request.recv_cq, Relaxed);
-        slot.sends_polled.store(0, Relaxed);
-        slot.receives.completed.store(0, Relaxed);
-        if let Some((ring, _)) = &ring {
-            slot.receives.open(ring.clone(), capacity.recv_wr, capacity.recv_sge);
-        }
-        let qp = Qp {
-            handle,
-            qpn: slot.qpn(),
-            kind: request.kind,
-            pd,
-            send_cq,
-            recv_cq,
-            srq,
-            user_handle: request.user_handle,
-            capacity,
-            signal_all: request.signal_all,
-            blocks_own_multicast: false,
-            attributes: QpAttributes::default(),
-            responder,
-            ring,
-            inbox,
-            sends: SendQueue::default(),
-            staged: Staged::default(),
-            destinations: Destinations::default(),
-            handover: None,
-            streams: StreamDetector::default(),
-            groups: HashSet::new(),
-            failure: None,
-            refusals: Repeats::default(),
-            flushes: Repeats::default(),
-        };
-        let entered = self.enter(handle);
-        entered.reset(0);
-        entered.set_state(QpState::Reset as u8);
-        entered.publish(qp.published());
-        entered.set_watched(true);
-        self.messages.watch(handle);
-        drop(entered);
-        *slot.qp.lock() = Some(qp);
+    pub fn create(&self, request: &QpRequest) -> Result<QpHandle, VerbError> {
+        let (_alone, handles) = (self.env.cqs.exclude_inbox_changes(), &self.env.device.queues.qps);
+        let (handle, queues) = handles.allocate_with(|block, slots| self.number(block, slots))?;
+        // The device's thread may look at the QP as soon as senders can see it.
+        let mut slot = self.table.slot_for(handle).0.lock();
+        *slot =
+            Some(Qp::create(&self.env, request, (handle, queues)).inspect_err(|_| handles.release(handle))?);
         Ok(handle)
     }
 
-    /// Shows senders the new inbox of a CQ. Once this returns, none is in the old one.
-    pub(crate) fn redirect_qps(&self, cq: u32, inbox: Place) {
-        for (handle, slot) in self.qps.slots().filter(|(_, slot)| slot.recv_cq() == cq) {
-            if let Some(mut qp) = Live::new(slot.qp.lock()) {
-                qp.inbox = inbox;
-                self.enter(handle).publish(qp.published());
-            }
-        }
-    }
-
-    fn number_qps(&self, block: u32, slots: &[QpSlot]) -> Result<(), VerbError> {
-        let first =
-            self.services.claim_qpns(block).map_err(|error| VerbError::system("reach the fabric", error))?;
+    fn number(&self, block: u32, slots: &[QpQueues]) -> Result<(), VerbError> {
+        let first = self.env.device.services.claim_qpns(block);
+        let first = first.map_err(|error| VerbError::system("reach the fabric", error))?;
         let first =
             first.ok_or_else(|| VerbError::new(Errno::NOMEM, "the fabric has run out of QP numbers"))?;
-        (first.get()..).zip(slots).for_each(|(qpn, slot)| slot.qpn.store(qpn, Relaxed));
+        (first.get()..).zip(slots).for_each(|(qpn, slot)| slot.set_qpn(Qpn::new(qpn)));
         Ok(())
     }
 
     /// The number of a QP, for messages.
-    pub fn qpn(&self, handle: u32) -> Option<Qpn> {
-        self.qps.get(handle).map(QpSlot::qpn)
+    pub fn qpn(&self, handle: QpHandle) -> Option<Qpn> {
+        self.env.device.queues.qps.get(handle).map(QpQueues::qpn)
     }
 
-    pub fn query_qp(&self, handle: u32) -> Result<QpDescription, VerbError> {
-        let qp = self.qp(handle)?;
-        let attributes = self.current_attributes(&qp);
-        let draining = attributes.state == QpState::Sqd && qp.sends.has_begun();
+    pub fn query(&self, handle: QpHandle) -> Result<QpDescription, VerbError> {
+        let qp = self.lock(handle)?;
+        let attributes = qp.current_attributes();
         Ok(QpDescription {
-            qpn: qp.qpn,
+            qpn: qp.requester.qpn,
             capacity: qp.capacity,
             signal_all: qp.signal_all,
-            draining,
+            draining: attributes.state == QpState::Sqd && qp.stall.is_some(),
             attributes,
         })
     }
 
-    /// Returns how many of its events the program has read.
-    pub fn destroy_qp(&self, handle: u32) -> Result<u32, VerbError> {
-        self.finish_streaming(handle);
-        self.linger(handle);
-        let mut qp = self.qp(handle)?;
-        if let Some(group) = qp.groups.iter().next() {
-            return Err(VerbError::new(
-                Errno::BUSY,
-                format!("QP {} is still attached to {group}; detach it first", qp.qpn),
-            ));
-        }
-        self.reset(&mut qp);
-        self.own.segment.destroy_responder(handle, self.enter(handle));
-        self.messages.unwatch(handle);
-        let qp = qp.remove();
-        if let Some(slot) = self.qps.get(handle) {
-            slot.receives.close();
-        }
-        qp.ring.into_iter().for_each(|(_, block)| self.release(block));
-        self.qps.release(handle);
-        Ok(self.events.retire(qp.user_handle, 0))
+    /// `assumed` is the state that the program believes the QP to be in, if it says.
+    pub fn modify(
+        &self,
+        handle: QpHandle,
+        mask: AttributeMask,
+        new: &QpAttributes,
+        assumed: Option<QpState>,
+    ) -> Result<(), VerbError> {
+        self.lock(handle)?.modify(&self.env, mask, new, assumed)
     }
 
-    /// Makes every QP unreachable, and waits for the senders that are inside.
-    pub(crate) fn withdraw_qps(&self) {
-        for (handle, slot) in self.qps.slots() {
-            if slot.responder.get().and_then(Responder::settings).is_some() {
-                self.enter(handle).publish(None);
-            }
+    /// Returns how many of the QP's events the program has read.
+    pub fn destroy(&self, handle: QpHandle) -> Result<u32, VerbError> {
+        self.lock(handle)?.finish_streaming(&self.env);
+        self.linger(handle);
+        let (device, mut qp) = (&self.env.device, self.lock(handle)?);
+        if let Some(group) = qp.groups.iter().next() {
+            let why = format!("QP {} is still attached to {group}; detach it first", qp.requester.qpn);
+            return Err(VerbError::new(Errno::BUSY, why));
         }
-        self.wait_for_memory_users();
+        qp.reset(&self.env);
+        let user_handle = qp.user_handle;
+        qp.remove().destroy(device);
+        device.queues.qps.release(handle);
+        Ok(device.events.retire(user_handle, 0))
+    }
+
+    pub fn attach(&self, handle: QpHandle, group: Group) -> Result<(), VerbError> {
+        self.attachments.add(&self.env.device, &mut *self.lock(handle)?, group)
+    }
+
+    pub fn detach(&self, handle: QpHandle, group: Group) -> Result<(), VerbError> {
+        // The port may be about to leave the group, and the switches would then drop what is still held up.
+        self.linger(handle);
+        self.attachments.remove(&self.env.device, &mut *self.lock(handle)?, group)
+    }
+
+    /// Keeps a QP that has just been created from receiving what it sends to a group.
+    pub fn block_own_multicast(&self, handle: QpHandle) -> Result<(), VerbError> {
+        self.lock(handle)?.requester.blocks_own_multicast = true;
+        Ok(())
     }
 
     #[inline]
-    fn qp(&self, handle: u32) -> Result<Live<'_, Qp>, VerbError> {
-        self.qps.lock(handle, |slot| &slot.qp)
+    pub fn post_send(&self, handle: QpHandle) -> Option<Poster<'_>> {
+        Some(Poster::new(&self.env, self.find(handle)?))
     }
 
-    pub(crate) fn responder(&self, handle: u32) -> &Responder {
-        self.qps.get(handle).and_then(|slot| slot.responder.get()).expect("the handle has been a QP's")
+    /// Posts each `(wr_id, scatter list)`, stopping at the first that is refused.
+    #[inline]
+    pub fn post_recv<'a>(
+        &self,
+        handle: QpHandle,
+        requests: impl Iterator<Item = (u64, &'a [Sge])>,
+    ) -> Result<(), Errno> {
+        const VERB: &str = "ibv_post_recv";
+        let device = &*self.env.device;
+        let (queues, mut state) = (device.queues.qps.get(handle).ok_or(Errno::INVAL)?, QpState::Reset);
+        let explain = |text: &str| device.explain_qp(queues.qpn(), text);
+        if tools::is_present() {
+            publish_post(Handoff::Qp(queues.qpn().get()));
+        }
+        let check_state = || {
+            state = queues.responder.get().map_or(QpState::Reset, QpState::of);
+            match state {
+                QpState::Reset => Err(VerbError::invalid("the QP is in state RESET; move it to INIT first")),
+                _ => Ok(()),
+            }
+        };
+        let Some(posted) = queues.receives.post((VERB, explain), check_state, requests) else {
+            explain(
+                &VerbError::invalid("the QP takes its receives from an SRQ; post them there").explain(VERB),
+            );
+            return Err(Errno::INVAL);
+        };
+        if state == QpState::Error && !self.nudge(handle) {
+            device.own.doorbell.ring(Message::Qp(handle));
+        }
+        posted
     }
 
-    fn enter(&self, handle: u32) -> Entered<'_> {
-        // Our thread may still be helping a sender that has died.
-        self.responder(handle).enter(&self.member, &self.own.segment, || self.wait_for_memory_users())
+    /// An adapter would have sent at once what waits here only for a peer to get a processor. Programs
+    /// count on that, and destroy a QP with its last datagrams unsignalled. The device's thread sends them.
+    fn linger(&self, handle: QpHandle) {
+        let scheduler = &self.env.device.scheduler;
+        let end = scheduler.now() + LINGER;
+        while self.find(handle).is_some_and(|qp| qp.is_held_up()) && scheduler.now() < end {
+            scheduler.pause(Duration::from_millis(1));
+        }
     }
 
-    /// Changes the state of a QP that has been entered. What is carrying out its sender's mailbox sees that, or has
-    /// finished, when this returns.
-    fn set_state(&self, entered: &Entered<'_>, state: QpState) {
-        entered.set_state(state as u8);
-        self.wait_for_memory_users();
+    #[inline]
+    fn lock(&self, handle: QpHandle) -> Result<Live<'_, Qp>, VerbError> {
+        self.table.lock(handle, |slot| &slot.0)
+    }
+
+    #[inline]
+    fn find(&self, handle: QpHandle) -> Option<Live<'_, Qp>> {
+        self.table.find(handle, |slot| &slot.0)
+    }
+
+    /// `None` also while another thread has the QP.
+    #[inline]
+    fn try_find(&self, handle: QpHandle) -> Option<Live<'_, Qp>> {
+        Live::new(self.table.get(handle)?.0.try_lock()?)
+    }
+
+    fn each(&self) -> impl Iterator<Item = Live<'_, Qp>> {
+        self.table.slots().filter_map(|(_, slot)| Live::new(slot.0.lock()))
+    }
+}
+
+/// What pollers and the device's thread do for QPs.
+impl Qps {
+    /// Retries or flushes a QP's requests, and returns whether it could: a thread may be posting.
+    pub(crate) fn nudge(&self, handle: QpHandle) -> bool {
+        self.try_find(handle).map(|mut qp| qp.advance(&self.env)).is_some()
+    }
+
+    pub(crate) fn review(&self, handle: QpHandle) {
+        self.find(handle).into_iter().for_each(|mut qp| qp.review(&self.env));
+    }
+
+    pub(crate) fn retry(&self, handle: QpHandle) {
+        self.find(handle).into_iter().for_each(|mut qp| qp.retry(&self.env));
+    }
+
+    /// For a poll of its CQ. A thread that is posting to the QP does the same.
+    #[inline]
+    pub(crate) fn poll_mailbox(&self, handle: QpHandle) {
+        if let Some(mut qp) = self.try_find(handle) {
+            qp.caller = Caller::Poller;
+            qp.advance(&self.env);
+            qp.caller = Caller::Other;
+        }
+    }
+
+    pub(crate) fn await_mailbox(&self, handle: QpHandle) {
+        self.find(handle).into_iter().for_each(|mut qp| qp.await_mailbox(&self.env));
+    }
+
+    pub(crate) fn check_on_mailbox(&self, handle: QpHandle) {
+        let (device, qp) = (&self.env.device, self.table.get(handle).and_then(|slot| slot.0.try_lock()));
+        if qp.is_none_or(|mut qp| qp.as_mut().is_some_and(|qp| qp.check_on_mailbox(&self.env))) {
+            device.set_timer(Timer::Mailbox(handle), Some(device.scheduler.now() + streaming::CHECK));
+        }
+    }
+
+    pub(crate) fn fail_all(&self, cause: &str) {
+        self.each().for_each(|mut qp| qp.fail_if_working(&self.env, cause));
+    }
+
+    pub(crate) fn fail_users_of(&self, cq: CqHandle, cause: &str) {
+        let users = self.each().filter(|qp| qp.send_cq.handle == cq || qp.recv_cq.handle == cq);
+        users.for_each(|mut qp| qp.fail_if_working(&self.env, cause));
+    }
+
+    /// Shows senders the new inbox of a CQ. Once this returns, none is in the old one.
+    pub(crate) fn redirect(&self, cq: CqHandle, inbox: Place) {
+        let users = self.env.device.queues.qps.slots().filter(|(_, queues)| queues.recv_cq() == cq);
+        for mut qp in users.filter_map(|(handle, _)| self.find(handle)) {
+            qp.inbox = inbox;
+            qp.publish(&qp.enter(&self.env.device));
+        }
+    }
+
+    /// Makes every QP unreachable, and waits for the senders that are inside.
+    pub(crate) fn withdraw_all(&self) {
+        let device = &self.env.device;
+        let responders = device.queues.qps.slots().filter_map(|(_, queues)| queues.responder.get());
+        responders.filter(|it| it.settings().is_some()).for_each(|it| pair::enter(device, it).publish(None));
+        device.wait_for_memory_users();
     }
 }

@@ -1,44 +1,35 @@
 //! Posting to a send queue. It serves both `ibv_post_send` and the `ibv_wr_*` calls.
 
-use std::sync::atomic::Ordering::Acquire;
-
 use rustix::io::Errno;
 use softib_sys::program::Span;
-use softib_sys::tools;
+use softib_sys::tools::{self, Handoff};
 use softib_wire::transport::Qpn;
 
-use super::Qp;
-use super::send_queue::{Datagram, Request};
+use super::pair::{Caller, Qp};
+use super::resources::Resources;
+use crate::pace;
+use crate::request::{Datagram, Request};
 use crate::table::Live;
+use crate::tools::publish_post;
+use crate::verbs::{AhHandle, Operation, QpKind, QpState, SendFlags, Sge, VerbError};
 use crate::words::{Count, counted};
-use crate::{Context, Operation, QpKind, QpState, SendFlags, Sge, VerbError, pace};
 
 /// The sole use of a send queue. Requests are staged, then admitted or refused as a group, and
 /// those admitted start when the poster is finished. It is two words, and so moves in registers.
 pub struct Poster<'a> {
-    context: &'a Context,
+    env: &'a Resources,
     qp: Live<'a, Qp>,
 }
 
-/// The requests at the end of a send queue that have not been admitted.
-#[derive(Default)]
-pub(super) struct Staged {
-    count: usize,
-    /// The first fault found in them.
-    error: Option<VerbError>,
-}
-
-impl Context {
+impl<'a> Poster<'a> {
     #[inline]
-    pub fn post_send(&self, qp: u32) -> Option<Poster<'_>> {
-        Some(Poster { context: self, qp: self.qps.find(qp, |slot| &slot.qp)? })
+    pub(super) fn new(env: &'a Resources, qp: Live<'a, Qp>) -> Self {
+        Self { env, qp }
     }
-}
 
-impl Poster<'_> {
     #[inline]
     pub fn is_datagram(&self) -> bool {
-        self.qp.kind == QpKind::Ud
+        self.qp.requester.kind == QpKind::Ud
     }
 
     /// Stages a request with no data. The `set_*` methods complete it.
@@ -48,12 +39,11 @@ impl Poster<'_> {
             return;
         }
         let qp = &mut *self.qp;
-        if !operation.is_allowed_on(qp.kind) {
-            let why = format!("wr_id {wr_id}: a {} QP cannot do {}", qp.kind, operation.name());
+        if !operation.is_allowed_on(qp.requester.kind) {
+            let why = format!("wr_id {wr_id}: a {} QP cannot do {}", qp.requester.kind, operation.name());
             return self.refuse(VerbError::invalid(why));
         }
-        let polled = self.context.qps.get(qp.handle).map_or(0, |slot| slot.sends_polled.load(Acquire));
-        if qp.sends.posted().wrapping_sub(polled) >= qp.capacity.send_wr {
+        if qp.unpolled_sends(&self.env.device) >= qp.capacity.send_wr {
             let why = format!(
                 "the send queue is full. Each of its {} places is freed only when its own completion, or a later \
                  one, is polled; so some requests must be signalled",
@@ -64,6 +54,7 @@ impl Poster<'_> {
         let flags = if qp.signal_all { flags | SendFlags::SIGNALED } else { flags };
         qp.sends.requests.push_back(Request::new(wr_id, flags, operation));
         qp.staged.count += 1;
+        qp.staged.has_signalled |= flags.contains(SendFlags::SIGNALED);
     }
 
     #[cold]
@@ -102,7 +93,7 @@ impl Poster<'_> {
     /// Copies the data now, so the program may reuse its buffers at once.
     #[inline]
     pub fn set_inline(&mut self, spans: impl Iterator<Item = Span> + Clone) {
-        let (most, memory) = (self.qp.capacity.inline_data, self.context.memory);
+        let (most, memory) = (self.qp.capacity.inline_data, self.env.device.memory);
         self.amend(|request| {
             let length: u64 = spans.clone().map(|span| u64::from(span.length)).sum();
             if request.operation.fetches() {
@@ -126,12 +117,12 @@ impl Poster<'_> {
     }
 
     #[inline]
-    pub fn set_destination(&mut self, ah: u32, qpn: u32, qkey: u32) {
+    pub fn set_destination(&mut self, ah: AhHandle, qpn: u32, qkey: u32) {
         // So only a UD QP's requests have a datagram's parts.
         if !self.is_datagram() {
             return;
         }
-        let (address, own_qkey) = (self.context.address(ah), self.qp.attributes.qkey);
+        let (address, own_qkey) = (self.env.addresses.get(ah), self.qp.requester.attributes.qkey);
         self.amend(|request| {
             // A Q_Key with its top bit set stands for the QP's own (IBA 10.2.5).
             let qkey = if qkey >> 31 == 1 { own_qkey } else { qkey };
@@ -173,15 +164,15 @@ impl Poster<'_> {
     #[cold]
     fn reject(&mut self, verb: &str, error: &VerbError) -> Errno {
         self.discard_staged();
-        if let Some(text) = self.qp.refusals.thin(|| error.explain(verb)) {
-            self.context.explain_qp(self.qp.qpn, &text);
+        if let Some(text) = self.qp.logged.refusals.thin(|| error.explain(verb)) {
+            self.qp.explain(&self.env.device, &text);
         }
         error.errno()
     }
 
     #[inline]
     fn discard_staged(&mut self) {
-        let kept = self.qp.sends.requests.len() - std::mem::take(&mut self.qp.staged).count;
+        let kept = self.qp.sends.requests.len() - std::mem::take(&mut self.qp.staged.count);
         self.qp.sends.requests.truncate(kept);
     }
 
@@ -189,19 +180,33 @@ impl Poster<'_> {
     #[inline]
     pub fn finish(mut self) {
         self.discard_staged();
-        let Self { context, mut qp } = self;
+        let Self { env, mut qp } = self;
         let wrote =
             qp.sends.requests.back().is_some_and(|request| matches!(request.operation, Operation::Write(_)));
         if tools::is_present() {
-            crate::tools::publish_sends(&qp);
+            publish_sends(&qp);
         }
-        (qp.sends.is_calling, qp.sends.is_posting) = (true, true);
-        context.start_posted(&mut qp);
-        (qp.sends.is_calling, qp.sends.is_posting) = (false, false);
+        let has_signalled = std::mem::take(&mut qp.staged).has_signalled;
+        qp.caller = Caller::Poster;
+        qp.start_posted(env, has_signalled);
+        qp.caller = Caller::Other;
         let has_landed = wrote && qp.handover.is_none();
         drop(qp);
         if has_landed {
-            pace::after_write(context);
+            pace::after_write(&env.device);
+        }
+    }
+}
+
+/// Tells a debugging tool of a post of sends, whose receiver may be in this process too.
+#[cold]
+fn publish_sends(qp: &Qp) {
+    publish_post(Handoff::Qp(qp.requester.qpn.get()));
+    let datagrams = qp.sends.requests.iter().map_while(|request| request.datagram);
+    for receiver in datagrams.map(|datagram| datagram.qpn).chain([qp.requester.attributes.dest_qpn]) {
+        // A datagram QP has no `dest_qpn`.
+        if receiver.get() != 0 {
+            Handoff::Qp(receiver.get()).publish();
         }
     }
 }

@@ -4,13 +4,13 @@ use softib_shm::keys::GrantWords;
 use softib_sys::program::Span;
 use softib_wire::transport::Qpn;
 
-use crate::Access;
+use crate::verbs::{Access, Key, Lkey, PdHandle, Rkey, Sge};
 use crate::words::{Count, counted};
 
 /// What a valid key allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
-    pub pd: u32,
+    pub pd: PdHandle,
     pub access: Access,
     /// The address by which requests name the first byte.
     pub iova: u64,
@@ -40,13 +40,25 @@ impl Grant {
 /// A request to use some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
-    pub key: u32,
+    pub key: Key,
     pub address: u64,
     pub length: u32,
-    pub pd: u32,
+    pub pd: PdHandle,
     pub needs: Access,
     /// The QP on which a remote request arrived, or `None` for the use of an lkey.
     pub via: Option<Qpn>,
+}
+
+impl Claim {
+    /// A request's use of one of its own buffers.
+    #[inline]
+    pub fn local(Sge { address, length, lkey: Lkey(key) }: Sge, pd: PdHandle, needs: Access) -> Self {
+        Self { key, address, length, pd, needs, via: None }
+    }
+
+    pub fn key_name(&self) -> String {
+        if self.via.is_some() { Rkey(self.key).to_string() } else { Lkey(self.key).to_string() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +114,7 @@ impl Grant {
             self.iova,
             self.length,
             self.address,
-            pair(self.pd, self.access.bits()),
+            pair(self.pd.0, self.access.bits()),
             owner,
             self.is_window.into(),
         ]
@@ -111,7 +123,7 @@ impl Grant {
     #[inline]
     pub fn from_words([iova, length, address, rights, owner, is_window]: GrantWords) -> Self {
         Self {
-            pd: (rights >> 32) as u32,
+            pd: PdHandle((rights >> 32) as u32),
             access: Access::from_bits_retain(rights as u32),
             iova,
             length,
@@ -128,7 +140,7 @@ impl KeyFault {
     #[cold]
     pub fn explain(self, claim: &Claim) -> String {
         let bytes = counted(claim.length, "byte");
-        let key = format!("{} {:#x}", if claim.via.is_some() { "rkey" } else { "lkey" }, claim.key);
+        let key = claim.key_name();
         let problem = match self {
             Self::Range { start, size, is_window } => {
                 let offset = Count(i128::from(claim.address) - i128::from(start));

@@ -3,6 +3,7 @@
 //! They are functions of an inbound request and the responder's own state. They do no I/O and cannot see the
 //! requester, so every way by which a request can arrive uses the same ones.
 
+mod inbound;
 pub mod keys;
 mod rejection;
 mod settings;
@@ -10,36 +11,13 @@ mod settings;
 mod tests;
 
 use softib_shm::ring::ScatterEntry;
-use softib_wire::Mtu;
-use softib_wire::transport::{Psn, Qpn, packet_count};
+use softib_wire::transport::{Psn, Qpn};
 
+pub use self::inbound::Inbound;
 use self::keys::{Claim, Grant, Granted, KeyFault};
 pub use self::rejection::{Nak, ReceiveFault, Rejection};
 pub use self::settings::Settings;
-use crate::{Access, Operation, QpKind, QpState, Remote};
-
-/// A request, as its packets' headers would describe it.
-#[derive(Clone, Copy, Debug)]
-pub struct Inbound {
-    pub operation: Operation,
-    pub length: u32,
-    /// That of its first packet.
-    pub psn: Psn,
-    /// How many PSNs it takes.
-    pub packets: u32,
-    /// The size at which it is cut into packets.
-    pub mtu: Mtu,
-    /// Only a datagram has one.
-    pub qkey: Option<u32>,
-}
-
-impl Inbound {
-    /// A request on a connection whose two ends have this MTU.
-    #[inline]
-    pub fn of(operation: Operation, length: u32, psn: Psn, mtu: Mtu) -> Self {
-        Self { operation, length, psn, packets: packet_count(length, mtu), mtu, qkey: None }
-    }
-}
+use crate::verbs::{Access, Key, Operation, QpKind, QpState, Remote, RemoteAddress, Rkey, Sge};
 
 /// Where a responder is in its connection's sequence of PSNs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +64,7 @@ pub struct Rules<'a, G> {
     pub grant_of: G,
 }
 
-impl<G: Fn(u32) -> Result<Grant, KeyFault>> Rules<'_, G> {
+impl<G: Fn(Key) -> Result<Grant, KeyFault>> Rules<'_, G> {
     /// Whether the QP takes this request now.
     #[inline]
     pub fn admit(
@@ -120,7 +98,7 @@ impl<G: Fn(u32) -> Result<Grant, KeyFault>> Rules<'_, G> {
     /// The memory that a write, a read or an atomic may use, by the QP's rights and the key's.
     #[inline]
     pub fn locate(&self, request: &Inbound) -> Result<Granted, Rejection> {
-        let (Remote { address, rkey }, needs, is_word) = match request.operation {
+        let (Remote { address: RemoteAddress(address), rkey }, needs, is_word) = match request.operation {
             Operation::Write(remote) | Operation::WriteWithImmediate(remote, _) => {
                 (remote, Access::REMOTE_WRITE, false)
             }
@@ -145,7 +123,7 @@ impl<G: Fn(u32) -> Result<Grant, KeyFault>> Rules<'_, G> {
             return Ok(Granted::default());
         }
         let claim = Claim {
-            key: rkey,
+            key: rkey.0,
             address,
             length: request.length,
             pd: self.settings.pd,
@@ -169,9 +147,9 @@ impl<G: Fn(u32) -> Result<Grant, KeyFault>> Rules<'_, G> {
             let skipped = used.min(skip);
             (left, skip) = (left - used, skip - skipped);
             if used > skipped {
-                let (pd, needs) = (self.settings.receive_pd, Access::LOCAL_WRITE);
                 let address = entry.address.wrapping_add(skipped.into());
-                let claim = Claim { key: entry.lkey, address, length: used - skipped, pd, needs, via: None };
+                let part = Sge { address, length: used - skipped, lkey: entry.lkey };
+                let claim = Claim::local(part, self.settings.receive_pd, Access::LOCAL_WRITE);
                 place(self.check(&claim).map_err(|fault| ReceiveFault::Key(Box::new((fault, claim))))?);
             }
         }
@@ -186,8 +164,8 @@ impl<G: Fn(u32) -> Result<Grant, KeyFault>> Rules<'_, G> {
     }
 
     /// Only a type 2 window that is bound to this QP, or no longer bound, can be invalidated from afar.
-    pub fn check_invalidation(&self, rkey: u32) -> Result<(), Rejection> {
-        match (self.grant_of)(rkey) {
+    pub fn check_invalidation(&self, rkey: Rkey) -> Result<(), Rejection> {
+        match (self.grant_of)(rkey.0) {
             Ok(grant) if grant.qpn == Some(self.qpn) => Ok(()),
             Err(KeyFault::Revoked { is_window: true }) => Ok(()),
             _ => Err(Rejection::Invalidation(rkey)),

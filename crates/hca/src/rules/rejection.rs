@@ -3,10 +3,10 @@
 use softib_wire::Mtu;
 use softib_wire::transport::Psn;
 
-use super::Inbound;
+use super::inbound::Inbound;
 use super::keys::{Claim, KeyFault};
+use crate::verbs::{Access, Operation, QpState, Rkey, Status};
 use crate::words::{Count, counted};
-use crate::{Access, Operation, QpState, Status};
 
 /// The ways in which a reliable responder refuses a request (IBA 9.9.3). Each puts both QPs in error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum Nak {
 }
 
 impl Nak {
-    /// That of the requester's completion.
+    /// The status of the requester's completion.
     pub fn status(self) -> Status {
         match self {
             Self::Access => Status::RemoteAccess,
@@ -53,7 +53,7 @@ pub enum Rejection {
     NoResources,
     Misaligned(u64),
     Key(Box<(KeyFault, Claim)>),
-    Invalidation(u32),
+    Invalidation(Rkey),
 }
 
 impl Rejection {
@@ -102,7 +102,7 @@ impl Rejection {
                 format!("{requester} {verb} {}, on {responder}", details.0.explain(&details.1))
             }
             Self::Invalidation(rkey) => {
-                format!("rkey {rkey:#x} is not that of a type 2 window bound to {responder}")
+                format!("{rkey} is not that of a type 2 window bound to {responder}")
             }
         }
     }
@@ -116,7 +116,7 @@ pub enum ReceiveFault {
 }
 
 impl ReceiveFault {
-    /// That of the receive's completion, and the reason.
+    /// The status of the receive's completion, and the reason.
     #[cold]
     pub fn explain(&self) -> (Status, String) {
         match self {

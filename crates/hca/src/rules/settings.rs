@@ -4,15 +4,15 @@ use softib_shm::responder::SettingsWords;
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Guid, Lid, Mtu};
 
-use crate::{Access, QpKind};
+use crate::verbs::{Access, PdHandle, QpKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub kind: QpKind,
     pub port: u8,
-    pub pd: u32,
+    pub pd: PdHandle,
     /// The domain of posted receives: the SRQ's, if there is one.
-    pub receive_pd: u32,
+    pub receive_pd: PdHandle,
     pub access: Access,
     /// It has responder resources for reads and atomics.
     pub takes_reads: bool,
@@ -41,7 +41,7 @@ impl Settings {
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         [
             u64::from_le_bytes(bytes),
-            pair(self.pd, self.receive_pd),
+            pair(self.pd.0, self.receive_pd.0),
             pair(self.access.bits(), self.qkey),
             pair(self.peer_lid.0.into(), self.peer_qpn.get()),
             self.peer_gid.prefix,
@@ -54,8 +54,8 @@ impl Settings {
         Some(Self {
             kind: QpKind::from_code(kind)?,
             port,
-            pd: (domains >> 32) as u32,
-            receive_pd: domains as u32,
+            pd: PdHandle((domains >> 32) as u32),
+            receive_pd: PdHandle(domains as u32),
             access: Access::from_bits_retain((keys >> 32) as u32),
             takes_reads: takes_reads != 0,
             qkey: keys as u32,

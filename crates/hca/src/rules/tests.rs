@@ -1,14 +1,15 @@
 use softib_sys::program::Span;
-use softib_wire::{Gid, Guid, Lid};
+use softib_wire::{Gid, Guid, Lid, Mtu};
 
 use super::*;
+use crate::verbs::{Lkey, PdHandle};
 
-const KEY: u32 = 0x1ab;
+const KEY: Key = Key(0x1ab);
 const SETTINGS: Settings = Settings {
     kind: QpKind::Rc,
     port: 2,
-    pd: 3,
-    receive_pd: 4,
+    pd: PdHandle(3),
+    receive_pd: PdHandle(4),
     access: Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC),
     takes_reads: true,
     qkey: 5,
@@ -21,7 +22,7 @@ const SETTINGS: Settings = Settings {
 };
 /// Requests name its first byte 0x1000, and it lies at 0x5000.
 const REGION: Grant = Grant {
-    pd: 3,
+    pd: PdHandle(3),
     access: Access::all().difference(Access::ON_DEMAND),
     iova: 0x1000,
     length: 64,
@@ -31,7 +32,7 @@ const REGION: Grant = Grant {
     qpn: None,
 };
 
-fn rules(settings: &Settings) -> Rules<'_, impl Fn(u32) -> Result<Grant, KeyFault>> {
+fn rules(settings: &Settings) -> Rules<'_, impl Fn(Key) -> Result<Grant, KeyFault>> {
     Rules {
         qpn: Qpn::new(1),
         settings,
@@ -63,7 +64,7 @@ fn only_the_last_request_is_a_duplicate_even_where_psns_wrap() {
 
 #[test]
 fn a_transfer_needs_the_qps_rights_the_key_and_the_whole_range() {
-    let at = |address, rkey| Remote { address, rkey };
+    let at = |address, rkey| Remote { address: RemoteAddress(address), rkey: Rkey(rkey) };
     let locate = |operation, length| {
         rules(&SETTINGS)
             .locate(&request(operation, length, 0))
@@ -71,9 +72,9 @@ fn a_transfer_needs_the_qps_rights_the_key_and_the_whole_range() {
             .map_err(|why| why.nak())
     };
     assert_eq!(locate(Operation::Write(at(0x1008, KEY)), 56), Ok(Span { address: 0x5008, length: 56 }));
-    assert_eq!(locate(Operation::Write(at(0, 0)), 0), Ok(Span::default()));
+    assert_eq!(locate(Operation::Write(at(0, Key(0))), 0), Ok(Span::default()));
     for (address, key, length) in
-        [(0x1008, KEY, 57), (0xfff, KEY, 1), (u64::MAX, KEY, 2), (0x1000, KEY + 1, 1)]
+        [(0x1008, KEY, 57), (0xfff, KEY, 1), (u64::MAX, KEY, 2), (0x1000, Key(KEY.0 + 1), 1)]
     {
         assert_eq!(locate(Operation::Write(at(address, key)), length), Err(Some(Nak::Access)));
     }
@@ -86,9 +87,12 @@ fn a_transfer_needs_the_qps_rights_the_key_and_the_whole_range() {
 
 #[test]
 fn a_receive_is_checked_only_as_far_as_the_message_goes() {
-    let settings = Settings { receive_pd: 3, ..SETTINGS };
-    let entries =
-        [(40, 0), (32, KEY), (8, 0)].map(|(length, lkey)| ScatterEntry { address: 0x1000, length, lkey });
+    let settings = Settings { receive_pd: PdHandle(3), ..SETTINGS };
+    let entries = [(40, Key(0)), (32, KEY), (8, Key(0))].map(|(length, key)| ScatterEntry {
+        address: 0x1000,
+        length,
+        lkey: Lkey(key),
+    });
     let scatter = |length| {
         let mut lengths = Vec::new();
         let outcome = rules(&settings)

@@ -4,21 +4,25 @@
 //! A batch takes effect in one system call, which copies from the mailbox each request's data and then the
 //! responder's new sequence. So if this process is stopped, the sender can tell exactly which were carried out.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 use softib_shm::atomics::HeldWord;
+use softib_shm::mailbox::{Invitation, Mailbox};
 use softib_shm::responder::Responder;
 use softib_shm::segment::Worker;
 use softib_sys::local::Local;
 use softib_sys::permit::Permit;
 use softib_sys::program::Span;
+use softib_wire::transport::Qpn;
 
-use super::Attended;
-use crate::rules::{self, Admission, Inbound, Rules, Sequence};
+use crate::device::Device;
+use crate::peer::Peer;
+use crate::rules::{self, Admission, Inbound, Rules, Sequence, Settings};
 use crate::transport::before_last_line;
 use crate::transport::handed::{Handed, RESULT, padded};
-use crate::{Context, Operation, QpState};
+use crate::verbs::{Operation, QpState};
 
 /// A write takes up to three spans.
 const MOST_REQUESTS: usize = Permit::MAX_SPANS / 3;
@@ -26,6 +30,16 @@ const MOST_REQUESTS: usize = Permit::MAX_SPANS / 3;
 const MOST_BYTES: u32 = 48 << 10;
 
 type Spans<'a> = SmallVec<[Local<'a>; Permit::MAX_SPANS]>;
+
+/// A QP of this device, and the mailbox of the sender that is connected to it.
+pub struct Connection {
+    pub qpn: Qpn,
+    pub responder: Responder,
+    pub settings: Settings,
+    pub sender: Arc<Peer>,
+    pub invitation: Invitation,
+    pub mailbox: Mailbox,
+}
 
 /// A request that has passed the rules.
 struct Step {
@@ -36,10 +50,10 @@ struct Step {
 }
 
 /// Tries some of the `waiting` requests from number `first` on, and returns how many it has carried out.
-pub fn carry_out(context: &Context, from: &Attended, first: u16, waiting: u16) -> Option<u16> {
+pub fn carry_out(device: &Device, from: &Connection, first: u16, waiting: u16) -> Option<u16> {
     let mut steps = SmallVec::<[Step; MOST_REQUESTS]>::new();
-    admit(context, from, (first, waiting), &mut steps)?;
-    let batch = Batch { context, from, steps: &steps };
+    admit(device, from, (first, waiting), &mut steps)?;
+    let batch = Batch { device, from, steps: &steps };
     let done = match steps.first()?.request.operation {
         Operation::Write(_) => batch.write(),
         Operation::Read(_) => batch.read(),
@@ -50,12 +64,12 @@ pub fn carry_out(context: &Context, from: &Attended, first: u16, waiting: u16) -
 
 /// Takes requests for as long as they are of one kind, lie end to end, and pass the rules.
 fn admit(
-    context: &Context,
-    from: &Attended,
+    device: &Device,
+    from: &Connection,
     (first, waiting): (u16, u16),
     steps: &mut SmallVec<[Step; MOST_REQUESTS]>,
 ) -> Option<()> {
-    let rules = Rules { qpn: from.qpn, settings: &from.settings, grant_of: |key| context.own.grant(key) };
+    let rules = Rules { qpn: from.qpn, settings: &from.settings, grant_of: |key| device.own.grant(key) };
     let state = QpState::of(&from.responder);
     let mut sequence = Sequence::from_bits(from.responder.sequence().ok()?);
     (from.responder.version() == from.invitation.version).then_some(())?;
@@ -76,8 +90,8 @@ fn admit(
 }
 
 struct Batch<'a> {
-    context: &'a Context,
-    from: &'a Attended,
+    device: &'a Device,
+    from: &'a Connection,
     steps: &'a [Step],
 }
 
@@ -86,7 +100,7 @@ impl Batch<'_> {
         let mut spans = Spans::new();
         for Step { memory, .. } in self.steps {
             let before = before_last_line(*memory);
-            let local = self.context.memory.at(*memory);
+            let local = self.device.memory.at(*memory);
             spans.extend((before != 0).then(|| local.first(before)));
             spans.push(local.after(before));
             spans.push(self.sequence_after(padded(memory.length) - memory.length));
@@ -113,7 +127,7 @@ impl Batch<'_> {
             mailbox.slot(*number)[RESULT].store(found, Relaxed);
             written.push((memory.address, new));
             // Writing back a word that stays as it is could undo a store by the program.
-            spans.extend((new != found).then(|| self.context.memory.at(*memory)));
+            spans.extend((new != found).then(|| self.device.memory.at(*memory)));
             spans.push(self.sequence_after(if new == found { 8 } else { 0 }));
         }
         self.commit(self.steps[0].request.offset, &spans)
@@ -121,12 +135,12 @@ impl Batch<'_> {
 
     /// Returns how many of the steps have their word locked.
     fn lock_words(&self) -> (usize, SmallVec<[HeldWord<'_>; 32]>) {
-        let (context, mut held) = (self.context, SmallVec::<[HeldWord<'_>; 32]>::new());
-        let locker = context.locker(Worker::Responder);
+        let (device, mut held) = (self.device, SmallVec::<[HeldWord<'_>; 32]>::new());
+        let locker = device.locker(Worker::Responder);
         let locked = self.steps.iter().map_while(|step| {
-            let lock = context.member.atomics_lock(context.own.node, step.memory.address).ok()?;
+            let lock = device.member.atomics_lock(device.own.node, step.memory.address).ok()?;
             if !held.iter().any(|word| word.is_of(lock)) {
-                held.push(lock.try_take(&context.member, locker, |_, _| false)?);
+                held.push(lock.try_take(&device.member, locker, |_, _| false)?);
             }
             Some(())
         });
@@ -145,7 +159,7 @@ impl Batch<'_> {
         for (Step { memory, .. }, trailer) in self.steps.iter().zip(&trailers) {
             let padding = padded(memory.length) - memory.length;
             spans.extend([
-                self.context.memory.at(*memory),
+                self.device.memory.at(*memory),
                 Local::of(trailer.as_flattened()).after(8 - padding),
             ]);
         }
@@ -175,6 +189,6 @@ impl Batch<'_> {
     }
 
     fn permit(&self) -> &Permit {
-        self.context.own.segment.permit(Worker::Responder)
+        self.device.own.segment.permit(Worker::Responder)
     }
 }

@@ -6,8 +6,8 @@ use softib_fabric::{FabricView, NoRoute, PortId, Route};
 use softib_wire::{Gid, Lid, PortState};
 
 use super::destination::Path;
-use crate::ROCE_ADVICE;
 use crate::rules::Settings;
+use crate::verbs::ROCE_ADVICE;
 
 impl Path {
     fn dgid(&self) -> Gid {

@@ -18,48 +18,22 @@ use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu, Sl, roce};
 
 use super::direct::Direct;
+use super::halt::Halt;
 use super::multicast::Members;
+use super::origin::Origin;
+use super::packets;
 use super::probe::Probe;
 use super::sharing::CopySharing;
-use super::{Halt, packets};
+use crate::device::Device;
 use crate::notifier::EventRoute;
 use crate::peer::Peer;
-use crate::qp::Request;
+use crate::request::Request;
 use crate::rules::Settings;
+use crate::verbs::{Address, QpHandle, QpKind, QpState, Status};
 use crate::words::Count;
-use crate::{Address, Context, QpAttributes, QpKind, QpState, Status};
 
 /// A datagram QP that has sent to more destinations than this finds its ways afresh.
 const MAX_LINKS: usize = 1 << 14;
-
-/// The sending QP.
-pub struct Origin<'a> {
-    pub context: &'a Context,
-    pub qpn: Qpn,
-    pub kind: QpKind,
-    pub pd: u32,
-    pub attributes: &'a QpAttributes,
-    /// Its first request has had to wait. If the QP is draining, no other may start.
-    pub is_resuming: bool,
-    /// Set once a key has led to memory that is paged on demand. It may be absent or protected, so
-    /// only the kernel may touch it.
-    pub is_paging: std::cell::Cell<bool>,
-}
-
-impl<'a> Origin<'a> {
-    #[inline]
-    pub fn of(
-        context: &'a Context,
-        (qpn, kind, pd): (Qpn, QpKind, u32),
-        attributes: &'a QpAttributes,
-    ) -> Self {
-        Self { context, qpn, kind, pd, attributes, is_resuming: false, is_paging: Cell::new(false) }
-    }
-
-    pub fn name(&self) -> String {
-        format!("{} QP {}", self.context.own.label, self.qpn)
-    }
-}
 
 /// The ways from one QP: a connected QP has one, and a datagram QP one for each destination.
 #[derive(Default)]
@@ -108,7 +82,7 @@ pub struct Path {
 /// The QP at the end of a path, as it was at `version`.
 pub struct Target {
     pub peer: Arc<Peer>,
-    pub handle: u32,
+    pub handle: QpHandle,
     pub responder: Responder,
     pub qpn: Qpn,
     pub version: u32,
@@ -163,7 +137,7 @@ impl Destinations {
         origin: &Origin<'_>,
         request: &Request,
     ) -> Result<&mut Destination, Halt> {
-        let epoch = origin.context.view.epoch();
+        let epoch = origin.device.view.epoch();
         let datagram = request.datagram.as_ref();
         let fits = |destination: &Destination| {
             destination.path.epoch == epoch
@@ -209,10 +183,10 @@ impl Destinations {
     }
 
     /// Lets go of peers that have gone, so that their memory and descriptors are released.
-    pub fn forget_departed(&mut self, context: &Context) {
+    pub fn forget_departed(&mut self, device: &Device) {
         for destination in self.current.iter_mut().chain(self.others.values_mut()) {
-            destination.cache.check_peer(context);
-            destination.members.iter_mut().for_each(|members| members.forget_departed(context));
+            destination.cache.check_peer(device);
+            destination.members.iter_mut().for_each(|members| members.forget_departed(device));
         }
         self.others.retain(|_, destination| destination.cache.departed.is_none());
     }
@@ -220,24 +194,24 @@ impl Destinations {
 
 impl Destination {
     fn find(origin: &Origin<'_>, (address, qpn): (Address, Qpn), epoch: u64) -> Result<Self, Halt> {
-        let context = origin.context;
+        let device = origin.device;
         let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
-        let from = context.port_id(origin.attributes.port).map_err(|error| failed(error.to_string()))?;
-        let source = context.view.port(from);
+        let from = device.port_id(origin.attributes.port).map_err(|error| failed(error.to_string()))?;
+        let source = device.view.port(from);
         let (Address { dlid, sl, source_path_bits, global, .. }, pkey_index) =
             (address, origin.attributes.pkey_index);
         let dgid = global.map(|route| route.dgid);
         let (flow, source_lid) =
-            context.view.resolve(from, Addressee { dlid, dgid, sl, source_path_bits, pkey_index });
-        let sgid = context.view.gids(from).get(usize::from(global.unwrap_or_default().sgid_index)).copied();
-        let (sgid, is_roce) = (sgid.unwrap_or_default(), context.view.is_ethernet());
-        let route = context.view.follow(from, flow);
+            device.view.resolve(from, Addressee { dlid, dgid, sl, source_path_bits, pkey_index });
+        let sgid = device.view.gids(from).get(usize::from(global.unwrap_or_default().sgid_index)).copied();
+        let (sgid, is_roce) = (sgid.unwrap_or_default(), device.view.is_ethernet());
+        let route = device.view.follow(from, flow);
         let to = route.as_ref().ok().map(|route| route.to);
         let lease = move |lost_at| {
-            let memory = (&context.own.segment, &context.arena);
-            let lease = context.meters.lease(memory, (from, to), source_lid, flow, lost_at);
+            let memory = (&device.own.segment, &device.arena);
+            let lease = device.meters.lease(memory, (from, to), source_lid, flow, lost_at);
             lease
-                .map_err(|error| failed(context.no_shared_memory("another path", error).to_string()))?
+                .map_err(|error| failed(device.no_shared_memory("another path", error).to_string()))?
                 .ok_or_else(|| {
                     failed(format!("the device has reached its limit of {} paths", Count(MAX_METERS)))
                 })
@@ -296,8 +270,8 @@ impl TargetCache {
     }
 
     #[inline]
-    pub fn check_peer(&mut self, context: &Context) {
-        if let Some(target) = self.target.take_if(|target| !target.peer.is_answering(&context.member)) {
+    pub fn check_peer(&mut self, device: &Device) {
+        if let Some(target) = self.target.take_if(|target| !target.peer.is_answering(&device.member)) {
             self.departed = Some(target.name());
         }
     }
@@ -310,13 +284,13 @@ impl TargetCache {
         path: &Path,
         work: impl FnOnce(Direct<'_>) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
-        let context = origin.context;
+        let device = origin.device;
         loop {
-            self.check_peer(context);
+            self.check_peer(device);
             if let Some(target) =
                 self.target.as_ref().filter(|target| target.responder.version() == target.version)
             {
-                let entered = target.responder.try_enter(&context.member, &target.peer.segment);
+                let entered = target.responder.try_enter(&device.member, &target.peer.segment);
                 let entered = entered.map_err(|obstacle| target.blocked(obstacle))?;
                 if target.responder.version() == target.version {
                     if !entered.is_watched() {
@@ -343,7 +317,7 @@ impl TargetCache {
 impl Path {
     /// Makes the checks that a packet passes on its way to a QP (IBA 9.6), or says which it fails.
     fn find_target(&self, origin: &Origin<'_>, departed: Option<&str>) -> Result<Target, String> {
-        let (context, view) = (origin.context, &origin.context.view);
+        let (device, view) = (origin.device, &origin.device.view);
         let route = self.arrive(view)?;
         let port = view.port(route.to);
         let arrival = || format!("{} leads to {}", self.destination(), view.name(route.to));
@@ -355,8 +329,8 @@ impl Path {
                 self.qpn
             ),
         };
-        let (owner, handle) = context.member.owner(self.qpn).ok_or_else(absent)?;
-        let peer = context
+        let (owner, handle) = device.member.owner(self.qpn).ok_or_else(absent)?;
+        let peer = device
             .peer(owner)
             .map_err(|error| format!("the owner of QP {} is out of reach: {error}", self.qpn))?;
         let peer = peer.ok_or_else(absent)?;
@@ -367,7 +341,7 @@ impl Path {
                 self.qpn, peer.label
             ));
         }
-        peer.is_answering(&context.member).then_some(()).ok_or_else(absent)?;
+        peer.is_answering(&device.member).then_some(()).ok_or_else(absent)?;
         let name = &format_args!("{} QP {}", peer.label, self.qpn);
         let unmappable = |error| format!("the queues of {name} are out of reach: {error}");
         let responder = peer.segment.open_responder(handle).map_err(unmappable)?.ok_or_else(absent)?;
@@ -436,7 +410,7 @@ impl Path {
         settings: &Settings,
         name: &dyn Display,
     ) -> Option<String> {
-        let view = &origin.context.view;
+        let view = &origin.device.view;
         let Settings { peer_lid: dlid, peer_gid, pkey_index, .. } = *settings;
         let requester =
             Addressee { dlid, dgid: Some(peer_gid), sl: self.flow.sl, source_path_bits: 0, pkey_index };

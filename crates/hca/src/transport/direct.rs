@@ -3,7 +3,6 @@
 
 use softib_fabric::Violation;
 use softib_shm::doorbell::Message;
-use softib_shm::keys::index_of;
 use softib_shm::lock::Waiting;
 use softib_shm::responder::{Entered, Notices};
 use softib_shm::seal::Obstacle;
@@ -12,13 +11,15 @@ use softib_sys::program::Span;
 use softib_sys::tools;
 use softib_wire::transport::Psn;
 
-use super::destination::{Origin, Path, Target};
-use super::{Halt, local, psn_count};
-use crate::qp::{Progress, Request};
+use super::destination::{Path, Target};
+use super::halt::Halt;
+use super::origin::Origin;
+use super::{local, packets::psn_count};
+use crate::request::{Progress, Request};
 use crate::rules::keys::{Grant, Granted, KeyFault};
 use crate::rules::{Admission, Inbound, Nak, Rejection, Rules, Sequence};
+use crate::verbs::{Key, QpKind, QpState};
 use crate::words::Count;
-use crate::{QpKind, QpState};
 
 /// A requester that has entered a responder.
 pub struct Direct<'a> {
@@ -36,9 +37,9 @@ impl Direct<'_> {
 
     /// Each key is announced before it is looked up, so that whoever revokes it waits for us.
     #[inline]
-    pub fn rules(&self) -> Rules<'_, impl Fn(u32) -> Result<Grant, KeyFault>> {
+    pub fn rules(&self) -> Rules<'_, impl Fn(Key) -> Result<Grant, KeyFault>> {
         let grant_of = |key| {
-            self.entered.touch(index_of(key));
+            self.entered.touch(key);
             self.target.peer.grant(key)
         };
         Rules { qpn: self.target.qpn, settings: &self.target.settings, grant_of }
@@ -47,7 +48,7 @@ impl Direct<'_> {
     /// The first request of the send queue, or with another `psn` a later one.
     #[inline]
     pub fn inbound(&self, request: &Request, psn: Psn) -> Inbound {
-        let attributes = self.origin.attributes;
+        let attributes = &self.origin.attributes;
         Inbound {
             operation: request.operation,
             length: request.length as u32,
@@ -92,7 +93,7 @@ impl Direct<'_> {
     /// Records in the responder that these requests, from the first of the send queue on, have been carried out.
     #[inline]
     pub fn advance_sequence<'r>(&self, done: impl Iterator<Item = &'r Request>) {
-        let attributes = self.origin.attributes;
+        let attributes = &self.origin.attributes;
         let sequence = done.fold(Sequence::starting_at(attributes.sq_psn), |sequence, request| {
             Sequence::after(sequence.expected, psn_count(request, attributes.path_mtu))
         });
@@ -107,7 +108,7 @@ impl Direct<'_> {
     #[cold]
     pub fn reject(&self, inbound: &Inbound, rejection: &Rejection) -> Halt {
         if let Rejection::Qkey { .. } = rejection {
-            self.origin.context.view.count_violation(self.target.port_id, Violation::Qkey);
+            self.origin.device.view.count_violation(self.target.port_id, Violation::Qkey);
         }
         let why = self.explain(inbound, rejection);
         match rejection.nak() {
@@ -164,7 +165,7 @@ impl Direct<'_> {
         }
         match self.origin.is_paging.get() {
             true => peer.memory.copy_if_permitted(direction, pieces),
-            false => self.target.sharing.copy(self.origin.context, self.target, direction, pieces),
+            false => self.target.sharing.copy(self.origin.device, self.target, direction, pieces),
         }
         .map_err(Stopped::Fault)
     }
@@ -207,7 +208,7 @@ impl Direct<'_> {
             });
         if overlaps {
             let unread =
-                target.inbox.unread(&self.origin.context.member, Waiting::Forbidden).ok_or(Obstacle::Busy)?;
+                target.inbox.unread(&self.origin.device.member, Waiting::Forbidden).ok_or(Obstacle::Busy)?;
             // A damaged record is for its owner to report.
             unread
                 .iter()

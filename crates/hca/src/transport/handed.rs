@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_shm::mailbox::Mailbox;
 use softib_wire::transport::Psn;
 
-use crate::{Operation, Remote};
+use crate::verbs::{Key, Operation, Remote, RemoteAddress, Rkey};
 
 /// Above this a copy costs more than the system call that it would save.
 pub const MOST_BYTES: u32 = 8192;
@@ -69,10 +69,10 @@ impl Handed {
             Operation::Write(remote) => (WRITE, remote, 0),
             _ => unreachable!("`can_be` has refused it"),
         };
-        let what = u64::from(remote.rkey) << 32 | u64::from(self.length) << 2 | kind;
+        let what = u64::from(remote.rkey.get()) << 32 | u64::from(self.length) << 2 | kind;
         mailbox.write(
             number,
-            [remote.address, what, u64::from(self.psn.get()) << 32 | u64::from(self.offset), operand],
+            [remote.address.0, what, u64::from(self.psn.get()) << 32 | u64::from(self.offset), operand],
         );
     }
 
@@ -80,8 +80,11 @@ impl Handed {
     #[inline]
     pub fn read(mailbox: &Mailbox, number: u16) -> Option<Self> {
         let [address, what, place, operand] = mailbox.read(number);
-        let (remote, length, offset) =
-            (Remote { address, rkey: (what >> 32) as u32 }, what as u32 >> 2, place as u32);
+        let (remote, length, offset) = (
+            Remote { address: RemoteAddress(address), rkey: Rkey(Key((what >> 32) as u32)) },
+            what as u32 >> 2,
+            place as u32,
+        );
         let data = mailbox.data.get(offset as usize / 8..)?.get(..Self::size(length) as usize / 8)?;
         let operation = match what & 3 {
             WRITE => Operation::Write(remote),

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use softib_shm::arena::Block;
@@ -19,15 +19,18 @@ use softib_sys::cpu::prefetch_for_write;
 use softib_sys::local::Local;
 use softib_wire::transport::Psn;
 
-use super::destination::{Destination, Origin, Target};
+use super::destination::{Destination, Target};
+use super::halt::Halt;
 use super::handed::{Handed, RESULT};
 use super::local::{self, Locals};
-use super::{Halt, psn_count};
+use super::origin::Origin;
+use super::packets::psn_count;
+use crate::device::Device;
 use crate::peer::Peer;
-use crate::qp::{Progress, Request};
+use crate::request::{Progress, Request};
 use crate::rules::Sequence;
 use crate::table::lock;
-use crate::{Context, Operation, QpKind, SendFlags};
+use crate::verbs::{Operation, QpKind, SendFlags};
 
 /// A program that posts again this soon after its last post returned is limited by our speed.
 const BACK_TO_BACK: Duration = Duration::from_nanos(600);
@@ -91,7 +94,7 @@ pub struct Handover {
     posted: u16,
     collected: u16,
     posted_at_last_check: u16,
-    /// That of the next request to be handed over.
+    /// The PSN of the next request to be handed over.
     next_psn: Psn,
     /// Where the data of the last one end.
     data_end: u32,
@@ -99,7 +102,7 @@ pub struct Handover {
     /// Since when nothing has moved, as far as anyone has looked.
     stalled_since: Option<Instant>,
     /// The responder was stopped in the middle of a batch, and may yet write to the mailbox.
-    is_spoilt: bool,
+    is_unsafe_to_reuse: bool,
 }
 
 /// What the responder has made of the requests so far.
@@ -122,27 +125,27 @@ impl Report {
 }
 
 /// The QP that a link leads to, if requests to it need nothing but the responder's rules.
-fn plain_target<'a>(context: &Context, destination: &'a Destination) -> Option<&'a Target> {
-    let is_plain = destination.path.epoch == context.view.epoch() && !destination.path.is_probed;
+fn plain_target<'a>(device: &Device, destination: &'a Destination) -> Option<&'a Target> {
+    let is_plain = destination.path.epoch == device.view.epoch() && !destination.path.is_probed;
     destination.cache.target().filter(|target| is_plain && target.lost_answer.is_none())
 }
 
 impl Handover {
     /// Asks the responder to attend a new mailbox.
-    pub fn open(origin: &Origin<'_>, destination: &Destination) -> Option<Self> {
-        let context = origin.context;
-        let target = plain_target(context, destination)
-            .filter(|_| origin.kind == QpKind::Rc && !context.is_recorded)?;
+    pub fn open(origin: &Origin<'_>, destination: &Destination, mailboxes: &Mailboxes) -> Option<Self> {
+        let device = origin.device;
+        let target =
+            plain_target(device, destination).filter(|_| origin.kind != QpKind::Ud && !device.is_recorded)?;
         // Debugging tools must be told of each write as it lands. Only x86 keeps the order of a batch's copies.
         let is_watched = softib_sys::tools::is_present() || target.peer.journal.is_some();
-        if is_watched || target.peer.id == context.own.id || !cfg!(target_arch = "x86_64") {
+        if is_watched || target.peer.id == device.own.id || !cfg!(target_arch = "x86_64") {
             return None;
         }
-        let (mailbox, block) = context.mailboxes.take(context)?;
-        let ticket = context.mailboxes.tickets.fetch_add(1, Relaxed);
-        let cpu = context.scheduler.processor();
+        let (mailbox, block) = mailboxes.take(device)?;
+        let ticket = mailboxes.tickets.fetch_add(1, Relaxed);
+        let cpu = device.scheduler.processor();
         let invitation =
-            Invitation { sender: context.own.id, place: mailbox.place, ticket, version: target.version, cpu };
+            Invitation { sender: device.own.id, place: mailbox.place, ticket, version: target.version, cpu };
         mailbox.invite(ticket);
         target.responder.activity.invitations.put(invitation);
         target.peer.doorbell.ring(Message::Invited(target.handle));
@@ -159,7 +162,7 @@ impl Handover {
             data_end: 0,
             carried: 0,
             stalled_since: None,
-            is_spoilt: false,
+            is_unsafe_to_reuse: false,
         })
     }
 
@@ -185,7 +188,7 @@ impl Handover {
         let is_ours = |target: &&Target| {
             target.version == self.invitation.version && Arc::ptr_eq(&target.peer, &self.peer)
         };
-        let Some(target) = plain_target(origin.context, destination).filter(is_ours) else { return };
+        let Some(target) = plain_target(origin.device, destination).filter(is_ours) else { return };
         let before = self.posted;
         if self.in_flight() == 0 {
             (self.next_psn, self.data_end) = (origin.attributes.sq_psn, 0);
@@ -247,11 +250,9 @@ impl Handover {
     ) -> (usize, Result<(), Halt>) {
         let (before, mut using_memory) = (self.collected, None);
         let outcome = requests.iter().take(count).try_for_each(|request| {
-            destination.inspect(|destination| destination.count(origin, request, true));
+            destination.inspect(|destination| destination.count(origin, request, origin.kind == QpKind::Rc));
             if request.operation.fetches() {
-                using_memory.get_or_insert_with(|| {
-                    origin.context.memory_users.read().unwrap_or_else(PoisonError::into_inner)
-                });
+                using_memory.get_or_insert_with(|| origin.device.use_memory());
                 self.land(origin, request, is_calling)?;
             }
             self.collected = self.collected.wrapping_add(1);
@@ -300,7 +301,7 @@ impl Handover {
                 self.mailbox.shift(status, Phase::Closed, status.done).map(|_| done)
             }
             Some(status) => {
-                let is_gone = !self.peer.is_answering(&origin.context.member);
+                let is_gone = !self.peer.is_answering(&origin.device.member);
                 (is_gone || self.peer.segment.withdraw_permit(Worker::Responder)).then_some(())?;
                 self.mailbox.shift(status, Phase::Closed, status.done)?;
                 Some(self.count_by_sequence(origin, requests))
@@ -311,7 +312,7 @@ impl Handover {
 
     /// For a responder that has not said how many requests it has done.
     fn count_by_sequence(&mut self, origin: &Origin<'_>, requests: &VecDeque<Request>) -> usize {
-        self.is_spoilt = true;
+        self.is_unsafe_to_reuse = true;
         let (sequence, mut psn) = (self.responder.sequence(), origin.attributes.sq_psn);
         let mut afters = requests.iter().take(self.in_flight()).map(|request| {
             let after = Sequence::after(psn, psn_count(request, origin.attributes.path_mtu));
@@ -322,23 +323,23 @@ impl Handover {
     }
 
     /// Gives a closed mailbox back, and returns whether it was worth opening.
-    pub fn finish(self, context: &Context) -> bool {
-        let has_paid = self.carried >= PAYS_AFTER && !self.is_spoilt;
-        context.mailboxes.in_use.fetch_sub(1, Relaxed);
-        match self.is_spoilt {
-            true => context.own.segment.abandon(self.block),
-            false => lock(&context.mailboxes.spare).push((self.mailbox, self.block)),
+    pub fn finish(self, device: &Device, mailboxes: &Mailboxes) -> bool {
+        let has_paid = self.carried >= PAYS_AFTER && !self.is_unsafe_to_reuse;
+        mailboxes.in_use.fetch_sub(1, Relaxed);
+        match self.is_unsafe_to_reuse {
+            true => device.own.segment.abandon(self.block),
+            false => lock(&mailboxes.spare).push((self.mailbox, self.block)),
         }
         has_paid
     }
 }
 
 impl Mailboxes {
-    fn take(&self, context: &Context) -> Option<(Mailbox, Block)> {
+    fn take(&self, device: &Device) -> Option<(Mailbox, Block)> {
         let mut spare = lock(&self.spare);
         (self.in_use.load(Relaxed) < MOST_MAILBOXES).then_some(())?;
         let taken =
-            spare.pop().or_else(|| context.allocate(|segment, arena| segment.create_mailbox(arena)).ok())?;
+            spare.pop().or_else(|| device.allocate(|segment, arena| segment.create_mailbox(arena)).ok())?;
         self.in_use.fetch_add(1, Relaxed);
         Some(taken)
     }

@@ -5,11 +5,11 @@ use softib_sys::local::Local;
 use softib_sys::peer::{Direction, Piece};
 use softib_sys::program::Span;
 
-use super::Halt;
-use super::destination::Origin;
-use crate::qp::Request;
+use super::halt::Halt;
+use super::origin::Origin;
+use crate::request::Request;
 use crate::rules::keys::{Claim, Granted};
-use crate::{Access, Status};
+use crate::verbs::{Access, Status};
 
 pub type Spans = SmallVec<[Span; 4]>;
 pub type Locals<'a> = SmallVec<[Local<'a>; 4]>;
@@ -26,15 +26,8 @@ pub fn resolve<'a>(origin: &Origin<'_>, request: &'a Request, spans: &mut Locals
     let fetches = request.operation.fetches();
     let needs = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
     for sge in &request.sges {
-        let claim = Claim {
-            key: sge.lkey,
-            address: sge.address,
-            length: sge.length,
-            pd: origin.pd,
-            needs,
-            via: None,
-        };
-        let Granted { span: granted, is_on_demand } = origin.context.own.check(&claim).map_err(|fault| {
+        let claim = Claim::local(*sge, origin.pd, needs);
+        let Granted { span: granted, is_on_demand } = origin.device.own.check(&claim).map_err(|fault| {
             let action = if fetches { "it was to fill" } else { "it was to read" };
             Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
         })?;
@@ -42,7 +35,7 @@ pub fn resolve<'a>(origin: &Origin<'_>, request: &'a Request, spans: &mut Locals
         if !is_on_demand {
             softib_sys::tools::check_buffer(granted, fetches);
         }
-        spans.push(origin.context.memory.at(granted));
+        spans.push(origin.device.memory.at(granted));
     }
     Ok(())
 }
@@ -116,7 +109,7 @@ pub fn store(origin: &Origin<'_>, local: &[Local<'_>], result: u64) -> Result<()
 pub fn store_by_kernel(origin: &Origin<'_>, local: &[Local<'_>], from: Local<'_>) -> Result<(), Halt> {
     let mut pieces = Pieces::new();
     pair(local, &[from.span()], &mut pieces);
-    origin.context.own.memory.copy(Direction::FromPeer, &pieces).map_err(|_| unmapped(Direction::FromPeer))
+    origin.device.own.memory.copy(Direction::FromPeer, &pieces).map_err(|_| unmapped(Direction::FromPeer))
 }
 
 #[cold]

@@ -6,13 +6,16 @@
 mod addressing;
 mod destination;
 mod direct;
+mod halt;
 pub(crate) mod handed;
 mod handover;
 mod local;
 mod multicast;
 mod one_sided;
+mod origin;
 mod packets;
 mod probe;
+mod queue;
 mod recording;
 mod segments;
 mod sharing;
@@ -20,72 +23,40 @@ mod transmission;
 mod two_sided;
 
 use std::collections::VecDeque;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
 use softib_sys::local::Local;
 use softib_sys::peer::Direction;
 
-pub(crate) use self::destination::{Destinations, Origin};
+pub(crate) use self::destination::Destinations;
 use self::direct::Direct;
+pub(crate) use self::halt::{Attempt, Halt, Loss};
 pub(crate) use self::handover::{Handover, Mailboxes, StreamDetector};
 use self::local::Locals;
 pub(crate) use self::local::before_last_line;
 use self::multicast::Audience;
+pub(crate) use self::origin::{Origin, Requester};
 pub(crate) use self::packets::psn_count;
+pub(crate) use self::queue::SendQueue;
 use self::recording::Beginning;
-pub use self::recording::RecordedRequest;
+pub(crate) use self::recording::record_poll;
 pub(crate) use self::sharing::STREAM_GAP;
-pub(crate) use self::transmission::{Loss, Transit};
 use crate::limits::MAX_MESSAGE;
-use crate::qp::{Progress, Qp, Request};
+use crate::request::{Progress, Request};
 use crate::rules::{Admission, Inbound};
+use crate::verbs::{Operation, QpKind, Status};
 use crate::words::{Count, counted};
-use crate::{Context, Operation, QpKind, Status};
-
-/// Why a request did not complete.
-#[derive(Debug)]
-pub(crate) enum Halt {
-    /// Another process is in the way. Nothing was sent.
-    Busy,
-    /// The responder had no receive, and gave this RNR timer.
-    NoReceive(u8),
-    /// The request, or its answer, was dropped.
-    NoAnswer(String),
-    /// A cable lost one of its packets, or its answer. Only RC says so.
-    Lost(Box<Loss>),
-    Failed(Status, String),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Attempt {
-    Counted,
-    /// Made before an RNR timer is up, in case a receive has been posted. If none has, it leaves no
-    /// trace. It stands for the credits by which adapters avoid such waits.
-    Early,
-}
 
 /// Tries a QP's first request, and those after it that can go with it. Returns how many succeeded.
 #[inline]
-pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Result<usize, Halt> {
-    let origin = Origin::of(context, (qp.qpn, qp.kind, qp.pd.handle), &qp.attributes);
-    let origin = Origin { is_resuming: qp.sends.has_begun(), ..origin };
-    let sends = &mut qp.sends;
-    let first = &sends.requests[0];
-    let bind_failed = |why| Halt::Failed(Status::WindowBind, why);
-    let _using_memory = match &first.operation {
-        Operation::Bind(binding) => {
-            sends.local_requests = sends.local_requests.wrapping_add(1);
-            return context.bind_window(binding, origin.pd, origin.qpn).map(|()| 1).map_err(bind_failed);
-        }
-        Operation::Invalidate(rkey) => {
-            sends.local_requests = sends.local_requests.wrapping_add(1);
-            return context.invalidate_window(*rkey, origin.pd).map(|()| 1).map_err(bind_failed);
-        }
-        operation => {
-            operation.fetches().then(|| context.memory_users.read().unwrap_or_else(PoisonError::into_inner))
-        }
-    };
+pub(crate) fn transmit(
+    origin: &Origin<'_>,
+    destinations: &mut Destinations,
+    sends: &mut SendQueue,
+    attempt: Attempt,
+) -> Result<usize, Halt> {
+    let (device, first) = (origin.device, &sends.requests[0]);
+    let _using_memory = first.operation.fetches().then(|| device.use_memory());
     check_length(first)?;
     if first.datagram.as_ref().is_some_and(|datagram| datagram.pd != origin.pd) {
         let why = "its address handle belongs to another protection domain";
@@ -93,7 +64,7 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
     }
     let mut local = Locals::new();
     // An adapter needs a read's or an atomic's lkey only for the answer, so the responder has its say first.
-    let fault_on_answer = match local::resolve(&origin, first, &mut local) {
+    let fault_on_answer = match local::resolve(origin, first, &mut local) {
         Ok(()) => None,
         Err(halt) if first.operation.fetches() => {
             local.clear();
@@ -101,7 +72,7 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         }
         Err(halt) => return Err(halt),
     };
-    let destination = qp.destinations.select(&origin, first)?;
+    let destination = destinations.select(origin, first)?;
     if origin.kind == QpKind::Ud && first.length > destination.mtu().bytes().into() {
         let why = format!(
             "a datagram of {} exceeds the MTU of {}",
@@ -110,23 +81,26 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
         );
         return Err(Halt::Failed(Status::LocalLength, why));
     }
-    let beginning = context.is_recorded.then(Beginning::now);
+    let beginning = device.is_recorded.then(Beginning::now);
     let is_probed = destination.path.is_probed;
     let reached =
-        if is_probed { transmission::depart(&origin, destination, sends, &local, attempt)? } else { None };
+        if is_probed { transmission::depart(origin, destination, sends, &local, attempt)? } else { None };
     let requests = &sends.requests;
     let mut outcome = match origin.kind == QpKind::Ud && destination.path.flow.dlid.is_multicast() {
         true => {
-            let audience =
-                Audience { skips_sender: qp.blocks_own_multicast, reached, unserved: &mut sends.unserved };
-            multicast::send(&origin, destination, &requests[0], &local, audience)
+            let audience = Audience {
+                skips_sender: origin.blocks_own_multicast,
+                reached,
+                unserved: &mut sends.unserved,
+            };
+            multicast::send(origin, destination, &requests[0], &local, audience)
         }
         false => {
-            destination.cache.enter(&origin, &destination.path, |direct| deliver(&direct, requests, &local))
+            destination.cache.enter(origin, &destination.path, |direct| deliver(&direct, requests, &local))
         }
     };
     if is_probed {
-        outcome = transmission::come_back(&origin, destination, sends, &local, outcome);
+        outcome = transmission::come_back(origin, destination, sends, &local, outcome);
     } else {
         let (sent, answered) = match &outcome {
             Ok(count) => (*count, origin.kind == QpKind::Rc),
@@ -134,10 +108,10 @@ pub(crate) fn transmit(context: &Context, qp: &mut Qp, attempt: Attempt) -> Resu
             Err(Halt::NoReceive(_)) if attempt == Attempt::Early => (0, false),
             Err(_) => (1, false),
         };
-        requests.iter().take(sent).for_each(|request| destination.count(&origin, request, answered));
+        requests.iter().take(sent).for_each(|request| destination.count(origin, request, answered));
     }
     if let (Some(beginning), Ok(count)) = (beginning, &outcome) {
-        beginning.record(context, destination, sends.requests.iter().take(*count));
+        beginning.record(device, destination, sends.requests.iter().take(*count));
     }
     outcome.and_then(|count| fault_on_answer.map_or(Ok(count), Err))
 }

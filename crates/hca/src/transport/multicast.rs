@@ -9,11 +9,13 @@ use softib_sys::local::Local;
 use softib_wire::PortState;
 use softib_wire::transport::Qpn;
 
-use super::Halt;
-use super::destination::{Destination, Origin, Path, TargetCache};
+use super::destination::{Destination, Path, TargetCache};
 use super::direct::Direct;
-use crate::qp::{Progress, Request};
-use crate::{Context, Group};
+use super::halt::Halt;
+use super::origin::Origin;
+use crate::device::Device;
+use crate::request::{Progress, Request};
+use crate::verbs::Group;
 
 /// The ways to a group's members, as they were at `version`.
 pub struct Members {
@@ -23,9 +25,9 @@ pub struct Members {
 
 impl Members {
     fn find(origin: &Origin<'_>, path: &Path, group: Group) -> Result<Self, Halt> {
-        let (context, view) = (origin.context, &origin.context.view);
-        let version = context.member.membership_version();
-        let attached = context.services.members(group).map_err(|error| Halt::NoAnswer(error.to_string()))?;
+        let (device, view) = (origin.device, &origin.device.view);
+        let version = device.member.membership_version();
+        let attached = device.services.members(group).map_err(|error| Halt::NoAnswer(error.to_string()))?;
         let mut routes = view.multicast(path.from, path.flow);
         // A switch never sends a packet back by the port it came in, so the adapter does.
         routes.extend(
@@ -41,8 +43,8 @@ impl Members {
         Ok(Self { version, members: members.collect() })
     }
 
-    pub fn forget_departed(&mut self, context: &Context) {
-        self.members.iter_mut().for_each(|(_, cache)| cache.check_peer(context));
+    pub fn forget_departed(&mut self, device: &Device) {
+        self.members.iter_mut().for_each(|(_, cache)| cache.check_peer(device));
     }
 }
 
@@ -73,9 +75,9 @@ pub fn send(
             "a multicast needs is_global, with the group's GID, and remote QP number 0xffffff".to_owned(),
         )
     })?;
-    let group = origin.context.identify(Group { mlid: path.flow.dlid, mgid: route.dgid });
+    let group = Group { mlid: path.flow.dlid, mgid: route.dgid }.on(&origin.device.view);
     let members = match destination.members.take() {
-        Some(members) if members.version == origin.context.member.membership_version() => members,
+        Some(members) if members.version == origin.device.member.membership_version() => members,
         _ => Members::find(origin, path, group)?,
     };
     let rest = matches!(request.progress.get(), Progress::Offered(_))

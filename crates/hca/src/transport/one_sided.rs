@@ -10,12 +10,12 @@ use softib_sys::local::Local;
 use softib_sys::peer::{CopyError, Direction, Piece};
 use softib_sys::program::Span;
 
-use super::Halt;
 use super::direct::{Direct, Stopped};
+use super::halt::Halt;
 use super::local::{self, Locals, Pieces};
-use crate::Operation;
-use crate::qp::Request;
+use crate::request::Request;
 use crate::rules::{self, Inbound};
+use crate::verbs::Operation;
 
 /// A system call takes requests until it has this many, or this many bytes, so that completions
 /// flow and the responder's lock is never held for long.
@@ -69,19 +69,18 @@ impl Direct<'_> {
     /// Replaces a word, atomically with respect to every other atomic through the same adapter. Returns what it held.
     pub fn update_word(&self, inbound: &Inbound) -> Result<u64, Halt> {
         let granted = self.rules().locate(inbound).map_err(|rejection| self.reject(inbound, &rejection))?;
-        let (context, word) = (self.origin.context, self.span_of(granted));
-        let _turn = context.atomic_turn.lock();
-        let permit = context.own.segment.permit(Worker::Requester);
+        let (device, word) = (self.origin.device, self.span_of(granted));
+        let _turn = device.atomic_turn.lock();
+        let permit = device.own.segment.permit(Worker::Requester);
         permit.grant();
         // A stopped holder is looked for only once the request has had to wait.
         let evicts = |holder: ClientId, worker| {
-            let is_evicted = || Some(context.peer(holder).ok()??.segment.withdraw_permit(worker));
+            let is_evicted = || Some(device.peer(holder).ok()??.segment.withdraw_permit(worker));
             self.origin.is_resuming && is_evicted() == Some(true)
         };
-        let lock =
-            context.member.atomics_lock(self.target.port.node, word.address).map_err(|_| Halt::Busy)?;
+        let lock = device.member.atomics_lock(self.target.port.node, word.address).map_err(|_| Halt::Busy)?;
         let _held =
-            lock.try_take(&context.member, context.locker(Worker::Requester), evicts).ok_or(Halt::Busy)?;
+            lock.try_take(&device.member, device.locker(Worker::Requester), evicts).ok_or(Halt::Busy)?;
         let mut bytes = [0; 8];
         let piece = Piece { local: Local::of_mut(&mut bytes), remote: word.address };
         self.copy(Direction::FromPeer, &[piece])

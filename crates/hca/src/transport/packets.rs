@@ -4,8 +4,8 @@ use softib_fabric::Traffic;
 use softib_wire::Mtu;
 use softib_wire::transport::{packet_count, size};
 
-use crate::Operation;
-use crate::qp::Request;
+use crate::request::Request;
+use crate::verbs::Operation;
 
 /// How many PSNs a request takes. A read takes one for each packet of its response.
 #[inline]

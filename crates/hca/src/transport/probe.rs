@@ -11,8 +11,9 @@ use softib_sys::program::Span;
 use softib_wire::packet::{self, Bth, Lrh};
 use softib_wire::transport::Grh;
 
-use super::destination::{Origin, Path};
+use super::destination::Path;
 use super::local::{self, Pieces};
+use super::origin::Origin;
 use super::packets;
 use super::segments::Packet;
 use softib_shm::meter::MeterLease;
@@ -37,7 +38,7 @@ impl Probe {
         path: &Path,
         lease: impl Fn(PortId) -> Result<MeterLease, E>,
     ) -> Result<Option<Box<Self>>, E> {
-        let (view, to) = (&origin.context.view, path.route.as_ref().ok().map(|route| route.to));
+        let (view, to) = (&origin.device.view, path.route.as_ref().ok().map(|route| route.to));
         let lossy = [
             view.lossy_ports(path.from, path.flow),
             to.map_or_else(Vec::new, |to| view.lossy_ports(to, path.flow_back)),
@@ -85,7 +86,7 @@ impl PacketSender<'_> {
 
     /// The same for a multicast packet. Returns the end ports that get a copy, and the ports that lose one.
     pub fn scatter(&mut self, packet: &Packet) -> (Vec<PortId>, Vec<PortId>) {
-        let (reached, losers) = self.origin.context.view.scatter(self.path.from, self.path.flow);
+        let (reached, losers) = self.origin.device.view.scatter(self.path.from, self.path.flow);
         let meters = self.probe.hazards[Way::There as usize].iter().filter(|(port, _)| losers.contains(port));
         meters
             .map(|(_, meter)| meter)
@@ -110,11 +111,11 @@ impl PacketSender<'_> {
         let mut pieces = Pieces::new();
         local::pair(&[Local::of_mut(bytes)], &rest.collect::<Vec<Span>>(), &mut pieces);
         pieces.retain(|piece| piece.length() != 0);
-        let _ = self.origin.context.own.memory.copy(Direction::FromPeer, &pieces);
+        let _ = self.origin.device.own.memory.copy(Direction::FromPeer, &pieces);
     }
 
     fn first_to_lose(&self, way: Way) -> Option<&'_ (PortId, MeterLease)> {
-        self.probe.hazards[way as usize].iter().find(|(port, _)| self.origin.context.view.loses_data(*port))
+        self.probe.hazards[way as usize].iter().find(|(port, _)| self.origin.device.view.loses_data(*port))
     }
 
     fn size(&self, packet: &Packet) -> softib_fabric::Traffic {
@@ -126,7 +127,7 @@ impl PacketSender<'_> {
         if !self.probe.is_captured {
             return;
         }
-        let (path, view) = (self.path, &self.origin.context.view);
+        let (path, view) = (self.path, &self.origin.device.view);
         let (flow, slid, dest_qpn) = match way {
             Way::There => (path.flow, path.slid, path.qpn),
             Way::Back => (path.flow_back, path.flow.dlid, self.origin.qpn),
@@ -158,7 +159,7 @@ impl PacketSender<'_> {
 
     fn hand_over(&mut self) {
         if !self.copies.is_empty() {
-            self.origin.context.services.capture(std::mem::take(&mut self.copies));
+            self.origin.device.services.capture(std::mem::take(&mut self.copies));
         }
     }
 }

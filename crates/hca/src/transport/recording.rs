@@ -5,36 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::destination::Destination;
-use crate::qp::Request;
-use crate::{Context, Operation};
+use crate::device::Device;
+use crate::request::Request;
+use crate::services::RecordedRequest;
+use crate::verbs::Operation;
 
 const PACED_BYTES: u64 = 32 << 10;
 const NANOSECONDS_PER_BYTE: u64 = 2;
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
-
-/// Times are nanoseconds.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct RecordedRequest {
-    /// These two give the requester's and then the responder's.
-    pub clients: [u32; 2],
-    pub nodes: [u32; 2],
-    pub bytes: u64,
-    pub began: u64,
-    pub ended: u64,
-    /// When its device last gave completions to the program.
-    pub polled: u64,
-    /// The processor time that its thread used since its last request.
-    pub computed: u64,
-    /// 1 if the bytes come from the responder.
-    pub fetches: u16,
-    /// 1 unless it is a write that makes no completion.
-    pub is_announced: u16,
-    pub sl: u32,
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Beginning {
@@ -52,11 +32,9 @@ fn read(clock: ClockId) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-impl Context {
-    #[cold]
-    pub(crate) fn record_poll(&self) {
-        self.last_poll.store(read(ClockId::Monotonic), Relaxed);
-    }
+#[cold]
+pub(crate) fn record_poll(device: &Device) {
+    device.last_poll.store(read(ClockId::Monotonic), Relaxed);
 }
 
 impl Beginning {
@@ -69,7 +47,7 @@ impl Beginning {
     #[cold]
     pub fn record<'a>(
         self,
-        context: &Context,
+        device: &Device,
         destination: &Destination,
         requests: impl Iterator<Item = &'a Request>,
     ) {
@@ -79,13 +57,13 @@ impl Beginning {
         let mut bytes = 0;
         for request in requests {
             bytes += request.length;
-            context.services.record(&RecordedRequest {
-                clients: [context.own.id.0, peer.id.0],
-                nodes: [context.own.node.0, peer.node.0],
+            device.services.record(&RecordedRequest {
+                clients: [device.own.id.0, peer.id.0],
+                nodes: [device.own.node.0, peer.node.0],
                 bytes: request.length,
                 began: self.time,
                 ended,
-                polled: context.last_poll.load(Relaxed),
+                polled: device.last_poll.load(Relaxed),
                 is_announced: (!matches!(request.operation, Operation::Write(_) | Operation::AtomicWrite(_)))
                     .into(),
                 computed: std::mem::take(&mut computed),

@@ -6,9 +6,9 @@ use smallvec::SmallVec;
 use softib_wire::packet::{self, Place, opcode};
 use softib_wire::transport::{Psn, packet_count};
 
-use super::destination::Origin;
-use crate::qp::Request;
-use crate::{Operation, QpKind, Remote, SendFlags};
+use super::origin::Origin;
+use crate::request::Request;
+use crate::verbs::{Operation, QpKind, Remote, SendFlags};
 
 /// One packet, from its BTH on.
 pub struct Packet {
@@ -45,8 +45,8 @@ impl<'a> Segments<'a> {
             extended.extend(packet::deth(datagram.qkey, self.origin.qpn));
         }
         let mut target = |remote: Remote, offset: u32, rest: &[u8]| {
-            extended.extend(remote.address.wrapping_add(offset.into()).to_be_bytes());
-            extended.extend(remote.rkey.to_be_bytes());
+            extended.extend(remote.address.0.wrapping_add(offset.into()).to_be_bytes());
+            extended.extend(remote.rkey.get().to_be_bytes());
             extended.extend_from_slice(rest);
         };
         let operation = self.request.operation;
@@ -75,7 +75,9 @@ impl<'a> Segments<'a> {
             Operation::WriteWithImmediate(_, data) => {
                 (opcode::WRITE_WITH_IMMEDIATE, Some(data.to_ne_bytes()))
             }
-            Operation::SendWithInvalidate(rkey) => (opcode::SEND_WITH_INVALIDATE, Some(rkey.to_be_bytes())),
+            Operation::SendWithInvalidate(rkey) => {
+                (opcode::SEND_WITH_INVALIDATE, Some(rkey.get().to_be_bytes()))
+            }
             Operation::Write(_) => (opcode::WRITE, None),
             Operation::AtomicWrite(_) => ([opcode::ATOMIC_WRITE; 4], None),
             Operation::Read(_) => ([opcode::READ; 4], None),

@@ -10,7 +10,7 @@ use softib_shm::segment::Worker;
 use softib_sys::peer::{CopyError, Direction, Piece};
 
 use super::destination::Target;
-use crate::Context;
+use crate::device::Device;
 
 /// A copy that starts this soon after the last is part of a stream, and a helper waits as long for one.
 pub const STREAM_GAP: Duration = Duration::from_micros(30);
@@ -32,7 +32,7 @@ impl CopySharing {
     #[inline]
     pub fn copy(
         &self,
-        context: &Context,
+        device: &Device,
         target: &Target,
         direction: Direction,
         pieces: &[Piece<'_>],
@@ -44,11 +44,11 @@ impl CopySharing {
             let copied = match run {
                 [piece] if is_large(piece) => {
                     let is_peer_copying = peer.directory().load.is_copying.load(Relaxed) != 0;
-                    let is_copying = &context.own.directory().load.is_copying;
+                    let is_copying = &device.own.directory().load.is_copying;
                     is_copying.store(1, Relaxed);
                     let copied = match is_peer_copying {
                         true => peer.memory.copy(direction, run),
-                        false => self.share(context, target, direction, *piece),
+                        false => self.share(device, target, direction, *piece),
                     };
                     is_copying.store(0, Relaxed);
                     copied
@@ -63,22 +63,22 @@ impl CopySharing {
 
     fn share(
         &self,
-        context: &Context,
+        device: &Device,
         target: &Target,
         direction: Direction,
         piece: Piece<'_>,
     ) -> Result<(), CopyError> {
-        let (peer, assist, scheduler) = (&target.peer, &target.responder.activity.assist, &context.scheduler);
+        let (peer, assist, scheduler) = (&target.peer, &target.responder.activity.assist, &device.scheduler);
         if self.skip.replace(self.skip.get().saturating_sub(1)) != 0 {
             return peer.memory.copy(direction, &[piece]);
         }
-        let guard = context.own.directory().process.guard.load(Relaxed);
+        let guard = device.own.directory().process.guard.load(Relaxed);
         let is_stream = self.last_end.get().is_some_and(|end| scheduler.now() - end < STREAM_GAP);
         let job = Job {
             direction,
             sender: piece.local.span().address,
             target: piece.remote_span(),
-            pid: context.pid,
+            pid: device.pid,
             guard,
             cpu: scheduler.processor(),
             is_stream,
@@ -98,7 +98,7 @@ impl CopySharing {
                         .and_then(|()| peer.memory.copy(direction, &[piece.after(offset).first(length)]));
                 }
             } else if now.is_helping {
-                waited += wait_for_helper(context, target, now);
+                waited += wait_for_helper(device, target, now);
             } else {
                 break now;
             }
@@ -113,14 +113,14 @@ impl CopySharing {
 }
 
 /// Returns, with how long it took, once the helper's chunk is done or has been taken back.
-fn wait_for_helper(context: &Context, target: &Target, waiting_at: Shares) -> Duration {
-    let (peer, assist, scheduler) = (&target.peer, &target.responder.activity.assist, &context.scheduler);
+fn wait_for_helper(device: &Device, target: &Target, waiting_at: Shares) -> Duration {
+    let (peer, assist, scheduler) = (&target.peer, &target.responder.activity.assist, &device.scheduler);
     let start = scheduler.now();
     while assist.progress() == waiting_at {
         let waited = scheduler.now() - start;
         if waited < SLOW_HELP {
             scheduler.pause(Duration::ZERO);
-        } else if !peer.is_answering(&context.member) || peer.segment.withdraw_permit(Worker::Responder) {
+        } else if !peer.is_answering(&device.member) || peer.segment.withdraw_permit(Worker::Responder) {
             assist.shift(waiting_at, waiting_at.returned());
         } else {
             scheduler.pause((waited / 8).min(Duration::from_millis(10)));

@@ -7,33 +7,17 @@ use softib_fabric::PortId;
 use softib_sys::local::Local;
 use softib_wire::packet::syndrome;
 
-use super::destination::{Destination, Origin};
+use super::destination::Destination;
+use super::halt::{Attempt, Halt, Loss};
+use super::origin::Origin;
 use super::probe::{PacketSender, Probe, Way};
+use super::queue::{SendQueue, Transit};
 use super::segments::Segments;
-use super::{Attempt, Halt};
-use crate::qp::{Progress, Request, SendQueue};
-use crate::{Operation, QpKind, Status};
+use crate::request::{Progress, Request};
+use crate::verbs::{Operation, QpKind, Status};
 
 /// The packets that are on their way behind a lost one, any of which shows the gap.
 const WINDOW: u32 = 8;
-
-/// How far the first request of a queue has got, while it waits.
-#[derive(Clone, Copy, Default)]
-pub struct Transit {
-    /// Its packets, or those of a read's response, that have arrived in order.
-    arrived: u32,
-    /// It is at the responder, which was busy.
-    is_held: bool,
-}
-
-#[derive(Debug)]
-pub struct Loss {
-    pub why: String,
-    /// A later packet showed the gap, so the requester need not wait for its timer.
-    pub is_noticed: bool,
-    /// Some packets got through, which gives the requester all its retries again.
-    pub has_advanced: bool,
-}
 
 struct Transmission<'a> {
     sender: PacketSender<'a>,
@@ -101,8 +85,8 @@ pub(super) fn come_back(
 
 /// A message counts once it has been sent for the last time.
 fn count_bytes(origin: &Origin<'_>, probe: &Probe, request: &Request) {
-    if probe.counts_bytes && origin.context.view.count_bytes(request.length) {
-        origin.context.services.await_scenario();
+    if probe.counts_bytes && origin.device.view.count_bytes(request.length) {
+        origin.device.services.await_scenario();
     }
 }
 
@@ -233,6 +217,6 @@ impl<'a> Transmission<'a> {
     }
 
     fn blame(&self, port: PortId) -> String {
-        format!("the cable into {} loses packets", self.sender.origin.context.view.name(port))
+        format!("the cable into {} loses packets", self.sender.origin.device.view.name(port))
     }
 }

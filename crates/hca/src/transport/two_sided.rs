@@ -19,13 +19,14 @@ use softib_wire::transport::{Grh, size};
 
 use super::destination::{Receives, Target};
 use super::direct::{Direct, Stopped};
+use super::halt::Halt;
 use super::local::{self, Locals, Pieces, Spans};
-use super::{Halt, packets};
+use super::packets;
 use crate::arrival::Arrival;
 use crate::notifier::Raised;
-use crate::qp::Request;
+use crate::request::Request;
 use crate::rules::{Inbound, Nak, Rejection};
-use crate::{Completion, CompletionFlags, GlobalRoute, Opcode, Operation, QpKind, SendFlags, Status};
+use crate::verbs::{Completion, CompletionFlags, GlobalRoute, Opcode, Operation, QpKind, SendFlags, Status};
 
 /// Bytes to carry in a record: from the sender's spans to the receiver's.
 #[derive(Clone, Copy, Default)]
@@ -55,7 +56,7 @@ impl<'a> Direct<'a> {
             return Ok(Some(posted));
         }
         let taken =
-            srq.take((&self.origin.context.member, &target.peer.segment), (target.handle, slot), position)?;
+            srq.take((&self.origin.device.member, &target.peer.segment), (target.handle, slot), position)?;
         if taken.as_ref().is_some_and(|taken| taken.has_reached_limit) {
             self.notify(Notices::SRQ_LIMIT);
         }
@@ -95,7 +96,7 @@ impl<'a> Direct<'a> {
         }
         // The key is gone before the completion says so.
         if let Operation::SendWithInvalidate(rkey) = request.operation {
-            self.target.peer.segment.revoke(rkey).map_err(|_| Halt::Busy)?;
+            self.target.peer.segment.revoke(rkey.0).map_err(|_| Halt::Busy)?;
         }
         self.announce(&arrival, &payload)
     }
@@ -110,7 +111,7 @@ impl<'a> Direct<'a> {
             Operation::SendWithImmediate(data) | Operation::WriteWithImmediate(_, data) => {
                 (CompletionFlags::WITH_IMMEDIATE, data)
             }
-            Operation::SendWithInvalidate(rkey) => (CompletionFlags::WITH_INVALIDATE, rkey),
+            Operation::SendWithInvalidate(rkey) => (CompletionFlags::WITH_INVALIDATE, rkey.get()),
             _ => (CompletionFlags::empty(), 0),
         };
         let completion = Completion {
@@ -155,7 +156,7 @@ impl<'a> Direct<'a> {
 
     #[inline]
     fn announce(&self, arrival: &Arrival, payload: &Payload<'_>) -> Result<(), Halt> {
-        let (context, target, received) = (self.origin.context, self.target, self.entered.received());
+        let (device, target, received) = (self.origin.device, self.target, self.entered.received());
         let delivery = Delivery {
             qp: target.handle,
             completion: arrival.to_words(),
@@ -165,7 +166,7 @@ impl<'a> Direct<'a> {
         let fill = |words: &[AtomicU64]| local::gather(payload.from, Local::shared(words));
         let pushed = target
             .inbox
-            .push((&context.member, &target.peer.segment), received, (&delivery, arrival.wakes_at()), fill)
+            .push((&device.member, &target.peer.segment), received, (&delivery, arrival.wakes_at()), fill)
             .map_err(|obstacle| target.blocked(obstacle))?;
         if pushed != Pushed::Quietly {
             self.alert_owner(&pushed);
@@ -183,7 +184,7 @@ impl<'a> Direct<'a> {
             Pushed::Awaited(request) => events.raise(
                 (inbox, request),
                 peer.directory().process.pid.load(Relaxed),
-                &self.origin.context.event_pipes,
+                &self.origin.device.event_pipes,
             ),
             _ => Raised::No,
         };

@@ -35,7 +35,7 @@ fn a_failure_flushes_what_follows_it_and_fails_both_ends() {
     (0..3).for_each(|word| pair.a.set(word, 77));
     pair.b.post_receive(5);
     pair.a.post(0, Operation::Write(pair.b.remote(0)));
-    pair.a.post(1, Operation::Write(Remote { rkey: 0, ..pair.b.remote(1) }));
+    pair.a.post(1, Operation::Write(Remote { rkey: Default::default(), ..pair.b.remote(1) }));
     pair.a.post(2, Operation::Write(pair.b.remote(2)));
     pair.run_for(RNR_DELAY);
     assert_eq!(pair.a.outcomes(), [(0, Status::Success), (1, Status::RemoteAccess), (2, Status::Flushed)]);

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use softib_fabric::{Fabric, NodeId, Packet, PortId};
 use softib_hca::{
-    Access, Address, AttributeMask, Background, Capacity, Completion, CompletionChannel, Context, Identity,
-    Opening, Operation, PeerWatch, QpAttributes, QpKind, QpRequest, QpState, Registration, Registry, Remote,
-    Scheduler, SendFlags, Sge, Status,
+    Access, Address, AttributeMask, Background, Capacity, Completion, CompletionChannel, Context, CqHandle,
+    Identity, Key, Lkey, MrHandle, Opening, Operation, PeerWatch, QpAttributes, QpHandle, QpKind, QpRequest,
+    QpState, Registration, Registry, Remote, RemoteAddress, Rkey, Scheduler, SendFlags, Sge, Status,
 };
 use softib_sys::buffers::Buffers;
 use softib_sys::program::ProgramMemory;
@@ -38,12 +38,12 @@ pub struct Pair {
 pub struct End {
     pub context: Arc<Context>,
     pub port: PortId,
-    pub region: u32,
+    pub region: MrHandle,
     background: Background,
     buffer: Buffers,
-    key: u32,
-    cq: u32,
-    qp: u32,
+    key: Key,
+    cq: CqHandle,
+    qp: QpHandle,
     channel: OwnedFd,
     _events: OwnedFd,
 }
@@ -152,13 +152,14 @@ impl End {
                 Ok(opening)
             })
             .unwrap();
-        let (pd, buffer) = (context.alloc_pd().unwrap(), Buffers::new(1, BUFFER).unwrap());
+        let (pd, buffer) = (context.domains.alloc().unwrap(), Buffers::new(1, BUFFER).unwrap());
         let (address, access) = (buffer.whole().address, Access::LOCAL_WRITE | Self::REMOTE);
         let (region, key) = context
+            .keys
             .register(&Registration { pd, address, length: BUFFER as u64, iova: address, access })
             .unwrap();
         let (events, channel) = CompletionChannel::new().unwrap();
-        let cq = context.create_cq(2 * DEPTH, 0, Some(Arc::new(events)), 1).unwrap().0;
+        let cq = context.cqs.create(2 * DEPTH, 0, Some(Arc::new(events)), 1).unwrap().0;
         let capacity = Capacity { send_wr: DEPTH, recv_wr: DEPTH, send_sge: 1, recv_sge: 1, inline_data: 0 };
         let request = QpRequest {
             kind: QpKind::Rc,
@@ -170,14 +171,14 @@ impl End {
             signal_all: true,
             user_handle: 2,
         };
-        let (qp, port) = (context.create_qp(&request).unwrap(), fabric.view().port_id(node, 1).unwrap());
+        let (qp, port) = (context.qps.create(&request).unwrap(), fabric.view().port_id(node, 1).unwrap());
         Self { context, port, region, background, buffer, key, cq, qp, channel, _events }
     }
 
     const REMOTE: Access = Access::REMOTE_WRITE.union(Access::REMOTE_READ).union(Access::REMOTE_ATOMIC);
 
     fn qpn(&self) -> Qpn {
-        self.context.qpn(self.qp).unwrap()
+        self.context.qps.qpn(self.qp).unwrap()
     }
 
     pub fn connect(&self, to: &Self, retry_count: u8, rnr_retry: u8) {
@@ -185,7 +186,11 @@ impl End {
         let attributes = QpAttributes {
             access: Self::REMOTE,
             port: 1,
-            address: Address { port: 1, dlid: to.context.port(1).unwrap().0.lid, ..Address::default() },
+            address: Address {
+                port: 1,
+                dlid: to.context.device.port(1).unwrap().0.lid,
+                ..Address::default()
+            },
             path_mtu: Some(Mtu::B1024),
             timeout: 14,
             retry_count,
@@ -205,32 +210,33 @@ impl End {
             (QpState::Rts, M::SQ_PSN | M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC),
         ] {
             self.context
-                .modify_qp(self.qp, mask | M::STATE, &QpAttributes { state, ..attributes }, None)
+                .qps
+                .modify(self.qp, mask | M::STATE, &QpAttributes { state, ..attributes }, None)
                 .unwrap();
         }
     }
 
     pub fn state(&self) -> QpState {
-        self.context.query_qp(self.qp).unwrap().attributes.state
+        self.context.qps.query(self.qp).unwrap().attributes.state
     }
 
     /// The buffer is taken as words, and requests name them by index.
     pub fn remote(&self, word: u64) -> Remote {
-        Remote { address: self.buffer.whole().address + 8 * word, rkey: self.key }
+        Remote { address: RemoteAddress(self.buffer.whole().address + 8 * word), rkey: Rkey(self.key) }
     }
 
     fn sge(&self, word: u64) -> Sge {
-        Sge { address: self.remote(word).address, length: 8, lkey: self.key }
+        Sge { address: self.remote(word).address.0, length: 8, lkey: Lkey(self.key) }
     }
 
     pub fn get(&self, word: u64) -> u64 {
         let mut bytes = [0; 8];
-        ProgramMemory::BUFFERS.read(self.remote(word).address, &mut bytes);
+        ProgramMemory::BUFFERS.read(self.remote(word).address.0, &mut bytes);
         u64::from_ne_bytes(bytes)
     }
 
     pub fn set(&self, word: u64, value: u64) {
-        ProgramMemory::BUFFERS.write(self.remote(word).address, &value.to_ne_bytes());
+        ProgramMemory::BUFFERS.write(self.remote(word).address.0, &value.to_ne_bytes());
     }
 
     /// The index of its own word is its `wr_id` too.
@@ -239,7 +245,7 @@ impl End {
     }
 
     pub fn post_with(&self, word: u64, operation: Operation, flags: SendFlags) {
-        let mut poster = self.context.post_send(self.qp).unwrap();
+        let mut poster = self.context.qps.post_send(self.qp).unwrap();
         poster.stage(word, flags, operation);
         poster.set_sges(&[self.sge(word)]);
         poster.admit("post").unwrap();
@@ -247,7 +253,7 @@ impl End {
     }
 
     pub fn post_receive(&self, word: u64) {
-        self.context.post_recv(self.qp, [(word, &[self.sge(word)][..])].into_iter()).unwrap();
+        self.context.qps.post_recv(self.qp, [(word, &[self.sge(word)][..])].into_iter()).unwrap();
     }
 
     pub fn poll(&self) -> Vec<Completion> {
@@ -268,8 +274,8 @@ impl End {
 
     /// Returns how many events the program is told to acknowledge.
     pub fn destroy_queues(&self) -> u32 {
-        self.context.destroy_qp(self.qp).unwrap();
-        self.context.destroy_cq(self.cq).unwrap().completion
+        self.context.qps.destroy(self.qp).unwrap();
+        self.context.cqs.destroy(self.cq).unwrap().completion
     }
 
     pub fn outcomes(&self) -> Vec<(u64, Status)> {

@@ -71,7 +71,7 @@ fn a_fenced_write_sends_what_the_read_before_it_fetched() {
 fn a_bad_key_fails_its_own_request() {
     let mut pair = streaming();
     post_writes(&pair, 0..2);
-    pair.a.post(2, Operation::Write(Remote { rkey: 0, ..pair.b.remote(2) }));
+    pair.a.post(2, Operation::Write(Remote { rkey: Default::default(), ..pair.b.remote(2) }));
     post_writes(&pair, 3..4);
     pair.b.poll();
     pair.run_for(WHILE);
@@ -83,7 +83,7 @@ fn a_bad_key_fails_its_own_request() {
 fn nothing_lands_in_a_region_that_has_been_deregistered() {
     let mut pair = streaming();
     post_writes(&pair, 0..2);
-    pair.b.context.deregister(pair.b.region).unwrap();
+    pair.b.context.keys.deregister(pair.b.region).unwrap();
     pair.b.poll();
     pair.run_for(WHILE);
     assert_eq!(

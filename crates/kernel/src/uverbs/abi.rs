@@ -2,6 +2,7 @@
 //!
 //! A command's leading response pointer is left out: the decoder takes it off.
 
+use softib_verbs::{CqHandle, PdHandle, QpHandle, SrqHandle};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 macro_rules! structs {
@@ -74,26 +75,26 @@ structs! {
         active_speed: u8, phys_state: u8, link_layer: u8, flags: u8, reserved: u8,
     }
 
-    RegisterMr(32) { start: u64, length: u64, hca_va: u64, pd: u32, access: u32 }
-    AllocMw(8) { pd: u32, kind: u8, reserved: [u8; 3] }
+    RegisterMr(32) { start: u64, length: u64, hca_va: u64, pd: PdHandle, access: u32 }
+    AllocMw(8) { pd: PdHandle, kind: u8, reserved: [u8; 3] }
     CreateAh(48) {
-        user_handle: u64, pd: u32, reserved: u32,
+        user_handle: u64, pd: PdHandle, reserved: u32,
         dgid: [u8; 16], flow_label: u32, sgid_index: u8, hop_limit: u8, traffic_class: u8, grh_reserved: u8,
         dlid: u16, sl: u8, src_path_bits: u8, static_rate: u8, is_global: u8, port: u8, attr_reserved: u8,
     }
 
     CreateCq(24) { user_handle: u64, cqe: u32, comp_vector: u32, comp_channel: i32, reserved: u32 }
-    CreateSrq(24) { user_handle: u64, pd: u32, max_wr: u32, max_sge: u32, srq_limit: u32 }
-    ModifySrq(16) { srq: u32, mask: u32, max_wr: u32, srq_limit: u32 }
+    CreateSrq(24) { user_handle: u64, pd: PdHandle, max_wr: u32, max_sge: u32, srq_limit: u32 }
+    ModifySrq(16) { srq: SrqHandle, mask: u32, max_wr: u32, srq_limit: u32 }
 
     QpCapacity(20) { max_send_wr: u32, max_recv_wr: u32, max_send_sge: u32, max_recv_sge: u32, max_inline_data: u32 }
     CreateQp(48) {
-        user_handle: u64, pd: u32, send_cq: u32, recv_cq: u32, srq: u32, capacity: QpCapacity,
+        user_handle: u64, pd: PdHandle, send_cq: CqHandle, recv_cq: CqHandle, srq: SrqHandle, capacity: QpCapacity,
         sq_sig_all: u8, qp_type: u8, is_srq: u8, reserved: u8,
     }
-    Attachment(24) { mgid: [u8; 16], qp: u32, mlid: u16, reserved: u16 }
+    Attachment(24) { mgid: [u8; 16], qp: QpHandle, mlid: u16, reserved: u16 }
     ExtendedCreateQp(56) { base: CreateQp, comp_mask: u32, flags: u32 }
-    QpNumbers(32) { handle: u32, qpn: u32, capacity: QpCapacity, reserved: u32 }
+    QpNumbers(32) { handle: QpHandle, qpn: u32, capacity: QpCapacity, reserved: u32 }
     CreatedQp(64) { base: QpNumbers, rings: [MapInfo; 2] }
     ExtendedCreatedQp(72) { base: QpNumbers, comp_mask: u32, response_length: u32, rings: [MapInfo; 2] }
     Destination(32) {
@@ -101,7 +102,7 @@ structs! {
         traffic_class: u8, sl: u8, src_path_bits: u8, static_rate: u8, is_global: u8, port: u8,
     }
     ModifyQp(112) {
-        dest: Destination, alt_dest: Destination, qp: u32, mask: u32, qkey: u32, rq_psn: u32, sq_psn: u32,
+        dest: Destination, alt_dest: Destination, qp: QpHandle, mask: u32, qkey: u32, rq_psn: u32, sq_psn: u32,
         dest_qpn: u32, access: u32, pkey_index: u16, alt_pkey_index: u16, state: u8, cur_state: u8,
         path_mtu: u8, path_mig_state: u8, en_sqd_async_notify: u8, max_rd_atomic: u8, max_dest_rd_atomic: u8,
         min_rnr_timer: u8, port: u8, timeout: u8, retry_cnt: u8, rnr_retry: u8, alt_port: u8, alt_timeout: u8,

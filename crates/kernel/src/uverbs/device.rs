@@ -49,7 +49,7 @@ const IP_BASED_GIDS: u32 = 1 << 26;
 const GRH_REQUIRED: u8 = 1;
 
 fn attributes(context: &Context) -> DeviceAttributes {
-    let node = context.node();
+    let node = context.device.node();
     let (vendor_id, part_id) = model(&node);
     let [major, minor, patch] = firmware_version().map(u64::from);
     DeviceAttributes {
@@ -81,7 +81,7 @@ fn attributes(context: &Context) -> DeviceAttributes {
         max_srq: limits::MAX_SRQ,
         max_srq_wr: limits::MAX_WR,
         max_srq_sge: limits::MAX_SGE,
-        max_pkeys: context.fabric().pkey_table_len(),
+        max_pkeys: context.device.fabric().pkey_table_len(),
         local_ca_ack_delay: softib_verbs::ACK_DELAY,
         phys_port_cnt: node.port_count,
         ..DeviceAttributes::default()
@@ -104,8 +104,8 @@ pub(super) fn query_extended(call: &Call<'_>) -> Result<(), VerbError> {
 }
 
 pub(super) fn query_port(call: &Call<'_>) -> Result<(), VerbError> {
-    let (port, [bad_pkey_cntr, qkey_viol_cntr]) = call.context.port(call.command.read()?)?;
-    let fabric = call.context.fabric();
+    let (port, [bad_pkey_cntr, qkey_viol_cntr]) = call.context.device.port(call.command.read()?)?;
+    let fabric = call.context.device.fabric();
     let (capabilities, flags) = if fabric.is_ethernet() { (IP_BASED_GIDS, GRH_REQUIRED) } else { (0, 0) };
     call.command.respond(PortAttributes {
         port_cap_flags: port.capability_mask | capabilities,

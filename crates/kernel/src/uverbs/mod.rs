@@ -126,11 +126,11 @@ pub fn execute(
             .map_err(|error| error.errno());
     };
     let command = command
-        .inspect_err(|error| context.explain(&error.explain("a verb")))
+        .inspect_err(|error| context.device.explain(&error.explain("a verb")))
         .map_err(|error| error.errno())?;
     let (verb, effect, handler) = lookup(&command);
     let call = Call { command, context, program, qpn: Cell::new(None) };
-    let allowed = if effect == Effect::Uses { context.require_fabric() } else { Ok(()) };
+    let allowed = if effect == Effect::Uses { context.device.require_fabric() } else { Ok(()) };
     allowed.and(handler.map_err(VerbError::unsupported)).and_then(|handler| handler(&call)).map_err(|error| {
         // Only in destroying an object does Linux tell an unknown handle from other bad arguments.
         let error = if effect == Effect::Destroys && error.errno() == Errno::INVAL {
@@ -139,8 +139,8 @@ pub fn execute(
             error
         };
         match call.qpn.get() {
-            Some(qpn) => context.explain_qp(qpn, &error.explain(verb)),
-            None => context.explain(&error.explain(verb)),
+            Some(qpn) => context.device.explain_qp(qpn, &error.explain(verb)),
+            None => context.device.explain(&error.explain(verb)),
         }
         error.errno()
     })

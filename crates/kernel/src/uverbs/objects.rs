@@ -1,7 +1,7 @@
 //! Commands for domains, address handles, memory keys, CQs and SRQs.
 
 use rustix::io::Errno;
-use softib_hca::{Access, CompletionChannel, Registration, VerbError, WindowKind};
+use softib_hca::{Access, CompletionChannel, CqHandle, Registration, VerbError, WindowKind};
 use zerocopy::transmute;
 
 use super::abi::{AllocMw, CreateAh, CreateCq, CreateSrq, Destination, ModifySrq, RegisterMr};
@@ -17,7 +17,7 @@ fn with_ring(words: [u32; 2]) -> [[u32; 2]; 3] {
 }
 
 pub(super) fn alloc_pd(call: &Call<'_>) -> Outcome {
-    call.command.respond(call.context.alloc_pd()?)
+    call.command.respond(call.context.domains.alloc()?)
 }
 
 pub(super) fn dealloc_pd(call: &Call<'_>) -> Outcome {
@@ -54,25 +54,25 @@ pub(super) fn create_ah(call: &Call<'_>) -> Outcome {
         is_global,
         port,
     };
-    let handle = call.context.create_ah(pd, destination.into())?;
+    let handle = call.context.addresses.create(pd, destination.into())?;
     // Given 0 for its own number, the provider would look for an Ethernet address.
-    call.command.respond([handle, handle + 1, 0])
+    call.command.respond([handle.0, handle.0 + 1, 0])
 }
 
 pub(super) fn destroy_ah(call: &Call<'_>) -> Outcome {
-    call.context.destroy_ah(call.command.read()?)
+    call.context.addresses.destroy(call.command.read()?)
 }
 
 pub(super) fn register(call: &Call<'_>) -> Outcome {
     let RegisterMr { start, length, hca_va, pd, access } = call.command.read()?;
     let registration =
         Registration { pd, address: start, length, iova: hca_va, access: Access::from_bits_retain(access) };
-    let (handle, key) = call.context.register(&registration)?;
-    call.command.respond([handle, key, key])
+    let (handle, key) = call.context.keys.register(&registration)?;
+    call.command.respond([handle.0, key.0, key.0])
 }
 
 pub(super) fn deregister(call: &Call<'_>) -> Outcome {
-    call.context.deregister(call.command.read()?)
+    call.context.keys.deregister(call.command.read()?)
 }
 
 pub(super) fn alloc_window(call: &Call<'_>) -> Outcome {
@@ -80,11 +80,12 @@ pub(super) fn alloc_window(call: &Call<'_>) -> Outcome {
     let kind = [WindowKind::Type1, WindowKind::Type2].into_iter().find(|kind| *kind as u8 == request.kind);
     let kind =
         kind.ok_or_else(|| VerbError::invalid(format!("there is no window of type {}", request.kind)))?;
-    call.command.respond(<[u32; 2]>::from(call.context.alloc_window(request.pd, kind)?))
+    let (handle, rkey) = call.context.keys.alloc_window(request.pd, kind)?;
+    call.command.respond([handle.0, rkey.get()])
 }
 
 pub(super) fn dealloc_window(call: &Call<'_>) -> Outcome {
-    call.context.dealloc_window(call.command.read()?)
+    call.context.keys.dealloc_window(call.command.read()?)
 }
 
 pub(super) fn create_channel(call: &Call<'_>) -> Outcome {
@@ -104,32 +105,33 @@ pub(super) fn create_cq(call: &Call<'_>) -> Outcome {
         call.program.channel(request.comp_channel).ok_or_else(unknown)
     });
     call.program.adopt(ObjectKind::Cq, request.user_handle)?;
-    let created = call.context.create_cq(
+    let (handle, capacity) = call.context.cqs.create(
         request.cqe,
         request.comp_vector,
         channel.transpose()?,
         request.user_handle,
     )?;
-    call.command.respond(with_ring(created.into()))
+    call.command.respond(with_ring([handle.0, capacity]))
 }
 
 pub(super) fn resize_cq(call: &Call<'_>) -> Outcome {
     let [handle, entries] = call.command.read()?;
-    call.command.respond(with_ring([call.context.resize_cq(handle, entries)?, 0]))
+    call.command.respond(with_ring([call.context.resize_cq(CqHandle(handle), entries)?, 0]))
 }
 
 pub(super) fn destroy_cq(call: &Call<'_>) -> Outcome {
-    let events = call.context.destroy_cq(call.command.read()?)?;
+    let events = call.context.cqs.destroy(call.command.read()?)?;
     call.command.respond([events.completion, events.asynchronous])
 }
 
 pub(super) fn create_srq(call: &Call<'_>) -> Outcome {
     let request: CreateSrq = call.command.read()?;
     call.program.adopt(ObjectKind::Srq, request.user_handle)?;
-    let handle = call.context.create_srq(request.pd, request.max_wr, request.max_sge, request.user_handle)?;
-    let granted = call.context.query_srq(handle)?;
+    let handle =
+        call.context.srqs.create(request.pd, request.max_wr, request.max_sge, request.user_handle)?;
+    let granted = call.context.srqs.query(handle)?;
     let ring: [u32; 4] = transmute!(IDLE_RING);
-    call.command.respond([[handle, granted.max_wr, granted.max_sge, 0], ring])
+    call.command.respond([[handle.0, granted.max_wr, granted.max_sge, 0], ring])
 }
 
 pub(super) fn modify_srq(call: &Call<'_>) -> Outcome {
@@ -137,7 +139,7 @@ pub(super) fn modify_srq(call: &Call<'_>) -> Outcome {
     let request: ModifySrq = call.command.read()?;
     match request.mask {
         0 => Ok(()),
-        LIMIT => call.context.set_srq_limit(request.srq, request.srq_limit),
+        LIMIT => call.context.srqs.set_limit(request.srq, request.srq_limit),
         _ => Err(VerbError::invalid(
             "only IBV_SRQ_LIMIT can be changed; the device lacks IBV_DEVICE_SRQ_RESIZE",
         )),
@@ -145,10 +147,10 @@ pub(super) fn modify_srq(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) fn query_srq(call: &Call<'_>) -> Outcome {
-    let srq = call.context.query_srq(call.command.read()?)?;
+    let srq = call.context.srqs.query(call.command.read()?)?;
     call.command.respond([srq.max_wr, srq.max_sge, srq.limit, 0])
 }
 
 pub(super) fn destroy_srq(call: &Call<'_>) -> Outcome {
-    call.command.respond(call.context.destroy_srq(call.command.read()?)?)
+    call.command.respond(call.context.srqs.destroy(call.command.read()?)?)
 }

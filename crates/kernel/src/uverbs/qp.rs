@@ -1,8 +1,8 @@
 //! Commands for queue pairs.
 
 use softib_hca::{
-    Access, Address, AttributeMask, Capacity, GlobalRoute, Group, QpAttributes, QpKind, QpRequest, QpState,
-    VerbError,
+    Access, Address, AttributeMask, Capacity, GlobalRoute, Group, QpAttributes, QpHandle, QpKind, QpRequest,
+    QpState, VerbError,
 };
 use softib_wire::transport::{Psn, Qpn};
 use softib_wire::{Gid, Lid, Mtu, Sl};
@@ -40,9 +40,9 @@ fn create_from(call: &Call<'_>, request: CreateQp) -> Result<QpNumbers, VerbErro
     call.program.adopt(ObjectKind::Qp, request.user_handle)?;
     // The provider sets a CQ's extended functions only after creating it, so they are replaced now.
     for cq in [request.send_cq, request.recv_cq] {
-        call.program.adopt(ObjectKind::Cq, call.context.cq_user_handle(cq)?)?;
+        call.program.adopt(ObjectKind::Cq, call.context.cqs.user_handle(cq)?)?;
     }
-    let handle = call.context.create_qp(&QpRequest {
+    let handle = call.context.qps.create(&QpRequest {
         kind,
         pd: request.pd,
         send_cq: request.send_cq,
@@ -52,13 +52,13 @@ fn create_from(call: &Call<'_>, request: CreateQp) -> Result<QpNumbers, VerbErro
         signal_all: request.sq_sig_all != 0,
         user_handle: request.user_handle,
     })?;
-    let qp = call.context.query_qp(handle)?;
+    let qp = call.context.qps.query(handle)?;
     Ok(QpNumbers { handle, qpn: qp.qpn.get(), capacity: qp.capacity.into(), reserved: 0 })
 }
 
 pub(super) fn modify(call: &Call<'_>) -> Result<(), VerbError> {
     let request: ModifyQp = call.command.read()?;
-    call.qpn.set(call.context.qpn(request.qp));
+    call.qpn.set(call.context.qps.qpn(request.qp));
     let mask = AttributeMask::from_bits_retain(request.mask);
     let state = |flag, code| {
         let unknown = || VerbError::invalid(format!("there is no QP state {code}"));
@@ -86,11 +86,16 @@ pub(super) fn modify(call: &Call<'_>) -> Result<(), VerbError> {
         max_dest_rd_atomic: request.max_dest_rd_atomic,
         dest_qpn: Qpn::new(request.dest_qpn),
     };
-    call.context.modify_qp(request.qp, mask, &attributes, state(AttributeMask::CUR_STATE, request.cur_state)?)
+    call.context.qps.modify(
+        request.qp,
+        mask,
+        &attributes,
+        state(AttributeMask::CUR_STATE, request.cur_state)?,
+    )
 }
 
 pub(super) fn query(call: &Call<'_>) -> Result<(), VerbError> {
-    let qp = call.context.query_qp(call.command.read()?)?;
+    let qp = call.context.qps.query(call.command.read()?)?;
     let attributes = qp.attributes;
     call.command.respond(QueriedQp {
         dest: attributes.address.into(),
@@ -118,22 +123,22 @@ pub(super) fn query(call: &Call<'_>) -> Result<(), VerbError> {
 }
 
 pub(super) fn destroy(call: &Call<'_>) -> Result<(), VerbError> {
-    call.command.respond(call.context.destroy_qp(call.command.read()?)?)
+    call.command.respond(call.context.qps.destroy(call.command.read()?)?)
 }
 
 pub(super) fn attach(call: &Call<'_>) -> Result<(), VerbError> {
     let (qp, group) = attachment(call)?;
-    call.context.attach(qp, group)
+    call.context.qps.attach(qp, group)
 }
 
 pub(super) fn detach(call: &Call<'_>) -> Result<(), VerbError> {
     let (qp, group) = attachment(call)?;
-    call.context.detach(qp, group)
+    call.context.qps.detach(qp, group)
 }
 
-fn attachment(call: &Call<'_>) -> Result<(u32, Group), VerbError> {
+fn attachment(call: &Call<'_>) -> Result<(QpHandle, Group), VerbError> {
     let request: Attachment = call.command.read()?;
-    call.qpn.set(call.context.qpn(request.qp));
+    call.qpn.set(call.context.qps.qpn(request.qp));
     Ok((request.qp, Group { mlid: Lid(request.mlid), mgid: Gid::from_bytes(request.mgid) }))
 }
 

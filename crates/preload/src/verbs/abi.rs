@@ -6,7 +6,9 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use libc::{pthread_cond_t, pthread_mutex_t};
-use softib_hca::Sge;
+use softib_hca::{
+    AhHandle, CqHandle, Lkey, MrHandle, PdHandle, QpHandle, RemoteAddress, Rkey, Sge, SrqHandle,
+};
 
 /// A function in one of the library's tables.
 pub type Entry = *const c_void;
@@ -46,7 +48,7 @@ pub struct QpInitAttributes {
 #[repr(C)]
 pub struct IbvPd {
     pub context: *mut IbvContext,
-    pub handle: u32,
+    pub handle: PdHandle,
 }
 
 /// `struct ibv_cq_ex`, which begins as `struct ibv_cq`. The provider allocates it for both.
@@ -54,7 +56,7 @@ pub struct IbvPd {
 pub struct IbvCq {
     pub context: *mut IbvContext,
     channel_and_cq_context: [*mut c_void; 2],
-    pub handle: u32,
+    pub handle: CqHandle,
     cqe: c_int,
     mutex: pthread_mutex_t,
     cond: pthread_cond_t,
@@ -70,7 +72,7 @@ pub struct IbvCq {
 pub struct IbvSrq {
     pub context: *mut IbvContext,
     srq_context_and_pd: [*mut c_void; 2],
-    pub handle: u32,
+    pub handle: SrqHandle,
 }
 
 /// `struct ibv_qp_ex`, which begins as `struct ibv_qp`. The provider allocates it for both, zeroed,
@@ -79,7 +81,7 @@ pub struct IbvSrq {
 pub struct IbvQp {
     pub context: *mut IbvContext,
     qp_context_pd_and_queues: [*mut c_void; 5],
-    pub handle: u32,
+    pub handle: QpHandle,
     number_state_and_type: [u32; 3],
     mutex: pthread_mutex_t,
     cond: pthread_cond_t,
@@ -95,7 +97,7 @@ pub struct IbvQp {
 #[repr(C)]
 pub struct IbvAh {
     context_and_pd: [*mut c_void; 2],
-    pub handle: u32,
+    pub handle: AhHandle,
 }
 
 #[repr(C)]
@@ -104,14 +106,14 @@ pub struct IbvMr {
     pub pd: *mut IbvPd,
     pub address: *mut c_void,
     pub length: usize,
-    pub handle: u32,
-    pub lkey: u32,
+    pub handle: MrHandle,
+    pub lkey: Lkey,
 }
 
 #[repr(C)]
 pub struct IbvMw {
     context_and_pd: [*mut c_void; 2],
-    pub rkey: u32,
+    pub rkey: Rkey,
 }
 
 #[repr(C, packed)]
@@ -152,7 +154,7 @@ pub struct SendWr {
     pub target: Target,
     remote_srqn_and_padding: [u32; 2],
     pub mw: *const IbvMw,
-    pub new_rkey: u32,
+    pub new_rkey: Rkey,
     padding: u32,
     pub bind: BindInfo,
 }
@@ -167,17 +169,17 @@ pub union Target {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Rdma {
-    pub address: u64,
-    pub rkey: u32,
+    pub address: RemoteAddress,
+    pub rkey: Rkey,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Atomic {
-    pub address: u64,
+    pub address: RemoteAddress,
     pub compare_add: u64,
     pub swap: u64,
-    pub rkey: u32,
+    pub rkey: Rkey,
 }
 
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use rustix::io::Errno;
-use softib_hca::{Operation, Poster, Remote, SendFlags, Sge, WindowKind};
+use softib_hca::{Lkey, Operation, Poster, Remote, RemoteAddress, Rkey, SendFlags, Sge, WindowKind};
 use softib_sys::program::Span;
 
 use super::abi::{BindInfo, DataBuffer, Entry, IbvAh, IbvMw, IbvQp};
@@ -45,7 +45,7 @@ unsafe extern "C" fn start(qp: *mut IbvQp) {
     // SAFETY: the verb's contract: the QP is valid until the matching `complete` or `abort`.
     unsafe {
         verb((*qp).context, |adapter| {
-            let poster = adapter.post_send((*qp).handle).ok_or(Errno::INVAL)?;
+            let poster = adapter.qps.post_send((*qp).handle).ok_or(Errno::INVAL)?;
             POSTERS.with(|posters| posters.open(qp, poster));
             Ok(())
         });
@@ -91,26 +91,26 @@ macro_rules! operations {
 }
 
 operations! {
-    compare_swap(rkey: u32, address: u64, compare: u64, swap: u64)
+    compare_swap(rkey: Rkey, address: RemoteAddress, compare: u64, swap: u64)
         => Operation::CompareSwap { remote: Remote { address, rkey }, compare, swap };
-    fetch_add(rkey: u32, address: u64, add: u64) => Operation::FetchAdd { remote: Remote { address, rkey }, add };
-    invalidate(rkey: u32) => Operation::Invalidate(rkey);
-    read(rkey: u32, address: u64) => Operation::Read(Remote { address, rkey });
-    write(rkey: u32, address: u64) => Operation::Write(Remote { address, rkey });
-    write_immediate(rkey: u32, address: u64, data: u32) => Operation::WriteWithImmediate(Remote { address, rkey }, data);
+    fetch_add(rkey: Rkey, address: RemoteAddress, add: u64) => Operation::FetchAdd { remote: Remote { address, rkey }, add };
+    invalidate(rkey: Rkey) => Operation::Invalidate(rkey);
+    read(rkey: Rkey, address: RemoteAddress) => Operation::Read(Remote { address, rkey });
+    write(rkey: Rkey, address: RemoteAddress) => Operation::Write(Remote { address, rkey });
+    write_immediate(rkey: Rkey, address: RemoteAddress, data: u32) => Operation::WriteWithImmediate(Remote { address, rkey }, data);
     send() => Operation::Send;
     send_immediate(data: u32) => Operation::SendWithImmediate(data);
-    send_invalidate(rkey: u32) => Operation::SendWithInvalidate(rkey);
-    begin_atomic_write(rkey: u32, address: u64) => Operation::AtomicWrite(Remote { address, rkey });
+    send_invalidate(rkey: Rkey) => Operation::SendWithInvalidate(rkey);
+    begin_atomic_write(rkey: Rkey, address: RemoteAddress) => Operation::AtomicWrite(Remote { address, rkey });
 }
 
-unsafe extern "C" fn atomic_write(qp: *mut IbvQp, rkey: u32, address: u64, word: *const c_void) {
+unsafe extern "C" fn atomic_write(qp: *mut IbvQp, rkey: Rkey, address: RemoteAddress, word: *const c_void) {
     // SAFETY: the verb's contract: the QP is valid.
     unsafe { begin_atomic_write(qp, rkey, address) };
     set_inline(qp, word, 8);
 }
 
-unsafe extern "C" fn bind_window(qp: *mut IbvQp, window: *const IbvMw, rkey: u32, info: *const BindInfo) {
+unsafe extern "C" fn bind_window(qp: *mut IbvQp, window: *const IbvMw, rkey: Rkey, info: *const BindInfo) {
     // SAFETY: the verb's contract: all three are valid.
     unsafe {
         let (wr_id, flags) = identity(qp);
@@ -139,7 +139,7 @@ unsafe extern "C" fn set_inline_list(qp: *mut IbvQp, count: usize, buffers: *con
     build(qp, |poster| poster.set_inline(buffers.iter().map(|buffer| span(buffer.address, buffer.length))));
 }
 
-extern "C" fn set_sge(qp: *mut IbvQp, lkey: u32, address: u64, length: u32) {
+extern "C" fn set_sge(qp: *mut IbvQp, lkey: Lkey, address: u64, length: u32) {
     build(qp, |poster| poster.set_sges(&[Sge { address, length, lkey }]));
 }
 

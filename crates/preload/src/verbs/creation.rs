@@ -42,7 +42,9 @@ unsafe extern "C" fn create_qp(context: *mut IbvContext, attributes: *mut QpInit
         let qp = create(context, attributes);
         (*attributes).flags = BLOCK_OWN_MULTICAST;
         if !qp.is_null() {
-            verb(context, |adapter| adapter.block_own_multicast((*qp).handle).map_err(|error| error.errno()));
+            verb(context, |adapter| {
+                adapter.qps.block_own_multicast((*qp).handle).map_err(|error| error.errno())
+            });
         }
         qp
     }

@@ -108,7 +108,7 @@ unsafe extern "C" fn start_poll(cq: *mut IbvCq, _attributes: *const c_void) -> c
     // SAFETY: the verb's contract: the CQ is valid until the matching `end_poll`.
     unsafe {
         verb((*cq).context, |adapter| {
-            let _turn = adapter.take_cq_turn((*cq).handle).ok_or(Errno::INVAL)?;
+            let _turn = adapter.cqs.take_turn((*cq).handle).ok_or(Errno::INVAL)?;
             let current = advance(adapter, cq)?;
             POLLING.with(|polling| polling.open(cq, Polling { current, _turn }));
             Ok(())

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
 
 use rustix::io::Errno;
-use softib_hca::{Access, Binding, Operation, Poster, Remote, SendFlags, Sge, VerbError, WindowKind};
+use softib_hca::{
+    Access, Binding, Key, Lkey, Operation, Poster, Remote, Rkey, SendFlags, Sge, VerbError, WindowKind,
+};
 use softib_sys::program::Span;
 use softib_sys::tools;
 
@@ -16,7 +18,7 @@ pub unsafe extern "C" fn send(qp: *mut IbvQp, first: *mut SendWr, bad: *mut *mut
     // SAFETY: the verb's contract: the QP, the list and what its requests point at are valid.
     unsafe {
         let status = verb((*qp).context, |adapter| {
-            let mut poster = adapter.post_send((*qp).handle).ok_or(Errno::INVAL)?;
+            let mut poster = adapter.qps.post_send((*qp).handle).ok_or(Errno::INVAL)?;
             let mut outcome = Ok(());
             while !request.is_null() {
                 stage(&mut poster, request);
@@ -71,7 +73,7 @@ unsafe fn stage(poster: &mut Poster<'_>, request: *const SendWr) {
                 Operation::CompareSwap { remote: atomic(), compare, swap }
             }
             6 => Operation::FetchAdd { remote: atomic(), add: (*request).target.atomic.compare_add },
-            7 => return poster.stage(wr_id, flags, Operation::Invalidate((*request).immediate)),
+            7 => return poster.stage(wr_id, flags, Operation::Invalidate(Rkey(Key((*request).immediate)))),
             8 => {
                 return stage_bind(
                     poster,
@@ -83,7 +85,7 @@ unsafe fn stage(poster: &mut Poster<'_>, request: *const SendWr) {
                     WindowKind::Type2,
                 );
             }
-            9 => Operation::SendWithInvalidate((*request).immediate),
+            9 => Operation::SendWithInvalidate(Rkey(Key((*request).immediate))),
             15 => Operation::AtomicWrite(rdma()),
             other => {
                 return poster
@@ -123,7 +125,7 @@ pub unsafe fn stage_bind(
     wr_id: u64,
     flags: SendFlags,
     window: *const IbvMw,
-    new_rkey: u32,
+    new_rkey: Rkey,
     info: *const BindInfo,
     kind: WindowKind,
 ) {
@@ -136,7 +138,8 @@ pub unsafe fn stage_bind(
             poster.refuse(VerbError::invalid("a type 1 window cannot be zero-based"));
         }
         Some(window) => {
-            let (window_rkey, region_lkey) = (window.rkey, region.map_or(0, |region| region.lkey));
+            let (window_rkey, region_lkey) =
+                (window.rkey, region.map_or(Lkey::default(), |region| region.lkey));
             let binding = Binding {
                 window_rkey,
                 new_rkey,
@@ -155,9 +158,10 @@ pub unsafe extern "C" fn bind_window(qp: *mut IbvQp, window: *mut IbvMw, bind: *
     // SAFETY: the verb's contract: all three are valid.
     unsafe {
         verb((*qp).context, |adapter| {
-            let new_rkey = (*window).rkey & !0xff | (*window).rkey.wrapping_add(1) & 0xff;
+            let Rkey(old) = (*window).rkey;
+            let new_rkey = Rkey(old.with_tag(old.tag().wrapping_add(1)));
             let (wr_id, flags): (u64, c_uint) = ((*bind).wr_id, (*bind).flags);
-            let mut poster = adapter.post_send((*qp).handle).ok_or(Errno::INVAL)?;
+            let mut poster = adapter.qps.post_send((*qp).handle).ok_or(Errno::INVAL)?;
             let flags = SendFlags::from_bits_truncate(flags);
             stage_bind(
                 &mut poster,
@@ -184,7 +188,7 @@ pub unsafe extern "C" fn bind_window(qp: *mut IbvQp, window: *mut IbvMw, bind: *
 unsafe fn receives(current: &Cell<*mut RecvWr>) -> impl Iterator<Item = (u64, &[Sge])> {
     /// Stands for a negative count, and is refused as too long.
     static TOO_MANY: [Sge; softib_hca::limits::MAX_SGE as usize + 1] =
-        [Sge { address: 0, length: 0, lkey: 0 }; _];
+        [Sge { address: 0, length: 0, lkey: Lkey(Key(0)) }; _];
     let mut next = current.get();
     std::iter::from_fn(move || {
         // SAFETY: the caller's promise.
@@ -200,7 +204,7 @@ pub unsafe extern "C" fn receive(qp: *mut IbvQp, first: *mut RecvWr, bad: *mut *
     // SAFETY: the verb's contract: the QP and the list are valid.
     unsafe {
         let post = |adapter: &softib_hca::Context| -> Result<(), Errno> {
-            adapter.post_recv((*qp).handle, receives(&current))
+            adapter.qps.post_recv((*qp).handle, receives(&current))
         };
         report(verb((*qp).context, post), bad, current.get())
     }
@@ -215,7 +219,7 @@ pub unsafe extern "C" fn shared_receive(
     // SAFETY: as in `receive`.
     unsafe {
         report(
-            verb((*srq).context, |adapter| adapter.post_srq_recv((*srq).handle, receives(&current))),
+            verb((*srq).context, |adapter| adapter.srqs.post((*srq).handle, receives(&current))),
             bad,
             current.get(),
         )

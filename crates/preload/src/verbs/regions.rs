@@ -22,8 +22,8 @@ unsafe fn slow_verb(
     work: impl FnOnce(&Context) -> Result<(), VerbError>,
 ) -> c_int {
     let logged = |adapter: &Context| {
-        adapter.require_fabric().and_then(|()| work(adapter)).map_err(|error| {
-            adapter.explain(&error.explain(name));
+        adapter.device.require_fabric().and_then(|()| work(adapter)).map_err(|error| {
+            adapter.device.explain(&error.explain(name));
             error.errno()
         })
     };
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn advise(
             if flags & !WAIT != 0 || count == 0 {
                 return Err(VerbError::invalid("it takes one or more ranges, and no flag but FLUSH"));
             }
-            adapter.prefetch((*pd).handle, kind, flags == WAIT, items(sges, count).unwrap_or_default())
+            adapter.keys.prefetch((*pd).handle, kind, flags == WAIT, items(sges, count).unwrap_or_default())
         })
     }
 }
@@ -105,7 +105,7 @@ unsafe extern "C" fn ibv_rereg_mr(
     // SAFETY: a valid region's context is open.
     let adapter = unsafe { files::context((*region.context).cmd_fd) };
     let is_pinned =
-        || as_system_call(false, || adapter.is_some_and(|adapter| adapter.is_pinned(region.handle)));
+        || as_system_call(false, || adapter.is_some_and(|adapter| adapter.keys.is_pinned(region.handle)));
     let moves_marks = asks(NEW_RANGE) && is_pinned();
     if moves_marks && !mark(c"ibv_dontfork_range", address, length) {
         return NEW_RANGE_FORKS;
@@ -117,7 +117,7 @@ unsafe extern "C" fn ibv_rereg_mr(
     };
     // SAFETY: as above.
     let errno = unsafe {
-        slow_verb("ibv_rereg_mr", region.context, |adapter| adapter.reregister(region.handle, &change))
+        slow_verb("ibv_rereg_mr", region.context, |adapter| adapter.keys.reregister(region.handle, &change))
     };
     if errno != 0 {
         let is_undone = !moves_marks || mark(c"ibv_dofork_range", address, length);

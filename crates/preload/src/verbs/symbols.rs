@@ -62,8 +62,10 @@ unsafe extern "C" fn ibv_resolve_eth_l2_from_gid(
         };
         let AddressAttributes { dgid, sgid_index, port, .. } = *attributes;
         let found = as_system_call(None, || {
-            let found = adapter.neighbour(port, sgid_index, dgid);
-            found.inspect_err(|error| adapter.explain(&error.explain("ibv_resolve_eth_l2_from_gid"))).ok()
+            let found = adapter.addresses.neighbour(port, sgid_index, dgid);
+            found
+                .inspect_err(|error| adapter.device.explain(&error.explain("ibv_resolve_eth_l2_from_gid")))
+                .ok()
         });
         let Some(found) = found else { return -libc::EHOSTUNREACH };
         mac.write(found);

@@ -53,7 +53,9 @@ fn send(segment: &Segment, sender: &Member, qp: u32) -> Option<()> {
     let position = entered.received().load(Relaxed).unwrap();
     let receive = match slot.get(position).unwrap() {
         Some(receive) => receive,
-        None => segment.srq.take((sender, segment), (qp, slot), position).ok()??.receive,
+        None => {
+            segment.srq.take((sender, segment), (softib_verbs::QpHandle(qp), slot), position).ok()??.receive
+        }
     };
     segment.push(sender, (qp, &entered), receive.wr_id()).ok().map(drop)
 }
@@ -62,7 +64,7 @@ fn send(segment: &Segment, sender: &Member, qp: u32) -> Option<()> {
 fn no_receive_is_lost_or_repeated(stores: usize, first_qp: u32) -> bool {
     let [owner, victim, survivor] = Member::several();
     let segment = Segment::new(&owner);
-    let entry = ScatterEntry { address: 0x1000, length: 8, lkey: 1 };
+    let entry = ScatterEntry { address: 0x1000, length: 8, lkey: Default::default() };
     (0..3).for_each(|position| segment.srq.ring.write(position, 10 + position, [entry].into_iter()));
     let was_killed = killed_after(stores, || _ = send(&segment, &victim, 0));
     victim.dismiss();

@@ -12,7 +12,7 @@ use crate::segment::Segment;
 use crate::switchboard::Member;
 use crate::sync::{AtomicU64, shared};
 
-const ENTRY: ScatterEntry = ScatterEntry { address: 0x1000, length: 64, lkey: 7 };
+const ENTRY: ScatterEntry = ScatterEntry { address: 0x1000, length: 64, lkey: Default::default() };
 
 #[test]
 fn a_posted_receive_is_seen_whole() {
@@ -40,7 +40,15 @@ fn an_srq_gives_each_receive_to_one_qp() {
             let segment = segment.clone();
             spawn(move || {
                 let slot = &segment.qps[qp as usize].activity.taken;
-                Some(segment.srq.take((&sender, &segment), (qp, slot), 0).ok()?.unwrap().receive.wr_id())
+                Some(
+                    segment
+                        .srq
+                        .take((&sender, &segment), (softib_verbs::QpHandle(qp), slot), 0)
+                        .ok()?
+                        .unwrap()
+                        .receive
+                        .wr_id(),
+                )
             })
         });
         let mut taken: Vec<_> = threads.into_iter().filter_map(|thread| thread.join().unwrap()).collect();
@@ -102,7 +110,7 @@ fn a_direct_copy_does_not_overtake_a_payload_in_the_inbox() {
         segment.send(&sender, 0, 1).unwrap();
         let (its, its_buffer) = (segment.clone(), buffer.clone());
         let sender = spawn(move || {
-            if its.inbox.fold_unlanded(0, false, |_, _| true) {
+            if its.inbox.fold_unlanded(softib_verbs::QpHandle(0), false, |_, _| true) {
                 let Some(unread) = its.inbox.unread(&sender, Waiting::Forbidden) else { return 1 };
                 for record in unread.iter() {
                     record.for_each_unlanded(|_, _| its_buffer.store(1, Relaxed)).unwrap();

@@ -3,14 +3,15 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::spawn;
+use softib_verbs::Key;
 
-use crate::keys::{KeyEntry, Lookup, index_of};
+use crate::keys::{KeyEntry, Lookup};
 use crate::model;
 use crate::segment::Segment;
 use crate::switchboard::Member;
 use crate::sync::{AtomicU64, shared};
 
-const KEY: u32 = 0x1a5;
+const KEY: Key = Key(0x1a5);
 
 /// The sender's last visit used the key with the index `earlier`, and this one first uses those in `others`.
 fn revoke_beside_a_write(earlier: u32, others: &'static [u32]) {
@@ -19,18 +20,18 @@ fn revoke_beside_a_write(earlier: u32, others: &'static [u32]) {
             (Member::several(), shared::<KeyEntry>(), shared::<AtomicU64>());
         let segment = Segment::new(&owner);
         entry.publish(KEY, [3; _]);
-        segment.qps[0].try_enter(&sender, &segment).unwrap().touch(earlier);
+        segment.qps[0].try_enter(&sender, &segment).unwrap().touch(Key::new(earlier, 0));
         let (its, its_entry, its_buffer) = (segment.clone(), entry.clone(), buffer.clone());
         let sender = spawn(move || {
             let entered = its.qps[0].try_enter(&sender, &its).unwrap();
-            others.iter().chain([&index_of(KEY)]).for_each(|index| entered.touch(*index));
+            others.iter().map(|index| Key::new(*index, 0)).chain([KEY]).for_each(|key| entered.touch(key));
             if let Lookup::Valid(grant) = its_entry.look_up(KEY) {
                 assert_eq!(grant, [3; _]);
                 its_buffer.store(1, Relaxed);
             }
         });
         entry.revoke(KEY);
-        segment.qps[0].wait_until_unused(&owner, index_of(KEY));
+        segment.qps[0].wait_until_unused(&owner(KEY));
         buffer.store(2, Relaxed);
         sender.join().unwrap();
         assert_eq!(buffer.load(Relaxed), 2);
@@ -44,7 +45,7 @@ fn of_a_key_that_is_new_to_the_qp() {
 
 #[test]
 fn of_the_key_that_the_qp_last_used() {
-    revoke_beside_a_write(index_of(KEY), &[]);
+    revoke_beside_a_write(KEY.index(), &[]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 
 use softib_sys::program::Span;
+use softib_verbs::{CqHandle, QpHandle};
 
 use crate::arming::Arming;
 use crate::inbox::{Inbox, Pushed};
@@ -40,7 +41,7 @@ impl Segment {
             srq: SharedQueue::create(ReceiveRing::new(place, lines()), shared()),
             inbox: Inbox::open(place, shared(), shared(), lines()),
         };
-        segment.inbox.initialise(0x5ec2e7, 0);
+        segment.inbox.initialise(0x5ec2e7, CqHandle(0));
         segment.inbox.set_room(SLOTS);
         for qp in &segment.qps {
             let entered = qp.enter(owner, &segment, || ());
@@ -50,7 +51,7 @@ impl Segment {
         segment
     }
 
-    pub fn activity(&self, qp: u32) -> Result<Shared<Activity>, Obstacle> {
+    pub fn activity(&self, QpHandle(qp): QpHandle) -> Result<Shared<Activity>, Obstacle> {
         Ok(Shared::clone(&self.qps.get(qp as usize).ok_or(Obstacle::Damaged)?.activity))
     }
 
@@ -69,8 +70,12 @@ impl Segment {
         (qp, entered): (u32, &Entered<'_>),
         mark: u64,
     ) -> Result<Pushed, Obstacle> {
-        let delivery =
-            Delivery { qp, completion: [mark; _], to: &[Span { address: mark, length: 8 }], length: 8 };
+        let delivery = Delivery {
+            qp: QpHandle(qp),
+            completion: [mark; _],
+            to: &[Span { address: mark, length: 8 }],
+            length: 8,
+        };
         let fill = |payload: &[crate::sync::AtomicU64]| payload[0].store(mark, Relaxed);
         self.inbox.push((sender, self), entered.received(), (&delivery, Arming::Everything), fill)
     }

@@ -3,33 +3,28 @@
 use rustix::io::Errno;
 use softib_sys::maps;
 
+use super::Keys;
 use crate::rules::keys::{Claim, Granted, KeyFault};
+use crate::verbs::{Access, PdHandle, Prefetch, Sge, VerbError};
 use crate::words::Count;
-use crate::{Access, Context, Sge, VerbError};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Prefetch {
-    ForReading,
-    ForWriting,
-    /// Only the pages that are present already, which the adapter here always reaches.
-    WithoutFaults,
-}
-
-impl Context {
+impl Keys {
     /// Faults pages in before a request needs them. The errors are those of Linux's mlx5 driver, which
     /// reports a page that cannot be had only to a caller that waits.
-    pub fn prefetch(&self, pd: u32, kind: Prefetch, waits: bool, sges: &[Sge]) -> Result<(), VerbError> {
+    pub fn prefetch(&self, pd: PdHandle, kind: Prefetch, waits: bool, sges: &[Sge]) -> Result<(), VerbError> {
         let write = kind == Prefetch::ForWriting;
         let needs = Access::ON_DEMAND | if write { Access::LOCAL_WRITE } else { Access::empty() };
         for sge in sges {
-            let claim =
-                Claim { key: sge.lkey, address: sge.address, length: sge.length, pd, needs, via: None };
-            let Granted { span, .. } = self.own.check(&claim).map_err(|fault| {
-                let is_on_demand =
-                    self.own.grant(sge.lkey).is_ok_and(|grant| grant.access.contains(Access::ON_DEMAND));
+            let claim = Claim::local(*sge, pd, needs);
+            let Granted { span, .. } = self.device.own.check(&claim).map_err(|fault| {
+                let is_on_demand = self
+                    .device
+                    .own
+                    .grant(claim.key)
+                    .is_ok_and(|grant| grant.access.contains(Access::ON_DEMAND));
                 let errno = match fault {
                     // Suites written for Soft-RoCE allow only its answer, which is that it does not page.
-                    KeyFault::Lacks(_) if !is_on_demand && self.view.is_ethernet() => Errno::OPNOTSUPP,
+                    KeyFault::Lacks(_) if !is_on_demand && self.device.view.is_ethernet() => Errno::OPNOTSUPP,
                     KeyFault::Lacks(_) if !is_on_demand => Errno::NOENT,
                     KeyFault::Lacks(_) | KeyFault::OtherDomain => Errno::PERM,
                     KeyFault::Range { .. } => Errno::FAULT,

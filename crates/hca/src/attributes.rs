@@ -5,7 +5,7 @@ use softib_verbs::flag_names;
 use softib_wire::Mtu;
 use softib_wire::transport::{Psn, Qpn};
 
-use crate::{Access, Address, QpKind, QpState, VerbError};
+use crate::verbs::{Access, Address, QpKind, QpState, VerbError};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QpAttributes {
@@ -36,7 +36,7 @@ impl QpAttributes {
     }
 
     /// Copies what `mask` selects. As on an adapter, a small field keeps only the bits it has.
-    pub(super) fn update(&mut self, mask: AttributeMask, new: &Self) {
+    pub(crate) fn update(&mut self, mask: AttributeMask, new: &Self) {
         fn set<T>(selected: bool, field: &mut T, value: T) {
             if selected {
                 *field = value;
@@ -98,7 +98,7 @@ fn rule(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask, Attr
     })
 }
 
-pub(super) fn check_transition(
+pub(crate) fn check_transition(
     kind: QpKind,
     from: QpState,
     to: QpState,

@@ -1,0 +1,289 @@
+//! A QP's send side: requests are tried in order, wait when they must, and complete in order.
+
+use std::time::{Duration, Instant};
+
+use softib_wire::transport::{ack_timeout, rnr_delay};
+
+use super::pair::{Caller, Failure, Qp, set_state};
+use super::resources::Resources;
+use super::stall::{LONG_WAIT, Stall, Wait};
+use crate::cq::{Entry, Frees};
+use crate::events::AsyncEvent;
+use crate::timers::Timer;
+use crate::transport::{self, Attempt, Halt, Loss};
+use crate::verbs::{Completion, Operation, QpKind, QpState, SendFlags, Status};
+use crate::words::counted;
+
+const RNR_FOR_EVER: u8 = 7;
+/// Retries that can go on for ever come no closer together than this, over all of a device's QPs, so that thousands
+/// do not keep its thread busy.
+const RETRY_SPACING: Duration = Duration::from_micros(10);
+
+impl Qp {
+    /// Carries out as many of the requests as can be now.
+    #[inline]
+    pub fn advance(&mut self, env: &Resources) {
+        loop {
+            if self.handover.is_some() && !self.use_mailbox(env) {
+                return;
+            }
+            match self.state() {
+                QpState::Error | QpState::Sqe => return self.flush(env),
+                QpState::Sqd if self.stall.is_none() => return self.report_drained(env),
+                _ if self.sends.requests.is_empty() => return,
+                _ => {}
+            }
+            let is_held_up = self.stall.is_some() || self.fault.is_some();
+            let attempt = if is_held_up { self.attempt_due(env) } else { Ok(Some(Attempt::Counted)) };
+            let outcome = match attempt {
+                Ok(Some(attempt)) => self.try_first(env, attempt).map_err(|halt| (halt, attempt)),
+                Ok(None) => return,
+                Err(halt) => Err((halt, Attempt::Counted)),
+            };
+            let goes_on = match outcome {
+                Ok(count) => self.complete(env, count, Status::Success),
+                Err((halt, attempt)) => self.handle_halt(env, halt, attempt),
+            };
+            if !goes_on {
+                return;
+            }
+        }
+    }
+
+    /// Tries the first request, and those that can go with it. Returns how many succeeded.
+    #[inline]
+    fn try_first(&mut self, env: &Resources, attempt: Attempt) -> Result<usize, Halt> {
+        let origin = self.requester.on(&env.device, self.stall.is_some());
+        let local = match &self.sends.requests[0].operation {
+            Operation::Bind(binding) => env.keys.bind_window(binding, origin.pd, origin.qpn),
+            Operation::Invalidate(rkey) => env.keys.invalidate_window(*rkey, origin.pd),
+            _ => return transport::transmit(&origin, &mut self.destinations, &mut self.sends, attempt),
+        };
+        self.sends.local_requests = self.sends.local_requests.wrapping_add(1);
+        local.map(|()| 1).map_err(|why| Halt::Failed(Status::WindowBind, why))
+    }
+
+    /// Decides whether a stalled request is to be tried now, or has run out of retries.
+    #[cold]
+    fn attempt_due(&mut self, env: &Resources) -> Result<Option<Attempt>, Halt> {
+        self.fault.take().map_or(Ok(()), Err)?;
+        let now = env.device.scheduler.now();
+        self.explain_long_wait(env, now);
+        let Some(stall) = &mut self.stall else { return Ok(Some(Attempt::Counted)) };
+        let is_due = stall.until.is_some_and(|until| until <= now)
+            || stall.ends_on_post && self.sends.requests.len() > 1;
+        match &stall.wait {
+            Wait::NoAnswer(_) if !is_due => Ok(None),
+            Wait::NoAnswer(why) if stall.retries_left == 0 => {
+                let tries = counted(self.requester.attributes.retry_count + 1, "attempt");
+                Err(Halt::Failed(Status::RetryExceeded, format!("no answer came in {tries}: {why}")))
+            }
+            Wait::NoAnswer(_) => {
+                stall.retries_left -= 1;
+                Ok(Some(Attempt::Counted))
+            }
+            Wait::NoReceive(_) if !is_due => Ok(Some(Attempt::Early)),
+            Wait::NoReceive(_) | Wait::Busy => Ok(Some(Attempt::Counted)),
+        }
+    }
+
+    /// Returns whether the queue can go on.
+    #[cold]
+    fn handle_halt(&mut self, env: &Resources, halt: Halt, attempt: Attempt) -> bool {
+        let rnr_retries_left =
+            self.stall.as_ref().map_or(self.requester.attributes.rnr_retry, |stall| stall.rnr_retries_left);
+        let no_receive = |qp: &Qp| format!("no receive was posted on {}", qp.destinations.receiver());
+        match halt {
+            Halt::Failed(status, why) => self.fail_request(env, status, &why),
+            Halt::Busy | Halt::NoReceive(_) if attempt == Attempt::Early => false,
+            Halt::Busy => self.stall(env, Wait::Busy, |waited| {
+                Some((waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(20)))
+            }),
+            Halt::NoReceive(_) if self.requester.kind != QpKind::Rc => self.drop_request(env, no_receive),
+            Halt::NoAnswer(why) if self.requester.kind != QpKind::Rc => self.drop_request(env, |_| why),
+            Halt::NoReceive(_) if rnr_retries_left == 0 => {
+                let why =
+                    format!("{}, and rnr_retry is {}", no_receive(self), self.requester.attributes.rnr_retry);
+                self.fail_request(env, Status::RnrRetryExceeded, &why)
+            }
+            Halt::NoReceive(timer) => {
+                self.stall(env, Wait::NoReceive(no_receive(self)), |_| Some(rnr_delay(timer)))
+            }
+            Halt::NoAnswer(why) => {
+                let timeout = ack_timeout(self.requester.attributes.timeout);
+                self.stall(env, Wait::NoAnswer(why), |_| timeout)
+            }
+            Halt::Lost(loss) => self.recover(env, *loss),
+        }
+    }
+
+    /// Each loss takes one of the retries, whether a NAK or the timer shows it (IBA 9.7.6.1.3).
+    fn recover(&mut self, env: &Resources, Loss { why, is_noticed, has_advanced }: Loss) -> bool {
+        let pause =
+            if is_noticed { Some(Duration::ZERO) } else { ack_timeout(self.requester.attributes.timeout) };
+        self.stall(env, Wait::NoAnswer(why), |_| pause);
+        if let Some(stall) = &mut self.stall {
+            stall.ends_on_post = self.sends.requests.len() == 1;
+            if has_advanced {
+                stall.retries_left = self.requester.attributes.retry_count;
+            }
+        }
+        is_noticed
+    }
+
+    /// `pause` gives the length of this wait from how long the request has waited already.
+    fn stall(
+        &mut self,
+        env: &Resources,
+        wait: Wait,
+        pause: impl FnOnce(Duration) -> Option<Duration>,
+    ) -> bool {
+        let now = env.device.scheduler.now();
+        let waiting_qps = env.device.timers.set_early(self.handle, !matches!(wait, Wait::NoAnswer(_)));
+        let stall = self.stall.get_or_insert(Stall {
+            since: now,
+            wait: Wait::Busy,
+            until: None,
+            retries_left: self.requester.attributes.retry_count,
+            rnr_retries_left: self.requester.attributes.rnr_retry,
+            ends_on_post: false,
+            explained: false,
+        });
+        if let Wait::NoReceive(_) = wait {
+            // The NAK shows that the way is open.
+            stall.retries_left = self.requester.attributes.retry_count;
+            stall.rnr_retries_left -= u8::from(stall.rnr_retries_left != RNR_FOR_EVER);
+        }
+        let is_endless = matches!(wait, Wait::NoReceive(_)) && stall.rnr_retries_left == RNR_FOR_EVER;
+        let least = if is_endless { RETRY_SPACING * waiting_qps as u32 } else { Duration::ZERO };
+        (stall.wait, stall.ends_on_post) = (wait, false);
+        stall.until = pause(now - stall.since).map(|pause| now + pause.max(least));
+        env.device.set_timer(Timer::Retry(self.handle), stall.next_look());
+        false
+    }
+
+    fn explain_long_wait(&mut self, env: &Resources, now: Instant) {
+        let Some(stall) =
+            self.stall.as_mut().filter(|stall| !stall.explained && now >= stall.since + LONG_WAIT)
+        else {
+            return;
+        };
+        stall.explained = true;
+        env.device.set_timer(Timer::Retry(self.handle), stall.next_look());
+        let why = match &stall.wait {
+            Wait::NoReceive(why) | Wait::NoAnswer(why) => why,
+            Wait::Busy => "a stopped process is in its way",
+        };
+        if let Some(text) = self
+            .logged
+            .long_waits
+            .thin(|| format!("{} is still waiting: {why}", self.sends.requests[0].describe()))
+        {
+            self.explain(&env.device, &text);
+        }
+    }
+
+    /// An unreliable sender never learns that its message was lost.
+    fn drop_request(&mut self, env: &Resources, why: impl FnOnce(&Qp) -> String) -> bool {
+        let mut drops = std::mem::take(&mut self.logged.drops);
+        let text = drops.thin(|| format!("{} was dropped: {}", self.sends.requests[0].describe(), why(self)));
+        self.logged.drops = drops;
+        if let Some(text) = text {
+            self.explain(&env.device, &text);
+        }
+        self.complete(env, 1, Status::Success)
+    }
+
+    fn fail_request(&mut self, env: &Resources, status: Status, why: &str) -> bool {
+        let failed = format!("{} failed with {status}", self.sends.requests[0].describe());
+        self.explain(&env.device, &format!("{failed}: {why}"));
+        // The state changes first, so that whoever sees the completion sees the state too.
+        if self.requester.kind == QpKind::Rc {
+            set_state(&env.device, &self.enter(&env.device), QpState::Error);
+            self.complete(env, 1, status);
+            self.note_failure(env, Failure::Fault(format!("its {failed}")));
+        } else {
+            [QpState::Rts, QpState::Sqd]
+                .into_iter()
+                .for_each(|from| self.responder.shift_state(from as u8, QpState::Sqe as u8));
+            self.complete(env, 1, status);
+        }
+        true
+    }
+
+    pub fn flush_sends(&mut self, env: &Resources) -> u32 {
+        self.close_mailbox(env);
+        self.fault = None;
+        let count = self.sends.requests.len();
+        self.complete(env, count, Status::Flushed);
+        count as u32
+    }
+
+    /// Retires the first `count` requests, and returns that the queue can go on.
+    #[inline]
+    pub fn complete(&mut self, env: &Resources, count: usize, status: Status) -> bool {
+        if self.stall.is_some() {
+            self.end_wait(env);
+        }
+        let mut cq = None;
+        for _ in 0..count {
+            let Some(request) = self.sends.requests.front() else { break };
+            self.sends.finished = self.sends.finished.wrapping_add(1);
+            let psn = &mut self.requester.attributes.sq_psn;
+            *psn = psn.after(transport::psn_count(request, self.requester.attributes.path_mtu));
+            if (status != Status::Success || request.flags.contains(SendFlags::SIGNALED))
+                && let Ok(cq) = cq.get_or_insert_with(|| env.cqs.lock(self.send_cq.handle))
+            {
+                let (wr_id, opcode, byte_len) =
+                    (request.wr_id, request.operation.opcode(), request.length as u32);
+                let completion = Completion {
+                    wr_id,
+                    status,
+                    opcode,
+                    byte_len,
+                    qpn: self.requester.qpn,
+                    ..Completion::default()
+                };
+                cq.add(
+                    &env.device,
+                    Entry { completion, qp: self.handle, frees: Frees::Sends(self.sends.finished) },
+                );
+            }
+            self.sends.requests.pop_front();
+        }
+        if let Some(Ok(mut cq)) = cq {
+            self.is_awaited &= cq.is_armed();
+            // A request that fails, or ends at any other time, may find the program freeing its buffers.
+            if self.caller != Caller::Other && status == Status::Success {
+                cq.catch_up(&env.device)
+            } else {
+                cq.publish_room()
+            }
+        }
+        true
+    }
+
+    #[cold]
+    pub fn end_wait(&mut self, env: &Resources) {
+        (self.stall, self.sends.transit) = Default::default();
+        env.device.timers.set_early(self.handle, false);
+        env.device.set_timer(Timer::Retry(self.handle), None);
+    }
+
+    /// For the timer of a request that waits. One that is tried too early sets no new timer, so this does.
+    pub fn retry(&mut self, env: &Resources) {
+        self.service(env);
+        env.device.set_timer(Timer::Retry(self.handle), self.stall.as_ref().and_then(Stall::next_look));
+    }
+
+    /// Whether the first request waits only for a peer to get a processor.
+    pub fn is_held_up(&self) -> bool {
+        matches!(self.stall, Some(Stall { wait: Wait::Busy, .. }))
+    }
+
+    fn report_drained(&mut self, env: &Resources) {
+        if std::mem::take(&mut self.requester.attributes.notify_when_drained) {
+            env.device.raise(AsyncEvent::SendQueueDrained, self.user_handle);
+        }
+    }
+}

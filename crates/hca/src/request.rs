@@ -1,0 +1,93 @@
+//! A work request on a send queue.
+
+use std::cell::Cell;
+
+use smallvec::SmallVec;
+use softib_wire::transport::Qpn;
+
+use crate::verbs::{Address, Operation, PdHandle, SendFlags, Sge};
+
+pub(crate) struct Request {
+    pub wr_id: u64,
+    pub flags: SendFlags,
+    pub operation: Operation,
+    pub length: u64,
+    /// Empty if the data is inline.
+    pub sges: SmallVec<[Sge; 2]>,
+    /// Inline data is here if it fits, and otherwise in `long_inline`.
+    short_inline: [u8; 32],
+    long_inline: Vec<u8>,
+    pub datagram: Option<Datagram>,
+    pub progress: Cell<Progress>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Datagram {
+    pub address: Address,
+    /// The address handle's domain.
+    pub pd: PdHandle,
+    pub qpn: Qpn,
+    pub qkey: u32,
+}
+
+/// How far a request has got, so that trying it again repeats no effect.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Fresh,
+    /// A write's data has landed, and its immediate data has not.
+    Written,
+    /// It has reached the responder, whose answer was lost.
+    Delivered,
+    /// It is in the QP's mailbox, with its data at this offset.
+    HandedOver(u32),
+    /// A multicast datagram has yet to be offered to the members that its queue lists. The flag says whether any has
+    /// taken it.
+    Offered(bool),
+}
+
+impl Request {
+    #[inline]
+    pub fn new(wr_id: u64, flags: SendFlags, operation: Operation) -> Self {
+        Self {
+            wr_id,
+            flags,
+            operation,
+            length: 0,
+            sges: SmallVec::new(),
+            short_inline: [0; 32],
+            long_inline: Vec::new(),
+            datagram: None,
+            progress: Cell::new(Progress::Fresh),
+        }
+    }
+
+    #[inline]
+    pub fn set_sges(&mut self, sges: &[Sge]) {
+        self.sges.clear();
+        self.length = 0;
+        for sge in sges.iter().filter(|sge| sge.length != 0) {
+            self.sges.push(*sge);
+            self.length += u64::from(sge.length);
+        }
+    }
+
+    #[inline]
+    pub fn reserve_inline(&mut self, length: usize) -> &mut [u8] {
+        self.sges.clear();
+        self.length = length as u64;
+        self.short_inline.get_mut(..length).unwrap_or_else(|| {
+            self.long_inline.resize(length, 0);
+            &mut self.long_inline
+        })
+    }
+
+    /// The data of a request that has no gather list.
+    #[inline]
+    pub fn inline(&self) -> &[u8] {
+        self.short_inline.get(..self.length as usize).unwrap_or(&self.long_inline)
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{} (wr_id {})", self.operation.name(), self.wr_id)
+    }
+}

@@ -1,0 +1,67 @@
+//! What an adapter needs of the daemon.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use softib_fabric::{Frame, NodeId};
+use softib_shm::switchboard::ClientId;
+use softib_wire::transport::Qpn;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::peer::{Identity, PeerFiles};
+use crate::verbs::Group;
+
+/// The data path calls the daemon only to meet a new peer, when a group's members have changed, and for a recording,
+/// a capture or a scenario that counts bytes.
+pub trait Services: Send + Sync {
+    /// Another client's identity and files, or `None` if it has gone.
+    fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>>;
+    /// The first of a run of QP numbers for this client's `block`th block of handles.
+    fn claim_qpns(&self, block: u32) -> io::Result<Option<Qpn>>;
+    /// Records that a QP takes a group's packets, or no longer does.
+    fn attach(&self, qpn: Qpn, group: Group, is_attached: bool) -> io::Result<()>;
+    /// The QPs that are attached to a group, all over the fabric.
+    fn members(&self, group: Group) -> io::Result<Vec<(NodeId, Qpn)>>;
+    /// Logs why something failed.
+    fn explain(&self, text: String);
+    /// Logs something that is no fault.
+    fn note(&self, text: String);
+    fn is_recording(&self) -> bool;
+    fn record(&self, entry: &RecordedRequest);
+    fn capture(&self, frames: Vec<Frame>);
+    /// Returns once the steps that waited for the bytes sent so far have been taken.
+    fn await_scenario(&self);
+    /// Hangs up when the daemon ends, or the host fails.
+    fn connection(&self) -> BorrowedFd<'_>;
+}
+
+/// The daemon's answer to a request to open a device.
+pub struct Opening {
+    pub identity: Identity,
+    pub fabric: OwnedFd,
+    pub switchboard: OwnedFd,
+    /// The daemon makes the segment, so that the program's own limit on the size of files does not apply.
+    pub segment: OwnedFd,
+}
+
+/// One request of a recording. Times are nanoseconds.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct RecordedRequest {
+    /// The requester's client, and then the responder's.
+    pub clients: [u32; 2],
+    /// Their nodes.
+    pub nodes: [u32; 2],
+    pub bytes: u64,
+    pub began: u64,
+    pub ended: u64,
+    /// When the requester's device last gave completions to the program.
+    pub polled: u64,
+    /// The processor time that the posting thread used since its last request.
+    pub computed: u64,
+    /// 1 if the bytes come from the responder.
+    pub fetches: u16,
+    /// 1 unless the request is a write that makes no completion at the responder.
+    pub is_announced: u16,
+    pub sl: u32,
+}
