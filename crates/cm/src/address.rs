@@ -8,18 +8,20 @@ use softib_wire::{Gid, Guid, Pkey};
 
 use crate::Port;
 
+/// An address and port number, in any family that `rdma_cm` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SocketAddress {
     Ip(SocketAddr),
     Ib(IbAddress),
 }
 
+/// An AF_IB address: `struct sockaddr_ib`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct IbAddress {
     pub pkey: Pkey,
     pub flow: u32,
     pub gid: Gid,
-    /// Its low 16 bits are the port number.
+    /// The low 16 bits are the port number.
     pub service_id: u64,
     /// The bits of the service id that the program has chosen.
     pub service_mask: u64,
@@ -65,7 +67,7 @@ impl SocketAddress {
         self.ip().as_ref().map(discriminant) == other.ip().as_ref().map(discriminant)
     }
 
-    /// Whether both name one interface, whatever their port numbers.
+    /// Whether both addresses name the same interface, whatever their port numbers.
     pub(crate) fn is_same_place(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Ib(one), Self::Ib(other)) => one.gid == other.gid,
@@ -73,7 +75,7 @@ impl SocketAddress {
         }
     }
 
-    /// Whether it names no particular device. Linux treats loopback addresses as it does the wildcard.
+    /// Whether the address names no particular device. Linux treats loopback addresses as it does the wildcard.
     /// Hosts' own addresses are in 127/8 too, but never in 127.0/16.
     pub(crate) fn is_any(&self) -> bool {
         match self {

@@ -21,12 +21,13 @@ pub enum EventKind {
     TimewaitExit = 15,
 }
 
+/// What `rdma_get_cm_event` gives a program.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub kind: EventKind,
-    /// The program's own name for the id or the membership. For a request, that of the listener.
+    /// The program's own name for the id or the membership. For a connect request, the listener's tag.
     pub tag: u64,
-    /// The id or the membership. For a request, the new id.
+    /// The id or the membership. For a connect request, the new id.
     pub handle: u32,
     /// A negative errno, or the reason that the other end gave.
     pub status: i32,
@@ -36,7 +37,7 @@ pub struct Event {
     pub datagrams: Option<Datagrams>,
 }
 
-/// One end's side of a connection. In an event, reads are counted as the receiver sees them.
+/// One end's connection parameters. In an event, the RDMA read limits are as the event's receiver sees them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Parameters {
     pub qpn: Qpn,
@@ -51,7 +52,7 @@ pub struct Parameters {
     pub options: VendorOptions,
 }
 
-/// Enhanced connection establishment's values, which only pass through.
+/// The values of enhanced connection establishment (ECE), which are passed on unread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct VendorOptions {
     pub vendor: u32,

@@ -9,14 +9,16 @@ use softib_wire::{Gid, Guid, Lid, Pkey, PortId, Sl};
 
 use crate::SocketAddress;
 
+/// A host's position among the fabric's hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostId(pub usize);
 
+/// The hosts, ports and addresses that the connection managers serve.
 pub trait Network {
     fn host_name(&self, host: HostId) -> &str;
     /// The name of every host's first interface, such as `ib0`.
     fn first_interface_name(&self) -> String;
-    /// In the order of the host's interfaces, and never empty.
+    /// A host's ports, in the order of its interfaces. Never empty.
     fn ports(&self, host: HostId) -> Vec<Port>;
     /// `None` unless the port is a host's.
     fn port(&self, id: PortId) -> Option<Port>;
@@ -36,7 +38,7 @@ pub trait Network {
         false
     }
 
-    /// The entry for a partition: that of a full member, if there is one.
+    /// The index of a partition in a port's P_Key table. A full member's entry is preferred.
     fn pkey_index(&self, id: PortId, pkey: Pkey) -> Option<u16> {
         pkey.as_full().entry_in(self.pkeys(id)).map(|(index, _)| index)
     }
@@ -51,7 +53,7 @@ pub struct Port {
     pub number: u8,
     /// Set on a RoCE port, which has no LIDs and no subnet administrator.
     pub station: Option<Station>,
-    /// The one at index 0.
+    /// The GID at index 0.
     pub gid: Gid,
     pub lid: Lid,
     pub lmc: u8,

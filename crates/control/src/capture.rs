@@ -7,17 +7,18 @@ use crate::requests::role;
 
 role!(Capture { EndCapture });
 
-/// The packets that the daemon already has still come.
+/// Ends the capture. The packets that the daemon already has are still sent.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EndCapture;
 
+/// What the daemon sends to a capture.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     Frames {
         frames: Vec<Frame>,
-        /// Those that there was no room for since the last event.
+        /// How many packets were dropped for lack of room since the last event.
         lost: u64,
-        /// Those that are still to come.
+        /// How many packets are still to come.
         behind: u64,
     },
     Ended,

@@ -19,19 +19,23 @@ role!(Command {
     Down,
 });
 
+/// Asks for the fabric's [`Status`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct GetStatus;
 
+/// Asks for the hosts' names.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListHosts;
 
-/// Ports that have counted nothing are left out.
+/// Asks for the ports' counters. Ports that have counted nothing are left out.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct GetCounters;
 
+/// Asks for all that is broken now.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListFaults;
 
+/// Asks for the route between two hosts or ports.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TracePath {
     pub from: String,
@@ -50,20 +54,23 @@ pub struct EnterHost(pub String);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ClaimPort(pub u16);
 
+/// Which fabric holds a port of the machine's loopback address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PortClaim {
     Ours,
     AnotherFabrics,
 }
 
-/// It has a reply for each fault, and a last one.
+/// Plays a scenario. The call has a reply for each fault, and a last one.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Play {
     pub scenario: Scenario,
-    /// If not, the last reply comes after the steps that are due at once, and the others outlast the connection.
+    /// Whether the command waits for every step. If not, the last reply comes after the steps that are due at once, and
+    /// the other steps outlast the connection.
     pub waits: bool,
 }
 
+/// One of the replies to [`Play`].
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Played {
     Fault(String),
@@ -82,6 +89,7 @@ pub enum Log {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Down;
 
+/// A summary of a running fabric.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub hosts: usize,
@@ -105,11 +113,12 @@ pub struct Status {
 /// A host that is ready for programs.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PreparedHost {
-    /// As the fabric spells it.
+    /// The host's name, as the fabric spells it.
     pub name: String,
     pub has_namespaces: bool,
 }
 
+/// One port's counters since the fabric started.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PortTraffic {
     pub node: String,

@@ -54,6 +54,7 @@ impl AsFd for Listener {
     }
 }
 
+/// One end of a connection between the daemon and a client.
 #[derive(Debug)]
 pub struct Connection {
     socket: PrivateFd,
@@ -97,7 +98,7 @@ impl Connection {
         }
     }
 
-    /// The other end sees the connection close, and can still send.
+    /// Shuts down sending. The other end sees the connection close, and can still send.
     pub fn hang_up(&self) {
         let _ = net::shutdown(self, net::Shutdown::Write);
     }

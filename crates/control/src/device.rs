@@ -26,7 +26,7 @@ pub struct Identity {
     pub label: String,
 }
 
-/// Asks for another client's files, which the reply carries. It is `None` if that client is gone.
+/// Asks for another client's files, which the reply carries. The reply is `None` if that client is gone.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FindPeer {
     pub client: u32,
@@ -47,6 +47,7 @@ pub struct Attach {
     pub is_attached: bool,
 }
 
+/// Asks for the QPs that are attached to a multicast group.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListMembers {
     pub mlid: Lid,
@@ -68,5 +69,6 @@ pub struct BytesReached;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Captured(pub Vec<Frame>);
 
+/// A line for the fabric's log.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Log(pub command::Log);

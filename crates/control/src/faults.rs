@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use softib_wire::Lid;
 
-/// A single command is a scenario of one step.
+/// A list of faults, each with its time. A single command is a scenario of one step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scenario {
     /// Decides what `random` picks, and which packets are lost.
@@ -13,14 +13,16 @@ pub struct Scenario {
     pub steps: Vec<Step>,
 }
 
+/// One fault of a scenario, and when it happens.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    /// Where it is in its file, if it has one.
+    /// The step's line in the scenario's file, if there is a file.
     pub line: Option<usize>,
     pub when: When,
     pub fault: Fault<String>,
 }
 
+/// When a step is due.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum When {
     /// From the scenario's start.
@@ -33,14 +35,15 @@ impl When {
     pub const NEXT: When = When::After(Mark::Time(Duration::ZERO));
 }
 
+/// An amount of time or of traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mark {
     Time(Duration),
-    /// Of payload, sent by all programs together.
+    /// Bytes of payload, sent by all programs together.
     Bytes(u64),
 }
 
-/// `T` says what it happens to.
+/// Something that breaks or is mended. `T` names what it happens to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fault<T> {
     Link(T, LinkChange),
@@ -51,23 +54,25 @@ pub enum Fault<T> {
     Restore,
 }
 
+/// Whether something is to be running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Power {
     Down,
     Up,
 }
 
+/// What is done to a cable.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LinkChange {
     Down,
     /// Also undoes the other changes.
     Up,
-    /// The speed is a position in `Speed::ALL`. What is left out stays as the cable has it.
+    /// The speed is a position in `Speed::ALL`. A value that is left out stays as the cable has it.
     Degrade {
         lanes: Option<u8>,
         speed: Option<u8>,
     },
-    /// The share of packets.
+    /// Loses this share of packets.
     Lose(f64),
     Flap {
         count: u32,
@@ -97,6 +102,7 @@ impl Faults {
     }
 }
 
+/// What is wrong with one cable.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CableFault {
     pub ends: [String; 2],
@@ -106,6 +112,7 @@ pub struct CableFault {
     pub loss: f64,
 }
 
+/// The route between two ports, as the tables and links have it now.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TracedPath {
     pub from: PathEnd,
@@ -113,12 +120,13 @@ pub struct TracedPath {
     pub hops: Vec<Hop>,
     /// Why packets do not arrive, if they do not.
     pub fault: Option<String>,
-    /// The same for the way back, which RC's acknowledgements need.
+    /// Why packets do not arrive on the way back, which RC's acknowledgements need.
     pub return_fault: Option<String>,
     /// The share of packets that cables on the way lose.
     pub loss: f64,
 }
 
+/// The port at one end of a traced route.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PathEnd {
     pub name: String,
@@ -132,8 +140,8 @@ pub struct Hop {
     pub guid: String,
     pub name: String,
     pub in_port: u8,
-    /// None if it has no port for these packets.
+    /// `None` if the switch has no output port for these packets.
     pub out_port: Option<u8>,
-    /// That of the link by which they come in.
+    /// The rate of the link by which the packets come in.
     pub rate: String,
 }

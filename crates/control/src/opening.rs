@@ -20,14 +20,14 @@ role!(Opening {
     OpenCapture => (),
 });
 
-/// For [`crate::command`].
+/// Opens a connection for [`crate::command`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OpenCommands;
 
 /// Opens a host's `device`th adapter, for [`crate::device`]. The device is closed when the connection is.
 ///
-/// It carries the process's files. The reply carries the fabric's file, the switchboard's, the device's segment and
-/// the provider's ring.
+/// The request carries the process's files. The reply carries the fabric's file, the switchboard's, the device's
+/// segment and the provider's ring.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OpenDevice {
     pub host: String,
@@ -42,6 +42,7 @@ pub struct OpenDriverDevice {
     pub device: u32,
 }
 
+/// The reply to [`OpenDriverDevice`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum DriverDevice {
     Opened(Identity),
@@ -60,6 +61,7 @@ pub struct OpenUmad {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OpenVantage;
 
+/// The reply to [`OpenVantage`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Vantage {
     Opened,
@@ -76,6 +78,7 @@ pub struct OpenIssm {
     pub may_wait: bool,
 }
 
+/// The reply to [`OpenIssm`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Issm {
     Held,
@@ -89,7 +92,7 @@ pub struct OpenChannel {
     pub program: String,
 }
 
-/// For [`crate::ucma`].
+/// Opens a connection for [`crate::ucma`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OpenRdmaCm;
 

@@ -55,7 +55,7 @@ pub fn send_encoded(socket: BorrowedFd<'_>, body: &[u8], fds: &[BorrowedFd<'_>])
 
 /// Takes as many frames as fit in one packet, and at least one if there is any.
 pub fn packetful(frames: &mut VecDeque<Frame>) -> Vec<Frame> {
-    /// More than a message or a frame takes beside its contents, and than a node's number takes.
+    /// Upper bounds on the encoding's overhead: for a message or a frame, and for a node's number.
     const ENCODING: [usize; 2] = [32, 5];
     let mut size = ENCODING[0];
     let fitting = frames.iter().take_while(|frame| {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::packets;
 
-/// It goes before each request, so that one of another role is never taken for one of the connection's.
+/// A tag that goes before each request, so that a request of one role is never decoded as another role's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RoleKind {
     Opening,
@@ -25,6 +25,7 @@ pub trait Role: Serialize + DeserializeOwned {
     const KIND: RoleKind;
 }
 
+/// A message from a client, which belongs to one role.
 pub trait Request: Into<Self::Role> {
     type Role: Role;
 }

@@ -10,7 +10,7 @@ role!(RdmaCm { Command => Outcome });
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChannelNumber(pub u64);
 
-/// It makes an event channel's connection readable while an event waits in the daemon.
+/// A message that makes an event channel's connection readable while an event waits in the daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Token;
 
@@ -29,6 +29,7 @@ pub struct Command {
     pub lets_reader_first: bool,
 }
 
+/// The reply to a [`Command`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Outcome {
     /// The response, or an errno.

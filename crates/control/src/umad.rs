@@ -21,13 +21,14 @@ role!(Umad {
 impl Notice for Register {}
 impl Notice for SendMad {}
 
-/// `agent`, here and below, is the descriptor's own number for it.
+/// Registers an agent. `agent`, here and below, is the number that the program knows the agent by.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Register {
     pub agent: u32,
     pub registration: Registration,
 }
 
+/// The reply to [`Register`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Registered {
     Yes,
@@ -35,11 +36,13 @@ pub enum Registered {
     NoSubnetQp,
 }
 
+/// Removes an agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unregister {
     pub agent: u32,
 }
 
+/// Sends a MAD, or a message of several, through an agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SendMad {
     pub agent: u32,
@@ -49,6 +52,7 @@ pub struct SendMad {
     pub retries: u32,
 }
 
+/// A message that has arrived for an agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Delivery {
     pub agent: u32,

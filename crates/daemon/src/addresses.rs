@@ -26,12 +26,12 @@ const MOST_PORTS: usize = 64;
 #[derive(Default)]
 pub struct AddressClaims {
     _blocks: Vec<OwnedFd>,
-    /// Of the machine's loopback address, oldest first.
+    /// The claimed ports of the machine's loopback address, oldest first.
     ports: VecDeque<(u16, OwnedFd)>,
 }
 
 impl AddressClaims {
-    /// Also returns the plan, placed at the addresses that were free.
+    /// Claims free addresses, and returns the claims with the plan, placed at those addresses.
     pub fn claim(plan: Plan) -> Result<(Self, Plan)> {
         let (step, span) = (plan.subnet_size().max(BLOCK), plan.span());
         let in_use = BTreeSet::from_iter(addresses_in_use());

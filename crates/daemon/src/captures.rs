@@ -13,10 +13,11 @@ use softib_topo::NodeId;
 use crate::env::Env;
 use crate::sessions::{Role, SessionId};
 
-/// What is kept for a capture that is behind. Each packet counts with what it takes to keep it.
+/// The most bytes kept for a capture that is behind. Each packet counts with its overhead.
 const MAX_BEHIND: usize = 128 << 20;
 const OVERHEAD: usize = 128;
 
+/// The captures that are under way.
 #[derive(Default)]
 pub struct Captures(Vec<Capture>);
 
@@ -24,7 +25,7 @@ pub struct Captures(Vec<Capture>);
 struct Capture {
     /// None until a command takes up the capture that began with the fabric.
     session: Option<SessionId>,
-    /// None for all.
+    /// The nodes whose packets are captured, or `None` for all.
     nodes: Option<Vec<NodeId>>,
     waiting: VecDeque<Frame>,
     waiting_bytes: usize,
@@ -39,7 +40,7 @@ impl Capture {
 }
 
 impl Captures {
-    /// With one capture, of all nodes, which the first command to ask takes up.
+    /// Starts with one capture, of all nodes, which the first command to ask takes up.
     pub fn from_start() -> Self {
         Self(vec![Capture::default()])
     }
@@ -80,7 +81,7 @@ impl Captures {
         Ok(())
     }
 
-    /// Its command still gets what is waiting.
+    /// Ends a capture. Its command still gets the packets that are waiting.
     pub fn handle_end(&mut self, fabric: &mut Fabric, id: SessionId) {
         self.collect_mads(fabric);
         self.0.iter_mut().for_each(|capture| capture.is_ending |= capture.session == Some(id));

@@ -35,11 +35,12 @@ struct Client {
     watch: PeerWatch,
     /// A driver multicasts unasked, which is no sign that a program has sent anything.
     is_driver: bool,
-    /// Those that it has sent to, or that have sent to it.
+    /// The clients that this one has sent to, or that have sent to it.
     peers: HashSet<ClientId>,
     groups: HashSet<(Group, Qpn)>,
 }
 
+/// Every open verbs device, with its multicast attachments.
 pub struct Clients {
     registry: Registry,
     clients: HashMap<ClientId, Client>,
@@ -241,7 +242,7 @@ fn describe(identity: &Identity) -> device::Identity {
     device::Identity { client: identity.id.0, node: identity.node.0, label: identity.label.clone() }
 }
 
-/// Returns how many of the packets reached a port.
+/// Adds one meter's reading to the ports' counters. Returns how many of the packets reached a port.
 fn fold(
     fabric: &mut Fabric,
     Reading { from, to, slid, flow, lost_at, sent, answered }: Reading,

@@ -14,7 +14,7 @@ use softib_hostnet::namespaces::mounts;
 use softib_sys::namespaces;
 use softib_sys::tap::{self, Tap};
 
-/// Without root, it moves this process to a user namespace. So call it before any thread is started.
+/// Without root, this moves the process to a user namespace. So call it before any thread is started.
 pub fn claim_rights() -> Result<()> {
     if !namespaces::is_privileged() {
         namespaces::make_user_namespace().map_err(|error| refusal("user", &error))?;

@@ -4,11 +4,11 @@ use std::os::fd::BorrowedFd;
 
 use rustix::process::{Resource, getrlimit};
 
-/// Its connection, shared memory, process's memory and doorbell.
+/// A device takes one each for its connection, its shared memory, its process's memory and its doorbell.
 const PER_DEVICE: u64 = 4;
 /// Kept from devices, so that commands still get through and sysfs files can be written.
 const RESERVE: u64 = 24;
-/// About as many as an idle daemon has.
+/// About as many descriptors as an idle daemon has.
 const OWN: u64 = 20;
 
 /// Whether no more than the reserve is left. `any` is some open descriptor.

@@ -1,6 +1,6 @@
 //! Hosts' network namespaces, and the processes that drive their interfaces.
 //!
-//! For each host in use the daemon starts a driver. That makes the host's namespaces, and sends them here as
+//! For each host in use the daemon starts a driver, which makes the host's namespaces, and sends them here as
 //! descriptors, which go on to each program that is to enter them. A driver is an ordinary verbs client. It is a
 //! process and not a thread, because each client holds descriptors for every one of its peers.
 
@@ -24,11 +24,12 @@ use crate::descriptors;
 use crate::env::Env;
 use crate::sessions::{Role, SessionId, Sessions};
 
-/// Each is a process, and a broadcast reaches them all.
+/// Each host's driver is a process, and a broadcast reaches them all.
 const MOST_HOSTS: usize = 512;
 /// The hidden command that a driver is started with.
 pub const DRIVER_COMMAND: &str = "netdev";
 
+/// The running drivers, one for each host in use.
 pub struct Drivers {
     setup: Setup,
     directory: PathBuf,
@@ -45,7 +46,7 @@ struct Driver {
     process: Child,
     watch: i32,
     namespaces: Option<Vec<OwnedFd>>,
-    /// The sessions that have asked for them too soon.
+    /// The sessions that asked for the namespaces before they were ready.
     waiters: Vec<SessionId>,
     failure: Option<String>,
 }
@@ -57,7 +58,7 @@ impl Drop for Driver {
 }
 
 impl Drop for Drivers {
-    /// The kernel takes tens of milliseconds over a driver's TAPs, so all end at once.
+    /// The kernel takes tens of milliseconds to remove a driver's TAPs, so all drivers are killed at once.
     fn drop(&mut self) {
         self.drivers.values_mut().for_each(|driver| _ = driver.process.kill());
     }
@@ -78,7 +79,7 @@ impl Drivers {
         })
     }
 
-    /// It is readable once a `mode` file has been written.
+    /// A descriptor that is readable once a `mode` file has been written.
     pub fn as_fd(&self) -> BorrowedFd<'_> {
         self.modes.as_fd()
     }
@@ -108,7 +109,7 @@ impl Drivers {
             is_restart: !self.ever_used.insert(position),
         };
         packets::send(ours.as_fd(), &Answer::Ok(start), &[])?;
-        // By this name it is found even after an upgrade has replaced the file.
+        // By this name the executable is found even after an upgrade has replaced the file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("softib").arg(DRIVER_COMMAND).stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
         let driver =

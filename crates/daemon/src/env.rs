@@ -8,6 +8,7 @@ use crate::cluster::Cluster;
 use crate::log::Log;
 use crate::sessions::{SessionId, Sessions};
 
+/// The state that all services share.
 pub struct Env {
     pub cluster: Cluster,
     pub sessions: Sessions,

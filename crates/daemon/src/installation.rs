@@ -63,7 +63,7 @@ fn is_plain(path: &Path) -> bool {
     bytes.len() <= LONGEST_PLAIN_PATH && !bytes.iter().any(is_special)
 }
 
-/// The random part keeps it from leading anywhere once another process has the daemon's id.
+/// The name has a random part, so that it leads nowhere once another process has the daemon's id.
 fn second_name(claim: &Claim) -> io::Result<PathBuf> {
     let mut random = [0; 16];
     getrandom(&mut random, GetRandomFlags::empty())?;

@@ -50,6 +50,7 @@ pub struct Arrivals {
     pub cm_packets: Vec<CmPacket>,
 }
 
+/// The MAD layer of every port, and the built-in subnet managers.
 pub struct Management {
     pub layer: MadLayer,
     clock: Rc<dyn Clock>,
@@ -66,9 +67,9 @@ struct Builtin {
     /// Names its subnet: the port where that subnet's first manager ran.
     home: PortId,
     port: PortId,
-    /// How often its own link had gone down when it last swept because of that.
+    /// The count of its port's link failures when the manager last swept because of one.
     link_downs: u16,
-    /// One for each class.
+    /// An agent for each management class.
     agents: Vec<(u8, AgentId)>,
     engine: Option<&'static str>,
     has_given_tables: bool,
@@ -101,7 +102,7 @@ impl Management {
         self.is_stopped
     }
 
-    /// It takes effect with [`place_managers`](Self::place_managers).
+    /// Stops or starts the built-in managers. This takes effect with [`place_managers`](Self::place_managers).
     pub fn set_stopped(&mut self, is_stopped: bool) {
         self.is_stopped = is_stopped;
     }
@@ -162,7 +163,7 @@ impl Management {
         }
     }
 
-    /// The engine of the tables in use, if a built-in manager is master and made them. `file` if it was given them.
+    /// The routing engine of the tables in use, if a built-in manager is master. It is `file` for given tables.
     pub fn engine(&self) -> Option<&'static str> {
         self.managers.iter().filter(|builtin| builtin.manager.is_master()).find_map(|builtin| builtin.engine)
     }
@@ -179,7 +180,7 @@ impl Management {
             .min()
     }
 
-    /// Moves MADs until none is on its way or the turn is over, and returns those for others.
+    /// Moves MADs until none is on its way or the turn is over. Returns the MADs that are not for a built-in manager.
     pub fn run(&mut self, fabric: &mut Fabric, log: &mut Log, fold_traffic: FoldTraffic<'_>) -> Arrivals {
         let mut arrivals = Arrivals::default();
         let end = self.clock.now() + LONGEST_TURN;
@@ -318,7 +319,7 @@ impl Builtin {
     }
 }
 
-/// For an agent that keeps track of its own requests.
+/// The registration of an agent that keeps track of its own requests.
 pub fn registration(interest: &Interest) -> Registration {
     Registration {
         qp: u32::from(!Class(interest.class).is_subnet_management()),

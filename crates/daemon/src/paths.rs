@@ -21,7 +21,7 @@ pub fn trace(cluster: &Cluster, from: &str, to: &str) -> Result<TracedPath> {
             name: view.node_name(node),
             in_port: port.number,
             out_port: exit.filter(|&exit| exit != entry).and_then(|exit| {
-                // It may be dropped at either end of the next cable.
+                // The packet may be dropped at either end of the next cable.
                 let mut ends = [exit].into_iter().chain(view.peer(exit)).map(|end| view.port(end));
                 ends.find(|end| end.node == node).map(|end| end.number)
             }),
@@ -54,7 +54,7 @@ fn port_named(cluster: &Cluster, name: &str, names: &Names<'_>) -> Result<PortId
     ports.min_by_key(rank).context("it has no port")
 }
 
-/// Also says why packets do not arrive. That a switch has no route is no help if the destination is down.
+/// Traces a route, and says why packets do not arrive. A destination that is down is blamed before a missing route.
 fn follow(view: &FabricView, from: PortId, to: PortId) -> (Trace, Option<String>) {
     let flow = |from, to| Flow {
         dlid: view.port(to).lid,

@@ -47,7 +47,7 @@ impl Removal {
         thread::scope(|scope| {
             while !self.held.is_empty() {
                 let folders = self.held.split_off(self.held.len().saturating_sub(share));
-                // If no thread can be had, they are closed here.
+                // If no thread can be started, the descriptors are closed here.
                 let _ = thread::Builder::new().spawn_scoped(scope, || drop(folders));
             }
         });

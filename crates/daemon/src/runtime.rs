@@ -1,6 +1,6 @@
 //! Where a user's fabrics live: one private folder for each, locked for as long as its daemon runs.
 //!
-//! A folder whose lock is free is that of a daemon which was killed. Any command that looks for a fabric removes it.
+//! A folder whose lock is free belongs to a daemon that was killed. Any command that looks for a fabric removes it.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -16,7 +16,7 @@ use softib_hostnet::RUNTIME_VARIABLE;
 use crate::processes;
 use crate::removal::Removal;
 
-/// Only a folder that holds this is ever removed, whatever else shares the runtime folder.
+/// Only a folder that holds this file is ever removed, whatever else shares the runtime folder.
 const MARKER: &str = ".softib";
 const WRITABLE_BY_ALL: u32 = 0o002;
 /// A container with a read-only root may have only `/dev/shm`.
@@ -24,6 +24,7 @@ const FALLBACKS: [&str; 3] = ["/tmp", "/dev/shm", "/var/tmp"];
 /// Of the 4,096 bytes that a path may have, the rest are for a fabric's own files.
 const LONGEST_PARENT: usize = 3500;
 
+/// The folder that holds a user's fabrics.
 #[derive(Clone, Debug)]
 pub struct Runtime {
     folder: PathBuf,
@@ -138,7 +139,7 @@ impl Runtime {
         Ok(running)
     }
 
-    /// A folder that the user chose stays. So does ours while a process still preloads from it, if
+    /// Removes the runtime folder, unless the user chose it. It also stays while a process still preloads from it, if
     /// another user could make it again and put a library there.
     fn remove_if_unused(&self) {
         let is_exposed = || {
@@ -154,7 +155,7 @@ impl Runtime {
         }
     }
 
-    /// Why the last fabric of this name failed, if it did. It is told only once.
+    /// Why the last fabric of this name failed, if it did. Only the first caller is told.
     pub fn take_failure(&self, name: &str) -> Option<String> {
         let _lock = self.lock().ok()??;
         let note = failure_note(&self.fabric(name));
@@ -209,7 +210,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// For [`Runtime::take_failure`]. It is a link's text, which can be written even with no descriptor to spare.
+    /// Leaves a note for [`Runtime::take_failure`]. The note is a symbolic link, which takes no descriptor to write.
     pub fn leave_failure(&self, why: &str) {
         let _ = std::os::unix::fs::symlink(why, failure_note(&self.directory));
     }

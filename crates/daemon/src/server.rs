@@ -18,6 +18,7 @@ use crate::installation::Installation;
 use crate::runtime::{Claim, Runtime};
 use crate::{confinement, processes};
 
+/// The settings of the daemon's process, as opposed to its fabric.
 pub struct ServerSettings<'a> {
     pub runtime: Runtime,
     pub name: &'a str,
@@ -26,8 +27,9 @@ pub struct ServerSettings<'a> {
     pub run: Option<String>,
 }
 
+/// A [`Daemon`] with its folder and its signals.
 pub struct Server {
-    // It is dropped before the daemon, so that nothing is left when a client sees its connection close.
+    // The folder is dropped before the daemon, so that nothing is left when a client sees its connection close.
     claim: Claim,
     daemon: Daemon,
     _installation: Installation,
@@ -43,7 +45,7 @@ impl Server {
         for signal in [SIGTERM, SIGINT, SIGHUP] {
             signal_hook::low_level::pipe::register(signal, on_signal.try_clone()?)?;
         }
-        // Its descriptors and its shared memory are for all the fabric's programs.
+        // The daemon's descriptors and shared memory serve all the fabric's programs.
         for resource in [Resource::Nofile, Resource::Fsize] {
             let most = getrlimit(resource).maximum;
             let _ = setrlimit(resource, Rlimit { current: most, maximum: most });
@@ -57,7 +59,7 @@ impl Server {
         Ok(Self { claim, daemon, _installation: installation, signals, has_namespaces, run: server.run })
     }
 
-    /// What the machine keeps from working as it should.
+    /// A warning about anything that this machine keeps from working.
     pub fn warning(&self) -> Option<String> {
         self.has_namespaces.then(|| confinement::try_mounts(&self.claim.directory)).flatten()
     }
@@ -71,17 +73,17 @@ impl Server {
         });
         if let Err(error) = &outcome {
             self.daemon.log_event(&format!("the fabric failed: {error:#}"));
-            // The log goes with the fabric, and only a run is told directly.
+            // The log is removed with the fabric, and only `softib run` hears of the error directly.
             if self.run.is_none() {
                 self.claim.leave_failure(&format!("{error:#}"));
             }
         }
         self.daemon.log_event("fabric stopped");
-        // A run that is still there does this itself, once its command has ended.
+        // A `softib run` that is still there ends its processes itself, once its command has ended.
         if let Some(run) = self.run.as_ref().filter(|_| owner.is_some_and(is_abandoned)) {
             processes::end_strays(run);
         }
-        // They write in the folder, which is about to be removed.
+        // The drivers write in the folder, which is about to be removed.
         self.daemon.stop_drivers();
         outcome
     }

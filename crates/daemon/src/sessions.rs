@@ -1,4 +1,4 @@
-//! The daemon's connections. None is ever waited for: what one is slow to read is queued.
+//! The daemon's connections. The daemon never blocks on one: messages for a slow reader are queued.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
@@ -18,13 +18,14 @@ use crate::log::Log;
 /// Linux too drops the MADs of a program that has left this many unread.
 const MAX_BACKLOG: usize = 200_000;
 
+/// Names a connection. Ids are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub u64);
 
 /// What a connection stands for, and so which requests it may make.
 #[derive(Clone, Copy)]
 pub enum Role {
-    /// It has yet to say.
+    /// The client has yet to send its opening message.
     Opening,
     Command,
     Device(ClientId),
@@ -39,20 +40,21 @@ pub enum Role {
     Driver(usize),
 }
 
+/// One client's connection.
 pub struct Session {
     pub connection: Connection,
     pub role: Role,
-    /// The node whose loss of power ends it.
+    /// The node whose loss of power ends the session.
     pub node: Option<NodeId>,
     program: Option<String>,
     backlog: VecDeque<Queued>,
-    /// Its socket is full, and epoll is to say when it has room.
+    /// The socket is full, and epoll is to say when it has room.
     is_blocked: bool,
 }
 
 struct Queued {
     body: Vec<u8>,
-    /// Its receiver waits for it.
+    /// The client is waiting for this message.
     is_awaited: bool,
 }
 
@@ -62,7 +64,7 @@ impl Session {
         self.program.as_ref().map_or_else(|| text.to_owned(), |program| format!("{text} [{program}]"))
     }
 
-    /// Returns whether there was room for all. A closed connection is noticed when it is read.
+    /// Sends the queued messages, and returns whether all fitted. A closed connection is noticed when it is read.
     fn flush(&mut self) -> bool {
         while let Some(next) = self.backlog.front_mut() {
             match packets::send_encoded(self.connection.as_fd(), &next.body, &[]) {
@@ -85,19 +87,21 @@ const LISTENER: u64 = 0;
 const ALARM: u64 = u64::MAX;
 const READABLE: EventFlags = EventFlags::IN.union(EventFlags::RDHUP);
 
+/// What epoll has reported.
 #[derive(Default)]
 pub struct Ready {
-    /// Those that may have something to read, oldest first.
+    /// The sessions that may have something to read, oldest first.
     pub sessions: Vec<SessionId>,
     pub has_alarm: bool,
 }
 
+/// The daemon's socket, and every connection to it.
 pub struct Sessions {
     listener: Listener,
     epoll: OwnedFd,
     events: Vec<epoll::Event>,
     sessions: BTreeMap<SessionId, Session>,
-    /// Those that have replies to send, and room for them.
+    /// The sessions that have replies to send, and room for them.
     unflushed: BTreeSet<SessionId>,
     last: u64,
 }
@@ -207,7 +211,7 @@ impl Sessions {
     }
 
     pub fn remove(&mut self, id: SessionId) -> Option<Session> {
-        // Closing the socket would not do it while a child that is starting holds a copy.
+        // Closing the socket would not take it out of epoll while a child that is starting holds a copy.
         self.sessions.remove(&id).inspect(|session| _ = epoll::delete(&self.epoll, &session.connection))
     }
 
@@ -232,7 +236,7 @@ impl Sessions {
         Ok(ready)
     }
 
-    /// Those whose other end has closed, and which have not been read to the end yet.
+    /// The sessions whose other end has closed, and which have not been read to the end yet.
     pub fn hung_up(&mut self) -> io::Result<Vec<SessionId>> {
         self.read_events()?;
         let closed = self.events.iter().filter(|event| { event.flags }.contains(EventFlags::RDHUP));
@@ -280,7 +284,7 @@ impl Sessions {
     }
 }
 
-/// It is readable while [`Sessions::ready`] has something to report.
+/// The descriptor is readable while [`Sessions::ready`] has something to report.
 impl AsFd for Sessions {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()

@@ -17,6 +17,7 @@ use softib_sysfs::{Entry, SysfsFile};
 use crate::cluster::Cluster;
 use crate::log::Log;
 
+/// The sysfs trees of the hosts that have been used.
 pub struct Trees {
     directory: PathBuf,
     /// Hosts' boot ids come from this.

@@ -20,6 +20,7 @@ use crate::log::Log;
 use crate::management::Delivery;
 use crate::sessions::{Role, SessionId};
 
+/// The open umad devices, and their agents.
 #[derive(Default)]
 pub struct UmadDevices {
     devices: HashMap<SessionId, Device>,
@@ -29,7 +30,7 @@ pub struct UmadDevices {
 
 struct Device {
     port: PortId,
-    /// By the descriptor's own numbers.
+    /// The device's agents, by the numbers that its program knows them by.
     agents: BTreeMap<u32, AgentId>,
 }
 
@@ -40,7 +41,8 @@ impl UmadDevices {
         Ok(())
     }
 
-    /// Beside a running `manager` if there is one, since its port is a full member of the default partition.
+    /// Opens a device for `softib watch`, on the port of a running `manager` if there is one, since that port is a full
+    /// member of the default partition.
     pub fn handle_open_vantage(&mut self, env: &mut Env, id: SessionId, manager: Option<PortId>) -> Vantage {
         let fabric = &env.cluster.fabric;
         let suitable = || fabric.manager_ports().into_iter().find_map(|home| fabric.best_manager_port(home));

@@ -1,17 +1,17 @@
 //! From an address, as a program gives it, to the fields that steer its packets; and which packets a port takes.
 //!
-//! Data and MADs both come here, so this is where InfiniBand's LIDs and RoCE's GIDs part.
+//! Data and MADs are both addressed here: by LID on InfiniBand, and by GID on RoCE.
 
 use softib_wire::message::Peer;
 use softib_wire::{Gid, Lid, Sl};
 
 use crate::{FabricView, Flow, Packet, PortId};
 
-/// What a sender says of where its packets are to go.
+/// The destination of a sender's packets, as its program gave it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Addressee {
     pub dlid: Lid,
-    /// On RoCE it takes the place of `dlid`. Only the manager's own MADs have none there.
+    /// On RoCE the GID takes the place of `dlid`, except in the subnet manager's own MADs, which have no GID.
     pub dgid: Option<Gid>,
     pub sl: Sl,
     pub source_path_bits: u8,
@@ -64,7 +64,8 @@ impl FabricView {
 }
 
 impl Flow {
-    /// That of the answers to packets from `slid`. If their key is a limited member's, the other end's is a full one's.
+    /// The flow of the responses to this flow's packets from `slid`. It has a full member's P_Key, since a limited
+    /// member can only be answered by a full one.
     pub fn back(self, slid: Lid) -> Self {
         Self { dlid: slid, pkey: self.pkey.as_full(), ..self }
     }

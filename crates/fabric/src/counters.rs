@@ -1,6 +1,6 @@
-//! Port counters. They are the daemon's own, so that counting shares no cache line.
+//! Port counters. They are in the daemon's private memory, so that senders share no cache line to count.
 //!
-//! Every port has room for its volume of traffic. The other counters take room once they are not 0.
+//! Every port has an entry for its volume of traffic. Each other counter gets an entry once it is not 0.
 //! A reset only notes where a counter stood, so that the totals survive it.
 
 use std::collections::HashMap;
@@ -80,7 +80,7 @@ pub(crate) enum Counter {
     XmitConstraintErrors,
     RcvConstraintErrors,
     Vl15Dropped,
-    /// These two equal the plain ones, but are reset apart from them.
+    /// This and the next equal `RcvPackets` and `RcvWords`, but are reset separately.
     OpRcvPackets,
     OpRcvWords,
     XmitWordsOnSl(Sl),
@@ -92,7 +92,7 @@ pub(crate) enum Counter {
 const CORRUPTION: &[Counter] = &[Counter::RcvErrors, Counter::PhysicalErrors, Counter::SymbolErrors];
 
 impl Counter {
-    /// Those that are worked out from a port's volume.
+    /// The counters that are worked out from a port's volume.
     fn derived() -> impl Iterator<Item = Counter> {
         use Counter::*;
         let plain = [XmitWords, RcvWords, XmitPackets, RcvPackets, UnicastXmitPackets, UnicastRcvPackets];
@@ -115,7 +115,7 @@ pub(crate) struct Counters {
     volumes: Vec<Volume>,
     others: HashMap<(PortId, Counter), u64>,
     at_reset: HashMap<(PortId, Counter), u64>,
-    /// The links of the route that is being counted. It is kept for its capacity.
+    /// The links of the route that is being counted. The vector is reused, to spare an allocation.
     hops: Vec<Hop>,
 }
 
@@ -230,7 +230,7 @@ impl Counters {
         use Counter::*;
         let Volume { sent, received, smps_received } = self.volumes[port.index()];
         let less = |all: u64, part| all.saturating_sub(self.total(port, part));
-        // Lane 0 has whatever the others do not, which spares most packets a look-up.
+        // SL 0 and VL 0 are counted as the total less the others, which spares most packets a look-up.
         let rest = |all: u64, lanes: [Counter; 16]| lanes.into_iter().skip(1).fold(all, less);
         match counter {
             XmitWords => sent.words,

@@ -25,7 +25,7 @@ pub struct Packet {
     pub pkey: Pkey,
     pub source_qpn: Qpn,
     pub dest_qpn: Qpn,
-    /// The far end's, if the packet has a GRH: the destination when sending, and the source on arrival.
+    /// The far end's GID, if the packet has a GRH: the destination when sending, and the source on arrival.
     pub gid: Option<Gid>,
     pub mad: Mad,
 }
@@ -44,7 +44,7 @@ impl Packet {
 }
 
 impl Fabric {
-    /// Sends a MAD from an adapter's port or a switch's port 0. What comes of it is ready at once in
+    /// Sends a MAD from an adapter's port or a switch's port 0. The MAD, or its response, is ready at once in
     /// [`poll_arrival`](Self::poll_arrival), unless it is dropped on the way.
     ///
     /// The built-in agents answer subnet management (except SMInfo), performance management and

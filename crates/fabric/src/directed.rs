@@ -11,7 +11,7 @@ use crate::forward::{Cause, Dropped, Lane};
 use crate::{Fabric, Packet, PortId};
 
 impl Fabric {
-    /// Returns the port by which the SMP enters its last node, and leaves it and its LIDs as they are there.
+    /// Returns the port by which the SMP enters its last node. `smp` and `packet` are left as they arrive there.
     pub(crate) fn carry_directed(
         &mut self,
         from: PortId,

@@ -91,7 +91,7 @@ impl FabricView {
         }
     }
 
-    /// The entries of a port's GID table that are in use, which are its first.
+    /// The GIDs that a port has, which fill its table from index 0.
     pub fn gids(&self, id: PortId) -> Vec<Gid> {
         self.station(id).map_or_else(|| vec![self.gid(id)], |station| station.gids().into())
     }

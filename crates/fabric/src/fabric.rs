@@ -24,17 +24,17 @@ use crate::{FabricView, PKEY_TABLE_LEN, Packet, PortId};
 pub struct Fabric {
     file: OwnedFd,
     pub(crate) view: FabricView,
-    /// The shared file holds a copy of the fields that clients need.
+    /// Every port's state. The shared file holds a copy of the fields that clients need.
     pub(crate) ports: Vec<Port>,
-    /// In the order of their forwarding tables.
+    /// Each switch's SwitchInfo, in the order of their forwarding tables.
     pub(crate) switches: Vec<SwitchInfo>,
     /// The first word of the pool that no table has taken.
     pub(crate) pool_used: u32,
-    /// Only of the ports that differ from the default.
+    /// The VL arbitration tables of the ports that differ from the default.
     pub(crate) arbitration: HashMap<PortId, ArbitrationTables>,
-    /// Only of the end ports that have been configured.
+    /// The congestion settings of the end ports that have been configured.
     pub(crate) congestion: HashMap<PortId, CongestionSettings>,
-    /// Both ends of each cable that has been degraded.
+    /// The best rate of each cable that has been degraded, under both of its ends.
     pub(crate) rate_limits: HashMap<PortId, Rate>,
     pub(crate) unplugged_cables: usize,
     pub(crate) unpowered_nodes: usize,

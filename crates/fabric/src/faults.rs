@@ -18,9 +18,9 @@ use crate::{Fabric, FabricView, PortId};
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Damage {
     pub is_unplugged: bool,
-    /// The best rate to which it can still train.
+    /// The best rate to which its link can still train.
     pub limit: Option<Rate>,
-    /// The share of packets that it corrupts, each way.
+    /// The share of packets that the cable corrupts, each way.
     pub loss: f64,
 }
 
@@ -64,8 +64,8 @@ impl Fabric {
         self.send_raised_traps(now);
     }
 
-    /// The rate of a port's cable, and the one with this width and speed in its place, if it can run at that
-    /// and that is slower.
+    /// The full rate of a port's cable, and that rate with `width` and `speed` put in. The second is `None` unless the
+    /// cable can run at it and it is slower.
     pub fn slower_rate(
         &self,
         port: PortId,
@@ -79,7 +79,7 @@ impl Fabric {
         Some((full, is_slower.then_some(rate)))
     }
 
-    /// The link goes down and trains again, as one that loses lanes does.
+    /// Limits a cable's rate, or lifts the limit. The link goes down and trains again, as one that loses lanes does.
     pub fn limit_rate(&mut self, port: PortId, limit: Option<Rate>, now: Instant) {
         let Some(peer) = self.view.peer(port).filter(|_| self.damage(port).limit != limit) else { return };
         for end in [port, peer] {
@@ -92,7 +92,7 @@ impl Fabric {
         self.send_raised_traps(now);
     }
 
-    /// A node that loses power forgets all that it was told and had counted. `node` is as the topology has it.
+    /// A node that loses power loses its settings, tables and counters. `node` is as the topology has it.
     pub fn set_power(&mut self, id: NodeId, node: &Node, has_power: bool, now: Instant) {
         if self.view.has_power(id) == has_power {
             return;

@@ -17,6 +17,7 @@ pub struct Flow {
     pub pkey: Pkey,
 }
 
+/// Where a flow's packets arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
     pub to: PortId,
@@ -24,12 +25,12 @@ pub struct Route {
     pub mtu: Mtu,
 }
 
-/// All of a packet's way.
+/// A packet's whole route, up to where it arrives or is dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace {
-    /// The sending and the receiving port of each link that it crosses.
+    /// The sending and the receiving port of each link that the packet crosses.
     pub links: Vec<(PortId, PortId)>,
-    /// The port at which it is dropped, if it is.
+    /// The port at which the packet is dropped, and why, if it is.
     pub dropped: Option<(PortId, NoRoute)>,
 }
 
@@ -207,15 +208,15 @@ impl FabricView {
         if vl.get() >= near.data_vls.load(Relaxed) {
             return Err(Dropped { at: entry, cause: Cause::NoLane { output: out, vl } });
         }
-        // On the way out only the partition counts: two limited members are the end port's to refuse.
-        if near.enforces_outbound.load(Relaxed) != 0 && !self.vouches_for(out, pkey.as_limited()) {
+        // Outbound enforcement checks only the partition. The end port is the one to refuse two limited members.
+        if near.enforces_outbound.load(Relaxed) != 0 && !self.grants_membership(out, pkey.as_limited()) {
             return Err(Dropped { at: out, cause: Cause::FilteredOutbound });
         }
         self.may_receive(receiver, lane)?;
         if vl.get() >= far.data_vls.load(Relaxed) {
             return Err(Dropped { at: receiver, cause: Cause::UnknownLane(vl) });
         }
-        if far.enforces_inbound.load(Relaxed) != 0 && !self.vouches_for(receiver, pkey) {
+        if far.enforces_inbound.load(Relaxed) != 0 && !self.grants_membership(receiver, pkey) {
             return Err(Dropped { at: receiver, cause: Cause::FilteredInbound });
         }
         Ok(Hop { sender: out, receiver, vl })
@@ -241,7 +242,7 @@ impl FabricView {
     }
 
     /// Whether a port's table grants at least the membership that `key` claims.
-    fn vouches_for(&self, port: PortId, key: Pkey) -> bool {
+    fn grants_membership(&self, port: PortId, key: Pkey) -> bool {
         key.as_limited().0 != 0
             && self.pkeys(port).keys.iter().any(|&own| own == key || own.as_limited() == key)
     }

@@ -35,7 +35,7 @@ fn negotiate(ends: [&Port; 2], limit: Option<&Rate>) -> Option<Rate> {
 }
 
 impl Port {
-    /// Shows a link that has just trained to `rate`, or none. The last rate stays on show.
+    /// Sets PortInfo for a link that has just trained to `rate`, or is down. A port that is down reports its last rate.
     pub(crate) fn show_link(&mut self, rate: Option<Rate>) {
         let (state, physical) = match rate {
             Some(_) => (PortState::Init, PhysicalState::LinkUp),
@@ -53,7 +53,7 @@ impl Port {
 }
 
 impl Fabric {
-    /// Takes a link down. It comes back in Init at once, if its ends can agree on a rate.
+    /// Takes a link down. The link comes back in Init at once, if its ends can agree on a rate.
     pub(crate) fn retrain(&mut self, id: PortId) {
         let peer = self.view.peer(id);
         let has_power = [id].into_iter().chain(peer).all(|end| self.view.has_power(self.view.node_of(end)));

@@ -1,6 +1,6 @@
 //! Cables that corrupt packets, which the port at the far end then drops.
 //!
-//! A port numbers the packets that come to it, and each one's fate follows from its number and a seed. So the
+//! A port numbers the packets that come to it, and whether one is lost follows from its number and a seed. So the
 //! same traffic loses the same packets, whichever processes send it.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,12 +9,12 @@ use crate::forward::{Cause, Hop};
 use crate::multicast::Step;
 use crate::{Fabric, FabricView, Flow, PortId};
 
-/// A loss is kept in this many parts.
+/// A share of packets is stored as a count out of this many.
 const WHOLE: f64 = (1u64 << 32) as f64;
 /// Spreads consecutive numbers over all seeds.
 const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// MADs are numbered apart, so that a sweep does not change which data is lost.
+/// MADs are numbered separately, so that a sweep does not change which data is lost.
 #[derive(Clone, Copy)]
 enum Stream {
     Data,
@@ -66,13 +66,13 @@ impl FabricView {
         ports
     }
 
-    /// Decides the fate of the next data packet to come to a port.
+    /// Decides whether the next data packet to come to a port is lost.
     pub fn loses_data(&self, port: PortId) -> bool {
         self.loses(port, Stream::Data)
     }
 
-    /// Decides the fate of each copy of a multicast packet. Returns the end ports that get one, and the ports
-    /// that lose one.
+    /// Decides which copies of a multicast packet are lost. Returns the end ports that get a copy, and the ports that
+    /// lose one.
     pub fn scatter(&self, from: PortId, flow: Flow) -> (Vec<PortId>, Vec<PortId>) {
         let (mut reached, mut losers) = (Vec::new(), Vec::new());
         self.flood(

@@ -1,7 +1,7 @@
 //! The layout of the shared file: a header, nodes, ports, forwarding tables, a pool for the other
 //! tables, descriptions, the RoCE ports in the order of their addresses, and the tallies.
 //!
-//! Clients map it read-only. They write only the tallies, where no value can mislead the daemon.
+//! Clients map the file read-only, but for the tallies: counts and seeds, whose values cannot mislead the daemon.
 //!
 //! Fields are relaxed atomics. The epoch orders them: the daemon advances it after a change, so a
 //! reader that saw part of a change finds a new epoch later. No reader ever waits for the daemon.
@@ -17,7 +17,7 @@ use softib_sys::shm::{self, Mapping, Rights, Shareable, Shared};
 use softib_wire::Lid;
 use softib_wire::smp::LinearForwardingBlock;
 
-/// Its last byte is the version of this layout.
+/// The last byte is the version of this layout.
 const MAGIC: u64 = u64::from_be_bytes(*b"softibF5");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
@@ -31,7 +31,7 @@ shared_struct! {
         pub epoch: AtomicU64,
         magic: AtomicU64,
         counts: [AtomicU32; 5],
-        /// Those that are plugged in.
+        /// The cables that are plugged in.
         pub cables: AtomicU32,
         /// Ports that have a link, and that no subnet manager has made Active yet.
         pub waiting_ports: AtomicU32,
@@ -40,7 +40,7 @@ shared_struct! {
         pub subnet_size: AtomicU32,
         pub lossy_ports: AtomicU32,
         pub has_capture: AtomicU32,
-        /// While this is not 0, senders count their bytes, and tell the daemon when that reaches it.
+        /// While this is not 0, senders count their bytes, and tell the daemon when their total reaches this value.
         pub bytes_due: AtomicU64,
     }
 }
@@ -61,10 +61,10 @@ shared_struct! {
         pub device_id: AtomicU16,
         pub table_top: AtomicU16,
         pub multicast_top: AtomicU16,
-        /// Odd while it has no power.
+        /// How often the node's power has gone or returned. Odd while it has no power.
         pub outages: AtomicU16,
         pub is_captured: AtomicU8,
-        /// NodeInfo's code.
+        /// NodeInfo's code for the type.
         pub node_type: AtomicU8,
         pub port_count: AtomicU8,
         /// Nonzero if another node's description reads the same.
@@ -78,16 +78,16 @@ shared_struct! {
         pub gid_prefix: AtomicU64,
         /// The SL-to-VL table of packets that leave by this port, unless it has `sl_to_vl_by_input`.
         pub sl_to_vl: AtomicU64,
-        /// How many of 2^32 packets that come to it are corrupted.
+        /// How many of 2^32 packets that come to this port are corrupted.
         pub loss: AtomicU64,
-        /// Where in the pool its table for each input port is, or 0 while they are all the same.
+        /// Where in the pool the SL-to-VL tables for each input port are, or 0 while they are all the same.
         pub sl_to_vl_by_input: AtomicU32,
         /// Where in the pool its P_Key table is, or 0 while that is the default one.
         pub pkeys: AtomicU32,
         pub node: AtomicU32,
         pub peer: AtomicU32,
         pub capability_mask: AtomicU32,
-        /// 0 unless it presents RoCE.
+        /// The port's IPv4 address, or 0 unless it presents RoCE.
         pub ipv4: AtomicU32,
         pub lid: AtomicU16,
         pub sm_lid: AtomicU16,

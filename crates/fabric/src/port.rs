@@ -1,4 +1,4 @@
-//! A port's life: its PortInfo at power-on, and what a Set may change (IBA 14.2.5.6).
+//! A port's PortInfo: its value at power-on, and what a Set may change (IBA 14.2.5.6).
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -21,7 +21,7 @@ const NO_EXTENDED_SPEEDS: u8 = 30;
 
 pub(crate) struct Port {
     pub info: PortInfo,
-    /// The best rate of its cable. A switch's port 0 has that of the fastest.
+    /// The best rate of the port's cable. A switch's port 0 takes the rate of the switch's fastest cable.
     pub cable: Option<Rate>,
     /// The rate to which its link last trained.
     pub rate: Rate,
@@ -29,7 +29,7 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    /// Each of a node's ports in turn.
+    /// Each of a node's ports, as it is at power-on.
     pub fn power_on(node: &Node) -> impl Iterator<Item = Port> {
         let first = usize::from(node.kind == NodeKind::Adapter);
         node.ports.iter().enumerate().skip(first).map(|(number, source)| {
@@ -98,7 +98,7 @@ fn add_capabilities(info: &mut PortInfo, node: &Node) {
 }
 
 impl Fabric {
-    /// The best that a port can do. Faults and settings may hold its link below that.
+    /// The best rate that a port supports. Faults and settings may hold its link below that.
     pub fn best_rate(&self, id: PortId) -> Rate {
         self.ports[id.index()].cable.unwrap_or(IDLE_RATE)
     }
@@ -134,13 +134,13 @@ impl Fabric {
             self.publish(id);
         }
         if is_end_port {
-            self.obey_commands(id, asked);
+            self.apply_actions(id, asked);
         }
         Ok(())
     }
 
-    /// The fields that ask for something to be done, and are not kept.
-    fn obey_commands(&mut self, id: PortId, asked: &PortInfo) {
+    /// Acts on the fields of a Set that ask for an action, and are not stored.
+    fn apply_actions(&mut self, id: PortId, asked: &PortInfo) {
         let record = self.view.port_record(id);
         let violations = &self.view.memory.tallies.ports[id.index()].violations;
         for (count, asked) in violations.iter().zip([asked.pkey_violations, asked.qkey_violations]) {

@@ -20,7 +20,7 @@ pub(crate) const POOL_START: u32 = 1;
 const PKEY_WORDS: usize = DATA_SIZE / 8;
 const POSITIONS_PER_WORD: usize = 64 / MulticastForwardingBlock::PORTS_PER_POSITION;
 
-/// The most that a node's tables can take.
+/// The most words of the pool that a node's tables can take.
 pub(crate) fn pool_words(node: &Node) -> usize {
     let ports = node.ports.len();
     match node.kind {
@@ -60,7 +60,7 @@ impl FabricView {
     pub(crate) fn multicast_ports(&self, switch: NodeId, mlid: Lid) -> impl Iterator<Item = u8> {
         let top = self.node_record(switch).multicast_top.load(Relaxed);
         let index = usize::from(mlid.0.wrapping_sub(MulticastForwardingBlock::FIRST_LID.0));
-        // A manager that does not know of the top leaves it 0.
+        // A manager that does not know of MulticastFDBTop leaves it 0.
         let is_listed = index < MULTICAST_TABLE_LEN && (top == 0 || mlid.0 <= top);
         let mask = is_listed.then(|| self.multicast_mask(switch, index)).flatten();
         (0..=self.last_number(switch)).filter(move |&number| {
@@ -93,8 +93,8 @@ impl FabricView {
         (start != 0).then(|| &self.memory.pool[start..])
     }
 
-    /// A table's words. If it has none yet, it takes them, and `fill` gives them their first values
-    /// before any reader can see them.
+    /// A table's words in the pool. If the table has none yet, they are allocated, and `fill` gives them their first
+    /// values before any reader can see them.
     fn claim(
         &self,
         pool_used: &mut u32,

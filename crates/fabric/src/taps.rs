@@ -13,15 +13,15 @@ use softib_wire::{Lid, Sl, Vl, roce};
 
 use crate::{Fabric, FabricView, Packet, PortId};
 
-/// The MADs that are kept until the daemon takes them. Only a large fabric's first sweep has more.
+/// The most MADs that are kept until the daemon takes them. Only a large fabric's first sweep has more.
 const MAX_FRAMES: usize = 200_000;
 
 /// A packet as it left its source, without its CRCs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Frame {
-    /// Since 1970.
+    /// The time since the Unix epoch.
     pub time: Duration,
-    /// The node that sent it, and then each that it reached.
+    /// The node that sent the packet, and then each node that it reached.
     pub nodes: Vec<u32>,
     pub bytes: Vec<u8>,
 }
@@ -46,7 +46,7 @@ impl FabricView {
         self.node_record(node).is_captured.load(Relaxed) != 0
     }
 
-    /// Whether any node is.
+    /// Whether any node's packets are captured.
     pub fn has_capture(&self) -> bool {
         self.memory.header.has_capture.load(Relaxed) != 0
     }

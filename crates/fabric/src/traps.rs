@@ -1,4 +1,4 @@
-//! Traps, which an end port sends to its subnet manager until that represses them (IBA 13.4.9, 14.3).
+//! Traps, which an end port repeats until its subnet manager sends a TrapRepress (IBA 13.4.9, 14.3).
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,7 +31,7 @@ impl Trap {
 #[derive(Default)]
 pub(crate) struct Traps {
     unrepressed: HashMap<(PortId, Trap), Unrepressed>,
-    /// Those that wait for the response to their cause to go first.
+    /// Traps that are not sent yet, so that the response to the SMP that caused them goes first.
     raised: Vec<(PortId, Trap)>,
     last_transaction: u32,
 }
@@ -77,8 +77,8 @@ impl Fabric {
         }
     }
 
-    /// A port that knows no manager has nobody to tell. News replaces an older trap of its kind, so
-    /// that a late repress of that one cannot silence it; but wrong keys cannot cause a flood.
+    /// A port that knows no manager sends no trap. A new trap replaces an older one of its kind, so that a late repress
+    /// of the old cannot silence the new. M_Key traps are not replaced, so wrong keys cause no flood.
     pub(crate) fn raise(&mut self, port: PortId, trap: Trap, details: Details) {
         let (info, traps, key) = (&self.ports[port.index()].info, &mut self.traps, (port, trap));
         let is_repeat = trap == Trap::BadMKey && traps.unrepressed.contains_key(&key);

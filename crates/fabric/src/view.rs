@@ -22,7 +22,7 @@ pub struct NodeFacts {
     pub vendor_id: u32,
     pub device_id: u16,
     pub port_count: u8,
-    /// Users' text: it may hold anything.
+    /// Text from the user, which may hold any character.
     pub description: String,
 }
 
@@ -45,8 +45,8 @@ pub struct PortStatus {
     pub subnet_timeout: u8,
     /// PortInfo's code for the number of data VLs: 4 means eight.
     pub vl_cap: u8,
-    /// How often the link has gone down. This and the next two wrap, and tell a reader of events
-    /// that left no other trace.
+    /// How often the link has gone down. This and the next two counts wrap. They let a reader notice events that leave
+    /// the other fields as they were.
     pub link_downs: u16,
     /// How often the P_Key table has changed.
     pub pkey_changes: u16,

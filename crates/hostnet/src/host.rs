@@ -20,6 +20,7 @@ pub fn hop_variables() -> impl Iterator<Item = String> {
     (1u32..).map(|hop| format!("{HOST_VARIABLE}_{hop}"))
 }
 
+/// A host of a running fabric, as one of its processes sees it.
 #[derive(Debug)]
 pub struct Host {
     pub name: String,
@@ -27,9 +28,9 @@ pub struct Host {
     pub directory: PathBuf,
     /// What stands in for `/` in the paths that we take over.
     pub root: PathBuf,
-    /// Whether the kernel gives it its own network, so that its sockets need no steering.
+    /// Whether the host has its own network namespace, so that its sockets need no steering.
     pub has_namespaces: bool,
-    /// Its cell has no lock, which a signal handler or a forked child could find held.
+    /// This kind of cell has no lock, which a signal handler or a forked child could find held.
     network: OnceBox<Network>,
 }
 
@@ -64,7 +65,7 @@ impl Host {
         }
     }
 
-    /// It is read on first use, and is `None` if the fabric had gone by then.
+    /// The host's network. The plan is read on first use, and this is `None` if the fabric had gone by then.
     pub fn network(&self) -> Option<&Network> {
         self.network.get_or_try_init(|| Network::read(self).map(Box::new).ok_or(())).ok()
     }

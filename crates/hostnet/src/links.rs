@@ -34,6 +34,7 @@ const DATAGRAM_MTU: u32 = 2044;
 /// Room for 4,096 bytes of payload, and the 96 that Linux sets aside for RoCE's headers.
 const ETHERNET_MTU: u32 = 4200;
 
+/// A network interface, as ioctls, netlink and sysfs describe it.
 #[derive(Clone, Debug)]
 pub struct Link {
     pub name: String,
@@ -47,7 +48,7 @@ pub struct Link {
     pub has_carrier: bool,
     pub mtu: u32,
     pub queue_length: u32,
-    /// Each with the length of its prefix.
+    /// Each address comes with the length of its prefix.
     pub ipv4: (Ipv4Addr, u8),
     pub ipv6: Option<(Ipv6Addr, u8)>,
 }
@@ -128,7 +129,8 @@ impl Link {
 }
 
 impl Network {
-    /// What changes is read from the host's tree, which the daemon keeps up to date.
+    /// Describes an interface. Its changing state is read from the host's sysfs tree, which the daemon keeps up to
+    /// date.
     pub fn link(&self, interface: Interface) -> Link {
         let folder = self.root.join("sys/class/net").join(interface.name());
         let has_carrier = fs::read(folder.join("carrier")).is_ok_and(|text| text == b"1\n");

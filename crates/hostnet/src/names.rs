@@ -5,10 +5,11 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::plan::interface_stem;
 use super::{Interface, Network, Plan, is_infiniband_name};
 
+/// The result of looking up a name or an address among the fabric's.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Lookup<T> {
     Found(T),
-    /// It could only be ours, so no name server may be asked.
+    /// The name could only be the fabric's, so no name server may be asked.
     Missing,
     Foreign,
 }

@@ -28,7 +28,7 @@ const SCRATCH: &str = "sysfs";
 
 /// Starts the host's network if need be, and waits until it is up. `None` if this thread is on that host.
 pub fn of_host(connection: &Connection, fabric: &Path, host: &str) -> io::Result<Option<HostNamespaces>> {
-    // Root could enter, but would be nobody there, and what it starts could not load our library.
+    // Root could enter, but would have no user id there, and the programs that it starts could not load our library.
     if fs::metadata(fabric)?.uid() != rustix::process::geteuid().as_raw() {
         return Err(io::Error::new(
             io::ErrorKind::PermissionDenied,
@@ -60,13 +60,14 @@ pub fn write_mount_sources(fabric: &Path, plan: &Plan) -> io::Result<()> {
         let (name, alias) = plan.names_of(interface);
         writeln!(lines, "{} {name} {}", interface.ipv4, alias.unwrap_or_default())?;
     }
-    // The first line that has a name counts, so a host's hides that of a real machine.
+    // The first line that has a name counts, so a host's name hides a real machine of the same name.
     lines.extend(fs::read("/etc/hosts").unwrap_or_default());
     lines.push(b'\n');
     fs::write(fabric.join(NAMES), lines)
 }
 
-/// Adds names, unless another host has. The file is only ever added to, since a new one would not be the one that is mounted.
+/// Adds names to the hosts' `/etc/hosts`, unless another host has done so. The file is appended to, since a replacement
+/// would not be the file that is mounted.
 pub fn add_names(fabric: &Path, names: impl Iterator<Item = (Ipv4Addr, String)>) -> io::Result<()> {
     let lines: String = names.map(|(address, name)| format!("{address} {name}\n")).collect();
     let mut file = OpenOptions::new().read(true).append(true).open(fabric.join(NAMES))?;

@@ -24,6 +24,7 @@ pub struct Header {
     pub port: u32,
 }
 
+/// Our answer to a netlink request.
 pub enum Answer {
     /// The kind and bodies of a dump's messages.
     Many(u16, Vec<Vec<u8>>),
@@ -31,7 +32,7 @@ pub enum Answer {
     Refused(Errno),
 }
 
-/// The length is worked out here.
+/// Frames a message, and fills in its header's length.
 pub fn message(header: Header, body: &[u8]) -> Vec<u8> {
     let header = Header { length: (size_of::<Header>() + body.len()) as u32, ..header };
     padded([header.as_bytes(), body].concat())

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 /// Runs `work` with the parts as one path. `None` if that is too long, or holds a nul.
 ///
-/// It is on the stack, since a thread may be cancelled in `work`. A signal handler's stack may be small, so only
+/// The path is on the stack, since a thread may be cancelled in `work`. A signal handler's stack may be small, so only
 /// a long path gets a long buffer.
 pub fn joined<T>(parts: &[&[u8]], work: impl FnOnce(&CStr) -> T) -> Option<T> {
     #[inline(never)]

@@ -2,7 +2,7 @@
 //!
 //! A fabric has one IPv4 subnet, inside 127/8 unless hosts have namespaces. The Nth host's first interface has its Nth address,
 //! and further interfaces follow. Copies of the subnet, called planes, lie above it.
-//! Programs never see those: they carry what is not plain IPv4.
+//! Programs never see the planes, which carry connections that are not plain IPv4.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
@@ -19,7 +19,7 @@ use super::subnets::FIRST_PRIVATE_ADDRESS;
 
 /// No fabric's addresses are lower.
 pub const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 0);
-/// Far above a machine's own, yet within the 15 bits that Open MPI keeps.
+/// The lowest interface index: far above a machine's own, yet within the 15 bits that Open MPI keeps.
 pub const FIRST_IFINDEX: u32 = 30_000;
 const SMALLEST_SUBNET: u32 = 256;
 /// How many of a host's interfaces have planes of their own.
@@ -63,12 +63,12 @@ pub struct Interface {
     pub host: usize,
     /// The N of `ibN` or `roceN`, which is its port's position in [`host_ports`].
     pub number: usize,
-    /// Its place among its host's interfaces. Those with a cable come first, because programs take
+    /// The interface's place in its host's list. Interfaces with a cable come first, because programs take
     /// the first that they find.
     pub rank: usize,
     /// Whether its port had a cable when the fabric started.
     pub has_cable: bool,
-    /// The same on every host. It is also the scope of the link-local address.
+    /// The index is the same on every host. It is also the scope of the link-local address.
     pub ifindex: u32,
     pub link_layer: LinkLayer,
     pub port: PortId,
@@ -105,6 +105,7 @@ struct Slot {
     guid: u64,
 }
 
+/// The names and addresses of all of a fabric's hosts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     base: u32,
@@ -116,7 +117,7 @@ pub struct Plan {
     /// The hosts' names, end to end, so that a program reads thousands in one piece.
     names: String,
     name_ends: Vec<u32>,
-    /// In the order of their addresses.
+    /// The interfaces, in the order of their addresses.
     slots: Vec<Slot>,
 }
 

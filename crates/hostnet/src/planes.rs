@@ -21,11 +21,11 @@ pub(super) struct Plane {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Via {
-    /// The other end is where it was addressed.
+    /// The server is bound to the address that the client used.
     Direct,
-    /// It is a wildcard server, addressed as `localhost`.
+    /// The server is bound to the wildcard, and was addressed as `localhost`.
     Loopback,
-    /// It is a wildcard server, addressed at its host's interface of this rank.
+    /// The server is bound to the wildcard, and was addressed at its host's interface of this rank.
     Interface(usize),
 }
 
@@ -81,7 +81,7 @@ impl Network {
         })
     }
 
-    /// The same as a socket address, of the family that `end` has. `local` is `end` or `other`.
+    /// As [`Self::shown`], but as a socket address of the family that `end` has. `local` is `end` or `other`.
     pub(super) fn present(&self, end: SocketAddr, other: IpAddr, local: IpAddr) -> Option<SocketAddr> {
         Some(match self.shown(end.ip(), other)? {
             IpAddr::V4(address) => like(end, address, end.port()),

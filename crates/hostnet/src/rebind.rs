@@ -17,14 +17,14 @@ pub(super) struct Socket<'a> {
     pub local: SocketAddr,
 }
 
-/// How far to go to move a socket. Each takes in those before it.
+/// Which ways of moving a socket may be tried. Each level includes the levels before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Effort {
-    /// It has no port.
+    /// Only bind a socket that has no port yet.
     Unbound,
-    /// It is UDP and the kernel chose its port, which it then lets go of on a disconnect.
+    /// Also disconnect a UDP socket whose port the kernel chose, which frees that port.
     InPlace,
-    /// A new socket takes over its descriptor.
+    /// Also put a new socket in its descriptor.
     Replace,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Socket<'a> {
         self.local.is_ipv6() && sockopt::ipv6_v6only(self.fd) == Ok(true)
     }
 
-    /// Binds it with `IPV6_V6ONLY` as given. Our addresses are IPv4, which that option forbids.
+    /// Binds the socket with `IPV6_V6ONLY` as given. Our addresses are IPv4, which that option forbids.
     pub fn bind(self, address: SocketAddr, is_ipv6_only: bool) -> Result<(), Errno> {
         let changes = self.is_ipv6_only() != is_ipv6_only;
         if changes {
@@ -63,7 +63,7 @@ impl<'a> Socket<'a> {
         })
     }
 
-    /// Keeps its port, if it has one. `address` is of the socket's family.
+    /// Moves the socket to `address`, which is of the socket's family. The socket keeps its port, if it has one.
     pub fn move_to(self, address: IpAddr, is_ipv6_only: bool, effort: Effort) -> Result<(), Errno> {
         let (any_port, same_port) = ((address, 0).into(), (address, self.local.port()).into());
         // Leaving the choice of a TCP port to `connect` lets connections share one.

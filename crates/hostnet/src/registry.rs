@@ -31,7 +31,7 @@ impl Families {
     }
 }
 
-/// That a port has ever had a socket of some kind. Without one, the kernel need not be asked.
+/// A note that a port has ever had a socket of some kind. Without such a note, the kernel need not be asked.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Hint {
     Wildcard,
@@ -39,7 +39,7 @@ pub(super) enum Hint {
     Connected,
     /// A socket on the machine's loopback address, for which the fabric has claimed the port.
     MachinesLoopback,
-    /// One on the fabric's stand-in for that address, since another fabric had the claim.
+    /// A socket on the fabric's stand-in for the loopback address, since another fabric had the claim.
     PrivateLoopback,
 }
 
@@ -65,7 +65,7 @@ impl Notes<'_> {
         [Families::Ipv4, Families::Ipv6, Families::Both].into_iter().find(|families| *families as u8 == note)
     }
 
-    /// Records a bind. `None` is one that named its address.
+    /// Records a bind. `wildcard` is `None` if the program named a particular address.
     pub fn record(self, address: IpAddr, wildcard: Option<Families>) {
         if self.wildcard_at(address) == wildcard {
             return;

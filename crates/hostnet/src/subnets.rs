@@ -11,14 +11,15 @@ use super::{Interface, Plan};
 /// The first subnet starts here, or as little above as its size allows.
 pub const FIRST_PRIVATE_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 0);
 
-/// Each is a start and a size, with room for every number while subnets have 256 addresses.
+/// Each range is a start and a size, with room for every number while subnets have 256 addresses.
 const PARTITIONS: (Ipv4Addr, u32) = (Ipv4Addr::new(10, 128, 0, 0), 1 << 23);
 const VLANS: (Ipv4Addr, u32) = (Ipv4Addr::new(172, 16, 0, 0), 1 << 20);
 
+/// A subnet other than the fabric's first: a partition's or a VLAN's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subnet {
     Partition(Pkey),
-    /// 0 is the untagged one.
+    /// VLAN 0 is the untagged network.
     Vlan(u16),
 }
 

@@ -73,7 +73,7 @@ pub fn addresses_in_use() -> impl Iterator<Item = IpAddr> {
 
 impl Query {
     fn run(self) -> Vec<Bound> {
-        // Some kernels lack the modules for the quick way.
+        // Some kernels lack the modules for socket diagnostics over netlink, which is quicker than `/proc`.
         let ask = |(family, suffix)| from_netlink(family, self).unwrap_or_else(|| from_proc(suffix, self));
         [(AddressFamily::INET, ""), (AddressFamily::INET6, "6")].into_iter().flat_map(ask).collect()
     }

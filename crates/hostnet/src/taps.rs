@@ -1,6 +1,6 @@
 //! Shows the TAP interfaces in a host's namespace as the IPoIB interfaces that they stand for.
 //!
-//! The kernel answers for all but their kind and hardware addresses, which are in the host's tree.
+//! The kernel answers for everything but an interface's kind and hardware addresses, which are in the host's tree.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -13,10 +13,10 @@ use super::links::{ARPHRD_INFINIBAND, address_text, read_address};
 use super::rtnetlink::{IFLA_ADDRESS, IFLA_BROADCAST, IFLA_IFNAME, LinkHeader, NEW_LINK};
 use super::{Network, is_infiniband_name, netlink};
 
-/// In a host's tree. It has each interface's `mode` file, so that one watch sees writes to all.
+/// A folder in a host's tree. It holds each interface's `mode` file, so that one watch sees writes to all.
 pub const MODES: &str = "modes";
 
-/// The attributes that lead to the kernel's own.
+/// The sysfs attributes that are links to the kernel's own files for the TAP.
 const LIVE: [&str; 14] = [
     "carrier",
     "dev_id",
@@ -41,7 +41,7 @@ pub struct Disguise {
     pub pkey: Pkey,
 }
 
-/// One interface's folder in its host's tree, which stands for that in `/sys/class/net`.
+/// One interface's folder in its host's tree, which stands for the interface's folder in `/sys/class/net`.
 pub struct Folder {
     path: PathBuf,
     mode: PathBuf,
@@ -91,7 +91,7 @@ impl Folder {
         self.replace(file, |draft| symlink(target, draft))
     }
 
-    /// A reader finds the old file or the new one.
+    /// Replaces a file atomically, so that a reader finds the old file or the new one.
     fn replace(&self, file: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
         let draft = self.path.join(".draft");
         make(&draft)?;

@@ -90,7 +90,7 @@ fn add_to_class(tree: &mut Tree, card: &str, class: &str, name: &str) -> String 
     folder
 }
 
-/// The same, for a member that has a file in `/dev`.
+/// As [`add_to_class`], for a member that has a file in `/dev`.
 fn add_device_file(tree: &mut Tree, card: &str, class: &str, name: &str) -> String {
     let folder = add_to_class(tree, card, class, name);
     tree.texts(&folder, [("dev", STAND_IN_NUMBERS)]);

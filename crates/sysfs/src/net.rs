@@ -23,7 +23,7 @@ const STATISTICS: [&str; 10] = [
     "collisions",
 ];
 
-/// The files of the `host`th host. `boot` stands for the moment at which its fabric started.
+/// The files of the `host`th host. Its boot id is derived from `boot`, which differs for each start of a fabric.
 pub fn of(
     plan: &Plan,
     host: usize,

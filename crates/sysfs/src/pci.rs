@@ -94,8 +94,8 @@ fn vendor(oui: u32) -> u16 {
     }
 }
 
-/// The slowest link that carries `mbps`, or else the fastest there is. UCX takes the lesser of the
-/// two rates for the adapter's.
+/// The slowest PCIe link that carries `mbps`, or else the fastest there is. UCX takes the lesser of the
+/// PCIe rate and the port's rate as the adapter's bandwidth.
 fn link_for(mbps: u32) -> (&'static str, u32) {
     let mut links = GENERATIONS.into_iter().flat_map(|generation| [(generation, 8), (generation, 16)]);
     // A PCIe packet's headers take about a tenth.

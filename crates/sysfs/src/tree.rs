@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+/// What a path holds: a file, a link or a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     /// A file's contents, less the final newline.
@@ -14,6 +15,7 @@ pub enum Entry {
 /// A path below the host's root, and what is there.
 pub type SysfsFile = (String, Entry);
 
+/// A list of files that is being built.
 #[derive(Debug, Default)]
 pub struct Tree(pub Vec<SysfsFile>);
 

@@ -42,14 +42,15 @@ impl State {
     }
 }
 
-/// Who is at the other end, as a request or a lookup that comes again is recognised.
+/// Identifies the other end, so that a repeated request or lookup, or a stale connection, is recognised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Alias {
+pub enum PeerIdentity {
     Id(Guid, u32),
     Qp(Guid, Qpn),
     Lookup(Lid, Option<Gid>, u32),
 }
 
+/// One end of a connection, or of a service id lookup (SIDR).
 pub struct Connection {
     pub owner: Handle,
     pub state: State,
@@ -59,7 +60,7 @@ pub struct Connection {
     pub transport: Transport,
     pub transaction: u64,
     pub remote_id: u32,
-    pub aliases: Vec<Alias>,
+    pub identities: Vec<PeerIdentity>,
     pub local_qpn: Qpn,
     pub remote_qpn: Qpn,
     pub receive_psn: Psn,
@@ -74,15 +75,16 @@ pub struct Connection {
     pub timer: Option<Timer>,
 }
 
+/// The deadline of a connection's present state.
 pub struct Timer {
     pub deadline: Instant,
     pub interval: Duration,
     pub retries: u8,
-    /// What is sent again. The time-wait has none.
+    /// The message that is sent again. The TimeWait state has none.
     pub message: Option<Box<Message>>,
 }
 
-/// A step in a QP's way to sending.
+/// A state that a QP passes through before it can send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Init,
@@ -90,7 +92,7 @@ pub enum Stage {
     ReadyToSend,
 }
 
-/// The attributes for one step. Those that do not apply to it are `None`.
+/// The QP attributes for one [`Stage`]. Attributes that do not apply to that stage are `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QpSettings {
     pub port: Option<u8>,
@@ -124,7 +126,7 @@ impl Connection {
             transport: Transport::RC,
             transaction: 0,
             remote_id: 0,
-            aliases: Vec::new(),
+            identities: Vec::new(),
             local_qpn: Qpn::default(),
             remote_qpn: Qpn::default(),
             receive_psn: Psn::default(),
@@ -184,7 +186,7 @@ pub fn duration(exponent: u8) -> Duration {
     Duration::from_millis(1 << exponent.min(31).saturating_sub(8))
 }
 
-/// The exponent nearest to a packet's way there and back plus an adapter's delay in acknowledging it.
+/// The exponent nearest to a packet's round trip plus an adapter's delay in acknowledging it.
 pub fn ack_timeout(ack_delay: u8, lifetime: u8) -> u8 {
     let round_trip = lifetime + 1;
     (round_trip.max(ack_delay) + u8::from(round_trip.abs_diff(ack_delay) <= 1)).min(31)

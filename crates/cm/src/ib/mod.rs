@@ -14,20 +14,20 @@ use softib_wire::cm::{self, Body, Confirmation, LookupStatus, Message, Reason, S
 use softib_wire::message::Peer;
 use softib_wire::transport::Psn;
 
-use self::connection::{Alias, Timer, ack_timeout, duration};
 pub use self::connection::{Connection, QpSettings, Stage, State};
+use self::connection::{PeerIdentity, Timer, ack_timeout, duration};
 use crate::{Handle, HostId, Parameters};
 
 /// An end has about 4 s to answer, and is asked 15 more times.
 const RESPONSE_TIME: u8 = 20;
 const MAX_RETRIES: u8 = 15;
 
-/// A communication id. It is not used again soon, so a late message finds no stranger under it.
+/// A communication id. Ids are not reused soon, so a late message cannot reach a newer connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(u32);
 
 /// What has happened to a connection.
-pub enum News {
+pub enum ConnectionEvent {
     Requested(Transport, Parameters),
     Replied(Parameters),
     Rejected(Reason, Vec<u8>),
@@ -40,10 +40,11 @@ pub enum News {
     Found(cm::LookupReply),
 }
 
+/// Every host's connections, with their timers and the messages that wait to be sent.
 #[derive(Default)]
 pub struct Connections {
     all: HashMap<ConnectionId, Connection>,
-    aliases: HashMap<(HostId, Alias), ConnectionId>,
+    identities: HashMap<(HostId, PeerIdentity), ConnectionId>,
     deadlines: BTreeSet<(Instant, ConnectionId)>,
     outgoing: VecDeque<(PortId, Peer, Message)>,
     last: u32,
@@ -79,8 +80,8 @@ impl Connections {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
-    /// Call it until it gives nothing.
-    pub fn handle_timeout(&mut self, now: Instant) -> Option<(ConnectionId, News)> {
+    /// Handles one timer that is due. Call it until it returns `None`.
+    pub fn handle_timeout(&mut self, now: Instant) -> Option<(ConnectionId, ConnectionEvent)> {
         loop {
             let &(_, id) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now)?;
             let (timer, state) = (self.stop_timer(id)?, self[id].state);
@@ -95,7 +96,11 @@ impl Connections {
             self.enter(id, if state == State::DisconnectSent { State::TimeWait } else { State::Idle }, now);
             return Some((
                 id,
-                if state == State::TimeWait { News::TimeWaitOver } else { News::TimedOut(state) },
+                if state == State::TimeWait {
+                    ConnectionEvent::TimeWaitOver
+                } else {
+                    ConnectionEvent::TimedOut(state)
+                },
             ));
         }
     }
@@ -187,7 +192,7 @@ impl Connections {
         Ok(())
     }
 
-    /// Takes data that has overtaken the RTU as proof of it.
+    /// Takes data that has overtaken the RTU as proof that the connection is established.
     pub fn assume_established(&mut self, id: ConnectionId, now: Instant) -> Result<(), VerbError> {
         if self[id].state == State::Established {
             return Err(VerbError::new(rustix::io::Errno::ISCONN, "the connection is established already"));
@@ -290,7 +295,7 @@ impl Connections {
         Ok(())
     }
 
-    /// Tells the other end, once, whatever it needs to hear, and forgets the connection.
+    /// Sends the other end whichever last message the state calls for, with no retry, and forgets the connection.
     pub fn destroy(&mut self, id: ConnectionId, now: Instant) {
         let reason = if self[id].state == State::RequestSent { Reason::TIMEOUT } else { Reason::CONSUMER };
         if self.reject(id, reason, &[], now).is_err() {
@@ -349,8 +354,8 @@ impl Connections {
         let (host, interval) = (own.port.host, duration(own.ack_timeout));
         // The other end has let go of its QP, and may use the number again.
         if matches!(state, State::Idle | State::TimeWait | State::DisconnectReceived) {
-            for alias in std::mem::take(&mut own.aliases) {
-                self.aliases.remove(&(host, alias));
+            for identity in std::mem::take(&mut own.identities) {
+                self.identities.remove(&(host, identity));
             }
         }
         if state == State::TimeWait {
@@ -366,7 +371,7 @@ impl Connections {
         self.send(id, self[id].message(body));
     }
 
-    /// Sends a message, and again until the connection leaves `state`.
+    /// Sends a message, and repeats it until the connection leaves `state`.
     fn ask(&mut self, id: ConnectionId, state: State, body: Body, modifier: u32, now: Instant) {
         let (message, (interval, retries)) = (Message { modifier, ..self[id].message(body) }, self[id].retry);
         self.enter(id, state, now);

@@ -1,4 +1,4 @@
-//! What an end does with each message. One that fits no connection, or no state, changes nothing.
+//! What an end does with each message. A message that fits no connection, or not its state, is ignored.
 
 use std::time::Instant;
 
@@ -6,7 +6,9 @@ use softib_wire::cm::{self, Body, Confirmation, Message, Reason, Subject};
 use softib_wire::message::Peer;
 use softib_wire::sa::{PathRecord, Selector};
 
-use super::{Alias, Connection, ConnectionId, Connections, News, State, Timer, ack_timeout, duration};
+use super::{
+    Connection, ConnectionEvent, ConnectionId, Connections, PeerIdentity, State, Timer, ack_timeout, duration,
+};
 use crate::{Network, Parameters, Port, VendorOptions};
 
 /// What an MRA promises: an answer within about a minute.
@@ -21,7 +23,7 @@ struct Arrival {
     now: Instant,
 }
 
-type Outcome = Option<(ConnectionId, News)>;
+type Outcome = Option<(ConnectionId, ConnectionEvent)>;
 
 impl Connections {
     /// After a request or a lookup, the new connection must be given an owner, destroyed or forgotten.
@@ -43,16 +45,16 @@ impl Connections {
             Body::Lookup(lookup) => self.on_lookup(arrival, &lookup),
             Body::ReadyToUse(Confirmation { local_id, remote_id }) => {
                 let id = self.find(arrival, remote_id, local_id)?;
-                self.advance(id, &[State::ReplySent], State::Established, News::Established, now)
+                self.advance(id, &[State::ReplySent], State::Established, ConnectionEvent::Established, now)
             }
             Body::Disconnected(Confirmation { local_id, remote_id }) => {
                 let id = self.find(arrival, remote_id, local_id)?;
                 let ending = [State::DisconnectSent, State::DisconnectReceived];
-                self.advance(id, &ending, State::TimeWait, News::Disconnected, now)
+                self.advance(id, &ending, State::TimeWait, ConnectionEvent::Disconnected, now)
             }
             Body::LookupReply(reply) => {
                 let id = self.find(arrival, reply.request_id, 0)?;
-                self.advance(id, &[State::LookupSent], State::Idle, News::Found(reply), now)
+                self.advance(id, &[State::LookupSent], State::Idle, ConnectionEvent::Found(reply), now)
             }
         }
     }
@@ -63,20 +65,27 @@ impl Connections {
         (own.port.host == arrival.port.host && own.remote_id == theirs).then_some(ConnectionId(ours))
     }
 
-    fn known_as(&self, arrival: &Arrival, alias: Alias) -> Option<ConnectionId> {
-        self.aliases.get(&(arrival.port.host, alias)).copied()
+    fn known_as(&self, arrival: &Arrival, identity: PeerIdentity) -> Option<ConnectionId> {
+        self.identities.get(&(arrival.port.host, identity)).copied()
     }
 
-    fn add_aliases(&mut self, id: ConnectionId, aliases: &[Alias]) {
+    fn add_identities(&mut self, id: ConnectionId, identities: &[PeerIdentity]) {
         let host = self[id].port.host;
-        self.aliases.extend(aliases.iter().map(|alias| ((host, *alias), id)));
-        self.get(id).aliases.extend(aliases);
+        self.identities.extend(identities.iter().map(|identity| ((host, *identity), id)));
+        self.get(id).identities.extend(identities);
     }
 
-    fn advance(&mut self, id: ConnectionId, from: &[State], to: State, news: News, now: Instant) -> Outcome {
+    fn advance(
+        &mut self,
+        id: ConnectionId,
+        from: &[State],
+        to: State,
+        change: ConnectionEvent,
+        now: Instant,
+    ) -> Outcome {
         from.contains(&self[id].state).then(|| {
             self.enter(id, to, now);
-            (id, news)
+            (id, change)
         })
     }
 
@@ -94,7 +103,7 @@ impl Connections {
         None
     }
 
-    /// The program has a message and has not answered it yet, and the other end has asked again.
+    /// Sends an MRA: the other end has repeated a message that the program has not answered yet.
     fn ask_for_time(&mut self, arrival: &Arrival, id: ConnectionId, subject: Subject) {
         let receipt = cm::Receipt {
             local_id: id.0,
@@ -105,23 +114,23 @@ impl Connections {
         self.respond(arrival, Body::Receipt(receipt));
     }
 
-    /// A QP that is offered while it still has a connection here has lost that one, which is then ended.
-    fn is_stale(&mut self, arrival: &Arrival, qp: Alias) -> bool {
+    /// If a remote QP is offered while it still has a connection here, that connection is stale, and is ended.
+    fn is_stale(&mut self, arrival: &Arrival, qp: PeerIdentity) -> bool {
         self.known_as(arrival, qp).inspect(|old| self.disconnect(*old, arrival.now)).is_some()
     }
 
     fn on_request(&mut self, arrival: &Arrival, request: &cm::Request, network: &impl Network) -> Outcome {
-        let aliases = [
-            Alias::Id(request.local_guid, request.local_id),
-            Alias::Qp(request.local_guid, request.local_qpn),
+        let identities = [
+            PeerIdentity::Id(request.local_guid, request.local_id),
+            PeerIdentity::Qp(request.local_guid, request.local_qpn),
         ];
-        if let Some(id) = self.known_as(arrival, aliases[0]) {
+        if let Some(id) = self.known_as(arrival, identities[0]) {
             if self[id].state == State::RequestReceived {
                 self.ask_for_time(arrival, id, Subject::REQUEST);
             }
             return None;
         }
-        if self.is_stale(arrival, aliases[1]) {
+        if self.is_stale(arrival, identities[1]) {
             return self.refuse(arrival, Subject::REQUEST, [0, request.local_id], Reason::STALE_CONNECTION);
         }
         let pkey_index = network.pkey_index(arrival.port.id, request.pkey);
@@ -141,17 +150,17 @@ impl Connections {
             retry_count: request.retry_count,
             rnr_retry_count: request.rnr_retry_count,
             retry: (duration(request.local_response_time), request.max_retries),
-            ..Connection::new(arrival.port, pkey_index, way_back(request))
+            ..Connection::new(arrival.port, pkey_index, reverse_path(request))
         });
         self.get(id).transaction = arrival.transaction;
-        self.add_aliases(id, &aliases);
+        self.add_identities(id, &identities);
         let theirs = Parameters {
             retry_count: request.retry_count,
             has_srq: request.has_srq,
             flow_control: request.flow_control,
             ..self.offered(id, &request.private, request.vendor, arrival)
         };
-        Some((id, News::Requested(request.transport, theirs)))
+        Some((id, ConnectionEvent::Requested(request.transport, theirs)))
     }
 
     fn offered(&self, id: ConnectionId, private: &[u8], vendor: u32, arrival: &Arrival) -> Parameters {
@@ -176,17 +185,19 @@ impl Connections {
             }
             return None;
         }
-        let aliases =
-            [Alias::Id(reply.local_guid, reply.local_id), Alias::Qp(reply.local_guid, reply.local_qpn)];
+        let identities = [
+            PeerIdentity::Id(reply.local_guid, reply.local_id),
+            PeerIdentity::Qp(reply.local_guid, reply.local_qpn),
+        ];
         let id = self.find(arrival, reply.remote_id, 0).filter(|id| self[*id].state == State::RequestSent)?;
-        if self.known_as(arrival, aliases[0]).is_some() {
+        if self.known_as(arrival, identities[0]).is_some() {
             return None;
         }
-        if self.is_stale(arrival, aliases[1]) {
+        if self.is_stale(arrival, identities[1]) {
             return self.refuse(arrival, Subject::REPLY, [id.0, reply.local_id], Reason::STALE_CONNECTION);
         }
         self.enter(id, State::ReplyReceived, arrival.now);
-        self.add_aliases(id, &aliases);
+        self.add_identities(id, &identities);
         let own = self.get(id);
         (own.remote_id, own.remote_qpn, own.send_psn) = (reply.local_id, reply.local_qpn, reply.starting_psn);
         (own.responder_resources, own.initiator_depth) = (reply.initiator_depth, reply.responder_resources);
@@ -196,7 +207,11 @@ impl Connections {
         let theirs = self.offered(id, &reply.private, vendor, arrival);
         Some((
             id,
-            News::Replied(Parameters { has_srq: reply.has_srq, flow_control: reply.flow_control, ..theirs }),
+            ConnectionEvent::Replied(Parameters {
+                has_srq: reply.has_srq,
+                flow_control: reply.flow_control,
+                ..theirs
+            }),
         ))
     }
 
@@ -215,7 +230,9 @@ impl Connections {
 
     fn on_reject(&mut self, arrival: &Arrival, reject: &cm::Reject) -> Outcome {
         let id = match (reject.reason, reject.subject) {
-            (Reason::TIMEOUT, _) => self.known_as(arrival, Alias::Id(reject.local_guid, reject.local_id)),
+            (Reason::TIMEOUT, _) => {
+                self.known_as(arrival, PeerIdentity::Id(reject.local_guid, reject.local_id))
+            }
             (_, Subject::REQUEST) => self.find(arrival, reject.remote_id, 0),
             _ => self.find(arrival, reject.remote_id, reject.local_id),
         }?;
@@ -230,7 +247,7 @@ impl Connections {
             _ => return None,
         };
         self.enter(id, next, arrival.now);
-        Some((id, News::Rejected(reject.reason, reject.private.to_vec())))
+        Some((id, ConnectionEvent::Rejected(reject.reason, reject.private.to_vec())))
     }
 
     fn on_disconnect(&mut self, arrival: &Arrival, disconnect: &cm::Disconnect) -> Outcome {
@@ -244,13 +261,13 @@ impl Connections {
             return None;
         }
         let connected = [State::ReplySent, State::Established, State::DisconnectSent];
-        self.advance(id, &connected, State::DisconnectReceived, News::Disconnected, arrival.now)
+        self.advance(id, &connected, State::DisconnectReceived, ConnectionEvent::Disconnected, arrival.now)
             .inspect(|_| self.get(id).transaction = arrival.transaction)
     }
 
     fn on_lookup(&mut self, arrival: &Arrival, lookup: &cm::Lookup) -> Outcome {
-        let alias = Alias::Lookup(arrival.peer.lid, arrival.peer.gid, lookup.request_id);
-        if self.known_as(arrival, alias).is_some() {
+        let identity = PeerIdentity::Lookup(arrival.peer.lid, arrival.peer.gid, lookup.request_id);
+        if self.known_as(arrival, identity).is_some() {
             return None;
         }
         let path = PathRecord { service_id: lookup.service_id, pkey: lookup.pkey, ..PathRecord::default() };
@@ -261,13 +278,13 @@ impl Connections {
             ..Connection::new(arrival.port, arrival.peer.pkey_index, path)
         });
         self.get(id).transaction = arrival.transaction;
-        self.add_aliases(id, &[alias]);
-        Some((id, News::LookedUp(lookup.private.to_vec())))
+        self.add_identities(id, &[identity]);
+        Some((id, ConnectionEvent::LookedUp(lookup.private.to_vec())))
     }
 }
 
 /// The path from a request's receiver to its sender.
-fn way_back(request: &cm::Request) -> PathRecord {
+fn reverse_path(request: &cm::Request) -> PathRecord {
     PathRecord {
         service_id: request.service_id,
         dgid: request.local_gid,

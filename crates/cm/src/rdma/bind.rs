@@ -18,7 +18,7 @@ const FIRST_UNPRIVILEGED: u16 = 1024;
 const MAX_BACKLOG: u32 = 1024;
 
 impl Id {
-    /// Whether its wildcard leaves the other families alone. IPv6's takes IPv4 too, unless told not to.
+    /// Whether the id's wildcard address covers only its own family. IPv6's covers IPv4 too, unless told not to.
     pub(super) fn keeps_to_family(&self) -> bool {
         let is_ipv4 = matches!(self.location.source.and_then(|source| source.ip()), Some(IpAddr::V4(_)));
         self.is_family_only.unwrap_or(is_ipv4)
@@ -133,7 +133,7 @@ impl RdmaCm {
                     .map(|()| (space, number));
             }
         }
-        // One turn for all hosts, so that two of them seldom listen on one number by chance.
+        // All hosts share one cursor, so that two of them seldom listen on the same number by chance.
         let last = self.last_port_number;
         let mut numbers =
             (last.saturating_add(1).max(*EPHEMERAL.start())..=*EPHEMERAL.end()).chain(EPHEMERAL);
@@ -173,7 +173,7 @@ impl RdmaCm {
     }
 }
 
-/// What to add when an address leads nowhere, and would have on RoCE.
+/// The advice to add to an error when an address leads nowhere, but would have worked on RoCE.
 pub(super) fn advice_on(network: &impl Network, address: IpAddr) -> String {
     match address {
         IpAddr::V4(ip) if network.is_the_machines(ip) => {

@@ -6,12 +6,13 @@ use std::time::Instant;
 use super::{Handle, Output, QpType, RdmaCm};
 use crate::{Event, EventKind, HostId, Network};
 
+/// Names an event channel. The caller chooses the number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ChannelId(pub u64);
 
 pub(super) struct Channel {
     pub host: HostId,
-    /// It may bind the port numbers below 1024.
+    /// Whether the channel's ids may bind the port numbers below 1024.
     pub is_privileged: bool,
     pub ids: BTreeSet<Handle>,
     /// A driver's ids, by their tags.
@@ -20,7 +21,7 @@ pub(super) struct Channel {
 }
 
 pub(super) struct Queued {
-    /// The id that it counts for. A request counts for its listener.
+    /// The id that the event counts for. A connect request counts for its listener.
     owner: Handle,
     event: Event,
 }

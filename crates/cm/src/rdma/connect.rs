@@ -9,7 +9,7 @@ use softib_wire::cm::{IpHeader, LookupReply, LookupStatus, Reason, Transport};
 use softib_wire::sa::PathRecord;
 
 use super::{Attachment, Handle, QpType, RdmaCm, State, port_of};
-use crate::ib::{self, Connection, ConnectionId, News};
+use crate::ib::{self, Connection, ConnectionEvent, ConnectionId};
 use crate::{Datagrams, Event, EventKind, Network, Parameters, QpSettings, SocketAddress, Stage};
 
 fn pkey_index(network: &impl Network, own: &Attachment, pkey: Pkey) -> Result<u16, VerbError> {
@@ -62,7 +62,7 @@ impl RdmaCm {
         Ok(())
     }
 
-    /// With parameters it accepts a request, and the id takes the tag. Without, it confirms a reply.
+    /// With parameters, accepts a request, and gives the id its tag. Without, confirms a reply.
     pub fn accept(
         &mut self,
         handle: Handle,
@@ -110,14 +110,14 @@ impl RdmaCm {
         self.connection(handle).map(|connection| self.connections.disconnect(connection, now))
     }
 
-    /// The program has had data on a QP whose connection it has not yet heard is established.
+    /// For `rdma_notify`: data has arrived on a QP before the event that its connection is established.
     pub fn notify_established(&mut self, handle: Handle, now: Instant) -> Result<(), VerbError> {
         self.connections.assume_established(self.connection(handle)?, now)?;
         self.post(handle, Event::new(EventKind::Established));
         Ok(())
     }
 
-    /// `None` is any other state of a QP.
+    /// A stage of `None` stands for any other state of a QP.
     pub fn qp_settings(
         &mut self,
         network: &impl Network,
@@ -152,12 +152,12 @@ impl RdmaCm {
         &mut self,
         network: &impl Network,
         connection: ConnectionId,
-        news: News,
+        change: ConnectionEvent,
         now: Instant,
     ) {
         let handle = self.connections[connection].owner;
-        let event = match news {
-            News::Requested(transport, theirs) => {
+        let event = match change {
+            ConnectionEvent::Requested(transport, theirs) => {
                 let qp_type = match transport {
                     Transport::RC => QpType::Rc,
                     Transport::UC => QpType::Uc,
@@ -165,7 +165,7 @@ impl RdmaCm {
                 };
                 return self.admit(network, connection, qp_type, theirs, now);
             }
-            News::LookedUp(private) => {
+            ConnectionEvent::LookedUp(private) => {
                 return self.admit(
                     network,
                     connection,
@@ -174,15 +174,17 @@ impl RdmaCm {
                     now,
                 );
             }
-            News::TimeWaitOver if self.id(handle).state == State::Disconnected => {
+            ConnectionEvent::TimeWaitOver if self.id(handle).state == State::Disconnected => {
                 Event::new(EventKind::TimewaitExit)
             }
-            News::TimeWaitOver => return,
+            ConnectionEvent::TimeWaitOver => return,
             _ if self.id(handle).state != State::Connecting => return,
-            News::Replied(parameters) => Event { parameters, ..Event::new(EventKind::ConnectResponse) },
-            News::Established => Event::new(EventKind::Established),
-            News::Disconnected => Event::new(EventKind::Disconnected),
-            News::TimedOut(ib::State::DisconnectSent) => {
+            ConnectionEvent::Replied(parameters) => {
+                Event { parameters, ..Event::new(EventKind::ConnectResponse) }
+            }
+            ConnectionEvent::Established => Event::new(EventKind::Established),
+            ConnectionEvent::Disconnected => Event::new(EventKind::Disconnected),
+            ConnectionEvent::TimedOut(ib::State::DisconnectSent) => {
                 self.explain_connection(
                     handle,
                     "DISCONNECTED",
@@ -190,15 +192,17 @@ impl RdmaCm {
                 );
                 Event::failure(EventKind::Disconnected, Errno::TIMEDOUT)
             }
-            News::TimedOut(_) => {
+            ConnectionEvent::TimedOut(_) => {
                 self.explain_connection(handle, "UNREACHABLE", "the other end never answered");
                 Event::failure(EventKind::Unreachable, Errno::TIMEDOUT)
             }
-            News::Rejected(reason, private) => {
+            ConnectionEvent::Rejected(reason, private) => {
                 self.explain_connection(handle, "REJECTED", &explain_rejection(reason));
                 Event { status: reason.0.into(), ..Event::new(EventKind::Rejected) }.with_private(&private)
             }
-            News::Found(reply) => self.take_service(handle, connection, &reply).with_private(&reply.private),
+            ConnectionEvent::Found(reply) => {
+                self.take_service(handle, connection, &reply).with_private(&reply.private)
+            }
         };
         if event.kind == EventKind::Disconnected {
             self.set_state(handle, State::Disconnected);

@@ -1,6 +1,6 @@
 //! What Linux's `ib_sa` and `ib_cm` do for its own network drivers: joins, paths and connections by GID.
 //!
-//! They go through the same ids as programs' do, so a port joins a group once for both.
+//! Drivers use the same kind of id as programs do, so a port joins a group once for both.
 
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,7 @@ use crate::{Event, EventKind, IbAddress, Network, Parameters, SocketAddress};
 
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(1);
 const BACKLOG: u32 = 1024;
-/// Set in the tags of requests that have come, which no driver has chosen.
+/// Set in the tags of incoming connect requests, so that they differ from every tag that a driver chooses.
 const REQUEST_TAG: u64 = 1 << 63;
 
 /// A driver names each job by a tag below 2^63, and not 0. The job lasts until it is released, even if it fails.
@@ -28,6 +28,7 @@ pub enum Order {
     Release { tag: u64 },
 }
 
+/// What a driver asks the connection manager to do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Job {
     Join { mgid: Gid, receives: bool },
@@ -43,6 +44,7 @@ pub struct Offer {
     pub private: Vec<u8>,
 }
 
+/// What has happened to a [`Job`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Progress {
     Joined {
@@ -135,11 +137,11 @@ impl RdmaCm {
         let id = self.id_mut(handle);
         match job {
             Job::Join { .. } if !port_of(network, &id.attachment()?).has_administrator() => {
-                // There is nobody to ask, and so no membership. `advance` takes this event for the join's.
+                // With no subnet administrator there is no membership. `advance` takes this event to mean joined.
                 self.post(handle, Event::new(EventKind::RouteResolved))
             }
             Job::Join { mgid: gid, receives } => {
-                // A sender that is a full member keeps the group, and so its LID, in being.
+                // A send-only full member keeps the group, and so its LID, from being deleted.
                 let state = if receives { JoinState::FULL } else { JoinState::SEND_ONLY_FULL };
                 let tag = id.tag;
                 self.join(

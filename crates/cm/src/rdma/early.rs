@@ -16,7 +16,7 @@ use crate::{HostId, Network, Port};
 
 /// Well below the time after which a request is sent again.
 const GRACE: Duration = Duration::from_secs(1);
-/// Any more are rejected at once.
+/// The most requests that wait. Any more are rejected at once.
 const MAX_EARLY: usize = 1024;
 
 pub(super) struct Early {
@@ -28,7 +28,7 @@ pub(super) struct Early {
 }
 
 impl RdmaCm {
-    /// Returns whether it has kept the message for later.
+    /// Returns whether the message was kept for later.
     pub(super) fn hold_if_early(&mut self, port: Port, peer: Peer, message: Message, now: Instant) -> bool {
         let service_id = match message.body {
             Body::Request(request) => request.service_id,
@@ -53,7 +53,7 @@ impl RdmaCm {
         self.release(network, now, |manager, early| manager.due(early) <= now);
     }
 
-    /// A REJ may withdraw a request, and so must not overtake it.
+    /// Releases a peer's waiting requests, since its REJ may withdraw one and so must not overtake it.
     pub(super) fn release_from(&mut self, network: &impl Network, port: PortId, peer: Peer, now: Instant) {
         self.release(network, now, |_, early| {
             early.port.id == port && (early.peer.lid, early.peer.gid) == (peer.lid, peer.gid)
@@ -88,7 +88,8 @@ impl RdmaCm {
         self.listeners(service_id, Some(host)).next().is_some()
     }
 
-    /// In any port space, since a connection may be there to set up datagrams.
+    /// Whether a host has accepted a connection on a port number. Any port space counts, since a connection may serve
+    /// to set up datagrams.
     fn has_accepted(&self, number: u16, host: HostId) -> bool {
         let channels = self.channels_by_host.get(&host).into_iter().flatten().map(|id| &self.channels[id]);
         let channels = channels.filter(|channel| channel.jobs.is_empty());

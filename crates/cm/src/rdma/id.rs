@@ -33,6 +33,7 @@ impl PortSpace {
     }
 }
 
+/// The kind of QP that an id is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QpType {
     /// A listener takes any request.
@@ -40,7 +41,7 @@ pub enum QpType {
     Rc,
     Uc,
     Ud,
-    /// One that the adapter does not have.
+    /// A type that the adapter does not support.
     Other,
 }
 
@@ -48,10 +49,10 @@ pub enum QpType {
 pub(super) enum State {
     Idle,
     Bound,
-    /// It waits for a port to come up, or for its time to run out.
+    /// The id waits for a port to come up, until this deadline.
     ResolvingAddress(Instant),
     AddressResolved,
-    /// With its query's number.
+    /// Holds the number of the path query.
     ResolvingRoute(u32),
     RouteResolved,
     Listening,
@@ -82,7 +83,7 @@ impl Attachment {
     }
 }
 
-/// Where an id is and leads, as far as that is known.
+/// An id's addresses, port and path, as far as they are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Location {
     pub source: Option<SocketAddress>,
@@ -95,16 +96,16 @@ pub struct Location {
 pub(super) struct Id {
     pub channel: ChannelId,
     pub host: HostId,
-    /// The program's own name for it. An id made by a request has none until it is accepted, and
+    /// The program's own name for the id. An id made by a request has none until it is accepted, and
     /// gets no events until then.
     pub tag: u64,
-    /// A request made it, and the program has yet to read that event, so it cannot name the id.
+    /// A connect request made the id, and the program has yet to read that event, so it cannot name the id.
     pub is_unannounced: bool,
     pub space: PortSpace,
     pub qp_type: QpType,
     pub state: State,
     pub location: Location,
-    /// The port number that it holds.
+    /// The port number that the id holds.
     pub binding: Option<(PortSpace, u16)>,
     pub connection: Option<ConnectionId>,
     pub memberships: Vec<u32>,
@@ -113,7 +114,7 @@ pub(super) struct Id {
     pub ack_timeout: Option<u8>,
     pub reuses_address: bool,
     pub is_family_only: Option<bool>,
-    /// What it is for, if it is a driver's.
+    /// What the id is for, if it is a driver's.
     pub job: Option<Box<Job>>,
     /// How many more requests may wait to be read.
     pub backlog: u32,
@@ -184,7 +185,7 @@ impl Id {
         })
     }
 
-    /// For the log, in front of what went wrong.
+    /// The id's destination, as the log shows it.
     pub fn destination(&self) -> String {
         self.location.destination.map(|address| address.to_string()).unwrap_or_default()
     }

@@ -36,22 +36,24 @@ use self::table::Table;
 use crate::ib::Connections;
 use crate::{HostId, Network, Port, SocketAddress};
 
+/// What the caller is to do for the connection manager.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Output {
-    /// For the fabric. It is sent again, if need be, from here.
+    /// A MAD to send once. The connection manager does its own retries.
     Packet { port: PortId, peer: Peer, mad: Mad },
-    /// For the subnet administrator. Its outcome goes to [`RdmaCm::handle_answer`].
+    /// A query for the subnet administrator. Its outcome goes to [`RdmaCm::handle_answer`].
     Query { port: PortId, peer: Peer, mad: Mad, timeout: Duration, retries: u32 },
     /// An event has been queued.
     Wake(ChannelId),
-    /// Why something of a channel's has failed.
+    /// A line for the log, which says why an operation on the channel failed.
     Explain(ChannelId, String),
-    /// What a script may wait for.
+    /// A line for the log that reports progress, which a script may wait for.
     Note(ChannelId, String),
     /// Why a host has turned a request away.
     Refusal(HostId, String),
 }
 
+/// An option of `rdma_set_option`.
 #[derive(Clone, Copy, Debug)]
 pub enum Setting {
     TypeOfService(u8),
@@ -70,6 +72,7 @@ enum Purpose {
 /// The record that a query got, or its errno and the cause.
 type Answer<R> = Result<R, (Errno, String)>;
 
+/// Every host's ids, event channels and multicast memberships.
 #[derive(Default)]
 pub struct RdmaCm {
     ids: Table<Id>,
@@ -108,8 +111,8 @@ impl RdmaCm {
     }
 
     pub fn handle_timeout(&mut self, network: &impl Network, now: Instant) {
-        while let Some((connection, news)) = self.connections.handle_timeout(now) {
-            self.report(network, connection, news, now);
+        while let Some((connection, change)) = self.connections.handle_timeout(now) {
+            self.report(network, connection, change, now);
         }
         self.give_up_resolving(network, now);
         self.release_due(network, now);
@@ -141,8 +144,9 @@ impl RdmaCm {
         message: Message,
         now: Instant,
     ) {
-        if let Some((connection, news)) = self.connections.handle_message(network, port, peer, message, now) {
-            self.report(network, connection, news, now);
+        if let Some((connection, change)) = self.connections.handle_message(network, port, peer, message, now)
+        {
+            self.report(network, connection, change, now);
         }
     }
 
@@ -301,7 +305,7 @@ fn answer<R: Record>(response: Option<&[u8]>) -> Answer<R> {
             R::decode(data).ok_or((Errno::IO, "the subnet administrator's answer is cut short".into()))
         }
         NO_RECORDS => Err((Errno::INVAL, "the subnet administrator knows of none".into())),
-        // The port's MAD layer answers so when no program has registered for the query.
+        // The port's MAD layer gives this status when no program has registered for the query.
         Status::UNSUPPORTED_ATTRIBUTE => {
             Err((Errno::INVAL, "no subnet administrator is running at the port's SM LID any more".into()))
         }

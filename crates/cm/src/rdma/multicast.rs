@@ -29,25 +29,25 @@ pub(super) struct Groups {
 }
 
 struct Group {
-    /// As it was when the first member came.
+    /// The port, as it was when the first member came.
     port: Port,
-    /// What is asked for and then, once it has a multicast LID, what the group is.
+    /// The record that is asked for or, once it has a multicast LID, the record that was granted.
     record: McMemberRecord,
     is_ipoib: bool,
     has_settings: bool,
     held: JoinState,
-    /// What the port held before it bounced or got a new manager. That serves no new member, and is left first.
+    /// The join states from before the port bounced or got a new manager. They serve no new member, and are left first.
     forgotten: JoinState,
     /// There is one query at a time, so that a join and a leave cannot cross.
     step: Option<Step>,
-    /// Its next query waits for the port to be Active.
+    /// The group's next query waits for the port to be Active.
     is_held_up: bool,
     members: Vec<u32>,
 }
 
 #[derive(Clone, Copy)]
 enum Step {
-    /// New groups take after their partition's broadcast group.
+    /// A new group copies its settings from its partition's broadcast group.
     ReadBroadcast,
     Join(JoinState),
     Leave,
@@ -182,7 +182,7 @@ impl RdmaCm {
         }
     }
 
-    /// Tells the members that are in, and takes the next step toward what they all want.
+    /// Announces the joins that have been granted, and sends the next query toward the states that the members want.
     fn reconcile(&mut self, network: &impl Network, id: GroupId) {
         let Group { port, held, step, ref members, .. } = self.groups.all[&id];
         let mut wanted = 0;
@@ -267,7 +267,7 @@ impl RdmaCm {
             (Some(Step::Join(state)), Err((errno, why))) => {
                 for number in group.members.clone() {
                     if self.groups.memberships[number].state == state {
-                        self.expel(id, number, errno, &why);
+                        self.fail_membership(id, number, errno, &why);
                     }
                 }
             }
@@ -293,12 +293,12 @@ impl RdmaCm {
             let group = self.groups.get(id);
             (group.port, group.has_settings) = (port, false);
             group.forgotten.0 |= std::mem::replace(&mut group.held, JoinState::NONE).0;
-            // Whoever answers a join that is on its way may have forgotten it since.
+            // A join that is on its way may be granted by a manager that has since forgotten it.
             if let Some(Step::Join(state)) = group.step {
                 (group.forgotten.0, group.step) = (group.forgotten.0 | state.0, Some(Step::Leave));
             }
             for number in group.members.clone() {
-                self.expel(
+                self.fail_membership(
                     id,
                     number,
                     Errno::NETRESET,
@@ -316,7 +316,7 @@ impl RdmaCm {
         if self.id(owner).job.is_none()
             && let Err(error) = self.set_qkey(owner, record.qkey)
         {
-            return self.expel(id, number, error.errno(), &error.to_string());
+            return self.fail_membership(id, number, error.errno(), &error.to_string());
         }
         self.groups.memberships[number].is_announced = true;
         self.outputs.push_back(Output::Note(
@@ -337,7 +337,7 @@ impl RdmaCm {
         self.queue(owner, Event { tag, handle: number, datagrams, ..Event::new(EventKind::MulticastJoin) });
     }
 
-    fn expel(&mut self, id: GroupId, number: u32, errno: Errno, why: &str) {
+    fn fail_membership(&mut self, id: GroupId, number: u32, errno: Errno, why: &str) {
         let group = self.groups.get(id);
         group.members.retain(|other| *other != number);
         let text = format!("the join of multicast group {} gave MULTICAST_ERROR: {why}", group.record.mgid);

@@ -16,7 +16,7 @@ use crate::link_layer::{require_af_ib, unalias};
 use crate::{Event, EventKind, HostId, IbAddress, Network, Port, SocketAddress};
 
 /// Why an IP address leads to no port.
-enum Miss {
+enum Unresolved {
     /// No adapter's interface leads there.
     Elsewhere(String),
     /// ARP would get no answer, as things are now.
@@ -117,9 +117,9 @@ impl RdmaCm {
                 self.set_state(handle, State::AddressResolved);
                 return self.post(handle, Event::new(EventKind::AddressResolved));
             }
-            Err(Miss::Elsewhere(why)) => (Errno::NODEV, why),
-            Err(Miss::Silent(why)) if is_last_try => (Errno::TIMEDOUT, why),
-            Err(Miss::Silent(_)) => return,
+            Err(Unresolved::Elsewhere(why)) => (Errno::NODEV, why),
+            Err(Unresolved::Silent(why)) if is_last_try => (Errno::TIMEDOUT, why),
+            Err(Unresolved::Silent(_)) => return,
         };
         self.explain(
             handle,
@@ -237,7 +237,7 @@ fn local_path(id: &Id, own: &Attachment) -> PathRecord {
     let [from, to] = [source, destination].map(|end| end.map_or(0, |end| u32::from(end.port())));
     let flow = match source {
         Some(SocketAddress::Ip(SocketAddr::V6(own))) if own.flowinfo() & FLOW_LABEL != 0 => own.flowinfo(),
-        // It spreads connections over a network's paths.
+        // A flow label made from the port numbers spreads connections over a network's paths.
         _ => from * 31 + to,
     };
     PathRecord {
@@ -279,7 +279,7 @@ fn resolve_gid(network: &impl Network, id: &mut Id, destination: &IbAddress) -> 
 }
 
 /// The port that leads to an id's IP destination, and the GID there.
-fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
+fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Unresolved> {
     let destination = id.location.destination.expect("an id that resolves has a destination");
     let address = destination.ip().expect("only IP addresses are looked for");
     let ports = network.ports(id.host);
@@ -291,7 +291,7 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
         (None, None | Some(0)) => None,
         (None, Some(scope)) => {
             Some(*ports.iter().find(|port| port.interface_index == scope).ok_or_else(|| {
-                Miss::Elsewhere(format!("its scope, interface {scope}, is not on an RDMA device"))
+                Unresolved::Elsewhere(format!("its scope, interface {scope}, is not on an RDMA device"))
             })?)
         }
     };
@@ -308,7 +308,11 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
             ports[0].ipv4,
             advice_on(network, address)
         );
-        return Err(if network.is_on_link(address) { Miss::Silent(why) } else { Miss::Elsewhere(why) });
+        return Err(if network.is_on_link(address) {
+            Unresolved::Silent(why)
+        } else {
+            Unresolved::Elsewhere(why)
+        });
     };
     // Rails may be separate subnets, so the same rail as the other end's is the best.
     let rail = network.ports(other.host).iter().position(|port| port.id == other.id);
@@ -317,12 +321,15 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Miss> {
     let own = chosen.or(same_rail.copied()).unwrap_or_else(|| usual_port(network, id.host));
     let own = match other.child_of.filter(|_| chosen.is_none()) {
         Some(pkey) => network.child(own.id, pkey).ok_or_else(|| {
-            Miss::Elsewhere(format!("it is in partition {pkey}, and {} is not", network.host_name(id.host)))
+            Unresolved::Elsewhere(format!(
+                "it is in partition {pkey}, and {} is not",
+                network.host_name(id.host)
+            ))
         })?,
         None => own,
     };
     match [own, other].into_iter().find(|port| !port.is_active).filter(|_| own.id != other.id) {
-        Some(down) => Err(Miss::Silent(format!(
+        Some(down) => Err(Unresolved::Silent(format!(
             "port {} of {} is not Active",
             down.number,
             network.host_name(down.host)

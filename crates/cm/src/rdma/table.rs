@@ -6,10 +6,10 @@ use std::collections::BinaryHeap;
 use rustix::io::Errno;
 use softib_verbs::VerbError;
 
-/// Of each kind, on a whole fabric.
+/// The most objects of each kind, on a whole fabric.
 const LIMIT: usize = 1 << 20;
 
-/// It hands out the lowest free number.
+/// A table that gives each new object the lowest free number.
 pub struct Table<T> {
     slots: Vec<Option<Box<T>>>,
     free: BinaryHeap<Reverse<u32>>,

@@ -20,11 +20,12 @@ const LONGEST_HOLD: Duration = Duration::from_millis(500);
 /// Nothing tells the daemon when a program polls.
 const LOOK_AGAIN: Duration = Duration::from_millis(1);
 
+/// The DREQs that wait for their receivers to poll.
 #[derive(Default)]
 pub struct HeldDisconnects {
     /// Each held DREQ, and what has come to its port after it.
     held: Vec<CmPacket>,
-    /// For each port that has one.
+    /// When the hold ends, for each port that has a held DREQ.
     deadlines: HashMap<PortId, Instant>,
     not_waited_for: HashSet<ClientId>,
 }

@@ -38,23 +38,24 @@ use crate::sessions::{Role, SessionId};
 /// Each event has a token, which gives `epoll` its edge, until a channel has this many unread.
 const MAX_TOKENS: usize = 64;
 
+/// The connection manager of every host, with its channels and its MAD agents.
 #[derive(Default)]
 pub struct Connections {
     manager: RdmaCm,
-    /// Programs' channels. The manager's others are drivers'. A channel's id is that of its session.
+    /// Programs' event channels, each under its session's id. The manager's other channels belong to drivers.
     channels: HashMap<ChannelId, Channel>,
     held: HeldDisconnects,
-    /// Through which each port asks the subnet administrator.
+    /// The agent through which each port asks the subnet administrator.
     port_agents: HashMap<PortId, AgentId>,
     agents: HashSet<AgentId>,
     interfaces: Interfaces,
-    /// The fabric's, when the manager last looked at the ports.
+    /// The fabric's epoch when the manager last looked at the ports.
     epoch: u64,
 }
 
 struct Channel {
     host: usize,
-    /// Those that are on its connection.
+    /// How many tokens are unread on the channel's connection.
     tokens: usize,
 }
 
@@ -76,7 +77,7 @@ impl Connections {
         self.manager.open_channel(ChannelId(id.0), HostId(host), true);
     }
 
-    /// For a program's channel, or a driver.
+    /// Closes a program's event channel, or a driver's.
     pub fn handle_close(&mut self, env: &Env, id: SessionId) {
         self.channels.remove(&ChannelId(id.0));
         self.manager.close_channel(&self.interfaces.of(&env.cluster), ChannelId(id.0), env.now());
@@ -174,7 +175,7 @@ impl Connections {
         match self.channels.get_mut(&id) {
             Some(channel) if channel.tokens < MAX_TOKENS.min(self.manager.events_waiting(id)) => {
                 channel.tokens += 1;
-                // It must be there before the reply to the command that made the event.
+                // The token must arrive before the reply to the command that made the event.
                 let _ = env.sessions.send_at_once(session, Token, &[]);
             }
             None if self.manager.is_open(id) => {

@@ -39,8 +39,9 @@ const MESSAGES_PER_TURN: usize = 1024;
 /// Nothing says when a full disk has room again.
 const DISK_RETRY: Duration = Duration::from_millis(200);
 
+/// How a fabric is to be run.
 pub struct Settings<'a> {
-    /// The built-in subnet manager's, or `None` for no manager.
+    /// The built-in subnet manager's configuration, or `None` for no manager.
     pub manager: Option<Config>,
     pub link_layer: LinkLayer,
     /// What each host's first devices are called, in place of the topology's names.
@@ -60,7 +61,8 @@ pub struct PortChangeWork {
     pub updated_trees: usize,
 }
 
-/// Call [`turn`](Self::turn) whenever its descriptor is readable, or [`poll_timeout`](Self::poll_timeout) has passed.
+/// One fabric's services. Call [`turn`](Self::turn) whenever the daemon's descriptor is readable, or
+/// [`poll_timeout`](Self::poll_timeout) has passed.
 pub struct Daemon {
     env: Env,
     directory: PathBuf,
@@ -153,7 +155,7 @@ impl Daemon {
         timers.into_iter().flatten().min()
     }
 
-    /// Does what is due, and answers at most one call of each client. It breaks when a client stops the fabric.
+    /// Does what is due, and answers at most one call of each client. Returns `Break` when a client stops the fabric.
     pub fn turn(&mut self) -> Result<ControlFlow<()>> {
         // Log lines, MADs and deaths come first, so that an answer takes in all that happened before its call.
         let calls = self.read_sessions()?;
@@ -256,7 +258,7 @@ impl Daemon {
         }
     }
 
-    /// Carries MADs between the fabric, programs and the connection manager, until the last has nothing to send.
+    /// Carries MADs between the fabric, programs and the connection manager, until that manager has no more to send.
     fn move_mads(&mut self) {
         let Self { env, clients, connections, management, umad, .. } = self;
         connections.drain_output(env, &mut management.layer);
@@ -293,7 +295,7 @@ impl Daemon {
                 now.time,
             )
             .apply(&step.fault, step.rng);
-            // Their links are down by now, so no peer gets a disconnect request from a host that has failed.
+            // The nodes' links are down by now, so no peer gets a disconnect request from a host that has failed.
             self.close_devices_on(&applied.lost_power);
             self.management.place_managers(&mut self.env.cluster.fabric, &mut self.env.log);
             for line in applied.lines {
@@ -321,7 +323,7 @@ impl Daemon {
         for (id, session) in self.env.sessions.iter() {
             match session.role {
                 _ if session.node.is_none_or(|node| !nodes.contains(&node)) => {}
-                // It may be in the middle of a copy, so it counts as alive until it closes the device.
+                // The program may be in the middle of a copy, so it counts as alive until it closes the device.
                 Role::Device(_) => session.connection.hang_up(),
                 _ => closed.push(id),
             }

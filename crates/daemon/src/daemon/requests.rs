@@ -43,7 +43,7 @@ impl Request {
         })
     }
 
-    /// Whether its sender goes on without waiting, so that it may be older than another client's call.
+    /// Whether the request's sender goes on without waiting, so that it may be older than another client's call.
     pub fn is_taken_at_once(&self) -> bool {
         matches!(
             self,
@@ -55,7 +55,8 @@ impl Request {
         )
     }
 
-    /// Whether it asks for what only one may have: a port number, a management method or an issm device.
+    /// Whether the request asks for what only one client may hold: a port number, a management method or an issm
+    /// device.
     pub fn wants_what_may_be_freed(&self) -> bool {
         match self {
             Self::RdmaCm(ucma::Request::Command(command)) => takes_port_number(command),
@@ -73,7 +74,7 @@ impl Request {
 
 impl Daemon {
     pub(super) fn route(&mut self, id: SessionId, request: Request, fds: Vec<OwnedFd>) {
-        // It may have been closed since the request was read.
+        // The session may have been closed since the request was read.
         if self.env.sessions.get(id).is_none() {
             return;
         }

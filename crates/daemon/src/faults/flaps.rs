@@ -4,9 +4,11 @@ use std::time::{Duration, Instant};
 
 use softib_fabric::PortId;
 
+/// Names a scenario that is being played.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ScenarioId(pub u64);
 
+/// The cables that are flapping.
 #[derive(Default)]
 pub struct Flaps(Vec<Flap>);
 
@@ -48,7 +50,7 @@ impl Flaps {
         self.0.push(Flap { cable, moves_left, interval: period / 2, next: now, scenario });
     }
 
-    /// Returns whether it was flapping.
+    /// Stops a cable's flapping, and returns whether it was flapping.
     pub(super) fn stop(&mut self, cable: PortId) -> bool {
         self.0.extract_if(.., |flap| flap.cable == cable).count() != 0
     }

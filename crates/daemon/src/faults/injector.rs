@@ -8,10 +8,11 @@ use softib_topo::{Host, NodeId};
 
 use super::flaps::{Flaps, ScenarioId};
 use super::percent;
-use super::targets::{Targets, Victims};
+use super::targets::{Selection, Targets};
 use crate::cluster::Cluster;
 use crate::management::Management;
 
+/// Applies one step of a scenario.
 pub struct Injector<'a> {
     cluster: &'a mut Cluster,
     management: &'a mut Management,
@@ -21,8 +22,9 @@ pub struct Injector<'a> {
     lost_power: Vec<NodeId>,
 }
 
+/// What a step did.
 pub struct Applied {
-    /// One for each thing that was done, or found done already.
+    /// A line for the log for each thing that was done, or found done already.
     pub lines: Vec<String>,
     /// The nodes whose programs are to lose their devices.
     pub lost_power: Vec<NodeId>,
@@ -39,7 +41,7 @@ impl<'a> Injector<'a> {
         Self { cluster, management, flaps, scenario, now, lost_power: Vec::new() }
     }
 
-    pub fn apply(mut self, fault: &Fault<Victims>, rng: &mut fastrand::Rng) -> Applied {
+    pub fn apply(mut self, fault: &Fault<Selection>, rng: &mut fastrand::Rng) -> Applied {
         let mut lines: Vec<_> = match *fault {
             Fault::Link(ref cables, change) => {
                 let cables = self.targets().pick_cables(cables, change, rng);

@@ -12,7 +12,7 @@ pub use injector::Injector;
 pub use scenarios::{Moment, Scenarios};
 pub use targets::Targets;
 
-/// A share of packets is shown to this many parts, which hides the error of its stored form.
+/// A share of packets is rounded to one part in this many, which hides the error of its stored form.
 const PARTS: f64 = 1e8;
 
 pub(crate) fn rounded(share: f64) -> f64 {

@@ -8,44 +8,47 @@ use softib_control::command::{Play, Played};
 use softib_control::faults::{Fault, Mark, When};
 
 use super::flaps::{Flaps, ScenarioId};
-use super::targets::{Targets, Victims};
+use super::targets::{Selection, Targets};
 use crate::sessions::{SessionId, Sessions};
 
 const MAX_SCENARIOS: usize = 1024;
 /// A command waits for the built-in manager to deal with its faults, but no longer than this.
 const SETTLING: Duration = Duration::from_secs(30);
 
+/// The scenarios that are being played, and the commands that wait for them.
 #[derive(Default)]
 pub struct Scenarios {
-    players: Vec<Player>,
+    playbacks: Vec<Playback>,
     waiters: Vec<Waiter>,
     last_id: u64,
 }
 
 /// A scenario that is being played.
-struct Player {
+struct Playback {
     id: ScenarioId,
-    steps: VecDeque<(When, Fault<Victims>)>,
-    /// While any of these is left, bytes are counted.
+    steps: VecDeque<(When, Fault<Selection>)>,
+    /// How many steps are due at a count of bytes. While any is left, senders count bytes.
     steps_by_bytes: usize,
     rng: fastrand::Rng,
     start: Moment,
     last_step: Moment,
-    /// The command that it ends with, unless it is in the background.
+    /// The command whose end also ends the scenario, unless the scenario runs in the background.
     owner: Option<SessionId>,
     is_file: bool,
 }
 
+/// The present, by both of the measures that steps are timed in.
 #[derive(Clone, Copy)]
 pub struct Moment {
     pub time: Instant,
-    /// Of payload, sent by all programs while some scenario was counting.
+    /// Bytes of payload, sent by all programs while some scenario was counting.
     pub bytes: u64,
 }
 
+/// A step that is to be applied now.
 pub struct DueStep<'a> {
     pub scenario: ScenarioId,
-    pub fault: Fault<Victims>,
+    pub fault: Fault<Selection>,
     /// Decides what `random` picks, and which packets are lost.
     pub rng: &'a mut fastrand::Rng,
     pub is_last_of_file: bool,
@@ -60,7 +63,7 @@ struct Waiter {
     deadline: Option<Instant>,
 }
 
-impl Player {
+impl Playback {
     /// The time or the count of bytes at which its next step is due.
     fn due(&self) -> (Option<Instant>, Option<u64>) {
         let (from, mark) = match self.steps.front() {
@@ -74,7 +77,7 @@ impl Player {
         }
     }
 
-    fn take_due(&mut self, now: Moment) -> Option<Fault<Victims>> {
+    fn take_due(&mut self, now: Moment) -> Option<Fault<Selection>> {
         let (time, bytes) = self.due();
         if time.is_none_or(|time| time > now.time) && bytes.is_none_or(|bytes| bytes > now.bytes) {
             return None;
@@ -90,7 +93,7 @@ impl Player {
 }
 
 impl Scenarios {
-    /// Its replies come from the functions below, as its steps are taken.
+    /// Starts a scenario. The command's replies are sent later, as the steps are taken.
     pub fn handle_play(
         &mut self,
         targets: &Targets<'_>,
@@ -99,16 +102,16 @@ impl Scenarios {
         now: Moment,
     ) -> Result<()> {
         let Play { scenario, waits } = call;
-        ensure!(self.players.len() < MAX_SCENARIOS, "{MAX_SCENARIOS} scenarios are running already");
+        ensure!(self.playbacks.len() < MAX_SCENARIOS, "{MAX_SCENARIOS} scenarios are running already");
         let steps =
             scenario.steps.iter().map(|step| step.when).zip(targets.resolve_all(&scenario)?).collect();
         let is_by_bytes = |when| matches!(when, When::At(Mark::Bytes(_)) | When::After(Mark::Bytes(_)));
         self.last_id += 1;
         let id = ScenarioId(self.last_id);
         let is_file = scenario.steps.iter().any(|step| step.line.is_some());
-        // Each single command draws afresh, yet the same commands do the same on another fabric.
+        // Each single command gets its own seed, yet the same commands do the same on another fabric.
         let seed = scenario.seed.wrapping_add(if is_file { 0 } else { id.0 });
-        self.players.push(Player {
+        self.playbacks.push(Playback {
             id,
             steps,
             steps_by_bytes: scenario.steps.iter().filter(|step| is_by_bytes(step.when)).count(),
@@ -127,35 +130,35 @@ impl Scenarios {
         for waiter in self.waiters.extract_if(.., |waiter| waiter.session == session) {
             waiter.waits_for_end.then(|| flaps.finish(waiter.scenario, now));
         }
-        self.players.retain(|player| player.owner != Some(session));
+        self.playbacks.retain(|playback| playback.owner != Some(session));
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let steps = self.players.iter().filter_map(|player| player.due().0);
+        let steps = self.playbacks.iter().filter_map(|playback| playback.due().0);
         steps.chain(self.waiters.iter().filter_map(|waiter| waiter.deadline)).min()
     }
 
     /// Takes the next step that is due, from the oldest scenario that has one.
     pub fn poll_step(&mut self, sessions: &mut Sessions, now: Moment) -> Option<DueStep<'_>> {
-        self.players.retain(|player| !player.steps.is_empty());
+        self.playbacks.retain(|playback| !playback.steps.is_empty());
         let (scenario, fault) =
-            self.players.iter_mut().find_map(|player| Some((player.id, player.take_due(now)?)))?;
+            self.playbacks.iter_mut().find_map(|playback| Some((playback.id, playback.take_due(now)?)))?;
         if let Fault::Restore = fault {
             self.end_all_but(sessions, scenario);
         }
-        let player = self.players.iter_mut().find(|player| player.id == scenario)?;
+        let playback = self.playbacks.iter_mut().find(|playback| playback.id == scenario)?;
         Some(DueStep {
             scenario,
             fault,
-            is_last_of_file: player.is_file && player.steps.is_empty(),
-            rng: &mut player.rng,
+            is_last_of_file: playback.is_file && playback.steps.is_empty(),
+            rng: &mut playback.rng,
         })
     }
 
     fn end_all_but(&mut self, sessions: &mut Sessions, survivor: ScenarioId) {
-        for player in self.players.extract_if(.., |player| player.id != survivor) {
-            for waiter in self.waiters.extract_if(.., |waiter| waiter.scenario == player.id) {
-                let left = player.steps.len();
+        for playback in self.playbacks.extract_if(.., |playback| playback.id != survivor) {
+            for waiter in self.waiters.extract_if(.., |waiter| waiter.scenario == playback.id) {
+                let left = playback.steps.len();
                 sessions.refuse(
                     waiter.session,
                     format!("another command's `restore` ended it, with {left} of its steps left"),
@@ -179,7 +182,8 @@ impl Scenarios {
         is_subnet_settled: bool,
         now: Instant,
     ) {
-        let is_playing = |id| self.players.iter().any(|player| player.id == id) || flaps.has_scenario(id);
+        let is_playing =
+            |id| self.playbacks.iter().any(|playback| playback.id == id) || flaps.has_scenario(id);
         let is_over = |waiter: &mut Waiter| {
             !(waiter.waits_for_end && is_playing(waiter.scenario))
                 && (is_subnet_settled || *waiter.deadline.get_or_insert(now + SETTLING) <= now)
@@ -191,10 +195,10 @@ impl Scenarios {
 
     /// The count of bytes at which senders are to wake the daemon, if they are to count at all.
     pub fn bytes_awaited(&self) -> Option<u64> {
-        self.players.iter().filter_map(Player::bytes_awaited).min()
+        self.playbacks.iter().filter_map(Playback::bytes_awaited).min()
     }
 
     pub fn steps_waiting(&self) -> usize {
-        self.players.iter().map(|player| player.steps.len()).sum()
+        self.playbacks.iter().map(|playback| playback.steps.len()).sum()
     }
 }

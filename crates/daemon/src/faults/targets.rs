@@ -11,9 +11,10 @@ use super::rounded;
 use crate::cluster::Cluster;
 use crate::management::Management;
 
+/// The cables, switch or host that a fault is to happen to.
 #[derive(Clone)]
-pub enum Victims {
-    /// Each by one of its ends.
+pub enum Selection {
+    /// Each cable is named by one of its ends.
     Cables(Vec<PortId>),
     Switch(NodeId),
     Host(Host),
@@ -28,8 +29,8 @@ pub struct Targets<'a> {
 }
 
 impl Targets<'_> {
-    /// Each step's fault. It refuses the whole scenario if any step names what is not there.
-    pub fn resolve_all(&self, scenario: &Scenario) -> Result<Vec<Fault<Victims>>> {
+    /// Each step's fault, with its names looked up. The whole scenario is refused if any step names what is not there.
+    pub fn resolve_all(&self, scenario: &Scenario) -> Result<Vec<Fault<Selection>>> {
         let names = Names::of(&self.cluster.topology);
         let faults = scenario.steps.iter().map(|step| {
             let fault = self.resolve(&step.fault, &names);
@@ -38,7 +39,7 @@ impl Targets<'_> {
         faults.collect()
     }
 
-    fn resolve(&self, fault: &Fault<String>, names: &Names<'_>) -> Result<Fault<Victims>> {
+    fn resolve(&self, fault: &Fault<String>, names: &Names<'_>) -> Result<Fault<Selection>> {
         let find = |name: &str| match names.find_among(name, &self.cluster.hosts) {
             Err(NameError::Unknown { .. }) if name.eq_ignore_ascii_case("random") => Ok(None),
             found => found.map(Some),
@@ -52,19 +53,19 @@ impl Targets<'_> {
                         .flatten()
                         .try_for_each(|&cable| self.degraded_rate(cable, change).map(drop))?;
                 }
-                Fault::Link(cables.map_or(Victims::Random, Victims::Cables), change)
+                Fault::Link(cables.map_or(Selection::Random, Selection::Cables), change)
             }
             Fault::Switch(ref name, power) => match find(name)? {
-                None => Fault::Switch(Victims::Random, power),
+                None => Fault::Switch(Selection::Random, power),
                 Some(Target::Nodes(nodes)) if self.cluster.topology.is_switch(nodes[0]) => {
-                    Fault::Switch(Victims::Switch(nodes[0]), power)
+                    Fault::Switch(Selection::Switch(nodes[0]), power)
                 }
                 Some(Target::Nodes(nodes)) => bail!("{} is no switch; try `host`", names.node(nodes[0])),
                 Some(Target::Port(end)) => bail!("{} is a port, not a switch; try `link`", names.port(end)),
             },
             Fault::Host(ref name, power) => match self.cluster.hosts.find(name) {
-                Err(_) if name.eq_ignore_ascii_case("random") => Fault::Host(Victims::Random, power),
-                found => Fault::Host(Victims::Host(found?.1.clone()), power),
+                Err(_) if name.eq_ignore_ascii_case("random") => Fault::Host(Selection::Random, power),
+                found => Fault::Host(Selection::Host(found?.1.clone()), power),
             },
             Fault::Manager(power) => {
                 ensure!(
@@ -118,11 +119,11 @@ impl Targets<'_> {
     /// `random` spares hosts' cables unless there are no others, since no route goes round those.
     pub(super) fn pick_cables(
         &self,
-        victims: &Victims,
+        selection: &Selection,
         change: LinkChange,
         rng: &mut fastrand::Rng,
     ) -> Vec<PortId> {
-        if let Victims::Cables(cables) = victims {
+        if let Selection::Cables(cables) = selection {
             return cables.clone();
         }
         if change == LinkChange::Up {
@@ -141,19 +142,24 @@ impl Targets<'_> {
 
     pub(super) fn pick_switches(
         &self,
-        victims: &Victims,
+        selection: &Selection,
         power: Power,
         rng: &mut fastrand::Rng,
     ) -> Vec<NodeId> {
-        match *victims {
-            Victims::Switch(id) => vec![id],
+        match *selection {
+            Selection::Switch(id) => vec![id],
             _ => pick(self.switches_with(opposite(power)), rng),
         }
     }
 
-    pub(super) fn pick_hosts(&self, victims: &Victims, power: Power, rng: &mut fastrand::Rng) -> Vec<Host> {
-        match victims {
-            Victims::Host(host) => vec![host.clone()],
+    pub(super) fn pick_hosts(
+        &self,
+        selection: &Selection,
+        power: Power,
+        rng: &mut fastrand::Rng,
+    ) -> Vec<Host> {
+        match selection {
+            Selection::Host(host) => vec![host.clone()],
             _ => pick(self.hosts_with(opposite(power)), rng),
         }
     }

@@ -7,7 +7,7 @@ use softib_topo::count;
 
 use super::{EVENT, line};
 
-/// It is bounded. Once it is full, lines are dropped until it has emptied, and one line then says how many.
+/// A bounded queue. Once it is full, lines are dropped until it has emptied, and one line then says how many.
 pub struct Backlog {
     lines: VecDeque<Vec<u8>>,
     bytes: usize,

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use super::backlog::Backlog;
 
-/// What is kept for a reader that has paused.
+/// The most bytes kept for a reader that has paused.
 const MOST_BEHIND: usize = 64 << 20;
 const TRY_AGAIN: Duration = Duration::from_millis(100);
 
+/// The handle through which the log passes lines to the writing thread.
 #[derive(Clone)]
 pub struct LogCopy(Arc<Shared>);
 

@@ -19,7 +19,7 @@ use crate::clock::Clock;
 
 /// A file that would pass this size replaces the earlier one, so at most twice as much is kept.
 const ROTATE_BYTES: u64 = 8 << 20;
-/// What is kept while the disk is full.
+/// The most bytes kept while the disk is full.
 const MOST_BEHIND: usize = 8 << 20;
 const EVENT: &str = "event";
 const FAILURE: &str = "failure";
@@ -95,7 +95,7 @@ fn line(age: Duration, kind: &str, text: &str) -> String {
     format!("{:10.3} {kind:7} {}\n", age.as_secs_f64(), text.replace(char::is_control, " "))
 }
 
-/// The explanations among the lines that a fabric's log still holds.
+/// The failures among the lines that a fabric's log still holds.
 pub fn failures(directory: &Path) -> Vec<String> {
     entries(directory, FAILURE)
 }

@@ -17,12 +17,12 @@ use crate::{Fabric, PortId};
 const CONTROL_TABLE_BLOCKS: usize = 4;
 const NANOSECONDS_PER_TICK: u128 = 1024;
 
-/// Those of an adapter's port, or of a switch.
+/// The congestion settings of an adapter's port, or of a switch.
 #[derive(Default)]
 pub(crate) struct CongestionSettings {
     key: KeyInfo,
     switch: SwitchSetting,
-    /// By number, once any has been set.
+    /// By port number. Empty until any has been set.
     switch_ports: Vec<SwitchPortSetting>,
     adapter: AdapterSetting,
     table_limit: u16,
@@ -33,7 +33,7 @@ pub(crate) struct CongestionSettings {
 type Answer = Result<Data, Status>;
 
 impl Fabric {
-    /// Turns a request into its response, all but the method. Returns whether there is one.
+    /// Turns a request into its response, except for the method. Returns whether a response is to be sent.
     pub(crate) fn answer_congestion(&mut self, port: PortId, mad: &mut Mad, now: Instant) -> bool {
         let request = CongestionMad::parse(mad);
         if !self.check_cc_key(port, &request, now) {

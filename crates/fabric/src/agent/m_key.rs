@@ -1,4 +1,4 @@
-//! The M_Key, which keeps strangers from managing a port (IBA 14.2.4).
+//! The M_Key, without which a port cannot be managed (IBA 14.2.4).
 
 use std::time::Instant;
 

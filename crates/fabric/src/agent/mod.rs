@@ -1,4 +1,4 @@
-//! The agents of every node. A request that one refuses changes nothing but counts of violations.
+//! The management agents of every node. A refused request changes nothing but the counts of violations.
 //!
 //! Each attribute has one function, which applies the data of a Set, if any, and returns the value.
 

@@ -1,7 +1,7 @@
 //! The performance management agent (IBA 16.1).
 //!
 //! PortCounters and PortCountersExtended are two views of the same counts, so a reset of one shows
-//! in the other. Packets never wait, so the counters of that stay at 0.
+//! in the other. Packets never queue, so the counters of waiting stay at 0.
 
 use std::ops::Range;
 
@@ -207,7 +207,7 @@ impl Selected<'_> {
         WordsByLane { port_select, counter_select, words }.emit()
     }
 
-    /// No sample can be started, so this only tells that the counters by opcode take in every opcode.
+    /// No sample can be started. The attribute only reports that the counters by opcode cover every opcode.
     fn samples_control(&self) -> Data {
         SamplesControl {
             opcode: SamplesControl::EVERY_OPCODE,

@@ -21,7 +21,7 @@ pub(super) type Answer = Result<Data, Status>;
 
 impl Fabric {
     /// Turns a request that came in by `entry` into its response, all but the method and the route.
-    /// Returns whether there is one.
+    /// Returns whether a response is to be sent.
     pub(crate) fn answer_smp(&mut self, entry: PortId, slid: Lid, smp: &mut Smp, now: Instant) -> bool {
         let Some(access) = self.check_m_key(self.key_holder(entry, smp), slid, smp, now) else {
             return false;
@@ -37,7 +37,7 @@ impl Fabric {
         true
     }
 
-    /// Each port of an adapter has its own key, which holds even when it is managed through another.
+    /// Each port of an adapter has its own M_Key, which applies even to an SMP that comes in by another port.
     fn key_holder(&self, entry: PortId, smp: &Smp) -> PortId {
         let named = match smp.attribute {
             attribute::PORT_INFO | attribute::MLNX_EXT_PORT_INFO => {

@@ -106,7 +106,7 @@ impl Fabric {
         Ok(self.view.multicast_block(switch, block, position).emit())
     }
 
-    /// The port whose table is meant. An adapter ignores the number, and takes the one that was reached.
+    /// The port whose table an SMP names. An adapter ignores the number, and takes the port that the SMP reached.
     fn table_owner(&self, entry: PortId, number: u32) -> Result<PortId, Status> {
         if self.is_on_switch(entry) { self.named_port(entry, number) } else { Ok(entry) }
     }

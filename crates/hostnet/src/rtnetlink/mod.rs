@@ -63,8 +63,8 @@ const LOCAL: u8 = 2;
 /// `struct rtmsg`'s size.
 const ROUTE_HEADER: usize = 12;
 
-/// Asks for a link that no machine has.
-const ENVELOPE: LinkHeader =
+/// The header that wraps a request. It names a link that no machine has, so the kernel refuses it.
+const WRAPPER: LinkHeader =
     LinkHeader { family: 0, hardware_type: 0, index: 0x7f50_f71b, flags: 0, change: 0 };
 /// A request that is longer than this is not one of ours.
 const LONGEST_REQUEST: usize = 512;
@@ -100,7 +100,7 @@ impl Network {
                 _ => vec![request],
             };
             for part in parts {
-                let body = [ENVELOPE.as_bytes(), &attribute(0, &part)].concat();
+                let body = [WRAPPER.as_bytes(), &attribute(0, &part)].concat();
                 wrapped.extend(netlink::message(Header { kind: GET_LINK, flags: REQUEST, ..header }, &body));
             }
             any_is_ours = true;
@@ -108,12 +108,13 @@ impl Network {
         any_is_ours.then_some(wrapped)
     }
 
-    /// What the program is to read in place of a datagram, if that refuses a wrapped request.
+    /// What the program is to read in place of a datagram, if the datagram is the kernel's refusal of a wrapped
+    /// request.
     pub fn unwrap_reply(&self, datagram: &[u8]) -> Option<Vec<u8>> {
         let (refusal, body) =
             netlink::messages(datagram).next().filter(|(header, _)| header.kind == ERROR)?;
         let (_, envelope) = netlink::messages(body.get(4..)?).next()?;
-        let request = find_attribute(envelope.strip_prefix(ENVELOPE.as_bytes())?, 0)?;
+        let request = find_attribute(envelope.strip_prefix(WRAPPER.as_bytes())?, 0)?;
         let (header, body) = netlink::messages(request).next()?;
 
         let reply = |kind, flags, body: &[u8]| netlink::message(Header { kind, flags, ..refusal }, body);

@@ -86,7 +86,7 @@ impl Folder {
 }
 
 struct Device {
-    /// Also the N of its `uverbsN`.
+    /// The device's index, which is also the N of its `uverbsN`.
     index: u32,
     name: String,
     folder: Folder,

@@ -31,7 +31,7 @@ fn is_claimed(port: u16) -> bool {
     with_claims_name(port, |socket, name| net::connect(socket, name)).is_ok()
 }
 
-/// It allocates nothing.
+/// Runs `work` with the name of the abstract socket that claims a port. It allocates nothing.
 fn with_claims_name(
     port: u16,
     work: impl FnOnce(&OwnedFd, &SocketAddrUnix) -> Result<(), Errno>,
@@ -80,8 +80,8 @@ pub(super) fn bind(host: &Host, socket: Socket<'_>, address: SocketAddr) -> Opti
     Some(socket.bind(private, ip.is_ipv4() && socket.is_ipv6_only()))
 }
 
-/// Settles whose the machine's port is. `None` if a server of the machine's own has it, which a claim
-/// would hide from other fabrics.
+/// Whether another fabric has claimed the machine's port. `None` if a server outside any fabric has the port, since a
+/// claim would hide that server from other fabrics.
 fn is_another_fabrics(host: &Host, notes: Notes<'_>) -> Option<bool> {
     let is_the_machines =
         |address: IpAddr| address.is_unspecified() || address == localhost(address.is_ipv6());

@@ -151,7 +151,7 @@ fn bind_wildcard(host: &Host, socket: Socket<'_>, is_ipv6: bool, port: u16) -> O
         return None;
     }
     let (network, families) = (host.network()?, families(socket, is_ipv6));
-    // The kernel cannot see that these two overlap.
+    // The kernel cannot see that this bind overlaps a wildcard socket, which is really bound to one address.
     if is_ipv6 && is_under_wildcard(host, socket, Ipv6Addr::UNSPECIFIED.into(), port) {
         return Some(Err(Errno::ADDRINUSE));
     }

@@ -22,6 +22,7 @@ struct Route {
     destination: Ipv4Addr,
 }
 
+/// The addresses with which a datagram is really sent.
 pub struct Datagram {
     pub destination: SocketAddr,
     /// To be given with `IP_PKTINFO`.
@@ -44,7 +45,7 @@ pub fn connect(host: &Host, fd: BorrowedFd<'_>, to: SocketAddr) -> Option<Result
             true => Some(families(socket, socket.local.is_ipv6())),
             false => wildcard_of(host, socket),
         };
-        // If it cannot move it is already in use, and `connect` says so.
+        // A socket that cannot move is already in use, and `connect` says so.
         let _ = socket.move_to(like(socket.local, route.source, 0).ip(), false, Effort::Replace);
         if let Some(moved) = Socket::of(fd).filter(|socket| socket.protocol == Protocol::Udp) {
             record(host, moved, was_wildcard);
@@ -62,7 +63,7 @@ pub fn connect(host: &Host, fd: BorrowedFd<'_>, to: SocketAddr) -> Option<Result
 pub fn send(host: &Host, fd: BorrowedFd<'_>, to: SocketAddr) -> Option<Result<Datagram, Errno>> {
     let mut socket = Socket::of(fd).filter(|socket| socket.protocol == Protocol::Udp)?;
     let Some(route) = route(host, socket, to) else {
-        // A server's own address does for IPv4 within the machine, and keeps its port its own.
+        // To reach IPv4 within the machine, a server can keep its host's address, and so its port.
         let is_near = matches!(to.ip().to_canonical(), IpAddr::V4(address) if address.is_loopback());
         if may_be_a_hosts(socket.local.ip()) && socket::peer(fd).is_none() {
             release(host, socket, if is_near { Effort::InPlace } else { Effort::Replace });
@@ -79,7 +80,7 @@ pub fn send(host: &Host, fd: BorrowedFd<'_>, to: SocketAddr) -> Option<Result<Da
     }))
 }
 
-/// An IPv4 address of the machine's that the program chose is kept.
+/// Whether the socket must move to the route's source. An IPv4 address of the machine that the program chose is kept.
 fn needs_source(socket: Socket<'_>, route: Route) -> bool {
     let local = socket.local.ip().to_canonical();
     local != route.source && (local.is_unspecified() || local.is_ipv6() || may_be_a_hosts(local))
@@ -89,7 +90,7 @@ fn needs_source(socket: Socket<'_>, route: Route) -> bool {
 fn route(host: &Host, socket: Socket<'_>, to: SocketAddr) -> Option<Result<Route, Errno>> {
     let ip = to.ip().to_canonical();
     let is_localhost = ip.is_unspecified() || ip.is_loopback() && !may_be_a_hosts(ip);
-    // The kernel refuses these.
+    // The kernel refuses a destination of a family that the socket cannot reach.
     let is_mismatched = || to.is_ipv6() && socket.local.is_ipv4() || ip.is_ipv4() && socket.is_ipv6_only();
     if !(is_localhost || may_be_a_hosts(ip)) || is_mismatched() {
         return None;

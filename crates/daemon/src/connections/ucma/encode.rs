@@ -1,4 +1,4 @@
-//! Between the connection manager's values and the kernel's structures.
+//! Conversions between the connection manager's values and the kernel's structures.
 
 use std::net::{SocketAddr, SocketAddrV6};
 
@@ -23,7 +23,7 @@ pub fn family(bytes: &[u8]) -> u16 {
     u16::from_ne_bytes(fitted(bytes))
 }
 
-/// `size` is what the command says of it, if anything.
+/// Reads a socket address. `size` is the length that the command gives for it, if any.
 pub fn read_address(bytes: &[u8], size: Option<u16>) -> Result<SocketAddress, VerbError> {
     let address = match family(bytes) {
         AF_INET => abi::Ipv4::read_from_prefix(bytes)
@@ -196,7 +196,7 @@ pub fn addresses(location: &Location) -> abi::QueriedAddresses {
     }
 }
 
-/// The same, with both ends as AF_IB addresses.
+/// An id's two ends as AF_IB addresses.
 pub fn gids(location: &Location, service_id: impl Fn(&SocketAddress) -> u64) -> abi::QueriedAddresses {
     let pkey = location.attachment.map(|own| own.pkey).unwrap_or_default();
     let native = |address: Option<SocketAddress>, gid| match address {
