@@ -11,6 +11,7 @@ use softib_route::Engine;
 
 use crate::faults::{FaultCommand, ScenarioOptions};
 use crate::plan::{self, FABRIC_HELP};
+use crate::policy::PolicyOptions;
 use crate::sim;
 use crate::sm::SmOptions;
 
@@ -165,6 +166,8 @@ pub struct RunOptions {
 
 #[derive(Args)]
 pub struct FabricOptions {
+    #[command(flatten)]
+    pub policy: PolicyOptions,
     /// What the adapters present. With ethernet they are RoCE v2 ports, for programs written for Soft-RoCE
     #[arg(long, value_enum, default_value_t = Presented::Infiniband, ignore_case = true)]
     pub link_layer: Presented,
@@ -197,7 +200,8 @@ impl FabricOptions {
         fn name(value: &impl ValueEnum) -> OsString {
             value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
         }
-        let Self { link_layer, device_name, netns, ipoib_mode, vlan, sm, engine, tables, settings } = self;
+        let Self { policy, link_layer, device_name, netns, ipoib_mode, vlan, sm, engine, tables, settings } =
+            self;
         let crate::sm::Settings { priority, partitions, config } = settings;
         let options: [(&str, Vec<OsString>); 11] = [
             ("--link-layer=", vec![name(link_layer)]),
@@ -216,6 +220,7 @@ impl FabricOptions {
         options
             .into_iter()
             .flat_map(|(option, values)| values.into_iter().map(move |value| joined(option, value)))
+            .chain(policy.words().map(Into::into))
             .collect()
     }
 }

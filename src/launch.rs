@@ -142,6 +142,7 @@ fn bring_up(
             Presented::Infiniband => LinkLayer::InfiniBand,
             Presented::Ethernet => LinkLayer::Ethernet,
         },
+        policy: options.setup.policy.policy(),
         device_names: &options.setup.device_name,
         netns,
         captures: options.captures,

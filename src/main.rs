@@ -14,6 +14,7 @@ mod manual;
 mod output;
 mod path;
 mod plan;
+mod policy;
 mod program;
 mod remote_shell;
 mod report;

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use softib_control::command::Status;
 use softib_daemon::processes::RUN_VARIABLE;
+use softib_fabric::Mode;
 use softib_wire::roce::LinkLayer;
 
 use crate::console::print;
@@ -41,8 +42,13 @@ pub fn summary(name: &str, status: &Status) -> String {
         (_, false) => "down".to_owned(),
     };
     let kind = if status.link_layer == LinkLayer::Ethernet { "RoCE adapters" } else { "adapters" };
+    let mode = match status.mode {
+        Mode::Lenient => "; lenient".to_owned(),
+        Mode::Default => String::new(),
+        Mode::Strict => format!("; strict, with seed {}", status.seed),
+    };
     format!(
-        "fabric '{name}': {hosts} hosts, {adapters} {kind}, {switches} switches, {links} links; the subnet is {subnet}"
+        "fabric '{name}': {hosts} hosts, {adapters} {kind}, {switches} switches, {links} links; the subnet is {subnet}{mode}"
     )
 }
 

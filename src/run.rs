@@ -38,6 +38,7 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     let [log, record] = outputs(&options)?;
     let program = Program::check(options.command, options.setup.netns)?;
     let script = options.scenario.as_deref().map(Script::read).transpose()?;
+    let script = script.map(|script| script.with_seed(options.setup.policy.seed));
     let log_has_reader = log.as_ref().is_some_and(OutputFile::is_stream);
     let log = log.map(|file| file.create()).transpose()?;
     // Containers that share a folder may share process ids too.

@@ -42,6 +42,12 @@ impl Script {
         Ok(Self { scenario: scenario::read(&bytes).context(name.clone())?, name })
     }
 
+    /// Replaces the file's seed, if another is given.
+    pub fn with_seed(mut self, seed: Option<u64>) -> Self {
+        self.scenario.seed = seed.unwrap_or(self.scenario.seed);
+        self
+    }
+
     /// Returns once the steps that are due at once have been taken.
     pub fn begin(self, fabric: &Running) -> Result<()> {
         fabric.play(self.scenario, false, |_| {}).context(self.name)
@@ -54,8 +60,7 @@ pub fn apply(fabric: &Running, command: FaultCommand) -> Result<()> {
 }
 
 pub fn play(fabric: &Running, options: ScenarioOptions) -> Result<()> {
-    let Script { name, scenario } = Script::read(&options.file)?;
-    let scenario = Scenario { seed: options.seed.unwrap_or(scenario.seed), ..scenario };
+    let Script { name, scenario } = Script::read(&options.file)?.with_seed(options.seed);
     fabric.play(scenario, !options.background, show).context(name)
 }
 

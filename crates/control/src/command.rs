@@ -99,6 +99,8 @@ pub struct Status {
     pub link_layer: softib_wire::roce::LinkLayer,
     /// Whether hosts have network namespaces.
     pub netns: bool,
+    pub mode: softib_fabric::Mode,
+    pub seed: u64,
     pub subnet_up: bool,
     /// Whether `softib faults` has anything to list.
     pub has_faults: bool,

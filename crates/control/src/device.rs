@@ -1,6 +1,7 @@
 //! The requests of an open verbs device.
 
 use serde::{Deserialize, Serialize};
+use softib_verbs::{CodePlace, Hazard};
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
 
@@ -15,6 +16,7 @@ role!(Device {
     BytesReached => (),
     Captured,
     Log,
+    ReportHazard,
 });
 
 /// An open device.
@@ -72,3 +74,15 @@ pub struct Captured(pub Vec<Frame>);
 /// A line for the fabric's log.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Log(pub command::Log);
+
+/// The program did something that can go wrong on an adapter.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReportHazard {
+    pub kind: Hazard,
+    /// What happened, with no full stop. It begins as other lines do: "node1 QP 0x12: ...".
+    pub text: String,
+    /// What the program should do instead, as a sentence with no full stop.
+    pub cure: String,
+    /// The return address in the function that posted the request, and perhaps a guess at that function's caller.
+    pub places: Vec<CodePlace>,
+}

@@ -18,7 +18,7 @@ use crate::tables::{self, DEFAULT_SL_TO_VL, MULTICAST_TABLE_LEN};
 use crate::taps::Captured;
 use crate::timers::{Timer, Timers};
 use crate::traps::Traps;
-use crate::{FabricView, PKEY_TABLE_LEN, Packet, PortId};
+use crate::{FabricView, PKEY_TABLE_LEN, Packet, Policy, PortId};
 
 /// A running fabric. Nodes keep the ids that they have in the topology.
 pub struct Fabric {
@@ -79,6 +79,7 @@ impl Fabric {
             arrivals: VecDeque::new(),
             powered_on: now,
         };
+        fabric.set_policy(Policy::LENIENT);
         fabric.add_nodes(topology);
         for (id, node) in topology.nodes() {
             for (number, port) in port_numbers(node).zip(Port::power_on(node)) {

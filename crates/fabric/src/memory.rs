@@ -18,7 +18,7 @@ use softib_wire::Lid;
 use softib_wire::smp::LinearForwardingBlock;
 
 /// The last byte is the version of this layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"softibF5");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibF6");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
 
@@ -42,6 +42,17 @@ shared_struct! {
         pub has_capture: AtomicU32,
         /// While this is not 0, senders count their bytes, and tell the daemon when their total reaches this value.
         pub bytes_due: AtomicU64,
+        pub policy: PolicyRecord,
+    }
+}
+
+shared_struct! {
+    /// A [`Policy`](crate::Policy).
+    pub(crate) struct PolicyRecord {
+        pub seed: AtomicU64,
+        pub memlock_bytes: AtomicU64,
+        pub memlock_kind: AtomicU32,
+        pub mode: AtomicU32,
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use softib_control::{Incoming, Listener};
-use softib_fabric::Fabric;
+use softib_fabric::{Fabric, Policy};
 use softib_hostnet::Plan;
 use softib_netdev::protocol::Setup;
 use softib_sm::config::Config;
@@ -44,6 +44,7 @@ pub struct Settings<'a> {
     /// The built-in subnet manager's configuration, or `None` for no manager.
     pub manager: Option<Config>,
     pub link_layer: LinkLayer,
+    pub policy: Policy,
     /// What each host's first devices are called, in place of the topology's names.
     pub device_names: &'a [String],
     /// Gives hosts network namespaces. [`crate::confinement::claim_rights`] must have been called.
@@ -91,6 +92,7 @@ impl Daemon {
         let mut log = Log::create(directory, settings.log_copy, clock.clone())?;
         let mut fabric =
             Fabric::new(&topology, clock.now()).context("cannot get shared memory for the fabric")?;
+        fabric.set_policy(settings.policy);
         let hosts = Hosts::of(&topology).with_device_names(settings.device_names).context("--device-name")?;
         let plan = Plan::of(&hosts, fabric.view(), settings.link_layer);
         let (addresses, plan) = match settings.netns {

@@ -50,6 +50,7 @@ impl Request {
             Self::Opening(opening::Request::OpenCommands(_) | opening::Request::OpenRdmaCm(_))
                 | Self::Command(command::Request::Log(_))
                 | Self::Device(_, device::Request::Log(_) | device::Request::Captured(_))
+                | Self::Device(_, device::Request::ReportHazard(_))
                 | Self::Umad(umad::Request::SendMad(_))
                 | Self::Driver(..)
         )
@@ -215,6 +216,9 @@ impl Daemon {
             R::BytesReached(call) => self.answer(id, call, |_, _| Ok(()))?,
             R::Captured(notice) => self.captures.handle_frames(notice.0),
             R::Log(notice) => self.log(id, notice.0),
+            R::ReportHazard(device::ReportHazard { kind, text, cure, .. }) => {
+                self.env.log_for(id, Log::hazard, &format!("{text}. {cure} [{kind}]"))
+            }
         }
         Ok(())
     }
@@ -249,6 +253,8 @@ impl Daemon {
             links: cluster.size.links,
             link_layer: cluster.plan.link_layer(),
             netns: self.drivers.is_some(),
+            mode: cluster.view().policy().mode,
+            seed: cluster.view().policy().seed,
             subnet_up: cluster.view().subnet_is_up(),
             has_faults: self.targets().has_faults(),
             engine: self.management.engine().map(str::to_owned),

@@ -57,6 +57,10 @@ impl Log {
         self.write(FAILURE, text);
     }
 
+    pub fn hazard(&mut self, text: &str) {
+        self.write("hazard", text);
+    }
+
     fn write(&mut self, kind: &str, text: &str) {
         let line = line(self.age(), kind, text);
         self.copy.iter().for_each(|copy| copy.push(&line));

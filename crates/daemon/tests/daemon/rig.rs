@@ -16,6 +16,7 @@ use softib_control::faults::{Fault, LinkChange, Mark, Scenario, Step, When};
 use softib_control::opening::OpenDevice;
 use softib_control::{Answer, Call, Connection, packets, receive_reply, send_request};
 use softib_daemon::{Clock, Daemon, PortChangeWork, Settings};
+use softib_fabric::{Mode, Policy};
 use softib_sm::config::Config;
 use softib_wire::roce::LinkLayer;
 use tempfile::TempDir;
@@ -48,6 +49,7 @@ impl Rig {
         let settings = Settings {
             manager: Some(Config::default()),
             link_layer: LinkLayer::InfiniBand,
+            policy: Policy { mode: Mode::Default, ..Policy::LENIENT },
             device_names: &["hca".to_owned()],
             netns: None,
             captures: false,

@@ -1,4 +1,4 @@
-use softib_fabric::{FabricView, PKEY_TABLE_LEN, PortId, Violation};
+use softib_fabric::{FabricView, Memlock, Mode, PKEY_TABLE_LEN, Policy, PortId, Violation};
 use softib_topo::{NodeId, NodeKind};
 use softib_wire::{Lid, PhysicalState, Pkey, PortState};
 
@@ -114,4 +114,21 @@ fn port_info_shows_and_clears_the_violations_that_clients_count() {
         info.pkey_violations = 0;
     });
     assert_eq!([Violation::Pkey, Violation::Qkey].map(|kind| client.violations(port, kind)), [0, 1]);
+}
+
+#[test]
+fn a_new_fabric_is_lenient_and_another_mapping_sees_the_policy_that_is_set() {
+    let mut rig = Rig::new();
+    let other = FabricView::open(rig.0.file()).unwrap();
+    assert_eq!(other.policy(), Policy::LENIENT);
+    for (mode, memlock) in [
+        (Mode::Strict, Memlock::Bytes(0)),
+        (Mode::Default, Memlock::Inherit),
+        (Mode::Lenient, Memlock::Bytes(1 << 40)),
+        (Mode::Default, Memlock::Unlimited),
+    ] {
+        let policy = Policy { mode, seed: u64::MAX, memlock };
+        rig.0.set_policy(policy);
+        assert_eq!(other.policy(), policy);
+    }
 }
