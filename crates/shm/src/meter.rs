@@ -39,19 +39,24 @@ impl Tally {
     fn since(&self, seen: &mut Traffic) -> Traffic {
         let now = Traffic { packets: self.packets.load(Relaxed), words: self.words.load(Relaxed) };
         let before = std::mem::replace(seen, now);
-        // Counts that fall, or rise by petabytes, are a stray store's doing.
-        let rise = |now: u64, before| now.checked_sub(before).filter(|rise| *rise < 1 << 48);
         let rises = rise(now.packets, before.packets).zip(rise(now.words, before.words));
         rises.map_or_else(Traffic::default, |(packets, words)| Traffic { packets, words })
     }
+}
+
+/// Counts that fall, or rise by petabytes, are a stray store's doing.
+fn rise(now: u64, before: u64) -> Option<u64> {
+    now.checked_sub(before).filter(|rise| *rise < 1 << 48)
 }
 
 shared_struct! {
     /// A meter's path never changes, so the daemon may read it at any time.
     #[repr(align(64))]
     pub struct Meter {
+        /// The upper half of the last word is a checksum of the rest.
         path: [AtomicU64; 3],
-        check: AtomicU64,
+        /// Bytes of requests' own data, whichever way they went.
+        payload: AtomicU64,
         sent: Tally,
         answered: Tally,
     }
@@ -61,6 +66,26 @@ impl Meter {
     fn path(&self) -> [u64; 3] {
         self.path.each_ref().map(|word| word.load(Relaxed))
     }
+
+    #[inline]
+    fn add_payload(&self, bytes: u32) {
+        self.payload.store(self.payload.load(Relaxed).wrapping_add(bytes.into()), Relaxed);
+    }
+}
+
+/// A path with its checksum in place.
+fn sealed([ends, labels, to]: [u64; 3]) -> [u64; 3] {
+    let to = u64::from(to as u32);
+    let sum = checksum([ends, labels, to]);
+    [ends, labels, (sum ^ sum << 32) >> 32 << 32 | to]
+}
+
+/// Packets that go one way, for a meter to count.
+#[derive(Clone, Copy)]
+pub struct Count {
+    pub traffic: Traffic,
+    /// The bytes of the request's own data that they carry.
+    pub payload: u32,
 }
 
 /// Traffic on one path since the daemon last looked.
@@ -76,11 +101,13 @@ pub struct Reading {
     pub sent: Traffic,
     /// Acknowledgements and responses, which travel from the destination back to `slid`.
     pub answered: Traffic,
+    /// The bytes of sends, writes, reads and atomics among both.
+    pub payload: u64,
 }
 
 /// The daemon's view of a client's meters: what each had counted when it last looked.
 #[derive(Default)]
-pub struct MeterReader(Vec<[Traffic; 2]>);
+pub struct MeterReader(Vec<([Traffic; 2], u64)>);
 
 impl MeterReader {
     /// Reports what is new.
@@ -88,12 +115,14 @@ impl MeterReader {
         let count = segment.directory.meter_count.load(Acquire).min(MAX_METERS);
         self.0.resize(self.0.len().max(count as usize), Default::default());
         let meters = (0..count).map_while(|index| segment.meters.get(index).ok()?);
-        for (meter, [sent, answered]) in meters.zip(&mut self.0) {
+        for (meter, ([sent, answered], payload)) in meters.zip(&mut self.0) {
             let (sent, answered) = (meter.sent.since(sent), meter.answered.since(answered));
-            if sent.packets | sent.words | answered.packets | answered.words != 0
+            let payload_now = meter.payload.load(Relaxed);
+            let payload = rise(payload_now, std::mem::replace(payload, payload_now)).unwrap_or(0);
+            if sent.packets | sent.words | answered.packets | answered.words | payload != 0
                 && let path @ [ends, labels, to] = meter.path()
                 // A stray store must not move the counters of ports that its program does not use.
-                && meter.check.load(Relaxed) == checksum(path)
+                && path == sealed(path)
             {
                 let flow = Flow {
                     dlid: Lid(ends as u16),
@@ -108,6 +137,7 @@ impl MeterReader {
                     lost_at: ((labels >> 32) as u32).checked_sub(1).map(PortId),
                     sent,
                     answered,
+                    payload,
                 });
             }
         }
@@ -130,13 +160,13 @@ impl MeterPool {
         flow: Flow,
         lost_at: Option<PortId>,
     ) -> io::Result<Option<MeterLease>> {
-        let path = [
+        let path = sealed([
             u64::from(from.0) << 32 | u64::from(slid.0) << 16 | u64::from(flow.dlid.0),
             lost_at.map_or(0, |port| u64::from(port.0) + 1) << 32
                 | u64::from(flow.sl.get()) << 16
                 | u64::from(flow.pkey.0),
             to.map_or(0, |port| u64::from(port.0) + 1),
-        ];
+        ]);
         let mut idle = lock(&self.0);
         let meter = match idle.get_mut(&path).and_then(Vec::pop) {
             Some(meter) => Some(meter),
@@ -156,7 +186,6 @@ fn add_meter(segment: &Segment, arena: &mut Arena, path: [u64; 3]) -> io::Result
     segment.meters.grow_to_hold(index, arena)?;
     Ok(segment.meters.share(index)?.inspect(|meter| {
         meter.path.iter().zip(path).for_each(|(word, value)| word.store(value, Relaxed));
-        meter.check.store(checksum(path), Relaxed);
         count.store(index + 1, Release);
     }))
 }
@@ -169,13 +198,18 @@ pub struct MeterLease {
 
 impl MeterLease {
     #[inline]
-    pub fn count_sent(&self, traffic: Traffic) {
+    pub fn count_sent(&self, Count { traffic, payload }: Count) {
         self.meter.sent.add(traffic);
+        self.meter.add_payload(payload);
     }
 
     #[inline]
-    pub fn count_answered(&self, traffic: Traffic) {
+    pub fn count_answered(&self, Count { traffic, payload }: Count) {
         self.meter.answered.add(traffic);
+        // An acknowledgement has none, and is the usual answer.
+        if payload != 0 {
+            self.meter.add_payload(payload);
+        }
     }
 }
 

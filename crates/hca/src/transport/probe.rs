@@ -16,7 +16,7 @@ use super::local::{self, Pieces};
 use super::origin::Origin;
 use super::packets;
 use super::segments::Packet;
-use softib_shm::meter::MeterLease;
+use softib_shm::meter::{Count, MeterLease};
 
 pub struct Probe {
     /// The ports that may lose packets on the way there, and on the way back. Each has a meter for its losses.
@@ -118,8 +118,11 @@ impl PacketSender<'_> {
         self.probe.hazards[way as usize].iter().find(|(port, _)| self.origin.device.view.loses_data(*port))
     }
 
-    fn size(&self, packet: &Packet) -> softib_fabric::Traffic {
+    fn size(&self, packet: &Packet) -> Count {
         let is_global = self.path.address.global.is_some();
+        if packet.opcode == packet::opcode::ATOMIC_ACKNOWLEDGE {
+            return packets::atomic_answer(is_global);
+        }
         packets::traffic(1, packet.extended.len() as u32, packet.payload.len() as u32, is_global)
     }
 
