@@ -1,4 +1,4 @@
-//! Asks whether a range of a process's addresses is mapped, without touching it.
+//! Asks what is mapped at a range of a process's addresses, without touching it.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
@@ -7,6 +7,8 @@ use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::ioctl::{Updater, opcode};
 use rustix::mm::{Advice, madvise};
+
+const OWN_MAPS: &str = "/proc/thread-self/maps";
 
 /// The first address of a range that cannot be used as asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,22 +46,47 @@ impl Drop for Listing {
     }
 }
 
-struct Area {
-    range: Range<u64>,
-    readable: bool,
-    writable: bool,
+/// One mapping: a line of the `maps` file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Area {
+    pub range: Range<u64>,
+    pub readable: bool,
+    pub writable: bool,
+    pub is_shared: bool,
+    /// Where the area begins in its file.
+    pub file_offset: u64,
+    /// The major and minor numbers of its file's file system.
+    pub device: (u32, u32),
+    /// Zero if no file is mapped.
+    pub inode: u64,
+}
+
+/// This process's areas that overlap `range`, whole and in order.
+pub fn areas(range: Range<u64>) -> io::Result<Vec<Area>> {
+    let maps = Listing::open(OWN_MAPS)?;
+    collect(&range, |address| query(&maps, address)).or_else(|_| collect(&range, listed(&maps)))
+}
+
+/// The path of the file that this process has mapped at an address, and the address's offset in it.
+pub fn file_at(address: u64) -> Option<(String, u64)> {
+    let maps = Listing::open(OWN_MAPS).ok()?;
+    BufReader::new(&maps).split(b'\n').map_while(Result::ok).find_map(|line| {
+        let line = String::from_utf8_lossy(&line);
+        let (area, name) = parse(&line).filter(|(area, _)| area.range.contains(&address))?;
+        name.starts_with('/').then(|| (name.to_owned(), area.file_offset + (address - area.range.start)))
+    })
 }
 
 /// Finds the first part of `range` that cannot be read or, if `write` is set, written.
 pub fn find_unusable(range: Range<u64>, write: bool) -> io::Result<Option<Unusable>> {
-    find_unusable_in("/proc/thread-self/maps", range, write)
+    find_unusable_in(OWN_MAPS, range, write)
 }
 
 /// The same, for the process whose `maps` file this is.
 pub(crate) fn find_unusable_in(path: &str, range: Range<u64>, write: bool) -> io::Result<Option<Unusable>> {
     let maps = Listing::open(path)?;
     // Linux 6.11 answers for one address at a time. Before it, the whole listing has to be read.
-    scan(&range, write, |address| query(&maps, address)).or_else(|_| scan_listing(&range, write, &maps))
+    scan(&range, write, |address| query(&maps, address)).or_else(|_| scan(&range, write, listed(&maps)))
 }
 
 /// Makes the pages of a range present, and returns whether they can be used as asked.
@@ -73,17 +100,32 @@ pub fn fault_in(range: Range<u64>, write: bool) -> bool {
     populated.is_ok() || matches!(find_unusable(range, write), Ok(None))
 }
 
-fn scan_listing(range: &Range<u64>, write: bool, maps: &Listing) -> io::Result<Option<Unusable>> {
+/// Answers as [`query`] does, from the listing. Addresses must be asked for in rising order.
+fn listed(maps: &Listing) -> impl FnMut(u64) -> io::Result<Option<Area>> {
     let mut lines = BufReader::new(maps).split(b'\n');
-    scan(range, write, |address| {
+    move |address| {
         for line in lines.by_ref() {
-            let area = parse(&String::from_utf8_lossy(&line?)).ok_or(io::ErrorKind::InvalidData)?;
+            let (area, _) = parse(&String::from_utf8_lossy(&line?)).ok_or(io::ErrorKind::InvalidData)?;
             if area.range.end > address {
                 return Ok(Some(area));
             }
         }
         Ok(None)
-    })
+    }
+}
+
+fn collect(
+    range: &Range<u64>,
+    mut area_from: impl FnMut(u64) -> io::Result<Option<Area>>,
+) -> io::Result<Vec<Area>> {
+    let (mut found, mut address) = (Vec::new(), range.start);
+    while address < range.end
+        && let Some(area) = area_from(address)?.filter(|area| area.range.start < range.end)
+    {
+        address = area.range.end;
+        found.push(area);
+    }
+    Ok(found)
 }
 
 /// `area_from` gives the first area that ends above an address.
@@ -104,14 +146,22 @@ fn scan(
     Ok(None)
 }
 
-fn parse(line: &str) -> Option<Area> {
-    let (start, rest) = line.split_once('-')?;
-    let (end, rights) = rest.split_once(' ')?;
-    Some(Area {
-        range: u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?,
+/// Also returns the area's name, which may be empty.
+fn parse(line: &str) -> Option<(Area, &str)> {
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let mut fields = line.splitn(6, ' ');
+    let ((start, end), rights) = (fields.next()?.split_once('-')?, fields.next()?);
+    let (offset, (major, minor)) = (fields.next()?, fields.next()?.split_once(':')?);
+    let area = Area {
+        range: hex(start)?..hex(end)?,
         readable: rights.starts_with('r'),
         writable: rights.get(1..2)? == "w",
-    })
+        is_shared: rights.ends_with('s'),
+        file_offset: hex(offset)?,
+        device: (hex(major)? as u32, hex(minor)? as u32),
+        inode: fields.next()?.parse().ok()?,
+    };
+    Some((area, fields.next().unwrap_or_default().trim_start()))
 }
 
 /// `struct procmap_query` of `linux/fs.h`.
@@ -124,18 +174,29 @@ struct Query {
     start: u64,
     end: u64,
     rights: u64,
-    unused: [u64; 7],
+    page_size: u64,
+    file_offset: u64,
+    inode: u64,
+    device: [u32; 2],
+    unused: [u64; 3],
 }
 
+/// The first area that ends above an address.
 fn query(maps: &Listing, address: u64) -> io::Result<Option<Area>> {
     const PROCMAP_QUERY: rustix::ioctl::Opcode = opcode::read_write::<Query>(b'f', 17);
-    let mut query = Query { size: size_of::<Query>() as u64, address, ..Query::default() };
+    const COVERING_OR_NEXT: u64 = 0x10;
+    let size = size_of::<Query>() as u64;
+    let mut query = Query { size, flags: COVERING_OR_NEXT, address, ..Query::default() };
     // SAFETY: `Query` is the structure of this request, and asks for no name to be written elsewhere.
     match unsafe { rustix::ioctl::ioctl(maps.fd(), Updater::<PROCMAP_QUERY, _>::new(&mut query)) } {
         Ok(()) => Ok(Some(Area {
             range: query.start..query.end,
             readable: query.rights & 1 != 0,
             writable: query.rights & 2 != 0,
+            is_shared: query.rights & 8 != 0,
+            file_offset: query.file_offset,
+            device: query.device.into(),
+            inode: query.inode,
         })),
         Err(rustix::io::Errno::NOENT) => Ok(None),
         Err(error) => Err(error.into()),
@@ -157,9 +218,22 @@ mod tests {
             (constant..constant + 16, true, Some(Unusable::ReadOnly(constant))),
             (8..16, false, Some(Unusable::Unmapped(8))),
         ] {
-            let maps = Listing::open("/proc/thread-self/maps").unwrap();
-            assert_eq!(scan_listing(&range, write, &maps).unwrap(), expected);
+            let maps = Listing::open(OWN_MAPS).unwrap();
+            assert_eq!(scan(&range, write, listed(&maps)).unwrap(), expected);
             assert_eq!(find_unusable(range, write).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn both_ways_of_asking_skip_gaps_and_find_the_file_behind_code() {
+        let code = parse as *const () as u64;
+        let found = areas(0..code + 1).unwrap();
+        assert_eq!(collect(&(0..code + 1), listed(&Listing::open(OWN_MAPS).unwrap())).unwrap(), found);
+        let last = found.last().unwrap();
+        assert!(last.range.contains(&code) && !last.writable && !last.is_shared && last.inode != 0);
+        let program = std::env::current_exe().unwrap().display().to_string();
+        assert_eq!(file_at(code), Some((program, last.file_offset + code - last.range.start)));
+        assert_eq!(areas(8..16).unwrap(), []);
+        assert_eq!(file_at(&raw const code as u64), None);
     }
 }
