@@ -96,7 +96,7 @@ bugs! {
         atomic_forwarded_by_send: UNFENCED;
         overwritten_while_read: UNFENCED;
         added_to_while_read: UNFENCED;
-        released_while_read: UNFENCED;
+        released_while_read: WRONG_BYTES;
     }
     results {
         read_result_used_early: WRONG_BYTES;

@@ -15,12 +15,16 @@ use softib_wire::PortState;
 use crate::cq::Cqs;
 use crate::device::Device;
 use crate::events::AsyncEvent;
-use crate::qp::Qps;
+use crate::qp::{Qps, Release};
 use crate::serving::Server;
 use crate::timers::Timer;
 
 /// The timers of many QPs then go off together.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
+/// A request that is held this long also waits until a program that wants a processor has had one for a turn.
+const LONG_DELAY: Duration = Duration::from_millis(1);
+const PROGRAMS_TURN: Duration = Duration::from_micros(200);
+const LONGEST_OVERDUE: Duration = Duration::from_millis(100);
 
 /// A device's background work. Call [`Self::turn`] when its doorbell rings, and at the time that it last gave.
 pub struct Background {
@@ -30,6 +34,8 @@ pub struct Background {
     server: Arc<Server>,
     /// Each port as the program was last told of it.
     ports: Vec<PortStatus>,
+    /// Since when held requests have been due, and the program's processor time then.
+    overdue: Option<(Instant, Duration)>,
 }
 
 impl Background {
@@ -41,6 +47,7 @@ impl Background {
             qps: Arc::clone(qps),
             server: Arc::clone(server),
             ports: ports.collect(),
+            overdue: None,
         }
     }
 
@@ -107,11 +114,29 @@ impl Background {
             match timer {
                 Timer::Retry(qp) => self.qps.retry(qp),
                 Timer::Mailbox(qp) => self.qps.check_on_mailbox(qp),
+                Timer::Held => self.run_held(),
                 Timer::Event(cq) => self.cqs.find(cq).into_iter().for_each(|mut cq| cq.remind(&device)),
             }
         }
         let serving = self.server.listen();
         [has_more.then(|| device.scheduler.now()), serving, device.timers.next()].into_iter().flatten().min()
+    }
+
+    /// A delay is to give the program time for its next step. That counts only once it has had a processor.
+    fn run_held(&mut self) {
+        let (device, now) = (&*self.device, self.device.scheduler.now());
+        let is_long = device.schedule.longest_due(now).is_some_and(|delay| delay >= LONG_DELAY);
+        if let Some(used) = is_long.then(|| device.scheduler.program_time()).flatten() {
+            let (since, used_then) = *self.overdue.get_or_insert((now, used));
+            if used.saturating_sub(used_then) < PROGRAMS_TURN && now - since < LONGEST_OVERDUE {
+                return device.set_timer(Timer::Held, Some(now + 2 * PROGRAMS_TURN));
+            }
+        }
+        self.overdue = None;
+        let (due, next) = device.schedule.take_due(now);
+        // Running them may set the timer again, but only if this leaves it unset.
+        next.inspect(|next| device.set_timer(Timer::Held, Some(*next)));
+        due.into_iter().for_each(|(qp, time)| self.qps.run_held(qp, Release::PostedBy(time)));
     }
 
     fn fail_device(&self) {

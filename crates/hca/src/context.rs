@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use softib_sys::program::ProgramMemory;
 use softib_sys::thread::Thread;
@@ -22,6 +23,8 @@ use crate::serving::Server;
 use crate::srq::Srqs;
 use crate::table::lock;
 use crate::verbs::{Completion, CqHandle, PdHandle, VerbError};
+
+const ARMING_PAUSE: Duration = Duration::from_micros(20);
 
 /// Each kind of object has a table with its verbs, and knows only the tables listed before it. The few verbs that
 /// need later ones too are methods of the context.
@@ -74,7 +77,7 @@ impl Context {
             srqs: Arc::clone(&srqs),
             mailboxes: Default::default(),
         }));
-        let server = Arc::new(Server::new(&device, &cqs));
+        let server = Arc::new(Server::new(&device));
         let background = Background::new(&device, &cqs, &qps, &server);
         let context =
             Self { device, domains, addresses, cqs, keys, srqs, qps, server, thread: Mutex::default() };
@@ -83,11 +86,17 @@ impl Context {
 
     /// Stops the device. Once this returns, nothing more lands in the program's memory.
     pub fn close(&self) {
+        self.qps.end_held("the device was closed");
         self.device.begin_closing();
         if let Some(thread) = lock(&self.thread).take() {
             thread.join();
         }
         self.qps.withdraw_all();
+    }
+
+    /// For a process that is exiting with the device open. Its other threads may still be using it.
+    pub fn prepare_for_exit(&self) {
+        self.qps.end_held("the process exited");
     }
 
     /// Stops the device and never frees it, for a caller that may have interrupted one of its verbs. It takes no
@@ -124,19 +133,18 @@ impl Context {
             }
             cq.collect_for_poll(device);
         }
-        if cq.len().min(most) == 0 {
+        if cq.len().min(cq.limit_poll(device, most)) == 0 {
+            let is_hiding = cq.len() != 0;
             cq.note_empty_poll(device);
+            let is_armed = cq.is_armed();
             drop(cq);
-            self.server.serve_while_polling();
-            device.timers.take_early().into_iter().for_each(|qp| _ = self.qps.nudge(qp));
-            if !pace::idle(device) {
+            if is_hiding || !self.lend_thread(handle, is_armed) {
                 return Ok(0);
             }
-            // "Empty" must not be a time slice old. A program that next hears of a disconnect would
-            // destroy its QP, and with it the peer's last message.
             cq = self.cqs.lock(handle)?;
             cq.collect_for_poll(device);
         }
+        let most = cq.limit_poll(device, most);
         let count = cq.take(device, most, take);
         drop(cq);
         if count != 0 {
@@ -149,13 +157,55 @@ impl Context {
         Ok(count)
     }
 
+    /// For a poll of `cq` that has found nothing. Returns whether the CQ is worth another look.
+    #[inline]
+    fn lend_thread(&self, cq: CqHandle, is_armed: bool) -> bool {
+        let device = &*self.device;
+        self.server.serve_while_polling();
+        device.timers.take_early().into_iter().for_each(|qp| _ = self.qps.nudge(qp));
+        if device.schedule.has_holders() {
+            if is_armed {
+                // The program is about to sleep, and the completions will wake it.
+                self.qps.run_ready();
+            } else if let Some(qp) = device.schedule.take_for_poll(cq, device.scheduler.now()) {
+                self.qps.run_held_for_poll(qp);
+                return true;
+            } else if !device.schedule.is_waiting_for_time() {
+                return false;
+            }
+        }
+        // "Empty" must not be a time slice old. A program that next hears of a disconnect would
+        // destroy its QP, and with it the peer's last message.
+        pace::idle(device)
+    }
+
     /// Asks for one event, at the next completion or the next solicited one.
     pub fn arm_cq(&self, handle: CqHandle, solicited_only: bool) -> Result<(), VerbError> {
+        let device = &*self.device;
+        if device.schedule.is_strict() {
+            self.complete_before_arming(handle);
+        }
         let mut cq = self.cqs.lock(handle)?;
-        cq.arm(&self.device, solicited_only);
+        cq.arm(device, solicited_only);
         let streams = cq.streams();
         drop(cq);
         streams.into_iter().for_each(|qp| self.qps.await_mailbox(qp));
+        if device.schedule.has_holders() {
+            self.qps.run_ready();
+        }
         Ok(())
+    }
+
+    /// Gives completions every chance to fall between the program's last poll and its arming.
+    #[cold]
+    fn complete_before_arming(&self, handle: CqHandle) {
+        self.qps.run_ready();
+        let (schedule, scheduler) = (&self.device.schedule, &self.device.scheduler);
+        let start = scheduler.now();
+        let end = start + schedule.allowance(start);
+        while self.cqs.find(handle).is_some_and(|cq| cq.could_race_arming()) && scheduler.now() < end {
+            scheduler.pause(ARMING_PAUSE);
+        }
+        schedule.spend(scheduler.now() - start);
     }
 }

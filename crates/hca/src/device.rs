@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 use std::time::Instant;
 
 use rustix::io::Errno;
-use softib_fabric::{FabricView, NodeFacts, PortId, PortStatus, Violation};
+use softib_fabric::{FabricView, Mode, NodeFacts, PortId, PortStatus, Violation};
 use softib_shm::arena::{Arena, Block};
 use softib_shm::atomics::Locker;
 use softib_shm::doorbell::Message;
@@ -20,24 +20,29 @@ use softib_shm::switchboard::{ClientId, Member};
 use softib_sys::peer::Guard;
 use softib_sys::program::ProgramMemory;
 use softib_sys::spin::SpinLock;
+use softib_verbs::Hazard;
 use softib_wire::transport::Qpn;
 
 use crate::events::{AsyncEvent, AsyncEvents};
+use crate::finding::Finding;
+use crate::memory::Memory;
 use crate::messages::Messages;
 use crate::notifier::Quota;
 use crate::peer::{Peer, PeerFiles, ProcessFiles};
 use crate::queues::WorkQueues;
+use crate::request::{CallSite, Request};
+use crate::schedule::{Holder, Schedule};
 use crate::scheduler::Scheduler;
 use crate::services::{Opening, Services};
 use crate::table::lock;
 use crate::timers::{Timer, Timers};
 use crate::verbs::VerbError;
-use crate::words::Count;
+use crate::words::{Count, Repeats};
 
 pub struct Device {
     pub(crate) view: FabricView,
     pub(crate) member: Member,
-    pub(crate) memory: ProgramMemory,
+    pub(crate) memory: Memory,
     pub(crate) services: Box<dyn Services>,
     pub(crate) scheduler: Box<dyn Scheduler>,
     pub(crate) is_recorded: bool,
@@ -56,6 +61,8 @@ pub struct Device {
     pub(crate) events: AsyncEvents,
     pub(crate) event_pipes: Quota,
     pub(crate) timers: Timers,
+    pub(crate) schedule: Schedule,
+    hazards: Mutex<HashMap<(Hazard, CallSite), Repeats>>,
     pub(crate) messages: Messages,
     is_closing: AtomicBool,
     has_failed: AtomicBool,
@@ -79,11 +86,18 @@ impl Device {
         let files = PeerFiles { segment: opening.segment, process };
         let own = Arc::new(Peer::open_own(opening.identity, files, guard.as_ref())?);
         let (events, events_fd) = AsyncEvents::new()?;
+        let mut policy = view.policy();
+        // A recording infers what each request waited for, and would take our delays for the program's.
+        if opening.is_driver || services.is_recording() && policy.mode == Mode::Default {
+            policy.mode = Mode::Lenient;
+        }
         let device = Self {
             outages: view.outages(own.node),
             view,
             member,
-            memory,
+            memory: Memory::new(memory),
+            schedule: Schedule::new(policy, scheduler.now()),
+            hazards: Mutex::default(),
             last_poll: AtomicU64::new(0),
             is_recorded: services.is_recording(),
             services: Box::new(services),
@@ -179,6 +193,16 @@ impl Device {
         self.services.explain(self.about_qp(qpn, text));
     }
 
+    /// Logs a hazard. Those of one kind from one place in the program are thinned out.
+    #[cold]
+    pub(crate) fn report_hazard(&self, qpn: Qpn, request: &Request, finding: &Finding) {
+        let text = || self.about_qp(qpn, &format!("{} {}", request.describe_fully(), finding.problem()));
+        let text = lock(&self.hazards).entry((finding.kind(), request.site)).or_default().thin(text);
+        if let Some(text) = text {
+            self.services.report_hazard(finding.kind(), text, finding.cure(), request.site);
+        }
+    }
+
     pub(crate) fn about_qp(&self, qpn: Qpn, text: &str) -> String {
         format!("{} QP {qpn}: {text}", self.own.label)
     }
@@ -212,6 +236,12 @@ impl Device {
     pub(crate) fn set_timer(&self, timer: Timer, at: Option<Instant>) {
         if self.timers.set(timer, at) {
             self.own.doorbell.ring(Message::Wake);
+        }
+    }
+
+    pub(crate) fn schedule_held(&self, holder: Holder, is_overtaken: bool, now: Instant) {
+        if let Some(at) = self.schedule.add(holder, is_overtaken, now) {
+            self.set_timer(Timer::Held, Some(at));
         }
     }
 

@@ -5,10 +5,10 @@
 //!
 //! | | Module | |
 //! |---|---|---|
-//! | When it runs | `qp`, `timers` | At once, or when its wait is over |
+//! | When it runs | `schedule`, `qp`, `timers` | At once; late, from a seed; or when its wait is over |
 //! | The way it travels | `transport`, `serving` | Directly, or handed over and completed later |
 //! | The responder's rules | `rules` | The same on every way, with no I/O |
-//! | The memory behind a key | `keys`, `peer` | A range of the responder's process |
+//! | The memory behind a key | `keys`, `peer` | A range of the responder's process, or the pages that were once there |
 
 mod address;
 mod arrival;
@@ -19,8 +19,10 @@ mod cq;
 mod device;
 mod domain;
 mod events;
+mod finding;
 mod keys;
 pub mod limits;
+mod memory;
 mod messages;
 mod notifier;
 mod pace;
@@ -30,6 +32,7 @@ mod queues;
 mod receive;
 mod request;
 mod rules;
+mod schedule;
 mod scheduler;
 mod services;
 mod serving;
@@ -49,9 +52,10 @@ pub use cq::{CqEventCounts, Cqs};
 pub use device::Device;
 pub use domain::Domains;
 pub use events::{AsyncEvent, CompletionChannel};
-pub use keys::{Keys, RegionChange, Registration};
+pub use keys::{Keys, LostPages, RegionChange, Registration, has_pinned_regions, registrations};
 pub use peer::{Identity, PeerFiles, PeerWatch, ProcessFiles};
 pub use qp::{Capacity, Poster, QpDescription, QpRequest, Qps};
+pub use request::CallSite;
 pub use scheduler::Scheduler;
 pub use services::{Opening, RecordedRequest, Services};
 pub use softib_shm::meter::Reading;

@@ -100,6 +100,15 @@ impl Notifier {
         self.arming
     }
 
+    pub fn has_channel(&self) -> bool {
+        self.channel.is_some()
+    }
+
+    /// Whether the program uses the CQ's events, and has not asked for the next.
+    pub fn is_between_armings(&self) -> bool {
+        self.armings != 0 && self.has_channel() && self.arming == Arming::Nothing
+    }
+
     /// Whether a request stands that no sender has claimed.
     pub fn is_waiting(&self) -> bool {
         self.arming != Arming::Nothing && !self.is_claimed()

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_fabric::NodeId;
 use softib_shm::doorbell::{Doorbell, Message};
 use softib_shm::journal::Journal;
-use softib_shm::keys::Lookup;
+use softib_shm::keys::{Changes, Lookup};
 use softib_shm::meter::{MeterReader, Reading};
 use softib_shm::record::Record;
 use softib_shm::seal::Damaged;
@@ -18,7 +18,7 @@ use softib_sys::peer::{Direction, Guard, PeerMemory, Piece, open_own_memory};
 use softib_sys::program::Span;
 use softib_sys::shm::{Rights, Shared};
 
-use crate::rules::keys::{Claim, Grant, Granted, KeyFault};
+use crate::rules::keys::{Claim, Grant, Granted, KeyFault, KeyLookup};
 use crate::verbs::{Key, QpHandle};
 
 /// The descriptors by which others reach a client's process. It opens them itself, and gives them to the daemon.
@@ -121,22 +121,17 @@ impl Peer {
         !self.directory().process.lifeline.is_cut() && member.is_alive(self.id) && self.segment.is_intact()
     }
 
-    /// What one of its keys allows.
+    /// What one of its keys allows, and what has happened to the memory since.
     #[inline]
-    pub fn grant(&self, key: Key) -> Result<Grant, KeyFault> {
+    pub fn look_up(&self, key: Key) -> Result<(Grant, Changes), KeyFault> {
         let entry = self.segment.key_entry(key).map_err(|_| KeyFault::Unmappable)?;
         match entry.map_or(Lookup::Unknown, |entry| entry.look_up(key)) {
-            Lookup::Valid(words) => Ok(Grant::from_words(words)),
+            Lookup::Valid(words, changes) => Ok((Grant::from_words(words), changes)),
             Lookup::Revoked(words) => {
                 Err(KeyFault::Revoked { is_window: Grant::from_words(words).is_window })
             }
             Lookup::Unknown => Err(KeyFault::Unknown),
         }
-    }
-
-    #[inline]
-    pub fn check(&self, claim: &Claim) -> Result<Granted, KeyFault> {
-        self.grant(claim.key)?.check(claim)
     }
 
     /// Tells its debugging tool, if it has one, of a write that the tool cannot see.
@@ -156,6 +151,27 @@ impl Peer {
         })?;
         record.mark_landed();
         Ok(())
+    }
+}
+
+impl KeyLookup for Peer {
+    #[inline]
+    fn grant(&self, key: Key) -> Result<Grant, KeyFault> {
+        Ok(self.look_up(key)?.0)
+    }
+
+    #[inline]
+    fn check(&self, claim: &Claim) -> Result<Granted, KeyFault> {
+        let (grant, changes) = self.look_up(claim.key)?;
+        let granted = grant.check(claim)?;
+        if changes == Changes::NONE {
+            return Ok(granted);
+        }
+        let range = granted.span().address..granted.span().end();
+        granted.after_changes(
+            changes,
+            changes.first_hole().and_then(|first| self.directory().holes.find(first, &range)),
+        )
     }
 }
 

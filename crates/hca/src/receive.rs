@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::io::Errno;
+use softib_shm::receive_pages::ReceivePages;
+use softib_sys::program::Span;
 use softib_sys::spin::SpinLock;
 use softib_sys::tools;
 
@@ -70,20 +72,28 @@ impl ReceiveQueue {
     #[inline]
     pub fn post<'a>(
         &self,
+        pages: &ReceivePages,
         (verb, explain): (&str, impl FnOnce(&str)),
         check: impl FnOnce() -> Result<(), VerbError>,
         mut requests: impl Iterator<Item = (u64, &'a [Sge])>,
     ) -> Option<Result<(), Errno>> {
         let mut receives = Live::new(self.poster.lock())?;
-        let posted = check()
-            .and_then(|()| requests.try_for_each(|(wr_id, sges)| receives.post(&self.polled, wr_id, sges)));
+        let posted = check().and_then(|()| {
+            requests.try_for_each(|(wr_id, sges)| receives.post(&self.polled, pages, wr_id, sges))
+        });
         Some(posted.map_err(|error| receives.refuse(verb, &error, explain)))
     }
 }
 
 impl Receives {
     #[inline]
-    fn post(&mut self, polled: &AtomicU32, wr_id: u64, sges: &[Sge]) -> Result<(), VerbError> {
+    fn post(
+        &mut self,
+        polled: &AtomicU32,
+        pages: &ReceivePages,
+        wr_id: u64,
+        sges: &[Sge],
+    ) -> Result<(), VerbError> {
         if sges.len() > self.max_sge as usize {
             let why = format!(
                 "wr_id {wr_id} has {} scatter entries, and the queue allows {}",
@@ -99,6 +109,7 @@ impl Receives {
             );
             return Err(VerbError::new(Errno::NOMEM, why));
         }
+        sges.iter().for_each(|&Sge { address, length, .. }| pages.mark(Span { address, length }));
         let entry = |&Sge { address, length, lkey }: &Sge| ScatterEntry { address, length, lkey };
         self.ring.write(self.posted, wr_id, sges.iter().map(entry));
         if let Some(index) = (self.posted as usize).checked_rem(self.wr_ids.len()) {

@@ -1,11 +1,14 @@
 //! A work request on a send queue.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use smallvec::SmallVec;
+use softib_sys::program::Span;
 use softib_wire::transport::Qpn;
 
-use crate::verbs::{Address, Operation, PdHandle, SendFlags, Sge};
+use crate::verbs::{Address, Operation, PdHandle, Rkey, SendFlags, Sge};
+use crate::words::counted;
 
 pub(crate) struct Request {
     pub wr_id: u64,
@@ -19,7 +22,16 @@ pub(crate) struct Request {
     long_inline: Vec<u8>,
     pub datagram: Option<Datagram>,
     pub progress: Cell<Progress>,
+    /// Where inline data was copied from, or the first part of it.
+    pub inline_source: Option<Span>,
+    /// For a read or an atomic that was held: how many others are in flight when it arrives.
+    pub reads_ahead: u8,
+    pub site: CallSite,
 }
+
+/// Where a program posted a request: a return address, and a guess at the one before it or 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CallSite(pub [u64; 2]);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Datagram {
@@ -43,11 +55,13 @@ pub(crate) enum Progress {
     /// A multicast datagram has yet to be offered to the members that its queue lists. The flag says whether any has
     /// taken it.
     Offered(bool),
+    /// It was carried out ahead of its turn, and waits only to complete.
+    Done,
 }
 
 impl Request {
     #[inline]
-    pub fn new(wr_id: u64, flags: SendFlags, operation: Operation) -> Self {
+    pub fn new(wr_id: u64, flags: SendFlags, operation: Operation, site: CallSite) -> Self {
         Self {
             wr_id,
             flags,
@@ -58,6 +72,9 @@ impl Request {
             long_inline: Vec::new(),
             datagram: None,
             progress: Cell::new(Progress::Fresh),
+            inline_source: None,
+            reads_ahead: 0,
+            site,
         }
     }
 
@@ -85,6 +102,36 @@ impl Request {
     #[inline]
     pub fn inline(&self) -> &[u8] {
         self.short_inline.get(..self.length as usize).unwrap_or(&self.long_inline)
+    }
+
+    /// The addresses in its gather or scatter list.
+    pub fn buffers(&self) -> impl Iterator<Item = Range<u64>> {
+        self.sges.iter().map(|sge| sge.address..sge.address.saturating_add(sge.length.into()))
+    }
+
+    /// The part of its peer's memory that it names, if it names any.
+    pub fn target(&self) -> Option<(Rkey, Range<u64>)> {
+        match self.operation {
+            Operation::Write(remote)
+            | Operation::WriteWithImmediate(remote, _)
+            | Operation::AtomicWrite(remote)
+            | Operation::Read(remote)
+            | Operation::CompareSwap { remote, .. }
+            | Operation::FetchAdd { remote, .. } => {
+                Some((remote.rkey, remote.address.0..remote.address.0.saturating_add(self.length)))
+            }
+            _ => None,
+        }
+    }
+
+    /// As [`Self::describe`], with its buffer.
+    pub fn describe_fully(&self) -> String {
+        let first =
+            self.buffers().next().map(|buffer| buffer.start).or(self.inline_source.map(|span| span.address));
+        let parts =
+            if self.sges.len() > 1 { format!(" in {} parts", self.sges.len()) } else { String::new() };
+        let place = first.map(|address| format!(" at {address:#x}")).unwrap_or_default();
+        format!("{} of {}{parts}{place}", self.describe(), counted(self.length, "byte"))
     }
 
     pub fn describe(&self) -> String {

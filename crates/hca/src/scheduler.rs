@@ -2,12 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 pub trait Scheduler: Send + Sync {
     fn now(&self) -> Instant;
     /// With a time of 0, it is one turn of a loop that waits for another processor.
     fn pause(&self, time: Duration);
     /// The processor that the calling thread is on.
     fn processor(&self) -> u32;
+    /// The processor time that the process's other threads have used, or `None` if all of them are asleep.
+    fn program_time(&self) -> Option<Duration>;
 }
 
 /// The machine's own.
@@ -28,5 +32,11 @@ impl Scheduler for System {
 
     fn processor(&self) -> u32 {
         softib_sys::cpu::current() as u32
+    }
+
+    fn program_time(&self) -> Option<Duration> {
+        let [process, own] = [ClockId::ProcessCPUTime, ClockId::ThreadCPUTime]
+            .map(|clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default());
+        softib_sys::thread::is_another_runnable().then(|| process.saturating_sub(own))
     }
 }

@@ -5,10 +5,12 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use softib_fabric::{Frame, NodeId};
 use softib_shm::switchboard::ClientId;
+use softib_verbs::Hazard;
 use softib_wire::transport::Qpn;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::peer::{Identity, PeerFiles};
+use crate::request::CallSite;
 use crate::verbs::Group;
 
 /// The data path calls the daemon only to meet a new peer, when a group's members have changed, and for a recording,
@@ -26,6 +28,8 @@ pub trait Services: Send + Sync {
     fn explain(&self, text: String);
     /// Logs something that is no fault.
     fn note(&self, text: String);
+    /// Logs a hazard, with what the program should do instead.
+    fn report_hazard(&self, kind: Hazard, text: String, cure: &str, site: CallSite);
     fn is_recording(&self) -> bool;
     fn record(&self, entry: &RecordedRequest);
     fn capture(&self, frames: Vec<Frame>);
@@ -42,6 +46,8 @@ pub struct Opening {
     pub switchboard: OwnedFd,
     /// The daemon makes the segment, so that the program's own limit on the size of files does not apply.
     pub segment: OwnedFd,
+    /// The device is for a host's own interfaces, and has no user's program to check.
+    pub is_driver: bool,
 }
 
 /// One request of a recording. Times are nanoseconds.

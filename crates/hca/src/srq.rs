@@ -69,7 +69,9 @@ impl Srqs {
         let queue = self.device.queues.srqs.get(srq).ok_or(Errno::INVAL)?;
         publish_post(Handoff::Srq(srq.0));
         let log = ("ibv_post_srq_recv", |text: &str| self.device.explain(text));
-        queue.post(log, || Ok(()), requests).unwrap_or(Err(Errno::INVAL))
+        queue
+            .post(&self.device.own.directory().receive_pages, log, || Ok(()), requests)
+            .unwrap_or(Err(Errno::INVAL))
     }
 
     pub fn create(

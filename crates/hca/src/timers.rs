@@ -20,7 +20,9 @@ pub(crate) enum Timer {
     Retry(QpHandle),
     /// A QP has a mailbox open, and its program may not come back to it.
     Mailbox(QpHandle),
-    /// A CQ owes an event.
+    /// Some QP holds requests that are due.
+    Held,
+    /// A CQ owes an event, or may have a program asleep on it.
     Event(CqHandle),
 }
 

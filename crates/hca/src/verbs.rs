@@ -167,6 +167,12 @@ impl Operation {
         matches!(self, Self::Read(_) | Self::CompareSwap { .. } | Self::FetchAdd { .. })
     }
 
+    /// Whether it puts nothing on the wire.
+    #[inline]
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self, Self::Bind(_) | Self::Invalidate(_))
+    }
+
     #[inline]
     pub(crate) fn is_allowed_on(&self, kind: QpKind) -> bool {
         match kind {
@@ -242,6 +248,35 @@ pub struct Completion {
     pub slid: Lid,
     pub sl: Sl,
     pub dlid_path_bits: u8,
+}
+
+/// How a program lost pages that it had registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PageLoss {
+    Unmapped,
+    Replaced,
+    Dropped,
+    Freed,
+    Moved,
+}
+
+impl PageLoss {
+    pub(crate) fn from_code(code: u8) -> Self {
+        use PageLoss::*;
+        [Unmapped, Replaced, Dropped, Freed, Moved].get(usize::from(code)).copied().unwrap_or(Unmapped)
+    }
+}
+
+impl fmt::Display for PageLoss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unmapped => "unmapped",
+            Self::Replaced => "mapped anew",
+            Self::Dropped => "dropped by madvise",
+            Self::Freed => "freed and given back to the kernel",
+            Self::Moved => "moved by mremap or realloc",
+        })
+    }
 }
 
 /// A multicast group.

@@ -234,7 +234,11 @@ impl Adapter {
     pub fn send_draft(&mut self, Target(qp, datagram): Target, start: usize, end: usize) {
         let is_full = datagram.is_none() && self.in_flight.get(&qp.number) == Some(&SENDS_PER_QP);
         let [_, .., slot] = self.free[..] else { return };
-        let Some(mut poster) = self.device.0.qps.post_send(qp.handle).filter(|_| !is_full) else { return };
+        let Some(mut poster) =
+            self.device.0.qps.post_send(qp.handle, Default::default()).filter(|_| !is_full)
+        else {
+            return;
+        };
         let whole = self.sends.sge(slot);
         poster.stage(slot as u64, SendFlags::empty(), Operation::Send);
         poster.set_sges(&[Sge {

@@ -105,6 +105,13 @@ pub unsafe fn context<'a>(fd: RawFd) -> Option<&'a Context> {
     unsafe { CONTEXTS.get()?.get(fd as usize)?.load(Acquire).as_ref() }
 }
 
+/// Every device that this process has open.
+pub fn contexts() -> Vec<Arc<Context>> {
+    let context_of =
+        |file: &File| if let File::Uverbs { context, .. } = file { context.clone() } else { None };
+    with_table(|files| Some(files.values().filter_map(context_of).collect())).unwrap_or_default()
+}
+
 fn no_contexts() -> &'static [AtomicPtr<Context>; MAX_FD] {
     let layout = Layout::new::<[AtomicPtr<Context>; MAX_FD]>();
     // SAFETY: zeros are null pointers, and the memory is never freed. Its pages cost nothing until used.

@@ -70,6 +70,12 @@ extern "C" fn at_start() {
 
 extern "C" fn at_exit() {
     if LOOKED_FOR_DEVICES.load(Relaxed) {
+        as_system_call((), || {
+            // A signal handler that exits may have interrupted a verb.
+            if !Inside::is_nested() {
+                files::contexts().iter().for_each(|context| context.prepare_for_exit());
+            }
+        });
         explain_missing_provider();
         if tools::tracks_initialisation() {
             verbs::keep_devices_reachable();

@@ -6,6 +6,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use smallvec::SmallVec;
 use softib_sys::program::Span;
 use softib_verbs::{CqHandle, QpHandle};
 
@@ -117,7 +118,29 @@ shared_struct! {
 }
 
 shared_struct! {
+    /// Bounds on the addresses of every payload that the inbox has carried. The start is inverted, so that zeros are
+    /// an empty range.
+    #[repr(align(128))]
+    struct Reach {
+        inverted_start: AtomicU64,
+        end: AtomicU64,
+    }
+}
+
+impl Reach {
+    #[inline]
+    fn widen(&self, span: Span) {
+        for (bound, value) in [(&self.inverted_start, !span.address), (&self.end, span.end())] {
+            if bound.load(Relaxed) < value {
+                bound.store(value, Relaxed);
+            }
+        }
+    }
+}
+
+shared_struct! {
     pub struct SendersPart {
+        reach: Reach,
         tail: Tail,
         landing: Landing,
         trigger: Trigger,
@@ -243,21 +266,30 @@ impl Inbox {
         }
     }
 
-    /// Folds the spans that a QP's unread records have still to fill. It takes no lock, since the owner may be
+    /// The QPs whose unread records have still to fill some of these bytes. It takes no lock, since the owner may be
     /// stopped while holding it.
-    pub fn fold_unlanded<T: Copy>(&self, qp: QpHandle, start: T, add: impl Fn(T, Span) -> T) -> T {
-        loop {
-            let (head, mut sum) = (self.head(), start);
-            for record in self.records_from(head).filter(|record| record.qp() == qp) {
-                // The owner will find the damage, and land nothing.
-                let _ = record.for_each_unlanded(|span, _| sum = add(sum, span));
+    #[inline]
+    pub fn qps_with_payloads_for(&self, spans: &[Span]) -> SmallVec<[QpHandle; 2]> {
+        let touches =
+            |start: u64, end: u64| spans.iter().any(|span| span.address < end && start < span.end());
+        let (reach, mut qps) = (&self.senders.reach, SmallVec::new());
+        while touches(!reach.inverted_start.load(Relaxed), reach.end.load(Relaxed)) {
+            let head = self.head();
+            for record in self.records_from(head) {
+                // The owner will find any damage, and land nothing.
+                let _ = record.for_each_unlanded(|span, _| {
+                    if touches(span.address, span.end()) && !qps.contains(&record.qp()) {
+                        qps.push(record.qp());
+                    }
+                });
             }
             // Until the head moves, no record after it is overwritten.
             fence(Acquire);
             if self.head() == head {
-                return sum;
+                break;
             }
         }
+        qps
     }
 
     /// Completes the next receive of a QP that the caller has entered, and adds 1 to its count of those `received`.
@@ -278,9 +310,10 @@ impl Inbox {
         if !self.fits(tail, delivery.lines(), self.place.slots()) {
             return Ok(Pushed::Full);
         }
-        // Pairs with the fence in `fold_unlanded`: whoever reads what we overwrite sees that the head has moved.
+        // Pairs with the fence in `qps_with_payloads_for`: whoever reads what we overwrite sees that the head has moved.
         fence(Release);
         let (words, key) = self.words_at(tail);
+        delivery.to.iter().for_each(|span| self.senders.reach.widen(*span));
         delivery.write(words, key, count, fill);
         received.store(count, Release);
         let (tail, limit) = (tail.after(1, delivery.lines()), &self.senders.tail.limit);

@@ -18,20 +18,54 @@ shared_struct! {
         /// The key, which stays after it is revoked, and the `VALID` bit.
         state: AtomicU64,
         grant: [AtomicU64; 6],
+        /// This alone changes while the key is valid.
+        changes: AtomicU64,
+    }
+}
+
+/// What the program has done to the mapping under a key since it was registered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Changes(u64);
+
+impl Changes {
+    pub const NONE: Self = Self(0);
+    /// Its pages may be protected or gone.
+    pub const DISTRUSTED: Self = Self(1);
+    /// It has lost pages, and there was no room to say which.
+    pub const ALL_LOST: Self = Self(3);
+
+    /// The [holes](crate::holes) from this one on concern it.
+    pub fn since_hole(number: u64) -> Self {
+        Self(number << 2 | 1)
+    }
+
+    pub fn first_hole(self) -> Option<u64> {
+        Some(self.0 >> 2).filter(|number| *number != 0)
+    }
+
+    pub fn is_all_lost(self) -> bool {
+        self.0 & 2 != 0
     }
 }
 
 pub enum Lookup {
-    Valid(GrantWords),
+    Valid(GrantWords, Changes),
     /// With what it granted.
     Revoked(GrantWords),
     Unknown,
 }
 
 impl KeyEntry {
-    pub fn publish(&self, key: Key, grant: GrantWords) {
+    pub fn publish(&self, key: Key, grant: GrantWords, changes: Changes) {
+        self.changes.store(changes.0, Relaxed);
         self.grant.iter().zip(grant).for_each(|(word, value)| word.store(value, Relaxed));
         self.state.store(VALID | u64::from(key.0), SeqCst);
+    }
+
+    /// For the owner, one thread at a time. As after a revocation, it must then wait for senders.
+    pub fn add_changes(&self, new: Changes) {
+        let old = Changes(self.changes.load(Relaxed));
+        self.changes.store(old.0 | if old.first_hole().is_some() { new.0 & 3 } else { new.0 }, SeqCst);
     }
 
     /// Makes a key invalid, if it is valid.
@@ -43,7 +77,9 @@ impl KeyEntry {
     pub fn look_up(&self, key: Key) -> Lookup {
         let (state, grant) = (self.state.load(SeqCst), self.grant.each_ref().map(|word| word.load(Relaxed)));
         match state {
-            _ if state == VALID | u64::from(key.0) => Lookup::Valid(grant),
+            _ if state == VALID | u64::from(key.0) => {
+                Lookup::Valid(grant, Changes(self.changes.load(SeqCst)))
+            }
             _ if key.0 != 0 && state == u64::from(key.0) => Lookup::Revoked(grant),
             _ => Lookup::Unknown,
         }

@@ -190,12 +190,13 @@ impl Responder {
         Ok(())
     }
 
-    /// Waits until no live sender can still be using this key, which is revoked.
-    pub fn wait_until_unused(&self, member: &Member, key: Key) {
+    /// Waits until no live sender can still be using any of some keys, which have been revoked or changed.
+    pub fn wait_until_unused(&self, member: &Member, keys: &[Key]) {
         let (visit, before, mut patience) = (&self.activity.visit, self.visits(), Patience::default());
+        let is_among = |index| index == SEVERAL_KEYS || keys.iter().any(|key| key.index() == index);
         while visit.lock.has_live_holder(member)
             && self.visits() == before
-            && [key.index(), SEVERAL_KEYS].contains(&visit.touching.load(SeqCst))
+            && is_among(visit.touching.load(SeqCst))
             && patience.wait(member)
         {}
     }

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use smallvec::SmallVec;
 use softib_sys::lifeline::Lifeline;
 use softib_sys::permit::Permit;
+use softib_sys::program::Span;
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Rights, Shared};
 use softib_verbs::{CqHandle, Key, QpHandle};
@@ -19,18 +21,20 @@ use softib_verbs::{CqHandle, Key, QpHandle};
 use crate::arena::{Arena, Block, SMALLEST_BLOCK};
 use crate::array::{GrowingArray, PartOffsets};
 use crate::chunks::{Chunks, FIRST_CHUNK, LARGEST_FILE};
+use crate::holes::Holes;
 use crate::inbox::{self, Inbox, OwnersPart, SendersPart};
 use crate::journal::Journal;
 use crate::keys::KeyEntry;
 use crate::mailbox::{Control, Mailbox, SLOT_WORDS};
 use crate::meter::Meter;
 use crate::place::{Place, Queues};
+use crate::receive_pages::ReceivePages;
 use crate::responder::{Activity, Entered, Published, Responder};
 use crate::ring::{ReceiveRing, slot_lines};
 use crate::seal::Obstacle;
 use crate::srq::{Claims, SharedQueue};
 
-const MAGIC: u64 = u64::from_be_bytes(*b"softibD2");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibD3");
 const MAILBOX_SLOTS: u32 = 256;
 const MAILBOX_BYTES: u64 = 256 << 10;
 /// Where a mailbox's data begin.
@@ -68,10 +72,15 @@ shared_struct! {
         activities: PartOffsets,
         keys: PartOffsets,
         meters: PartOffsets,
+        inboxes: PartOffsets,
+        /// One more than the highest handle of a CQ that has had an inbox.
+        inbox_extent: AtomicU32,
         // These come last, so that most peers touch only the first page.
         /// By [`Worker`].
         permits: [Permit; 2],
         journal: Journal,
+        pub receive_pages: ReceivePages,
+        pub holes: Holes,
     }
 }
 
@@ -93,6 +102,8 @@ pub struct Segment {
     activities: GrowingArray<Activity, 16>,
     keys: GrowingArray<KeyEntry, 256>,
     pub(crate) meters: GrowingArray<Meter, 256>,
+    /// By the CQ's handle: the place of its inbox, or 0.
+    inboxes: GrowingArray<AtomicU64, 512>,
     chunks: Arc<Chunks>,
 }
 
@@ -116,6 +127,7 @@ impl Segment {
             activities: GrowingArray::open(&chunks, offset_of!(Directory, activities))?,
             keys: GrowingArray::open(&chunks, offset_of!(Directory, keys))?,
             meters: GrowingArray::open(&chunks, offset_of!(Directory, meters))?,
+            inboxes: GrowingArray::open(&chunks, offset_of!(Directory, inboxes))?,
             chunks,
         })
     }
@@ -205,10 +217,26 @@ impl Segment {
     pub fn has_unread_receives(&self, qp: QpHandle) -> bool {
         let look = || {
             let (Queues { inbox: place, .. }, _) = self.published.get(qp.0).ok()??.settings()?;
-            let (owner, senders, words) = self.inbox_parts(place).ok()?;
-            Some(Inbox::open(place, owner, senders, words).has_records())
+            Some(self.view_inbox(place)?.has_records())
         };
         look().unwrap_or(false)
+    }
+
+    /// The QPs whose records, in any inbox, have still to fill some of these bytes. It writes nothing.
+    #[inline]
+    pub fn qps_with_payloads_for(&self, spans: &[Span]) -> SmallVec<[QpHandle; 2]> {
+        let extent = self.directory.inbox_extent.load(Acquire).min(GrowingArray::<AtomicU64, 512>::MAX_ITEMS);
+        let is_marked = spans.iter().any(|span| self.directory.receive_pages.is_marked(*span));
+        let places = (0..if is_marked { extent } else { 0 })
+            .filter_map(|cq| Some(self.inboxes.get(cq).ok()??.load(Acquire)));
+        let inboxes = places.filter(|place| *place != 0).filter_map(|place| self.view_inbox(Place(place)));
+        inboxes.flat_map(|inbox| inbox.qps_with_payloads_for(spans)).collect()
+    }
+
+    /// An inbox that may only be read.
+    fn view_inbox(&self, place: Place) -> Option<Inbox> {
+        let (owner, senders, words) = self.inbox_parts(place).ok()?;
+        Some(Inbox::open(place, owner, senders, words))
     }
 
     pub fn open_mailbox(&self, place: Place) -> io::Result<Mailbox> {
@@ -299,6 +327,7 @@ impl Segment {
 
     /// Where the segment is short of room, the inbox is smaller, and senders wait for it when it is full.
     pub fn create_inbox(&self, arena: &mut Arena, cq: CqHandle, capacity: u32) -> io::Result<(Inbox, Block)> {
+        self.inboxes.grow_to_hold(cq.0, arena)?;
         let mut secret = [0; 8];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
         let mut lines = inbox::lines_for_capacity(capacity);
@@ -310,6 +339,14 @@ impl Segment {
                 Err(_) if lines > inbox::FEWEST_LINES => lines /= 2,
                 made => return made.inspect(|(inbox, _)| inbox.initialise(u64::from_ne_bytes(secret), cq)),
             }
+        }
+    }
+
+    /// Says where a CQ's inbox is from now on.
+    pub fn list_inbox(&self, cq: CqHandle, inbox: Option<Place>) {
+        if let Ok(Some(place)) = self.inboxes.get(cq.0) {
+            place.store(inbox.unwrap_or_default().0, Release);
+            self.directory.inbox_extent.fetch_max(cq.0 + 1, Release);
         }
     }
 

@@ -9,6 +9,8 @@ use std::mem::{self, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, ptr};
 
+use rustix::fs::{Mode, OFlags};
+
 use libc::{pthread_attr_t, pthread_t};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
@@ -110,4 +112,27 @@ unsafe fn unmap_stack(stack: Option<usize>) {
         // SAFETY: the caller's promise.
         let _ = unsafe { mm::munmap(pointer(stack), OWN_STACK) };
     }
+}
+
+/// Whether another thread of this process is running, or waiting for a processor. Only the first few are looked at.
+pub fn is_another_runnable() -> bool {
+    let own = rustix::thread::gettid().as_raw_pid();
+    let tasks = rustix::fs::open("/proc/self/task", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+    let entries = tasks.and_then(rustix::fs::Dir::new).into_iter().flatten().flatten();
+    let others =
+        entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).filter(|id| *id != own);
+    others.take(16).any(is_runnable)
+}
+
+/// Whether a thread of this process is running, or waiting for a processor.
+pub fn is_runnable(id: i32) -> bool {
+    let mut text = [0; 64];
+    let stat = rustix::fs::open(
+        format!("/proc/self/task/{id}/stat"),
+        OFlags::RDONLY | OFlags::CLOEXEC,
+        Mode::empty(),
+    );
+    let length = stat.and_then(|stat| rustix::io::read(stat, &mut text)).unwrap_or(0);
+    // The state follows the thread's name, which is in brackets and may hold any byte.
+    text[..length].rsplit(|byte| *byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
 }

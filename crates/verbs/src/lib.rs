@@ -7,15 +7,15 @@ pub mod agent;
 mod error;
 mod flags;
 mod handles;
-mod keys;
 mod hazard;
+mod keys;
 
 pub use address::{Address, GlobalRoute};
 pub use error::{ROCE_ADVICE, VerbError};
 pub use flags::{Access, AttributeMask, flag_names};
 pub use handles::{AhHandle, CqHandle, Handle, MrHandle, MwHandle, PdHandle, QpHandle, SrqHandle};
-pub use keys::{Key, Lkey, RemoteAddress, Rkey};
 pub use hazard::{CodePlace, Hazard, UnknownHazard};
+pub use keys::{Key, Lkey, RemoteAddress, Rkey};
 
 /// The adapter's `local_ca_ack_delay`, which the connection manager adds to a path's timeout.
 pub const ACK_DELAY: u8 = 15;

@@ -1,6 +1,7 @@
 //! Completion queues: a device's table of them, and the verbs that create and destroy them.
 
 mod queue;
+mod wakeups;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

@@ -6,12 +6,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::Duration;
 
-use softib_sys::local::Local;
 use softib_sys::tools::{self, Handoff};
 use softib_wire::transport::Qpn;
 
+use super::wakeups::{Backlog, TICK, Wakeups};
 use crate::arrival::Arrival;
 use crate::device::Device;
 use crate::events::{AsyncEvent, CompletionChannel};
@@ -19,7 +18,7 @@ use crate::notifier::Notifier;
 use crate::table::Reference;
 use crate::timers::Timer;
 use crate::verbs::{Completion, CompletionFlags, CqHandle, QpHandle, VerbError};
-use crate::words::{Count, STRAY_STORE};
+use crate::words::{Count, Repeats, STRAY_STORE, counted};
 use smallvec::SmallVec;
 use softib_shm::arena::Block;
 use softib_shm::arming::Arming;
@@ -31,7 +30,6 @@ use softib_shm::record::Record;
 use softib_shm::segment::Segment;
 
 const OVERRUN: &str = "its CQ overran";
-const REMINDER: Duration = Duration::from_millis(10);
 /// A poller that finds nothing this often checks that nothing has been lost.
 const POLLS_PER_AUDIT: u32 = 1 << 12;
 
@@ -45,8 +43,8 @@ pub(crate) struct Cq {
     notifier: Notifier,
     /// So many of the inbox's first records came before the CQ was last armed.
     records_before_arming: usize,
-    /// The last poll left entries behind while the CQ was armed.
-    has_backlog: bool,
+    wakeups: Wakeups,
+    sleeps: Repeats,
     /// Why it is of no more use, as the cause of its QPs' failure.
     failure: Option<&'static str>,
     /// The QPs whose completions come only when their mailbox is looked at.
@@ -123,7 +121,8 @@ impl Cq {
             inbox: None,
             notifier: Notifier::new(channel, user_handle),
             records_before_arming: 0,
-            has_backlog: false,
+            wakeups: Wakeups::default(),
+            sleeps: Repeats::default(),
             failure: None,
             streams: SmallVec::new(),
             empty_polls: 0,
@@ -137,6 +136,7 @@ impl Cq {
     /// Returns how many completion events the program has read.
     pub(super) fn close(self, device: &Device) -> u32 {
         let events = self.notifier.close();
+        device.own.segment.list_inbox(self.hold.handle, None);
         self.inbox.into_iter().for_each(|inbox| device.release(inbox.1));
         events
     }
@@ -154,6 +154,7 @@ impl Cq {
 
     #[inline]
     pub fn note_empty_poll(&mut self, device: &Device) {
+        self.wakeups.note_poll(0);
         self.empty_polls = self.empty_polls.wrapping_add(1);
         if self.empty_polls.is_multiple_of(POLLS_PER_AUDIT) {
             self.audit(device);
@@ -176,10 +177,8 @@ impl Cq {
             entry.free_room(device);
         }
         self.publish_room();
-        let has_backlog = self.is_armed() && !self.entries.is_empty();
-        if !std::mem::replace(&mut self.has_backlog, has_backlog) && has_backlog {
-            self.set_reminder(device);
-        }
+        self.wakeups.note_poll(count);
+        self.note_backlog(device, (!self.entries.is_empty()).then_some(Backlog::AfterPoll));
         count
     }
 
@@ -199,6 +198,19 @@ impl Cq {
         if records(self) > self.records_before_arming {
             self.collect(device, Caller::Other);
         }
+        let waiting = self.entries.len() + self.records_before_arming;
+        self.wakeups.promise(waiting);
+        self.note_backlog(device, (waiting != 0).then_some(Backlog::AtArming));
+        if waiting != 0 && self.wakeups.has_slept() && self.is_armed() && !device.schedule.is_strict() {
+            self.notify(device);
+        }
+    }
+
+    #[inline]
+    fn note_backlog(&mut self, device: &Device, backlog: Option<Backlog>) {
+        if self.wakeups.note(backlog.filter(|_| self.is_armed())) {
+            self.set_reminder(device);
+        }
     }
 
     /// Whether any completion would raise an event.
@@ -207,13 +219,58 @@ impl Cq {
         self.notifier.arming() == Arming::Everything
     }
 
-    /// Raises the event of an armed CQ that the program has polled in part and then left, and any that
-    /// found the channel full.
-    ///
-    /// On an adapter, completions trickle in, and later ones wake such a program. Here a whole queue
-    /// of requests completes at once, so none would.
+    /// For the timer: looks for a program that sleeps on completions, and raises the events that found the channel full.
     pub fn remind(&mut self, device: &Device) {
-        if self.has_backlog { self.notify(device) } else { self.raise_events(device, Notifier::raise_owed) }
+        let (slept_on, goes_on) = self.wakeups.tick(device.schedule.is_strict());
+        if let Some(backlog) = slept_on.filter(|_| self.notifier.is_waiting()) {
+            self.wake_sleeper(device, backlog);
+        }
+        self.raise_events(device, Notifier::raise_owed);
+        if goes_on {
+            self.set_reminder(device);
+        }
+    }
+
+    #[cold]
+    fn wake_sleeper(&mut self, device: &Device, backlog: Backlog) {
+        self.settle(device);
+        let Some(first) = self.entries.front() else { return };
+        let cause = match backlog {
+            Backlog::AfterPoll => "that a poll left behind",
+            Backlog::AtArming => "from before ibv_req_notify_cq",
+        };
+        let (qpn, count) = (first.completion.qpn, counted(self.entries.len() as u64, "completion"));
+        let text = |outcome| {
+            format!(
+                "its CQ is armed, and holds {count} {cause}, for which no event is due. {outcome}. After arming, poll \
+                 until the CQ is empty"
+            )
+        };
+        if device.schedule.is_strict() {
+            let text = self.sleeps.thin(|| text("If the program waits for one, it hangs"));
+            text.inspect(|text| device.explain_qp(qpn, text));
+        } else {
+            let text =
+                self.sleeps.thin(|| text("softib raised one, which --strict and some adapters would not"));
+            text.inspect(|text| device.services.note(device.about_qp(qpn, text)));
+            self.notify(device);
+        }
+    }
+
+    /// How many of `most` completions a poll may have.
+    #[inline]
+    pub fn limit_poll(&self, device: &Device, most: usize) -> usize {
+        let hides = device.schedule.is_strict() && self.notifier.is_between_armings();
+        if hides { most.min(self.wakeups.visible()) } else { most }
+    }
+
+    /// Whether the program has found the CQ empty and is about to arm it, and a receive could complete in between.
+    pub fn could_race_arming(&self) -> bool {
+        self.notifier.has_channel()
+            && self.notifier.arming() == Arming::Nothing
+            && self.wakeups.has_just_seen_nothing()
+            && self.entries.is_empty()
+            && self.inbox.as_deref().is_some_and(|(inbox, _)| !inbox.has_records())
     }
 
     /// For when a sender may have claimed the CQ's event, and not raised it.
@@ -279,6 +336,7 @@ impl Cq {
         self.collect(device, Caller::Other);
         self.notifier.move_to(new.0.clone());
         let place = new.0.place;
+        device.own.segment.list_inbox(self.hold.handle, Some(place));
         Ok(self.inbox.replace(Box::new(new)).map(|old| (old.1, place)))
     }
 
@@ -291,6 +349,7 @@ impl Cq {
             none => {
                 let made = &**none.insert(device.allocate(create)?);
                 self.notifier.move_to(made.0.clone());
+                device.own.segment.list_inbox(self.hold.handle, Some(made.0.place));
                 made
             }
         };
@@ -343,12 +402,7 @@ impl Cq {
         let take = |record: &Record<'_>| {
             match caller {
                 // Like an adapter's write, a system call is no concern of a debugging tool's.
-                Caller::Poller if !tools::is_present() => record.for_each_unlanded(|span, offset| {
-                    Local::shared(record.payload())
-                        .after(offset)
-                        .first(span.length)
-                        .copy_to(device.memory.at(span))
-                })?,
+                Caller::Poller if !tools::is_present() => device.memory.land(record)?,
                 _ => device.own.land(record)?,
             }
             let (arrival, qp) = (Arrival::from_words(record.completion), record.qp());
@@ -388,7 +442,8 @@ impl Cq {
 
     #[cold]
     fn notify(&mut self, device: &Device) {
-        self.has_backlog = false;
+        self.note_backlog(device, None);
+        self.wakeups.promise(self.entries.len());
         self.raise_events(device, Notifier::raise);
     }
 
@@ -401,7 +456,7 @@ impl Cq {
 
     #[cold]
     fn set_reminder(&self, device: &Device) {
-        device.set_timer(Timer::Event(self.hold.handle), Some(device.scheduler.now() + REMINDER));
+        device.set_timer(Timer::Event(self.hold.handle), Some(device.scheduler.now() + TICK));
     }
 
     /// The entry is lost, and the device's thread fails the QPs that use this CQ (IBA 11.6.3.2).

@@ -1,6 +1,9 @@
 //! Memory regions and windows. Once a key is withdrawn, nothing more lands through it.
 
 mod paging;
+mod pinning;
+mod ranges;
+mod region;
 mod registration;
 mod revocation;
 mod table;
@@ -9,14 +12,18 @@ mod windows;
 use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
+use softib_shm::keys::Changes;
 use softib_sys::tools;
 
+pub use self::pinning::LostPages;
+use self::region::Region;
+pub use self::region::{has_pinned_regions, registrations};
 pub use self::registration::{RegionChange, Registration};
-use self::table::{KeyTable, Region};
+use self::table::KeyTable;
 use crate::cq::Cqs;
 use crate::device::Device;
 use crate::domain::Domains;
-use crate::rules::keys::Grant;
+use crate::rules::keys::{Grant, KeyLookup};
 use crate::table::{Reference, lock};
 use crate::verbs::{Access, Key, MrHandle, PdHandle, VerbError};
 
@@ -102,9 +109,9 @@ impl Keys {
         lock(&self.table).regions.get(&handle).map(|region| region.registration)
     }
 
-    fn publish(&self, key: Key, grant: &Grant) {
+    fn publish(&self, key: Key, grant: &Grant, changes: Changes) {
         let entry = self.device.own.segment.key_entry(key).ok().flatten();
-        entry.expect("the table grew when the key was allocated").publish(key, grant.to_words());
+        entry.expect("the table grew when the key was allocated").publish(key, grant.to_words(), changes);
     }
 
     fn add_region(
@@ -115,9 +122,8 @@ impl Keys {
         registration: Registration,
     ) -> MrHandle {
         registration.expect_remote_writes();
-        self.publish(key, &registration.grant(key));
-        table.regions.insert(MrHandle(key.index()), Region { key, pd, registration });
-        MrHandle(key.index())
+        self.publish(key, &registration.grant(key), Changes::NONE);
+        table.insert(Region::new(key, pd, registration))
     }
 
     /// Takes a region away, and returns its key once nothing more can land through it.
@@ -128,7 +134,7 @@ impl Keys {
         if bound.any(|window| window.region == handle.0) {
             return Err(VerbError::new(Errno::BUSY, "a memory window is still bound to the region"));
         }
-        let region = table.regions.remove(&handle).ok_or_else(|| VerbError::unknown(handle))?;
+        let region = table.remove(handle).ok_or_else(|| VerbError::unknown(handle))?;
         drop(table);
         revocation::withdraw(&self.device, region.key).land_payloads(&self.device, &self.cqs);
         self.mark_arrivals();

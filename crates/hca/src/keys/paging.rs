@@ -4,7 +4,7 @@ use rustix::io::Errno;
 use softib_sys::maps;
 
 use super::Keys;
-use crate::rules::keys::{Claim, Granted, KeyFault};
+use crate::rules::keys::{Claim, KeyFault, KeyLookup};
 use crate::verbs::{Access, PdHandle, Prefetch, Sge, VerbError};
 use crate::words::Count;
 
@@ -16,7 +16,7 @@ impl Keys {
         let needs = Access::ON_DEMAND | if write { Access::LOCAL_WRITE } else { Access::empty() };
         for sge in sges {
             let claim = Claim::local(*sge, pd, needs);
-            let Granted { span, .. } = self.device.own.check(&claim).map_err(|fault| {
+            let granted = self.device.own.check(&claim).map_err(|fault| {
                 let is_on_demand = self
                     .device
                     .own
@@ -32,6 +32,7 @@ impl Keys {
                 };
                 VerbError::new(errno, format!("it was to prefetch {}", fault.explain(&claim)))
             })?;
+            let span = granted.span();
             let range = span.address..span.end();
             if kind != Prefetch::WithoutFaults && !maps::fault_in(range, write) && waits {
                 let need = if write { "writable" } else { "readable" };

@@ -10,13 +10,18 @@ use crate::verbs::Key;
 /// Revokes a key, and waits for whoever may be using it.
 pub fn withdraw(device: &Device, key: Key) -> Quiesced {
     let _ = device.own.segment.revoke(key);
+    quiesce(device, &[key])
+}
+
+/// Waits for whoever may have looked these keys up before they were revoked or changed.
+pub fn quiesce(device: &Device, keys: &[Key]) -> Quiesced {
     let visits_of = |qp| {
         let responder = device.queues.responder(qp)?;
         responder.settings().map(|_| responder.visits())
     };
     let watched = device.messages.watched(&device.own.doorbell, device.queues.qps.extent(), visits_of);
     for responder in watched.iter().filter_map(|watched| device.queues.responder(watched.qp)) {
-        responder.wait_until_unused(&device.member, key);
+        responder.wait_until_unused(&device.member, keys);
     }
     device.wait_for_memory_users();
     Quiesced(watched)

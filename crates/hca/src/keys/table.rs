@@ -4,7 +4,8 @@ use std::collections::{HashMap, VecDeque};
 
 use softib_shm::switchboard::ClientId;
 
-use super::registration::Registration;
+use super::ranges::RangeIndex;
+use super::region::Region;
 use crate::device::Device;
 use crate::limits::MAX_KEYS;
 use crate::table::{BLOCK, Reference};
@@ -12,12 +13,6 @@ use crate::verbs::{Key, MrHandle, MwHandle, PdHandle, VerbError, WindowKind};
 
 /// It is odd, so an index goes through every tag before it repeats one.
 const TAG_STEP: u8 = 0x4b;
-
-pub struct Region {
-    pub key: Key,
-    pub pd: Reference<PdHandle>,
-    pub registration: Registration,
-}
 
 pub struct Window {
     pub key: Key,
@@ -29,6 +24,9 @@ pub struct Window {
 pub struct KeyTable {
     pub regions: HashMap<MrHandle, Region>,
     pub windows: HashMap<MwHandle, Window>,
+    /// The pages of the regions that are pinned.
+    pub pinned: RangeIndex,
+    pub holes_made: u64,
     /// The last key of each index that is free again, oldest first.
     free: VecDeque<Key>,
     unused_index: u32,
@@ -39,7 +37,15 @@ pub struct KeyTable {
 impl KeyTable {
     pub fn new(client: ClientId) -> Self {
         let tag = (client.0.wrapping_mul(0x9e37_79b1) >> 24) as u8;
-        Self { regions: HashMap::new(), windows: HashMap::new(), free: VecDeque::new(), unused_index: 1, tag }
+        Self {
+            regions: HashMap::new(),
+            windows: HashMap::new(),
+            pinned: RangeIndex::default(),
+            holes_made: 0,
+            free: VecDeque::new(),
+            unused_index: 1,
+            tag,
+        }
     }
 
     /// An index rests before it is used again, so that a deregistered key stays invalid for a long time.
@@ -53,6 +59,19 @@ impl KeyTable {
         let last =
             self.free.pop_front().ok_or_else(|| VerbError::exhausted(MAX_KEYS, "regions and windows"))?;
         Ok(last.with_tag(last.tag().wrapping_add(TAG_STEP)))
+    }
+
+    pub fn insert(&mut self, region: Region) -> MrHandle {
+        let handle = MrHandle(region.key.index());
+        if region.is_pinned() {
+            self.pinned.insert(region.pages(), handle);
+        }
+        self.regions.insert(handle, region);
+        handle
+    }
+
+    pub fn remove(&mut self, handle: MrHandle) -> Option<Region> {
+        self.regions.remove(&handle).inspect(|region| self.pinned.remove(&region.pages(), handle))
     }
 
     pub fn release(&mut self, key: Key) {

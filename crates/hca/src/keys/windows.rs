@@ -5,7 +5,7 @@ use softib_wire::transport::Qpn;
 use super::Keys;
 use super::revocation::withdraw;
 use super::table::{KeyTable, Window};
-use crate::rules::keys::Grant;
+use crate::rules::keys::{Grant, KeyLookup};
 use crate::table::lock;
 use crate::verbs::{Access, Binding, MwHandle, PdHandle, Rkey, VerbError, WindowKind};
 use crate::words::{Count, counted};
@@ -52,7 +52,8 @@ impl Keys {
         // Only the tag is the program's to choose.
         window.key = window.key.with_tag(binding.new_rkey.0.tag());
         if let Some(grant) = grant {
-            self.publish(window.key, &grant);
+            let changes = self.device.own.look_up(binding.region_lkey.0).map(|(_, changes)| changes);
+            self.publish(window.key, &grant, changes.unwrap_or_default());
         }
         Ok(())
     }

@@ -1,7 +1,11 @@
 //! Queue pairs: a device's table of them, and the verbs that name one by its handle.
 
+mod buffers;
+mod dependencies;
 mod description;
 mod failure;
+mod held;
+mod lateness;
 mod modify;
 mod multicast;
 mod pair;
@@ -21,6 +25,7 @@ use softib_sys::tools::{self, Handoff};
 use softib_wire::transport::Qpn;
 
 pub use self::description::{Capacity, QpDescription, QpRequest};
+pub(crate) use self::lateness::Release;
 use self::multicast::Attachments;
 use self::pair::{Caller, Qp};
 pub use self::post::Poster;
@@ -28,6 +33,8 @@ pub(crate) use self::resources::Resources;
 use crate::attributes::{AttributeMask, QpAttributes};
 use crate::limits::MAX_QP;
 use crate::queues::QpQueues;
+use crate::request::CallSite;
+use crate::schedule::Holder;
 use crate::table::{Live, Table};
 use crate::timers::Timer;
 use crate::tools::publish_post;
@@ -35,6 +42,8 @@ use crate::verbs::{CqHandle, Group, QpHandle, QpState, Sge, VerbError};
 
 /// How long `ibv_destroy_qp` waits for requests that a busy peer holds up.
 const LINGER: Duration = Duration::from_secs(2);
+/// How long a process that is ending waits for QPs that other threads are using.
+const EXIT_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Qps {
     env: Resources,
@@ -100,7 +109,10 @@ impl Qps {
 
     /// Returns how many of the QP's events the program has read.
     pub fn destroy(&self, handle: QpHandle) -> Result<u32, VerbError> {
-        self.lock(handle)?.finish_streaming(&self.env);
+        let mut qp = self.lock(handle)?;
+        qp.end_held(&self.env, "its QP was destroyed");
+        qp.finish_streaming(&self.env);
+        drop(qp);
         self.linger(handle);
         let (device, mut qp) = (&self.env.device, self.lock(handle)?);
         if let Some(group) = qp.groups.iter().next() {
@@ -120,6 +132,7 @@ impl Qps {
 
     pub fn detach(&self, handle: QpHandle, group: Group) -> Result<(), VerbError> {
         // The port may be about to leave the group, and the switches would then drop what is still held up.
+        self.lock(handle)?.run_all_held(&self.env);
         self.linger(handle);
         self.attachments.remove(&self.env.device, &mut *self.lock(handle)?, group)
     }
@@ -131,8 +144,8 @@ impl Qps {
     }
 
     #[inline]
-    pub fn post_send(&self, handle: QpHandle) -> Option<Poster<'_>> {
-        Some(Poster::new(&self.env, self.find(handle)?))
+    pub fn post_send(&self, handle: QpHandle, site: CallSite) -> Option<Poster<'_>> {
+        Some(Poster::new(&self.env, self.find(handle)?, site))
     }
 
     /// Posts each `(wr_id, scatter list)`, stopping at the first that is refused.
@@ -156,7 +169,12 @@ impl Qps {
                 _ => Ok(()),
             }
         };
-        let Some(posted) = queues.receives.post((VERB, explain), check_state, requests) else {
+        let Some(posted) = queues.receives.post(
+            &device.own.directory().receive_pages,
+            (VERB, explain),
+            check_state,
+            requests,
+        ) else {
             explain(
                 &VerbError::invalid("the QP takes its receives from an SRQ; post them there").explain(VERB),
             );
@@ -221,6 +239,64 @@ impl Qps {
             qp.caller = Caller::Poller;
             qp.advance(&self.env);
             qp.caller = Caller::Other;
+        }
+    }
+
+    /// For a QP that has been taken out of the schedule.
+    pub(crate) fn run_held(&self, handle: QpHandle, release: Release) {
+        self.with_held(handle, |qp| qp.run_held(&self.env, release));
+    }
+
+    pub(crate) fn run_held_for_poll(&self, handle: QpHandle) {
+        self.run_held_in_call(handle, Release::OneCompletion);
+    }
+
+    /// Runs all that is held, but for what has been overtaken.
+    pub(crate) fn run_ready(&self) {
+        self.env
+            .device
+            .schedule
+            .take_ready()
+            .into_iter()
+            .for_each(|qp| self.run_held_in_call(qp, Release::All));
+    }
+
+    fn run_held_in_call(&self, handle: QpHandle, release: Release) {
+        self.with_held(handle, |qp| {
+            qp.caller = Caller::Poller;
+            qp.run_held(&self.env, release);
+            qp.caller = Caller::Other;
+        });
+    }
+
+    /// The calling thread may itself have the QP, between `ibv_wr_start` and `ibv_wr_complete`, so it must not wait.
+    /// A QP that is in use goes back into the schedule.
+    fn with_held(&self, handle: QpHandle, work: impl FnOnce(&mut Qp)) {
+        let device = &self.env.device;
+        match self.table.get(handle).map(|slot| slot.0.try_lock()) {
+            Some(Some(mut slot)) => slot.iter_mut().next().map_or((), work),
+            Some(None) => {
+                let now = device.scheduler.now();
+                device.schedule_held(Holder { qp: handle, cq: None, peer: None, since: now }, false, now);
+            }
+            None => {}
+        }
+    }
+
+    /// For a device that is going for good. `ending` says how.
+    pub(crate) fn end_held(&self, ending: &'static str) {
+        let scheduler = &self.env.device.scheduler;
+        let end = scheduler.now() + EXIT_PATIENCE;
+        for (_, slot) in self.table.slots() {
+            // The device's thread may be running the QP's requests at this moment.
+            let mut tries =
+                std::iter::repeat_with(|| slot.0.try_lock().ok_or_else(|| scheduler.pause(Duration::ZERO)));
+            if let Some(mut qp) =
+                tries.find(|it| it.is_ok() || scheduler.now() > end).and_then(|it| Live::new(it.ok()?))
+            {
+                qp.end_held(&self.env, ending);
+                qp.finish_streaming(&self.env);
+            }
         }
     }
 

@@ -19,6 +19,10 @@ impl Qp {
         new: &QpAttributes,
         assumed: Option<QpState>,
     ) -> Result<(), VerbError> {
+        match mask.contains(AttributeMask::STATE) && matches!(new.state, QpState::Error | QpState::Reset) {
+            true => self.run_last_held(env),
+            false => self.run_all_held(env),
+        }
         self.finish_streaming(env);
         let new = &check_attributes(env, mask, *new)?;
         let entered = self.enter(&env.device);
@@ -83,6 +87,7 @@ impl Qp {
         self.enter(&env.device).reset(completed.load(Relaxed));
         self.end_wait(env);
         slot.sends_polled.store(0, Relaxed);
+        self.give_up_held();
         self.sends = SendQueue::default();
         self.destinations = Destinations::default();
         self.failure = None;

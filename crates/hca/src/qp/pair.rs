@@ -9,12 +9,14 @@ use softib_shm::responder::{Entered, Responder};
 use softib_shm::ring::ReceiveRing;
 
 use super::description::{Capacity, QpRequest};
+use super::held::HeldQueue;
 use super::resources::Resources;
 use super::stall::Stall;
 use crate::attributes::QpAttributes;
 use crate::device::Device;
 use crate::queues::QpQueues;
 use crate::receive::ring_slots;
+use crate::request::CallSite;
 use crate::rules::Settings;
 use crate::srq::SrqReference;
 use crate::table::Reference;
@@ -37,6 +39,7 @@ pub struct Qp {
     pub ring: Option<(ReceiveRing, Block)>,
     pub inbox: Place,
     pub sends: SendQueue,
+    pub held: HeldQueue,
     pub staged: Staged,
     pub caller: Caller,
     /// Set while the first request is waiting.
@@ -62,6 +65,9 @@ pub struct Staged {
     pub error: Option<VerbError>,
     /// Whether any request of this post, admitted or not, is signalled.
     pub has_signalled: bool,
+    /// How many requests of this post have been admitted.
+    pub admitted: usize,
+    pub site: CallSite,
 }
 
 /// Whose thread is working on a send queue. A program that is posting or polling still has its buffers.
@@ -132,6 +138,7 @@ impl Qp {
             ring,
             inbox,
             sends: SendQueue::default(),
+            held: HeldQueue::new(env.device.schedule.policy, handle),
             staged: Staged::default(),
             caller: Caller::Other,
             stall: None,
@@ -175,7 +182,10 @@ impl Qp {
     /// How many sends still have their place, because no completion has freed it.
     #[inline]
     pub fn unpolled_sends(&self, device: &Device) -> u32 {
-        self.sends.posted().wrapping_sub(self.queues(device).sends_polled.load(Acquire))
+        self.sends
+            .posted()
+            .wrapping_add(self.held.requests.len() as u32)
+            .wrapping_sub(self.queues(device).sends_polled.load(Acquire))
     }
 
     pub fn explain(&self, device: &Device, text: &str) {
@@ -198,7 +208,7 @@ impl Qp {
             pd,
             receive_pd: self.srq.as_ref().map_or(pd, |srq| srq.pd),
             access: attributes.access,
-            takes_reads: attributes.max_dest_rd_atomic != 0,
+            max_reads: attributes.max_dest_rd_atomic,
             qkey: attributes.qkey,
             pkey_index: attributes.pkey_index,
             mtu: attributes.mtu(),

@@ -5,10 +5,10 @@ use softib_sys::program::Span;
 use softib_sys::tools::{self, Handoff};
 use softib_wire::transport::Qpn;
 
-use super::pair::{Caller, Qp};
+use super::pair::{Caller, Qp, Staged};
 use super::resources::Resources;
 use crate::pace;
-use crate::request::{Datagram, Request};
+use crate::request::{CallSite, Datagram, Request};
 use crate::table::Live;
 use crate::tools::publish_post;
 use crate::verbs::{AhHandle, Operation, QpKind, QpState, SendFlags, Sge, VerbError};
@@ -23,7 +23,8 @@ pub struct Poster<'a> {
 
 impl<'a> Poster<'a> {
     #[inline]
-    pub(super) fn new(env: &'a Resources, qp: Live<'a, Qp>) -> Self {
+    pub(super) fn new(env: &'a Resources, mut qp: Live<'a, Qp>, site: CallSite) -> Self {
+        qp.staged.site = site;
         Self { env, qp }
     }
 
@@ -52,7 +53,7 @@ impl<'a> Poster<'a> {
             return self.refuse(VerbError::new(Errno::NOMEM, why));
         }
         let flags = if qp.signal_all { flags | SendFlags::SIGNALED } else { flags };
-        qp.sends.requests.push_back(Request::new(wr_id, flags, operation));
+        qp.sends.requests.push_back(Request::new(wr_id, flags, operation, qp.staged.site));
         qp.staged.count += 1;
         qp.staged.has_signalled |= flags.contains(SendFlags::SIGNALED);
     }
@@ -105,11 +106,12 @@ impl<'a> Poster<'a> {
                     "it has {length} of inline data, and the QP's max_inline_data is {most}"
                 ));
             }
+            request.inline_source = spans.clone().next();
             let mut rest = request.reserve_inline(length as usize);
             for span in spans {
                 let (part, after) = rest.split_at_mut(span.length as usize);
                 tools::check_buffer(span, false);
-                memory.read(span.address, part);
+                memory.read_inline(span, part);
                 rest = after;
             }
             Ok(())
@@ -154,7 +156,7 @@ impl<'a> Poster<'a> {
         }
         match self.qp.staged.error.take() {
             None => {
-                self.qp.staged.count = 0;
+                self.qp.staged.admitted += std::mem::take(&mut self.qp.staged.count);
                 Ok(())
             }
             Some(error) => Err(self.reject(verb, &error)),
@@ -181,13 +183,16 @@ impl<'a> Poster<'a> {
     pub fn finish(mut self) {
         self.discard_staged();
         let Self { env, mut qp } = self;
-        let wrote =
-            qp.sends.requests.back().is_some_and(|request| matches!(request.operation, Operation::Write(_)));
         if tools::is_present() {
             publish_sends(&qp);
         }
-        let has_signalled = std::mem::take(&mut qp.staged).has_signalled;
+        let Staged { has_signalled, admitted, .. } = std::mem::take(&mut qp.staged);
         qp.caller = Caller::Poster;
+        if !qp.held.lets_pass(admitted) {
+            qp.hold_back(env, admitted);
+        }
+        let wrote =
+            qp.sends.requests.back().is_some_and(|request| matches!(request.operation, Operation::Write(_)));
         qp.start_posted(env, has_signalled);
         qp.caller = Caller::Other;
         let has_landed = wrote && qp.handover.is_none();

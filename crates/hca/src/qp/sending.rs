@@ -9,6 +9,7 @@ use super::resources::Resources;
 use super::stall::{LONG_WAIT, Stall, Wait};
 use crate::cq::{Entry, Frees};
 use crate::events::AsyncEvent;
+use crate::request::Progress;
 use crate::timers::Timer;
 use crate::transport::{self, Attempt, Halt, Loss};
 use crate::verbs::{Completion, Operation, QpKind, QpState, SendFlags, Status};
@@ -52,12 +53,23 @@ impl Qp {
 
     /// Tries the first request, and those that can go with it. Returns how many succeeded.
     #[inline]
-    fn try_first(&mut self, env: &Resources, attempt: Attempt) -> Result<usize, Halt> {
-        let origin = self.requester.on(&env.device, self.stall.is_some());
-        let local = match &self.sends.requests[0].operation {
+    pub fn try_first(&mut self, env: &Resources, attempt: Attempt) -> Result<usize, Halt> {
+        let mut origin = self.requester.on(&env.device, self.stall.is_some());
+        origin.is_unattended = self.caller != Caller::Poster;
+        let first = &self.sends.requests[0];
+        let local = match &first.operation {
             Operation::Bind(binding) => env.keys.bind_window(binding, origin.pd, origin.qpn),
             Operation::Invalidate(rkey) => env.keys.invalidate_window(*rkey, origin.pd),
-            _ => return transport::transmit(&origin, &mut self.destinations, &mut self.sends, attempt),
+            _ if first.progress.get() == Progress::Done => return Ok(1),
+            _ => {
+                let outcome = transport::transmit(&origin, &mut self.destinations, &mut self.sends, attempt);
+                if let Some(finding) = origin.finding.take()
+                    && !matches!(outcome, Err(Halt::Busy | Halt::NoReceive(_)))
+                {
+                    self.report(env, &self.sends.requests[0], &finding);
+                }
+                return outcome;
+            }
         };
         self.sends.local_requests = self.sends.local_requests.wrapping_add(1);
         local.map(|()| 1).map_err(|why| Halt::Failed(Status::WindowBind, why))
@@ -214,6 +226,7 @@ impl Qp {
     pub fn flush_sends(&mut self, env: &Resources) -> u32 {
         self.close_mailbox(env);
         self.fault = None;
+        self.give_up_held();
         let count = self.sends.requests.len();
         self.complete(env, count, Status::Flushed);
         count as u32

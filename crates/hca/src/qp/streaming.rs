@@ -143,7 +143,7 @@ impl Qp {
     }
 
     /// Waits until no request is in flight. A responder that takes too long has its mailbox closed.
-    fn drain_mailbox(&mut self, env: &Resources) {
+    pub fn drain_mailbox(&mut self, env: &Resources) {
         while self.handover.as_deref().is_some_and(|handover| handover.in_flight() != 0) {
             env.device.scheduler.pause(Duration::ZERO);
             self.advance(env);

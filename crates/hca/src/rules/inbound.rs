@@ -18,12 +18,14 @@ pub struct Inbound {
     pub mtu: Mtu,
     /// Only a datagram has one.
     pub qkey: Option<u32>,
+    /// How many reads and atomics the responder has yet to answer when it arrives.
+    pub reads_ahead: u8,
 }
 
 impl Inbound {
     /// A request on a connection whose two ends have this MTU.
     #[inline]
     pub fn of(operation: Operation, length: u32, psn: Psn, mtu: Mtu) -> Self {
-        Self { operation, length, psn, packets: packet_count(length, mtu), mtu, qkey: None }
+        Self { operation, length, psn, packets: packet_count(length, mtu), mtu, qkey: None, reads_ahead: 0 }
     }
 }

@@ -1,10 +1,11 @@
 //! Memory keys: what each lkey and rkey grants, and the check that every access passes.
 
-use softib_shm::keys::GrantWords;
+use softib_shm::holes::Hole;
+use softib_shm::keys::{Changes, GrantWords};
 use softib_sys::program::Span;
 use softib_wire::transport::Qpn;
 
-use crate::verbs::{Access, Key, Lkey, PdHandle, Rkey, Sge};
+use crate::verbs::{Access, Key, Lkey, PageLoss, PdHandle, Rkey, Sge};
 use crate::words::{Count, counted};
 
 /// What a valid key allows.
@@ -69,6 +70,8 @@ pub enum KeyFault {
     Revoked {
         is_window: bool,
     },
+    /// The pages that were registered are gone.
+    Stale(PageLoss),
     WindowAsLkey,
     OtherDomain,
     OtherQp(Qpn),
@@ -80,12 +83,52 @@ pub enum KeyFault {
     },
 }
 
-/// The memory that a claim may use.
+/// The memory that a claim may use. Only the check of a key makes one that is not empty.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Granted {
-    pub span: Span,
-    /// Such memory may be absent or protected, so only the kernel may touch it.
-    pub is_on_demand: bool,
+    span: Span,
+    pub backing: Backing,
+}
+
+/// What is known of the pages behind a grant. Unless they are plain, only the kernel may touch them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Backing {
+    #[default]
+    Plain,
+    /// They are whatever is mapped now, and a request fails if that is absent or protected.
+    OnDemand,
+    /// They are pinned, so a request succeeds however the program has protected them.
+    Distrusted,
+    /// The program has lost them, and the span is where they are kept.
+    Retained(PageLoss),
+}
+
+impl Granted {
+    #[inline]
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// The same bytes of a region whose mapping has changed. `hole` is the first that overlaps them, if any does.
+    #[cold]
+    pub fn after_changes(self, changes: Changes, hole: Option<Hole>) -> Result<Self, KeyFault> {
+        let Some(Hole { range, retained_at, cause, .. }) = hole else {
+            return match changes.is_all_lost() {
+                true => Err(KeyFault::Stale(PageLoss::Unmapped)),
+                false => Ok(Self { backing: Backing::Distrusted, ..self }),
+            };
+        };
+        let (cause, Span { address, length }) = (PageLoss::from_code(cause), self.span);
+        let start = retained_at.filter(|_| range.start <= address && self.span.end() <= range.end);
+        let address = start.ok_or(KeyFault::Stale(cause))?.wrapping_add(address - range.start);
+        Ok(Self { span: Span { address, length }, backing: Backing::Retained(cause) })
+    }
+}
+
+/// A device's table of keys.
+pub trait KeyLookup {
+    fn grant(&self, key: Key) -> Result<Grant, KeyFault>;
+    fn check(&self, claim: &Claim) -> Result<Granted, KeyFault>;
 }
 
 impl Grant {
@@ -104,7 +147,9 @@ impl Grant {
             return Err(KeyFault::Lacks(claim.needs - self.access));
         }
         let span = Span { address: self.locate(claim.address, claim.length.into())?, length: claim.length };
-        Ok(Granted { span, is_on_demand: self.access.contains(Access::ON_DEMAND) })
+        let backing =
+            if self.access.contains(Access::ON_DEMAND) { Backing::OnDemand } else { Backing::Plain };
+        Ok(Granted { span, backing })
     }
 
     pub fn to_words(self) -> GrantWords {
@@ -160,6 +205,7 @@ impl KeyFault {
             }
             Self::Revoked { is_window: false } => "whose region has been deregistered".to_owned(),
             Self::Revoked { is_window: true } => "whose window has been invalidated".to_owned(),
+            Self::Stale(cause) => format!("whose memory was {cause} while it was registered"),
             Self::WindowAsLkey => "which is a memory window's key; windows have no lkey".to_owned(),
             Self::OtherDomain => "which belongs to another protection domain".to_owned(),
             Self::OtherQp(owner) => format!("whose type 2 window is bound to another QP, {owner}"),

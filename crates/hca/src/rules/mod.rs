@@ -14,10 +14,10 @@ use softib_shm::ring::ScatterEntry;
 use softib_wire::transport::{Psn, Qpn};
 
 pub use self::inbound::Inbound;
-use self::keys::{Claim, Grant, Granted, KeyFault};
+use self::keys::{Claim, Granted, KeyFault, KeyLookup};
 pub use self::rejection::{Nak, ReceiveFault, Rejection};
 pub use self::settings::Settings;
-use crate::verbs::{Access, Key, Operation, QpKind, QpState, Remote, RemoteAddress, Rkey, Sge};
+use crate::verbs::{Access, Operation, QpKind, QpState, Remote, RemoteAddress, Rkey, Sge};
 
 /// Where a responder is in its connection's sequence of PSNs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,14 +57,14 @@ pub enum Admission {
     Duplicate,
 }
 
-/// One QP's rules. `grant_of` looks a key up in its device's table.
-pub struct Rules<'a, G> {
+/// One QP's rules.
+pub struct Rules<'a, K> {
     pub qpn: Qpn,
     pub settings: &'a Settings,
-    pub grant_of: G,
+    pub keys: &'a K,
 }
 
-impl<G: Fn(Key) -> Result<Grant, KeyFault>> Rules<'_, G> {
+impl<K: KeyLookup> Rules<'_, K> {
     /// Whether the QP takes this request now.
     #[inline]
     pub fn admit(
@@ -112,8 +112,8 @@ impl<G: Fn(Key) -> Result<Grant, KeyFault>> Rules<'_, G> {
         if !self.settings.access.contains(needs) {
             return Err(Rejection::Rights(needs));
         }
-        if request.operation.fetches() && !self.settings.takes_reads {
-            return Err(Rejection::NoResources);
+        if request.operation.fetches() && request.reads_ahead >= self.settings.max_reads {
+            return Err(Rejection::NoResources(self.settings.max_reads));
         }
         if is_word && address % 8 != 0 {
             return Err(Rejection::Misaligned(address));
@@ -130,7 +130,7 @@ impl<G: Fn(Key) -> Result<Grant, KeyFault>> Rules<'_, G> {
             needs,
             via: Some(self.qpn),
         };
-        self.check(&claim).map_err(|fault| Rejection::Key(Box::new((fault, claim))))
+        self.keys.check(&claim).map_err(|fault| Rejection::Key(Box::new((fault, claim))))
     }
 
     /// Gives `place` the memory for bytes `skip..length` of a receive. Only the entries that they use are checked.
@@ -150,7 +150,7 @@ impl<G: Fn(Key) -> Result<Grant, KeyFault>> Rules<'_, G> {
                 let address = entry.address.wrapping_add(skipped.into());
                 let part = Sge { address, length: used - skipped, lkey: entry.lkey };
                 let claim = Claim::local(part, self.settings.receive_pd, Access::LOCAL_WRITE);
-                place(self.check(&claim).map_err(|fault| ReceiveFault::Key(Box::new((fault, claim))))?);
+                place(self.keys.check(&claim).map_err(|fault| ReceiveFault::Key(Box::new((fault, claim))))?);
             }
         }
         match left {
@@ -165,16 +165,11 @@ impl<G: Fn(Key) -> Result<Grant, KeyFault>> Rules<'_, G> {
 
     /// Only a type 2 window that is bound to this QP, or no longer bound, can be invalidated from afar.
     pub fn check_invalidation(&self, rkey: Rkey) -> Result<(), Rejection> {
-        match (self.grant_of)(rkey.0) {
+        match self.keys.grant(rkey.0) {
             Ok(grant) if grant.qpn == Some(self.qpn) => Ok(()),
             Err(KeyFault::Revoked { is_window: true }) => Ok(()),
             _ => Err(Rejection::Invalidation(rkey)),
         }
-    }
-
-    #[inline]
-    fn check(&self, claim: &Claim) -> Result<Granted, KeyFault> {
-        (self.grant_of)(claim.key)?.check(claim)
     }
 }
 

@@ -50,7 +50,8 @@ pub enum Rejection {
     },
     /// The QP lacks these.
     Rights(Access),
-    NoResources,
+    /// It takes only so many reads and atomics at a time.
+    NoResources(u8),
     Misaligned(u64),
     Key(Box<(KeyFault, Claim)>),
     Invalidation(Rkey),
@@ -87,8 +88,13 @@ impl Rejection {
                 counted(request.length, "byte")
             ),
             Self::Rights(needs) => format!("the qp_access_flags of {responder} lack {needs}"),
-            Self::NoResources => {
+            Self::NoResources(0) => {
                 format!("the max_dest_rd_atomic of {responder} is 0, so it takes no reads or atomics")
+            }
+            Self::NoResources(allowed) => {
+                format!(
+                    "{responder} had as many reads and atomics in flight as its max_dest_rd_atomic of {allowed}"
+                )
             }
             Self::Misaligned(address) => {
                 format!("the address {address:#x} on {responder} is not aligned to 8 bytes")

@@ -14,8 +14,8 @@ pub struct Settings {
     /// The domain of posted receives: the SRQ's, if there is one.
     pub receive_pd: PdHandle,
     pub access: Access,
-    /// It has responder resources for reads and atomics.
-    pub takes_reads: bool,
+    /// How many reads and atomics it takes at a time.
+    pub max_reads: u8,
     pub qkey: u32,
     pub pkey_index: u16,
     pub mtu: Mtu,
@@ -33,7 +33,7 @@ impl Settings {
             self.port,
             self.mtu as u8,
             self.min_rnr_timer,
-            self.takes_reads.into(),
+            self.max_reads,
             index_low,
             index_high,
             0,
@@ -50,14 +50,14 @@ impl Settings {
     }
 
     pub fn from_words([bytes, domains, keys, peer, prefix, guid]: SettingsWords) -> Option<Self> {
-        let [kind, port, mtu, min_rnr_timer, takes_reads, index_low, index_high, _] = bytes.to_le_bytes();
+        let [kind, port, mtu, min_rnr_timer, max_reads, index_low, index_high, _] = bytes.to_le_bytes();
         Some(Self {
             kind: QpKind::from_code(kind)?,
             port,
             pd: PdHandle((domains >> 32) as u32),
             receive_pd: PdHandle(domains as u32),
             access: Access::from_bits_retain((keys >> 32) as u32),
-            takes_reads: takes_reads != 0,
+            max_reads,
             qkey: keys as u32,
             pkey_index: u16::from_le_bytes([index_low, index_high]),
             mtu: Mtu::from_code(mtu)?,

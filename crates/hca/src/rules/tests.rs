@@ -1,8 +1,9 @@
 use softib_sys::program::Span;
 use softib_wire::{Gid, Guid, Lid, Mtu};
 
+use super::keys::Grant;
 use super::*;
-use crate::verbs::{Lkey, PdHandle};
+use crate::verbs::{Key, Lkey, PdHandle};
 
 const KEY: Key = Key(0x1ab);
 const SETTINGS: Settings = Settings {
@@ -11,7 +12,7 @@ const SETTINGS: Settings = Settings {
     pd: PdHandle(3),
     receive_pd: PdHandle(4),
     access: Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC),
-    takes_reads: true,
+    max_reads: 2,
     qkey: 5,
     pkey_index: 0x106,
     mtu: Mtu::B1024,
@@ -32,12 +33,20 @@ const REGION: Grant = Grant {
     qpn: None,
 };
 
-fn rules(settings: &Settings) -> Rules<'_, impl Fn(Key) -> Result<Grant, KeyFault>> {
-    Rules {
-        qpn: Qpn::new(1),
-        settings,
-        grant_of: |key| if key == KEY { Ok(REGION) } else { Err(KeyFault::Unknown) },
+struct OneRegion;
+
+impl KeyLookup for OneRegion {
+    fn grant(&self, key: Key) -> Result<Grant, KeyFault> {
+        if key == KEY { Ok(REGION) } else { Err(KeyFault::Unknown) }
     }
+
+    fn check(&self, claim: &Claim) -> Result<Granted, KeyFault> {
+        self.grant(claim.key)?.check(claim)
+    }
+}
+
+fn rules(settings: &Settings) -> Rules<'_, OneRegion> {
+    Rules { qpn: Qpn::new(1), settings, keys: &OneRegion }
 }
 
 fn request(operation: Operation, length: u32, psn: u32) -> Inbound {
@@ -68,7 +77,7 @@ fn a_transfer_needs_the_qps_rights_the_key_and_the_whole_range() {
     let locate = |operation, length| {
         rules(&SETTINGS)
             .locate(&request(operation, length, 0))
-            .map(|granted| granted.span)
+            .map(|granted| granted.span())
             .map_err(|why| why.nak())
     };
     assert_eq!(locate(Operation::Write(at(0x1008, KEY)), 56), Ok(Span { address: 0x5008, length: 56 }));
@@ -96,7 +105,7 @@ fn a_receive_is_checked_only_as_far_as_the_message_goes() {
     let scatter = |length| {
         let mut lengths = Vec::new();
         let outcome = rules(&settings)
-            .scatter(entries.into_iter(), (40, length), |granted| lengths.push(granted.span.length));
+            .scatter(entries.into_iter(), (40, length), |granted| lengths.push(granted.span().length));
         outcome.map(|()| lengths).map_err(|fault| fault.explain().0)
     };
     assert_eq!([scatter(72), scatter(73)], [Ok(vec![32]), Err(crate::Status::LocalProtection)]);

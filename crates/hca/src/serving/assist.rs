@@ -50,7 +50,7 @@ fn take_chunk(device: &Device, assist: &Assist) -> Option<Job> {
         let direction =
             if job.direction == Direction::ToPeer { Direction::FromPeer } else { Direction::ToPeer };
         let piece =
-            Piece { local: device.memory.at(job.target), remote: job.sender }.after(offset).first(length);
+            Piece { local: device.memory.target_of(&job), remote: job.sender }.after(offset).first(length);
         let is_copied = copy_with_permit((job.pid, job.guard), direction, piece, permit);
         assist
             .amend(taken, |now| if is_copied { Shares { is_helping: false, ..now } } else { now.returned() });

@@ -7,17 +7,14 @@ use softib_shm::segment::Worker;
 use softib_sys::shm::file_size_limit;
 
 use super::batch::{self, Connection};
-use crate::cq::Cqs;
 use crate::device::Device;
 use crate::rules::Settings;
-use crate::verbs::{CqHandle, QpHandle};
+use crate::verbs::QpHandle;
 
 /// A mailbox that stays empty this long is closed.
 pub const LONGEST_IDLE: Duration = Duration::from_micros(100);
 
 pub struct Attended {
-    qp: QpHandle,
-    cq: CqHandle,
     connection: Connection,
     /// `None` if the mailbox had requests at the last look.
     idle_since: Option<Instant>,
@@ -37,7 +34,7 @@ impl Attended {
             mailbox.status(invitation.ticket).ok().filter(|status| status.phase == Phase::Invited)?;
         (end <= file_size_limit()).then(|| mailbox.shift(status, Phase::Listening, 0))??;
         let connection = Connection { qpn: slot.qpn(), responder, settings, sender, invitation, mailbox };
-        Some(Self { qp, cq: slot.recv_cq(), connection, idle_since: None })
+        Some(Self { connection, idle_since: None })
     }
 
     /// The processor that the sender was on when it opened the mailbox.
@@ -46,7 +43,7 @@ impl Attended {
     }
 
     /// Carries out one batch. `None` once the mailbox is closed.
-    pub fn serve(&mut self, device: &Device, cqs: &Cqs) -> Option<()> {
+    pub fn serve(&mut self, device: &Device) -> Option<()> {
         let status = self
             .connection
             .mailbox
@@ -61,10 +58,6 @@ impl Attended {
                 .then_some(());
         }
         self.idle_since = None;
-        // These requests must not overtake an earlier send whose payload is still in the inbox.
-        if device.own.segment.has_unread_receives(self.qp) {
-            cqs.service(self.cq);
-        }
         let _using_memory = device.use_memory();
         device.own.segment.permit(Worker::Responder).grant();
         let busy = self.connection.mailbox.shift(status, Phase::Busy, status.done)?;

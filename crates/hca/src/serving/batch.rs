@@ -14,11 +14,11 @@ use softib_shm::responder::Responder;
 use softib_shm::segment::Worker;
 use softib_sys::local::Local;
 use softib_sys::permit::Permit;
-use softib_sys::program::Span;
 use softib_wire::transport::Qpn;
 
 use crate::device::Device;
 use crate::peer::Peer;
+use crate::rules::keys::{Backing, Granted};
 use crate::rules::{self, Admission, Inbound, Rules, Sequence, Settings};
 use crate::transport::before_last_line;
 use crate::transport::handed::{Handed, RESULT, padded};
@@ -45,7 +45,7 @@ pub struct Connection {
 struct Step {
     number: u16,
     request: Handed,
-    memory: Span,
+    granted: Granted,
     after: Sequence,
 }
 
@@ -62,14 +62,15 @@ pub fn carry_out(device: &Device, from: &Connection, first: u16, waiting: u16) -
     Some(done? as u16)
 }
 
-/// Takes requests for as long as they are of one kind, lie end to end, and pass the rules.
+/// Takes requests for as long as they are of one kind, lie end to end, and pass the rules. One that must wait
+/// for a payload in an inbox, or whose memory has changed, is left to the sender.
 fn admit(
     device: &Device,
     from: &Connection,
     (first, waiting): (u16, u16),
     steps: &mut SmallVec<[Step; MOST_REQUESTS]>,
 ) -> Option<()> {
-    let rules = Rules { qpn: from.qpn, settings: &from.settings, grant_of: |key| device.own.grant(key) };
+    let rules = Rules { qpn: from.qpn, settings: &from.settings, keys: &*device.own };
     let state = QpState::of(&from.responder);
     let mut sequence = Sequence::from_bits(from.responder.sequence().ok()?);
     (from.responder.version() == from.invitation.version).then_some(())?;
@@ -82,9 +83,15 @@ fn admit(
         });
         let inbound = Inbound::of(request.operation, request.length, request.psn, from.settings.mtu);
         let is_new = goes_along && rules.admit(state, sequence, &inbound) == Ok(Admission::New);
-        let Some(granted) = is_new.then(|| rules.locate(&inbound).ok()).flatten() else { break };
+        let is_usual = |granted: &Granted| {
+            matches!(granted.backing, Backing::Plain | Backing::OnDemand)
+                && device.own.segment.qps_with_payloads_for(&[granted.span()]).is_empty()
+        };
+        let Some(granted) = is_new.then(|| rules.locate(&inbound).ok()).flatten().filter(is_usual) else {
+            break;
+        };
         sequence = Sequence::after(inbound.psn, inbound.packets);
-        steps.push(Step { number, request, memory: granted.span, after: sequence });
+        steps.push(Step { number, request, granted, after: sequence });
     }
     Some(())
 }
@@ -98,12 +105,12 @@ struct Batch<'a> {
 impl Batch<'_> {
     fn write(&self) -> Option<usize> {
         let mut spans = Spans::new();
-        for Step { memory, .. } in self.steps {
-            let before = before_last_line(*memory);
-            let local = self.device.memory.at(*memory);
+        for Step { granted, .. } in self.steps {
+            let before = before_last_line(granted.span());
+            let local = self.device.memory.granted(granted);
             spans.extend((before != 0).then(|| local.first(before)));
             spans.push(local.after(before));
-            spans.push(self.sequence_after(padded(memory.length) - memory.length));
+            spans.push(self.sequence_after(padded(granted.span().length) - granted.span().length));
         }
         self.commit(self.steps[0].request.offset, &spans)
     }
@@ -118,16 +125,16 @@ impl Batch<'_> {
         let batch = Batch { steps: self.steps.get(..count).filter(|steps| !steps.is_empty())?, ..*self };
         let (mailbox, mut spans) = (&self.from.mailbox, Spans::new());
         let mut written = SmallVec::<[(u64, u64); MOST_REQUESTS]>::new();
-        for Step { number, request, memory, .. } in &batch.steps[..batch.fetch()?] {
+        for Step { number, request, granted, .. } in &batch.steps[..batch.fetch()?] {
             let word = &mailbox.data[request.offset as usize / 8];
-            let earlier = written.iter().rfind(|(address, _)| *address == memory.address);
+            let earlier = written.iter().rfind(|(address, _)| *address == granted.span().address);
             let found = earlier.map_or_else(|| word.load(Relaxed), |(_, value)| *value);
             let new = rules::updated(&request.operation, found);
             word.store(new, Relaxed);
             mailbox.slot(*number)[RESULT].store(found, Relaxed);
-            written.push((memory.address, new));
+            written.push((granted.span().address, new));
             // Writing back a word that stays as it is could undo a store by the program.
-            spans.extend((new != found).then(|| self.device.memory.at(*memory)));
+            spans.extend((new != found).then(|| self.device.memory.granted(granted)));
             spans.push(self.sequence_after(if new == found { 8 } else { 0 }));
         }
         self.commit(self.steps[0].request.offset, &spans)
@@ -138,7 +145,7 @@ impl Batch<'_> {
         let (device, mut held) = (self.device, SmallVec::<[HeldWord<'_>; 32]>::new());
         let locker = device.locker(Worker::Responder);
         let locked = self.steps.iter().map_while(|step| {
-            let lock = device.member.atomics_lock(device.own.node, step.memory.address).ok()?;
+            let lock = device.member.atomics_lock(device.own.node, step.granted.span().address).ok()?;
             if !held.iter().any(|word| word.is_of(lock)) {
                 held.push(lock.try_take(&device.member, locker, |_, _| false)?);
             }
@@ -156,10 +163,10 @@ impl Batch<'_> {
             .map(|step| [0, Responder::sequence_word(step.after.to_bits())].map(u64::to_ne_bytes))
             .collect();
         let mut spans = Spans::new();
-        for (Step { memory, .. }, trailer) in self.steps.iter().zip(&trailers) {
-            let padding = padded(memory.length) - memory.length;
+        for (Step { granted, .. }, trailer) in self.steps.iter().zip(&trailers) {
+            let padding = padded(granted.span().length) - granted.span().length;
             spans.extend([
-                self.device.memory.at(*memory),
+                self.device.memory.granted(granted),
                 Local::of(trailer.as_flattened()).after(8 - padding),
             ]);
         }

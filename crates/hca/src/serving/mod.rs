@@ -14,7 +14,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use self::attended::{Attended, LONGEST_IDLE};
-use crate::cq::Cqs;
 use crate::device::Device;
 use crate::table::lock;
 use crate::verbs::QpHandle;
@@ -24,7 +23,6 @@ const LONGEST_TURN: Duration = Duration::from_micros(100);
 
 pub(crate) struct Server {
     device: Arc<Device>,
-    cqs: Arc<Cqs>,
     /// Whoever holds this lock holds the responder's permit.
     mailboxes: Mutex<Vec<Attended>>,
     has_mailboxes: AtomicBool,
@@ -33,10 +31,9 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn new(device: &Arc<Device>, cqs: &Arc<Cqs>) -> Self {
+    pub fn new(device: &Arc<Device>) -> Self {
         Self {
             device: Arc::clone(device),
-            cqs: Arc::clone(cqs),
             mailboxes: Mutex::default(),
             has_mailboxes: AtomicBool::new(false),
             is_polled: AtomicBool::new(false),
@@ -87,7 +84,7 @@ impl Server {
     }
 
     fn serve(&self, mailboxes: &mut Vec<Attended>) {
-        mailboxes.retain_mut(|attended| attended.serve(&self.device, &self.cqs).is_some());
+        mailboxes.retain_mut(|attended| attended.serve(&self.device).is_some());
         if mailboxes.is_empty() {
             self.has_mailboxes.store(false, Relaxed);
         }

@@ -1,7 +1,6 @@
 //! From an address and a QP number to a responder. The way is found once, and again only when the fabric
 //! or the responder changes.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -96,8 +95,6 @@ pub struct Target {
     pub events: EventRoute,
     /// Why its answers do not reach us, if they do not.
     pub lost_answer: Option<String>,
-    /// Bounds on the addresses of the payloads that we left in its inbox, and that may not have landed.
-    pub carried: Cell<(u64, u64)>,
     pub sharing: CopySharing,
 }
 
@@ -395,8 +392,6 @@ impl Path {
             lost_answer: (origin.kind == QpKind::Rc)
                 .then(|| self.lost_answer(origin, home, &settings, name))
                 .flatten(),
-            // An earlier link to this QP may have left payloads anywhere.
-            carried: Cell::new((0, u64::MAX)),
             sharing: CopySharing::default(),
             events: EventRoute::default(),
             peer: Arc::clone(&peer),

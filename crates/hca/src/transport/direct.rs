@@ -3,22 +3,20 @@
 
 use softib_fabric::Violation;
 use softib_shm::doorbell::Message;
-use softib_shm::lock::Waiting;
 use softib_shm::responder::{Entered, Notices};
-use softib_shm::seal::Obstacle;
 use softib_sys::peer::{CopyCause, CopyError, Direction, Piece};
-use softib_sys::program::Span;
 use softib_sys::tools;
 use softib_wire::transport::Psn;
 
 use super::destination::{Path, Target};
 use super::halt::Halt;
-use super::origin::Origin;
+use super::origin::{Origin, Touched};
 use super::{local, packets::psn_count};
+use crate::finding::Finding;
 use crate::request::{Progress, Request};
-use crate::rules::keys::{Grant, Granted, KeyFault};
+use crate::rules::keys::{Claim, Grant, Granted, KeyFault, KeyLookup};
 use crate::rules::{Admission, Inbound, Nak, Rejection, Rules, Sequence};
-use crate::verbs::{Key, QpKind, QpState};
+use crate::verbs::{Key, Operation, QpKind, QpState};
 use crate::words::Count;
 
 /// A requester that has entered a responder.
@@ -35,14 +33,9 @@ impl Direct<'_> {
         self.target.lost_answer.as_deref()
     }
 
-    /// Each key is announced before it is looked up, so that whoever revokes it waits for us.
     #[inline]
-    pub fn rules(&self) -> Rules<'_, impl Fn(Key) -> Result<Grant, KeyFault>> {
-        let grant_of = |key| {
-            self.entered.touch(key);
-            self.target.peer.grant(key)
-        };
-        Rules { qpn: self.target.qpn, settings: &self.target.settings, grant_of }
+    pub fn rules(&self) -> Rules<'_, Self> {
+        Rules { qpn: self.target.qpn, settings: &self.target.settings, keys: self }
     }
 
     /// The first request of the send queue, or with another `psn` a later one.
@@ -56,6 +49,7 @@ impl Direct<'_> {
             packets: psn_count(request, attributes.path_mtu),
             mtu: attributes.mtu(),
             qkey: request.datagram.map(|datagram| datagram.qkey),
+            reads_ahead: request.reads_ahead,
         }
     }
 
@@ -85,6 +79,28 @@ impl Direct<'_> {
         Ok(admission)
     }
 
+    /// Whether the responder would take a request now, and its answer would arrive.
+    pub fn would_take(&self, request: &Request) -> bool {
+        let (inbound, rules) = (self.inbound(request, self.origin.attributes.sq_psn), self.rules());
+        let admit =
+            |bits| rules.admit(QpState::of(&self.target.responder), Sequence::from_bits(bits), &inbound);
+        let has_room = |length| {
+            self.next_receive().is_ok_and(|posted| rules.scatter(posted.entries(), (0, length), drop).is_ok())
+        };
+        self.lost_answer().is_none()
+            && self.target.responder.sequence().map(admit) == Ok(Ok(Admission::New))
+            && self.fits_links(&inbound)
+            && rules.check_mtu(&inbound).and_then(|()| rules.locate(&inbound)).is_ok()
+            && match request.operation {
+                Operation::Send | Operation::SendWithImmediate(_) => has_room(inbound.length),
+                Operation::SendWithInvalidate(rkey) => {
+                    rules.check_invalidation(rkey).is_ok() && has_room(inbound.length)
+                }
+                Operation::WriteWithImmediate(..) => has_room(0),
+                _ => true,
+            }
+    }
+
     #[inline]
     pub fn fits_links(&self, inbound: &Inbound) -> bool {
         inbound.length.min(inbound.mtu.bytes()) <= self.target.link_mtu.bytes()
@@ -109,6 +125,10 @@ impl Direct<'_> {
     pub fn reject(&self, inbound: &Inbound, rejection: &Rejection) -> Halt {
         if let Rejection::Qkey { .. } = rejection {
             self.origin.device.view.count_violation(self.target.port_id, Violation::Qkey);
+        }
+        if let Rejection::NoResources(allowed) = *rejection {
+            let in_flight = inbound.reads_ahead + 1;
+            self.origin.find(Finding::TooManyReads { in_flight, allowed, responder: self.target.name() });
         }
         let why = self.explain(inbound, rejection);
         match rejection.nak() {
@@ -143,16 +163,8 @@ impl Direct<'_> {
         if self.origin.kind == QpKind::Rc { Halt::Failed(nak.status(), why) } else { Halt::NoAnswer(why) }
     }
 
-    /// Notes that memory is about to be used, and gives its place.
-    #[inline]
-    pub fn span_of(&self, granted: Granted) -> Span {
-        self.origin.is_paging.update(|so_far| so_far | granted.is_on_demand);
-        granted.span
-    }
-
-    /// Copies between this process and the responder's.
-    pub fn copy(&self, direction: Direction, pieces: &[Piece<'_>]) -> Result<(), Stopped> {
-        self.land_carried(pieces).map_err(|_| Stopped::Busy)?;
+    /// Copies between this process and the responder's. The caller has landed what the bytes were waiting for.
+    pub fn copy(&self, direction: Direction, pieces: &[Piece<'_>]) -> Result<(), CopyError> {
         let peer = &self.target.peer;
         for piece in pieces {
             match direction {
@@ -163,73 +175,40 @@ impl Direct<'_> {
                 }
             }
         }
-        match self.origin.is_paging.get() {
-            true => peer.memory.copy_if_permitted(direction, pieces),
-            false => self.target.sharing.copy(self.origin.device, self.target, direction, pieces),
+        match self.origin.memory.get() {
+            memory if memory.is_empty() => {
+                self.target.sharing.copy(self.origin.device, self.target, direction, pieces)
+            }
+            memory if memory.contains(Touched::ON_DEMAND) => peer.memory.copy_if_permitted(direction, pieces),
+            _ => peer.memory.copy(direction, pieces),
         }
-        .map_err(Stopped::Fault)
     }
 
     #[cold]
-    pub fn explain_stop(&self, direction: Direction, stopped: Stopped) -> Halt {
+    pub fn explain_stop(&self, direction: Direction, cause: CopyCause) -> Halt {
         let name = self.target.name();
-        match stopped {
-            Stopped::Busy => Halt::Busy,
-            Stopped::Fault(CopyError { cause: CopyCause::LocalUnmapped, .. }) => local::unmapped(direction),
-            Stopped::Fault(CopyError { cause: CopyCause::PeerGone, .. }) => {
-                Halt::NoAnswer(format!("the process that owned {name} has exited"))
-            }
-            Stopped::Fault(CopyError { cause: CopyCause::RemoteUnmapped, .. }) => self.refuse(
+        match cause {
+            CopyCause::LocalUnmapped => local::unmapped(direction),
+            CopyCause::PeerGone => Halt::NoAnswer(format!("the process that owned {name} has exited")),
+            CopyCause::RemoteUnmapped => self.refuse(
                 Nak::Access,
                 format!("the memory of {name} is unmapped or protected, though still registered"),
             ),
         }
     }
+}
 
-    /// Notes that a payload for these spans is in the responder's inbox.
+/// Each key is announced before it is looked up, so that whoever revokes it waits for us.
+impl KeyLookup for Direct<'_> {
     #[inline]
-    pub fn note_carried(&self, spans: &[Span]) {
-        self.target.carried.set(spans.iter().copied().fold(self.target.carried.get(), widen));
+    fn grant(&self, key: Key) -> Result<Grant, KeyFault> {
+        self.entered.touch(key);
+        self.target.peer.grant(key)
     }
 
-    /// A direct copy must not overtake an earlier send to the same bytes whose payload is still in
-    /// the inbox. The owner may be stopped, so the sender lands such payloads itself.
-    fn land_carried(&self, pieces: &[Piece<'_>]) -> Result<(), Obstacle> {
-        let target = self.target;
-        let touches = |(low, high): (u64, u64)| {
-            pieces.iter().any(|piece| piece.remote < high && low < piece.remote_span().end())
-        };
-        if !touches(target.carried.get()) {
-            return Ok(());
-        }
-        let (bounds, overlaps) =
-            target.inbox.fold_unlanded(target.handle, (NOWHERE, false), |(bounds, overlaps), span| {
-                (widen(bounds, span), overlaps || touches((span.address, span.end())))
-            });
-        if overlaps {
-            let unread =
-                target.inbox.unread(&self.origin.device.member, Waiting::Forbidden).ok_or(Obstacle::Busy)?;
-            // A damaged record is for its owner to report.
-            unread
-                .iter()
-                .filter(|record| record.qp() == target.handle)
-                .for_each(|record| _ = target.peer.land(&record));
-        }
-        target.carried.set(if overlaps { NOWHERE } else { bounds });
-        Ok(())
+    #[inline]
+    fn check(&self, claim: &Claim) -> Result<Granted, KeyFault> {
+        self.entered.touch(claim.key);
+        self.origin.check(Some(&self.target.peer), claim)
     }
-}
-
-const NOWHERE: (u64, u64) = (u64::MAX, 0);
-
-#[inline]
-fn widen((low, high): (u64, u64), span: Span) -> (u64, u64) {
-    (low.min(span.address), high.max(span.end()))
-}
-
-/// Why a copy did not finish.
-#[derive(Clone, Copy)]
-pub enum Stopped {
-    Busy,
-    Fault(CopyError),
 }

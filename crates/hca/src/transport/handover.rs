@@ -207,9 +207,11 @@ impl Handover {
         let fits = mtu == target.settings.mtu && mtu <= target.link_mtu;
         // What follows a fence may send what an earlier read fetches, so it must not be copied yet.
         let is_fenced = request.flags.contains(SendFlags::FENCE) && self.in_flight() != 0;
-        (fits && !is_fenced && Handed::can_be(&request.operation, request.length)).then_some(())?;
+        let is_welcome = !request.operation.fetches() || request.reads_ahead < target.settings.max_reads;
+        (fits && is_welcome && !is_fenced && Handed::can_be(&request.operation, request.length))
+            .then_some(())?;
         let mut local = Locals::new();
-        local::resolve(origin, request, &mut local).ok().filter(|()| !origin.is_paging.get())?;
+        local::resolve(origin, request, &mut local).ok().filter(|()| origin.is_plain())?;
         let offset = self.find_room(Handed::size(length), requests)?;
         let handed = Handed { operation: request.operation, length, psn: self.next_psn, offset };
         let data = &*self.mailbox.data;
@@ -272,7 +274,7 @@ impl Handover {
         let mut local = Locals::new();
         local::resolve(origin, request, &mut local)?;
         let fetched = Local::shared(words).first(request.length as u32);
-        if !is_calling || origin.is_paging.get() {
+        if !is_calling || !origin.is_plain() {
             return local::store_by_kernel(origin, &local, fetched);
         }
         local::scatter(fetched, &local);

@@ -6,9 +6,9 @@ use softib_sys::peer::{Direction, Piece};
 use softib_sys::program::Span;
 
 use super::halt::Halt;
-use super::origin::Origin;
+use super::origin::{Origin, Touched};
 use crate::request::Request;
-use crate::rules::keys::{Claim, Granted};
+use crate::rules::keys::{Backing, Claim};
 use crate::verbs::{Access, Status};
 
 pub type Spans = SmallVec<[Span; 4]>;
@@ -27,15 +27,14 @@ pub fn resolve<'a>(origin: &Origin<'_>, request: &'a Request, spans: &mut Locals
     let needs = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
     for sge in &request.sges {
         let claim = Claim::local(*sge, origin.pd, needs);
-        let Granted { span: granted, is_on_demand } = origin.device.own.check(&claim).map_err(|fault| {
+        let granted = origin.check(None, &claim).map_err(|fault| {
             let action = if fetches { "it was to fill" } else { "it was to read" };
             Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
         })?;
-        origin.is_paging.update(|so_far| so_far | is_on_demand);
-        if !is_on_demand {
-            softib_sys::tools::check_buffer(granted, fetches);
+        if granted.backing == Backing::Plain {
+            softib_sys::tools::check_buffer(granted.span(), fetches);
         }
-        spans.push(origin.device.memory.at(granted));
+        spans.push(origin.device.memory.granted(&granted));
     }
     Ok(())
 }
@@ -98,7 +97,7 @@ pub fn scatter(from: Local<'_>, local: &[Local<'_>]) {
 /// Gives the program an atomic's result.
 pub fn store(origin: &Origin<'_>, local: &[Local<'_>], result: u64) -> Result<(), Halt> {
     let bytes = result.to_ne_bytes();
-    if origin.is_paging.get() {
+    if !origin.is_plain() {
         return store_by_kernel(origin, local, Local::of(&bytes));
     }
     scatter(Local::of(&bytes), local);
@@ -107,9 +106,28 @@ pub fn store(origin: &Origin<'_>, local: &[Local<'_>], result: u64) -> Result<()
 
 /// Fills the program's buffers by a system call, which fails where a store would crash.
 pub fn store_by_kernel(origin: &Origin<'_>, local: &[Local<'_>], from: Local<'_>) -> Result<(), Halt> {
+    if origin.memory.get().contains(Touched::DISTRUSTED_HERE) {
+        return force(origin, Direction::ToPeer, from, local);
+    }
     let mut pieces = Pieces::new();
     pair(local, &[from.span()], &mut pieces);
     origin.device.own.memory.copy(Direction::FromPeer, &pieces).map_err(|_| unmapped(Direction::FromPeer))
+}
+
+/// Copies between our own `bytes` and the program's buffers, which are taken for the peer's. The kernel reaches those
+/// as it would for a debugger, however they are protected.
+#[cold]
+pub fn force(
+    origin: &Origin<'_>,
+    direction: Direction,
+    bytes: Local<'_>,
+    buffers: &[Local<'_>],
+) -> Result<(), Halt> {
+    let mut pieces = Pieces::new();
+    pair(&[bytes], &Spans::from_iter(buffers.iter().map(|buffer| buffer.span())), &mut pieces);
+    let seen_from_program =
+        if direction == Direction::ToPeer { Direction::FromPeer } else { Direction::ToPeer };
+    origin.device.own.memory.copy(direction, &pieces).map_err(|_| unmapped(seen_from_program))
 }
 
 #[cold]

@@ -4,6 +4,7 @@
 //! which can be called again for a request that had to wait.
 
 mod addressing;
+mod carried;
 mod destination;
 mod direct;
 mod halt;
@@ -35,6 +36,7 @@ pub(crate) use self::handover::{Handover, Mailboxes, StreamDetector};
 use self::local::Locals;
 pub(crate) use self::local::before_last_line;
 use self::multicast::Audience;
+use self::origin::Touched;
 pub(crate) use self::origin::{Origin, Requester};
 pub(crate) use self::packets::psn_count;
 pub(crate) use self::queue::SendQueue;
@@ -56,12 +58,13 @@ pub(crate) fn transmit(
     attempt: Attempt,
 ) -> Result<usize, Halt> {
     let (device, first) = (origin.device, &sends.requests[0]);
-    let _using_memory = first.operation.fetches().then(|| device.use_memory());
+    let _using_memory = (first.operation.fetches() || origin.is_unattended).then(|| device.use_memory());
     check_length(first)?;
     if first.datagram.as_ref().is_some_and(|datagram| datagram.pd != origin.pd) {
         let why = "its address handle belongs to another protection domain";
         return Err(Halt::Failed(Status::LocalQpOperation, why.to_owned()));
     }
+    let mut bounce = Vec::new();
     let mut local = Locals::new();
     // An adapter needs a read's or an atomic's lkey only for the answer, so the responder has its say first.
     let fault_on_answer = match local::resolve(origin, first, &mut local) {
@@ -71,6 +74,10 @@ pub(crate) fn transmit(
             Some(halt)
         }
         Err(halt) => return Err(halt),
+    };
+    let buffers = match origin.memory.get().contains(Touched::DISTRUSTED_HERE) && fault_on_answer.is_none() {
+        true => Some(take_through(origin, first, &mut local, &mut bounce)?),
+        false => None,
     };
     let destination = destinations.select(origin, first)?;
     if origin.kind == QpKind::Ud && first.length > destination.mtu().bytes().into() {
@@ -113,7 +120,39 @@ pub(crate) fn transmit(
     if let (Some(beginning), Ok(count)) = (beginning, &outcome) {
         beginning.record(device, destination, sends.requests.iter().take(*count));
     }
+    if let Some(buffers) = buffers.filter(|_| outcome.is_ok() && sends.requests[0].operation.fetches()) {
+        local::force(origin, Direction::ToPeer, local[0], &buffers)?;
+    }
     outcome.and_then(|count| fault_on_answer.map_or(Ok(count), Err))
+}
+
+/// Puts `bounce` in the place of buffers that may be protected, with their bytes if they are a source. Returns them.
+#[cold]
+fn take_through<'a>(
+    origin: &Origin<'_>,
+    request: &Request,
+    local: &mut Locals<'a>,
+    bounce: &'a mut Vec<u8>,
+) -> Result<Box<Locals<'a>>, Halt> {
+    bounce.resize(request.length as usize, 0);
+    let buffers = Box::new(std::mem::replace(local, Locals::from_slice(&[Local::of_mut(bounce)])));
+    if !request.operation.fetches() {
+        local::force(origin, Direction::FromPeer, local[0], &buffers)?;
+    }
+    Ok(buffers)
+}
+
+/// Whether a request would succeed at once if it were tried now. It has no effect.
+#[cold]
+pub(crate) fn would_succeed(origin: &Origin<'_>, destinations: &mut Destinations, request: &Request) -> bool {
+    let mut rehearse = || {
+        check_length(request)?;
+        local::resolve(origin, request, &mut Locals::new())?;
+        let destination = destinations.select(origin, request)?;
+        let path = &destination.path;
+        destination.cache.enter(origin, path, |direct| Ok(!path.is_probed && direct.would_take(request)))
+    };
+    rehearse().unwrap_or(false)
 }
 
 #[inline]

@@ -7,13 +7,15 @@ use smallvec::SmallVec;
 use softib_shm::segment::Worker;
 use softib_shm::switchboard::ClientId;
 use softib_sys::local::Local;
-use softib_sys::peer::{CopyError, Direction, Piece};
+use softib_sys::peer::{Direction, Piece};
 use softib_sys::program::Span;
 
-use super::direct::{Direct, Stopped};
+use super::carried;
+use super::direct::Direct;
 use super::halt::Halt;
 use super::local::{self, Locals, Pieces};
-use crate::request::Request;
+use super::origin::Touched;
+use crate::request::{Progress, Request};
 use crate::rules::{self, Inbound};
 use crate::verbs::Operation;
 
@@ -35,13 +37,15 @@ impl Direct<'_> {
         let (rules, mut batch) = (self.rules(), Batch::default());
         let granted =
             rules.locate(first).map_err(|rejection| self.reject_transfer(&requests[0], first, &rejection))?;
-        batch.add(direction, first_local, self.span_of(granted));
+        batch.add(direction, first_local, granted.span());
+        let memory = self.origin.memory.get();
         let batches = matches!(first.operation, Operation::Write(_) | Operation::Read(_))
             // A read with nowhere to land is about to fail, and takes no others with it.
             && (first.length == 0 || !first_local.is_empty())
             && self.lost_answer().is_none()
             && !self.path.is_probed
-            && !self.origin.is_resuming;
+            && !self.origin.is_resuming
+            && (memory - Touched::ON_DEMAND).is_empty();
         let (mut bytes, mut inbound) = (u64::from(first.length), *first);
         for request in requests.iter().take(if batches { BATCH_REQUESTS } else { 1 }).skip(1) {
             (bytes, inbound) =
@@ -49,27 +53,42 @@ impl Direct<'_> {
             let mut spans = Locals::new();
             let goes_along = bytes <= BATCH_BYTES
                 && discriminant(&request.operation) == discriminant(&first.operation)
+                && request.progress.get() != Progress::Done
                 && self.fits_links(&inbound)
                 && rules.check_mtu(&inbound).is_ok()
                 && local::resolve(self.origin, request, &mut spans).is_ok();
             match goes_along.then(|| rules.locate(&inbound)) {
-                Some(Ok(granted)) => batch.add(direction, &spans, self.span_of(granted)),
-                _ => break,
+                Some(Ok(granted)) if self.origin.memory.get() == memory => {
+                    batch.add(direction, &spans, granted.span())
+                }
+                _ => {
+                    // Whatever was unusual about it is found again when it is first.
+                    self.origin.memory.set(memory);
+                    self.origin.finding.take();
+                    break;
+                }
             }
         }
+        self.land_carried(&batch.targets)?;
         match self.copy(direction, &batch.pieces) {
             Ok(()) => Ok(batch.ends.len()),
-            Err(Stopped::Fault(fault)) if fault.piece >= batch.ends[0] => {
+            Err(fault) if fault.piece >= batch.ends[0] => {
                 Ok(batch.ends.partition_point(|end| *end <= fault.piece))
             }
-            Err(stopped) => Err(self.explain_stop(direction, stopped)),
+            Err(fault) => Err(self.explain_stop(direction, fault.cause)),
         }
+    }
+
+    #[inline]
+    fn land_carried(&self, spans: &[Span]) -> Result<(), Halt> {
+        carried::land_in_any_inbox(&self.origin.device.member, self.target, spans).map_err(|_| Halt::Busy)
     }
 
     /// Replaces a word, atomically with respect to every other atomic through the same adapter. Returns what it held.
     pub fn update_word(&self, inbound: &Inbound) -> Result<u64, Halt> {
         let granted = self.rules().locate(inbound).map_err(|rejection| self.reject(inbound, &rejection))?;
-        let (device, word) = (self.origin.device, self.span_of(granted));
+        let (device, word) = (self.origin.device, granted.span());
+        self.land_carried(&[word])?;
         let _turn = device.atomic_turn.lock();
         let permit = device.own.segment.permit(Worker::Requester);
         permit.grant();
@@ -84,11 +103,11 @@ impl Direct<'_> {
         let mut bytes = [0; 8];
         let piece = Piece { local: Local::of_mut(&mut bytes), remote: word.address };
         self.copy(Direction::FromPeer, &[piece])
-            .map_err(|stopped| self.explain_stop(Direction::FromPeer, stopped))?;
+            .map_err(|fault| self.explain_stop(Direction::FromPeer, fault.cause))?;
         let (old, peer) = (u64::from_ne_bytes(bytes), &self.target.peer);
         let new = rules::updated(&inbound.operation, old);
         peer.note_write(word);
-        let written = match self.origin.is_paging.get() {
+        let written = match self.origin.memory.get().contains(Touched::ON_DEMAND) {
             true => peer.memory.write_word_if_permitted(word.address, new, permit),
             // A word that stays as it is was read in one step, whoever held the lock by then.
             false if new == old => Ok(true),
@@ -97,9 +116,7 @@ impl Direct<'_> {
         match written {
             Ok(true) => Ok(old),
             Ok(false) => Err(Halt::Busy),
-            Err(cause) => {
-                Err(self.explain_stop(Direction::ToPeer, Stopped::Fault(CopyError { piece: 0, cause })))
-            }
+            Err(cause) => Err(self.explain_stop(Direction::ToPeer, cause)),
         }
     }
 }
@@ -107,6 +124,7 @@ impl Direct<'_> {
 #[derive(Default)]
 struct Batch<'a> {
     pieces: Pieces<'a>,
+    targets: SmallVec<[Span; 8]>,
     /// For each request, how many pieces there are up to its last.
     ends: SmallVec<[usize; 8]>,
 }
@@ -115,6 +133,7 @@ impl<'a> Batch<'a> {
     #[inline]
     fn add(&mut self, direction: Direction, local: &[Local<'a>], granted: Span) {
         if granted.length != 0 {
+            self.targets.push(granted);
             local::pair(local, &[granted], &mut self.pieces);
             if direction == Direction::ToPeer {
                 local::split_last_line(&mut self.pieces);

@@ -2,10 +2,14 @@
 
 use std::cell::Cell;
 
+use bitflags::bitflags;
 use softib_wire::transport::Qpn;
 
 use crate::attributes::QpAttributes;
 use crate::device::Device;
+use crate::finding::Finding;
+use crate::peer::Peer;
+use crate::rules::keys::{Backing, Claim, Granted, KeyFault, KeyLookup};
 use crate::verbs::{PdHandle, QpKind};
 
 /// What the transports need to know of a QP, besides its queue.
@@ -24,21 +28,77 @@ pub struct Origin<'a> {
     requester: &'a Requester,
     /// The first request has had to wait. If the QP is draining, no other may start.
     pub is_resuming: bool,
-    /// Set once a key has led to memory that is paged on demand. It may be absent or protected, so
-    /// only the kernel may touch it.
-    pub is_paging: Cell<bool>,
+    /// The program is not in a call on this QP, and may be freeing its buffers.
+    pub is_unattended: bool,
+    /// What the keys that have been checked so far lead to.
+    pub memory: Cell<Touched>,
+    /// A hazard that the try has come across.
+    pub finding: Cell<Option<Box<Finding>>>,
+}
+
+bitflags! {
+    /// The kinds of memory that a request uses. Only the kernel may touch any of these.
+    #[derive(Clone, Copy, Default, PartialEq, Eq)]
+    pub struct Touched: u8 {
+        const ON_DEMAND = 1;
+        const DISTRUSTED_HERE = 1 << 1;
+        const DISTRUSTED_THERE = 1 << 2;
+    }
 }
 
 impl Requester {
     #[inline]
     pub fn on<'a>(&'a self, device: &'a Device, is_resuming: bool) -> Origin<'a> {
-        Origin { device, requester: self, is_resuming, is_paging: Cell::new(false) }
+        Origin {
+            device,
+            requester: self,
+            is_resuming,
+            is_unattended: false,
+            memory: Cell::default(),
+            finding: Cell::new(None),
+        }
     }
 }
 
 impl Origin<'_> {
     pub fn name(&self) -> String {
         format!("{} QP {}", self.device.own.label, self.qpn)
+    }
+
+    /// Whether all the memory so far can be reached by ordinary loads and stores.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.memory.get().is_empty()
+    }
+
+    /// Checks a key of this device's, or of a `responder`'s, and notes what it leads to.
+    #[inline]
+    pub fn check(&self, responder: Option<&Peer>, claim: &Claim) -> Result<Granted, KeyFault> {
+        let checked = responder.unwrap_or(&self.device.own).check(claim);
+        if !checked.is_ok_and(|granted| granted.backing == Backing::Plain) {
+            self.note(responder, claim, checked);
+        }
+        checked
+    }
+
+    #[cold]
+    fn note(&self, responder: Option<&Peer>, claim: &Claim, checked: Result<Granted, KeyFault>) {
+        let backing = checked.map(|granted| granted.backing);
+        self.memory.update(|so_far| match backing {
+            Ok(Backing::OnDemand) => so_far | Touched::ON_DEMAND,
+            Ok(_) if responder.is_some() => so_far | Touched::DISTRUSTED_THERE,
+            Ok(_) => so_far | Touched::DISTRUSTED_HERE,
+            Err(_) => so_far,
+        });
+        if let Ok(Backing::Retained(cause)) | Err(KeyFault::Stale(cause)) = backing {
+            let host = responder.map(|peer| peer.label.clone());
+            self.find(Finding::StaleKey { claim: *claim, host, cause, is_retained: backing.is_ok() });
+        }
+    }
+
+    #[cold]
+    pub fn find(&self, finding: Finding) {
+        self.finding.set(Some(Box::new(finding)));
     }
 }
 

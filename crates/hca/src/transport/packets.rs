@@ -5,14 +5,14 @@ use softib_shm::meter::Count;
 use softib_wire::Mtu;
 use softib_wire::transport::{packet_count, size};
 
-use crate::request::Request;
+use crate::request::{Progress, Request};
 use crate::verbs::Operation;
 
 /// How many PSNs a request takes. A read takes one for each packet of its response.
 #[inline]
 pub fn psn_count(request: &Request, path_mtu: Option<Mtu>) -> u32 {
     match (request.operation, path_mtu) {
-        (Operation::Bind(_) | Operation::Invalidate(_), _) => 0,
+        (operation, _) if operation.is_local() || request.progress.get() == Progress::Done => 0,
         (_, Some(mtu)) => packet_count(request.length as u32, mtu),
         (_, None) => 1,
     }

@@ -1,7 +1,7 @@
 //! Sends, and writes with immediate data: requests that complete a receive.
 //!
 //! A small payload rides in the receiver's inbox with its completion, and needs no system call. A
-//! large one, or one in memory that is paged on demand, is copied straight into the receive's buffers.
+//! large one, or one in memory that only the kernel may touch, is copied straight into the receive's buffers.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,12 +13,13 @@ use softib_shm::responder::Notices;
 use softib_shm::ring::Posted;
 use softib_shm::seal::Obstacle;
 use softib_sys::local::Local;
-use softib_sys::peer::{CopyCause, CopyError, Direction};
+use softib_sys::peer::{CopyCause, Direction};
 use softib_sys::program::Span;
 use softib_wire::transport::{Grh, size};
 
+use super::carried;
 use super::destination::{Receives, Target};
-use super::direct::{Direct, Stopped};
+use super::direct::Direct;
 use super::halt::Halt;
 use super::local::{self, Locals, Pieces, Spans};
 use super::packets;
@@ -83,13 +84,12 @@ impl<'a> Direct<'a> {
         }
         let (mut to, length) = (Spans::new(), arrival.completion.byte_len);
         rules
-            .scatter(posted.entries(), (skip, length), |granted| to.push(self.span_of(granted)))
+            .scatter(posted.entries(), (skip, length), |granted| to.push(granted.span()))
             .map_err(|fault| self.fail_receive(arrival, fault.explain()))?;
         let with_grh =
             grh.as_ref().map(|grh| Locals::from_iter([Local::of(grh)].iter().chain(local).copied()));
         let (from, mut payload) = (with_grh.as_deref().unwrap_or(local), Payload::default());
-        if !self.origin.is_paging.get() && self.target.inbox.can_carry(length - skip, to.len()) {
-            self.note_carried(&to);
+        if self.origin.is_plain() && self.target.inbox.can_carry(length - skip, to.len()) {
             payload = Payload { from, to: &to, length: length - skip };
         } else {
             self.copy_directly(arrival, from, &to)?;
@@ -145,12 +145,13 @@ impl<'a> Direct<'a> {
     fn copy_directly(&self, arrival: Arrival, from: &[Local<'_>], to: &[Span]) -> Result<(), Halt> {
         let mut pieces = Pieces::new();
         local::pair(from, to, &mut pieces);
-        self.copy(Direction::ToPeer, &pieces).map_err(|stopped| match stopped {
-            Stopped::Fault(CopyError { cause: CopyCause::RemoteUnmapped, .. }) => {
+        carried::land_in_own_inbox(&self.origin.device.member, self.target, to).map_err(|_| Halt::Busy)?;
+        self.copy(Direction::ToPeer, &pieces).map_err(|error| match error.cause {
+            CopyCause::RemoteUnmapped => {
                 let why = "its buffer is unmapped or protected, though still registered";
                 self.fail_receive(arrival, (Status::LocalProtection, why.to_owned()))
             }
-            _ => self.explain_stop(Direction::ToPeer, stopped),
+            cause => self.explain_stop(Direction::ToPeer, cause),
         })
     }
 

@@ -147,6 +147,7 @@ impl End {
                     fabric: fabric.file().try_clone_to_owned()?,
                     switchboard: clients.registry.file().try_clone_to_owned()?,
                     segment: watch.segment().try_clone_to_owned()?,
+                    is_driver: false,
                 };
                 clients.open.insert(id, (identity, watch));
                 Ok(opening)
@@ -245,7 +246,7 @@ impl End {
     }
 
     pub fn post_with(&self, word: u64, operation: Operation, flags: SendFlags) {
-        let mut poster = self.context.qps.post_send(self.qp).unwrap();
+        let mut poster = self.context.qps.post_send(self.qp, Default::default()).unwrap();
         poster.stage(word, flags, operation);
         poster.set_sges(&[self.sge(word)]);
         poster.admit("post").unwrap();

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use softib_fabric::{Frame, NodeId};
 use softib_hca::{
-    ClientId, Group, Identity, PeerFiles, PeerWatch, RecordedRequest, Registry, Scheduler, Services,
+    CallSite, ClientId, Group, Identity, PeerFiles, PeerWatch, RecordedRequest, Registry, Scheduler, Services,
 };
+use softib_verbs::Hazard;
 use softib_wire::transport::Qpn;
 
 /// It moves only when a test moves it, or an adapter waits.
@@ -27,6 +28,10 @@ impl Scheduler for Clock {
 
     fn processor(&self) -> u32 {
         0
+    }
+
+    fn program_time(&self) -> Option<Duration> {
+        None
     }
 }
 
@@ -67,6 +72,10 @@ impl Services for Session {
     }
 
     fn note(&self, _: String) {}
+
+    fn report_hazard(&self, kind: Hazard, text: String, _: &str, _: CallSite) {
+        self.clients.lock().unwrap().log.push(format!("{text} [{kind}]"));
+    }
 
     fn is_recording(&self) -> bool {
         false

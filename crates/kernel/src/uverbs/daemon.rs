@@ -10,10 +10,11 @@ use softib_control::device::{self, Attach, BytesReached, Captured, ClaimQpns, Fi
 use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice};
 use softib_control::{Call, Connection, Frame, packets};
 use softib_hca::limits::COMPLETION_VECTORS;
-use softib_hca::{ClientId, Context, Group, Identity, Opening, PeerFiles, Services, VerbError};
+use softib_hca::{CallSite, ClientId, Context, Group, Identity, Opening, PeerFiles, Services, VerbError};
 use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_topo::NodeId;
+use softib_verbs::{CodePlace, Hazard};
 use softib_wire::transport::Qpn;
 
 use super::Program;
@@ -28,7 +29,8 @@ pub fn open(host: &Host, device: u32, command: &Command<'_>, program: &dyn Progr
     let failed = |error| VerbError::system("join the fabric", error);
     let request = OpenDevice { host: host.name.clone(), device, program: softib_hostnet::program_name() };
     let record = |node: NodeId| Recorder::open(host, device, node.0);
-    let (context, events, rings) = join(host, request, Ok, program.memory(), record).map_err(failed)?;
+    let (context, events, rings) =
+        join(host, (request, false), Ok, program.memory(), record).map_err(failed)?;
     program.install(context, rings)?;
     command.respond([program.add_async_events(events) as u32, COMPLETION_VECTORS])
 }
@@ -44,7 +46,9 @@ pub fn open_for_driver(
         DriverDevice::Opened(identity) => Ok(identity),
         DriverDevice::HostIsDown => Err(io::ErrorKind::HostUnreachable.into()),
     };
-    match join(host, OpenDriverDevice { host: host.name.clone(), device }, opened, memory, |_| Ok(None)) {
+    match join(host, (OpenDriverDevice { host: host.name.clone(), device }, true), opened, memory, |_| {
+        Ok(None)
+    }) {
         Err(error) if error.kind() == io::ErrorKind::HostUnreachable => Ok(None),
         opened => opened.map(|(context, events, _rings)| Some((context, events))),
     }
@@ -53,7 +57,7 @@ pub fn open_for_driver(
 /// Also returns the descriptor for asynchronous events, and the [`idle_ring`].
 fn join<C: Call<Role = opening::Request>>(
     host: &Host,
-    request: C,
+    (request, is_driver): (C, bool),
     opened: impl FnOnce(C::Reply) -> io::Result<device::Identity>,
     memory: ProgramMemory,
     record: impl FnOnce(NodeId) -> io::Result<Option<Recorder>>,
@@ -67,7 +71,7 @@ fn join<C: Call<Role = opening::Request>>(
         let [fabric, switchboard, segment, idle_ring] =
             fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
         ring = Some(idle_ring);
-        Ok(Opening { identity, fabric, switchboard, segment })
+        Ok(Opening { identity, fabric, switchboard, segment, is_driver })
     })?;
     Ok((context, events, ring.ok_or(io::ErrorKind::InvalidData)?))
 }
@@ -126,6 +130,12 @@ impl Services for Daemon {
 
     fn note(&self, text: String) {
         let _ = self.connection.notify(device::Log(Log::Event(text)));
+    }
+
+    fn report_hazard(&self, kind: Hazard, text: String, cure: &str, CallSite(addresses): CallSite) {
+        let places = addresses.into_iter().map_while(softib_sys::maps::file_at);
+        let places = places.map(|(module, offset)| CodePlace { module, offset }).collect();
+        let _ = self.connection.notify(device::ReportHazard { kind, text, cure: cure.to_owned(), places });
     }
 
     fn is_recording(&self) -> bool {

@@ -3,9 +3,11 @@
 //! They use the `C-unwind` convention, because cancelling a thread unwinds through them. A variadic
 //! function is given a fixed last argument, which on Linux is passed in the same way.
 
+mod allocator;
 mod cm;
 mod descriptors;
 mod glob;
+mod memory;
 mod net;
 mod paths;
 mod sanitizers;

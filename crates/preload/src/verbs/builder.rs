@@ -8,6 +8,7 @@ use softib_hca::{Lkey, Operation, Poster, Remote, RemoteAddress, Rkey, SendFlags
 use softib_sys::program::Span;
 
 use super::abi::{BindInfo, DataBuffer, Entry, IbvAh, IbvMw, IbvQp};
+use super::call_site::{self, with_call_site};
 use super::nested::Nested;
 use super::{items, post, verb};
 use crate::process::contained;
@@ -41,11 +42,21 @@ thread_local! {
     static POSTERS: Nested<Poster<'static>> = const { Nested::new() };
 }
 
-unsafe extern "C" fn start(qp: *mut IbvQp) {
+with_call_site!(start => start_from);
+
+unsafe extern "C" fn start_from(
+    qp: *mut IbvQp,
+    _: usize,
+    _: usize,
+    return_address: u64,
+    frame: *const u64,
+    stack: usize,
+) {
     // SAFETY: the verb's contract: the QP is valid until the matching `complete` or `abort`.
     unsafe {
         verb((*qp).context, |adapter| {
-            let poster = adapter.qps.post_send((*qp).handle).ok_or(Errno::INVAL)?;
+            let site = call_site::from_registers(return_address, frame, stack);
+            let poster = adapter.qps.post_send((*qp).handle, site).ok_or(Errno::INVAL)?;
             POSTERS.with(|posters| posters.open(qp, poster));
             Ok(())
         });

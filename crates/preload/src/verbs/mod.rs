@@ -12,6 +12,7 @@
 
 mod abi;
 mod builder;
+mod call_site;
 mod creation;
 mod libibverbs;
 mod nested;

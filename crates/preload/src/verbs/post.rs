@@ -11,14 +11,25 @@ use softib_sys::program::Span;
 use softib_sys::tools;
 
 use super::abi::{BindInfo, IbvAh, IbvMw, IbvQp, IbvSrq, MwBind, RecvWr, SendWr};
+use super::call_site::{self, with_call_site};
 use super::{items, verb};
 
-pub unsafe extern "C" fn send(qp: *mut IbvQp, first: *mut SendWr, bad: *mut *mut SendWr) -> c_int {
+with_call_site!(pub send => send_from);
+
+unsafe extern "C" fn send_from(
+    qp: *mut IbvQp,
+    first: *mut SendWr,
+    bad: *mut *mut SendWr,
+    return_address: u64,
+    frame: *const u64,
+    stack: usize,
+) -> c_int {
     let mut request = first;
     // SAFETY: the verb's contract: the QP, the list and what its requests point at are valid.
     unsafe {
         let status = verb((*qp).context, |adapter| {
-            let mut poster = adapter.qps.post_send((*qp).handle).ok_or(Errno::INVAL)?;
+            let site = call_site::from_registers(return_address, frame, stack);
+            let mut poster = adapter.qps.post_send((*qp).handle, site).ok_or(Errno::INVAL)?;
             let mut outcome = Ok(());
             while !request.is_null() {
                 stage(&mut poster, request);
@@ -161,7 +172,7 @@ pub unsafe extern "C" fn bind_window(qp: *mut IbvQp, window: *mut IbvMw, bind: *
             let Rkey(old) = (*window).rkey;
             let new_rkey = Rkey(old.with_tag(old.tag().wrapping_add(1)));
             let (wr_id, flags): (u64, c_uint) = ((*bind).wr_id, (*bind).flags);
-            let mut poster = adapter.qps.post_send((*qp).handle).ok_or(Errno::INVAL)?;
+            let mut poster = adapter.qps.post_send((*qp).handle, Default::default()).ok_or(Errno::INVAL)?;
             let flags = SendFlags::from_bits_truncate(flags);
             stage_bind(
                 &mut poster,

@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use loom::thread::spawn;
+use softib_sys::program::Span;
+use softib_verbs::{Key, Lkey, QpHandle};
 
 use crate::inbox::Pushed;
 use crate::lock::Waiting;
@@ -12,7 +14,7 @@ use crate::segment::Segment;
 use crate::switchboard::Member;
 use crate::sync::{AtomicU64, shared};
 
-const ENTRY: ScatterEntry = ScatterEntry { address: 0x1000, length: 64, lkey: Default::default() };
+const ENTRY: ScatterEntry = ScatterEntry { address: 0x1000, length: 64, lkey: Lkey(Key(0)) };
 
 #[test]
 fn a_posted_receive_is_seen_whole() {
@@ -43,7 +45,7 @@ fn an_srq_gives_each_receive_to_one_qp() {
                 Some(
                     segment
                         .srq
-                        .take((&sender, &segment), (softib_verbs::QpHandle(qp), slot), 0)
+                        .take((&sender, &segment), (QpHandle(qp), slot), 0)
                         .ok()?
                         .unwrap()
                         .receive
@@ -110,7 +112,7 @@ fn a_direct_copy_does_not_overtake_a_payload_in_the_inbox() {
         segment.send(&sender, 0, 1).unwrap();
         let (its, its_buffer) = (segment.clone(), buffer.clone());
         let sender = spawn(move || {
-            if its.inbox.fold_unlanded(softib_verbs::QpHandle(0), false, |_, _| true) {
+            if !its.inbox.qps_with_payloads_for(&[Span { address: 0, length: 16 }]).is_empty() {
                 let Some(unread) = its.inbox.unread(&sender, Waiting::Forbidden) else { return 1 };
                 for record in unread.iter() {
                     record.for_each_unlanded(|_, _| its_buffer.store(1, Relaxed)).unwrap();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use loom::thread::spawn;
 use softib_verbs::Key;
 
-use crate::keys::{KeyEntry, Lookup};
+use crate::keys::{Changes, KeyEntry, Lookup};
 use crate::model;
 use crate::segment::Segment;
 use crate::switchboard::Member;
@@ -19,19 +19,19 @@ fn revoke_beside_a_write(earlier: u32, others: &'static [u32]) {
         let ([owner, sender], entry, buffer) =
             (Member::several(), shared::<KeyEntry>(), shared::<AtomicU64>());
         let segment = Segment::new(&owner);
-        entry.publish(KEY, [3; _]);
+        entry.publish(KEY, [3; _], Changes::NONE);
         segment.qps[0].try_enter(&sender, &segment).unwrap().touch(Key::new(earlier, 0));
         let (its, its_entry, its_buffer) = (segment.clone(), entry.clone(), buffer.clone());
         let sender = spawn(move || {
             let entered = its.qps[0].try_enter(&sender, &its).unwrap();
             others.iter().map(|index| Key::new(*index, 0)).chain([KEY]).for_each(|key| entered.touch(key));
-            if let Lookup::Valid(grant) = its_entry.look_up(KEY) {
+            if let Lookup::Valid(grant, _) = its_entry.look_up(KEY) {
                 assert_eq!(grant, [3; _]);
                 its_buffer.store(1, Relaxed);
             }
         });
         entry.revoke(KEY);
-        segment.qps[0].wait_until_unused(&owner(KEY));
+        segment.qps[0].wait_until_unused(&owner, &[KEY]);
         buffer.store(2, Relaxed);
         sender.join().unwrap();
         assert_eq!(buffer.load(Relaxed), 2);

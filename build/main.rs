@@ -1,5 +1,7 @@
 //! Builds the preload library with a nested cargo, so that the executable can embed it.
 
+mod hidden_symbols;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -13,7 +15,10 @@ fn main() {
         Some(path) => fs::canonicalize(path).inspect(|path| watch(path)).expect(PREBUILT),
         None => build(),
     };
-    println!("cargo::rustc-env=SOFTIB_PRELOAD={}", library.display());
+    let (bytes, embedded) =
+        (fs::read(library).expect("the library"), Path::new(&variable("OUT_DIR")).join("library"));
+    fs::write(&embedded, hidden_symbols::hide(&bytes).unwrap_or(bytes)).expect("OUT_DIR is writable");
+    println!("cargo::rustc-env=SOFTIB_PRELOAD={}", embedded.display());
 }
 
 fn variable(name: &str) -> String {

@@ -1,0 +1,64 @@
+//! Keeps pages alive after the program has let go of them, as an adapter's pinning does.
+
+use std::ops::Range;
+use std::ptr;
+
+use rustix::io::Errno;
+use rustix::mm::{self, Advice, MremapFlags, MsyncFlags};
+
+/// Pages that have been moved to an address which only we know. They are freed with it.
+#[derive(Debug)]
+pub struct RetainedPages(Range<u64>);
+
+impl RetainedPages {
+    /// Moves the pages of `range`, which lies within one mapping and stays mapped. `None`, with nothing changed, before
+    /// Linux 5.7, and before 5.13 unless the mapping is private and anonymous.
+    ///
+    /// # Safety
+    /// The owner of the range is discarding its contents: a private mapping reads afterwards as if it were new.
+    pub unsafe fn take(range: Range<u64>) -> Option<Self> {
+        let (start, length) = parts(&range);
+        // SAFETY: the caller's promise covers the old place, and the kernel picks a free one for the new.
+        let moved =
+            unsafe { mm::mremap(start, length, length, MremapFlags::MAYMOVE | MremapFlags::DONTUNMAP) }
+                .ok()?;
+        // SAFETY: the mapping is ours, and this advice changes no byte of it.
+        let _ = unsafe { mm::madvise(moved, length, Advice::LinuxDontFork) };
+        let address = moved.expose_provenance() as u64;
+        Some(Self(address..address + length as u64))
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.start
+    }
+}
+
+impl Drop for RetainedPages {
+    fn drop(&mut self) {
+        let (start, length) = parts(&self.0);
+        // SAFETY: the mapping is ours, and only system calls are given its address.
+        let _ = unsafe { mm::munmap(start, length) };
+    }
+}
+
+/// Whether `mlock` holds any page of the range, which begins at a page.
+pub fn is_locked(range: &Range<u64>) -> bool {
+    let (start, length) = parts(range);
+    // SAFETY: with these flags Linux only looks for a lock.
+    unsafe { mm::msync(start, length, MsyncFlags::ASYNC | MsyncFlags::INVALIDATE) == Err(Errno::BUSY) }
+}
+
+fn parts(range: &Range<u64>) -> (*mut std::ffi::c_void, usize) {
+    (ptr::with_exposed_provenance_mut(range.start as usize), range.end.saturating_sub(range.start) as usize)
+}
+
+/// The addresses that two ranges share, if any.
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> Option<Range<u64>> {
+    Some(a.start.max(b.start)..a.end.min(b.end)).filter(|both| !both.is_empty())
+}
+
+/// The pages that a range touches.
+pub fn covering(range: Range<u64>) -> Range<u64> {
+    let page = rustix::param::page_size() as u64;
+    range.start & !(page - 1)..range.end.checked_next_multiple_of(page).unwrap_or(u64::MAX)
+}
