@@ -245,7 +245,7 @@ fn describe(identity: &Identity) -> device::Identity {
 /// Adds one meter's reading to the ports' counters. Returns how many of the packets reached a port.
 fn fold(
     fabric: &mut Fabric,
-    Reading { from, to, slid, flow, lost_at, sent, answered }: Reading,
+    Reading { from, to, slid, flow, lost_at, sent, answered, .. }: Reading,
     is_driver: bool,
 ) -> u64 {
     if [Some(from), to, lost_at].iter().flatten().any(|port| port.index() >= fabric.view().port_count()) {
