@@ -10,6 +10,7 @@ use softib_hostnet::FABRIC_VARIABLE;
 use softib_route::Engine;
 
 use crate::faults::{FaultCommand, ScenarioOptions};
+use crate::gate::TrafficOptions;
 use crate::plan::{self, FABRIC_HELP};
 use crate::policy::PolicyOptions;
 use crate::sim;
@@ -63,12 +64,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show events, and why each verb or work request failed
-    Log {
-        /// Keep printing new lines until the fabric stops
-        #[arg(long, short)]
-        follow: bool,
-    },
+    /// Show events, hazards, and why each verb or work request failed
+    Log(crate::log::Options),
     /// Stop the fabric, and leave nothing behind
     Down,
     #[command(flatten)]
@@ -154,9 +151,8 @@ pub struct RunOptions {
     /// Write every packet to a file for Wireshark, from the subnet's bring-up on
     #[arg(long, value_name = "FILE")]
     pub capture: Option<PathBuf>,
-    /// Exit with status 1 if no data crossed the fabric
-    #[arg(long)]
-    pub require_traffic: bool,
+    #[command(flatten)]
+    pub traffic: TrafficOptions,
     #[command(flatten)]
     pub setup: FabricOptions,
     /// The command and its arguments

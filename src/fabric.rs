@@ -8,8 +8,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use softib_control::command::{
-    self, Down, GetCounters, GetStatus, ListFaults, ListHosts, Play, Played, PortTraffic, PrepareHost,
-    PreparedHost, Status, TracePath,
+    self, Down, GetCounters, GetStatus, ListFaults, ListHosts, LogGidSearch, Play, Played, PortTraffic,
+    PrepareHost, PreparedHost, Status, TracePath,
 };
 use softib_control::faults::{Faults, Scenario, TracedPath};
 use softib_control::{Call, Connection, Error, folder, opening, packets, receive_reply};
@@ -78,6 +78,11 @@ impl Running {
     /// The fabric's status. Once this returns, the log is complete up to that moment.
     pub fn status(&self) -> Result<Status> {
         self.call(GetStatus)
+    }
+
+    /// Has the daemon log a search for RoCE's GIDs that led to nothing, if there was one.
+    pub fn log_gid_search(&self) -> Result<()> {
+        self.call(LogGidSearch)
     }
 
     pub fn hosts(&self) -> Result<Vec<String>> {

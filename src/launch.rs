@@ -1,7 +1,7 @@
 //! Starting a daemon: both the command's side and the daemon's.
 //!
 //! The daemon is this executable again. It reads the user's files before it detaches, reports on
-//! standard output once it is up and if it fails, and copies its log to standard error.
+//! standard output once it is up and as it ends, and copies its log to standard error.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use softib_daemon::log::LogCopy;
 use softib_daemon::runtime::Runtime;
-use softib_daemon::{Server, ServerSettings, Settings, confinement, is_abandoned};
+use softib_daemon::{HazardTally, Server, ServerSettings, Settings, confinement, is_abandoned};
 use softib_netdev::protocol::Setup;
 use softib_plan::count;
 use softib_route::{Loaded, Silent, survey};
@@ -33,6 +33,14 @@ static PRELOAD_LIBRARY: &[u8] = include_bytes!(env!("SOFTIB_PRELOAD"));
 /// The daemon's warnings, or why it did not start.
 #[derive(Serialize, Deserialize)]
 struct Report(Result<Vec<String>, String>);
+
+/// The daemon's last report.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ending {
+    pub failure: Option<String>,
+    /// `None` if the daemon was killed, or could not count them all.
+    pub hazards: Option<HazardTally>,
+}
 
 /// How long a daemon lives.
 pub enum Lifetime<'a> {
@@ -66,7 +74,9 @@ pub fn start(
     environment::take_off_host(&mut command);
     let mut daemon = command.spawn().context("cannot start the daemon")?;
     let mut line = String::new();
-    BufReader::new(daemon.stdout.as_mut().context("the daemon has no output")?).read_line(&mut line)?;
+    // A larger buffer could take in the start of the daemon's last report.
+    BufReader::with_capacity(1, daemon.stdout.as_mut().context("the daemon has no output")?)
+        .read_line(&mut line)?;
     match serde_json::from_str(&line) {
         Ok(Report(Ok(warnings))) => warn(&warnings),
         Ok(Report(Err(why))) => return Err(daemon.wait().map_or_else(Into::into, |_| anyhow!(why))),
@@ -78,35 +88,47 @@ pub fn start(
     Ok((Running::connect(runtime, name)?, daemon))
 }
 
-/// Waits for a daemon that has been told to stop, and returns why it failed, if it did.
-pub fn failure_of(mut daemon: Child) -> Option<String> {
+/// Waits for the daemon of a run, which has been told to stop.
+pub fn ending_of(mut daemon: Child) -> Ending {
+    // The report may be more than the pipe holds, so it is read first. If the daemon was killed, whatever it started
+    // holds the pipe for a moment longer.
+    let mut line = String::new();
+    let _ = daemon.stdout.as_mut().map(|pipe| BufReader::new(pipe).read_line(&mut line));
     // If the daemon ended before the command did, it has been reaped already.
     let _ = daemon.wait();
-    // Whatever the daemon started may hold the pipe for a moment longer.
-    let pipe = daemon.stdout.take().filter(|pipe| rustix::io::ioctl_fionbio(pipe, true).is_ok())?;
-    let report = serde_json::Deserializer::from_reader(pipe).into_iter().next()?.ok();
-    report.and_then(|Report(outcome)| outcome.err())
+    serde_json::from_str(&line).unwrap_or_default()
 }
 
 pub fn be_daemon(name: &str, options: DaemonOptions) -> ExitCode {
     let is_for_run = options.run.is_some();
-    let report = |report| {
-        serde_json::to_string(&Report(report)).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
-    };
     let mut log_copy = None;
-    let served = bring_up(name, options, &mut log_copy).and_then(|(daemon, warnings)| {
-        ensure!(report(Ok(warnings)), "nobody is left to bring the fabric down");
-        daemon.serve(is_for_run.then_some(io::stdout().as_fd())).context("the fabric failed")
-    });
-    // The fabric is gone by now, so only `run` waits for the log's reader.
-    let copied = log_copy.map_or(Ok(()), |copy| copy.finish(|| !is_abandoned(io::stdout().as_fd())));
-    served.and(copied.context("the log is cut short")).map_or_else(
-        |error| {
-            report(Err(format!("{error:#}")));
-            ExitCode::FAILURE
+    let (served, hazards) = match bring_up(name, options, &mut log_copy) {
+        Ok((daemon, warnings)) => match report(&Report(Ok(warnings))) {
+            true => daemon.serve(is_for_run.then_some(io::stdout().as_fd())),
+            // Nobody is left to bring the fabric down.
+            false => return ExitCode::FAILURE,
         },
-        |()| ExitCode::SUCCESS,
-    )
+        Err(error) => {
+            let _ = finish_log(log_copy);
+            report(&Report(Err(format!("{error:#}"))));
+            return ExitCode::FAILURE;
+        }
+    };
+    // The fabric is gone by now, so only `run` waits for the log's reader.
+    let outcome = served.context("the fabric failed").and(finish_log(log_copy));
+    let ending = Ending { failure: outcome.err().map(|error| format!("{error:#}")), hazards };
+    report(&ending);
+    ExitCode::from(u8::from(ending.failure.is_some()))
+}
+
+/// Returns whether anybody is there to read it.
+fn report(report: &impl Serialize) -> bool {
+    serde_json::to_string(report).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
+}
+
+fn finish_log(copy: Option<LogCopy>) -> Result<()> {
+    copy.map_or(Ok(()), |copy| copy.finish(|| !is_abandoned(io::stdout().as_fd())))
+        .context("the log is cut short")
 }
 
 fn bring_up(
@@ -143,6 +165,8 @@ fn bring_up(
             Presented::Ethernet => LinkLayer::Ethernet,
         },
         policy: options.setup.policy.policy(),
+        allowed: &options.setup.policy.allow,
+        is_for_run: options.run.is_some(),
         device_names: &options.setup.device_name,
         netns,
         captures: options.captures,

@@ -7,6 +7,7 @@ mod doctor;
 mod environment;
 mod fabric;
 mod faults;
+mod gate;
 mod launch;
 mod local_port;
 mod log;
@@ -107,7 +108,7 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         }
         Command::Status { json } => report::status(&Running::find(&name?)?, json)?,
         Command::Counters { json } => report::counters(&Running::find(&name?)?, json)?,
-        Command::Log { follow } => log::print(&Running::find(&name?)?, follow)?,
+        Command::Log(options) => log::print(&Running::find(&name?)?, &options)?,
         Command::Fault(fault) => faults::apply(&Running::find(&name?)?, fault)?,
         Command::Scenario(options) => faults::play(&Running::find(&name?)?, options)?,
         Command::Faults { json } => faults::list(&Running::find(&name?)?, json)?,

@@ -1,7 +1,9 @@
 //! The options of `run` and `up` that say how hard the adapters are on programs.
 
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use softib_fabric::{Memlock, Mode, Policy};
+use softib_verbs::Hazard;
 
 #[derive(Args)]
 pub struct PolicyOptions {
@@ -14,6 +16,9 @@ pub struct PolicyOptions {
     /// Chooses the schedule, and replaces the seed of `run`'s scenario [default: 1]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+    /// Log this kind of hazard as an event, which fails nothing. Repeat it, or give a list with commas
+    #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true, value_parser = hazard())]
+    pub allow: Vec<Hazard>,
     /// The memory that each process may lock, such as 64M. With inherit, its own `ulimit -l` [default: unlimited]
     #[arg(long, value_name = "SIZE|inherit", value_parser = memlock)]
     pub memlock: Option<Memlock>,
@@ -32,15 +37,23 @@ impl PolicyOptions {
 
     /// The options as a command line has them.
     pub fn words(&self) -> impl Iterator<Item = String> {
-        let Self { strict, lenient, seed, memlock } = self;
+        let Self { strict, lenient, seed, allow, memlock } = self;
         let memlock = memlock.map(|memlock| match memlock {
             Memlock::Unlimited => "--memlock=unlimited".to_owned(),
             Memlock::Inherit => "--memlock=inherit".to_owned(),
             Memlock::Bytes(bytes) => format!("--memlock={bytes}"),
         });
         let (strict, lenient) = (strict.then(|| "--strict".into()), lenient.then(|| "--lenient".into()));
-        [strict, lenient, seed.map(|seed| format!("--seed={seed}")), memlock].into_iter().flatten()
+        let allowed = allow.iter().map(|kind| format!("--allow={kind}"));
+        [strict, lenient, seed.map(|seed| format!("--seed={seed}")), memlock]
+            .into_iter()
+            .flatten()
+            .chain(allowed)
     }
+}
+
+fn hazard() -> impl TypedValueParser<Value = Hazard> {
+    PossibleValuesParser::new(Hazard::ALL.map(Hazard::name)).try_map(|name| name.parse::<Hazard>())
 }
 
 fn memlock(text: &str) -> Result<Memlock, String> {

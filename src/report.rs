@@ -61,8 +61,12 @@ pub fn status(fabric: &Running, as_json: bool) -> Result<()> {
         object.to_string()
     } else {
         let (open, pid, directory) = (status.open_devices, status.pid, fabric.directory());
+        let hazards = match status.hazards {
+            0 => String::new(),
+            count => format!("\nhazards: {count}, as `softib log --level hazard` shows"),
+        };
         format!(
-            "{}{}\nopen devices: {open}\ndaemon: pid {pid}, in {}",
+            "{}{}\nopen devices: {open}{hazards}\ndaemon: pid {pid}, in {}",
             summary(&fabric.name, &status),
             if status.has_faults { "\nparts of it are broken, as `softib faults` shows" } else { "" },
             directory.display()

@@ -14,7 +14,7 @@ use signal_hook::flag;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use softib_control::command::PreparedHost;
-use softib_daemon::log;
+use softib_daemon::log::{self, Level};
 use softib_daemon::processes::{self, RUN_VARIABLE};
 use softib_plan::count;
 use softib_verbs::ROCE_ADVICE;
@@ -27,7 +27,7 @@ use crate::launch::{self, Lifetime};
 use crate::output::OutputFile;
 use crate::program::Program;
 use crate::sim::recording::Recording;
-use crate::{source, tell};
+use crate::{gate, source, tell};
 
 const FORWARDED: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 /// The most explanations shown. A longer list loses its middle, since the first hold the cause and the last the
@@ -63,9 +63,10 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     });
     // Ending may wait for a reader of the log that has paused, so in that case a signal must be able to end us.
     ends_us.store(log_has_reader, Ordering::SeqCst);
-    let lacks_traffic =
-        options.require_traffic && outcome.as_ref().is_ok_and(ExitStatus::success) && !moved_data(&fabric);
-    if lacks_traffic || outcome.as_ref().is_ok_and(|status| !status.success()) {
+    let has_passed = outcome.as_ref().is_ok_and(ExitStatus::success);
+    let shortfall = has_passed.then(|| options.traffic.shortfall(|| fabric.status().ok())).flatten();
+    let has_no_traffic = shortfall.is_some() && !moved_data(&fabric);
+    if shortfall.is_some() || outcome.as_ref().is_ok_and(|status| !status.success()) {
         explain(&fabric);
     }
     if let Some(left @ 1..) =
@@ -76,22 +77,21 @@ pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     processes::end_strays(&mark);
     let captured = capture.map(Background::finish).transpose();
     fabric.stop();
-    launch::failure_of(daemon).iter().for_each(tell);
+    let ending = launch::ending_of(daemon);
+    ending.failure.iter().for_each(tell);
+    let fails_by_hazard = gate::judge_hazards(ending.hazards.as_ref(), options.setup.policy.strict);
     if let Some(recording) = recording.filter(|_| outcome.is_ok()) {
         recording.finish(|| ends_us.store(true, Ordering::SeqCst))?;
     }
     captured?;
-    if lacks_traffic {
-        tell(
-            "no data crossed the fabric, and --require-traffic was given. The program may have skipped RDMA, or \
-              fallen back to TCP or shared memory: check its transport settings",
-        );
-        if options.setup.link_layer == Presented::Infiniband {
+    if let Some(shortfall) = shortfall {
+        tell(shortfall);
+        if has_no_traffic && options.setup.link_layer == Presented::Infiniband {
             tell("a suite that skips InfiniBand ports needs --link-layer ethernet");
         }
         return Ok(ExitCode::FAILURE);
     }
-    Ok(pass_on(outcome?))
+    Ok(if has_passed && fails_by_hazard { ExitCode::FAILURE } else { pass_on(outcome?) })
 }
 
 /// The log's file and the recording's. The capture's is checked with them, and opened once the fabric is up.
@@ -160,14 +160,19 @@ fn supervise(command: &mut Command, mut signals: SignalsInfo<WithRawSiginfo>) ->
 }
 
 fn moved_data(fabric: &Running) -> bool {
-    fabric.status().is_ok_and(|status| status.data_packets != 0)
+    fabric.status().is_ok_and(|status| status.rdma_packets != 0)
 }
 
 fn explain(fabric: &Running) {
     if fabric.status().is_err() {
         tell("the fabric stopped before the command did");
     }
-    let failures = without_repeats(&log::failures(&fabric.directory()));
+    let failures = || log::messages(&fabric.directory(), Level::Failure);
+    // A program that looked for a RoCE GID, and then sent nothing, may have failed for want of one.
+    if !moved_data(fabric) && !failures().iter().any(|failure| failure.contains(ROCE_ADVICE)) {
+        let _ = fabric.log_gid_search();
+    }
+    let failures = without_repeats(&failures());
     let skipped = failures.len().saturating_sub(EXPLANATIONS_SHOWN);
     let (first, rest) = failures.split_at(failures.len().min(EXPLANATIONS_SHOWN / 2));
     first.iter().for_each(tell);
@@ -175,13 +180,6 @@ fn explain(fabric: &Running) {
         tell(format_args!("... and {skipped} more; --log FILE keeps them all ..."));
     }
     rest[skipped..].iter().for_each(tell);
-    // A program that looked for a RoCE GID, and then sent nothing, may have failed for want of one.
-    if !moved_data(fabric) && !failures.iter().any(|failure| failure.contains(ROCE_ADVICE)) {
-        log::events(&fabric.directory())
-            .iter()
-            .find(|event| event.contains(ROCE_ADVICE))
-            .inspect(|event| tell(event));
-    }
 }
 
 /// Folds each run of a process's lines that differ only in their numbers. libfabric, for one, finds a limit by

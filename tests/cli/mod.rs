@@ -3,6 +3,7 @@
 mod background;
 mod cleanup;
 mod commands;
+mod gate;
 mod generated;
 mod helpers;
 mod install;

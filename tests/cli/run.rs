@@ -106,6 +106,13 @@ fn require_traffic_fails_a_run_that_moved_no_data() {
 }
 
 #[test]
+fn require_traffic_can_ask_for_an_amount_of_payload() {
+    run_pingpong(&["--require-traffic=8K"], "-n 1", "-n 1").success();
+    let short = run_pingpong(&["--require-traffic=8193"], "-n 1", "-n 1").code(1);
+    assert_mentions(&short.stderr, &["only 8,192 bytes", "8,193"]);
+}
+
+#[test]
 fn a_pipe_from_the_command_ends_with_it() {
     // A daemon that kept the pipe open would hang the reader.
     let sandbox = Sandbox::new();

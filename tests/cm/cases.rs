@@ -48,6 +48,7 @@ cases! {
         too_much_data_is_refused: [rc rc_gid ud ud_gid];
     }
     refusals {
+        request_waits_for_a_late_listener: [rc];
         no_listener: [rc rc_ipv6 rc_gid rc_local ud rc_roce];
         synchronous_connect_is_refused: [rc];
         unknown_ip_address: [rc rc_ipv6 rc_roce];
@@ -105,15 +106,22 @@ cases! {
         destroying_an_id_takes_its_events: [rc];
         destroy_lets_a_polling_thread_read_first: [rc];
         closing_lets_a_running_reader_come_back: [rc];
+        closing_that_waits_for_a_reader_is_logged: [rc];
         several_blocked_readers: [rc];
         signals_interrupt_or_restart: [rc];
         blocked_reader_is_cancelled: [rc];
         channel_is_closed_under_a_reader: [rc];
         destroy_waits_for_acknowledgement: [rc];
+        destroy_that_waits_for_long_is_explained: [rc];
         waiting_events_migrate_with_their_id: [rc];
         connection_migrates: [rc];
         connection_survives_a_child: [rc];
         child_opens_a_channel: [rc];
+    }
+    strict {
+        disconnect_overtakes_an_unpolled_message: [rc_strict];
+        destroy_gives_way_to_no_reader: [rc_strict];
+        request_waits_for_no_listener: [rc_strict];
     }
     wrong_states {
         calls_before_a_connection: [rc ud];
@@ -181,6 +189,7 @@ fn check(case: &str, way: &str) {
             "opensm" => manager = Some(Manager::OpenSm),
             "unmanaged" => (manager, options) = (None, ["--sm", "none"]),
             "roce" => (manager, options) = (None, ["--link-layer", "ethernet"]),
+            "strict" => (manager, options) = (None, ["--strict", "--seed=1"]),
             "killed" => signal = Some(Signal::KILL),
             "stopped" => signal = Some(Signal::STOP),
             "rails" => setup.fabric = Some("fat-tree:hosts=12,rails=2,ports=2"),

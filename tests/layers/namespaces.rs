@@ -91,7 +91,16 @@ fn the_variables_of_env_lead_into_the_namespace() {
 fn only_a_programs_own_packets_count_as_traffic_and_nothing_is_left() {
     let sandbox = Sandbox::new();
     let with = |script| {
-        run(&mut sandbox.softib(&["run", "--netns", "--require-traffic", "--", "sh", "-ec", script]))
+        run(&mut sandbox.softib(&[
+            "run",
+            "--netns",
+            "--require-traffic",
+            "--count-ip",
+            "--",
+            "sh",
+            "-ec",
+            script,
+        ]))
     };
     let idle = with("softib exec node9 -- true; softib log").code(1);
     assert!(idle.stderr.contains("no data crossed") && !idle.stdout.contains("failure"), "{idle}");
@@ -103,6 +112,18 @@ fn only_a_programs_own_packets_count_as_traffic_and_nothing_is_left() {
         drivers.iter().all(|pid| !fs::exists(format!("/proc/{pid}")).unwrap())
     });
     assert_eq!(sandbox.runtime_dir().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn ip_is_traffic_only_if_asked() {
+    let ping = |options: &[&str]| {
+        let words = ["--", "ping", "-n", "-c", "1", "-s", "1500", "-w", "30", "node9"];
+        run(Sandbox::new().softib(&["run", "--netns"]).args(options).args(words))
+    };
+    let refused = ping(&["--require-traffic"]).code(1);
+    assert!(refused.stderr.contains("no data crossed") && refused.stderr.contains("--count-ip"), "{refused}");
+    ping(&["--require-traffic=3000", "--count-ip"]).success();
+    ping(&["--require-traffic=1M", "--count-ip"]).code(1);
 }
 
 #[test]

@@ -90,3 +90,28 @@ fn a_search_of_the_gid_table_is_mentioned_only_if_the_command_fails() {
     assert_eq!(run_script(&[], &format!("grep fe80 {port}/gids/*")).success().stderr, "");
     assert_eq!(run_script(&[], &format!("grep ffff {port}/gids/0")).code(1).stderr, "");
 }
+
+#[test]
+fn a_search_that_was_not_the_cause_is_never_mentioned() {
+    let port = "/sys/class/infiniband/hca0/ports/1";
+    for (script, code) in [
+        // The run passes.
+        (format!("grep ffff {port}/gids/*; true"), 0),
+        // The process that searched passes.
+        (format!("grep fe80 {port}/gids/*; false"), 1),
+        // As hwloc does, for MPI's launchers.
+        (format!("grep ffff {port}/lid_mask_count {port}/gids/*"), 1),
+    ] {
+        let output = run_script(&["--log", "-"], &script).code(code);
+        assert!(!output.to_string().contains("RoCE"), "{output}");
+    }
+}
+
+#[test]
+fn a_fabric_that_stays_logs_a_search_when_its_process_fails() {
+    let fabric = Fabric::up(&[]);
+    fabric.run("node2", &["ibv_devinfo", "-v"]).success();
+    assert!(!fabric.log().contains(ADVICE));
+    fabric.run("node2", &["sh", "-c", "grep ffff /sys/class/infiniband/hca0/ports/1/gids/*"]).code(1);
+    assert_has(&fabric.ask("log --level failure"), &["node2: grep searched", ADVICE]);
+}

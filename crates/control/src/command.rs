@@ -15,7 +15,9 @@ role!(Command {
     EnterHost => (),
     ClaimPort => PortClaim,
     Play => Played,
-    Log,
+    HostLog,
+    GidSearch,
+    LogGidSearch => (),
     Down,
 });
 
@@ -85,6 +87,24 @@ pub enum Log {
     Event(String),
 }
 
+/// A line about a host, which belongs to no open device.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HostLog {
+    pub host: String,
+    pub line: Log,
+}
+
+/// News of a process that searches an InfiniBand port's GID table, as one that is written for RoCE would.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum GidSearch {
+    Made { host: String, program: String },
+    Exited { has_failed: bool },
+}
+
+/// A command has failed, so the daemon is to log a [`GidSearch`] that led to nothing, if there was one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LogGidSearch;
+
 /// Stops the fabric. The connection closes once nothing is left.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Down;
@@ -107,8 +127,16 @@ pub struct Status {
     /// The routing engine in use, if the built-in manager runs the subnet.
     pub engine: Option<String>,
     pub open_devices: usize,
-    /// The packets of verbs programs that have crossed the fabric. MADs are left out.
+    /// The packets that have crossed the fabric, of RDMA and of IP. MADs and acknowledgements are left out.
     pub data_packets: u64,
+    /// Those of them that are not IP.
+    pub rdma_packets: u64,
+    /// The payload of programs' sends, writes, reads and atomics.
+    pub rdma_bytes: u64,
+    /// The payload of hosts' interfaces, which is IP with its headers. Their multicasts are left out.
+    pub ip_bytes: u64,
+    /// Those that were allowed are left out.
+    pub hazards: u64,
     pub pid: u32,
 }
 

@@ -16,6 +16,7 @@ pub const PLAN: &str = "addresses";
 pub const SOCKET_NOTES: &str = "wildcards";
 /// A link to the folder of a recording, if one is being made.
 pub const RECORDING: &str = "recording";
+/// One JSON object a line.
 pub const LOG: &str = "log";
 /// The older half of the log.
 pub const EARLIER_LOG: &str = "log.1";

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::Identity;
 use crate::requests::role;
-use crate::ucma::ChannelNumber;
+use crate::ucma::OpenedChannel;
 
 role!(Opening {
     OpenCommands,
@@ -15,7 +15,7 @@ role!(Opening {
     OpenUmad => (),
     OpenVantage => Vantage,
     OpenIssm => Issm,
-    OpenChannel => ChannelNumber,
+    OpenChannel => OpenedChannel,
     OpenRdmaCm,
     OpenCapture => (),
 });

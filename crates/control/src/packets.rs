@@ -20,7 +20,7 @@ use softib_fabric::Frame;
 use softib_sys::shm;
 
 /// Changes when a command could no longer understand an older daemon.
-const VERSION: u8 = 3;
+const VERSION: u8 = 4;
 const MAX_PACKET: usize = 8192;
 const MAX_FDS: usize = 4;
 

@@ -4,11 +4,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::requests::role;
 
-role!(RdmaCm { Command => Outcome });
+role!(RdmaCm { Command => Outcome, ReaderCameBack => (), DestroyWaits => () });
 
 /// Names an event channel in commands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChannelNumber(pub u64);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenedChannel {
+    pub number: ChannelNumber,
+    /// Whether other threads are to give way to the one that reads it.
+    pub has_graces: bool,
+}
+
+/// The closing of a channel was held until another thread had begun to read it again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReaderCameBack(pub ChannelNumber);
+
+/// An id has been destroyed, and librdmacm is about to wait for the acknowledgement of its events.
+/// It carries the process's `/proc/PID/mem`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DestroyWaits {
+    pub channel: ChannelNumber,
+    pub id: u32,
+    /// Of librdmacm's record of the id.
+    pub address: u64,
+    pub events_read: u32,
+}
 
 /// A message that makes an event channel's connection readable while an event waits in the daemon.
 #[derive(Debug, Serialize, Deserialize)]

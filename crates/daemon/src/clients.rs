@@ -18,7 +18,7 @@ use softib_topo::NodeId;
 use softib_wire::transport::Qpn;
 
 use crate::env::Env;
-use crate::log::Log;
+use crate::log::{Kind, Level};
 use crate::sessions::{Role, SessionId};
 
 /// Who opens which device.
@@ -49,8 +49,17 @@ pub struct Clients {
     groups: HashMap<Group, HashMap<Qpn, NodeId>>,
     /// Whether the meters have been read since [`Self::expect_traffic`].
     is_folded: bool,
-    /// The packets of verbs programs that have crossed the fabric, as of the last folding.
-    pub data_packets: u64,
+    /// What programs' devices have moved, as of the last folding.
+    pub rdma: Moved,
+    /// The same for the drivers of hosts' interfaces.
+    pub ip: Moved,
+}
+
+/// Requests that have reached a port.
+#[derive(Default)]
+pub struct Moved {
+    pub packets: u64,
+    pub payload: u64,
 }
 
 impl Clients {
@@ -61,7 +70,8 @@ impl Clients {
             adapters: HashMap::new(),
             groups: HashMap::new(),
             is_folded: false,
-            data_packets: 0,
+            rdma: Moved::default(),
+            ip: Moved::default(),
         })
     }
 
@@ -103,9 +113,10 @@ impl Clients {
             id,
             Role::Device(identity.id),
             identity.node,
+            Some(&host.name),
             program.unwrap_or("IPoIB and EoIB"),
         );
-        env.log_for(id, Log::event, &format!("{}: device opened", identity.label));
+        env.log_for(id, Level::Event, Kind::Device, &format!("{}: device opened", identity.label));
         let segment = self.clients[&identity.id].watch.segment();
         let files = [env.cluster.fabric.file(), self.registry.file(), segment, ring.as_fd()];
         Ok(env.sessions.reply_with_fds::<C>(id, reply(describe(&identity)), &files)?)
@@ -208,7 +219,8 @@ impl Clients {
             adapter.get_mut().remove(&id);
             adapter.get().is_empty().then(|| adapter.remove());
         }
-        client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
+        let moved = if client.is_driver { &mut self.ip } else { &mut self.rdma };
+        client.watch.read_meters(|reading| fold(fabric, reading, client.is_driver, moved));
         for other in &client.peers {
             if let Some(other) = self.clients.get_mut(other) {
                 other.peers.remove(&id);
@@ -233,7 +245,8 @@ impl Clients {
             return;
         }
         for client in self.clients.values_mut() {
-            client.watch.read_meters(|reading| self.data_packets += fold(fabric, reading, client.is_driver));
+            let moved = if client.is_driver { &mut self.ip } else { &mut self.rdma };
+            client.watch.read_meters(|reading| fold(fabric, reading, client.is_driver, moved));
         }
     }
 }
@@ -242,14 +255,15 @@ fn describe(identity: &Identity) -> device::Identity {
     device::Identity { client: identity.id.0, node: identity.node.0, label: identity.label.clone() }
 }
 
-/// Adds one meter's reading to the ports' counters. Returns how many of the packets reached a port.
+/// Adds one meter's reading to the ports' counters, and what reached a port to `moved`.
 fn fold(
     fabric: &mut Fabric,
-    Reading { from, to, slid, flow, lost_at, sent, answered, .. }: Reading,
+    Reading { from, to, slid, flow, lost_at, sent, answered, payload }: Reading,
     is_driver: bool,
-) -> u64 {
+    moved: &mut Moved,
+) {
     if [Some(from), to, lost_at].iter().flatten().any(|port| port.index() >= fabric.view().port_count()) {
-        return 0;
+        return;
     }
     let mut count = |from, to, flow, traffic| match (lost_at, to) {
         (Some(port), _) => fabric.count_lost(from, flow, port, traffic),
@@ -261,5 +275,8 @@ fn fold(
         count(to, Some(from), flow.back(slid), answered);
     }
     let has_arrived = if flow.dlid.is_multicast() { !is_driver } else { to.is_some() };
-    if lost_at.is_none() && has_arrived { sent.packets } else { 0 }
+    if lost_at.is_none() && has_arrived {
+        moved.packets = moved.packets.saturating_add(sent.packets);
+        moved.payload = moved.payload.saturating_add(payload);
+    }
 }

@@ -22,6 +22,7 @@ use softib_netdev::protocol::{Setup, ToNetdev};
 
 use crate::descriptors;
 use crate::env::Env;
+use crate::log::{Kind, Level};
 use crate::sessions::{Role, SessionId, Sessions};
 
 /// Each host's driver is a process, and a broadcast reaches them all.
@@ -157,8 +158,9 @@ impl Drivers {
         let Some(mut driver) = self.drivers.remove(&host) else { return };
         self.watches.remove(&driver.watch);
         let why = driver.failure.take().unwrap_or_else(|| "its process has ended".to_owned());
-        let text = format!("the network of {} has failed: {why}", env.cluster.plan.host_name(host));
-        env.log.failure(&text);
+        let name = env.cluster.plan.host_name(host);
+        let text = format!("the network of {name} has failed: {why}");
+        env.log.write(Level::Failure, Kind::Host, Some(name), &text);
         driver.waiters.iter().for_each(|&waiter| env.sessions.refuse(waiter, text.clone()));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::clock::Clock;
 use crate::cluster::Cluster;
-use crate::log::Log;
+use crate::log::{Kind, Level, Log};
 use crate::sessions::{SessionId, Sessions};
 
 /// The state that all services share.
@@ -21,10 +21,10 @@ impl Env {
         self.clock.now()
     }
 
-    /// Logs a line under the name of a session's program.
-    pub fn log_for(&mut self, id: SessionId, write: fn(&mut Log, &str), text: &str) {
+    /// Logs a line under the names of a session's host and program.
+    pub fn log_for(&mut self, id: SessionId, level: Level, kind: Kind, text: &str) {
         if let Some(session) = self.sessions.get(id) {
-            write(&mut self.log, &session.signed(text));
+            self.log.write(level, kind, session.host.as_deref(), &session.signed(text));
         }
     }
 }

@@ -13,6 +13,8 @@
 //! | `connections` | Every host's connection manager |
 //! | `faults` | Scenarios and flapping cables |
 //! | `captures` | Packets on their way to `softib capture` |
+//! | `hazards` | What adapters have found wrong with programs |
+//! | `gid_searches` | Processes that may have failed for want of RoCE |
 //! | `trees` | Hosts' sysfs files |
 //! | `drivers` | The processes that hold hosts' network namespaces |
 
@@ -28,6 +30,8 @@ pub mod descriptors;
 mod drivers;
 mod env;
 mod faults;
+mod gid_searches;
+mod hazards;
 pub mod installation;
 pub mod log;
 mod management;
@@ -44,5 +48,6 @@ pub use clock::Clock;
 pub use daemon::{Daemon, PortChangeWork, Settings};
 pub use drivers::DRIVER_COMMAND;
 pub use faults::percent;
+pub use hazards::HazardTally;
 pub use management::registration;
 pub use server::{Server, ServerSettings, is_abandoned};

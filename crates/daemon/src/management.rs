@@ -22,7 +22,7 @@ use softib_wire::transport::Qpn;
 use softib_wire::{Pkey, PortState, cm};
 
 use crate::clock::Clock;
-use crate::log::Log;
+use crate::log::{Kind, Log};
 
 /// Linux sends a table's segments again this often.
 const TRANSFER_RETRIES: u32 = 3;
@@ -131,10 +131,13 @@ impl Management {
             match Builtin::start(&mut self.layer, config, home, port) {
                 Ok(builtin) => {
                     fabric.set_is_sm(port, true, self.clock.now());
-                    (port != home).then(|| log.event(&format!("subnet manager: now runs on {name}")));
+                    (port != home)
+                        .then(|| log.event(Kind::Manager, &format!("subnet manager: now runs on {name}")));
                     self.managers.push(builtin);
                 }
-                Err(error) => log.failure(&format!("subnet manager: cannot start on {name}: {error}")),
+                Err(error) => {
+                    log.failure(Kind::Manager, &format!("subnet manager: cannot start on {name}: {error}"))
+                }
             }
         }
     }
@@ -302,8 +305,8 @@ impl Builtin {
         while let Some(event) = self.manager.poll_event() {
             let text = format!("subnet manager: {event}");
             match event {
-                Event::Problem(..) | Event::Failed(_) => log.failure(&text),
-                _ => log.event(&text),
+                Event::Problem(..) | Event::Failed(_) => log.failure(Kind::Manager, &text),
+                _ => log.event(Kind::Manager, &text),
             }
             match event {
                 Event::SubnetUp(outcome) => {

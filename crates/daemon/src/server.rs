@@ -14,6 +14,7 @@ use softib_topo::Topology;
 
 use crate::clock::SystemClock;
 use crate::daemon::{Daemon, Settings};
+use crate::hazards::HazardTally;
 use crate::installation::Installation;
 use crate::runtime::{Claim, Runtime};
 use crate::{confinement, processes};
@@ -64,11 +65,16 @@ impl Server {
         self.has_namespaces.then(|| confinement::try_mounts(&self.claim.directory)).flatten()
     }
 
-    /// Serves until told to stop, signalled, or the reader of the pipe `owner` is gone.
-    pub fn serve(mut self, owner: Option<BorrowedFd<'_>>) -> Result<()> {
-        let mut outcome = Ok(());
+    /// Serves until told to stop, signalled, or the reader of the pipe `owner` is gone. Also returns the hazards,
+    /// unless a panic may have lost some.
+    pub fn serve(mut self, owner: Option<BorrowedFd<'_>>) -> (Result<()>, Option<HazardTally>) {
+        let (mut outcome, mut hazards) = (Ok(()), None);
         self.daemon.duty()(&mut || {
-            let served = catch_unwind(AssertUnwindSafe(|| self.take_turns(owner)));
+            let served = catch_unwind(AssertUnwindSafe(|| {
+                let served = self.take_turns(owner);
+                hazards = Some(self.daemon.finish());
+                served
+            }));
             outcome = served.unwrap_or_else(|panic| Err(anyhow!("a bug in softib: {}", text_of(&*panic))));
         });
         if let Err(error) = &outcome {
@@ -85,7 +91,7 @@ impl Server {
         }
         // The drivers write in the folder, which is about to be removed.
         self.daemon.stop_drivers();
-        outcome
+        (outcome, hazards)
     }
 
     fn take_turns(&mut self, owner: Option<BorrowedFd<'_>>) -> Result<()> {

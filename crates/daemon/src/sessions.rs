@@ -13,7 +13,7 @@ use softib_control::{Answer, Call, Connection, Listener, packets};
 use softib_hca::ClientId;
 use softib_topo::NodeId;
 
-use crate::log::Log;
+use crate::log::{Kind, Log};
 
 /// Linux too drops the MADs of a program that has left this many unread.
 const MAX_BACKLOG: usize = 200_000;
@@ -46,6 +46,8 @@ pub struct Session {
     pub role: Role,
     /// The node whose loss of power ends the session.
     pub node: Option<NodeId>,
+    /// The name of the host that its device is on.
+    pub host: Option<String>,
     program: Option<String>,
     backlog: VecDeque<Queued>,
     /// The socket is full, and epoll is to say when it has room.
@@ -132,10 +134,11 @@ impl Sessions {
     }
 
     /// Gives a session the role of a device that a program has opened on a node.
-    pub fn set_device(&mut self, id: SessionId, role: Role, node: NodeId, program: &str) {
+    pub fn set_device(&mut self, id: SessionId, role: Role, node: NodeId, host: Option<&str>, program: &str) {
         if let Some(session) = self.sessions.get_mut(&id) {
             session.role = role;
             session.node = Some(node);
+            session.host = host.map(str::to_owned);
             session.program = Some(format!("{program}, pid {}", session.connection.peer_pid));
         }
     }
@@ -202,6 +205,7 @@ impl Sessions {
             connection,
             role,
             node: None,
+            host: None,
             program: None,
             backlog: VecDeque::new(),
             is_blocked: false,
@@ -256,7 +260,7 @@ impl Sessions {
             Ok(id) => Some(id),
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             Err(error) => {
-                log.failure(&format!("the daemon turned a connection away: {error}"));
+                log.failure(Kind::Fabric, &format!("the daemon turned a connection away: {error}"));
                 // With no descriptor left the connection stays queued, and would be tried without end.
                 std::thread::sleep(Duration::from_millis(50));
                 None

@@ -15,7 +15,7 @@ use softib_fabric::NodeId;
 use softib_sysfs::{Entry, SysfsFile};
 
 use crate::cluster::Cluster;
-use crate::log::Log;
+use crate::log::{Kind, Log};
 
 /// The sysfs trees of the hosts that have been used.
 pub struct Trees {
@@ -90,10 +90,11 @@ impl Trees {
         let stale = self.stale.clone();
         let was_behind = std::mem::take(&mut self.is_behind);
         match (was_behind, stale.iter().try_for_each(|&host| self.update(cluster, host))) {
-            (false, Err(error)) => {
-                log.failure(&format!("hosts' sysfs files are out of date until they can be written: {error}"))
-            }
-            (true, Ok(())) => log.event("hosts' sysfs files are up to date again"),
+            (false, Err(error)) => log.failure(
+                Kind::Fabric,
+                &format!("hosts' sysfs files are out of date until they can be written: {error}"),
+            ),
+            (true, Ok(())) => log.event(Kind::Fabric, "hosts' sysfs files are up to date again"),
             _ => {}
         }
         stale.len()

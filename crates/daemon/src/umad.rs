@@ -16,7 +16,7 @@ use softib_mad::{AgentId, MadLayer, Retry};
 
 use crate::cluster::Cluster;
 use crate::env::Env;
-use crate::log::Log;
+use crate::log::{Kind, Level};
 use crate::management::Delivery;
 use crate::sessions::{Role, SessionId};
 
@@ -37,7 +37,7 @@ struct Device {
 impl UmadDevices {
     pub fn handle_open(&mut self, env: &mut Env, id: SessionId, call: OpenUmad) -> Result<()> {
         let port = host_port(&env.cluster, &call.host, call.port)?;
-        self.open(env, id, port, &call.program);
+        self.open(env, id, port, Some(&call.host), &call.program);
         Ok(())
     }
 
@@ -47,12 +47,12 @@ impl UmadDevices {
         let fabric = &env.cluster.fabric;
         let suitable = || fabric.manager_ports().into_iter().find_map(|home| fabric.best_manager_port(home));
         let Some(port) = manager.or_else(suitable) else { return Vantage::NoSwitchHasPower };
-        self.open(env, id, port, "softib watch");
+        self.open(env, id, port, None, "softib watch");
         Vantage::Opened
     }
 
-    fn open(&mut self, env: &mut Env, id: SessionId, port: PortId, program: &str) {
-        env.sessions.set_device(id, Role::Umad, env.cluster.view().port(port).node, program);
+    fn open(&mut self, env: &mut Env, id: SessionId, port: PortId, host: Option<&str>, program: &str) {
+        env.sessions.set_device(id, Role::Umad, env.cluster.view().port(port).node, host, program);
         self.devices.insert(id, Device { port, agents: BTreeMap::new() });
     }
 
@@ -95,7 +95,12 @@ impl UmadDevices {
             }
         };
         if let Some(why) = unsent {
-            env.log_for(id, Log::failure, &format!("{}: {failure}: {why}", env.cluster.view().name(port)));
+            env.log_for(
+                id,
+                Level::Failure,
+                Kind::Mad,
+                &format!("{}: {failure}: {why}", env.cluster.view().name(port)),
+            );
         }
     }
 
@@ -148,13 +153,16 @@ impl IssmDevices {
         let queue = self.queues.entry(port).or_default();
         if !queue.is_empty() && !may_wait {
             let name = env.cluster.view().name(port);
-            env.log.failure(&format!(
-                "{name}: {program} cannot open issm, because another subnet manager holds it"
-            ));
+            env.log.write(
+                Level::Failure,
+                Kind::Mad,
+                Some(&host),
+                &format!("{name}: {program} cannot open issm, because another subnet manager holds it"),
+            );
             env.sessions.reply::<OpenIssm>(id, Issm::Busy);
             return Ok(());
         }
-        env.sessions.set_device(id, Role::Issm, env.cluster.view().port(port).node, &program);
+        env.sessions.set_device(id, Role::Issm, env.cluster.view().port(port).node, Some(&host), &program);
         self.ports.insert(id, port);
         queue.push_back(id);
         if queue.len() == 1 {

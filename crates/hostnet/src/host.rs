@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::{env, io};
 
 use once_cell::race::OnceBox;
-use softib_control::command::{self, Log, PrepareHost};
-use softib_control::{Call, Connection, Error};
+use softib_control::command::{self, HostLog, Log, PrepareHost};
+use softib_control::{Call, Connection, Error, Notice};
 
 use crate::{Network, namespaces};
 
@@ -80,6 +80,11 @@ impl Host {
         Connection::for_commands(&self.directory)?.call(call)
     }
 
+    /// Sends one notice, on a connection of its own. It is lost if the fabric has stopped.
+    pub fn notify(&self, notice: impl Notice<Role = command::Request>) {
+        let _ = Connection::for_commands(&self.directory).and_then(|daemon| daemon.notify(notice));
+    }
+
     /// Has the daemon write this host's counter files afresh.
     pub fn refresh_counters(&self) -> Result<(), Error> {
         self.call(PrepareHost(self.name.clone())).map(drop)
@@ -97,7 +102,7 @@ impl Host {
 
     fn log(&self, line: fn(String) -> Log, text: &str) {
         let line = line(format!("{}: {text}", self.name));
-        let _ = Connection::for_commands(&self.directory).and_then(|daemon| daemon.notify(line));
+        self.notify(HostLog { host: self.name.clone(), line });
     }
 }
 

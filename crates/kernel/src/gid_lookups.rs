@@ -5,6 +5,7 @@
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_control::command::GidSearch;
 use softib_hca::ROCE_ADVICE;
 use softib_hostnet::{Host, program_name};
 use softib_wire::roce::LinkLayer;
@@ -13,15 +14,22 @@ use softib_wire::roce::LinkLayer;
 pub enum GidLookup {
     Entry(u8),
     Attributes,
+    /// The port's LMC, which only code that is written for InfiniBand reads. hwloc does, and then lists the GIDs.
+    LidMask,
 }
 
 const SEEN_ENTRY: u8 = 1;
 const REMARKED: u8 = 1 << 1;
+const READ_LID_MASK: u8 = 1 << 2;
+const SEARCHED: u8 = 1 << 3;
 static SO_FAR: AtomicU8 = AtomicU8::new(0);
 
 impl GidLookup {
     /// It allocates nothing.
     pub fn of(path: &[u8]) -> Option<Self> {
+        if path.ends_with(b"/lid_mask_count") {
+            return Some(Self::LidMask);
+        }
         let mut parts = path.rsplit(|byte| *byte == b'/');
         let index = str::from_utf8(parts.next()?).ok()?.parse().ok()?;
         match [parts.next()?, parts.next()?] {
@@ -31,9 +39,13 @@ impl GidLookup {
         }
     }
 
-    /// Going straight to an empty entry is a failure. A search of the table is only an event, since programs that
-    /// take either kind of port make it too. A process gets one line of the log at most.
+    /// Going straight to an empty entry is a failure. A search of the table is not logged, since programs that take
+    /// either kind of port make it too: the daemon keeps it until it knows more. A process makes one remark at most.
     pub fn remark_on(self, host: &Host) {
+        if self == Self::LidMask {
+            SO_FAR.fetch_or(READ_LID_MASK, Relaxed);
+            return;
+        }
         let is_first_entry =
             matches!(self, Self::Entry(_)) && SO_FAR.fetch_or(SEEN_ENTRY, Relaxed) & SEEN_ENTRY == 0;
         if self == Self::Entry(0) || SO_FAR.load(Relaxed) & REMARKED != 0 {
@@ -51,16 +63,24 @@ impl GidLookup {
                     "asked for GID index {index}, which is empty: an InfiniBand port has one GID, at index 0. {ROCE_ADVICE}"
                 )
             }
+            (LinkLayer::InfiniBand, _) if SO_FAR.load(Relaxed) & READ_LID_MASK != 0 => return,
             (LinkLayer::InfiniBand, _) => {
-                format!(
-                    "searched the GID table, which on an InfiniBand port has no IP address and no interface. {ROCE_ADVICE}"
-                )
+                SO_FAR.fetch_or(REMARKED | SEARCHED, Relaxed);
+                return host.notify(GidSearch::Made { host: host.name.clone(), program: program_name() });
             }
         };
         SO_FAR.fetch_or(REMARKED, Relaxed);
-        let text = format!("{} {what}", program_name());
-        if is_first_entry { host.explain(&text) } else { host.note(&text) }
+        host.explain(&format!("{} {what}", program_name()));
     }
+}
+
+/// Whether the daemon has heard of a search by this process, and so wants to know how it ends.
+pub fn has_searched() -> bool {
+    SO_FAR.load(Relaxed) & SEARCHED != 0
+}
+
+pub fn report_exit(host: &Host, status: i32) {
+    host.notify(GidSearch::Exited { has_failed: status != 0 });
 }
 
 #[cfg(test)]
@@ -72,6 +92,7 @@ mod tests {
         let of = |rest: &str| GidLookup::of(format!("/sys/class/infiniband/hca0/ports/1/{rest}").as_bytes());
         assert_eq!(of("gids/3"), Some(GidLookup::Entry(3)));
         assert_eq!(of("gid_attrs/ndevs/0"), Some(GidLookup::Attributes));
+        assert_eq!(of("lid_mask_count"), Some(GidLookup::LidMask));
         assert_eq!(["gids", "gids/", "pkeys/1", "gid_attrs/types"].map(of), [None; 4]);
     }
 }

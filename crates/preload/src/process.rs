@@ -1,12 +1,13 @@
 //! The process that we are loaded into: its host, its start and end, and the boundary of our code.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
 use softib_hostnet::Host;
+use softib_kernel::gid_lookups;
 use softib_sys::heap::Heap;
 use softib_sys::process::{errno, set_errno};
 use softib_sys::signals::Inside;
@@ -17,6 +18,9 @@ use crate::{files, verbs};
 // Enabling cancellation can act on one that is pending, which unwinds.
 unsafe extern "C-unwind" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+}
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
@@ -65,7 +69,15 @@ extern "C" fn at_start() {
         host().inspect(|host| softib_compat::paths::add_configured(&host.root));
         // SAFETY: the handler does only what is allowed in the child of a threaded program.
         unsafe { libc::pthread_atfork(None, None, Some(files::forget_parent)) };
+        // SAFETY: a preloaded library is never unloaded, so the handler stays valid.
+        host().inspect(|_| _ = unsafe { on_exit(with_exit_status, std::ptr::null_mut()) });
     });
+}
+
+extern "C" fn with_exit_status(status: c_int, _: *mut c_void) {
+    if gid_lookups::has_searched() {
+        as_system_call(None, || host().map(|host| gid_lookups::report_exit(host, status)));
+    }
 }
 
 extern "C" fn at_exit() {

@@ -139,7 +139,8 @@ impl Fabric {
         Ok(())
     }
 
-    /// How many packets of verbs programs have crossed the fabric. Many programs fall back to TCP in silence.
+    /// How many packets have crossed the fabric, of RDMA and, with `--netns`, of IP. Many programs fall back to TCP
+    /// in silence.
     pub fn data_packets(&self) -> io::Result<u64> {
         let status: serde_json::Value = serde_json::from_str(&self.ask(&["status", "--json"])?)?;
         status["data_packets"].as_u64().ok_or_else(|| io::Error::other("softib's status has no data_packets"))

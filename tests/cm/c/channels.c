@@ -88,6 +88,7 @@ SOLO(destroy_lets_a_polling_thread_read_first)
     destroy_id(ids[1]);
     OK(pthread_join(thread, NULL));
     EQUAL(poller.read, 2);
+    logged("rdma_destroy_id was held|non-blocking");
 }
 
 SOLO(destroying_an_id_takes_its_events)
@@ -245,6 +246,22 @@ SOLO(closing_lets_a_running_reader_come_back)
     CHECK(!reader.is_done);
 }
 
+/* On a busy machine the reader may be back before the close, or too late for it, so this may take several tries. */
+SOLO(closing_that_waits_for_a_reader_is_logged)
+{
+    SPIN_UNTIL(system("softib log | grep -q 'closing an event channel was held'") == 0) {
+        struct reader *reader = MADE(calloc(1, sizeof(*reader)));
+        struct rdma_cm_id *id = with_an_event(s);
+
+        reader->channel = MADE(rdma_create_event_channel());
+        OK(rdma_migrate_id(id, reader->channel));
+        OK(pthread_create(&reader->thread, NULL, read_then_come_back_late, reader));
+        WAIT_UNTIL(reader->thread_id);
+        destroy_id(id);
+        rdma_destroy_event_channel(reader->channel);
+    }
+}
+
 static void *destroy_in_thread(void *id)
 {
     destroy_id(id);
@@ -264,6 +281,24 @@ SOLO(destroy_waits_for_acknowledgement)
     EQUAL(pthread_tryjoin_np(thread, NULL), EBUSY);
     OK(rdma_ack_cm_event(event));
     OK(pthread_join(thread, NULL));
+    /* The daemon looks again after a second, and must then log nothing. */
+    sleep_ms(1200);
+    CHECK(system("softib log | grep -q rdma_destroy_id") != 0);
+}
+
+SOLO(destroy_that_waits_for_long_is_explained)
+{
+    struct rdma_cm_id *id = with_an_event(s);
+    struct rdma_cm_event *event;
+    pthread_t thread;
+
+    OK(rdma_get_cm_event(id->channel, &event));
+    OK(pthread_create(&thread, NULL, destroy_in_thread, id));
+    WAIT_UNTIL(system("sleep 0.1; softib log | grep -q 'rdma_destroy_id is still waiting'") == 0);
+    EQUAL(pthread_tryjoin_np(thread, NULL), EBUSY);
+    OK(rdma_ack_cm_event(event));
+    OK(pthread_join(thread, NULL));
+    explained("not acknowledged 1 event|rdma_ack_cm_event");
 }
 
 SOLO(waiting_events_migrate_with_their_id)

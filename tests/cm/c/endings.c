@@ -91,6 +91,8 @@ PAIR(disconnect_waits_for_the_last_message)
             if (!polls_first)
                 await_event(id->channel);
             expect_recv(side_of(id), 7, IBV_WC_SUCCESS);
+            if (polls_first && seconds() - start < 0.5)
+                logged("a disconnect was held|Poll the CQ");
             expect(id, EVENT(DISCONNECTED), 0);
         }
         meet(s);

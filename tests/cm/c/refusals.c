@@ -220,3 +220,25 @@ PAIR(requester_gives_up)
     }
     destroy_id(id);
 }
+
+PAIR(request_waits_for_a_late_listener)
+{
+    struct rdma_cm_id *id = establish(s), *second, *listener;
+    union endpoint address = local_address(id);
+
+    meet(s);
+    if (s->requester) {
+        memcpy(&address, rdma_get_peer_addr(id), sizeof(struct sockaddr_in));
+        second = add_qp(s, route_to(s, address));
+        OK(rdma_connect(second, NULL));
+        meet(s);
+        expect(second, EVENT(ESTABLISHED), 0);
+    } else {
+        listener = bound_to(s, address);
+        meet(s);
+        OK(rdma_listen(listener, 1));
+        accept_next(s, listener);
+        logged("came before its listener|Call rdma_listen");
+    }
+    meet(s);
+}

@@ -72,6 +72,10 @@ impl RdmaCm {
         self.channels.get(&channel).map_or(0, |channel| channel.events.len())
     }
 
+    pub fn has_unread_events(&self, handle: Handle) -> bool {
+        self.id(handle).events_queued != 0
+    }
+
     pub fn next_event(&mut self, channel: ChannelId) -> Option<Event> {
         let queued = self.channel(channel).events.pop_front()?;
         if let Some(membership) = queued.membership() {

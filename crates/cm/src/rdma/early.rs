@@ -11,7 +11,7 @@ use softib_wire::PortId;
 use softib_wire::cm::{Body, Message};
 use softib_wire::message::Peer;
 
-use super::{RdmaCm, State};
+use super::{Output, RdmaCm, State};
 use crate::{HostId, Network, Port};
 
 /// Well below the time after which a request is sent again.
@@ -35,7 +35,8 @@ impl RdmaCm {
             Body::Lookup(lookup) => lookup.service_id,
             _ => return false,
         };
-        let is_early = self.early.len() < MAX_EARLY
+        let is_early = !self.rejects_early
+            && self.early.len() < MAX_EARLY
             && !self.is_listening(service_id, port.host)
             && self.has_accepted(service_id as u16, port.host);
         if is_early {
@@ -69,10 +70,14 @@ impl RdmaCm {
 
     fn release(&mut self, network: &impl Network, now: Instant, is_due: impl Fn(&Self, &Early) -> bool) {
         for early in std::mem::take(&mut self.early) {
-            match is_due(self, &early) {
-                true => self.handle_message(network, early.port, early.peer, early.message, now),
-                false => self.early.push(early),
+            if !is_due(self, &early) {
+                self.early.push(early);
+                continue;
             }
+            let listener =
+                self.listeners(early.service_id, Some(early.port.host)).next().map(|(_, id)| id.channel);
+            self.outputs.extend(listener.map(Output::ListenedLate));
+            self.handle_message(network, early.port, early.peer, early.message, now);
         }
     }
 

@@ -49,6 +49,8 @@ pub enum Output {
     Explain(ChannelId, String),
     /// A line for the log that reports progress, which a script may wait for.
     Note(ChannelId, String),
+    /// A request has reached this channel's listener only because it was held for it.
+    ListenedLate(ChannelId),
     /// Why a host has turned a request away.
     Refusal(HostId, String),
 }
@@ -86,6 +88,7 @@ pub struct RdmaCm {
     last_port_number: u16,
     resolving: BTreeSet<(Instant, Handle)>,
     early: Vec<Early>,
+    rejects_early: bool,
     groups: Groups,
     queries: HashMap<u32, Purpose>,
     last_query: u32,
@@ -93,6 +96,11 @@ pub struct RdmaCm {
 }
 
 impl RdmaCm {
+    /// One that holds no request for a late listener.
+    pub fn without_graces() -> Self {
+        Self { rejects_early: true, ..Self::default() }
+    }
+
     pub fn poll_output(&mut self) -> Option<Output> {
         let packet = self.connections.poll_transmit();
         packet

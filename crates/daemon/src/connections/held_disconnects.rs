@@ -25,8 +25,10 @@ const LOOK_AGAIN: Duration = Duration::from_millis(1);
 pub struct HeldDisconnects {
     /// Each held DREQ, and what has come to its port after it.
     held: Vec<CmPacket>,
-    /// When the hold ends, for each port that has a held DREQ.
-    deadlines: HashMap<PortId, Instant>,
+    /// For each port that has a held DREQ: when the hold ends, and the program that is waited for.
+    deadlines: HashMap<PortId, (Instant, ClientId)>,
+    /// Programs that have polled while a DREQ was held.
+    helped: Vec<ClientId>,
     not_waited_for: HashSet<ClientId>,
 }
 
@@ -52,6 +54,11 @@ impl HeldDisconnects {
         due
     }
 
+    /// The programs that have got messages before a disconnect only because it was held, since the last call.
+    pub fn take_helped(&mut self) -> Vec<ClientId> {
+        std::mem::take(&mut self.helped)
+    }
+
     pub fn forget(&mut self, client: ClientId) {
         self.not_waited_for.remove(&client);
     }
@@ -66,11 +73,16 @@ impl HeldDisconnects {
         let Some(Body::Disconnect(request)) = Message::parse(mad).map(|message| message.body) else {
             return false;
         };
-        let deadline = self.deadlines.remove(&port).unwrap_or(now + LONGEST_HOLD);
+        let held = self.deadlines.remove(&port);
+        let deadline = held.map_or(now + LONGEST_HOLD, |(deadline, _)| deadline);
         let client = slow_owner(request.remote_qpn).filter(|client| !self.not_waited_for.contains(client));
         match client {
-            Some(_) if now < deadline => self.deadlines.extend([(port, deadline)]),
-            _ => self.not_waited_for.extend(client),
+            Some(client) if now < deadline => self.deadlines.extend([(port, (deadline, client))]),
+            Some(client) => drop(self.not_waited_for.insert(client)),
+            None => {
+                let waited_for = held.map(|(_, client)| client);
+                self.helped.extend(waited_for.filter(|client| !self.not_waited_for.contains(client)));
+            }
         }
         self.deadlines.contains_key(&port)
     }
@@ -112,6 +124,7 @@ mod tests {
         assert!(held.pass(Vec::new(), slow, due).is_empty());
         assert_eq!(held.pass(Vec::new(), |_| None, due), [disconnect(1), other(1)]);
         assert_eq!(held.poll_timeout(due), None);
+        assert_eq!(held.take_helped(), [CLIENT]);
     }
 
     #[test]
@@ -122,6 +135,7 @@ mod tests {
         assert!(held.pass(Vec::new(), slow, end - Duration::from_nanos(1)).is_empty());
         assert_eq!(held.pass(Vec::new(), slow, end), [disconnect(1)]);
         assert_eq!(held.pass(vec![disconnect(1)], slow, end), [disconnect(1)]);
+        assert_eq!(held.take_helped(), []);
 
         held.forget(CLIENT);
         assert!(held.pass(vec![disconnect(1)], slow, end).is_empty());

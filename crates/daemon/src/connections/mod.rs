@@ -8,18 +8,21 @@
 //! that were not read. Only a token for each is put on the channel, which makes `poll` on it exact. Commands come over
 //! another connection, and each reply says how many tokens the program is to take off.
 
+mod graces;
 mod held_disconnects;
 mod hosts;
+mod stuck_destroys;
 pub mod ucma;
 
 use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use anyhow::Result;
-use softib_cm::{ChannelId, HostId, Order, Output, RdmaCm};
+use softib_cm::{ChannelId, Handle, HostId, Order, Output, RdmaCm};
 use softib_control::opening::OpenChannel;
-use softib_control::ucma::{ChannelNumber, Command, Outcome, Token};
-use softib_fabric::PortId;
+use softib_control::ucma::{ChannelNumber, Command, DestroyWaits, OpenedChannel, Outcome, Token};
+use softib_fabric::{Mode, PortId};
 use softib_hca::ClientId;
 use softib_kernel::ucma::abi;
 use softib_mad::{AgentId, MadLayer, Registration, Retry, Rmpp};
@@ -28,10 +31,12 @@ use softib_verbs::VerbError;
 use softib_wire::message::Message;
 use softib_wire::transport::Qpn;
 
+use self::graces::{Grace, GraceLog};
 use self::held_disconnects::HeldDisconnects;
 use self::hosts::Interfaces;
+use self::stuck_destroys::StuckDestroys;
 use crate::env::Env;
-use crate::log::Log;
+use crate::log::{Kind, Level};
 use crate::management::{CmPacket, Delivery};
 use crate::sessions::{Role, SessionId};
 
@@ -44,7 +49,10 @@ pub struct Connections {
     manager: RdmaCm,
     /// Programs' event channels, each under its session's id. The manager's other channels belong to drivers.
     channels: HashMap<ChannelId, Channel>,
+    has_graces: bool,
+    graces: GraceLog,
     held: HeldDisconnects,
+    stuck_destroys: StuckDestroys,
     /// The agent through which each port asks the subnet administrator.
     port_agents: HashMap<PortId, AgentId>,
     agents: HashSet<AgentId>,
@@ -57,20 +65,28 @@ struct Channel {
     host: usize,
     /// How many tokens are unread on the channel's connection.
     tokens: usize,
+    /// An id with unread events, whose destruction has been put off for the channel's reader.
+    spared: Option<Handle>,
 }
 
 impl Connections {
+    pub fn new(mode: Mode) -> Self {
+        let has_graces = mode != Mode::Strict;
+        let manager = if has_graces { RdmaCm::default() } else { RdmaCm::without_graces() };
+        Self { manager, has_graces, ..Self::default() }
+    }
+
     pub fn handle_open_channel(
         &mut self,
         env: &mut Env,
         id: SessionId,
         call: OpenChannel,
-    ) -> Result<ChannelNumber> {
+    ) -> Result<OpenedChannel> {
         let (position, host) = env.cluster.running_host(&call.host)?;
-        env.sessions.set_device(id, Role::Channel, host.devices[0].node, &call.program);
-        self.channels.insert(ChannelId(id.0), Channel { host: position, tokens: 0 });
+        env.sessions.set_device(id, Role::Channel, host.devices[0].node, Some(&host.name), &call.program);
+        self.channels.insert(ChannelId(id.0), Channel { host: position, tokens: 0, spared: None });
         self.manager.open_channel(ChannelId(id.0), HostId(position), rustix::process::geteuid().is_root());
-        Ok(ChannelNumber(id.0))
+        Ok(OpenedChannel { number: ChannelNumber(id.0), has_graces: self.has_graces })
     }
 
     pub fn handle_new_driver(&mut self, id: SessionId, host: usize) {
@@ -80,19 +96,44 @@ impl Connections {
     /// Closes a program's event channel, or a driver's.
     pub fn handle_close(&mut self, env: &Env, id: SessionId) {
         self.channels.remove(&ChannelId(id.0));
+        self.graces.forget(id);
+        self.stuck_destroys.forget(id);
         self.manager.close_channel(&self.interfaces.of(&env.cluster), ChannelId(id.0), env.now());
     }
 
     pub fn handle_command(&mut self, env: &mut Env, command: &Command) -> Outcome {
+        self.follow_destroy(env, command);
         let result = ucma::execute(&mut self.manager, &self.interfaces.of(&env.cluster), command, env.now());
         if let Some(error) = result.as_ref().err().filter(|error| !ucma::is_expected(command, error.errno()))
         {
             let text = error.explain(abi::function(command.number));
-            self.log_for(env, ChannelId(command.channel.0), Log::failure, &text);
+            self.log_for(env, ChannelId(command.channel.0), Level::Failure, &text);
         }
         let spent_tokens = [Some(command.channel), command.other_channel]
             .map(|channel| channel.map_or(0, |channel| self.spend_tokens(ChannelId(channel.0))));
         Outcome { result: result.map_err(|error| error.errno().raw_os_error()), spent_tokens }
+    }
+
+    /// Notes a destroy that gives way to a reader, and logs it once the reader has taken the id's events.
+    fn follow_destroy(&mut self, env: &mut Env, command: &Command) {
+        let Some(id) = ucma::id_to_destroy(&self.manager, command) else { return };
+        let Some(channel) = self.channels.get_mut(&ChannelId(command.channel.0)) else { return };
+        let was_spared = channel.spared.take_if(|spared| *spared == id).is_some();
+        match (command.lets_reader_first, self.manager.has_unread_events(id)) {
+            (true, true) => channel.spared = Some(id),
+            (true, false) if was_spared => {
+                self.graces.note(env, SessionId(command.channel.0), Grace::ReaderBeforeDestroy)
+            }
+            _ => {}
+        }
+    }
+
+    pub fn handle_reader_back(&mut self, env: &mut Env, channel: ChannelNumber) {
+        self.graces.note(env, SessionId(channel.0), Grace::ReaderBeforeClose);
+    }
+
+    pub fn handle_waiting_destroy(&mut self, call: DestroyWaits, memory: OwnedFd, now: Instant) {
+        self.stuck_destroys.watch(call, memory, now);
     }
 
     pub fn handle_order(&mut self, env: &Env, driver: SessionId, order: Order) {
@@ -114,12 +155,20 @@ impl Connections {
     /// `slow_owner` gives the program that has a QP, if it has yet to poll some of that QP's receives.
     pub fn handle_packets(
         &mut self,
-        env: &Env,
+        env: &mut Env,
         packets: Vec<CmPacket>,
         slow_owner: impl Fn(Qpn) -> Option<ClientId>,
     ) {
-        let (hosts, now) = (self.interfaces.of(&env.cluster), env.now());
-        for (port, peer, mad) in self.held.pass(packets, slow_owner, now) {
+        let now = env.now();
+        let packets = if self.has_graces { self.held.pass(packets, slow_owner, now) } else { packets };
+        for client in self.held.take_helped() {
+            let is_its = |role| matches!(role, Role::Device(own) if own == client);
+            let device = env.sessions.iter().find(|(_, session)| is_its(session.role)).map(|(id, _)| id);
+            device.inspect(|device| self.graces.note(env, *device, Grace::HeldDisconnect));
+        }
+        self.stuck_destroys.handle_timeout(env);
+        let hosts = self.interfaces.of(&env.cluster);
+        for (port, peer, mad) in packets {
             self.manager.handle_packet(&hosts, port, peer, &mad, now);
         }
         let epoch = env.cluster.view().epoch();
@@ -129,12 +178,16 @@ impl Connections {
         self.manager.handle_timeout(&hosts, now);
     }
 
-    pub fn handle_closed_device(&mut self, client: ClientId) {
+    pub fn handle_closed_device(&mut self, id: SessionId, client: ClientId) {
+        self.graces.forget(id);
         self.held.forget(client);
     }
 
     pub fn poll_timeout(&self, now: Instant) -> Option<Instant> {
-        [self.manager.poll_timeout(), self.held.poll_timeout(now)].into_iter().flatten().min()
+        [self.manager.poll_timeout(), self.held.poll_timeout(now), self.stuck_destroys.poll_timeout()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Carries out what the connection manager wants done. Returns whether it sent any MAD.
@@ -159,10 +212,14 @@ impl Connections {
                     }
                 }
                 Output::Wake(channel) => self.announce_events(env, channel),
-                Output::Explain(channel, text) => self.log_for(env, channel, Log::failure, &text),
-                Output::Note(channel, text) => self.log_for(env, channel, Log::event, &text),
+                Output::Explain(channel, text) => self.log_for(env, channel, Level::Failure, &text),
+                Output::Note(channel, text) => self.log_for(env, channel, Level::Event, &text),
+                Output::ListenedLate(channel) => {
+                    self.graces.note(env, SessionId(channel.0), Grace::LateListener)
+                }
                 Output::Refusal(host, text) => {
-                    env.log.failure(&format!("{}: {text}", env.cluster.plan.host_name(host.0)))
+                    let host = env.cluster.plan.host_name(host.0);
+                    env.log.write(Level::Failure, Kind::Connection, Some(host), &format!("{host}: {text}"))
                 }
             }
         }
@@ -196,11 +253,12 @@ impl Connections {
         spent
     }
 
-    fn log_for(&self, env: &mut Env, id: ChannelId, write: fn(&mut Log, &str), text: &str) {
+    fn log_for(&self, env: &mut Env, id: ChannelId, level: Level, text: &str) {
         if let Some(channel) = self.channels.get(&id) {
             env.log_for(
                 SessionId(id.0),
-                write,
+                level,
+                Kind::Connection,
                 &format!("{}: {text}", env.cluster.plan.host_name(channel.host)),
             );
         }

@@ -16,6 +16,7 @@ use softib_hostnet::Plan;
 use softib_netdev::protocol::Setup;
 use softib_sm::config::Config;
 use softib_topo::{Hosts, NodeId, Topology};
+use softib_verbs::Hazard;
 use softib_wire::roce::LinkLayer;
 
 use self::requests::Request;
@@ -28,7 +29,9 @@ use crate::connections::Connections;
 use crate::drivers::Drivers;
 use crate::env::Env;
 use crate::faults::{Flaps, Injector, Moment, Scenarios};
-use crate::log::{Log, LogCopy};
+use crate::gid_searches::GidSearches;
+use crate::hazards::{HazardTally, Hazards};
+use crate::log::{Kind, Level, Log, LogCopy};
 use crate::management::Management;
 use crate::sessions::{Role, SessionId, Sessions};
 use crate::trees::Trees;
@@ -45,6 +48,10 @@ pub struct Settings<'a> {
     pub manager: Option<Config>,
     pub link_layer: LinkLayer,
     pub policy: Policy,
+    /// The kinds of hazard that are logged as events, and not counted.
+    pub allowed: &'a [Hazard],
+    /// Whether the fabric lasts for one command, whose outcome decides what is worth explaining.
+    pub is_for_run: bool,
     /// What each host's first devices are called, in place of the topology's names.
     pub device_names: &'a [String],
     /// Gives hosts network namespaces. [`crate::confinement::claim_rights`] must have been called.
@@ -73,6 +80,8 @@ pub struct Daemon {
     connections: Connections,
     drivers: Option<Drivers>,
     flaps: Flaps,
+    gid_searches: GidSearches,
+    hazards: Hazards,
     issm: IssmDevices,
     management: Management,
     scenarios: Scenarios,
@@ -109,10 +118,13 @@ impl Daemon {
         plan.publish(directory).context("cannot write the hosts' addresses")?;
         let size = Size::of(&topology);
         let Size { adapters, switches, links } = size;
-        log.event(&format!(
-            "fabric started: {} hosts, {adapters} adapters, {switches} switches, {links} links",
-            hosts.len()
-        ));
+        log.event(
+            Kind::Fabric,
+            &format!(
+                "fabric started: {} hosts, {adapters} adapters, {switches} switches, {links} links",
+                hosts.len()
+            ),
+        );
         fabric.capture(|_| settings.captures);
         let mut management = Management::new(clock.clone());
         if let Some(config) = settings.manager {
@@ -132,9 +144,11 @@ impl Daemon {
             addresses,
             captures: if settings.captures { Captures::from_start() } else { Captures::default() },
             clients: Clients::new().context("cannot get shared memory for the fabric")?,
-            connections: Connections::default(),
+            connections: Connections::new(settings.policy.mode),
             drivers,
             flaps: Flaps::default(),
+            gid_searches: GidSearches::new(!settings.is_for_run),
+            hazards: Hazards::new(settings.allowed),
             issm: IssmDevices::default(),
             management,
             scenarios: Scenarios::default(),
@@ -187,6 +201,16 @@ impl Daemon {
         Ok(ControlFlow::Continue(()))
     }
 
+    /// Takes in what devices have sent and no turn has read, and returns the hazards. Call it after the last turn.
+    pub fn finish(&mut self) -> HazardTally {
+        let devices = self.env.sessions.iter().filter(|(_, session)| matches!(session.role, Role::Device(_)));
+        for id in Vec::from_iter(devices.map(|(id, _)| id)) {
+            // Calls go unanswered, so each thread of a program has at most one here.
+            while self.next_call(id).is_some() {}
+        }
+        self.hazards.tally().clone()
+    }
+
     /// The work that changes to ports have caused since the last call.
     pub fn take_port_change_work(&mut self) -> PortChangeWork {
         std::mem::take(&mut self.work)
@@ -198,7 +222,7 @@ impl Daemon {
     }
 
     pub(crate) fn log_event(&mut self, text: &str) {
-        self.env.log.event(text);
+        self.env.log.event(Kind::Fabric, text);
     }
 
     pub(crate) fn stop_drivers(&mut self) {
@@ -229,7 +253,8 @@ impl Daemon {
                 Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.close(id),
                 Err(error) => {
-                    self.env.log_for(id, Log::failure, &format!("the daemon dropped a connection: {error}"));
+                    let text = format!("the daemon dropped a connection: {error}");
+                    self.env.log_for(id, Level::Failure, Kind::Fabric, &text);
                     self.close(id);
                 }
             }
@@ -245,9 +270,10 @@ impl Daemon {
             Role::Command => self.scenarios.handle_close(&mut self.flaps, id, env.now()),
             Role::Capture => self.captures.handle_close(&mut env.cluster.fabric, id),
             Role::Device(client) => {
-                self.connections.handle_closed_device(client);
+                self.connections.handle_closed_device(id, client);
                 if let Some(label) = self.clients.handle_close(&mut env.cluster.fabric, client) {
-                    env.log.event(&session.signed(&format!("{label}: device closed")));
+                    let text = session.signed(&format!("{label}: device closed"));
+                    env.log.write(Level::Event, Kind::Device, session.host.as_deref(), &text);
                 }
             }
             Role::Umad => self.umad.handle_close(&mut self.management.layer, id),
@@ -301,11 +327,11 @@ impl Daemon {
             self.close_devices_on(&applied.lost_power);
             self.management.place_managers(&mut self.env.cluster.fabric, &mut self.env.log);
             for line in applied.lines {
-                self.env.log.event(&format!("fault: {line}"));
+                self.env.log.event(Kind::Fault, &format!("fault: {line}"));
                 self.scenarios.report(&mut self.env.sessions, scenario, line);
             }
             if is_last_of_file {
-                self.env.log.event("a scenario has taken its last step");
+                self.env.log.event(Kind::Fault, "a scenario has taken its last step");
             }
         }
         let (now, fabric) = (self.env.now(), &mut self.env.cluster.fabric);

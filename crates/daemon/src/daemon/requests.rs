@@ -14,7 +14,7 @@ use super::Daemon;
 use crate::clients::Opener;
 use crate::connections::ucma::takes_port_number;
 use crate::faults::Targets;
-use crate::log::Log;
+use crate::log::{Kind, Level};
 use crate::sessions::{Role, SessionId};
 use crate::{descriptors, paths};
 
@@ -48,7 +48,7 @@ impl Request {
         matches!(
             self,
             Self::Opening(opening::Request::OpenCommands(_) | opening::Request::OpenRdmaCm(_))
-                | Self::Command(command::Request::Log(_))
+                | Self::Command(command::Request::HostLog(_) | command::Request::GidSearch(_))
                 | Self::Device(_, device::Request::Log(_) | device::Request::Captured(_))
                 | Self::Device(_, device::Request::ReportHazard(_))
                 | Self::Umad(umad::Request::SendMad(_))
@@ -86,6 +86,15 @@ impl Daemon {
             Request::RdmaCm(ucma::Request::Command(call)) => {
                 self.answer(id, call, |own, call| Ok(own.connections.handle_command(&mut own.env, &call)))
             }
+            Request::RdmaCm(ucma::Request::ReaderCameBack(call)) => self.answer(id, call, |own, call| {
+                own.connections.handle_reader_back(&mut own.env, call.0);
+                Ok(())
+            }),
+            Request::RdmaCm(ucma::Request::DestroyWaits(call)) => self.answer(id, call, |own, call| {
+                let memory = fds.into_iter().next().context("the request lacks its file")?;
+                own.connections.handle_waiting_destroy(call, memory, own.env.now());
+                Ok(())
+            }),
             Request::Umad(request) => {
                 return self.umad.handle_request(
                     &mut self.env,
@@ -164,7 +173,8 @@ impl Daemon {
         let why = descriptors::shortage();
         // libibverbs' caller logs the reason, along with the verb.
         if !matches!(request, R::OpenDevice(_)) {
-            self.env.log.failure(&format!("a program could not open an rdma_cm or umad device: {why}"));
+            let text = format!("a program could not open an rdma_cm or umad device: {why}");
+            self.env.log.failure(Kind::Fabric, &text);
         }
         Err(anyhow::Error::msg(why))
     }
@@ -194,7 +204,15 @@ impl Daemon {
                     Targets { cluster: &self.env.cluster, management: &self.management, flaps: &self.flaps };
                 self.scenarios.handle_play(&targets, id, call, self.moment())?
             }
-            R::Log(line) => self.log(id, line),
+            R::HostLog(command::HostLog { host, line }) => {
+                let (level, text) = level_and_text(line);
+                self.env.log.write(level, Kind::Host, Some(&host), &text)
+            }
+            R::GidSearch(notice) => self.gid_searches.handle_notice(&mut self.env, id, notice),
+            R::LogGidSearch(_) => {
+                self.gid_searches.log_last(&mut self.env);
+                self.env.sessions.reply::<command::LogGidSearch>(id, ())
+            }
             R::Down(_) => unreachable!("it ends the turn"),
         }
         Ok(())
@@ -202,6 +220,9 @@ impl Daemon {
 
     fn route_device(&mut self, id: SessionId, client: ClientId, request: device::Request) -> Result<()> {
         use device::Request as R;
+        if matches!(request, R::FindPeer(_) | R::ClaimQpns(_)) {
+            self.gid_searches.handle_use(&self.env, id);
+        }
         match request {
             R::FindPeer(call) => self.clients.handle_find_peer(&mut self.env, id, client, call)?,
             R::ClaimQpns(call) => {
@@ -215,10 +236,11 @@ impl Daemon {
             // The reply is sent as this turn ends, after the steps that are due.
             R::BytesReached(call) => self.answer(id, call, |_, _| Ok(()))?,
             R::Captured(notice) => self.captures.handle_frames(notice.0),
-            R::Log(notice) => self.log(id, notice.0),
-            R::ReportHazard(device::ReportHazard { kind, text, cure, .. }) => {
-                self.env.log_for(id, Log::hazard, &format!("{text}. {cure} [{kind}]"))
+            R::Log(notice) => {
+                let (level, text) = level_and_text(notice.0);
+                self.env.log_for(id, level, Kind::Verbs, &text)
             }
+            R::ReportHazard(report) => self.hazards.handle_report(&mut self.env, id, report),
         }
         Ok(())
     }
@@ -229,13 +251,6 @@ impl Daemon {
             FromNetdev::Ready => drivers.handle_ready(&self.env.sessions, host, fds),
             FromNetdev::Failed(why) => drivers.handle_failure(host, why),
             FromNetdev::Order(order) => self.connections.handle_order(&self.env, id, order),
-        }
-    }
-
-    fn log(&mut self, id: SessionId, line: command::Log) {
-        match line {
-            command::Log::Failure(text) => self.env.log_for(id, Log::failure, &text),
-            command::Log::Event(text) => self.env.log_for(id, Log::event, &text),
         }
     }
 
@@ -259,7 +274,11 @@ impl Daemon {
             has_faults: self.targets().has_faults(),
             engine: self.management.engine().map(str::to_owned),
             open_devices: self.clients.count(),
-            data_packets: self.clients.data_packets,
+            data_packets: self.clients.rdma.packets.saturating_add(self.clients.ip.packets),
+            rdma_packets: self.clients.rdma.packets,
+            rdma_bytes: self.clients.rdma.payload,
+            ip_bytes: self.clients.ip.payload,
+            hazards: self.hazards.tally().total,
             pid: std::process::id(),
         }
     }
@@ -286,5 +305,12 @@ impl Daemon {
         }
         drivers.handle_enter(&self.env.sessions, id, host);
         Ok(())
+    }
+}
+
+fn level_and_text(line: command::Log) -> (Level, String) {
+    match line {
+        command::Log::Failure(text) => (Level::Failure, text),
+        command::Log::Event(text) => (Level::Event, text),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use softib_topo::count;
 
-use super::{EVENT, line};
+use super::{Entry, Kind, Level};
 
 /// A bounded queue. Once it is full, lines are dropped until it has emptied, and one line then says how many.
 pub struct Backlog {
@@ -13,17 +13,19 @@ pub struct Backlog {
     bytes: usize,
     most_bytes: usize,
     dropped: u64,
+    format: fn(&Entry) -> String,
 }
 
 impl Backlog {
-    pub fn new(most_bytes: usize) -> Self {
-        Self { lines: VecDeque::new(), bytes: 0, most_bytes, dropped: 0 }
+    pub fn new(most_bytes: usize, format: fn(&Entry) -> String) -> Self {
+        Self { lines: VecDeque::new(), bytes: 0, most_bytes, dropped: 0, format }
     }
 
-    pub fn push(&mut self, line: &str) {
+    pub fn push(&mut self, entry: &Entry) {
         if self.dropped != 0 || self.bytes >= self.most_bytes {
             self.dropped += 1;
         } else {
+            let line = (self.format)(entry);
             self.bytes += line.len();
             self.lines.push_back(line.into());
         }
@@ -43,11 +45,8 @@ impl Backlog {
         }
         if self.lines.is_empty() && self.dropped != 0 {
             let lost = count(std::mem::take(&mut self.dropped), "line");
-            self.push(&line(
-                age,
-                EVENT,
-                &format!("the log lacks {lost} here, which could not be written in time"),
-            ));
+            let text = format!("the log lacks {lost} here, which could not be written in time");
+            self.push(&Entry::new(age, Level::Event, Kind::Fabric, None, &text));
         }
     }
 }
@@ -56,18 +55,23 @@ impl Backlog {
 mod tests {
     use super::*;
 
+    fn entry(text: &str) -> Entry {
+        Entry::new(Duration::ZERO, Level::Event, Kind::Fabric, None, text)
+    }
+
     #[test]
     fn lines_come_out_whole_and_in_order_and_a_gap_is_counted() {
-        let (mut backlog, mut written) = (Backlog::new(10), Vec::new());
-        ["first\n", "second\n", "third\n", "fourth\n"].into_iter().for_each(|line| backlog.push(line));
+        let (mut backlog, mut written) =
+            (Backlog::new(10, |entry| format!("{}\n", entry.message)), Vec::new());
+        ["first", "second", "third", "fourth"].into_iter().for_each(|line| backlog.push(&entry(line)));
         while let Some(&[byte, ..]) = backlog.front() {
             written.push(byte);
             backlog.advance(1, Duration::ZERO);
-            (written.len() == 8).then(|| backlog.push("fifth\n"));
+            (written.len() == 8).then(|| backlog.push(&entry("fifth")));
         }
         let text = String::from_utf8(written).unwrap();
         assert!(text.starts_with("first\nsecond\n") && text.contains("lacks 3 lines here"), "{text}");
-        backlog.push("sixth\n");
+        backlog.push(&entry("sixth"));
         assert_eq!(backlog.front(), Some(&b"sixth\n"[..]));
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::Entry;
 use super::backlog::Backlog;
 
 /// The most bytes kept for a reader that has paused.
@@ -31,7 +32,7 @@ struct State {
 
 impl LogCopy {
     pub fn start(file: File) -> io::Result<Self> {
-        let state = Mutex::new(State { backlog: Backlog::new(MOST_BEHIND), error: None });
+        let state = Mutex::new(State { backlog: Backlog::new(MOST_BEHIND, Entry::text_line), error: None });
         let copy = Self(Arc::new(Shared { state, changed: Condvar::new(), start: Instant::now() }));
         let writer = copy.clone();
         thread::Builder::new().name("log".to_owned()).spawn(move || writer.write_to(file))?;
@@ -43,8 +44,8 @@ impl LogCopy {
         self.0.start
     }
 
-    pub(super) fn push(&self, line: &str) {
-        self.state().backlog.push(line);
+    pub(super) fn push(&self, entry: &Entry) {
+        self.state().backlog.push(entry);
         self.0.changed.notify_all();
     }
 

@@ -1,9 +1,10 @@
-//! A fabric's log: events, and why each verb or work request failed.
+//! A fabric's log: events, hazards, and why each verb or work request failed.
 //!
-//! It is a text file in the fabric's folder, so it costs the daemon no memory.
+//! It is a file in the fabric's folder, so it costs the daemon no memory.
 
 mod backlog;
 mod copy;
+mod entry;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -15,14 +16,14 @@ use softib_control::folder::{EARLIER_LOG, LOG};
 
 use self::backlog::Backlog;
 pub use self::copy::LogCopy;
+pub use self::entry::{Entry, Level};
+pub(crate) use self::entry::{Kind, one_line};
 use crate::clock::Clock;
 
 /// A file that would pass this size replaces the earlier one, so at most twice as much is kept.
 const ROTATE_BYTES: u64 = 8 << 20;
 /// The most bytes kept while the disk is full.
 const MOST_BEHIND: usize = 8 << 20;
-const EVENT: &str = "event";
-const FAILURE: &str = "failure";
 
 pub(crate) struct Log {
     directory: PathBuf,
@@ -42,29 +43,27 @@ impl Log {
             directory: directory.to_owned(),
             written: 0,
             rotates_at: ROTATE_BYTES.min(softib_sys::shm::file_size_limit()),
-            backlog: Backlog::new(MOST_BEHIND),
+            backlog: Backlog::new(MOST_BEHIND, Entry::json_line),
             start: copy.as_ref().map_or_else(|| clock.now(), LogCopy::began),
             clock,
             copy,
         })
     }
 
-    pub fn event(&mut self, text: &str) {
-        self.write(EVENT, text);
+    /// For an event that belongs to no host.
+    pub fn event(&mut self, kind: Kind, text: &str) {
+        self.write(Level::Event, kind, None, text);
     }
 
-    pub fn failure(&mut self, text: &str) {
-        self.write(FAILURE, text);
+    /// For a failure that belongs to no host.
+    pub fn failure(&mut self, kind: Kind, text: &str) {
+        self.write(Level::Failure, kind, None, text);
     }
 
-    pub fn hazard(&mut self, text: &str) {
-        self.write("hazard", text);
-    }
-
-    fn write(&mut self, kind: &str, text: &str) {
-        let line = line(self.age(), kind, text);
-        self.copy.iter().for_each(|copy| copy.push(&line));
-        self.backlog.push(&line);
+    pub fn write(&mut self, level: Level, kind: Kind, host: Option<&str>, text: &str) {
+        let entry = Entry::new(self.age(), level, kind, host, text);
+        self.copy.iter().for_each(|copy| copy.push(&entry));
+        self.backlog.push(&entry);
         self.catch_up();
     }
 
@@ -95,23 +94,13 @@ impl Log {
     }
 }
 
-fn line(age: Duration, kind: &str, text: &str) -> String {
-    format!("{:10.3} {kind:7} {}\n", age.as_secs_f64(), text.replace(char::is_control, " "))
+/// The lines that a fabric's log still holds.
+pub fn entries(directory: &Path) -> Vec<Entry> {
+    let bytes = [EARLIER_LOG, LOG].map(|name| fs::read(directory.join(name)).unwrap_or_default()).concat();
+    bytes.split(|byte| *byte == b'\n').filter_map(Entry::from_json).collect()
 }
 
-/// The failures among the lines that a fabric's log still holds.
-pub fn failures(directory: &Path) -> Vec<String> {
-    entries(directory, FAILURE)
-}
-
-pub fn events(directory: &Path) -> Vec<String> {
-    entries(directory, EVENT)
-}
-
-fn entries(directory: &Path, kind: &str) -> Vec<String> {
-    let text =
-        [EARLIER_LOG, LOG].map(|name| fs::read_to_string(directory.join(name)).unwrap_or_default()).concat();
-    let entry =
-        |line: &str| Some(line.trim_start().split_once(' ')?.1.strip_prefix(kind)?.trim_start().to_owned());
-    text.lines().filter_map(entry).collect()
+/// The messages of those that have one level.
+pub fn messages(directory: &Path, level: Level) -> Vec<String> {
+    entries(directory).into_iter().filter(|entry| entry.level == level).map(|entry| entry.message).collect()
 }

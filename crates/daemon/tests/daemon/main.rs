@@ -2,6 +2,8 @@
 
 mod costs;
 mod deaths;
+mod gid_searches;
+mod hazards;
 mod protocol;
 mod rig;
 mod scenarios;

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use softib_control::command::{GetStatus, ListHosts, Log};
+use softib_control::command::{GetStatus, HostLog, ListHosts, Log};
 use softib_control::device::ClaimQpns;
 use softib_control::opening::{OpenChannel, OpenUmad};
 use softib_control::send_request;
@@ -42,7 +42,8 @@ fn a_connection_whose_opening_is_refused_may_try_another() {
 #[test]
 fn a_line_of_a_client_that_has_gone_is_logged() {
     let mut rig = Rig::new();
-    rig.commands().notify(Log::Failure("last words".to_owned())).unwrap();
+    let line = Log::Failure("last words".to_owned());
+    rig.commands().notify(HostLog { host: "node1".to_owned(), line }).unwrap();
     assert_eq!(rig.command(GetStatus).hosts, 8);
     assert_eq!(rig.failures(), ["last words"]);
 }

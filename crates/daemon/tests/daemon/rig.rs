@@ -15,9 +15,11 @@ use softib_control::device::Identity;
 use softib_control::faults::{Fault, LinkChange, Mark, Scenario, Step, When};
 use softib_control::opening::OpenDevice;
 use softib_control::{Answer, Call, Connection, packets, receive_reply, send_request};
-use softib_daemon::{Clock, Daemon, PortChangeWork, Settings};
+use softib_daemon::log::{self, Level};
+use softib_daemon::{Clock, Daemon, HazardTally, PortChangeWork, Settings};
 use softib_fabric::{Mode, Policy};
 use softib_sm::config::Config;
+use softib_verbs::Hazard;
 use softib_wire::roce::LinkLayer;
 use tempfile::TempDir;
 
@@ -45,11 +47,17 @@ impl Rig {
     }
 
     pub fn on(recipe: &str) -> Self {
+        Self::allowing(recipe, &[])
+    }
+
+    pub fn allowing(recipe: &str, allowed: &[Hazard]) -> Self {
         let (clock, directory) = (Rc::new(TestClock(Cell::new(Instant::now()))), TempDir::new().unwrap());
         let settings = Settings {
             manager: Some(Config::default()),
             link_layer: LinkLayer::InfiniBand,
             policy: Policy { mode: Mode::Default, ..Policy::LENIENT },
+            allowed,
+            is_for_run: false,
             device_names: &["hca".to_owned()],
             netns: None,
             captures: false,
@@ -128,12 +136,16 @@ impl Rig {
         self.daemon.take_port_change_work()
     }
 
+    pub fn finish(&mut self) -> HazardTally {
+        self.daemon.finish()
+    }
+
     pub fn failures(&self) -> Vec<String> {
-        softib_daemon::log::failures(self.directory())
+        log::messages(self.directory(), Level::Failure)
     }
 
     pub fn events(&self) -> Vec<String> {
-        softib_daemon::log::events(self.directory())
+        log::messages(self.directory(), Level::Event)
     }
 }
 

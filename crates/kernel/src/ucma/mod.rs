@@ -5,9 +5,11 @@
 //! Commands and their responses go over one more connection, which a process's channels share.
 
 pub mod abi;
+pub mod id_record;
 mod own_ids;
 
-use std::os::fd::{BorrowedFd, RawFd};
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -15,13 +17,14 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 use softib_compat::event_reader::Reader;
 use softib_control::opening::{OpenChannel, OpenRdmaCm};
-use softib_control::ucma::{ChannelNumber, Command, Outcome};
+use softib_control::ucma::{ChannelNumber, Command, DestroyWaits, OpenedChannel, Outcome, ReaderCameBack};
 use softib_control::{Connection, packets};
 use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_sys::signals::Blocked;
 use zerocopy::FromBytes;
 
+use self::id_record::IdRecord;
 use self::own_ids::OwnIds;
 
 /// The longest value of an option: room for 50 paths, where only one is used.
@@ -58,8 +61,9 @@ impl Channel {
         };
         let connection = connect()?;
         let opening = OpenChannel { host: host.name.clone(), program: softib_hostnet::program_name() };
-        let number = connection.call(opening).map_err(|_| Errno::NODEV)?;
-        Ok((Self { number, commands, reader: Arc::default() }, connection))
+        let OpenedChannel { number, has_graces } = connection.call(opening).map_err(|_| Errno::NODEV)?;
+        let reader = Arc::new(if has_graces { Reader::default() } else { Reader::without_graces() });
+        Ok((Self { number, commands, reader }, connection))
     }
 
     /// Carries out a `write` to `fd`. `channel_at` finds the program's other channels.
@@ -108,8 +112,10 @@ impl Channel {
 
     /// To be called while `fd` is still this channel's.
     pub fn prepare_to_close(&self, fd: BorrowedFd<'_>) {
-        if self.reader.is_another_thread() && blocks(fd) {
-            self.reader.let_settle();
+        if self.reader.is_another_thread() && blocks(fd) && self.reader.let_settle(fd.as_raw_fd()) {
+            let _blocked = Blocked::begin();
+            let (daemon, _) = &*self.commands.lock().unwrap_or_else(PoisonError::into_inner);
+            let _ = daemon.call(ReaderCameBack(self.number));
         }
     }
 
@@ -131,9 +137,27 @@ impl Channel {
             }
             Err(_) => own_ids.answer_alone(call),
         }?;
+        if call.number == abi::DESTROY_ID {
+            report_if_waiting(daemon, own_ids, call, &bytes);
+        }
         own_ids.follow(call, &bytes);
         Ok(bytes)
     }
+}
+
+/// Tells the daemon if librdmacm will wait for acknowledgements, now that `destroy` has succeeded.
+fn report_if_waiting(
+    daemon: &Connection,
+    own_ids: &OwnIds,
+    destroy: &Command,
+    response: &[u8],
+) -> Option<()> {
+    let events_read = Some(u32::read_from_prefix(response).ok()?.0).filter(|events| *events != 0)?;
+    let id = abi::Ask::read_from_prefix(&destroy.body).ok()?.0.id;
+    let (address, memory) = (own_ids.tag(id)?, File::open("/proc/thread-self/mem").ok()?);
+    IdRecord::read(&memory, address, id).filter(|record| record.unacknowledged(events_read) != 0)?;
+    let call = DestroyWaits { channel: destroy.channel, id, address, events_read };
+    daemon.call_with(call, &[memory.as_fd()]).ok().map(drop)
 }
 
 fn blocks(fd: BorrowedFd<'_>) -> bool {

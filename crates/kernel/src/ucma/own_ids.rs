@@ -45,6 +45,10 @@ impl OwnIds {
         Some(())
     }
 
+    pub fn tag(&self, id: u32) -> Option<u64> {
+        self.0.get(&id).map(|entry| entry.tag)
+    }
+
     pub fn answer_alone(&mut self, call: &Command) -> Result<Vec<u8>, Errno> {
         let mut response = match call.number {
             abi::GET_EVENT => {

@@ -34,6 +34,13 @@ pub fn takes_port_number(command: &Command) -> bool {
     matches!(command.number, abi::BIND | abi::BIND_IP | abi::LISTEN)
 }
 
+/// The id that a command is to destroy, if it is one that does.
+pub fn id_to_destroy(cm: &RdmaCm, command: &Command) -> Option<Handle> {
+    let (ask, _) =
+        abi::Ask::read_from_prefix(&command.body).ok().filter(|_| command.number == abi::DESTROY_ID)?;
+    cm.find(ChannelId(command.channel.0), ask.id).ok()
+}
+
 /// Whether programs get this error in the normal course of things. librdmacm queries an event's id,
 /// which another thread may have destroyed.
 pub fn is_expected(command: &Command, errno: Errno) -> bool {
