@@ -24,6 +24,7 @@ mod signals;
 mod sim;
 mod stock;
 mod support;
+mod sysfs;
 mod tools;
 mod verbs;
 mod watch;

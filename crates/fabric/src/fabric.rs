@@ -11,6 +11,7 @@ use softib_wire::smp::{LinearForwardingBlock, NodeDescription, NodeInfo, SwitchI
 use softib_wire::{PortState, Rate};
 
 use crate::agent::{ArbitrationTables, CongestionSettings};
+use crate::cm_counters::CmCounters;
 use crate::counters::Counters;
 use crate::memory::{Counts, Memory, NONE, TABLE_LEN};
 use crate::port::Port;
@@ -42,6 +43,7 @@ pub struct Fabric {
     changed_nodes: HashSet<NodeId>,
     pub(crate) captured: Captured,
     pub(crate) counters: Counters,
+    pub(crate) cm_counters: CmCounters,
     pub(crate) traps: Traps,
     pub(crate) timers: Timers,
     pub(crate) arrivals: VecDeque<(PortId, Packet)>,
@@ -74,6 +76,7 @@ impl Fabric {
             changed_nodes: HashSet::new(),
             captured: Captured::default(),
             counters: Counters::new(counts.ports),
+            cm_counters: CmCounters::default(),
             traps: Traps::default(),
             timers: Timers::default(),
             arrivals: VecDeque::new(),

@@ -5,6 +5,7 @@
 
 mod addressing;
 mod agent;
+mod cm_counters;
 mod counters;
 mod delivery;
 mod directed;
@@ -22,10 +23,12 @@ mod port;
 mod tables;
 mod taps;
 mod timers;
+mod transport_counters;
 mod traps;
 mod view;
 
 pub use addressing::Addressee;
+pub use cm_counters::{CM_MESSAGES, CmGroup};
 pub use counters::{PortCounters, Traffic};
 pub use delivery::Packet;
 pub use ethernet::{GidEntry, GidType};
@@ -36,6 +39,7 @@ pub use policy::{Memlock, Mode, Policy};
 pub use softib_topo::NodeId;
 pub use softib_wire::PortId;
 pub use taps::Frame;
+pub use transport_counters::TransportCounter;
 pub use view::{FabricView, NodeFacts, PortStatus, Violation};
 
 /// The entries in every port's P_Key table.

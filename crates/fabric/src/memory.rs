@@ -17,6 +17,8 @@ use softib_sys::shm::{self, Mapping, Rights, Shareable, Shared};
 use softib_wire::Lid;
 use softib_wire::smp::LinearForwardingBlock;
 
+use crate::TransportCounter;
+
 /// The last byte is the version of this layout.
 const MAGIC: u64 = u64::from_be_bytes(*b"softibF6");
 /// Sections start on page boundaries, so that a short table touches few pages.
@@ -131,6 +133,8 @@ shared_struct! {
         pub loss_seeds: [AtomicU64; 2],
         /// By [`Violation`](crate::Violation).
         pub violations: [AtomicU32; 2],
+        /// By [`TransportCounter`].
+        pub transport: [AtomicU32; TransportCounter::ALL.len()],
     }
 }
 

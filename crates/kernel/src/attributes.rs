@@ -4,7 +4,8 @@ use softib_fabric::{NodeFacts, PortCounters};
 
 type Counter = fn(&PortCounters) -> u64;
 
-/// The counters that can move. The data counters are in words of four bytes.
+/// The counters that can move. The data counters are in words of four bytes. Linux takes the error counters from
+/// PortCounters, so they stop where its narrow fields do (IBA 16.1.3.5).
 pub const COUNTERS: [(&str, Counter); 16] = [
     ("port_xmit_data", |counters| counters.xmit_words),
     ("port_rcv_data", |counters| counters.rcv_words),
@@ -16,15 +17,19 @@ pub const COUNTERS: [(&str, Counter); 16] = [
     ("unicast_rcv_packets", |counters| counters.rcv_packets.saturating_sub(counters.multicast_rcv_packets)),
     ("multicast_xmit_packets", |counters| counters.multicast_xmit_packets),
     ("multicast_rcv_packets", |counters| counters.multicast_rcv_packets),
-    ("port_xmit_constraint_errors", |counters| counters.xmit_constraint_errors),
-    ("port_rcv_constraint_errors", |counters| counters.rcv_constraint_errors),
-    ("link_downed", |counters| counters.link_downed),
-    ("VL15_dropped", |counters| counters.vl15_dropped),
-    ("port_xmit_discards", |counters| counters.xmit_discards),
-    ("symbol_error", |counters| counters.symbol_errors),
-    ("port_rcv_errors", |counters| counters.rcv_errors),
-    ("port_rcv_switch_relay_errors", |counters| counters.rcv_switch_relay_errors),
+    ("port_xmit_constraint_errors", |counters| saturated(counters.xmit_constraint_errors, 8)),
+    ("port_rcv_constraint_errors", |counters| saturated(counters.rcv_constraint_errors, 8)),
+    ("link_downed", |counters| saturated(counters.link_downed, 8)),
+    ("VL15_dropped", |counters| saturated(counters.vl15_dropped, 16)),
+    ("port_xmit_discards", |counters| saturated(counters.xmit_discards, 16)),
+    ("symbol_error", |counters| saturated(counters.symbol_errors, 16)),
+    ("port_rcv_errors", |counters| saturated(counters.rcv_errors, 16)),
+    ("port_rcv_switch_relay_errors", |counters| saturated(counters.rcv_switch_relay_errors, 16)),
 ];
+
+fn saturated(count: u64, bits: u32) -> u64 {
+    count.min((1 << bits) - 1)
+}
 
 /// The vendor and part that an adapter reports. Programs refuse 0, which is all that some files give.
 pub fn model(node: &NodeFacts) -> (u32, u16) {
@@ -36,4 +41,26 @@ pub fn model(node: &NodeFacts) -> (u32, u16) {
 pub fn firmware_version() -> [u16; 3] {
     [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")]
         .map(|part| part.parse().unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn error_counters_stop_and_traffic_counters_go_on() {
+        let many = 1 << 40;
+        let counters = PortCounters {
+            link_downed: many,
+            symbol_errors: many,
+            xmit_words: many,
+            rcv_errors: 7,
+            ..Default::default()
+        };
+        let read = |wanted| COUNTERS.iter().find(|(name, _)| *name == wanted).unwrap().1(&counters);
+        assert_eq!(
+            ["link_downed", "symbol_error", "port_xmit_data", "port_rcv_errors"].map(read),
+            [255, 65_535, many, 7]
+        );
+    }
 }

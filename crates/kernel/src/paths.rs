@@ -1,5 +1,7 @@
 //! Which paths belong to the kernel's RDMA interface.
 
+use softib_fabric::{CM_MESSAGES, TransportCounter};
+
 use crate::attributes::COUNTERS;
 use crate::umad;
 
@@ -55,9 +57,14 @@ fn is_listed(path: &[u8]) -> bool {
 /// the last part, so that is all that is looked at.
 #[inline]
 pub fn names_counter(path: &[u8]) -> bool {
-    let is_last_part =
-        |name: &str| path.strip_suffix(name.as_bytes()).is_some_and(|rest| matches!(rest, [] | [.., b'/']));
-    COUNTERS.iter().any(|(name, _)| is_last_part(name))
+    let mut parts = path.rsplit(|byte| *byte == b'/');
+    let last = parts.next().unwrap_or_default();
+    let is_last = |name: &str| name.as_bytes() == last;
+    COUNTERS.iter().any(|(name, _)| is_last(name))
+        || TransportCounter::ALL.iter().any(|(_, name)| is_last(name))
+        // These names are short enough for other files to have.
+        || CM_MESSAGES.iter().any(|name| is_last(name))
+            && parts.next().is_none_or(|folder| folder == b"." || folder.starts_with(b"cm_"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +102,7 @@ mod tests {
         assert!(!is_taken_over(b"/dev/infiniband.txt") && !is_taken_over(b"/proc/net/dev_mcast"));
         assert!(TAKEN_OVER.iter().all(|path| is_taken_over(path)));
         assert!(names_counter(b"port_xmit_data") && names_counter(b"1/counters/port_rcv_packets"));
-        assert!(!names_counter(b"my_port_xmit_data"));
+        assert!(names_counter(b"hw_counters/out_of_buffer") && names_counter(b"cm_tx_msgs/req"));
+        assert!(!names_counter(b"my_port_xmit_data") && !names_counter(b"/tmp/req"));
     }
 }

@@ -4,6 +4,7 @@
 //! from the same files, so a program never sees the machine's own adapters. Opening a counter's file has the daemon
 //! write it afresh.
 
+mod counters;
 pub mod net;
 mod pci;
 mod tree;
@@ -12,22 +13,14 @@ use std::slice;
 
 use softib_fabric::{Fabric, FabricView, GidType, NodeFacts, PortId, PortStatus};
 use softib_hostnet::{host_ports, interface_name};
-use softib_kernel::attributes::{COUNTERS, firmware_version, model};
+use softib_kernel::attributes::{firmware_version, model};
 use softib_topo::Device;
 use softib_wire::roce::LinkLayer;
 use softib_wire::{Guid, PhysicalState, PortState};
 
+pub use self::counters::port_counters;
 use self::pci::Slot;
 pub use self::tree::{Entry, SysfsFile, Tree};
-
-/// Counters of things that do not happen on this fabric. Monitoring tools expect the files.
-const IDLE_COUNTERS: [&str; 5] = [
-    "excessive_buffer_overrun_errors",
-    "link_error_recovery",
-    "local_link_integrity_errors",
-    "port_rcv_remote_physical_errors",
-    "port_xmit_wait",
-];
 
 /// libibverbs insists on a character device, so each device file is a link to this one.
 const STAND_IN_DEVICE: &str = "/dev/null";
@@ -58,9 +51,8 @@ pub fn files(fabric: &Fabric, devices: &[Device]) -> Vec<SysfsFile> {
             let folder = format!("{folder}/ports/{}", port.number);
             tree.texts(&folder, port_files(&port, view.link_layer()));
             add_tables(&mut tree, &folder, view, id, &interface);
-            let (folder, counters) = (format!("{folder}/counters"), fabric.counters(id));
-            tree.texts(&folder, COUNTERS.map(|(name, read)| (name, read(&counters))));
-            tree.texts(&folder, IDLE_COUNTERS.map(|name| (name, 0)));
+            let counters = port_counters(fabric, id);
+            tree.texts(&folder, counters.map(|(folder, name, count)| (format!("{folder}/{name}"), count)));
         }
         let verbs = add_device_file(&mut tree, &card, "infiniband_verbs", &format!("uverbs{number}"));
         tree.texts(&verbs, [("ibdev", &*device.name), ("abi_version", "2")]);

@@ -18,6 +18,7 @@ const GENERATIONS: [(&str, u32); 6] =
 pub(super) struct Slot {
     root_port: String,
     card: String,
+    number: usize,
 }
 
 impl Slot {
@@ -26,12 +27,26 @@ impl Slot {
         Self {
             root_port: format!("1999:00:{:02x}.{}", bus % 32, bus / 32),
             card: format!("1999:{bus:02x}:{device:02x}.0"),
+            number,
         }
     }
 
     /// The card's folder, below the host's root.
     pub fn folder(&self) -> String {
         format!("{}/{}/{}", &ROOT[1..], self.root_port, self.card)
+    }
+
+    /// The start, end and flags of each of the card's address ranges, of which only the first is in use.
+    /// `ibdev2netdev` pairs a device with the interfaces whose file reads the same.
+    fn resources(&self) -> String {
+        const RANGES: usize = 13;
+        const FIRST_ADDRESS: usize = 0x3800_0000_0000;
+        const SIZE: usize = 32 << 20;
+        const PREFETCHABLE_64_BIT_MEMORY: usize = 0x14_220c;
+        let start = FIRST_ADDRESS + self.number * SIZE;
+        let mut ranges = [[0; 3]; RANGES];
+        ranges[0] = [start, start + SIZE - 1, PREFETCHABLE_64_BIT_MEMORY];
+        ranges.map(|range| range.map(|field| format!("{field:#018x}")).join(" ")).join("\n")
     }
 
     /// Adds the card's own files. `mbps` is the best rate of its fastest port, whatever its link has trained to.
@@ -58,6 +73,7 @@ impl Slot {
                 ("class", &format!("{class:#08x}")),
                 ("revision", "0x00"),
                 ("uevent", &uevent),
+                ("resource", &self.resources()),
                 // This alone chooses libibverbs' provider: the stock rxe one, whatever the card is.
                 ("modalias", "rdma_device:Nrxe"),
                 // The card is as near to one processor as to another.

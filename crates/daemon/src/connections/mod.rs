@@ -196,7 +196,10 @@ impl Connections {
         while let Some(output) = self.manager.poll_output() {
             has_sent |= matches!(output, Output::Packet { .. } | Output::Query { .. });
             match output {
-                Output::Packet { port, peer, mad } => layer.send_alone(port, peer, mad),
+                Output::Packet { port, peer, mad } => {
+                    env.cluster.fabric.count_cm_sent(port, peer, &mad);
+                    layer.send_alone(port, peer, mad)
+                }
                 Output::Query { port, peer, mad, timeout, retries } => {
                     let (query, retry) = (Message { peer, bytes: mad.to_vec() }, Retry { timeout, retries });
                     if self

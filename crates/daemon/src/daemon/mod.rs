@@ -299,6 +299,9 @@ impl Daemon {
                     false => umad.handle_delivery(env, delivery),
                 }
             }
+            for (port, peer, mad) in &arrivals.cm_packets {
+                env.cluster.fabric.count_cm_received(*port, *peer, mad);
+            }
             connections
                 .handle_packets(env, arrivals.cm_packets, |qpn| clients.owner_with_unpolled_receives(qpn));
             if !connections.drain_output(env, &mut management.layer) {

@@ -132,3 +132,17 @@ fn a_new_fabric_is_lenient_and_another_mapping_sees_the_policy_that_is_set() {
         assert_eq!(other.policy(), policy);
     }
 }
+
+#[test]
+fn any_process_adds_to_a_ports_transport_counters() {
+    use softib_fabric::TransportCounter::{OutOfBuffer, RnrNak};
+    let rig = Rig::active();
+    let (view, port) = (FabricView::open(rig.0.file()).unwrap(), rig.port(NODE1, 1));
+    view.count_transport(port, OutOfBuffer, u32::MAX);
+    view.count_transport(port, OutOfBuffer, 3);
+    let count = |port, counter| rig.0.view().transport_count(port, counter);
+    assert_eq!(
+        [count(port, OutOfBuffer), count(port, RnrNak), count(rig.port(NODE2, 1), OutOfBuffer)],
+        [2, 0, 0]
+    );
+}

@@ -1,0 +1,3 @@
+//! What monitoring tools and scripts find in a host's `/sys` and `/dev`.
+
+mod counters;
