@@ -12,7 +12,7 @@ fn ports_stay_in_init_with_no_lid() {
     for host in ["node1", "node16"] {
         let stat = fabric.run(host, &["ibstat"]).success().stdout;
         let found = ["State", "Physical state", "Base lid", "SM lid"].map(|key| values(&stat, key)[0]);
-        assert_eq!(found, ["Initializing", "LinkUp", "0", "0"]);
+        assert_eq!(found, ["Initializing", "LinkUp", "65535", "0"]);
     }
 }
 
@@ -20,11 +20,13 @@ fn ports_stay_in_init_with_no_lid() {
 fn run_takes_the_option_too() {
     let info = softib(&["run", "--sm", "none", "--", "ibv_devinfo"]).success().stdout;
     assert_eq!(values(&info, "state"), ["PORT_INIT (2)"]);
+    assert_eq!(values(&info, "port_lid"), ["65535"]);
 }
 
 #[test]
 fn programs_that_check_the_port_give_up() {
-    let fabric = Fabric::up(&["--sm", "none"]);
+    // Only a lenient port shows LID 0, which is what the pingpongs look for.
+    let fabric = Fabric::up(&["--sm", "none", "--lenient"]);
     assert_mentions(&fabric.run("node1", &["ibv_rc_pingpong"]).code(1).stderr, &["local LID"]);
     assert_mentions(&fabric.run("node1", &["ib_write_bw"]).code(1).stderr, &["state is Init"]);
 }

@@ -11,7 +11,10 @@ use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::smp::{MulticastForwardingBlock, capability};
 use softib_wire::{Gid, Lid, PhysicalState, PortState, Sl};
 
-use crate::{Fabric, FabricView, GID_TABLE_LEN, PKEY_TABLE_LEN, Packet, PortId, PortStatus};
+use crate::{Fabric, FabricView, GID_TABLE_LEN, Mode, PKEY_TABLE_LEN, Packet, PortId, PortStatus};
+
+/// What a ConnectX-5 shows its host until a subnet manager gives the port a LID.
+const UNASSIGNED_LID: Lid = Lid(0xffff);
 
 /// An entry of a port's GID table. The default is an empty one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -132,7 +135,8 @@ impl FabricView {
     pub fn presented(&self, id: PortId) -> PortStatus {
         let port = self.port(id);
         if !self.is_ethernet() {
-            return port;
+            let is_unassigned = port.lid == Lid(0) && self.policy().mode != Mode::Lenient;
+            return if is_unassigned { PortStatus { lid: UNASSIGNED_LID, ..port } } else { port };
         }
         let (state, physical) = match port.state {
             PortState::Active => (PortState::Active, PhysicalState::LinkUp),
