@@ -3,6 +3,7 @@
 
 mod cases;
 mod commands;
+mod mlx5;
 mod stock;
 
 const ETHERNET: [&str; 2] = ["--link-layer", "ethernet"];

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use rustix::io::Errno;
 use softib_verbs::VerbError;
-use softib_wire::roce::{HOP_LIMIT, Station};
+use softib_wire::roce::HOP_LIMIT;
 use softib_wire::sa::{JoinState, McMemberRecord, PathRecord, Selector};
 use softib_wire::{Gid, Mtu, Pkey};
 
@@ -32,7 +32,7 @@ impl Port {
 
     /// The index of [`Self::gid_like`] in the port's GID table.
     pub(crate) fn gid_index_like(&self, other: Gid) -> u8 {
-        self.station.map_or(0, |_| Station::index_like(other))
+        self.station.map_or(0, |_| self.roce_driver.index_like(other))
     }
 
     pub(crate) fn needs_grh(&self, path: &PathRecord) -> bool {

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use softib_verbs::{Address, GlobalRoute};
-use softib_wire::roce::Station;
+use softib_wire::roce::{RoceDriver, Station};
 use softib_wire::sa::PathRecord;
 use softib_wire::{Gid, Guid, Lid, Pkey, PortId, Sl};
 
@@ -53,6 +53,7 @@ pub struct Port {
     pub number: u8,
     /// Set on a RoCE port, which has no LIDs and no subnet administrator.
     pub station: Option<Station>,
+    pub roce_driver: RoceDriver,
     /// The GID at index 0.
     pub gid: Gid,
     pub lid: Lid,

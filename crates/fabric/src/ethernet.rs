@@ -4,10 +4,11 @@
 //! The daemon writes each host port's IPv4 address into the shared memory. Its MAC address and both GIDs follow from that, so
 //! a GID leads to a port with no search. The connection manager makes paths and joins itself.
 
+use std::iter;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_wire::roce::{LinkLayer, Station};
+use softib_wire::roce::{LinkLayer, RoceDriver, Station};
 use softib_wire::smp::{MulticastForwardingBlock, capability};
 use softib_wire::{Gid, Lid, PhysicalState, PortState, Sl};
 
@@ -28,13 +29,14 @@ pub struct GidEntry {
 pub enum GidType {
     #[default]
     InfiniBand,
+    RoceV1,
     RoceV2,
 }
 
 impl GidEntry {
     /// Whether the GID is an address of the port's network interface.
     pub fn has_interface(&self) -> bool {
-        self.kind == GidType::RoceV2
+        self.kind != GidType::InfiniBand
     }
 }
 
@@ -49,6 +51,11 @@ impl Fabric {
             slot.store(port.0, Relaxed);
         }
         self.advance_epoch();
+    }
+
+    /// Call it before any client comes.
+    pub fn set_roce_driver(&mut self, id: PortId, driver: RoceDriver) {
+        self.view.port_record(id).is_mlx5.store((driver == RoceDriver::Mlx5).into(), Relaxed);
     }
 }
 
@@ -65,6 +72,11 @@ impl FabricView {
     pub fn station(&self, id: PortId) -> Option<Station> {
         let address = self.port_record(id).ipv4.load(Relaxed);
         (address != 0).then_some(Station(address.into()))
+    }
+
+    /// It means nothing unless the port presents RoCE.
+    pub fn roce_driver(&self, id: PortId) -> RoceDriver {
+        if self.port_record(id).is_mlx5.load(Relaxed) != 0 { RoceDriver::Mlx5 } else { RoceDriver::Rxe }
     }
 
     /// The RoCE port that has a GID.
@@ -96,13 +108,20 @@ impl FabricView {
 
     /// The GIDs that a port has, which fill its table from index 0.
     pub fn gids(&self, id: PortId) -> Vec<Gid> {
-        self.station(id).map_or_else(|| vec![self.gid(id)], |station| station.gids().into())
+        let Some(station) = self.station(id) else { return vec![self.gid(id)] };
+        let entries = self.roce_driver(id).entries_per_address().into();
+        station.gids().into_iter().flat_map(|gid| iter::repeat_n(gid, entries)).collect()
     }
 
     /// A port's whole GID table, with its empty entries.
     pub fn gid_table(&self, id: PortId) -> [GidEntry; GID_TABLE_LEN as usize] {
-        let kind = if self.station(id).is_some() { GidType::RoceV2 } else { GidType::InfiniBand };
-        let mut in_use = self.gids(id).into_iter().map(|gid| GidEntry { gid, kind });
+        let kind = |index, gid| match self.station(id) {
+            None => GidType::InfiniBand,
+            Some(_) if index == self.roce_driver(id).index_like(gid) => GidType::RoceV2,
+            Some(_) => GidType::RoceV1,
+        };
+        let mut in_use =
+            (0..).zip(self.gids(id)).map(|(index, gid)| GidEntry { gid, kind: kind(index, gid) });
         std::array::from_fn(|_| in_use.next().unwrap_or_default())
     }
 

@@ -18,6 +18,7 @@ mod loss;
 mod manager_ports;
 mod memory;
 mod multicast;
+mod neighbours;
 mod policy;
 mod port;
 mod tables;
@@ -35,6 +36,7 @@ pub use ethernet::{GidEntry, GidType};
 pub use fabric::Fabric;
 pub use faults::Damage;
 pub use forward::{Flow, NoRoute, Route, Trace};
+pub use neighbours::NoNeighbour;
 pub use policy::{Memlock, Mode, Policy};
 pub use softib_topo::NodeId;
 pub use softib_wire::PortId;
@@ -44,5 +46,5 @@ pub use view::{FabricView, NodeFacts, PortStatus, Violation};
 
 /// The entries in every port's P_Key table.
 pub const PKEY_TABLE_LEN: u16 = 32;
-/// One block of GUIDInfo. Only the first entry, the port's own GUID, is ever assigned; RoCE uses two.
+/// One block of GUIDInfo. Only the first entry, the port's own GUID, is ever assigned; RoCE uses two or four.
 pub const GID_TABLE_LEN: u8 = 8;

@@ -123,6 +123,8 @@ shared_struct! {
         pub enforces_inbound: AtomicU8,
         pub enforces_outbound: AtomicU8,
         pub is_unplugged: AtomicU8,
+        /// Nonzero if a RoCE port has mlx5's GID table.
+        pub is_mlx5: AtomicU8,
     }
 }
 

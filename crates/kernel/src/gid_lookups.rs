@@ -8,11 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use softib_control::command::GidSearch;
 use softib_hca::ROCE_ADVICE;
 use softib_hostnet::{Host, program_name};
-use softib_wire::roce::LinkLayer;
+use softib_wire::roce::{LinkLayer, RoceDriver};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GidLookup {
-    Entry(u8),
+    /// The index, and the table that the device would have on Ethernet.
+    Entry(u8, RoceDriver),
     Attributes,
     /// The port's LMC, which only code that is written for InfiniBand reads. hwloc does, and then lists the GIDs.
     LidMask,
@@ -33,7 +34,7 @@ impl GidLookup {
         let mut parts = path.rsplit(|byte| *byte == b'/');
         let index = str::from_utf8(parts.next()?).ok()?.parse().ok()?;
         match [parts.next()?, parts.next()?] {
-            [b"gids", _] => Some(Self::Entry(index)),
+            [b"gids", _] => Some(Self::Entry(index, RoceDriver::of_device(parts.nth(1).unwrap_or_default()))),
             [_, b"gid_attrs"] => Some(Self::Attributes),
             _ => None,
         }
@@ -47,18 +48,27 @@ impl GidLookup {
             return;
         }
         let is_first_entry =
-            matches!(self, Self::Entry(_)) && SO_FAR.fetch_or(SEEN_ENTRY, Relaxed) & SEEN_ENTRY == 0;
-        if self == Self::Entry(0) || SO_FAR.load(Relaxed) & REMARKED != 0 {
+            matches!(self, Self::Entry(..)) && SO_FAR.fetch_or(SEEN_ENTRY, Relaxed) & SEEN_ENTRY == 0;
+        if matches!(self, Self::Entry(0, _)) || SO_FAR.load(Relaxed) & REMARKED != 0 {
             return;
         }
         let Some(link_layer) = host.network().map(|network| network.plan.link_layer()) else { return };
         let what = match (link_layer, self) {
-            (LinkLayer::Ethernet, Self::Entry(index @ 2..)) if is_first_entry => format!(
-                "asked for GID index {index}, which is empty: a RoCE port has its link-local GID at index 0, and its \
-                 IPv4 one at index 1"
-            ),
+            (LinkLayer::Ethernet, Self::Entry(index, driver))
+                if is_first_entry && index >= driver.entries_in_use() =>
+            {
+                let cure = if driver == RoceDriver::Rxe {
+                    ". With --device-name mlx5_0 it has mlx5's four"
+                } else {
+                    ""
+                };
+                format!(
+                    "asked for GID index {index}, which is empty: the RoCE port has {}{cure}",
+                    driver.indexes()
+                )
+            }
             (LinkLayer::Ethernet, _) => return,
-            (LinkLayer::InfiniBand, Self::Entry(index)) if is_first_entry => {
+            (LinkLayer::InfiniBand, Self::Entry(index, _)) if is_first_entry => {
                 format!(
                     "asked for GID index {index}, which is empty: an InfiniBand port has one GID, at index 0. {ROCE_ADVICE}"
                 )
@@ -90,7 +100,7 @@ mod tests {
     #[test]
     fn only_the_gid_tables_files_are_lookups() {
         let of = |rest: &str| GidLookup::of(format!("/sys/class/infiniband/hca0/ports/1/{rest}").as_bytes());
-        assert_eq!(of("gids/3"), Some(GidLookup::Entry(3)));
+        assert_eq!(of("gids/3"), Some(GidLookup::Entry(3, RoceDriver::Rxe)));
         assert_eq!(of("gid_attrs/ndevs/0"), Some(GidLookup::Attributes));
         assert_eq!(of("lid_mask_count"), Some(GidLookup::LidMask));
         assert_eq!(["gids", "gids/", "pkeys/1", "gid_attrs/types"].map(of), [None; 4]);

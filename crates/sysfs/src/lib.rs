@@ -100,7 +100,7 @@ fn add_tables(tree: &mut Tree, folder: &str, view: &FabricView, id: PortId, inte
         tree.texts(&format!("{folder}/gids"), [(index, gid)]);
         // Linux fails a read of an empty entry's type, and libibverbs takes that failure to mean `IB/RoCE v1`.
         let kind = match entry.kind {
-            GidType::InfiniBand => "IB/RoCE v1",
+            GidType::InfiniBand | GidType::RoceV1 => "IB/RoCE v1",
             GidType::RoceV2 => "RoCE v2",
         };
         tree.texts(&format!("{folder}/gid_attrs/types"), [(index, kind)]);

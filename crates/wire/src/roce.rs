@@ -26,6 +26,48 @@ impl LinkLayer {
     }
 }
 
+/// The Linux driver whose GID table an Ethernet port has. Either lists the link-local address, and then the IPv4 one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RoceDriver {
+    /// Soft-RoCE, which has one entry for an address, of RoCE v2.
+    #[default]
+    Rxe,
+    /// It has two entries for an address: RoCE v1, and then v2.
+    Mlx5,
+}
+
+impl RoceDriver {
+    pub fn of_device(name: &[u8]) -> Self {
+        if name.starts_with(b"mlx5_") { Self::Mlx5 } else { Self::Rxe }
+    }
+
+    pub fn entries_per_address(self) -> u8 {
+        match self {
+            Self::Rxe => 1,
+            Self::Mlx5 => 2,
+        }
+    }
+
+    pub fn entries_in_use(self) -> u8 {
+        2 * self.entries_per_address()
+    }
+
+    /// The index of the RoCE v2 GID that is of the same IP version as `other`.
+    pub fn index_like(self, other: Gid) -> u8 {
+        (u8::from(other.ip().is_ipv4()) + 1) * self.entries_per_address() - 1
+    }
+
+    /// Where a port's GIDs are, in words for a message.
+    pub fn indexes(self) -> &'static str {
+        match self {
+            Self::Rxe => "its link-local GID at index 0, and its IPv4 one at index 1",
+            Self::Mlx5 => {
+                "its link-local GID at indexes 0 (RoCE v1) and 1 (v2), and its IPv4 one at 2 (v1) and 3 (v2)"
+            }
+        }
+    }
+}
+
 /// An Ethernet port's addresses, which all follow from its IPv4 address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Station(pub Ipv4Addr);
@@ -54,18 +96,14 @@ impl Station {
         [0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f].into()
     }
 
-    /// The entries of its GID table that are in use.
+    /// Its link-local GID, and its IPv4 one.
     pub fn gids(self) -> [Gid; 2] {
         [Gid::from_ip(self.link_local().into()), Gid::from_ip(self.0.into())]
     }
 
-    /// The index of a station's GID that is of the same IP version as `other`.
-    pub fn index_like(other: Gid) -> u8 {
-        other.ip().is_ipv4().into()
-    }
-
+    /// The station's GID that is of the same IP version as `other`.
     pub fn gid_like(self, other: Gid) -> Gid {
-        self.gids()[usize::from(Self::index_like(other))]
+        self.gids()[usize::from(other.ip().is_ipv4())]
     }
 }
 
@@ -147,7 +185,7 @@ mod tests {
         fn each_gid_leads_back_to_its_station(address: u32) {
             let station = Station(address.into());
             for (index, gid) in (0..).zip(station.gids()) {
-                prop_assert_eq!((Station::with_gid(gid), Station::index_like(gid)), (Some(station), index));
+                prop_assert_eq!((Station::with_gid(gid), RoceDriver::Rxe.index_like(gid)), (Some(station), index));
             }
         }
 

@@ -44,6 +44,7 @@ impl Network for Hosts {
             node_guid: Guid(id.0.into()),
             number: 1,
             station: None,
+            roce_driver: Default::default(),
             gid: Gid { prefix: Gid::DEFAULT_PREFIX, guid: Guid(id.0.into()) },
             lid: Lid(id.0 as u16),
             lmc: 0,

@@ -40,6 +40,7 @@ impl Hosts<'_> {
             node_guid: self.view.node(port.node).guid,
             number: port.number,
             station: self.view.station(interface.port),
+            roce_driver: self.view.roce_driver(interface.port),
             gid: self.view.gids(interface.port)[0],
             lid: port.lid,
             lmc: port.lmc,

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use softib_control::{Incoming, Listener};
 use softib_fabric::{Fabric, Policy};
-use softib_hostnet::Plan;
+use softib_hostnet::{Plan, host_ports};
 use softib_netdev::protocol::Setup;
 use softib_sm::config::Config;
 use softib_topo::{Hosts, NodeId, Topology};
 use softib_verbs::Hazard;
-use softib_wire::roce::LinkLayer;
+use softib_wire::roce::{LinkLayer, RoceDriver};
 
 use self::requests::Request;
 use crate::addresses::AddressClaims;
@@ -114,6 +114,10 @@ impl Daemon {
                 (plan.subnet(), plan.subnet_size()),
                 plan.all_interfaces().map(|own| own.port),
             );
+            let ports = hosts.iter().flat_map(|host| host_ports(fabric.view(), &host.devices));
+            for (device, port) in Vec::from_iter(ports.map(|(device, port)| (device.name.clone(), port))) {
+                fabric.set_roce_driver(port, RoceDriver::of_device(device.as_bytes()));
+            }
         }
         plan.publish(directory).context("cannot write the hosts' addresses")?;
         let size = Size::of(&topology);

@@ -1,6 +1,7 @@
 use std::net::Ipv4Addr;
 
-use softib_wire::roce::Station;
+use rustix::io::Errno;
+use softib_wire::roce::{RoceDriver, Station};
 use softib_wire::{Lid, PhysicalState, PortState};
 
 use crate::rig::*;
@@ -50,4 +51,18 @@ fn a_flood_takes_one_of_the_links_that_are_up() {
     assert_eq!(flood(&mut rig), [TRAFFIC.packets, 0, TRAFFIC.packets, 0]);
     rig.change_port(&[1], 2, |info| info.physical_state = PhysicalState::Disabled as u8);
     assert_eq!(flood(&mut rig), [0, TRAFFIC.packets, TRAFFIC.packets, 0]);
+}
+
+#[test]
+fn a_source_gid_must_be_of_the_destinations_ip_version() {
+    let mut rig = Rig::active().on_ethernet();
+    let (port, ipv4) = (rig.port(NODE1, 1), station(2).gids()[1]);
+    let outcomes = |rig: &Rig| {
+        [0, 1, 2, 3, 4, 8]
+            .map(|index| rig.0.view().resolve_neighbour(port, index, ipv4).err().map(|why| why.errno()))
+    };
+    let (invalid, empty) = (Some(Errno::INVAL), Some(Errno::NODATA));
+    assert_eq!(outcomes(&rig), [invalid, None, empty, empty, empty, invalid]);
+    rig.0.set_roce_driver(port, RoceDriver::Mlx5);
+    assert_eq!(outcomes(&rig), [invalid, invalid, None, None, empty, invalid]);
 }
