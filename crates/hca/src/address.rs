@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use rustix::io::Errno;
-use softib_fabric::GID_TABLE_LEN;
 use softib_sys::spin::SpinLock;
-use softib_wire::roce::{HOP_LIMIT, Station, multicast_mac};
+use softib_wire::roce::{Station, multicast_mac};
 use softib_wire::{Gid, Lid};
 
 use crate::device::Device;
@@ -66,48 +64,13 @@ impl AddressHandles {
                 "a RoCE port has no LIDs, so an address needs is_global, a dgid and an sgid_index. Give the \
                  program a GID index, such as 1, or start the fabric without --link-layer ethernet",
             )),
-            (Some(station), Some(route)) => {
-                let global = Some(self.resolve_neighbour(station, route)?);
+            (Some(_), Some(route)) => {
+                let hop_limit = (self.device.view.resolve_neighbour(port, route.sgid_index, route.dgid))
+                    .map_err(|why| VerbError::new(why.errno(), why.to_string()))?;
+                let global = Some(GlobalRoute { hop_limit: hop_limit.unwrap_or(route.hop_limit), ..route });
                 Ok(Address { dlid: Lid(0), source_path_bits: 0, global, ..address })
             }
         }
-    }
-
-    /// Gives the errors of Linux, which looks for the destination's MAC address at this point.
-    fn resolve_neighbour(&self, own: Station, route: GlobalRoute) -> Result<GlobalRoute, VerbError> {
-        let (GlobalRoute { dgid, sgid_index, .. }, gids) = (route, own.gids());
-        let Some(sgid) = gids.get(usize::from(sgid_index)) else {
-            return Err(VerbError::new(
-                if sgid_index < GID_TABLE_LEN { Errno::NODATA } else { Errno::INVAL },
-                format!(
-                    "sgid_index {sgid_index} names no GID: the port has {} at index 0 and {} at index 1",
-                    gids[0], gids[1]
-                ),
-            ));
-        };
-        if dgid.ip().is_multicast() {
-            return Ok(route);
-        }
-        let (errno, why) = match Station::index_like(dgid) {
-            _ if dgid == Gid::default() => {
-                let errno = if sgid.ip().is_ipv4() { Errno::INVAL } else { Errno::NETUNREACH };
-                (errno, "is empty; the other end may have read a GID index above 1".to_owned())
-            }
-            index if index != sgid_index => (
-                Errno::INVAL,
-                format!(
-                    "is not of the same IP version as {sgid}, at sgid_index {sgid_index}; it goes with index {index}"
-                ),
-            ),
-            _ if self.device.view.station_with(dgid).is_some() => {
-                return Ok(GlobalRoute { hop_limit: HOP_LIMIT, ..route });
-            }
-            _ if self.device.view.is_on_link(dgid) => {
-                (Errno::TIMEDOUT, format!("is no port's; this port's is {sgid}"))
-            }
-            _ => (Errno::NETUNREACH, format!("is outside the fabric's subnet; this port's is {sgid}")),
-        };
-        Err(VerbError::new(errno, format!("dgid {dgid} {why}")))
     }
 
     /// The MAC address that packets for a GID go to.
