@@ -159,3 +159,16 @@ fn the_rust_library_can_ask_for_namespaces() {
     run(fabric.command("node9", "ping").args(["-n", "-c", "1", "-w", "30", "node1"])).success();
     assert!(fabric.data_packets().unwrap() > 0);
 }
+
+#[test]
+fn a_roce_ports_active_mtu_follows_its_interface() {
+    let cluster = Cluster::up(Account::ordinary(), "--netns --link-layer ethernet");
+    let active_mtu = |host, first: &str| {
+        let info = run(&mut cluster.on(host, &format!("{first} ibv_devinfo"))).success().stdout;
+        crate::support::report::values(&info, "active_mtu")[0].to_owned()
+    };
+    assert_eq!(active_mtu("node1", "ip link set roce0 mtu 1500;"), "1024 (3)");
+    assert_eq!(active_mtu("node9", ""), "2048 (4)");
+    cluster.ping("node1", "node9");
+    assert_eq!(active_mtu("node1", "ip link set roce0 mtu 9000;"), "4096 (5)");
+}

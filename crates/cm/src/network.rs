@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use softib_verbs::{Address, GlobalRoute};
 use softib_wire::roce::{RoceDriver, Station};
 use softib_wire::sa::PathRecord;
-use softib_wire::{Gid, Guid, Lid, Pkey, PortId, Sl};
+use softib_wire::{Gid, Guid, Lid, Mtu, Pkey, PortId, Sl};
 
 use crate::SocketAddress;
 
@@ -56,6 +56,7 @@ pub struct Port {
     pub roce_driver: RoceDriver,
     /// The GID at index 0.
     pub gid: Gid,
+    pub mtu: Mtu,
     pub lid: Lid,
     pub lmc: u8,
     pub sm_lid: Lid,

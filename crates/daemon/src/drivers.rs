@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use softib_control::command::EnterHost;
 use softib_control::{Answer, Connection, folder, packets};
@@ -23,6 +24,7 @@ use softib_netdev::protocol::{Setup, ToNetdev};
 use crate::descriptors;
 use crate::env::Env;
 use crate::log::{Kind, Level};
+use crate::interface_mtus::InterfaceMtus;
 use crate::sessions::{Role, SessionId, Sessions};
 
 /// Each host's driver is a process, and a broadcast reaches them all.
@@ -41,6 +43,9 @@ pub struct Drivers {
     modes: OwnedFd,
     /// The driver's session, for each folder that is watched.
     watches: HashMap<i32, SessionId>,
+    mtus: InterfaceMtus,
+    /// An epoll instance that holds `modes` and `mtus`.
+    alarm: OwnedFd,
 }
 
 struct Driver {
@@ -70,6 +75,10 @@ impl Drivers {
         namespaces::write_mount_sources(fabric, plan).context("cannot write the hosts' names")?;
         let modes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .context("--netns needs an inotify instance; see the sysctl fs.inotify.max_user_instances")?;
+        let (mtus, alarm) = (InterfaceMtus::new()?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        for source in [modes.as_fd(), mtus.as_fd()] {
+            epoll::add(&alarm, source, EventData::new_u64(0), EventFlags::IN)?;
+        }
         Ok(Self {
             setup,
             directory: fabric.to_owned(),
@@ -77,12 +86,14 @@ impl Drivers {
             drivers: HashMap::new(),
             ever_used: HashSet::new(),
             modes,
+            mtus,
+            alarm,
         })
     }
 
-    /// A descriptor that is readable once a `mode` file has been written.
+    /// A descriptor that is readable once [`Self::handle_alarm`] has something to do.
     pub fn as_fd(&self) -> BorrowedFd<'_> {
-        self.modes.as_fd()
+        self.alarm.as_fd()
     }
 
     pub fn is_running(&self, host: usize) -> bool {
@@ -129,10 +140,17 @@ impl Drivers {
         });
     }
 
-    pub fn handle_ready(&mut self, sessions: &Sessions, host: usize, namespaces: Vec<OwnedFd>) {
+    pub fn handle_ready(&mut self, env: &mut Env, host: usize, namespaces: Vec<OwnedFd>) {
+        if let [_, network, _] = &namespaces[..]
+            && env.cluster.view().is_ethernet()
+            && let Err(error) = self.mtus.follow(&mut env.cluster, host, network.as_fd())
+        {
+            let name = env.cluster.plan.host_name(host);
+            env.log.failure(&format!("{name}: active_mtu will not follow the interfaces: {error}"));
+        }
         self.drivers.entry(host).and_modify(|driver| {
             driver.namespaces = Some(namespaces);
-            driver.answer_waiters(sessions);
+            driver.answer_waiters(&env.sessions);
         });
     }
 
@@ -141,8 +159,13 @@ impl Drivers {
         self.drivers.entry(host).and_modify(|driver| driver.failure = Some(why));
     }
 
+    pub fn handle_alarm(&self, env: &mut Env) {
+        self.handle_written_modes(&mut env.sessions);
+        self.mtus.handle_changes(&mut env.cluster);
+    }
+
     /// Tells the drivers whose `mode` files have been written.
-    pub fn handle_written_modes(&self, sessions: &mut Sessions) {
+    fn handle_written_modes(&self, sessions: &mut Sessions) {
         let mut buffer = [MaybeUninit::uninit(); 1024];
         let mut events = inotify::Reader::new(&self.modes, &mut buffer);
         while let Ok(event) = events.next() {
@@ -157,6 +180,7 @@ impl Drivers {
     pub fn handle_close(&mut self, env: &mut Env, host: usize) {
         let Some(mut driver) = self.drivers.remove(&host) else { return };
         self.watches.remove(&driver.watch);
+        self.mtus.forget(host);
         let why = driver.failure.take().unwrap_or_else(|| "its process has ended".to_owned());
         let name = env.cluster.plan.host_name(host);
         let text = format!("the network of {name} has failed: {why}");

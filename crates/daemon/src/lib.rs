@@ -33,6 +33,7 @@ mod faults;
 mod gid_searches;
 mod hazards;
 pub mod installation;
+mod interface_mtus;
 pub mod log;
 mod management;
 mod paths;

@@ -8,9 +8,9 @@ use std::iter;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::Ordering::Relaxed;
 
-use softib_wire::roce::{LinkLayer, RoceDriver, Station};
+use softib_wire::roce::{LinkLayer, RoceDriver, Station, active_mtu};
 use softib_wire::smp::{MulticastForwardingBlock, capability};
-use softib_wire::{Gid, Lid, PhysicalState, PortState, Sl};
+use softib_wire::{Gid, Lid, Mtu, PhysicalState, PortState, Sl};
 
 use crate::{Fabric, FabricView, GID_TABLE_LEN, Mode, PKEY_TABLE_LEN, Packet, PortId, PortStatus};
 
@@ -51,6 +51,14 @@ impl Fabric {
             slot.store(port.0, Relaxed);
         }
         self.advance_epoch();
+    }
+
+    /// Makes the active MTU that a RoCE port shows follow its interface's. The links underneath keep theirs.
+    pub fn set_interface_mtu(&mut self, id: PortId, bytes: u32) {
+        let code = active_mtu(bytes) as u8;
+        if self.view.port_record(id).interface_mtu.swap(code, Relaxed) != code {
+            self.announce_port_change(id);
+        }
     }
 
     /// Call it before any client comes.
@@ -164,6 +172,9 @@ impl FabricView {
         PortStatus {
             state,
             physical,
+            mtu: Mtu::from_code(self.port_record(id).interface_mtu.load(Relaxed))
+                .unwrap_or(port.mtu)
+                .min(port.mtu),
             lid: Lid(0),
             sm_lid: Lid(0),
             sm_sl: Sl::ZERO,

@@ -125,6 +125,8 @@ shared_struct! {
         pub is_unplugged: AtomicU8,
         /// Nonzero if a RoCE port has mlx5's GID table.
         pub is_mlx5: AtomicU8,
+        /// The code of the MTU that a RoCE port's interface allows, or 0 if it sets no limit.
+        pub interface_mtu: AtomicU8,
     }
 }
 

@@ -2,11 +2,19 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::Gid;
 use crate::transport::{Grh, size};
+use crate::{Gid, Mtu};
 
 /// The hop limit of Linux's routes, which replaces the one in a unicast address.
 pub const HOP_LIMIT: u8 = 64;
+
+/// The active MTU of a port whose interface has this MTU. Linux leaves room for IPv6, UDP, the BTH, XRC's and an
+/// atomic's headers, and the ICRC.
+pub fn active_mtu(interface_mtu: u32) -> Mtu {
+    const HEADERS: u32 = 40 + 8 + 12 + 4 + 28 + 4;
+    let fits = |mtu: &Mtu| mtu.bytes() + HEADERS <= interface_mtu;
+    [Mtu::B4096, Mtu::B2048, Mtu::B1024, Mtu::B512].into_iter().find(fits).unwrap_or(Mtu::B256)
+}
 
 /// What a fabric's adapters show their hosts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -176,6 +184,12 @@ mod tests {
         assert_eq!(station.mac(), [0x02, 0xc9, 127, 77, 0, 9]);
         assert_eq!(station.gids().map(|gid| gid.to_string()), ["fe80::c9:7fff:fe4d:9", "::ffff:127.77.0.9"]);
         assert_eq!(Station::with_gid(Gid::default()), None);
+    }
+
+    #[test]
+    fn the_active_mtu_leaves_room_for_headers() {
+        let mtus = [68, 1119, 1120, 1500, 4191, 4192, 9000].map(|mtu| active_mtu(mtu).bytes());
+        assert_eq!(mtus, [256, 512, 1024, 1024, 2048, 4096, 4096]);
     }
 
     proptest! {

@@ -155,7 +155,7 @@ impl RdmaCm {
         id.expect(&[State::AddressResolved])?;
         let port = port_of(network, &own);
         if !port.has_administrator() {
-            self.take_path(handle, local_path(id, &own));
+            self.take_path(handle, local_path(id, &own, port.mtu));
             return Ok(());
         }
         if !port.sm_lid.is_unicast() {
@@ -230,7 +230,7 @@ impl RdmaCm {
 }
 
 /// With no subnet administrator to ask, a host makes the path itself.
-fn local_path(id: &Id, own: &Attachment) -> PathRecord {
+fn local_path(id: &Id, own: &Attachment, mtu: Mtu) -> PathRecord {
     const LIFETIME: u8 = 18;
     const FLOW_LABEL: u32 = 0xf_ffff;
     let Location { source, destination, destination_gid, .. } = id.location;
@@ -249,7 +249,7 @@ fn local_path(id: &Id, own: &Attachment) -> PathRecord {
         hop_limit: HOP_LIMIT,
         traffic_class: id.type_of_service,
         mtu_selector: Selector::Exactly,
-        mtu: Mtu::B4096 as u8,
+        mtu: mtu as u8,
         rate_selector: Selector::Exactly,
         lifetime_selector: Selector::Exactly,
         lifetime: id.ack_timeout.and_then(|timeout| timeout.min(31).checked_sub(1)).unwrap_or(LIFETIME),

@@ -48,6 +48,7 @@ impl Network for Hosts {
             gid: Gid { prefix: Gid::DEFAULT_PREFIX, guid: Guid(id.0.into()) },
             lid: Lid(id.0 as u16),
             lmc: 0,
+            mtu: softib_wire::Mtu::B4096,
             sm_lid: Lid(3),
             sm_sl: Sl::ZERO,
             is_active: !self.are_down,

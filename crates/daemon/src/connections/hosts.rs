@@ -42,6 +42,7 @@ impl Hosts<'_> {
             station: self.view.station(interface.port),
             roce_driver: self.view.roce_driver(interface.port),
             gid: self.view.gids(interface.port)[0],
+            mtu: port.mtu,
             lid: port.lid,
             lmc: port.lmc,
             sm_lid: port.sm_lid,

@@ -238,7 +238,7 @@ impl Daemon {
         let ready = self.env.sessions.ready(&mut self.env.log)?;
         self.env.log.catch_up();
         if let Some(drivers) = self.drivers.as_ref().filter(|_| ready.has_alarm) {
-            drivers.handle_written_modes(&mut self.env.sessions);
+            drivers.handle_alarm(&mut self.env);
         }
         Ok(ready.sessions.into_iter().filter_map(|id| self.next_call(id)).collect())
     }

@@ -248,7 +248,7 @@ impl Daemon {
     fn route_driver(&mut self, id: SessionId, host: usize, message: FromNetdev, fds: Vec<OwnedFd>) {
         let drivers = self.drivers.as_mut().expect("only `drivers` makes a session of this role");
         match message {
-            FromNetdev::Ready => drivers.handle_ready(&self.env.sessions, host, fds),
+            FromNetdev::Ready => drivers.handle_ready(&mut self.env, host, fds),
             FromNetdev::Failed(why) => drivers.handle_failure(host, why),
             FromNetdev::Order(order) => self.connections.handle_order(&self.env, id, order),
         }

@@ -8,6 +8,7 @@
 //! 2. The kernel queues an error on the socket. A netlink error quotes the whole message that caused it.
 //! 3. When the program reads that error, we find its own request in the quotation, and give it our answer instead.
 
+pub mod mtus;
 pub mod nldev;
 
 use std::net::IpAddr;
