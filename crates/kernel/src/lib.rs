@@ -3,6 +3,7 @@
 //! This runs inside the process. What the kernel keeps for all processes is in the daemon.
 
 pub mod attributes;
+pub mod device_numbers;
 pub mod gid_lookups;
 pub mod paths;
 pub mod recording;

@@ -19,6 +19,7 @@ pub mod pci {
 /// Everything below these is ours, so a program never sees the machine's real adapters, name or
 /// interfaces.
 const TAKEN_OVER: &[&[u8]] = &[
+    b"/dev/char/10:254",
     b"/dev/infiniband",
     b"/sys/class/infiniband",
     b"/sys/class/infiniband_cm",
@@ -27,6 +28,7 @@ const TAKEN_OVER: &[&[u8]] = &[
     b"/sys/class/infiniband_verbs",
     b"/sys/class/misc/rdma_cm",
     b"/sys/class/net",
+    b"/sys/dev/char/10:254",
     b"/sys/devices/virtual/infiniband",
     b"/sys/devices/virtual/infiniband_mad",
     b"/sys/devices/virtual/infiniband_verbs",
@@ -40,6 +42,9 @@ const TAKEN_OVER: &[&[u8]] = &[
     pci::DRIVER.as_bytes(),
 ];
 
+/// So is every path that starts with one of these. When libibverbs cannot open a device by name, it tries `/dev/char`.
+const PREFIXES: [&str; 3] = [pci::LISTED, "/dev/char/231:", "/sys/dev/char/231:"];
+
 /// Whether a host's own tree answers for this path. It allocates nothing.
 #[inline]
 pub fn is_taken_over(path: &[u8]) -> bool {
@@ -50,7 +55,7 @@ pub fn is_taken_over(path: &[u8]) -> bool {
 #[inline(never)]
 fn is_listed(path: &[u8]) -> bool {
     TAKEN_OVER.iter().any(|root| path.strip_prefix(*root).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
-        || path.starts_with(pci::LISTED.as_bytes())
+        || PREFIXES.iter().any(|start| path.starts_with(start.as_bytes()))
 }
 
 /// Whether a path may be that of a port's counter. A program that has changed folder gives only
@@ -76,10 +81,16 @@ pub enum DeviceFile {
 
 /// The kind and number of the device that a path names.
 pub fn device_file(path: &[u8]) -> Option<(DeviceFile, u32)> {
-    let name = str::from_utf8(path.strip_prefix(b"/dev/infiniband/")?).ok()?;
-    if name == "rdma_cm" {
+    device_named(path.strip_prefix(b"/dev/infiniband/")?)
+}
+
+/// The same, for a name in `/dev/infiniband`.
+#[inline]
+pub fn device_named(name: &[u8]) -> Option<(DeviceFile, u32)> {
+    if name == b"rdma_cm" {
         return Some((DeviceFile::Connections, 0));
     }
+    let name = str::from_utf8(name).ok()?;
     let (kind, number) = name.split_at(name.find(|c: char| c.is_ascii_digit())?);
     let kind = match kind {
         "uverbs" => DeviceFile::Uverbs,

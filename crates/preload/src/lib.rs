@@ -15,6 +15,7 @@ mod files;
 mod hooks;
 mod launchers;
 mod loaded;
+mod open_devices;
 mod pinning;
 mod process;
 mod unwinder;

@@ -14,6 +14,8 @@ use std::slice;
 use softib_fabric::{Fabric, FabricView, GidType, NodeFacts, PortId, PortStatus};
 use softib_hostnet::{host_ports, interface_name};
 use softib_kernel::attributes::{firmware_version, model};
+use softib_kernel::device_numbers::{DeviceNumber, STAND_IN};
+use softib_kernel::paths::device_named;
 use softib_topo::Device;
 use softib_wire::roce::LinkLayer;
 use softib_wire::{Guid, PhysicalState, PortState};
@@ -22,16 +24,12 @@ pub use self::counters::port_counters;
 use self::pci::Slot;
 pub use self::tree::{Entry, SysfsFile, Tree};
 
-/// libibverbs insists on a character device, so each device file is a link to this one.
-const STAND_IN_DEVICE: &str = "/dev/null";
-const STAND_IN_NUMBERS: &str = "1:3";
-
 /// Every file of a host with these devices.
 pub fn files(fabric: &Fabric, devices: &[Device]) -> Vec<SysfsFile> {
     let (view, mut tree) = (fabric.view(), Tree::default());
     tree.texts("sys/class", [("infiniband_verbs/abi_version", 6), ("infiniband_mad/abi_version", 5)]);
-    tree.texts("sys/class/misc/rdma_cm", [("abi_version", "4"), ("dev", STAND_IN_NUMBERS)]);
-    tree.0.push(("dev/infiniband/rdma_cm".to_owned(), Entry::Link(STAND_IN_DEVICE.to_owned())));
+    tree.texts("sys/class/misc/rdma_cm", [("abi_version", 4)]);
+    add_device_node(&mut tree, "sys/class/misc/rdma_cm", "rdma_cm");
     let mut interfaces = (0..).map(|number| interface_name(view.link_layer(), number));
     for (number, device) in devices.iter().enumerate() {
         let (node, slot) = (view.node(device.node), Slot::new(number));
@@ -85,9 +83,17 @@ fn add_to_class(tree: &mut Tree, card: &str, class: &str, name: &str) -> String 
 /// As [`add_to_class`], for a member that has a file in `/dev`.
 fn add_device_file(tree: &mut Tree, card: &str, class: &str, name: &str) -> String {
     let folder = add_to_class(tree, card, class, name);
-    tree.texts(&folder, [("dev", STAND_IN_NUMBERS)]);
-    tree.0.push((format!("dev/infiniband/{name}"), Entry::Link(STAND_IN_DEVICE.to_owned())));
+    add_device_node(tree, &folder, name);
     folder
+}
+
+/// Adds a file to `/dev/infiniband`, and its number to its `folder` in sysfs.
+fn add_device_node(tree: &mut Tree, folder: &str, name: &str) {
+    let number = DeviceNumber::of(device_named(name.as_bytes()).expect("the name is a device's"));
+    let uevent = format!("MAJOR={}\nMINOR={}\nDEVNAME=infiniband/{name}", number.major, number.minor);
+    tree.texts(folder, [("dev", number.to_string()), ("uevent", uevent)]);
+    tree.link(&format!("sys/dev/char/{number}"), folder);
+    tree.0.push((format!("dev/infiniband/{name}"), Entry::Link(STAND_IN.to_owned())));
 }
 
 fn add_tables(tree: &mut Tree, folder: &str, view: &FabricView, id: PortId, interface: &str) {

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use softib_kernel::ucma;
 use softib_sys::tools::Handoff;
 
-use super::{Failure, Next, next};
+use super::Failure;
 use crate::files::{self, TRACKED};
 use crate::process::as_system_call;
 
@@ -15,11 +15,6 @@ unsafe extern "C-unwind" {
     fn recv(fd: c_int, into: *mut c_void, length: usize, flags: c_int) -> isize;
     fn sem_wait(semaphore: *mut libc::sem_t) -> c_int;
 }
-
-static FSTAT: Next = Next::new("fstat\0");
-static FSTAT_64: Next = Next::new("fstat64\0");
-static OLD_FSTAT: Next = Next::new("__fxstat\0");
-static OLD_FSTAT_64: Next = Next::new("__fxstat64\0");
 
 fn is_channel(fd: c_int) -> bool {
     TRACKED.contains(fd) && as_system_call(false, || files::event_channel(fd).is_some())
@@ -63,37 +58,4 @@ fn wait_for_a_signal() -> isize {
         libc::sem_init(never_posted.as_mut_ptr(), 0, 0);
         sem_wait(never_posted.as_mut_ptr()) as isize
     }
-}
-
-/// librdmacm refuses a channel that is not a character device.
-///
-/// # Safety
-/// `result` is that of a call which was to fill `status`.
-#[inline]
-unsafe fn disguise(fd: c_int, status: *mut libc::stat64, result: c_int) -> c_int {
-    if result == 0 && is_channel(fd) {
-        // SAFETY: the call has just written there. On 64-bit Linux `stat` and `stat64` are the same.
-        unsafe { (*status).st_mode = libc::S_IFCHR | 0o666 };
-    }
-    result
-}
-
-macro_rules! status_hooks {
-    ($($name:ident($($version:ident)?) = $next:ident;)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C-unwind" fn $name($($version: c_int,)? fd: c_int, status: *mut libc::stat64) -> c_int {
-            // SAFETY: the arguments are the caller's own.
-            unsafe {
-                let result = next!($next, fn($($version: c_int,)? c_int, *mut libc::stat64) -> c_int, $($version,)? fd, status);
-                disguise(fd, status, result)
-            }
-        }
-    )*};
-}
-
-status_hooks! {
-    fstat() = FSTAT;
-    fstat64() = FSTAT_64;
-    __fxstat(version) = OLD_FSTAT;
-    __fxstat64(version) = OLD_FSTAT_64;
 }

@@ -9,6 +9,7 @@ use softib_sys::fd::PrivateFd;
 use super::net::netlink;
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
+use crate::open_devices;
 use crate::process::{LOOKED_FOR_DEVICES, as_system_call, host};
 
 const NETLINK_RDMA: c_int = 20;
@@ -69,7 +70,7 @@ unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
 /// Takes note of a call's result, which is a copy of `from` unless it is negative.
 #[inline]
 fn follow_copy(from: c_int, copy: c_int) -> c_int {
-    if copy >= 0 && copy != from && TRACKED.contains(from) {
+    if copy >= 0 && copy != from && (TRACKED.contains(from) || open_devices::may_be_device(from)) {
         follow_copy_of_ours(from, copy);
     }
     copy
@@ -78,7 +79,12 @@ fn follow_copy(from: c_int, copy: c_int) -> c_int {
 #[cold]
 fn follow_copy_of_ours(from: c_int, copy: c_int) {
     if !files::is_borrowing_memory() {
-        as_system_call((), || files::duplicate(from, copy));
+        as_system_call((), || {
+            open_devices::duplicate(from, copy);
+            if TRACKED.contains(from) {
+                files::duplicate(from, copy);
+            }
+        });
     }
 }
 

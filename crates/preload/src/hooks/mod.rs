@@ -11,6 +11,7 @@ mod memory;
 mod net;
 mod paths;
 mod sanitizers;
+mod status;
 mod umad;
 
 use std::ffi::{CStr, c_void};

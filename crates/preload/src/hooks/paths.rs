@@ -13,8 +13,8 @@ use softib_kernel::gid_lookups::GidLookup;
 use softib_kernel::paths;
 
 use super::{Failure, next, next_of};
-use crate::files;
 use crate::process::{LOOKED_FOR_DEVICES, as_system_call, host};
+use crate::{files, open_devices};
 
 type Path = *const c_char;
 type Any = *mut c_void;
@@ -22,7 +22,7 @@ type Any = *mut c_void;
 /// # Safety
 /// `path` is null or a C string that outlives the result.
 #[inline]
-unsafe fn bytes<'a>(path: Path) -> &'a [u8] {
+pub(super) unsafe fn bytes<'a>(path: Path) -> &'a [u8] {
     // SAFETY: the caller's promise.
     if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() }
 }
@@ -38,7 +38,7 @@ pub(super) fn is_redirected(path: &[u8]) -> bool {
 /// # Safety
 /// `path` is null or a C string, here and in the functions below.
 #[inline]
-unsafe fn redirect<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
+pub(super) unsafe fn redirect<R: Failure>(path: Path, call: impl FnOnce(Path) -> R) -> R {
     // SAFETY: the caller's promise.
     let name = unsafe { bytes(path) };
     if is_redirected(name) { in_host_tree(name, path, call) } else { call(path) }
@@ -96,10 +96,10 @@ unsafe fn open_in_mode(path: Path, mode: Path, call: impl FnOnce(Path) -> Any) -
 unsafe fn open_file(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
     // SAFETY: the caller's promise.
     let (fd, device) = unsafe { (open_stream(path, call), paths::device_file(bytes(path))) };
-    match device
-        .filter(|_| fd >= 0)
-        .map(|device| as_system_call(Err(Errno::IO), || files::open_device(fd, device)))
-    {
+    let open_device = |device| {
+        files::open_device(fd, device).inspect(|()| _ = host().inspect(|_| open_devices::note(fd, device)))
+    };
+    match device.filter(|_| fd >= 0).map(|device| as_system_call(Err(Errno::IO), || open_device(device))) {
         Some(Err(errno)) => {
             // SAFETY: the descriptor was opened above, and the program has not seen it.
             unsafe { rustix::io::close(fd) };
@@ -107,6 +107,15 @@ unsafe fn open_file(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
         }
         _ => fd,
     }
+}
+
+/// A device's file is a link only in the host's tree.
+#[inline]
+unsafe fn read_link(path: Path, call: impl FnOnce(Path) -> isize) -> isize {
+    // SAFETY: the caller's promise.
+    let (length, device) = unsafe { (redirect(path, call), paths::device_file(bytes(path))) };
+    let is_device = length >= 0 && device.is_some() && as_system_call(None, host).is_some();
+    if is_device { Failure::with(libc::EINVAL) } else { length }
 }
 
 /// Takes the host's tree off the front of a resolved path again.
@@ -204,6 +213,12 @@ hooks! {
         [canonicalize_file_name] (;) -> *mut c_char;
     }
 
+    read_link {
+        [readlink] (; into: Any, size: usize) -> isize;
+        [__readlink_chk] (; into: Any, size: usize, room: usize) -> isize;
+        [readlinkat] (folder: c_int; into: Any, size: usize) -> isize;
+    }
+
     redirect {
         [opendir] (;) -> Any;
         [scandir, scandir64] (; list: Any, filter: Any, compare: Any) -> c_int;
@@ -214,14 +229,7 @@ hooks! {
         [utimensat] (folder: c_int; times: Any, flags: c_int) -> c_int;
         [access, eaccess, euidaccess] (; mode: c_int) -> c_int;
         [faccessat] (folder: c_int; mode: c_int, flags: c_int) -> c_int;
-        [stat, stat64, lstat, lstat64, statfs, statfs64] (; status: Any) -> c_int;
-        [fstatat, fstatat64] (folder: c_int; status: Any, flags: c_int) -> c_int;
-        [__xstat, __xstat64, __lxstat, __lxstat64] (version: c_int; status: Any) -> c_int;
-        [__fxstatat, __fxstatat64] (version: c_int, folder: c_int; status: Any, flags: c_int) -> c_int;
-        [statx] (folder: c_int; flags: c_int, mask: c_uint, status: Any) -> c_int;
-        [readlink] (; into: Any, size: usize) -> isize;
-        [__readlink_chk] (; into: Any, size: usize, room: usize) -> isize;
-        [readlinkat] (folder: c_int; into: Any, size: usize) -> isize;
+        [statfs, statfs64] (; status: Any) -> c_int;
         [getxattr, lgetxattr] (; name: Path, into: Any, size: usize) -> isize;
         [listxattr, llistxattr] (; into: Any, size: usize) -> isize;
     }
