@@ -17,6 +17,7 @@ mod manual;
 mod mpi;
 mod network;
 mod plan;
+mod python;
 mod pyverbs;
 mod roce;
 mod runners;

@@ -20,3 +20,4 @@ mod pinning;
 mod process;
 mod unwinder;
 mod verbs;
+mod verbs_copies;

@@ -11,6 +11,7 @@ use libc::Elf64_Sym;
 const DT_HASH: i64 = 4;
 const DT_STRTAB: i64 = 5;
 const DT_SYMTAB: i64 = 6;
+const DT_SONAME: i64 = 14;
 const DT_GNU_HASH: i64 = 0x6fff_fef5;
 const DT_VERSYM: i64 = 0x6fff_fff0;
 const STT_GNU_IFUNC: u8 = 10;
@@ -65,10 +66,22 @@ pub unsafe fn next_definition(name: &CStr) -> Option<*mut c_void> {
     later.skip(1).find_map(|object| object.function(name))
 }
 
+/// This library.
+pub fn own() -> &'static Object {
+    // SAFETY: the search ends among the objects that the program started with.
+    unsafe { objects() }.find(|object| object.dynamic == &raw const _DYNAMIC).expect("this library is loaded")
+}
+
 impl Object {
     pub fn path(&self) -> &[u8] {
         // SAFETY: the loader gives each object a C string.
         unsafe { CStr::from_ptr(self.path) }.to_bytes()
+    }
+
+    /// The name by which other objects ask for it.
+    pub fn soname(&self) -> Option<&CStr> {
+        // SAFETY: the entry is the offset of a C string in that table.
+        Some(unsafe { CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(self.entry(DT_SONAME)?)) })
     }
 
     pub fn function(&self, name: &CStr) -> Option<*mut c_void> {
@@ -114,11 +127,15 @@ impl Object {
         }
     }
 
-    fn table<T>(&self, tag: i64) -> Option<*const T> {
+    fn entry(&self, tag: i64) -> Option<usize> {
         // SAFETY: the section is an array that ends with a tag of 0.
         let mut entries =
             (0..).map(|at| unsafe { &*self.dynamic.add(at) }).take_while(|entry| entry.tag != 0);
-        let value = entries.find(|entry| entry.tag == tag)?.value;
+        Some(entries.find(|entry| entry.tag == tag)?.value)
+    }
+
+    fn table<T>(&self, tag: i64) -> Option<*const T> {
+        let value = self.entry(tag)?;
         // The loader adds the base only where the section is writable.
         Some(ptr::with_exposed_provenance(if value < self.base { self.base + value } else { value }))
     }

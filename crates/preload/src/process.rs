@@ -102,7 +102,7 @@ fn explain_missing_provider() {
         let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
         let maps = String::from_utf8_lossy(&maps);
         if let Some(host) =
-            host().filter(|_| maps.contains("/libibverbs.so") && !maps.contains("/librxe-rdmav"))
+            host().filter(|_| maps.contains("/libibverbs.so") && !maps.contains("librxe-rdmav"))
         {
             host.explain(
                 "libibverbs found no device because it could not load its rxe provider (librxe), which softib's \

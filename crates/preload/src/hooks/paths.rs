@@ -14,7 +14,7 @@ use softib_kernel::paths;
 
 use super::{Failure, next, next_of};
 use crate::process::{LOOKED_FOR_DEVICES, as_system_call, host};
-use crate::{files, open_devices};
+use crate::{files, open_devices, verbs_copies};
 
 type Path = *const c_char;
 type Any = *mut c_void;
@@ -107,6 +107,19 @@ unsafe fn open_file(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
         }
         _ => fd,
     }
+}
+
+/// No signal handler may call `opendir`, so this hook can use the loader.
+#[inline]
+unsafe fn open_folder(path: Path, call: impl FnOnce(Path) -> Any) -> Any {
+    // SAFETY: the caller's promise.
+    let name = unsafe { bytes(path) };
+    // To find the devices, libibverbs lists either the class's folder of this name, or each device's.
+    if name.starts_with(b"/sys/class/") && name.ends_with(b"/infiniband_verbs") {
+        as_system_call((), || host().into_iter().for_each(verbs_copies::supply_providers));
+    }
+    // SAFETY: the caller's promise.
+    unsafe { redirect(path, call) }
 }
 
 /// A device's file is a link only in the host's tree.
@@ -213,6 +226,10 @@ hooks! {
         [canonicalize_file_name] (;) -> *mut c_char;
     }
 
+    open_folder {
+        [opendir] (;) -> Any;
+    }
+
     read_link {
         [readlink] (; into: Any, size: usize) -> isize;
         [__readlink_chk] (; into: Any, size: usize, room: usize) -> isize;
@@ -220,7 +237,6 @@ hooks! {
     }
 
     redirect {
-        [opendir] (;) -> Any;
         [scandir, scandir64] (; list: Any, filter: Any, compare: Any) -> c_int;
         [chdir, remove, rmdir, unlink] (;) -> c_int;
         [unlinkat] (folder: c_int; flags: c_int) -> c_int;

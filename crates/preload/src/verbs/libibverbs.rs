@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
 
 use crate::process::as_system_call;
+use crate::verbs_copies;
 
 /// libibverbs' own function of this name. `RTLD_NEXT` would miss a library that a plug-in brought in.
+/// Of several copies, it takes the one with the usual name, or else the first.
 ///
 /// # Safety
 /// `F` is the function's type.
@@ -15,10 +17,11 @@ pub unsafe fn in_libibverbs<F: Copy>(name: &CStr) -> Option<F> {
     // SAFETY: the names are C strings, the program keeps the library that it is calling loaded, and
     // the type is the caller's promise.
     as_system_call(None, || unsafe {
-        let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if library.is_null() {
-            return None;
-        }
+        let open = |path: &CStr| {
+            Some(libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))
+                .filter(|found| !found.is_null())
+        };
+        let library = open(c"libibverbs.so.1").or_else(|| open(&verbs_copies::all().first()?.path))?;
         let function = libc::dlsym(library, name.as_ptr());
         libc::dlclose(library);
         (!function.is_null()).then(|| mem::transmute_copy(&function))

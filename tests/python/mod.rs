@@ -1,0 +1,3 @@
+//! What Python's users need: wheels that bundle libibverbs, and softib's own pytest plugin.
+
+mod bundled_verbs;
