@@ -11,7 +11,7 @@ RUNNERS        := cmake python3-pytest sudo tox
 DEBUG_TOOLS    := clang libclang-rt-dev valgrind gdb strace
 TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES) $(RUNNERS) $(DEBUG_TOOLS) \
                   $(UPPER_LAYERS) libibverbs-dev libibumad-dev python3-pyverbs util-linux graphviz tshark \
-                  chromium prometheus curl
+                  chromium prometheus prometheus-node-exporter curl
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils valgrind \
                   rdmacm-utils iperf3 iproute2 openmpi-bin libopenmpi-dev
 DIST_PACKAGES  := $(BUILD_PACKAGES) binutils ibverbs-providers dpkg

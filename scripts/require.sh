@@ -7,7 +7,7 @@ target=$(realpath "$(dirname "$0")/..")/target
 
 # Installing Debian's opensm starts a subnet manager on every real port, then and at each boot, and the
 # others bring a server too. So these are unpacked where no service finds them.
-services=(opensm prometheus tgt iperf3 fio)
+services=(opensm prometheus prometheus-node-exporter tgt iperf3 fio)
 
 # infiniband-diags is in sbin, which is not on an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/sbin
@@ -82,9 +82,9 @@ unpack() {
   dpkg-deb --extract "$target/$1/$1"_*.deb "$target/$1"
 }
 
-# Of Prometheus only promtool is used, which needs no other package.
+# Of Prometheus only promtool and the exporter's executable are used, which need no other package.
 needs() {
-  [[ $1 == prometheus ]] || dpkg-deb --field "$target/$1/$1"_*.deb Depends
+  [[ $1 == prometheus* ]] || dpkg-deb --field "$target/$1/$1"_*.deb Depends
 }
 
 have cargo || fail "softib is built with Rust, and cargo is not on PATH." \

@@ -16,6 +16,9 @@ use softib_hostnet::{FABRIC_VARIABLE, HOST_VARIABLE, Host, RUNTIME_VARIABLE, hop
 
 use crate::fabric::Running;
 
+/// Names a host's `/sys` for programs that bypass our library. Only `softib env` sets it.
+pub const SYSFS_VARIABLE: &str = "SOFTIB_SYSFS";
+
 /// What to change in `inherited`, which may be that of another host or fabric. `command` is what will
 /// run, if that is known.
 pub fn on_host(
@@ -52,7 +55,7 @@ pub fn on_host(
     let hops = hop_variables().take_while(|hop| inherited.contains_key(OsStr::new(hop)));
     let hops = hops.map(|hop| (hop, Some(host.into())));
     placement
-        .chain([netns])
+        .chain([netns, (SYSFS_VARIABLE.to_owned(), None)])
         .chain(hops)
         .chain(launchers::changes(&folder, earlier_folder, inherited, command))
         .collect()

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use softib_control::command::{
-    self, Down, GetCounters, GetStatus, ListFaults, ListHosts, LogGidSearch, Play, Played, PortTraffic,
+    self, Down, ExportSysfs, GetCounters, GetStatus, ListFaults, ListHosts, LogGidSearch, Play, Played, PortTraffic,
     PrepareHost, PreparedHost, Status, TracePath,
 };
 use softib_control::faults::{Faults, Scenario, TracedPath};
@@ -124,6 +124,12 @@ impl Running {
             )
         })?;
         self.call(PrepareHost(name.to_owned()))
+    }
+
+    /// Returns the folder that stands for the host's `/sys`, whose counters stay current from now on.
+    pub fn export_sysfs(&self, host: &PreparedHost) -> Result<PathBuf> {
+        self.call(ExportSysfs(host.name.clone()))?;
+        Ok(folder::host_root(&self.directory(), &host.name).join("sys"))
     }
 
     /// Stops the fabric, and returns once nothing of it is left.

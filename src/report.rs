@@ -24,8 +24,10 @@ pub fn variables(fabric: &Running, host: &str) -> Result<()> {
     let host = fabric.prepare_host(host)?;
     let changes = environment::on_host(fabric, &host, &env::vars_os().collect(), &[]);
     let mut lines = Vec::new();
+    let sysfs = (environment::SYSFS_VARIABLE.into(), Some(fabric.export_sysfs(&host)?.into()));
     // A process that has the mark of the `run` that we are in ends with that run.
-    for (name, value) in changes.into_iter().chain([(RUN_VARIABLE.into(), env::var_os(RUN_VARIABLE))]) {
+    let run = (RUN_VARIABLE.into(), env::var_os(RUN_VARIABLE));
+    for (name, value) in changes.into_iter().chain([sysfs, run]) {
         let Some(value) = value.map(OsString::into_vec) else { continue };
         ensure!(!value.contains(&b'\n'), "{name} has a line break in it, and so cannot be printed on a line");
         lines.extend([name.as_bytes(), b"=", &value, b"\n"].concat());

@@ -61,7 +61,14 @@ pub fn program(name: &str) -> String {
 /// and those of the packages that have a service.
 fn search_path() -> impl Iterator<Item = PathBuf> {
     // scripts/require.sh unpacks these.
-    let unpacked = ["opensm/usr/sbin", "prometheus/usr/bin", "tgt/usr/sbin", "iperf3/usr/bin", "fio/usr/bin"];
+    let unpacked = [
+        "opensm/usr/sbin",
+        "prometheus/usr/bin",
+        "tgt/usr/sbin",
+        "iperf3/usr/bin",
+        "fio/usr/bin",
+        "prometheus-node-exporter/usr/bin",
+    ];
     let unpacked =
         unpacked.map(|folder| PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("target").join(folder));
     let selected = rdma_prefix().into_iter().flat_map(|prefix| [prefix.join("bin"), prefix.join("sbin")]);

@@ -2,3 +2,4 @@
 
 mod counters;
 mod device_nodes;
+mod node_exporter;

@@ -12,6 +12,7 @@ role!(Command {
     ListFaults => Faults,
     TracePath => TracedPath,
     PrepareHost => PreparedHost,
+    ExportSysfs => (),
     EnterHost => (),
     ClaimPort => PortClaim,
     Play => Played,
@@ -47,6 +48,10 @@ pub struct TracePath {
 /// Brings a host's sysfs tree up to date.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PrepareHost(pub String);
+
+/// Has the daemon keep a prepared host's counter files current from now on, for programs that bypass our library.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExportSysfs(pub String);
 
 /// The reply comes once the host's interfaces are up, and carries its namespaces.
 #[derive(Debug, Serialize, Deserialize)]

@@ -29,6 +29,7 @@ mod daemon;
 pub mod descriptors;
 mod drivers;
 mod env;
+mod exports;
 mod faults;
 mod gid_searches;
 mod hazards;

@@ -2,6 +2,7 @@
 //!
 //! The preload library sends a program's paths under `/sys/class/infiniband` and the like into its host's tree.
 //! Files are rewritten when a port changes. Counters move all the time, so a program asks for them as it opens one.
+//! `exports` serves the programs that cannot ask.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::RandomState;
@@ -78,6 +79,10 @@ impl Trees {
     /// Notes that the tree which shows a node's ports, if there is one, is out of date.
     pub fn handle_port_change(&mut self, node: NodeId) {
         self.stale.extend(self.hosts.get(&node));
+    }
+
+    pub fn handle_counter_change(&mut self, host: usize) {
+        self.stale.insert(host);
     }
 
     /// Whether [`Self::update_stale`] has anything to do.

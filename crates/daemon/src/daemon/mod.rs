@@ -28,6 +28,7 @@ use crate::cluster::{Cluster, Size};
 use crate::connections::Connections;
 use crate::drivers::Drivers;
 use crate::env::Env;
+use crate::exports::Exports;
 use crate::faults::{Flaps, Injector, Moment, Scenarios};
 use crate::gid_searches::GidSearches;
 use crate::hazards::{HazardTally, Hazards};
@@ -79,6 +80,7 @@ pub struct Daemon {
     clients: Clients,
     connections: Connections,
     drivers: Option<Drivers>,
+    exports: Exports,
     flaps: Flaps,
     gid_searches: GidSearches,
     hazards: Hazards,
@@ -150,6 +152,7 @@ impl Daemon {
             clients: Clients::new().context("cannot get shared memory for the fabric")?,
             connections: Connections::new(settings.policy.mode),
             drivers,
+            exports: Exports::default(),
             flaps: Flaps::default(),
             gid_searches: GidSearches::new(!settings.is_for_run),
             hazards: Hazards::new(settings.allowed),
@@ -170,6 +173,7 @@ impl Daemon {
             self.connections.poll_timeout(now),
             self.scenarios.poll_timeout(),
             self.flaps.poll_timeout(),
+            self.exports.poll_timeout(),
             (self.trees.is_behind() || self.env.log.is_behind()).then(|| now + DISK_RETRY),
         ];
         timers.into_iter().flatten().min()
@@ -196,6 +200,7 @@ impl Daemon {
         self.play_faults();
         // Faults and opening issm send traps, and many commands of rdma_cm send MADs.
         self.move_mads();
+        self.look_at_exports();
         // Replies and MADs are still queued, so a program that hears of a change finds it in sysfs too.
         self.show_port_changes();
         let (is_settled, now) = (self.management.is_settled(), self.env.now());
@@ -274,6 +279,7 @@ impl Daemon {
             Role::Command => self.scenarios.handle_close(&mut self.flaps, id, env.now()),
             Role::Capture => self.captures.handle_close(&mut env.cluster.fabric, id),
             Role::Device(client) => {
+                self.exports.look_at_once(env.now());
                 self.connections.handle_closed_device(id, client);
                 if let Some(label) = self.clients.handle_close(&mut env.cluster.fabric, client) {
                     let text = session.signed(&format!("{label}: device closed"));
@@ -364,6 +370,15 @@ impl Daemon {
             }
         }
         closed.into_iter().for_each(|id| self.close(id));
+    }
+
+    fn look_at_exports(&mut self) {
+        if self.exports.take_due(self.env.now(), self.clients.count() != 0) {
+            self.clients.fold_traffic(&mut self.env.cluster.fabric);
+            self.exports
+                .take_changed(&self.env.cluster)
+                .for_each(|host| self.trees.handle_counter_change(host));
+        }
     }
 
     /// Tells the clients and the sysfs trees of the nodes whose ports have changed, and looks at no others.

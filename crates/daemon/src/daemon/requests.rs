@@ -197,6 +197,10 @@ impl Daemon {
                 self.answer(id, call, |own, call| paths::trace(&own.env.cluster, &call.from, &call.to))?
             }
             R::PrepareHost(call) => self.answer(id, call, |own, call| own.prepare_host(&call.0))?,
+            R::ExportSysfs(call) => self.answer(id, call, |own, call| {
+                own.exports.add(own.env.cluster.hosts.find(&call.0)?.0);
+                Ok(())
+            })?,
             R::EnterHost(call) => self.enter_host(id, &call.0)?,
             R::ClaimPort(call) => self.answer(id, call, |own, call| Ok(own.addresses.claim_port(call.0)))?,
             R::Play(call) => {

@@ -51,9 +51,17 @@ impl Rig {
     }
 
     pub fn allowing(recipe: &str, allowed: &[Hazard]) -> Self {
+        Self::start(recipe, Some(Config::default()), allowed)
+    }
+
+    pub fn with_manager(recipe: &str, manager: Option<Config>) -> Self {
+        Self::start(recipe, manager, &[])
+    }
+
+    fn start(recipe: &str, manager: Option<Config>, allowed: &[Hazard]) -> Self {
         let (clock, directory) = (Rc::new(TestClock(Cell::new(Instant::now()))), TempDir::new().unwrap());
         let settings = Settings {
-            manager: Some(Config::default()),
+            manager,
             link_layer: LinkLayer::InfiniBand,
             policy: Policy { mode: Mode::Default, ..Policy::LENIENT },
             allowed,
@@ -130,6 +138,10 @@ impl Rig {
 
     pub fn apply(&mut self, fault: Fault<String>) {
         self.play(vec![(When::NEXT, fault)]);
+    }
+
+    pub fn has_timer(&self) -> bool {
+        self.daemon.poll_timeout().is_some()
     }
 
     pub fn take_work(&mut self) -> PortChangeWork {

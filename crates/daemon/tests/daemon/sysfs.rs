@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use softib_control::command::PrepareHost;
+use softib_control::command::{ExportSysfs, PrepareHost};
 use softib_control::faults::LinkChange;
 use softib_control::folder::host_root;
 
-use crate::rig::{Rig, link, ms};
+use crate::rig::{Rig, link, ms, open};
 
 fn state(rig: &Rig, host: &str) -> String {
     fs::read_to_string(host_root(rig.directory(), host).join("sys/class/infiniband/hca/ports/1/state"))
@@ -40,4 +40,20 @@ fn files_that_could_not_be_written_catch_up_with_no_request() {
     rig.advance(ms(200));
     assert_eq!(state(&rig, "node2"), "1: DOWN\n");
     assert_eq!(rig.events().last().unwrap(), "hosts' sysfs files are up to date again");
+}
+
+#[test]
+fn an_exported_tree_needs_a_timer_only_while_a_device_is_open() {
+    let mut rig = Rig::with_manager("fat-tree:hosts=8,radix=4", None);
+    let is_idle = |rig: &mut Rig| {
+        rig.advance(ms(1000));
+        !rig.has_timer()
+    };
+    rig.command(PrepareHost("node2".to_owned()));
+    rig.command(ExportSysfs("node2".to_owned()));
+    assert!(is_idle(&mut rig));
+    let device = open(&mut rig, "node3");
+    assert!(!is_idle(&mut rig));
+    drop(device);
+    assert!(is_idle(&mut rig));
 }
