@@ -16,6 +16,9 @@ use crate::policy::PolicyOptions;
 use crate::sim;
 use crate::sm::SmOptions;
 
+const SSH_HELP: &str =
+    "Put an `ssh` on PATH that runs commands on the fabric's hosts, and reaches nothing else";
+
 /// An InfiniBand fabric in software: run unmodified RDMA programs with no adapter and no root.
 #[derive(Parser)]
 #[command(version, after_help = "Try: softib run -- ibv_devinfo")]
@@ -41,12 +44,18 @@ pub enum Command {
     /// Become a command on a host of a running fabric
     Exec {
         host: String,
+        #[arg(long, help = SSH_HELP)]
+        ssh: bool,
         /// The command and its arguments [default: a shell]
         #[arg(trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
     /// Print the variables that put a process on a host, one NAME=value a line
-    Env { host: String },
+    Env {
+        host: String,
+        #[arg(long, help = SSH_HELP)]
+        ssh: bool,
+    },
     /// List the hosts, one name a line
     Hosts {
         /// A recipe or a file [default: the running fabric]
@@ -139,6 +148,8 @@ pub struct RunOptions {
     /// The host to run on [default: the first]
     #[arg(long, value_name = "HOST")]
     pub on: Option<String>,
+    #[arg(long, help = SSH_HELP)]
+    pub ssh: bool,
     /// Write the fabric's log to a file
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,

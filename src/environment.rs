@@ -26,6 +26,7 @@ pub fn on_host(
     host: &PreparedHost,
     inherited: &Variables,
     command: &[OsString],
+    wants_ssh: bool,
 ) -> Vec<Change> {
     let PreparedHost { name: host, has_namespaces } = host;
     let folder = installation::plain_path(&fabric.directory());
@@ -36,11 +37,17 @@ pub fn on_host(
     // The user's own libraries stay first, as sanitizers require.
     let preloads = users.into_iter().map(Path::to_owned).chain([folder.join(folder::LIBRARY)]);
 
-    let programs = folder.join(folder::PROGRAMS);
     let path = env::split_paths(variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
-    let earlier_programs = earlier_folder.map(|folder| folder.join(folder::PROGRAMS));
-    let path = path.filter(|other| *other != programs && Some(other) != earlier_programs.as_ref());
-    let path = [programs.clone()].into_iter().chain(path);
+    let mut path = Vec::from_iter(path);
+    let mut take_off_path = |name| {
+        let (ours, count) = ([Some(&*folder), earlier_folder].map(|each| Some(each?.join(name))), path.len());
+        path.retain(|other| !ours.iter().flatten().any(|ours| ours == other));
+        path.len() != count
+    };
+    take_off_path(folder::PROGRAMS);
+    // Once asked for, the stand-in follows a process to every host.
+    let ssh = (take_off_path(folder::SSH_FOLDER) || wants_ssh).then_some(folder::SSH_FOLDER);
+    let path = [folder::PROGRAMS].into_iter().chain(ssh).map(|name| folder.join(name)).chain(path);
 
     let placement = [
         (RUNTIME_VARIABLE, fabric.runtime.folder().into()),
@@ -62,8 +69,14 @@ pub fn on_host(
 }
 
 /// Puts a child of this process on a host. `words` are those of the user's command.
-pub fn apply(command: &mut Command, fabric: &Running, host: &PreparedHost, words: &[OsString]) -> Result<()> {
-    for (name, value) in on_host(fabric, host, &env::vars_os().collect(), words) {
+pub fn apply(
+    command: &mut Command,
+    fabric: &Running,
+    host: &PreparedHost,
+    words: &[OsString],
+    wants_ssh: bool,
+) -> Result<()> {
+    for (name, value) in on_host(fabric, host, &env::vars_os().collect(), words, wants_ssh) {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),

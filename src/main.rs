@@ -90,17 +90,17 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             let (fabric, _) = launch::start(&name?, fabric.as_deref(), &setup, launch::Lifetime::UntilDown)?;
             tell(report::summary(&fabric.name, &fabric.status()?));
         }
-        Command::Exec { host, command } => {
+        Command::Exec { host, ssh, command } => {
             let fabric = Running::find(&name?)?;
             let host = fabric.prepare_host(&host)?;
-            let program = Program::check(command, host.has_namespaces)?;
+            let program = Program::check(command, host.has_namespaces)?.with_ssh(ssh);
             return Err(program.on_host(&fabric, &host)?.exec()).with_context(|| program.cannot_start());
         }
         Command::Doctor { json } => return doctor::run(json),
         Command::Completions { shell } => manual::print_completions(shell)?,
         Command::ManPages { folder } => manual::write_pages(&folder)?,
         Command::Probe => return Ok(doctor::be_probe()),
-        Command::Env { host } => report::variables(&Running::find(&name?)?, &host)?,
+        Command::Env { host, ssh } => report::variables(&Running::find(&name?)?, &host, ssh)?,
         Command::Hosts { fabric: None } => report::hosts(Running::find(&name?)?.hosts()?)?,
         Command::Hosts { fabric } => {
             let topology = source::load(fabric.as_deref(), source::Wanted::Cabling)?.topology;

@@ -20,6 +20,7 @@ pub const PLAIN_SHELL: &str = "/bin/sh";
 /// A user's command, checked and ready to run on a host.
 pub struct Program {
     words: Vec<OsString>,
+    wants_ssh: bool,
 }
 
 impl Program {
@@ -44,13 +45,18 @@ impl Program {
                   Debian and Ubuntu, install the package ibverbs-providers",
             );
         }
-        Ok(Self { words })
+        Ok(Self { words, wants_ssh: false })
+    }
+
+    /// Says whether the command is to find our stand-in for `ssh`.
+    pub fn with_ssh(self, wants_ssh: bool) -> Self {
+        Self { wants_ssh, ..self }
     }
 
     pub fn on_host(&self, fabric: &Running, host: &PreparedHost) -> Result<Command> {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
-        environment::apply(&mut command, fabric, host, &self.words)?;
+        environment::apply(&mut command, fabric, host, &self.words, self.wants_ssh)?;
         Ok(command)
     }
 

@@ -1,9 +1,9 @@
-//! `softib-rsh`: what launchers run in place of ssh. It is this executable under another name.
+//! `softib-rsh`: what launchers run in place of ssh, and the `ssh` that `--ssh` puts on `PATH`. It is this executable
+//! under another name.
 //!
 //! It becomes a shell on a host of the caller's fabric, with the caller's environment and folder. It
 //! opens no connection, so no name can lead it off the machine.
 
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -26,25 +26,35 @@ const FAILED: u8 = 255;
 const USAGE: &str = "usage: softib-rsh [ssh options] [USER@]HOST [COMMAND...]";
 
 /// ssh's and rsh's options that only concern the connection, of which there is none.
-const IGNORED_FLAGS: &str = "1246AaCdgKkqTtvXxYy";
-const IGNORED_WITH_VALUE: &str = "BbcEeFIiJlmopS";
+const IGNORED_FLAGS: &str = "1246AaCdgKkMqTtvXxYy";
+const IGNORED_WITH_VALUE: &str = "BbcEeFIiJlmoPpS";
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 struct Request {
     host: String,
     /// The command for the shell. If it is empty, the shell is interactive.
     command: OsString,
     has_input: bool,
+    /// `-f`: do not wait for the command.
+    is_background: bool,
+    /// `-V`, which needs no host.
+    wants_version: bool,
 }
 
-/// Whether this executable was started as `softib-rsh`.
+/// Whether this executable was started as `softib-rsh` or `ssh`.
 pub fn is_called() -> bool {
+    is_called_as(folder::REMOTE_SHELL) || is_called_as(folder::SSH)
+}
+
+fn is_called_as(program: &str) -> bool {
     let name = env::args_os().next().unwrap_or_default();
-    Path::new(&name).file_name() == Path::new(folder::REMOTE_SHELL).file_name()
+    Path::new(&name).file_name() == Path::new(program).file_name()
 }
 
 pub fn run() -> ExitCode {
-    let Err(error) = Request::parse(env::args_os().skip(1)).and_then(become_shell);
+    let Err(error) = Request::parse(env::args_os().skip(1)).and_then(become_shell) else {
+        return ExitCode::SUCCESS;
+    };
     tell(format_args!("{error:#}"));
     end_waiting_hydra();
     ExitCode::from(FAILED)
@@ -64,16 +74,23 @@ fn end_waiting_hydra() {
     }
 }
 
-fn become_shell(request: Request) -> Result<Infallible> {
+/// It returns `Ok` only if there is no command to wait for.
+fn become_shell(request: Request) -> Result<()> {
+    if request.wants_version {
+        tell(format_args!("a stand-in for ssh, version {}", env!("CARGO_PKG_VERSION")));
+        return Ok(());
+    }
     let here = Host::from_environment()
         .context("softib-rsh works only on a host; use `softib exec` to get on one")?;
     let fabric = Running::find(&here.directory.file_name().unwrap_or_default().to_string_lossy())?;
     let host =
         fabric.prepare_host(&host_meant(&request.host, &here)).context("cannot start a remote shell")?;
 
-    // Open MPI writes for the user's own shell, and only the C shells cannot read what it writes for sh.
-    let shell =
-        Some(users_shell()).filter(|shell| request.command.is_empty() || shell.as_bytes().ends_with(b"csh"));
+    // Scripts count on sshd using the user's shell. Open MPI does too, but only the C shells cannot read what it
+    // writes for sh.
+    let shell = Some(users_shell()).filter(|shell| {
+        request.command.is_empty() || is_called_as(folder::SSH) || shell.as_bytes().ends_with(b"csh")
+    });
     let mut shell = Command::new(shell.unwrap_or_else(|| PLAIN_SHELL.into()));
     if !request.command.is_empty() {
         shell.arg("-c").arg(&request.command);
@@ -81,10 +98,11 @@ fn become_shell(request: Request) -> Result<Infallible> {
     if !request.has_input {
         shell.stdin(Stdio::null());
     }
-    environment::apply(&mut shell, &fabric, &host, &[])?;
+    environment::apply(&mut shell, &fabric, &host, &[], false)?;
     let hops = hop_variables().take_while(|hop| env::var_os(hop).is_some()).count();
     shell.envs(hop_variables().take(hops + 1).map(|hop| (hop, &host.name)));
-    Err(shell.exec()).with_context(|| format!("cannot run {}", shell.get_program().display()))
+    let started = if request.is_background { shell.spawn().map(drop) } else { Err(shell.exec()) };
+    started.with_context(|| format!("cannot run {}", shell.get_program().display()))
 }
 
 /// The host that a name or an address stands for. A name that means no host comes back as it is, for the daemon to
@@ -102,7 +120,7 @@ impl Request {
     /// Options may stand on either side of the host, and the words after them are joined by spaces.
     fn parse(words: impl Iterator<Item = OsString>) -> Result<Self> {
         let mut words = words.peekable();
-        let (mut host, mut has_input, mut options_ended) = (None, true, false);
+        let (mut host, mut has_input, mut is_background, mut options_ended) = (None, true, false, false);
         loop {
             let is_option = |word: &OsString| !options_ended && word.as_bytes().starts_with(b"-");
             match words.next_if(is_option).as_deref().map(|word| word.to_string_lossy()).as_deref() {
@@ -114,9 +132,13 @@ impl Request {
                             ensure!(has_value, "-{letter} needs a value; {USAGE}");
                             break;
                         }
-                        let is_known = letter == 'n' || IGNORED_FLAGS.contains(letter);
+                        if letter == 'V' {
+                            return Ok(Self { wants_version: true, ..Self::default() });
+                        }
+                        let is_known = "fn".contains(letter) || IGNORED_FLAGS.contains(letter);
                         ensure!(is_known, "softib-rsh only runs commands, and cannot do what {option} asks");
-                        has_input &= letter != 'n';
+                        has_input &= !"fn".contains(letter);
+                        is_background |= letter == 'f';
                     }
                 }
                 None if host.is_some() => break,
@@ -126,10 +148,19 @@ impl Request {
                 },
             }
         }
-        // Every host's programs run as the one user who owns the fabric.
-        let host = host.as_deref().and_then(|host| host.rsplit('@').next()).unwrap_or_default().to_owned();
-        Ok(Self { host, command: Vec::from_iter(words).join(" ".as_ref()), has_input })
+        let (host, command) =
+            (host_in(&host.unwrap_or_default()).to_owned(), Vec::from_iter(words).join(" ".as_ref()));
+        ensure!(!(is_background && command.is_empty()), "-f needs a command");
+        Ok(Self { host, command, has_input, is_background, wants_version: false })
     }
+}
+
+/// Takes `[USER@]HOST` or `ssh://[USER@]HOST[:PORT]`. Every host's programs run as the one user who owns the fabric.
+fn host_in(destination: &str) -> &str {
+    let uri = destination.strip_prefix("ssh://").map(|rest| rest.trim_end_matches('/'));
+    let host = uri.unwrap_or(destination).rsplit('@').next().unwrap_or_default();
+    let with_port = host.rsplit_once(':').filter(|(_, port)| uri.is_some() && port.parse::<u16>().is_ok());
+    with_port.map_or(host, |(host, _)| host)
 }
 
 #[cfg(test)]
@@ -149,18 +180,24 @@ mod tests {
             ("-x me@node2 ls -l", true),
             ("-xq -o BatchMode=yes -oPort=22 -p 22 -- node2 ls -l", true),
             ("node2 -n -l me ls -l", false),
+            ("-P tag ssh://me@node2:22 ls -l", true),
             ("-nxlme node2 -- ls -l", false),
         ] {
-            let expected = Request { host: "node2".into(), command: "ls -l".into(), has_input };
+            let expected =
+                Request { host: "node2".into(), command: "ls -l".into(), has_input, ..Request::default() };
             assert_eq!(parse(line).unwrap(), expected, "{line}");
         }
     }
 
     #[test]
     fn what_needs_a_connection_is_refused() {
-        for (line, why) in
-            [("-L 80:a:80 node2", "-L"), ("-xf node2", "-xf"), ("node2 -o", "value"), ("-x", "no host")]
-        {
+        for (line, why) in [
+            ("-L 80:a:80 node2", "-L"),
+            ("-xN node2", "-xN"),
+            ("-f node2", "needs a command"),
+            ("node2 -o", "value"),
+            ("-x", "no host"),
+        ] {
             assert!(parse(line).unwrap_err().to_string().contains(why), "{line}");
         }
     }

@@ -20,9 +20,9 @@ pub fn hosts(names: Vec<String>) -> Result<()> {
     print(String::from_iter(names.into_iter().map(|host| host + "\n")))
 }
 
-pub fn variables(fabric: &Running, host: &str) -> Result<()> {
+pub fn variables(fabric: &Running, host: &str, wants_ssh: bool) -> Result<()> {
     let host = fabric.prepare_host(host)?;
-    let changes = environment::on_host(fabric, &host, &env::vars_os().collect(), &[]);
+    let changes = environment::on_host(fabric, &host, &env::vars_os().collect(), &[], wants_ssh);
     let mut lines = Vec::new();
     let sysfs = (environment::SYSFS_VARIABLE.into(), Some(fabric.export_sysfs(&host)?.into()));
     // A process that has the mark of the `run` that we are in ends with that run.

@@ -36,7 +36,7 @@ const EXPLANATIONS_SHOWN: usize = 40;
 
 pub fn run(name: Option<String>, options: RunOptions) -> Result<ExitCode> {
     let [log, record] = outputs(&options)?;
-    let program = Program::check(options.command, options.setup.netns)?;
+    let program = Program::check(options.command, options.setup.netns)?.with_ssh(options.ssh);
     let script = options.scenario.as_deref().map(Script::read).transpose()?;
     let script = script.map(|script| script.with_seed(options.setup.policy.seed));
     let log_has_reader = log.as_ref().is_some_and(OutputFile::is_stream);

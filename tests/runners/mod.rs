@@ -4,5 +4,6 @@ mod doctor;
 mod env;
 mod library;
 mod recipes;
+mod ssh;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");

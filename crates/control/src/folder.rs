@@ -8,6 +8,9 @@ pub const LIBRARY: &str = "libsoftib.so";
 pub const PROGRAMS: &str = "bin";
 /// What launchers run in place of ssh.
 pub const REMOTE_SHELL: &str = "bin/softib-rsh";
+/// Holds only a stand-in for `ssh`, and goes on a host's `PATH` if the user asks.
+pub const SSH_FOLDER: &str = "ssh";
+pub const SSH: &str = "ssh/ssh";
 /// Where Open MPI makes its session folders.
 pub const SESSIONS: &str = "sessions";
 /// The hosts' names and addresses.

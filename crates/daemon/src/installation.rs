@@ -36,6 +36,8 @@ impl Installation {
         fs::create_dir(inside(folder::PROGRAMS))?;
         fs::create_dir(inside(folder::SESSIONS))?;
         symlink("softib", inside(folder::REMOTE_SHELL))?;
+        fs::create_dir(inside(folder::SSH_FOLDER))?;
+        symlink(Path::new("..").join(folder::REMOTE_SHELL), inside(folder::SSH))?;
         symlink(env::current_exe()?, inside(folder::PROGRAMS).join("softib"))?;
         if !is_plain(&claim.directory) {
             symlink(second_name(claim)?, inside(ALIAS))?;
