@@ -39,6 +39,19 @@ fn a_fresh_port_has_counted_no_transport_error() {
 }
 
 #[test]
+fn rdma_stat_shows_the_same_counters_and_refuses_those_of_qps() {
+    let fabric = Fabric::up(&[]);
+    let shown = fabric.run("node1", &["rdma", "-j", "stat", "show"]).success().json()[0].take();
+    for line in fabric.says("node1", &format!("cd {PORT}/hw_counters; grep . *")).split(' ') {
+        let (name, count) = line.split_once(':').unwrap();
+        assert_eq!(shown[name].to_string(), count, "{name}");
+    }
+    assert!(!fabric.log().contains("lacks"));
+    fabric.run("node1", &["rdma", "stat", "qp", "show"]);
+    assert!(fabric.log().contains("command 17, which softib lacks"));
+}
+
+#[test]
 fn the_resource_file_pairs_a_device_with_its_interfaces() {
     let script = "for device in hca0 hca1; do for interface in ib0 ib1; do
         if cmp -s /sys/class/infiniband/$device/device/resource /sys/class/net/$interface/device/resource

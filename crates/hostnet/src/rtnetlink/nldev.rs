@@ -7,6 +7,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use rustix::io::Errno;
+use softib_fabric::TransportCounter;
 use softib_wire::roce::LinkLayer;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -20,6 +21,7 @@ const NEW_LINK: u16 = NLDEV | 3;
 const PORT_GET: u16 = NLDEV | 5;
 const SYS_GET: u16 = NLDEV | 6;
 const GET_CHARDEV: u16 = NLDEV | 15;
+const STAT_GET: u16 = NLDEV | 17;
 
 const DEV_INDEX: u16 = 1;
 const DEV_NAME: u16 = 2;
@@ -39,6 +41,12 @@ const NDEV_INDEX: u16 = 50;
 const NDEV_NAME: u16 = 51;
 const NETNS_MODE: u16 = 66;
 const DEV_PROTOCOL: u16 = 67;
+/// Asks for the counters of a kind of object, and not for the port's.
+const STAT_RES: u16 = 75;
+const HW_COUNTERS: u16 = 80;
+const HW_COUNTER: u16 = 81;
+const HW_COUNTER_NAME: u16 = 82;
+const HW_COUNTER_VALUE: u16 = 83;
 const COPY_ON_FORK: u16 = 93;
 
 pub(super) fn is_request(header: Header) -> bool {
@@ -48,7 +56,8 @@ pub(super) fn is_request(header: Header) -> bool {
 /// Logs the requests in a datagram that softib does not carry out.
 pub fn explain_refusals(host: &Host, datagram: &[u8]) {
     let requests = netlink::messages(datagram).filter(|(header, _)| is_request(*header));
-    let reasons = requests.filter_map(|(header, _)| match header.kind {
+    let reasons = requests.filter_map(|(header, body)| match header.kind {
+        STAT_GET if find_attribute(body, STAT_RES).is_none() => None,
         // The libraries look in sysfs for the device files instead.
         GET | PORT_GET | SYS_GET | GET_CHARDEV => None,
         NEW_LINK => Some(
@@ -57,7 +66,7 @@ pub fn explain_refusals(host: &Host, datagram: &[u8]) {
                 .to_owned(),
         ),
         kind => Some(format!(
-            "sent RDMA netlink command {}, which softib lacks: it only shows devices, links and system settings",
+            "sent RDMA netlink command {}, which softib lacks: it only shows devices, links, ports' counters and system settings",
             kind - NLDEV
         )),
     });
@@ -114,6 +123,9 @@ impl Network {
                 .map(many),
             (PORT_GET, false) => {
                 asked().and_then(|device| self.describe_port(&device, number(PORT_INDEX)?)).map(one)
+            }
+            (STAT_GET, false) if number(STAT_RES).is_none() => {
+                asked().and_then(|device| describe_counters(&device, number(PORT_INDEX)?)).map(one)
             }
             // Devices are shared between namespaces, and a fork does not disturb a registration.
             (SYS_GET, _) => Some(one([attribute(NETNS_MODE, &[1]), attribute(COPY_ON_FORK, &[1])].concat())),
@@ -179,4 +191,21 @@ impl Network {
         }
         Some(attributes.concat())
     }
+}
+
+/// The preload library has each file written afresh as it is opened here.
+fn describe_counters(device: &Device, port: u32) -> Option<Vec<u8>> {
+    let files = Folder(device.folder.0.join(format!("ports/{port}/hw_counters")));
+    let counter = |(_, name)| {
+        let value = u64::from(files.number(name)?);
+        Some(attribute(
+            HW_COUNTER,
+            &[text(HW_COUNTER_NAME, name), attribute(HW_COUNTER_VALUE, value.as_bytes())].concat(),
+        ))
+    };
+    let counters = TransportCounter::ALL.into_iter().map(counter).collect::<Option<Vec<_>>>()?;
+    Some(
+        [device.handle(), attribute(PORT_INDEX, port.as_bytes()), attribute(HW_COUNTERS, &counters.concat())]
+            .concat(),
+    )
 }
