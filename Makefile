@@ -14,10 +14,10 @@ TEST_PACKAGES  := $(DEMO_PACKAGES) $(SM_PACKAGES) $(CM_PACKAGES) $(MPI_PACKAGES)
                   chromium prometheus prometheus-node-exporter curl
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(SM_PACKAGES) ucx-utils qperf util-linux time procps ibutils valgrind \
                   rdmacm-utils iperf3 iproute2 openmpi-bin libopenmpi-dev
-DIST_PACKAGES  := $(BUILD_PACKAGES) binutils ibverbs-providers dpkg
+DIST_PACKAGES  := $(BUILD_PACKAGES) binutils ibverbs-providers dpkg python3-build python3-setuptools python3-wheel
 FUZZ_PACKAGES  := $(BUILD_PACKAGES) g++
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
-                  clang-format flake8 mypy npm
+                  clang-format flake8 mypy python3-pytest npm
 
 E2E        := cargo test --workspace --test e2e --
 REQUIRE    := scripts/require.sh
@@ -39,7 +39,7 @@ build:
 	@$(REQUIRE) $(BUILD_PACKAGES)
 	cargo build --release
 
-# A tarball and a Debian package, in target/dist. They run where glibc is as new as this machine's.
+# A tarball, a Debian package and a wheel, in target/dist. They run where glibc is as new as this machine's.
 dist: build
 	@$(REQUIRE) $(DIST_PACKAGES)
 	scripts/dist.sh target/release/softib target/dist
@@ -72,7 +72,7 @@ test-conda:
 # `cargo install` from a path and from a git URL, and the packages. Each install takes a release build;
 # INSTALLS=git does only the second.
 test-install:
-	@$(REQUIRE) $(TEST_PACKAGES) $(DIST_PACKAGES) git
+	@$(REQUIRE) $(TEST_PACKAGES) $(DIST_PACKAGES) git python3-venv
 	$(E2E) --ignored $(if $(INSTALLS),install::from_a_$(INSTALLS),install::)
 
 # The stock programs that connect by address, and MPI, again and again while every core is busy. Then the
@@ -109,7 +109,7 @@ fuzz:
 	@$(REQUIRE) $(FUZZ_PACKAGES)
 	fuzz/run.sh $(FUZZ_SECONDS) $(TARGETS)
 
-PYTHON_FILES = $(shell find examples tests -name '*.py' -not -path '*/.*')
+PYTHON_FILES = $(shell find examples python tests -name '*.py' -not -path '*/.*')
 JS_TOOLS    := .ci/js/node_modules/.bin
 TOKIO_LOOP  := --manifest-path tests/channels/tokio/Cargo.toml
 FUZZ        := --manifest-path fuzz/Cargo.toml

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: dist.sh PROGRAM FOLDER
-# Packs a built softib, with its manual, as a tarball and a Debian package in FOLDER.
+# Packs a built softib, with its manual, as a tarball and a Debian package in FOLDER, and without it as a wheel.
 set -euo pipefail
 umask 022
 
@@ -64,5 +64,7 @@ Description: InfiniBand fabric in software
 END
 dpkg-deb --root-owner-group -Zgzip --build "$work/package" "$work/$package" >/dev/null
 
+wheel=$("$checkout/scripts/wheel.sh" "$program" "$glibc" "$folder")
+
 mv "$work/$name.tar.gz" "$work/$package" "$folder"
-printf '%s\n' "$folder/$name.tar.gz" "$folder/$package" "$needs"
+printf '%s\n' "$folder/$name.tar.gz" "$folder/$package" "$wheel" "$needs"

@@ -28,6 +28,10 @@ runs() {
   have "$1" && [[ $(ldd "$(command -v "$1")") != *"not found"* ]]
 }
 
+has_module() {
+  /usr/bin/python3 -c "import $1" 2>/dev/null
+}
+
 finds_mpi_header() {
   "$1" -E -x c - <<<'#include <mpi.h>' &>/dev/null
 }
@@ -43,7 +47,11 @@ provided() {
     libclang-rt-dev) clang -fsanitize=address -o /dev/null -x c - <<<'int main(void) {}' &>/dev/null ;;
     libfabric-bin) have fi_pingpong ;;
     python3-pytest) have pytest-3 ;;
-    tox) /usr/bin/python3 -c 'import tox' 2>/dev/null ;;
+    python3-build) has_module build.env ;;
+    python3-setuptools) has_module setuptools ;;
+    python3-wheel) has_module wheel ;;
+    python3-venv) has_module ensurepip ;;
+    tox) has_module tox ;;
     rdmacm-utils) have rping ;;
     ibverbs-providers) [[ -e /etc/libibverbs.d/rxe.driver ]] ;;
     ibverbs-utils) have ibv_devinfo ;;

@@ -73,8 +73,9 @@ fn packages_run_the_first_example(program: &Path) {
     let made =
         run(Sandbox::new().command(format!("{CHECKOUT}/scripts/dist.sh")).arg(program).arg(folder.path()))
             .success();
-    let [tarball, package, needs] = Vec::from_iter(made.stdout.lines())[..] else { panic!("{made}") };
+    let [tarball, package, wheel, needs] = Vec::from_iter(made.stdout.lines())[..] else { panic!("{made}") };
     assert_mentions(needs, &["glibc 2.", "rdma-core 44"]);
+    wheel_runs_the_pytest_example(wheel, needs);
 
     // apt checks what it depends on, and dpkg installs it under a root of its own.
     run(command("apt-get").args(["--simulate", "--no-install-recommends", "install", package])).success();
@@ -100,4 +101,27 @@ fn packages_run_the_first_example(program: &Path) {
         }
     }
     assert!(folder.path().join("share/man/man1/softib-run.1.gz").is_file());
+}
+
+fn wheel_runs_the_pytest_example(wheel: &str, needs: &str) {
+    let glibc = needs.split(' ').skip_while(|word| *word != "glibc").nth(1).unwrap().replace('.', "_");
+    assert!(
+        wheel.ends_with(&format!("-py3-none-manylinux_{glibc}_{}.whl", std::env::consts::ARCH)),
+        "{wheel}"
+    );
+
+    let (account, examples) = (Account::ordinary(), public_folder());
+    run(command("install")
+        .args(["-m", "644", &format!("{CHECKOUT}/examples/pytest/test_rping.py")])
+        .arg(examples.path()))
+    .success();
+    // pytest itself is the machine's. The environment is never put on PATH.
+    let script = r#"/usr/bin/python3 -m venv --system-site-packages "$1"
+        "$1/bin/pip" install --no-index "$2"
+        "$1/bin/softib" --version
+        "$1/bin/python" -m pytest -p no:cacheprovider "$3""#;
+    let mut shell = account.command("/bin/sh");
+    shell.args(["-ec", script, "sh"]).arg(account.file("venv")).arg(wheel).arg(examples.path());
+    shell.current_dir(&examples).env("PATH", "/usr/bin:/bin").env_remove("SOFTIB");
+    assert_mentions(&run(&mut shell).success().stdout, &["softib-", "2 passed"]);
 }
