@@ -8,8 +8,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use softib_control::command::{
-    self, Down, ExportSysfs, GetCounters, GetStatus, ListFaults, ListHosts, LogGidSearch, Play, Played, PortTraffic,
-    PrepareHost, PreparedHost, Status, TracePath,
+    self, Down, ExportSysfs, GetCounters, GetStatus, ListFaults, ListHosts, LogGidSearch, Play, Played,
+    PortTraffic, PrepareHost, PreparedHost, Status, TracePath,
 };
 use softib_control::faults::{Faults, Scenario, TracedPath};
 use softib_control::{Call, Connection, Error, folder, opening, packets, receive_reply};

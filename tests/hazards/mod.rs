@@ -198,7 +198,7 @@ impl Symptom {
     fn shows_in(self, output: &Output) -> bool {
         match self {
             Self::Hazard(kinds) => {
-                hazards(output).any(|line| kinds.iter().any(|kind| line.ends_with(&format!("[{kind}]"))))
+                hazards(output).any(|line| kinds.iter().any(|kind| line.contains(&format!("[{kind}]"))))
             }
             Self::Failure(message) => output.stderr.contains(message) || hazards(output).next().is_some(),
         }
@@ -261,7 +261,7 @@ fn a_hazard_names_the_request_and_the_line_that_posted_it() {
 #[test]
 fn the_same_seed_gives_the_same_hazard() {
     // Times and addresses differ from run to run.
-    let essence = |hazard: &str| (wr_id(hazard), hazard.rsplit(' ').next().map(str::to_owned));
+    let essence = |hazard: &str| (wr_id(hazard), hazard.rsplit('[').nth(1).map(str::to_owned));
     for bug in ["ring_wraps_too_soon", "overwritten_while_read", "atomics_beyond_the_peers_depth"] {
         let mut any_hazard = false;
         for seed in SEEDS {

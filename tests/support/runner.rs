@@ -85,11 +85,14 @@ fn printed<'a>(output: &'a Output, prefix: &'a str) -> impl Iterator<Item = &'a 
 /// Every failure must be explained, and a case without failures must have none in the log.
 fn check_log(output: &Output, log: &str) {
     let entries = |kind| log.lines().filter(move |line| line.split_whitespace().nth(1) == Some(kind));
-    for (prefix, kind) in [("explained ", "failure"), ("logged ", "event")] {
+    for (prefix, kind) in [("explained ", "failure"), ("logged ", "event"), ("hazard ", "hazard")] {
         let has_all = |line: &str, phrases: &str| phrases.split('|').all(|phrase| mentions(line, phrase));
         let is_missing = |phrases: &&str| !entries(kind).any(|line| has_all(line, phrases));
         let missing: Vec<_> = printed(output, prefix).filter(is_missing).collect();
         assert!(missing.is_empty(), "no {kind} in the log has {missing:#?}");
+    }
+    if printed(output, "hazard ").next().is_none() {
+        assert_eq!(entries("hazard").next(), None, "a correct program drew a hazard");
     }
     if printed(output, "explained ").next().is_none() {
         // On a loaded machine any request may wait long enough to be remarked on.

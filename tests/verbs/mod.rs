@@ -294,8 +294,16 @@ cases! {
         sysfs_is_seen_by_glob: [rc] [solo];
         pending_dlerror_survives_other_calls: [rc] [solo];
     }
+    pinning {
+        a_stale_rkey_reaches_the_old_pages: [rc] two_qps;
+        a_stale_lkey_reaches_the_old_pages: [rc] two_qps;
+        protected_buffers_still_work: [rc] two_qps;
+        calls_that_keep_the_pages_leave_a_key_good: [rc] [two_hosts];
+        a_stale_key_with_no_old_pages_fails: [rc] [two_hosts];
+        old_pages_go_with_their_region: [rc] [two_hosts];
+        an_acknowledged_send_is_not_overtaken_by_another_qp: [rc] two_qps;
+    }
     waiting {
-        small_sends_make_no_system_call: [rc uc ud] [two_hosts extended];
         pollers_share_one_core: [rc] [two_hosts extended];
         idle_fabric_uses_no_cpu: [rc] [two_hosts];
     }
@@ -307,6 +315,7 @@ cases! {
     special {
         without_a_subnet_manager: [] [];
         daemon_is_stopped: [] [];
+        small_sends_make_no_system_call: [] [];
         daemon_is_killed: [] [];
         every_port_reaches_every_port: [] [];
         lid_of_the_other_port: [] [];
@@ -331,6 +340,22 @@ fn nothing_is_delivered_without_a_subnet_manager() {
         }
     }
     assert!(fabric.counters().iter().all(|port| port.rcv_bytes == 0));
+}
+
+/// A request that is held may have to wake the device's thread.
+#[test]
+fn small_sends_make_no_system_call_when_none_is_held() {
+    let fabric = Fabric::up(&["--lenient"]);
+    for transport in ["rc", "uc", "ud"] {
+        for placement in [Placement::two_hosts, Placement::extended] {
+            crate::support::runner::check_on(
+                &fabric,
+                "small_sends_make_no_system_call",
+                transport,
+                placement,
+            );
+        }
+    }
 }
 
 #[test]

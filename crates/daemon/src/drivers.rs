@@ -23,8 +23,8 @@ use softib_netdev::protocol::{Setup, ToNetdev};
 
 use crate::descriptors;
 use crate::env::Env;
-use crate::log::{Kind, Level};
 use crate::interface_mtus::InterfaceMtus;
+use crate::log::{Kind, Level};
 use crate::sessions::{Role, SessionId, Sessions};
 
 /// Each host's driver is a process, and a broadcast reaches them all.
@@ -146,7 +146,8 @@ impl Drivers {
             && let Err(error) = self.mtus.follow(&mut env.cluster, host, network.as_fd())
         {
             let name = env.cluster.plan.host_name(host);
-            env.log.failure(&format!("{name}: active_mtu will not follow the interfaces: {error}"));
+            env.log
+                .failure(Kind::Host, &format!("{name}: active_mtu will not follow the interfaces: {error}"));
         }
         self.drivers.entry(host).and_modify(|driver| {
             driver.namespaces = Some(namespaces);

@@ -21,6 +21,7 @@ use softib_sys::peer::Guard;
 use softib_sys::program::ProgramMemory;
 use softib_sys::spin::SpinLock;
 use softib_verbs::Hazard;
+use softib_wire::Mtu;
 use softib_wire::transport::Qpn;
 
 use crate::events::{AsyncEvent, AsyncEvents};
@@ -134,6 +135,15 @@ impl Device {
             };
             VerbError::invalid(format!("the adapter has no port {number}; {ports}"))
         })
+    }
+
+    /// The longest payload that a port takes. On RoCE that follows its interface, unless the policy is lenient.
+    pub(crate) fn active_mtu(&self, port: PortId) -> Mtu {
+        if self.schedule.policy.mode == Mode::Lenient {
+            self.view.port(port).mtu
+        } else {
+            self.view.presented(port).mtu
+        }
     }
 
     pub fn fabric(&self) -> &FabricView {

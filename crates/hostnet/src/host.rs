@@ -95,11 +95,6 @@ impl Host {
         self.log(Log::Failure, text);
     }
 
-    /// Logs something that is no fault.
-    pub fn note(&self, text: &str) {
-        self.log(Log::Event, text);
-    }
-
     fn log(&self, line: fn(String) -> Log, text: &str) {
         let line = line(format!("{}: {text}", self.name));
         self.notify(HostLog { host: self.name.clone(), line });

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::ptr;
 
 use rustix::io::Errno;
-use rustix::mm::{self, Advice, MremapFlags, MsyncFlags};
+use rustix::mm::{self, Advice, MsyncFlags};
+
+use crate::process::keeping_errno;
 
 /// Pages that have been moved to an address which only we know. They are freed with it.
 #[derive(Debug)]
@@ -18,10 +20,13 @@ impl RetainedPages {
     /// The owner of the range is discarding its contents: a private mapping reads afterwards as if it were new.
     pub unsafe fn take(range: Range<u64>) -> Option<Self> {
         let (start, length) = parts(&range);
+        // With these flags Linux takes the fifth argument for a hint, and rustix leaves that one unset.
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP;
         // SAFETY: the caller's promise covers the old place, and the kernel picks a free one for the new.
-        let moved =
-            unsafe { mm::mremap(start, length, length, MremapFlags::MAYMOVE | MremapFlags::DONTUNMAP) }
-                .ok()?;
+        let moved = keeping_errno(|| unsafe {
+            libc::syscall(libc::SYS_mremap, start, length, length, flags, 0usize)
+        });
+        let moved = ptr::with_exposed_provenance_mut::<std::ffi::c_void>(moved.ok()?);
         // SAFETY: the mapping is ours, and this advice changes no byte of it.
         let _ = unsafe { mm::madvise(moved, length, Advice::LinuxDontFork) };
         let address = moved.expose_provenance() as u64;

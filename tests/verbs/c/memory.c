@@ -156,12 +156,12 @@ PAIR(memory_unmapped_while_registered)
         meet(s);
         if (s->requester) {
             post(s, *opcode, .length = 8, .target = &target);
-            next_completion(s, s->send_cq);
+            expect_send(s, 0, IBV_WC_SUCCESS);
+            expect_hazard("%s|unmapped|[stale-key]", s->local.name);
         }
         reconnect(s);
     }
     pass_message(s, 100, 1);
-    explained("%s|unmapped|still registered", s->local.name);
     OK(ibv_dereg_mr(mr));
     allow_events();
 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_fabric::TransportCounter;
 use softib_shm::responder::Notices;
 use softib_shm::seal::Obstacle;
 
@@ -144,6 +145,9 @@ impl Qp {
         }
         entered.received().store(completed.load(Relaxed), Relaxed);
         cq.publish_room();
+        for counter in [TransportCounter::ResponderCompletionError, TransportCounter::ResponderFlush] {
+            self.count(&env.device, counter, count);
+        }
         count
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Acquire;
 
+use softib_fabric::TransportCounter;
 use softib_shm::arena::Block;
 use softib_shm::place::{Place, Queues};
 use softib_shm::responder::{Entered, Responder};
@@ -186,6 +187,16 @@ impl Qp {
             .posted()
             .wrapping_add(self.held.requests.len() as u32)
             .wrapping_sub(self.queues(device).sends_polled.load(Acquire))
+    }
+
+    /// Adds to a counter of the QP's port.
+    #[cold]
+    pub fn count(&self, device: &Device, counter: TransportCounter, amount: u32) {
+        if let Some(port) =
+            device.view.port_id(device.own.node, self.requester.attributes.port).filter(|_| amount != 0)
+        {
+            device.view.count_transport(port, counter, amount);
+        }
     }
 
     pub fn explain(&self, device: &Device, text: &str) {

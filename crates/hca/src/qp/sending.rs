@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use softib_fabric::TransportCounter;
 use softib_wire::transport::{ack_timeout, rnr_delay};
 
 use super::pair::{Caller, Failure, Qp, set_state};
@@ -81,6 +82,16 @@ impl Qp {
         self.fault.take().map_or(Ok(()), Err)?;
         let now = env.device.scheduler.now();
         self.explain_long_wait(env, now);
+        let has_timed_out = |stall: &Stall| {
+            matches!(stall.wait, Wait::NoAnswer(_))
+                && !stall.is_for_nak
+                && stall.until.is_some_and(|until| until <= now)
+        };
+        self.count(
+            &env.device,
+            TransportCounter::LocalAckTimeout,
+            self.stall.as_ref().is_some_and(has_timed_out).into(),
+        );
         let Some(stall) = &mut self.stall else { return Ok(Some(Attempt::Counted)) };
         let is_due = stall.until.is_some_and(|until| until <= now)
             || stall.ends_on_post && self.sends.requests.len() > 1;
@@ -105,6 +116,13 @@ impl Qp {
         let rnr_retries_left =
             self.stall.as_ref().map_or(self.requester.attributes.rnr_retry, |stall| stall.rnr_retries_left);
         let no_receive = |qp: &Qp| format!("no receive was posted on {}", qp.destinations.receiver());
+        if matches!(halt, Halt::NoReceive(_)) && attempt == Attempt::Counted {
+            let target = self.destinations.current().and_then(|destination| destination.cache.target());
+            target.inspect(|target| {
+                env.device.view.count_transport(target.port_id, TransportCounter::OutOfBuffer, 1)
+            });
+            self.count(&env.device, TransportCounter::RnrNak, (self.requester.kind == QpKind::Rc).into());
+        }
         match halt {
             Halt::Failed(status, why) => self.fail_request(env, status, &why),
             Halt::Busy | Halt::NoReceive(_) if attempt == Attempt::Early => false,
@@ -136,10 +154,12 @@ impl Qp {
         self.stall(env, Wait::NoAnswer(why), |_| pause);
         if let Some(stall) = &mut self.stall {
             stall.ends_on_post = self.sends.requests.len() == 1;
+            stall.is_for_nak = is_noticed;
             if has_advanced {
                 stall.retries_left = self.requester.attributes.retry_count;
             }
         }
+        self.count(&env.device, TransportCounter::SequenceNak, is_noticed.into());
         is_noticed
     }
 
@@ -159,6 +179,7 @@ impl Qp {
             retries_left: self.requester.attributes.retry_count,
             rnr_retries_left: self.requester.attributes.rnr_retry,
             ends_on_post: false,
+            is_for_nak: false,
             explained: false,
         });
         if let Wait::NoReceive(_) = wait {
@@ -168,7 +189,7 @@ impl Qp {
         }
         let is_endless = matches!(wait, Wait::NoReceive(_)) && stall.rnr_retries_left == RNR_FOR_EVER;
         let least = if is_endless { RETRY_SPACING * waiting_qps as u32 } else { Duration::ZERO };
-        (stall.wait, stall.ends_on_post) = (wait, false);
+        (stall.wait, stall.ends_on_post, stall.is_for_nak) = (wait, false, false);
         stall.until = pause(now - stall.since).map(|pause| now + pause.max(least));
         env.device.set_timer(Timer::Retry(self.handle), stall.next_look());
         false
@@ -209,6 +230,14 @@ impl Qp {
     fn fail_request(&mut self, env: &Resources, status: Status, why: &str) -> bool {
         let failed = format!("{} failed with {status}", self.sends.requests[0].describe());
         self.explain(&env.device, &format!("{failed}: {why}"));
+        self.count(&env.device, TransportCounter::RequesterCompletionError, 1);
+        match status {
+            Status::RemoteAccess => self.count(&env.device, TransportCounter::RequesterRemoteAccess, 1),
+            Status::RemoteInvalidRequest => {
+                self.count(&env.device, TransportCounter::RequesterInvalidRequest, 1)
+            }
+            _ => {}
+        }
         // The state changes first, so that whoever sees the completion sees the state too.
         if self.requester.kind == QpKind::Rc {
             set_state(&env.device, &self.enter(&env.device), QpState::Error);
@@ -228,6 +257,9 @@ impl Qp {
         self.fault = None;
         self.give_up_held();
         let count = self.sends.requests.len();
+        for counter in [TransportCounter::RequesterCompletionError, TransportCounter::RequesterFlush] {
+            self.count(&env.device, counter, count as u32);
+        }
         self.complete(env, count, Status::Flushed);
         count as u32
     }

@@ -194,7 +194,7 @@ impl Destination {
         let device = origin.device;
         let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
         let from = device.port_id(origin.attributes.port).map_err(|error| failed(error.to_string()))?;
-        let source = device.view.port(from);
+        let source = PortStatus { mtu: device.active_mtu(from), ..device.view.port(from) };
         let (Address { dlid, sl, source_path_bits, global, .. }, pkey_index) =
             (address, origin.attributes.pkey_index);
         let dgid = global.map(|route| route.dgid);
@@ -386,7 +386,7 @@ impl Path {
             settings,
             port_id: home,
             port,
-            link_mtu: route.mtu,
+            link_mtu: route.mtu.min(self.source.mtu).min(device.active_mtu(home)),
             receives: receives.map_err(unmappable)?,
             inbox: peer.segment.open_inbox(queues.inbox).map_err(unmappable)?,
             lost_answer: (origin.kind == QpKind::Rc)

@@ -1,7 +1,7 @@
 //! The direct way: the requester enters the responder's QP, applies its rules, and moves the bytes itself.
 //! It needs nothing of the responder's process, which may be stopped.
 
-use softib_fabric::Violation;
+use softib_fabric::{TransportCounter, Violation};
 use softib_shm::doorbell::Message;
 use softib_shm::responder::{Entered, Notices};
 use softib_sys::peer::{CopyCause, CopyError, Direction, Piece};
@@ -114,6 +114,12 @@ impl Direct<'_> {
             Sequence::after(sequence.expected, psn_count(request, attributes.path_mtu))
         });
         self.entered.set_sequence(sequence.to_bits());
+    }
+
+    /// Adds 1 to a counter of the responder's port.
+    #[cold]
+    pub fn count(&self, counter: TransportCounter) {
+        self.origin.device.view.count_transport(self.target.port_id, counter, 1);
     }
 
     pub fn notify(&self, notices: Notices) {

@@ -198,6 +198,7 @@ fn deliver(direct: &Direct<'_>, requests: &VecDeque<Request>, local: &[Local<'_>
 fn respond(direct: &Direct<'_>, requests: &VecDeque<Request>, local: &[Local<'_>]) -> Result<usize, Halt> {
     let inbound = direct.inbound(&requests[0], direct.origin.attributes.sq_psn);
     if direct.admit(&requests[0], &inbound)? == Admission::Duplicate {
+        direct.count(softib_fabric::TransportCounter::DuplicateRequest);
         return Ok(1);
     }
     let count = execute(direct, &inbound, requests, local)?;

@@ -6,6 +6,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use softib_fabric::TransportCounter;
 use softib_shm::doorbell::Message;
 use softib_shm::inbox::Pushed;
 use softib_shm::record::Delivery;
@@ -212,6 +213,10 @@ impl<'a> Direct<'a> {
     /// The receive completes in error, and its QP fails.
     #[cold]
     fn fail_receive(&self, mut arrival: Arrival, (status, why): (Status, String)) -> Halt {
+        self.count(TransportCounter::ResponderCompletionError);
+        if status == Status::LocalLength {
+            self.count(TransportCounter::ResponderLocalLength);
+        }
         let wr_id = arrival.completion.wr_id;
         arrival.completion = Completion { wr_id, status, ..Completion::default() };
         // Whoever sees the completion must see the state too. If the inbox is busy, it is flushed instead.

@@ -79,3 +79,16 @@ fn random_losses_change_neither_order_nor_count() {
         assert!((0..100).all(|word| pair.a.get(word) == word) && pair.b.get(0) == 100, "seed {seed}");
     }
 }
+
+#[test]
+fn the_ports_count_naks_and_errors() {
+    use softib_fabric::TransportCounter::*;
+    let mut pair = Pair::connected(0, 2);
+    pair.a.post(0, Operation::Send);
+    pair.a.post(1, Operation::Send);
+    pair.run_for(TIMEOUT);
+    let count = |port, counter| pair.fabric.view().transport_count(port, counter);
+    let requester = [RnrNak, LocalAckTimeout, RequesterCompletionError, RequesterFlush];
+    assert_eq!(requester.map(|counter| count(pair.a.port, counter)), [3, 0, 2, 1]);
+    assert_eq!([pair.a.port, pair.b.port].map(|port| count(port, OutOfBuffer)), [0, 3]);
+}

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use softib_fabric::{Fabric, NodeId, Packet, PortId};
+use softib_fabric::{Fabric, Mode, NodeId, Packet, Policy, PortId};
 use softib_hca::{
     Access, Address, AttributeMask, Background, Capacity, Completion, CompletionChannel, Context, CqHandle,
     Identity, Key, Lkey, MrHandle, Opening, Operation, PeerWatch, QpAttributes, QpHandle, QpKind, QpRequest,
@@ -51,8 +51,18 @@ pub struct End {
 impl Pair {
     /// Both QPs are in RESET.
     pub fn new() -> Self {
+        Self::with_mode(Mode::Lenient)
+    }
+
+    /// A connected pair.
+    pub fn under(mode: Mode) -> Self {
+        Self::with_mode(mode).connect(0, 0)
+    }
+
+    fn with_mode(mode: Mode) -> Self {
         let clock = Clock(Arc::new(Mutex::new(Instant::now())));
-        let fabric = back_to_back(clock.now());
+        let mut fabric = back_to_back(clock.now());
+        fabric.set_policy(Policy { mode, ..Policy::LENIENT });
         let clients =
             Clients { registry: Registry::new().unwrap(), open: Default::default(), log: Vec::new() };
         let clients = Arc::new(Mutex::new(clients));
@@ -61,10 +71,13 @@ impl Pair {
     }
 
     pub fn connected(retry_count: u8, rnr_retry: u8) -> Self {
-        let pair = Self::new();
-        pair.a.connect(&pair.b, retry_count, rnr_retry);
-        pair.b.connect(&pair.a, retry_count, rnr_retry);
-        pair
+        Self::new().connect(retry_count, rnr_retry)
+    }
+
+    fn connect(self, retry_count: u8, rnr_retry: u8) -> Self {
+        self.a.connect(&self.b, retry_count, rnr_retry);
+        self.b.connect(&self.a, retry_count, rnr_retry);
+        self
     }
 
     /// Does the adapters' background work, each piece at its time.
@@ -277,6 +290,11 @@ impl End {
     pub fn destroy_queues(&self) -> u32 {
         self.context.qps.destroy(self.qp).unwrap();
         self.context.cqs.destroy(self.cq).unwrap().completion
+    }
+
+    /// Polls until so many have come, for a few polls each.
+    pub fn await_outcomes(&self, count: usize) -> Vec<(u64, Status)> {
+        (0..4 * count).flat_map(|_| self.outcomes()).take(count).collect()
     }
 
     pub fn outcomes(&self) -> Vec<(u64, Status)> {

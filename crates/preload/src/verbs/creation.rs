@@ -13,8 +13,10 @@ const BLOCK_OWN_MULTICAST: u32 = 1 << 1;
 
 type Create = unsafe extern "C" fn(*mut IbvContext, *mut QpInitAttributes) -> *mut IbvQp;
 
-/// The provider's function, which is the same for every context.
-static PROVIDERS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+/// A process may have several copies of the provider, and each has its own function. Ours come one for each.
+static PROVIDERS: [AtomicPtr<c_void>; 4] = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
+const OURS: [Entry; 4] =
+    [create_qp::<0> as Entry, create_qp::<1> as Entry, create_qp::<2> as Entry, create_qp::<3> as Entry];
 
 /// # Safety
 /// `context` is an open context of the rxe provider.
@@ -23,18 +25,28 @@ pub unsafe fn adopt(context: *mut IbvContext) {
     unsafe {
         let entry = context.cast::<Entry>().sub(CREATE_QP_EX_BEFORE_CONTEXT);
         let theirs = AtomicPtr::<c_void>::from_ptr(entry.cast()).load(Acquire);
-        if theirs.cast_const() != create_qp as Entry {
-            PROVIDERS.store(theirs, Release);
-            replace(entry, &[create_qp as Entry]);
+        let claim = |place: &AtomicPtr<c_void>| {
+            place
+                .compare_exchange(std::ptr::null_mut(), theirs, Release, Acquire)
+                .err()
+                .is_none_or(|other| other == theirs)
+        };
+        if !OURS.contains(&theirs.cast_const())
+            && let Some(copy) = PROVIDERS.iter().position(claim)
+        {
+            replace(entry, &[OURS[copy]]);
         }
     }
 }
 
-unsafe extern "C" fn create_qp(context: *mut IbvContext, attributes: *mut QpInitAttributes) -> *mut IbvQp {
+unsafe extern "C" fn create_qp<const COPY: usize>(
+    context: *mut IbvContext,
+    attributes: *mut QpInitAttributes,
+) -> *mut IbvQp {
     // SAFETY: the verb's contract: the context is open, and the attributes can be written. The
     // provider's function was noted before this one could be called.
     unsafe {
-        let create = mem::transmute::<*mut c_void, Create>(PROVIDERS.load(Acquire));
+        let create = mem::transmute::<*mut c_void, Create>(PROVIDERS[COPY].load(Acquire));
         if (*attributes).comp_mask & HAS_FLAGS == 0 || (*attributes).flags != BLOCK_OWN_MULTICAST {
             return create(context, attributes);
         }

@@ -72,6 +72,14 @@ void logged(const char *format, ...)
     dprintf(STDOUT_FILENO, "logged %s\n", phrases);
 }
 
+void expect_hazard(const char *format, ...)
+{
+    char phrases[500];
+
+    FORMAT_INTO(phrases, format);
+    dprintf(STDOUT_FILENO, "hazard %s\n", phrases);
+}
+
 void count_payload(size_t bytes)
 {
     payload += bytes;

@@ -41,6 +41,8 @@ unsigned long setting(const char *name, unsigned long otherwise);
 void explained(const char *format, ...) PRINTF(1);
 /* The same for an event, which is no failure. */
 void logged(const char *format, ...) PRINTF(1);
+/* The same for a hazard. A case that expects none must draw none. */
+void expect_hazard(const char *format, ...) PRINTF(1);
 
 /* Tallies payload known to have arrived, which the Rust side then looks for in the port counters. */
 void count_payload(size_t bytes);
