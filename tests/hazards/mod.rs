@@ -181,7 +181,7 @@ fn play(program: &str, case: &str, size: u32, seed: Option<u32>) -> Output {
 }
 
 fn hazards_in(log: &str) -> impl Iterator<Item = &str> {
-    log.lines().filter(|line| line.split_whitespace().nth(1) == Some("hazard"))
+    log.lines().filter(|line| matches!(line.split_whitespace().nth(1), Some("hazard" | "hazard:")))
 }
 
 fn hazards(output: &Output) -> impl Iterator<Item = &str> {

@@ -44,7 +44,6 @@ PAIR(a_stale_rkey_reaches_the_old_pages)
             check_pattern(s->buffer, AREA, seed);
             fill(s->buffer, AREA, seed + 1);
             perform(s, IBV_WR_RDMA_WRITE, .length = AREA, .target = &target);
-            count_payload(AREA);
         }
         meet(s);
         check_zero(memory, AREA);
@@ -108,7 +107,6 @@ PAIR(protected_buffers_still_work)
         check_pattern(s->buffer + (s->requester ? MiB : 0), *length, 1);
         if (s->requester)
             check_pattern(s->buffer + AREA, 8, 1);
-        count_payload(*length);
     }
 }
 
