@@ -9,10 +9,22 @@ use elf::ElfBytes;
 use elf::abi::{SHT_GNU_VERSYM, VER_NDX_HIDDEN};
 use elf::endian::NativeEndian;
 
-const HOOKS: [&str; 11] =
-    ["mmap", "mmap64", "munmap", "mremap", "madvise", "mprotect", "shmdt", "free", "realloc", "brk", "sbrk"];
-/// The library imports this function, which is as old as the hooked ones and so has their version.
-const PEER: &str = "__libc_free";
+const HOOKS: [&str; 12] = [
+    "mmap",
+    "mmap64",
+    "munmap",
+    "mremap",
+    "madvise",
+    "mprotect",
+    "shmdt",
+    "free",
+    "realloc",
+    "malloc_trim",
+    "brk",
+    "sbrk",
+];
+/// The library imports this symbol, which is as old as the hooked ones and so has their version.
+const PEER: &str = "__curbrk";
 
 /// `None` if the file is not the library.
 pub fn hide(library: &[u8]) -> Option<Vec<u8>> {

@@ -115,6 +115,20 @@ const PAIRS: &[Pair] = &[
         targets: Some([2.5, 1.5]),
     },
     Pair {
+        name: "job_all_to_all",
+        ours: ("First all-to-all of 64 ranks", |it| it.first_all_to_all(64, Medium::Fabric)),
+        beside: ("Open MPI, TCP", |it| it.first_all_to_all(64, Medium::Tcp)),
+        unit: Unit::Seconds,
+        targets: Some([1.0, 1.0]),
+    },
+    Pair {
+        name: "job_strict",
+        ours: ("An Open MPI job, --strict", |it| it.job_time(&["--strict"])),
+        beside: ("The same, by default", |it| it.job_time(&[])),
+        unit: Unit::Seconds,
+        targets: Some([3.0, 1.5]),
+    },
+    Pair {
         name: "tcp_lat",
         ours: ("ib_send_lat, 8 B, mean", |it| it.perftest("ib_send_lat", 8, 50_000, Column::MeanLatency)),
         beside: ("qperf tcp_lat", |it| it.qperf("tcp_lat", 8) / 1e3),
@@ -216,8 +230,9 @@ fn main() -> ExitCode {
         };
         rows.extend(pairs.iter().map(|pair| pair.measure(&programs)));
         let _watcher = programs.watch();
-        // The rows of IP have fabrics of their own.
-        let bounded = pairs.iter().filter(|pair| pair.targets.is_some() && !pair.name.starts_with("ip_"));
+        // These rows have fabrics of their own.
+        let is_apart = |pair: &Pair| ["ip_", "job_"].iter().any(|start| pair.name.starts_with(start));
+        let bounded = pairs.iter().filter(|pair| pair.targets.is_some() && !is_apart(pair));
         let bounded = bounded.map(|pair| pair.measure(&programs));
         rows.extend(bounded.map(|row| Row { ours: format!("{}, watched", row.ours), ..row }));
     }
@@ -263,7 +278,11 @@ impl Pair {
             eprintln!("{name} {round}/{ROUNDS}: {} beside {}", unit.show(ours), unit.show(beside));
             rounds.push((ours, beside));
         }
-        let better = if self.unit == Unit::Microseconds { Better::Lower } else { Better::Higher };
+        let better = if matches!(self.unit, Unit::Microseconds | Unit::Seconds) {
+            Better::Lower
+        } else {
+            Better::Higher
+        };
         Row {
             ours: self.ours.0.to_owned(),
             beside: self.beside.0,

@@ -1,10 +1,12 @@
 //! MVAPICH's OSU benchmarks and a ping-pong under Open MPI, with one rank on each of the two CPUs.
 
 use std::process::Command;
+use std::time::Instant;
 
 use crate::programs::{MIB, Programs};
+use crate::support::job::{Job, mpirun, received};
 use crate::support::library::{Library, osu};
-use crate::support::run;
+use crate::support::{Fabric, run};
 
 /// What lies between the two ranks.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +41,27 @@ impl Programs {
             medium,
             8 * TRIPS,
         )
+    }
+
+    /// The whole of a job that checks point-to-point, collective and one-sided results, in seconds.
+    pub fn job_time(&self, fabric_options: &[&str]) -> f64 {
+        let (fabric, library) = (Fabric::up(fabric_options), Library::OpenMpi);
+        let (_built, start) = (library.check(), Instant::now());
+        Job::check(&fabric, library, "-H node1,node9").assert_crossed(&["node1", "node9"]);
+        start.elapsed().as_secs_f64()
+    }
+
+    /// The first `MPI_Alltoall` between so many hosts, which makes every connection, in seconds.
+    pub fn first_all_to_all(&self, hosts: u32, medium: Medium) -> f64 {
+        let fabric = Fabric::up(&[&format!("fat-tree:hosts={hosts}")]);
+        let tcp = if medium == Medium::Tcp { "--mca pml ob1 --mca btl tcp,self" } else { "" };
+        let mut command =
+            mpirun(&fabric, Library::OpenMpi, &format!("{tcp} -H {}", fabric.hosts().join(",")));
+        let report = run(command.arg(Library::OpenMpi.build("all_to_all", "mpi/all_to_all.c"))).success();
+        let has_crossed =
+            received(&fabric).get("node9").is_some_and(|bytes| *bytes > u64::from(hosts) * 4096);
+        assert_eq!(has_crossed, medium == Medium::Fabric, "{report}");
+        report.stdout.trim().parse().unwrap_or_else(|_| panic!("no figure: {report}"))
     }
 
     fn osu(&self, benchmark: &str, medium: Medium, size: u64, iterations: u64) -> f64 {

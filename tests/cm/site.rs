@@ -17,6 +17,10 @@ impl Site {
         Some(Self::between(Subnet::up(Manager::BuiltIn), "node1", "node9"))
     }
 
+    pub fn strictly() -> Option<Self> {
+        Some(Self::between(Subnet::start(&["--strict"]), "node1", "node9"))
+    }
+
     pub fn under_opensm() -> Option<Self> {
         Some(Self::between(Subnet::up(Manager::OpenSm), "node1", "node9"))
     }

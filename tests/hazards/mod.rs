@@ -115,6 +115,7 @@ bugs! {
         connects_before_the_second_listener: REJECTED;
         qp_destroyed_early: UNSENT_REQUESTS;
         qp_destroyed_after_one_completion: UNSENT_REQUESTS;
+        disconnected_and_never_polled: UNSENT_REQUESTS;
         process_ends_early: UNSENT_REQUESTS;
         qp_moved_to_error_early: Symptom::Failure("timed out waiting for a completion");
     }
@@ -232,8 +233,6 @@ fn assert_left_alone(case: &str) {
             command.env("TEST_SIZE", size.to_string());
             runner::judge(&fabric, command, Placement::two_hosts);
         }
-        let log = fabric.log();
-        assert!(hazards_in(&log).next().is_none(), "a hazard with {options:?}:\n{log}");
     }
 }
 
@@ -272,6 +271,23 @@ fn the_same_seed_gives_the_same_hazard() {
         }
         assert!(any_hazard, "{bug} drew no hazard");
     }
+}
+
+#[test]
+fn the_readmes_bug_is_found_unless_the_fabric_is_lenient() {
+    let example = support::compile("reused-buffer", &["../examples/reused-buffer.c"], &["-libverbs"]);
+    let run = |option| support::run(&mut Sandbox::new().softib(&["run", option, "--", &example]));
+    let (strict, lenient) = (run("--strict").code(1), run("--lenient").success());
+    let readme = include_str!("../../README.md");
+    assert_has(
+        first_hazard(&strict),
+        &["(wr_id 7)", between(readme, "posted at ", ". "), "[changed-source]"],
+    );
+    assert_eq!(
+        [strict.stdout, lenient.stdout],
+        ["second", "first"].map(|it| format!("sent \"first\", received \"{it}\"\n"))
+    );
+    assert_eq!(lenient.stderr, "");
 }
 
 #[test]

@@ -58,6 +58,16 @@ fn mvapich_validates_osus_one_sided() {
 
 #[test]
 #[ignore = "make test-conda"]
+fn both_pass_under_strict_with_no_hazard() {
+    for library in [Mvapich, OpenMpi5] {
+        let fabric = Fabric::up(&["--strict"]);
+        Job::check(&fabric, library, "-host node2:2,node9:2")
+            .assert_crossed(&["node2", "node2", "node9", "node9"]);
+    }
+}
+
+#[test]
+#[ignore = "make test-conda"]
 fn mvapich_runs_sixteen_ranks() {
     let (hosts, placement) = sixteen_ranks();
     Job::check(&Fabric::up(&[]), Mvapich, &hosts).assert_crossed(&placement);

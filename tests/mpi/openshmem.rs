@@ -3,8 +3,8 @@
 use crate::support::job::{Job, confine};
 use crate::support::{Fabric, compile_with, program};
 
-fn passes(runs: usize) {
-    let (fabric, check) = (Fabric::up(&[]), compile_with("oshcc", "openshmem", &["mpi/openshmem"], &[]));
+fn passes(runs: usize, options: &[&str]) {
+    let (fabric, check) = (Fabric::up(options), compile_with("oshcc", "openshmem", &["mpi/openshmem"], &[]));
     let words = [&program("oshrun"), "-H", "node1,node9", &check];
     for _ in 0..runs {
         Job::run(&fabric, confine(&mut fabric.on("node1", &words))).assert_crossed(&["node1", "node9"]);
@@ -13,11 +13,12 @@ fn passes(runs: usize) {
 
 #[test]
 fn puts_and_atomics_reach_static_data() {
-    passes(6);
+    passes(6, &[]);
+    passes(1, &["--strict"]);
 }
 
 #[test]
 #[ignore = "slow; `make soak` runs it"]
 fn fifty_runs_pass() {
-    passes(50);
+    passes(50, &[]);
 }

@@ -2,10 +2,10 @@
 
 use std::env;
 
-use crate::support::job::{Job, assert_survives_a_killed_rank, mpirun, sixteen_ranks};
+use crate::support::job::{Job, assert_survives_a_killed_rank, mpirun, received, sixteen_ranks};
 use crate::support::library::Library::{Mpich, OpenMpi};
 use crate::support::opensm::OpenSm;
-use crate::support::{Fabric, refuse_vm_copy, shared};
+use crate::support::{Fabric, refuse_vm_copy, run, shared};
 
 /// Without `osc`, one-sided operations would still go over UCX.
 const LIBFABRIC: &str = "--mca pml cm --mca mtl ofi --mca osc pt2pt";
@@ -29,6 +29,22 @@ fn open_mpi_uses_libfabric_on_request() {
 fn mpich_chooses_the_fabric() {
     let fabric = Fabric::up(&[]);
     Job::check(&fabric, Mpich, "-hosts node1:2,node9:2").assert_crossed(&TWO_BY_TWO);
+}
+
+#[test]
+fn each_library_passes_under_strict_with_no_hazard() {
+    for (seed, library, options) in [("1", OpenMpi, ""), ("2", OpenMpi, LIBFABRIC), ("3", Mpich, "")] {
+        let fabric = Fabric::up(&["--strict", "--seed", seed]);
+        Job::check(&fabric, library, &format!("{options} -host node1:2,node9:2")).assert_crossed(&TWO_BY_TWO);
+    }
+}
+
+#[test]
+fn every_host_connects_to_every_other() {
+    let fabric = Fabric::up(&[]);
+    let mut command = mpirun(&fabric, OpenMpi, &format!("-H {}", fabric.hosts().join(",")));
+    run(command.arg(OpenMpi.build("all_to_all", "mpi/all_to_all.c"))).success();
+    assert!(received(&fabric).values().all(|bytes| *bytes >= 3 * 15 * 4096));
 }
 
 #[test]

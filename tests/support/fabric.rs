@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread;
 
 use rustix::process::{Pid, geteuid};
@@ -18,10 +18,11 @@ use tempfile::TempDir;
 use super::{Output, Process, SOFTIB, command, fast_clock, run};
 
 /// A fabric's name and a runtime folder of its own, with no fabric started yet.
-/// Whatever runs under that name is brought down on drop.
+/// Whatever runs under that name is brought down on drop, and must have drawn no hazard unless the test says so.
 pub struct Sandbox {
     name: String,
     runtime_dir: TempDir,
+    allows_hazards: AtomicBool,
 }
 
 impl Sandbox {
@@ -30,7 +31,11 @@ impl Sandbox {
         let name = format!("test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
         let private = Permissions::from_mode(0o700);
         let runtime_dir = tempfile::Builder::new().prefix("softib-").permissions(private).tempdir().unwrap();
-        Self { name, runtime_dir }
+        Self { name, runtime_dir, allows_hazards: AtomicBool::new(false) }
+    }
+
+    pub fn allow_hazards(&self) {
+        self.allows_hazards.store(true, Ordering::Relaxed);
     }
 
     pub fn name(&self) -> &str {
@@ -65,6 +70,10 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        // Asking `softib log` would cost every test a process.
+        let log =
+            std::fs::read_to_string(self.runtime_dir().join(&self.name).join("log")).unwrap_or_default();
+        let hazard = log.lines().find(|line| line.contains(r#""level":"hazard""#));
         // A second panic would abort every test, and `down` may fail when nothing is up.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             if thread::panicking() {
@@ -74,6 +83,9 @@ impl Drop for Sandbox {
             }
             run(&mut self.softib(&["down"]));
         }));
+        if !thread::panicking() && !*self.allows_hazards.get_mut() {
+            assert_eq!(hazard, None, "a program drew a hazard");
+        }
     }
 }
 

@@ -68,6 +68,9 @@ pub fn judge(fabric: &Fabric, case: Command, placement: Placement) {
     let log_before = fabric.log();
     let counters_before = fabric.counters();
     let output = finish(case);
+    if printed(&output, "hazard ").next().is_some() {
+        fabric.allow_hazards();
+    }
     check_log(&output, fabric.log().strip_prefix(&log_before).expect("the log only grows"));
     check_counters(&output, &counters_before, &fabric.counters(), placement);
 }
@@ -90,9 +93,6 @@ fn check_log(output: &Output, log: &str) {
         let is_missing = |phrases: &&str| !entries(kind).any(|line| has_all(line, phrases));
         let missing: Vec<_> = printed(output, prefix).filter(is_missing).collect();
         assert!(missing.is_empty(), "no {kind} in the log has {missing:#?}");
-    }
-    if printed(output, "hazard ").next().is_none() {
-        assert_eq!(entries("hazard").next(), None, "a correct program drew a hazard");
     }
     if printed(output, "explained ").next().is_none() {
         // On a loaded machine any request may wait long enough to be remarked on.

@@ -111,6 +111,7 @@ impl Context {
     }
 
     pub fn resize_cq(&self, handle: CqHandle, entries: u32) -> Result<u32, VerbError> {
+        self.qps.catch_up();
         self.cqs.resize(handle, entries, |inbox| self.qps.redirect(handle, inbox))
     }
 

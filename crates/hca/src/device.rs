@@ -260,7 +260,8 @@ impl Device {
         Locker { client: self.own.id, worker, attempt: self.lock_attempts.fetch_add(1, Relaxed) as u16 }
     }
 
-    /// Held while one of this process's threads fills registered memory: for a read, for an atomic, or for a sender.
+    /// Held while one of this process's threads uses registered memory that the program may be deregistering: for a
+    /// read or an atomic, for a sender, or for a request whose post has returned.
     #[inline]
     pub(crate) fn use_memory(&self) -> RwLockReadGuard<'_, ()> {
         self.memory_users.read().unwrap_or_else(PoisonError::into_inner)

@@ -107,7 +107,7 @@ impl Finding {
             }
             Self::Unfenced { .. } => "Post it with IBV_SEND_FENCE, or wait for the earlier completion",
             Self::Unsent { .. } => {
-                "Wait for the completions first, or move the QP to ERR to give the requests up"
+                "Wait for the completions first, or give the requests up by moving the QP to ERR and polling them"
             }
             Self::StaleKey { .. } => {
                 "Deregister memory before it is unmapped or freed, and register new memory afresh"

@@ -52,7 +52,9 @@ pub use cq::{CqEventCounts, Cqs};
 pub use device::Device;
 pub use domain::Domains;
 pub use events::{AsyncEvent, CompletionChannel};
-pub use keys::{Keys, LostPages, RegionChange, Registration, has_pinned_regions, registrations};
+pub use keys::{
+    Keys, LostPages, RegionChange, Registration, has_pinned_regions, may_be_pinned, registrations,
+};
 pub use peer::{Identity, PeerFiles, PeerWatch, ProcessFiles};
 pub use qp::{Capacity, Poster, QpDescription, QpRequest, Qps};
 pub use request::CallSite;

@@ -168,10 +168,8 @@ impl KeyLookup for Peer {
             return Ok(granted);
         }
         let range = granted.span().address..granted.span().end();
-        granted.after_changes(
-            changes,
-            changes.first_hole().and_then(|first| self.directory().holes.find(first, &range)),
-        )
+        granted
+            .after_changes(changes.first_hole().and_then(|first| self.directory().holes.find(first, &range)))
     }
 }
 

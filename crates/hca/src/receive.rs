@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::io::Errno;
-use softib_shm::receive_pages::ReceivePages;
+use softib_shm::receive_pages::{Mark, ReceivePages};
 use softib_sys::program::Span;
 use softib_sys::spin::SpinLock;
 use softib_sys::tools;
@@ -72,7 +72,7 @@ impl ReceiveQueue {
     #[inline]
     pub fn post<'a>(
         &self,
-        pages: &ReceivePages,
+        pages: (&ReceivePages, Mark),
         (verb, explain): (&str, impl FnOnce(&str)),
         check: impl FnOnce() -> Result<(), VerbError>,
         mut requests: impl Iterator<Item = (u64, &'a [Sge])>,
@@ -90,7 +90,7 @@ impl Receives {
     fn post(
         &mut self,
         polled: &AtomicU32,
-        pages: &ReceivePages,
+        (pages, mark): (&ReceivePages, Mark),
         wr_id: u64,
         sges: &[Sge],
     ) -> Result<(), VerbError> {
@@ -109,7 +109,7 @@ impl Receives {
             );
             return Err(VerbError::new(Errno::NOMEM, why));
         }
-        sges.iter().for_each(|&Sge { address, length, .. }| pages.mark(Span { address, length }));
+        sges.iter().for_each(|&Sge { address, length, .. }| pages.mark(Span { address, length }, mark));
         let entry = |&Sge { address, length, lkey }: &Sge| ScatterEntry { address, length, lkey };
         self.ring.write(self.posted, wr_id, sges.iter().map(entry));
         if let Some(index) = (self.posted as usize).checked_rem(self.wr_ids.len()) {

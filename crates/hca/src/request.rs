@@ -10,6 +10,7 @@ use softib_wire::transport::Qpn;
 use crate::verbs::{Address, Operation, PdHandle, Rkey, SendFlags, Sge};
 use crate::words::counted;
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub wr_id: u64,
     pub flags: SendFlags,
@@ -22,8 +23,8 @@ pub(crate) struct Request {
     long_inline: Vec<u8>,
     pub datagram: Option<Datagram>,
     pub progress: Cell<Progress>,
-    /// Where inline data was copied from, or the first part of it.
-    pub inline_source: Option<Span>,
+    /// Where inline data was copied from.
+    pub inline_sources: SmallVec<[Span; 1]>,
     /// For a read or an atomic that was held: how many others are in flight when it arrives.
     pub reads_ahead: u8,
     pub site: CallSite,
@@ -72,7 +73,7 @@ impl Request {
             long_inline: Vec::new(),
             datagram: None,
             progress: Cell::new(Progress::Fresh),
-            inline_source: None,
+            inline_sources: SmallVec::new(),
             reads_ahead: 0,
             site,
         }
@@ -126,8 +127,11 @@ impl Request {
 
     /// As [`Self::describe`], with its buffer.
     pub fn describe_fully(&self) -> String {
-        let first =
-            self.buffers().next().map(|buffer| buffer.start).or(self.inline_source.map(|span| span.address));
+        let first = self
+            .buffers()
+            .next()
+            .map(|buffer| buffer.start)
+            .or(self.inline_sources.first().map(|span| span.address));
         let parts =
             if self.sges.len() > 1 { format!(" in {} parts", self.sges.len()) } else { String::new() };
         let place = first.map(|address| format!(" at {address:#x}")).unwrap_or_default();

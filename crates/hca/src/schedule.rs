@@ -18,6 +18,8 @@ use crate::table::lock;
 use crate::verbs::{CqHandle, QpHandle};
 
 const SHORTEST_DELAY: Duration = Duration::from_micros(50);
+/// A program that moves long messages takes longer over each step, so these wait several delays.
+const BYTES_PER_DELAY: u64 = 1 << 20;
 /// A poll chooses among this many QPs, so that its cost does not grow with their number.
 const CHOICES: usize = 16;
 /// A poll that finds nothing runs a request only if the one before it found nothing too.
@@ -38,6 +40,8 @@ pub(crate) struct Holder {
     pub peer: Option<(Lid, Gid)>,
     /// When its first request began to wait.
     pub since: Instant,
+    /// The length of its first request.
+    pub bytes: u64,
 }
 
 struct Entry {
@@ -112,7 +116,7 @@ impl Schedule {
     /// Adds a QP that is not in the schedule. Returns when the device's timer must go off, if that has changed.
     pub fn add(&self, holder: Holder, is_overtaken: bool, now: Instant) -> Option<Instant> {
         let state = &mut *lock(&self.state);
-        let delay = state.budget.next_delay(now);
+        let delay = state.budget.next_delay(now) * (1 + (holder.bytes / BYTES_PER_DELAY).min(7) as u32);
         if state.entries.is_empty() {
             state.empty_polls = 0;
         }

@@ -17,6 +17,7 @@ use crate::tools::publish_post;
 use crate::verbs::{PdHandle, Sge, SrqHandle, VerbError};
 use softib_shm::arena::{Arena, Block};
 use softib_shm::place::Place;
+use softib_shm::receive_pages::Mark;
 use softib_shm::segment::Segment;
 use softib_shm::srq::SharedQueue;
 
@@ -70,7 +71,7 @@ impl Srqs {
         publish_post(Handoff::Srq(srq.0));
         let log = ("ibv_post_srq_recv", |text: &str| self.device.explain(text));
         queue
-            .post(&self.device.own.directory().receive_pages, log, || Ok(()), requests)
+            .post((&self.device.own.directory().receive_pages, Mark::ANY_CQ), log, || Ok(()), requests)
             .unwrap_or(Err(Errno::INVAL))
     }
 

@@ -62,8 +62,17 @@ pub unsafe fn objects<'a>() -> impl Iterator<Item = &'a Object> {
 /// libc defines the function, so that the search ends there.
 pub unsafe fn next_definition(name: &CStr) -> Option<*mut c_void> {
     // SAFETY: the caller's promise.
+    unsafe { next_definer(name) }?.function(name)
+}
+
+/// The object that has the [`next_definition`].
+///
+/// # Safety
+/// As for that.
+pub unsafe fn next_definer<'a>(name: &CStr) -> Option<&'a Object> {
+    // SAFETY: the caller's promise.
     let later = unsafe { objects() }.skip_while(|object| object.dynamic != &raw const _DYNAMIC);
-    later.skip(1).find_map(|object| object.function(name))
+    later.skip(1).find(|object| object.function(name).is_some())
 }
 
 /// This library.

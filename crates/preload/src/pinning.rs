@@ -6,14 +6,19 @@ use std::sync::Arc;
 use softib_hca::{Context, LostPages, PageLoss};
 use softib_sys::maps;
 use softib_sys::pages::{self, RetainedPages};
-use softib_sys::signals::Inside;
+use softib_sys::signals::{Blocked, Inside};
 
 use crate::files;
 use crate::process::as_system_call;
 
 /// Runs `work` with the devices that have regions in a range of pages, and the part of it that those cover.
 fn with_devices(range: &Range<u64>, work: impl FnOnce(&[Arc<Context>], Range<u64>)) {
+    if !softib_hca::may_be_pinned(range) {
+        return;
+    }
     as_system_call((), || {
+        // A garbage collector may stop this thread by a signal, and then come here itself.
+        let _blocked = Blocked::begin();
         // A signal handler may have interrupted a verb, which holds the locks that we need.
         if Inside::is_nested() {
             return;

@@ -31,20 +31,14 @@ impl Changes {
     pub const NONE: Self = Self(0);
     /// Its pages may be protected or gone.
     pub const DISTRUSTED: Self = Self(1);
-    /// It has lost pages, and there was no room to say which.
-    pub const ALL_LOST: Self = Self(3);
 
     /// The [holes](crate::holes) from this one on concern it.
     pub fn since_hole(number: u64) -> Self {
-        Self(number << 2 | 1)
+        Self(number << 1 | 1)
     }
 
     pub fn first_hole(self) -> Option<u64> {
-        Some(self.0 >> 2).filter(|number| *number != 0)
-    }
-
-    pub fn is_all_lost(self) -> bool {
-        self.0 & 2 != 0
+        Some(self.0 >> 1).filter(|number| *number != 0)
     }
 }
 
@@ -65,7 +59,7 @@ impl KeyEntry {
     /// For the owner, one thread at a time. As after a revocation, it must then wait for senders.
     pub fn add_changes(&self, new: Changes) {
         let old = Changes(self.changes.load(Relaxed));
-        self.changes.store(old.0 | if old.first_hole().is_some() { new.0 & 3 } else { new.0 }, SeqCst);
+        self.changes.store(if old.first_hole().is_some() { old.0 } else { new.0 }, SeqCst);
     }
 
     /// Makes a key invalid, if it is valid.

@@ -226,9 +226,8 @@ impl Segment {
     #[inline]
     pub fn qps_with_payloads_for(&self, spans: &[Span]) -> SmallVec<[QpHandle; 2]> {
         let extent = self.directory.inbox_extent.load(Acquire).min(GrowingArray::<AtomicU64, 512>::MAX_ITEMS);
-        let is_marked = spans.iter().any(|span| self.directory.receive_pages.is_marked(*span));
-        let places = (0..if is_marked { extent } else { 0 })
-            .filter_map(|cq| Some(self.inboxes.get(cq).ok()??.load(Acquire)));
+        let cqs = self.directory.receive_pages.find(spans).cqs(extent);
+        let places = cqs.filter_map(|cq| Some(self.inboxes.get(cq.0).ok()??.load(Acquire)));
         let inboxes = places.filter(|place| *place != 0).filter_map(|place| self.view_inbox(Place(place)));
         inboxes.flat_map(|inbox| inbox.qps_with_payloads_for(spans)).collect()
     }

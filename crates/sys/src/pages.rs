@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr;
 
 use rustix::io::Errno;
-use rustix::mm::{self, Advice, MsyncFlags};
+use rustix::mm::{self, Advice, MapFlags, MsyncFlags, ProtFlags};
 
 use crate::process::keeping_errno;
 
@@ -44,6 +44,16 @@ impl Drop for RetainedPages {
         // SAFETY: the mapping is ours, and only system calls are given its address.
         let _ = unsafe { mm::munmap(start, length) };
     }
+}
+
+/// Puts a new private mapping in the place of some pages. If that fails they stay as they are.
+///
+/// # Safety
+/// Their owner is discarding their contents.
+pub unsafe fn replace(range: Range<u64>) {
+    let ((start, length), rights) = (parts(&range), ProtFlags::READ | ProtFlags::WRITE);
+    // SAFETY: the caller's promise.
+    let _ = unsafe { mm::mmap_anonymous(start, length, rights, MapFlags::PRIVATE | MapFlags::FIXED) };
 }
 
 /// Whether `mlock` holds any page of the range, which begins at a page.

@@ -89,6 +89,14 @@ BUG(qp_destroyed_early)
     }
 }
 
+BUG(disconnected_and_never_polled)
+{
+    if (say_goodbye(s, buggy)) {
+        move_to(s, IBV_QPS_ERR);
+        destroy_qp(s);
+    }
+}
+
 BUG(qp_moved_to_error_early)
 {
     if (say_goodbye(s, buggy)) {

@@ -17,7 +17,7 @@ use crate::events::{AsyncEvent, CompletionChannel};
 use crate::notifier::Notifier;
 use crate::table::Reference;
 use crate::timers::Timer;
-use crate::verbs::{Completion, CompletionFlags, CqHandle, QpHandle, VerbError};
+use crate::verbs::{Completion, CompletionFlags, CqHandle, QpHandle, Status, VerbError};
 use crate::words::{Count, Repeats, STRAY_STORE, counted};
 use smallvec::SmallVec;
 use softib_shm::arena::Block;
@@ -435,6 +435,10 @@ impl Cq {
         }
         Handoff::Qp(entry.completion.qpn.get()).publish();
         self.entries.push_back(entry);
+        // A program that has learnt of a QP's failure may count on finding all that was flushed.
+        if entry.completion.status != Status::Success {
+            self.wakeups.promise(self.entries.len());
+        }
         if wakes_at.is_some_and(|least| self.notifier.arming() >= least) {
             self.notify(device);
         }

@@ -2,6 +2,7 @@
 
 mod paging;
 mod pinning;
+mod pins;
 mod ranges;
 mod region;
 mod registration;
@@ -16,8 +17,8 @@ use softib_shm::keys::Changes;
 use softib_sys::tools;
 
 pub use self::pinning::LostPages;
+pub use self::pins::{has_pinned_regions, may_be_pinned, registrations};
 use self::region::Region;
-pub use self::region::{has_pinned_regions, registrations};
 pub use self::registration::{RegionChange, Registration};
 use self::table::KeyTable;
 use crate::cq::Cqs;

@@ -4,6 +4,7 @@
 //! Instead the program's own calls are watched, the old pages are kept where that is possible, and the region's key
 //! is marked so that every sender looks for the [hole](softib_shm::holes).
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ pub struct LostPages {
     pub range: Range<u64>,
     pub cause: PageLoss,
     pub retained: Option<Arc<RetainedPages>>,
-    /// What [`registrations`](super::region::registrations) gave before the loss. Later regions have the new pages.
+    /// What [`registrations`](super::pins::registrations) gave before the loss. Later regions have the new pages.
     pub registrations: u64,
 }
 
@@ -38,8 +39,14 @@ impl Keys {
     /// From now on only the kernel touches the regions in a range, whose pages may become protected or go.
     pub fn distrust(&self, range: &Range<u64>) {
         let table = lock(&self.table);
-        let regions = table.pinned.overlapping(range).map(|(_, region)| (region, Changes::DISTRUSTED));
-        let changed = self.mark(&table, regions);
+        let is_trusted = |region: &MrHandle| {
+            self.device
+                .own
+                .look_up(table.regions[region].key)
+                .is_ok_and(|(_, changes)| changes == Changes::NONE)
+        };
+        let regions = table.pinned.overlapping(range).map(|(_, region)| region).filter(is_trusted).collect();
+        let changed = self.mark(&table, &regions, Changes::DISTRUSTED);
         drop(table);
         self.settle(&changed);
     }
@@ -47,7 +54,8 @@ impl Keys {
     /// Once this returns, no key that was registered over the pages reaches their addresses.
     pub fn lose_pages(&self, lost: &LostPages) {
         let mut table = lock(&self.table);
-        let mut regions = Vec::from_iter(table.pinned.overlapping(&lost.range).map(|(_, region)| region));
+        let mut regions =
+            BTreeSet::from_iter(table.pinned.overlapping(&lost.range).map(|(_, region)| region));
         regions.retain(|region| table.regions[region].is_concerned_by(&lost.range, lost.registrations));
         if regions.is_empty() {
             return;
@@ -64,25 +72,27 @@ impl Keys {
         for handle in &regions {
             table.regions.entry(*handle).and_modify(|region| region.holes.extend(kept.clone()));
         }
-        let changes = if kept.is_some() { Changes::since_hole(hole.number) } else { Changes::ALL_LOST };
-        let changed = self.mark(&table, regions.into_iter().map(|region| (region, changes)));
+        // To give the whole region up instead would fail a correct program that uses the rest of it.
+        if kept.is_none() && !std::mem::replace(&mut table.has_run_out_of_holes, true) {
+            self.device.explain(
+                "too many parts of its regions are unmapped, so a stale key may now reach a new mapping",
+            );
+        }
+        let changes = if kept.is_some() { Changes::since_hole(hole.number) } else { Changes::DISTRUSTED };
+        let changed = self.mark(&table, &regions, changes);
         drop(table);
         // A key that was marked before has a new hole, and so its senders too must be waited for.
         self.settle(&changed);
     }
 
     /// Marks regions and the windows that are bound to them. Returns their keys.
-    fn mark(&self, table: &KeyTable, regions: impl Iterator<Item = (MrHandle, Changes)>) -> Vec<Key> {
-        let mut keys = Vec::new();
-        for (region, changes) in regions {
-            let is_over = |key: &Key| self.device.own.grant(*key).is_ok_and(|grant| grant.region == region.0);
-            let windows = table.windows.values().map(|window| window.key).filter(is_over);
-            for key in windows.chain([table.regions[&region].key]) {
-                let entry = self.device.own.segment.key_entry(key).ok().flatten();
-                entry.inspect(|entry| entry.add_changes(changes));
-                keys.push(key);
-            }
-        }
+    fn mark(&self, table: &KeyTable, regions: &BTreeSet<MrHandle>, changes: Changes) -> Vec<Key> {
+        let is_over =
+            |key: &Key| self.device.own.grant(*key).is_ok_and(|it| regions.contains(&MrHandle(it.region)));
+        let windows = table.windows.values().map(|window| window.key).filter(is_over);
+        let keys = Vec::from_iter(windows.chain(regions.iter().map(|region| table.regions[region].key)));
+        let entries = keys.iter().filter_map(|key| self.device.own.segment.key_entry(*key).ok().flatten());
+        entries.for_each(|entry| entry.add_changes(changes));
         keys
     }
 

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use softib_shm::holes::Hole;
 use softib_sys::pages::{self, RetainedPages};
 
+use super::pins::Pin;
 use super::registration::Registration;
 use crate::device::Device;
 use crate::peer::Peer;
@@ -26,7 +25,8 @@ pub struct Region {
 
 impl Region {
     pub fn new(key: Key, pd: Reference<PdHandle>, registration: Registration) -> Self {
-        let pin = (!registration.access.contains(Access::ON_DEMAND)).then(Pin::new);
+        let pin =
+            (!registration.access.contains(Access::ON_DEMAND)).then(|| Pin::new(pages_of(&registration)));
         Self { key, pd, registration, holes: Vec::new(), pin }
     }
 
@@ -35,7 +35,7 @@ impl Region {
     }
 
     pub fn pages(&self) -> Range<u64> {
-        pages::covering(self.registration.address..self.registration.address + self.registration.length)
+        pages_of(&self.registration)
     }
 
     /// Whether it still had some of these pages when the process had made so many registrations.
@@ -46,37 +46,8 @@ impl Region {
     }
 }
 
-static REGISTRATIONS: AtomicU64 = AtomicU64::new(0);
-static PINNED: AtomicU64 = AtomicU64::new(0);
-
-/// How many pinned regions this process has ever registered, over all its devices.
-#[inline]
-pub fn registrations() -> u64 {
-    REGISTRATIONS.load(Relaxed)
-}
-
-/// Whether changes to this process's memory map can concern any device.
-#[inline]
-pub fn has_pinned_regions() -> bool {
-    PINNED.load(Relaxed) != 0
-}
-
-/// Counts a pinned region for as long as it is kept.
-struct Pin {
-    number: u64,
-}
-
-impl Pin {
-    fn new() -> Self {
-        PINNED.fetch_add(1, Relaxed);
-        Self { number: REGISTRATIONS.fetch_add(1, Relaxed) }
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        PINNED.fetch_sub(1, Relaxed);
-    }
+fn pages_of(registration: &Registration) -> Range<u64> {
+    pages::covering(registration.address..registration.address + registration.length)
 }
 
 /// Keeps a hole in the segment, and its old pages, until the last region that it concerns has gone.

@@ -27,6 +27,7 @@ pub struct KeyTable {
     /// The pages of the regions that are pinned.
     pub pinned: RangeIndex,
     pub holes_made: u64,
+    pub has_run_out_of_holes: bool,
     /// The last key of each index that is free again, oldest first.
     free: VecDeque<Key>,
     unused_index: u32,
@@ -42,6 +43,7 @@ impl KeyTable {
             windows: HashMap::new(),
             pinned: RangeIndex::default(),
             holes_made: 0,
+            has_run_out_of_holes: false,
             free: VecDeque::new(),
             unused_index: 1,
             tag,

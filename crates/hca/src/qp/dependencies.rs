@@ -31,7 +31,7 @@ pub fn of<'a>(
     let mut is_fenced = new.flags.contains(SendFlags::FENCE);
     for request in earlier {
         let is_unordered = !is_fenced && found.in_flight < window;
-        if !is_unordered && new.inline_source.is_none() {
+        if !is_unordered && new.inline_sources.is_empty() {
             break;
         }
         if request.operation.fetches() {
@@ -57,7 +57,7 @@ fn dependence(new: &Request, fetch: &Request) -> Option<Dependence> {
         _ => true,
     };
     match (new.target(), fetch.target()) {
-        _ if new.inline_source.is_some_and(|span| fills(span.address..span.end())) => {
+        _ if new.inline_sources.iter().any(|span| fills(span.address..span.end())) => {
             Some(Dependence::InlinesItsResult)
         }
         _ if !new.operation.fetches() && new.buffers().any(fills) => Some(Dependence::SendsItsResult),

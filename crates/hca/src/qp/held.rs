@@ -33,6 +33,8 @@ pub struct HeldQueue {
     pub requests: VecDeque<Held>,
     /// How many of them are reads or atomics.
     pub fetches: usize,
+    /// A signalled request that was still held when the QP was moved to ERR, and its place among the QP's requests.
+    pub cut_off: Option<Box<(Request, u32)>>,
     /// The schedule has an entry for the QP.
     pub is_scheduled: bool,
     /// So many more requests pass before one is chosen.
@@ -48,6 +50,7 @@ impl HeldQueue {
         Self {
             requests: VecDeque::new(),
             fetches: 0,
+            cut_off: None,
             is_scheduled: false,
             gap: if mode == Mode::Lenient { u64::MAX } else { 0 },
             count: 0,

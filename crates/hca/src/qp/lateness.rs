@@ -93,7 +93,13 @@ impl Qp {
         let peer = (self.requester.kind != QpKind::Ud)
             .then(|| (address.dlid, address.global.unwrap_or_default().dgid));
         let since = first.chosen.as_ref().filter(|_| !is_overtaken).map_or(now, |chosen| chosen.since);
-        let holder = Holder { qp: self.handle, cq: Some(self.send_cq.handle), peer, since };
+        let holder = Holder {
+            qp: self.handle,
+            cq: Some(self.send_cq.handle),
+            peer,
+            since,
+            bytes: first.request.length,
+        };
         self.held.is_scheduled = true;
         env.device.schedule_held(holder, is_overtaken, now);
     }
@@ -141,6 +147,10 @@ impl Qp {
         let in_call = self.caller != Caller::Other;
         if let Some(finding) = buffers::fate(&env.device, self.requester.pd, &held.request, chosen, in_call) {
             self.report(env, &held.request, &finding);
+            // It may have been unmapped by a way that no hook sees.
+            if matches!(finding, Finding::SourceFreed) {
+                held.request.buffers().for_each(|buffer| env.keys.distrust(&buffer));
+            }
         }
         (chosen.checksum, chosen.frees) = (None, None);
     }
@@ -205,8 +215,8 @@ impl Qp {
         }
     }
 
-    /// For a QP that is about to stop sending. Programs count on their last unsignalled requests going out, so those
-    /// always do. Under the strict policy, one whose completion the program did not wait for stays unsent.
+    /// For a QP that is about to stop sending. Programs count on their last unsignalled requests going out. Under
+    /// the strict policy only those do that come before the first signalled one.
     pub fn run_last_held(&mut self, env: &Resources) {
         if !env.device.schedule.is_strict() || self.requester.kind == QpKind::Ud {
             return self.run_all_held(env);
@@ -218,20 +228,42 @@ impl Qp {
         }
     }
 
-    /// For a QP that is going for good. `ending` says how. A datagram may be lost in any case, and is no hazard.
+    /// For a QP that is being moved to ERR. That is a fair way to give requests up, if their completions are then polled.
+    pub fn cut_off_held(&mut self, env: &Resources) {
+        let first = self
+            .unsent()
+            .next()
+            .map(|(index, request)| (request.clone(), self.sends.posted().wrapping_add(index)));
+        self.held.cut_off = first.map(Box::new).or(self.held.cut_off.take());
+        self.run_last_held(env);
+    }
+
+    /// For a QP that is going for good. `ending` says how.
     pub fn end_held(&mut self, env: &Resources, ending: &'static str) {
-        let unsent = self.held.requests.iter().map(|held| &held.request).filter(|request| {
-            request.flags.contains(SendFlags::SIGNALED)
+        let is_unpolled =
+            |place: u32| self.sends.posted().wrapping_sub(place) <= self.unpolled_sends(&env.device);
+        if let Some((_, first)) = self.unsent().next() {
+            self.report(env, first, &Finding::Unsent { ending, others: self.unsent().count() - 1 });
+        } else if let Some((request, _)) =
+            self.held.cut_off.as_deref().filter(|(_, place)| is_unpolled(*place))
+        {
+            let ending = "its QP was disconnected or moved to ERR, and its completion was never polled";
+            self.report(env, request, &Finding::Unsent { ending, others: 0 });
+        }
+        self.held.cut_off = None;
+        self.run_last_held(env);
+    }
+
+    /// The held requests whose completion the program has asked for, with their places. A datagram may be lost in any
+    /// case, and so is left out.
+    fn unsent(&self) -> impl Iterator<Item = (u32, &Request)> {
+        let counts = self.requester.kind != QpKind::Ud && self.state() == QpState::Rts;
+        (0..).zip(self.held.requests.iter().map(|held| &held.request)).filter(move |(_, request)| {
+            counts
+                && request.flags.contains(SendFlags::SIGNALED)
                 && request.progress.get() != Progress::Done
                 && !request.operation.is_local()
-        });
-        if let Some(first) = unsent.clone().next()
-            && self.requester.kind != QpKind::Ud
-            && self.state() == QpState::Rts
-        {
-            self.report(env, first, &Finding::Unsent { ending, others: unsent.count() - 1 });
-        }
-        self.run_last_held(env);
+        })
     }
 
     /// Puts the held requests on the send queue unread, for a QP that will send no more.

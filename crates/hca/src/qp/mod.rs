@@ -20,6 +20,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use softib_shm::doorbell::Message;
 use softib_shm::place::Place;
+use softib_shm::receive_pages::Mark;
 use softib_sys::spin::SpinLock;
 use softib_sys::tools::{self, Handoff};
 use softib_wire::transport::Qpn;
@@ -85,6 +86,7 @@ impl Qps {
     }
 
     pub fn query(&self, handle: QpHandle) -> Result<QpDescription, VerbError> {
+        self.catch_up();
         let qp = self.lock(handle)?;
         let attributes = qp.current_attributes();
         Ok(QpDescription {
@@ -170,7 +172,7 @@ impl Qps {
             }
         };
         let Some(posted) = queues.receives.post(
-            &device.own.directory().receive_pages,
+            (&device.own.directory().receive_pages, Mark::of(queues.recv_cq())),
             (VERB, explain),
             check_state,
             requests,
@@ -261,6 +263,13 @@ impl Qps {
             .for_each(|qp| self.run_held_in_call(qp, Release::All));
     }
 
+    /// For a verb that reports on queues. On an adapter it is a system call, which by default gives requests time to finish.
+    pub(crate) fn catch_up(&self) {
+        if !self.env.device.schedule.is_strict() {
+            self.run_ready();
+        }
+    }
+
     fn run_held_in_call(&self, handle: QpHandle, release: Release) {
         self.with_held(handle, |qp| {
             qp.caller = Caller::Poller;
@@ -277,7 +286,11 @@ impl Qps {
             Some(Some(mut slot)) => slot.iter_mut().next().map_or((), work),
             Some(None) => {
                 let now = device.scheduler.now();
-                device.schedule_held(Holder { qp: handle, cq: None, peer: None, since: now }, false, now);
+                device.schedule_held(
+                    Holder { qp: handle, cq: None, peer: None, since: now, bytes: 0 },
+                    false,
+                    now,
+                );
             }
             None => {}
         }

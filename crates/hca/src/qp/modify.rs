@@ -19,9 +19,10 @@ impl Qp {
         new: &QpAttributes,
         assumed: Option<QpState>,
     ) -> Result<(), VerbError> {
-        match mask.contains(AttributeMask::STATE) && matches!(new.state, QpState::Error | QpState::Reset) {
-            true => self.run_last_held(env),
-            false => self.run_all_held(env),
+        match mask.contains(AttributeMask::STATE).then_some(new.state) {
+            Some(QpState::Error) => self.cut_off_held(env),
+            Some(QpState::Reset) => self.run_last_held(env),
+            _ => self.run_all_held(env),
         }
         self.finish_streaming(env);
         let new = &check_attributes(env, mask, *new)?;
@@ -88,6 +89,7 @@ impl Qp {
         self.end_wait(env);
         slot.sends_polled.store(0, Relaxed);
         self.give_up_held();
+        self.held.cut_off = None;
         self.sends = SendQueue::default();
         self.destinations = Destinations::default();
         self.failure = None;

@@ -106,7 +106,8 @@ impl<'a> Poster<'a> {
                     "it has {length} of inline data, and the QP's max_inline_data is {most}"
                 ));
             }
-            request.inline_source = spans.clone().next();
+            request.inline_sources.clear();
+            spans.clone().for_each(|span| request.inline_sources.push(span));
             let mut rest = request.reserve_inline(length as usize);
             for span in spans {
                 let (part, after) = rest.split_at_mut(span.length as usize);

@@ -1,7 +1,7 @@
 //! Memory keys: what each lkey and rkey grants, and the check that every access passes.
 
 use softib_shm::holes::Hole;
-use softib_shm::keys::{Changes, GrantWords};
+use softib_shm::keys::GrantWords;
 use softib_sys::program::Span;
 use softib_wire::transport::Qpn;
 
@@ -111,12 +111,9 @@ impl Granted {
 
     /// The same bytes of a region whose mapping has changed. `hole` is the first that overlaps them, if any does.
     #[cold]
-    pub fn after_changes(self, changes: Changes, hole: Option<Hole>) -> Result<Self, KeyFault> {
+    pub fn after_changes(self, hole: Option<Hole>) -> Result<Self, KeyFault> {
         let Some(Hole { range, retained_at, cause, .. }) = hole else {
-            return match changes.is_all_lost() {
-                true => Err(KeyFault::Stale(PageLoss::Unmapped)),
-                false => Ok(Self { backing: Backing::Distrusted, ..self }),
-            };
+            return Ok(Self { backing: Backing::Distrusted, ..self });
         };
         let (cause, Span { address, length }) = (PageLoss::from_code(cause), self.span);
         let start = retained_at.filter(|_| range.start <= address && self.span.end() <= range.end);

@@ -28,7 +28,7 @@ pub struct Origin<'a> {
     requester: &'a Requester,
     /// The first request has had to wait. If the QP is draining, no other may start.
     pub is_resuming: bool,
-    /// The program is not in a call on this QP, and may be freeing its buffers.
+    /// The call that posted the request has returned, so another thread may be freeing its buffers.
     pub is_unattended: bool,
     /// What the keys that have been checked so far lead to.
     pub memory: Cell<Touched>,

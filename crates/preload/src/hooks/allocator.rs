@@ -1,28 +1,38 @@
-//! Hooks on `free`, `realloc`, `brk` and `sbrk`. They do nothing unless a region is registered or a request is held.
+//! Hooks on the allocator's calls. They do nothing unless a region is registered.
 //!
-//! glibc's allocator gives pages back by calls that no hook sees. It does so in two ways: a large block is a mapping of
-//! its own, and the heap's end moves down. Other allocators call `munmap` and `madvise` as any program does.
+//! glibc's allocator gives pages back by calls that no hook sees. Two of its ways show from outside: a large block is a
+//! mapping of its own, and the heap's end moves down. Other allocators call `munmap` and `madvise` as any program does.
 //!
 //! These symbols are hidden from `dlsym`, as those of [`super::memory`] are.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
+use once_cell::race::OnceBool;
 use softib_hca::{PageLoss, has_pinned_regions, registrations};
 use softib_sys::{frees, pages};
 
 use super::{Next, next};
-use crate::pinning;
+use crate::{loaded, pinning};
 
 static FREE: Next = Next::new("free\0");
 static REALLOC: Next = Next::new("realloc\0");
+static TRIM: Next = Next::new("malloc_trim\0");
 static BRK: Next = Next::new("brk\0");
 static SBRK: Next = Next::new("sbrk\0");
 
 unsafe extern "C" {
-    fn __libc_free(block: *mut c_void);
     /// The heap's end.
     static __curbrk: *mut c_void;
+}
+
+/// Whether the program's allocator is glibc's. Others define glibc's private names too, so the library's own name decides.
+#[inline]
+fn is_glibcs() -> bool {
+    static ANSWER: OnceBool = OnceBool::new();
+    // SAFETY: libc defines the function.
+    let definer = || unsafe { loaded::next_definer(c"free") }.and_then(|object| object.soname());
+    ANSWER.get_or_init(|| definer() == Some(c"libc.so.6"))
 }
 
 /// The two words before one of glibc's blocks. The second is the size of all of it, with flags in the low bits.
@@ -43,7 +53,7 @@ impl Block {
     #[inline]
     unsafe fn at(block: *mut c_void) -> Self {
         let start = block.addr() as u64;
-        if FREE.address().cast_const() != __libc_free as *const c_void {
+        if !is_glibcs() {
             return Self { bytes: start..start + 1, mapping: None };
         }
         // SAFETY: glibc keeps a header before each block.
@@ -92,10 +102,12 @@ unsafe fn free_watched(block: *mut c_void) {
         if frees::is_watched() {
             frees::note(bytes);
         }
-        if let Some(mapping) = mapping {
+        if let Some(mapping) = mapping.filter(pinning::is_pinned) {
             let header = block.cast::<Header>().sub(1);
             let saved = header.read();
             pinning::before_losing(mapping, PageLoss::Freed);
+            // libfabric may be catching faults on the old mapping, by userfaultfd, and would never answer this one.
+            pages::replace(pages::covering(header.addr() as u64..block.addr() as u64));
             header.write(saved);
         }
         watching_heap(|| next!(FREE, fn(*mut c_void) -> (), block));
@@ -123,6 +135,12 @@ unsafe extern "C-unwind" fn realloc(block: *mut c_void, size: usize) -> *mut c_v
         pinning::after_moving(mapping, kept.unwrap_or(0), before);
     }
     result
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn malloc_trim(spare: usize) -> c_int {
+    // SAFETY: the argument is the caller's own.
+    watching_heap(|| unsafe { next!(TRIM, fn(usize) -> c_int, spare) })
 }
 
 #[unsafe(no_mangle)]
