@@ -18,12 +18,12 @@ pub enum Unusable {
     ReadOnly(u64),
 }
 
-/// An open `maps` file. It bypasses libc, whose calls would set `errno` and could cancel a thread
+/// An open file of `/proc`. It bypasses libc, whose calls would set `errno` and could cancel a thread
 /// that is on the data path.
-struct Listing(RawFd);
+pub(crate) struct Listing(RawFd);
 
 impl Listing {
-    fn open(path: &str) -> io::Result<Self> {
+    pub(crate) fn open(path: &str) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into_raw_fd()))
     }
 
@@ -87,6 +87,21 @@ pub(crate) fn find_unusable_in(path: &str, range: Range<u64>, write: bool) -> io
     let maps = Listing::open(path)?;
     // Linux 6.11 answers for one address at a time. Before it, the whole listing has to be read.
     scan(&range, write, |address| query(&maps, address)).or_else(|_| scan(&range, write, listed(&maps)))
+}
+
+/// The same, among the [`areas`] of the range.
+pub fn find_unusable_among(areas: &[Area], range: Range<u64>, write: bool) -> Option<Unusable> {
+    let mut areas = areas.iter().cloned();
+    scan(&range, write, |_| Ok(areas.next())).ok().flatten()
+}
+
+/// Whether touching a mapped address would raise `SIGBUS`, as past the end of a file. Before Linux 5.14 it cannot tell,
+/// and says no.
+pub fn has_no_page(address: u64) -> bool {
+    let start = address as usize & !(rustix::param::page_size() - 1);
+    // SAFETY: this advice changes no byte and no mapping.
+    let populated = unsafe { madvise(std::ptr::without_provenance_mut(start), 1, Advice::LinuxPopulateRead) };
+    populated == Err(rustix::io::Errno::FAULT)
 }
 
 /// Makes the pages of a range present, and returns whether they can be used as asked.
@@ -220,6 +235,7 @@ mod tests {
         ] {
             let maps = Listing::open(OWN_MAPS).unwrap();
             assert_eq!(scan(&range, write, listed(&maps)).unwrap(), expected);
+            assert_eq!(find_unusable_among(&areas(range.clone()).unwrap(), range.clone(), write), expected);
             assert_eq!(find_unusable(range, write).unwrap(), expected);
         }
     }

@@ -135,6 +135,14 @@ pub fn mark_value_initialised<T>(value: *mut T) {
     mark_initialised(value.expose_provenance() as u64, size_of::<T>() as u64);
 }
 
+/// Has a tool report any use of a value, until it is written again.
+#[inline]
+pub fn mark_value_uninitialised<T>(value: *mut T) {
+    if has(MEMCHECK) {
+        valgrind::ask(Request::MakeUndefined, [value.expose_provenance(), size_of::<T>(), 0]);
+    }
+}
+
 /// Keeps memcheck's search for leaks out of a shared mapping. It would fill every page of a sparse
 /// file, and in a forked child, which lacks the mapping, take a fault on each.
 pub(crate) fn conceal(address: usize, length: usize) {

@@ -10,6 +10,7 @@ pub enum Request {
     IsRunning = 0x1001,
     Silence = 0x1801,
     MakeUnaddressable = base(*b"MC"),
+    MakeUndefined = base(*b"MC") + 1,
     MakeDefined = base(*b"MC") + 2,
     CheckAddressable = base(*b"MC") + 4,
     CheckDefined = base(*b"MC") + 5,
