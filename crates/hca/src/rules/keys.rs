@@ -2,11 +2,15 @@
 
 use softib_shm::holes::Hole;
 use softib_shm::keys::GrantWords;
+use softib_sys::null_area::HALF;
 use softib_sys::program::Span;
 use softib_wire::transport::Qpn;
 
 use crate::verbs::{Access, Key, Lkey, PageLoss, PdHandle, Rkey, Sge};
 use crate::words::{Count, counted};
+
+/// Marks the grant of the process's [null area](softib_sys::null_area). No program can ask for this bit.
+pub const NULL_REGION: Access = Access::from_bits_retain(1 << 31);
 
 /// What a valid key allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,7 +147,9 @@ impl Grant {
         if !self.access.contains(claim.needs) {
             return Err(KeyFault::Lacks(claim.needs - self.access));
         }
-        let span = Span { address: self.locate(claim.address, claim.length.into())?, length: claim.length };
+        let null_half = || if claim.needs.contains(Access::LOCAL_WRITE) { HALF } else { 0 };
+        let iova = if self.access.contains(NULL_REGION) { null_half() } else { claim.address };
+        let span = Span { address: self.locate(iova, claim.length.into())?, length: claim.length };
         let backing =
             if self.access.contains(Access::ON_DEMAND) { Backing::OnDemand } else { Backing::Plain };
         Ok(Granted { span, backing })
