@@ -18,28 +18,43 @@ fn objects_and_their_function_tables_are_libibverbs() {
     layout!(checks, IbvContext = start of ibv_context {
         bind_mw = ops.bind_mw, poll_cq = ops.poll_cq, req_notify_cq = ops.req_notify_cq,
         post_srq_recv = ops.post_srq_recv, post_send = ops.post_send, post_recv = ops.post_recv, cmd_fd,
+        first_query_port = ops._compat_query_port,
     });
-    for (words, entry) in
-        [(ADVISE_MR_BEFORE_CONTEXT, "advise_mr"), (CREATE_QP_EX_BEFORE_CONTEXT, "create_qp_ex")]
-    {
+    for (words, entry) in [
+        (QUERY_PORT_BEFORE_CONTEXT, "query_port"),
+        (ADVISE_MR_BEFORE_CONTEXT, "advise_mr"),
+        (ALLOC_NULL_MR_BEFORE_CONTEXT, "alloc_null_mr"),
+        (CREATE_QP_EX_BEFORE_CONTEXT, "create_qp_ex"),
+    ] {
         let distance =
             format!("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, {entry})");
         checks.equal(entry, words * size_of::<Entry>(), &distance);
     }
     layout!(checks, IbvPd = ibv_pd { context, handle });
-    layout!(checks, IbvCq = start of ibv_cq_ex { context, handle, status, wr_id });
-    layout!(checks, IbvSrq = start of ibv_srq { context, handle });
+    layout!(checks, IbvCq = start of ibv_cq_ex {
+        context, handle, comp_events_completed, async_events_completed, status, wr_id,
+    });
+    layout!(checks, IbvSrq = start of ibv_srq { context, handle, events_completed });
     layout!(checks, IbvAh = ibv_ah { handle });
-    layout!(checks, IbvMr = start of ibv_mr { context, pd, address = addr, length, handle, lkey });
+    layout!(checks, IbvMr = ibv_mr { context, pd, address = addr, length, handle, lkey, rkey });
     layout!(checks, IbvMw = start of ibv_mw { rkey });
 
+    let after_flags = "offsetof(struct ibv_port_attr, port_cap_flags2) + 4";
+    checks.equal("ACTIVE_SPEED_EX", ACTIVE_SPEED_EX, after_flags);
+
+    let function = |index| offset_of!(IbvQp, functions) + index * size_of::<Entry>();
     // Older headers end before `wr_flush`, so the QP's size is not compared.
     for (ours, theirs) in [
         (offset_of!(IbvQp, context), "qp_base.context"),
         (offset_of!(IbvQp, handle), "qp_base.handle"),
+        (offset_of!(IbvQp, events_completed), "qp_base.events_completed"),
         (offset_of!(IbvQp, wr_id), "wr_id"),
         (offset_of!(IbvQp, wr_flags), "wr_flags"),
-        (offset_of!(IbvQp, functions), "wr_atomic_cmp_swp"),
+        (function(ATOMICS.start), "wr_atomic_cmp_swp"),
+        (function(WINDOWS.start), "wr_bind_mw"),
+        (function(READS_AND_WRITES.start), "wr_rdma_read"),
+        (function(READS_AND_WRITES.end), "wr_send"),
+        (function(WR_START), "wr_start"),
         (offset_of!(IbvQp, wr_flush) - size_of::<Entry>(), "wr_atomic_write"),
     ] {
         checks.equal(theirs, ours, &format!("offsetof(struct ibv_qp_ex, {theirs})"));

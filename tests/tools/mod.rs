@@ -140,6 +140,7 @@ fn memcheck_still_reports() {
     subject.reports("use_after_free", VALGRIND_STATUS, "Invalid write");
     subject.reports("freed_send_buffer", VALGRIND_STATUS, "free'd");
     subject.reports("read_beyond_the_message", VALGRIND_STATUS, "uninitialised value");
+    subject.reports("length_of_a_write_read", VALGRIND_STATUS, "uninitialised value");
     subject.reports("leak", VALGRIND_STATUS, "definitely lost");
 }
 

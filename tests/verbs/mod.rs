@@ -4,6 +4,8 @@
 //! on which transports and in which placements each one runs, and makes a test of every combination,
 //! such as `transfer::send::ud::one_process`.
 
+mod models;
+
 use crate::support::Fabric;
 use crate::support::runner::Placement;
 use rustix::process::{Pid, Signal, kill_process};
@@ -185,6 +187,8 @@ cases! {
         nothing_lands_after_a_reset: [rc] [two_hosts];
         no_receive_lands_after_dereg_mr: [rc] [solo];
         nothing_lands_after_exec: [rc] [solo solo_copies_refused];
+        null_region: [rc] [two_hosts copies_refused extended];
+        null_region_is_only_local: [rc] [solo];
     }
     paging {
         paging_is_advertised: [rc] [solo];
@@ -252,6 +256,21 @@ cases! {
         reopening_the_device_leaks_nothing: [rc] [solo];
         two_contexts_of_one_process: [rc] [solo solo_copies_refused];
     }
+    limits {
+        inline_data_depends_on_the_operations: [rc] [solo];
+        send_queue_is_counted_in_blocks: [rc] [solo];
+        granted_capacities: [rc] [solo];
+        refusals_outside_a_search_are_failures: [rc] [solo];
+        controlled_qkey_needs_a_capability: [ud] [solo];
+        files_that_cannot_be_pinned: [rc] [solo];
+        completions_lack_the_fields_that_mean_nothing: [rc] [solo solo_extended];
+    }
+    teardown {
+        unacknowledged_completion_event: [rc] [solo];
+        unacknowledged_qp_event: [rc] [solo];
+        unacknowledged_srq_event: [rc] [solo];
+        leaks_are_summed_up: [ud] [solo];
+    }
     stops {
         stopped_target: [rc] two_processes;
         stopped_receiver: [rc] two_processes;
@@ -311,7 +330,7 @@ cases! {
         counters_follow_the_packets: [rc uc] [two_hosts];
         reads_count_in_the_other_direction: [rc] [two_hosts];
     }
-    // These need another fabric, or end theirs, and have their tests below.
+    // These need another fabric, or end theirs, and have their tests below or in `models`.
     special {
         without_a_subnet_manager: [] [];
         daemon_is_stopped: [] [];
@@ -319,6 +338,11 @@ cases! {
         daemon_is_killed: [] [];
         every_port_reaches_every_port: [] [];
         lid_of_the_other_port: [] [];
+        address_names_the_other_port: [] [];
+        regions_count_against_the_lock_limit: [] [];
+        queues_count_against_the_lock_limit: [] [];
+        inherited_lock_limit: [] [];
+        speed_beyond_ndr: [] [];
     }
 }
 

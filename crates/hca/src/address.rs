@@ -42,6 +42,10 @@ impl AddressHandles {
         Ok(())
     }
 
+    pub(crate) fn try_count(&self) -> Option<usize> {
+        self.table.try_count()
+    }
+
     /// A handle's address and domain.
     pub(crate) fn get(&self, handle: AhHandle) -> Result<(Address, PdHandle), VerbError> {
         let ah = self.table.lock(handle, |slot| slot)?;

@@ -23,6 +23,7 @@ use crate::serving::Server;
 use crate::srq::Srqs;
 use crate::table::lock;
 use crate::verbs::{Completion, CqHandle, PdHandle, VerbError};
+use crate::words::counted;
 
 const ARMING_PAUSE: Duration = Duration::from_micros(20);
 
@@ -92,6 +93,30 @@ impl Context {
             thread.join();
         }
         self.qps.withdraw_all();
+        if !self.device.is_driver {
+            self.describe_leaks().inspect(|leaks| self.device.note(leaks));
+        }
+    }
+
+    /// Sums up the objects that still exist. It never waits for a lock, so it gives `None` if another thread is
+    /// changing a table, as well as if nothing is left.
+    pub fn describe_leaks(&self) -> Option<String> {
+        let (queues, keys) = (&self.device.queues, self.keys.try_count()?);
+        let kinds = [
+            (queues.qps.try_count()?, "QP", 0),
+            (self.cqs.try_count()?, "CQ", 0),
+            (queues.srqs.try_count()?, "SRQ", 0),
+            (keys.regions, "memory region", keys.pinned_bytes),
+            (keys.windows, "memory window", 0),
+            (self.addresses.try_count()?, "address handle", 0),
+            (self.domains.try_count()?, "protection domain", 0),
+        ];
+        let describe = |(count, noun, bytes)| match bytes {
+            0 => counted(count as u64, noun),
+            _ => format!("{} ({})", counted(count as u64, noun), counted(bytes, "byte")),
+        };
+        let left = Vec::from_iter(kinds.into_iter().filter(|(count, ..)| *count != 0).map(describe));
+        (!left.is_empty()).then(|| format!("the program never destroyed {}", left.join(", ")))
     }
 
     /// For a process that is exiting with the device open. Its other threads may still be using it.

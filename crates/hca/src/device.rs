@@ -6,11 +6,11 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Instant;
 
 use rustix::io::Errno;
-use softib_fabric::{FabricView, Mode, NodeFacts, PortId, PortStatus, Violation};
+use softib_fabric::{FabricView, Memlock, Mode, NodeFacts, PortId, PortStatus, Violation};
 use softib_shm::arena::{Arena, Block};
 use softib_shm::atomics::Locker;
 use softib_shm::doorbell::Message;
@@ -26,10 +26,13 @@ use softib_wire::transport::Qpn;
 
 use crate::events::{AsyncEvent, AsyncEvents};
 use crate::finding::Finding;
+use crate::limits::Model;
+use crate::memlock::Charge;
 use crate::memory::Memory;
 use crate::messages::Messages;
 use crate::notifier::Quota;
 use crate::peer::{Peer, PeerFiles, ProcessFiles};
+use crate::probing::Probing;
 use crate::queues::WorkQueues;
 use crate::request::{CallSite, Request};
 use crate::schedule::{Holder, Schedule};
@@ -42,6 +45,10 @@ use crate::words::{Count, Repeats};
 
 pub struct Device {
     pub(crate) view: FabricView,
+    pub(crate) is_driver: bool,
+    pub model: Model,
+    memlock: Memlock,
+    probing: Mutex<Probing>,
     pub(crate) member: Member,
     pub(crate) memory: Memory,
     pub(crate) services: Box<dyn Services>,
@@ -92,7 +99,15 @@ impl Device {
         if opening.is_driver || services.is_recording() && policy.mode == Mode::Default {
             policy.mode = Mode::Lenient;
         }
+        let (model, memlock) = match opening.is_driver {
+            true => (Model::Lenient, Memlock::Unlimited),
+            false => (Model::of(&view, own.node), view.policy().memlock),
+        };
         let device = Self {
+            is_driver: opening.is_driver,
+            model,
+            memlock,
+            probing: Mutex::default(),
             outages: view.outages(own.node),
             view,
             member,
@@ -199,6 +214,15 @@ impl Device {
         self.services.explain(format!("{}: {text}", self.own.label));
     }
 
+    /// Logs something about this device that is no fault.
+    pub fn note(&self, text: &str) {
+        self.services.note(format!("{}: {text}", self.own.label));
+    }
+
+    pub fn probing(&self) -> MutexGuard<'_, Probing> {
+        lock(&self.probing)
+    }
+
     pub fn explain_qp(&self, qpn: Qpn, text: &str) {
         self.services.explain(self.about_qp(qpn, text));
     }
@@ -274,6 +298,11 @@ impl Device {
 
     pub(crate) fn wait_for_memory_users(&self) {
         drop(self.exclude_memory_users());
+    }
+
+    /// Counts memory against the lock limit. A queue's `address` is 0, since it starts on a page.
+    pub(crate) fn charge(&self, what: &str, address: u64, length: u64) -> Result<Charge, VerbError> {
+        Charge::new(self.memlock, what, address, length)
     }
 
     /// Makes a queue, or grows a table, in this device's shared memory.

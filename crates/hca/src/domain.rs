@@ -40,6 +40,10 @@ impl Domains {
         Ok(())
     }
 
+    pub(crate) fn try_count(&self) -> Option<usize> {
+        self.0.try_count()
+    }
+
     pub(crate) fn refer_to(&self, handle: PdHandle) -> Result<Reference<PdHandle>, VerbError> {
         Ok(self.0.lock(handle, |slot| slot)?.clone())
     }

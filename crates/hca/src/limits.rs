@@ -1,6 +1,12 @@
-//! The adapter's limits, which `ibv_query_device` reports. Each applies to one open device.
+//! The adapter's limits, which `ibv_query_device` reports, and the [`Model`] that may narrow them. Each applies to one
+//! open device.
 
+use rustix::io::Errno;
+use softib_fabric::{FabricView, Mode, NodeId};
 use softib_shm::segment::Segment;
+use softib_wire::roce::RoceDriver;
+
+use crate::verbs::VerbError;
 
 const _: () = assert!(MAX_QP <= Segment::MAX_QPS && MAX_KEYS < Segment::MAX_KEYS);
 
@@ -23,3 +29,39 @@ pub const MAX_READS: u8 = 16;
 /// Attachments of a QP to a multicast group.
 pub const MAX_ATTACHMENTS: u32 = 1 << 16;
 pub const COMPLETION_VECTORS: u32 = 8;
+
+/// Whose limits and answers a device has, where adapters differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Model {
+    /// Close to Soft-RoCE's. Every limit can be had at once, and a completion has all its fields.
+    Lenient,
+    /// Those of Linux with an mlx5 adapter.
+    Mlx5,
+    /// The same, with garbage in the fields of a completion that mlx5 does not write.
+    StrictMlx5,
+}
+
+impl Model {
+    /// An Ethernet port is lenient unless it is named after mlx5, since suites for RoCE are written for Soft-RoCE.
+    pub(crate) fn of(view: &FabricView, node: NodeId) -> Self {
+        let is_named_mlx5 = |port| view.roce_driver(port) == RoceDriver::Mlx5;
+        let mut ports = (1..=view.node(node).port_count).filter_map(|number| view.port_id(node, number));
+        match view.policy().mode {
+            _ if view.is_ethernet() && !ports.any(is_named_mlx5) => Self::Lenient,
+            Mode::Lenient => Self::Lenient,
+            Mode::Default => Self::Mlx5,
+            Mode::Strict => Self::StrictMlx5,
+        }
+    }
+
+    #[inline]
+    pub fn is_mlx5(self) -> bool {
+        self != Self::Lenient
+    }
+
+    /// The error for a send with more gather entries or inline data than its QP has room for.
+    #[cold]
+    pub(crate) fn oversized_send(self, why: String) -> VerbError {
+        VerbError::new(if self.is_mlx5() { Errno::NOMEM } else { Errno::INVAL }, why)
+    }
+}

@@ -94,6 +94,13 @@ impl Receives {
         wr_id: u64,
         sges: &[Sge],
     ) -> Result<(), VerbError> {
+        if (self.posted as u32).wrapping_sub(polled.load(Acquire)) >= self.capacity {
+            let why = format!(
+                "the receive queue is full: its {} places are freed as their completions are polled",
+                Count(self.capacity)
+            );
+            return Err(VerbError::new(Errno::NOMEM, why));
+        }
         if sges.len() > self.max_sge as usize {
             let why = format!(
                 "wr_id {wr_id} has {} scatter entries, and the queue allows {}",
@@ -101,13 +108,6 @@ impl Receives {
                 self.max_sge
             );
             return Err(VerbError::invalid(why));
-        }
-        if (self.posted as u32).wrapping_sub(polled.load(Acquire)) >= self.capacity {
-            let why = format!(
-                "the receive queue is full: its {} places are freed as their completions are polled",
-                Count(self.capacity)
-            );
-            return Err(VerbError::new(Errno::NOMEM, why));
         }
         sges.iter().for_each(|&Sge { address, length, .. }| pages.mark(Span { address, length }, mark));
         let entry = |&Sge { address, length, lkey }: &Sge| ScatterEntry { address, length, lkey };

@@ -11,6 +11,8 @@ use crate::device::Device;
 use crate::domain::Domains;
 use crate::events::AsyncEvent;
 use crate::limits::{MAX_SGE, MAX_SRQ, MAX_WR};
+use crate::memlock::Charge;
+use crate::mlx5;
 use crate::receive::ring_slots;
 use crate::table::{Live, Reference, Table};
 use crate::tools::publish_post;
@@ -36,6 +38,7 @@ struct Srq {
     queue: SharedQueue,
     claims: Place,
     blocks: [Block; 2],
+    _charge: Charge,
 }
 
 /// A QP's reference to its SRQ.
@@ -86,6 +89,7 @@ impl Srqs {
         VerbError::check_limit("max_sge", max_sge, MAX_SGE)?;
         let pd = self.domains.refer_to(pd)?;
         let (capacity, max_sge) = (max_wr.next_power_of_two(), max_sge.max(1));
+        let charge = self.device.charge("the SRQ", 0, mlx5::srq_bytes(max_wr, max_sge))?;
         let (handle, slot) = self.device.queues.srqs.allocate()?;
         let create = |segment: &Segment, arena: &mut Arena| {
             let (ring, block) = segment.create_ring(arena, ring_slots(capacity), max_sge)?;
@@ -109,6 +113,7 @@ impl Srqs {
             queue,
             claims,
             blocks,
+            _charge: charge,
         });
         Ok(handle)
     }
@@ -120,6 +125,10 @@ impl Srqs {
             max_sge: srq.max_sge,
             limit: srq.queue.limit().load(Relaxed).min(srq.capacity),
         })
+    }
+
+    pub fn user_handle(&self, handle: SrqHandle) -> Result<u64, VerbError> {
+        Ok(self.srq(handle)?.user_handle)
     }
 
     pub fn set_limit(&self, handle: SrqHandle, limit: u32) -> Result<(), VerbError> {

@@ -37,6 +37,12 @@ impl<H: Handle, T: Default> Table<H, T> {
         self.blocks.iter().map_while(OnceLock::get).count() as u32 * BLOCK
     }
 
+    /// How many handles are in use. `None` while another thread is taking or releasing one.
+    pub fn try_count(&self) -> Option<usize> {
+        let free = self.free.try_lock().ok()?;
+        Some(self.extent() as usize - free.len())
+    }
+
     pub fn allocate(&self) -> Result<(H, &T), VerbError> {
         self.allocate_with(|_, _| Ok(()))
     }

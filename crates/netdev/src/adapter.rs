@@ -160,6 +160,7 @@ impl Adapter {
             recv_cq: self.receive_cq,
             srq: Some(self.receives[transport as usize].1),
             capacity: Capacity { send_wr, recv_wr: 0, send_sge: 1, recv_sge: 0, inline_data: 0 },
+            operations: None,
             signal_all: true,
             user_handle: 0,
         })?;

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::SocketType;
 use rustix::net::sockopt::socket_type;
 use softib_control::Connection;
-use softib_hca::{CompletionChannel, Context, VerbError};
+use softib_hca::{CompletionChannel, Context, EventCounts, SendOperations, VerbError};
 use softib_kernel::paths::DeviceFile;
 use softib_kernel::ucma;
 use softib_kernel::umad::{self, Umad};
@@ -334,5 +334,15 @@ impl Program for Writer {
     fn adopt(&self, kind: ObjectKind, user_handle: u64) -> Result<(), VerbError> {
         // SAFETY: libibverbs passes the address of its own structure for the object.
         unsafe { verbs::adopt(kind, ptr::with_exposed_provenance_mut(user_handle as usize)) }
+    }
+
+    fn send_operations(&self, user_handle: u64) -> Option<SendOperations> {
+        // SAFETY: as in `adopt`.
+        unsafe { verbs::send_operations(ptr::with_exposed_provenance(user_handle as usize)) }
+    }
+
+    fn acknowledged(&self, kind: ObjectKind, user_handle: u64) -> EventCounts {
+        // SAFETY: as in `adopt`. The provider frees the structure only after the command that destroys its object.
+        unsafe { verbs::acknowledged(kind, ptr::with_exposed_provenance_mut(user_handle as usize)) }
     }
 }

@@ -52,6 +52,19 @@ SOLO(leak)
         laundered(malloc(1000));
 }
 
+/* Clearing the structure first does not hide it. */
+SOLO(length_of_a_write_read)
+{
+    struct ibv_wc wc = { 0 };
+
+    connect_locally(s, s);
+    post(s, IBV_WR_RDMA_WRITE, .length = 8, .remote_offset = MiB);
+    SPIN_UNTIL(ibv_poll_cq(s->send_cq, 1, &wc) == 1)
+        ;
+    if (wc.byte_len == 8)
+        puts("it was written");
+}
+
 SOLO(read_beyond_the_message)
 {
     struct ibv_mr *region = MADE(ibv_reg_mr(s->pd, MADE(malloc(200)), 200, IBV_ACCESS_LOCAL_WRITE));

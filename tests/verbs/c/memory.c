@@ -352,3 +352,49 @@ SOLO(sends_resume_after_a_receive_buffer_is_unmapped)
 {
     end_sends_after_unmapping(s, false);
 }
+
+PAIR(null_region)
+{
+    static const uint32_t lengths[] = { 64, 64 * KiB, MiB };
+
+    connect_sides(s);
+    struct ibv_mr *null = MADE(ibv_alloc_null_mr(s->pd));
+
+    CHECK(!null->addr && null->length == SIZE_MAX);
+    FOR_EACH(length, lengths) {
+        /* The address is ignored, whether or not it is that of memory. */
+        struct ibv_sge nowhere = { (uintptr_t)s->buffer, *length, null->lkey };
+        struct ibv_sge parts[] = { { 0, *length - 8, null->lkey }, sge_at(s, MiB, 8) };
+
+        fill(s->buffer, *length, s->requester);
+        if (!s->requester)
+            OK(try_post_recv(s, 0, parts, 2));
+        meet(s);
+        if (s->requester) {
+            perform(s, IBV_WR_SEND, .length = *length);
+            perform(s, IBV_WR_RDMA_READ, .sges = &nowhere, .sge_count = 1);
+            perform(s, IBV_WR_RDMA_WRITE, .sges = &nowhere, .sge_count = 1);
+            check_pattern(s->buffer, *length, 1);
+        } else {
+            EQUAL(expect_recv(s, 0, IBV_WC_SUCCESS).byte_len, *length);
+            EQUAL(s->buffer[MiB], pattern_byte(*length - 8, 1));
+        }
+        meet(s);
+        if (!s->requester)
+            check_zero(s->buffer, *length);
+    }
+    OK(ibv_dereg_mr(null));
+}
+
+SOLO(null_region_is_only_local)
+{
+    connect_locally(s, s);
+    struct ibv_mr *null = MADE(ibv_alloc_null_mr(s->pd));
+
+    FAILS(ibv_rereg_mr(null, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_RIGHTS), EINVAL);
+    post(s, IBV_WR_RDMA_READ, .length = 8, .target = &(struct region){ 0, null->lkey });
+    expect_send(s, 0, IBV_WC_REM_ACCESS_ERR);
+    explained("%s|does not grant", s->local.name);
+    allow_events();
+    OK(ibv_dereg_mr(null));
+}

@@ -126,19 +126,23 @@ SOLO(sizes_at_the_limits)
     EQUAL(ibv_resize_cq(s->send_cq, device.max_cqe + 1), EINVAL);
     explained("ibv_resize_cq");
 
-    OK(ibv_destroy_qp(MADE(try_create_qp(s, (struct ibv_qp_cap){ wr, wr, sge, sge, 0 }))));
-    OK(ibv_destroy_qp(MADE(try_create_qp(s, (struct ibv_qp_cap){ 1, 0, 1, 0, 0 }))));
-    OK(ibv_destroy_qp(MADE(try_create_qp(s, (struct ibv_qp_cap){ 0, 1, 0, 1, 0 }))));
     FOR_EACH(request, excessive) {
         NOT_MADE(try_create_qp(s, request->cap), EINVAL);
         explained("ibv_create_qp|%s", request->name);
     }
+    /* On mlx5, a request with that many entries takes 11 of the blocks that max_qp_wr counts. */
+    const uint32_t sends = is_lenient() ? wr : wr / 11;
 
-    OK(ibv_destroy_srq(MADE(try_create_srq(s, device.max_srq_wr, device.max_srq_sge))));
+    OK(ibv_destroy_qp(MADE(try_create_qp(s, (struct ibv_qp_cap){ sends, wr, sge, sge, 0 }))));
+    NOT_MADE(try_create_qp(s, (struct ibv_qp_cap){ sends + 1, wr, sge, sge, 0 }), EINVAL);
+    OK(ibv_destroy_qp(MADE(try_create_qp(s, (struct ibv_qp_cap){ 1, 0, 1, 0, 0 }))));
+    OK(ibv_destroy_qp(MADE(try_create_qp(s, (struct ibv_qp_cap){ 0, 1, 0, 1, 0 }))));
+
     NOT_MADE(try_create_srq(s, device.max_srq_wr + 1, 1), EINVAL);
     explained("ibv_create_srq|max_wr");
     NOT_MADE(try_create_srq(s, 1, device.max_srq_sge + 1), EINVAL);
     explained("ibv_create_srq|max_sge");
+    OK(ibv_destroy_srq(MADE(try_create_srq(s, device.max_srq_wr, device.max_srq_sge))));
 }
 
 SOLO(longest_scatter_list)

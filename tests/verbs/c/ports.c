@@ -1,4 +1,6 @@
 /* Ports: their counters, and hosts that have several. */
+#include <dlfcn.h>
+
 #include "../../support/c/lib/case.h"
 
 /* The LRH, the BTH and the ICRC. The VCRC is not counted in a port's data. */
@@ -111,4 +113,28 @@ SOLO(unassigned_gids)
     EQUAL(entries[0].gid_type, IBV_GID_TYPE_IB);
     NOT_MADE(ibv_create_ah(s->pd, &from_nowhere), EINVAL);
     explained("ibv_create_ah|sgid_index");
+}
+
+/* Run on a fabric of 4xXDR links. Older headers have neither the field nor the verb. */
+SOLO(speed_beyond_ndr)
+{
+    union {
+        struct ibv_port_attr port;
+        uint32_t words[14];
+    } answer;
+    int (*query_speed)(struct ibv_context *, uint32_t, uint64_t *) =
+        dlsym(RTLD_DEFAULT, "ibv_query_port_speed");
+    uint64_t speed;
+
+    OK(query_speed(s->context, 1, &speed));
+    EQUAL(speed, 8000);
+    EQUAL(query_speed(s->context, 257, &speed), EINVAL);
+    explained("ibv_query_port_speed|no port");
+
+    s->send_cq = create_cq(s, 1);
+    OK(verbs_get_ctx(s->context)->query_port(s->context, 1, &answer.port, sizeof(answer)));
+    EQUAL(answer.port.active_speed, 128);
+    EQUAL(answer.words[13], 256);
+    OK(verbs_get_ctx(s->context)->query_port(s->context, 1, &answer.port, sizeof(answer) - 4));
+    EQUAL(answer.words[13], 256);
 }

@@ -161,10 +161,11 @@ SOLO(oversized_requests_are_refused)
     CHECK(cap.max_send_sge < COUNT(sges) && cap.max_recv_sge < COUNT(sges));
     FOR_EACH(sge, sges)
         *sge = sge_at(s, 0, 1);
-    /* Adapters differ on EINVAL or ENOMEM here. */
-    CHECK(try_post(s, IBV_WR_SEND, .sges = sges, .sge_count = cap.max_send_sge + 1));
+    const int error = is_lenient() ? EINVAL : ENOMEM;
+
+    EQUAL(try_post(s, IBV_WR_SEND, .sges = sges, .sge_count = cap.max_send_sge + 1), error);
     explained("%s|max_send_sge", s->local.name);
-    CHECK(try_post(s, IBV_WR_SEND, .flags = IBV_SEND_INLINE, .length = cap.max_inline_data + 1));
+    EQUAL(try_post(s, IBV_WR_SEND, .flags = IBV_SEND_INLINE, .length = cap.max_inline_data + 1), error);
     explained("%s|max_inline_data", s->local.name);
     EQUAL(try_post_recv(s, 0, sges, cap.max_recv_sge + 1), EINVAL);
     explained("%s|ibv_post_recv|%u scatter entries", s->local.name, cap.max_recv_sge + 1);

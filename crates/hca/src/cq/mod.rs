@@ -12,6 +12,8 @@ pub(crate) use self::queue::{Cq, Entry, Frees};
 use crate::device::Device;
 use crate::events::CompletionChannel;
 use crate::limits::{COMPLETION_VECTORS, MAX_CQ, MAX_CQE};
+use crate::memlock::Charge;
+use crate::mlx5;
 use crate::table::{Live, Table, lock};
 use crate::verbs::{CqHandle, VerbError};
 
@@ -26,10 +28,13 @@ pub struct Cqs {
 struct Slot {
     cq: SpinLock<Option<Cq>>,
     turn: SpinLock<()>,
+    charge: SpinLock<Charge>,
 }
 
-/// How many events the program has read, and so must acknowledge.
-pub struct CqEventCounts {
+/// How many of an object's events the program has read, or has acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventCounts {
+    /// Only a CQ has these.
     pub completion: u32,
     pub asynchronous: u32,
 }
@@ -57,9 +62,15 @@ impl Cqs {
     ) -> Result<(CqHandle, u32), VerbError> {
         VerbError::check_limit("comp_vector", vector, COMPLETION_VECTORS - 1)?;
         let capacity = capacity_for(entries)?;
+        let charge = self.charge(capacity)?;
         let (handle, slot) = self.table.allocate()?;
+        *slot.charge.lock() = charge;
         *slot.cq.lock() = Some(Cq::new(handle, capacity, channel, user_handle));
         Ok((handle, capacity))
+    }
+
+    fn charge(&self, capacity: u32) -> Result<Charge, VerbError> {
+        self.device.charge("the CQ", 0, mlx5::cq_bytes(capacity))
     }
 
     /// If the CQ gets a larger inbox, `redirect` must show that to the senders of its QPs.
@@ -79,7 +90,11 @@ impl Cqs {
                 cq.len()
             )));
         }
-        if let Some((block, place)) = cq.resize(&self.device, capacity)? {
+        // An adapter has both buffers while it moves the completions.
+        let charge = self.charge(capacity)?;
+        let larger_inbox = cq.resize(&self.device, capacity)?;
+        *self.table.slot_for(handle).charge.lock() = charge;
+        if let Some((block, place)) = larger_inbox {
             drop(cq);
             redirect(place);
             self.device.release(block);
@@ -87,13 +102,15 @@ impl Cqs {
         Ok(capacity)
     }
 
-    pub fn destroy(&self, handle: CqHandle) -> Result<CqEventCounts, VerbError> {
+    /// Returns how many of its events the program has read.
+    pub fn destroy(&self, handle: CqHandle) -> Result<EventCounts, VerbError> {
         let cq = self.lock(handle)?;
         cq.require_unused()?;
         let user_handle = cq.user_handle;
         let completion = cq.remove().close(&self.device);
+        *self.table.slot_for(handle).charge.lock() = Charge::default();
         self.table.release(handle);
-        Ok(CqEventCounts { completion, asynchronous: self.device.events.retire(user_handle, 0) })
+        Ok(EventCounts { completion, asynchronous: self.device.events.retire(user_handle, 0) })
     }
 
     /// Keeps other threads out from `ibv_start_poll` to `ibv_end_poll`.
@@ -120,6 +137,10 @@ impl Cqs {
     #[inline]
     pub(crate) fn find(&self, handle: CqHandle) -> Option<Live<'_, Cq>> {
         self.table.find(handle, |slot| &slot.cq)
+    }
+
+    pub(crate) fn try_count(&self) -> Option<usize> {
+        self.table.try_count()
     }
 
     pub(crate) fn handles(&self) -> impl Iterator<Item = CqHandle> {

@@ -1,5 +1,7 @@
 //! Memory regions and windows. Once a key is withdrawn, nothing more lands through it.
 
+mod census;
+mod null;
 mod paging;
 mod pinning;
 mod pins;
@@ -24,6 +26,7 @@ use self::table::KeyTable;
 use crate::cq::Cqs;
 use crate::device::Device;
 use crate::domain::Domains;
+use crate::memlock::Charge;
 use crate::rules::keys::{Grant, KeyLookup};
 use crate::table::{Reference, lock};
 use crate::verbs::{Access, Key, MrHandle, PdHandle, VerbError};
@@ -44,10 +47,11 @@ impl Keys {
     /// The key serves as both lkey and rkey.
     pub fn register(&self, request: &Registration) -> Result<(MrHandle, Key), VerbError> {
         let pd = self.domains.refer_to(request.pd)?;
-        request.check()?;
+        request.check(self.device.model)?;
+        let charge = request.charge(&self.device)?;
         let mut table = lock(&self.table);
         let key = table.allocate(&self.device)?;
-        Ok((self.add_region(&mut table, key, pd, *request), key))
+        Ok((self.add_region(&mut table, key, pd, *request, charge), key))
     }
 
     pub fn deregister(&self, handle: MrHandle) -> Result<(), VerbError> {
@@ -76,9 +80,10 @@ impl Keys {
             return Err(VerbError::unsupported("turning a region's on-demand paging on or off"));
         }
         let pd = self.domains.refer_to(new.pd)?;
-        new.check()?;
+        new.check(self.device.model)?;
+        let charge = self.charge_for_change(handle, change, &new)?;
         let key = self.retire_region(handle)?;
-        self.add_region(&mut lock(&self.table), key, pd, new);
+        self.add_region(&mut lock(&self.table), key, pd, new, charge);
         Ok(())
     }
 
@@ -121,10 +126,11 @@ impl Keys {
         key: Key,
         pd: Reference<PdHandle>,
         registration: Registration,
+        charge: Charge,
     ) -> MrHandle {
         registration.expect_remote_writes();
         self.publish(key, &registration.grant(key), Changes::NONE);
-        table.insert(Region::new(key, pd, registration))
+        table.insert(Region::new(key, pd, registration, charge))
     }
 
     /// Takes a region away, and returns its key once nothing more can land through it.

@@ -9,6 +9,7 @@ use softib_sys::pages::{self, RetainedPages};
 use super::pins::Pin;
 use super::registration::Registration;
 use crate::device::Device;
+use crate::memlock::Charge;
 use crate::peer::Peer;
 use crate::table::Reference;
 use crate::verbs::{Access, Key, PdHandle};
@@ -17,6 +18,7 @@ pub struct Region {
     pub key: Key,
     pub pd: Reference<PdHandle>,
     pub registration: Registration,
+    pub charge: Charge,
     /// The holes in its pages.
     pub holes: Vec<Arc<KeptHole>>,
     /// Unless it is paged on demand.
@@ -24,10 +26,10 @@ pub struct Region {
 }
 
 impl Region {
-    pub fn new(key: Key, pd: Reference<PdHandle>, registration: Registration) -> Self {
+    pub fn new(key: Key, pd: Reference<PdHandle>, registration: Registration, charge: Charge) -> Self {
         let pin =
             (!registration.access.contains(Access::ON_DEMAND)).then(|| Pin::new(pages_of(&registration)));
-        Self { key, pd, registration, holes: Vec::new(), pin }
+        Self { key, pd, registration, charge, holes: Vec::new(), pin }
     }
 
     pub fn is_pinned(&self) -> bool {

@@ -1,9 +1,12 @@
 //! What a program asks for when it registers memory, and the checks of that.
 
 use rustix::io::Errno;
-use softib_sys::maps::{self, Unusable};
-use softib_sys::tools;
+use softib_sys::maps::{self, Area, Unusable};
+use softib_sys::{mounts, tools};
 
+use crate::device::Device;
+use crate::limits::Model;
+use crate::memlock::Charge;
 use crate::rules::keys::Grant;
 use crate::verbs::{Access, Key, PdHandle, VerbError};
 use crate::words::{Count, counted};
@@ -44,7 +47,7 @@ impl Registration {
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), VerbError> {
+    pub(super) fn check(&self, model: Model) -> Result<(), VerbError> {
         let access = self.access;
         if access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT) {
             return Err(VerbError::unsupported("the FLUSH operation"));
@@ -79,10 +82,14 @@ impl Registration {
             return Ok(());
         }
         let write = access.intersects(Access::LOCAL_WRITE | Access::MW_BIND);
-        let unusable = maps::find_unusable(self.address..end, write)
+        let areas = maps::areas(self.address..end)
             .map_err(|error| VerbError::system("read the process's memory map", error))?;
-        let (address, problem) = match unusable {
-            None => return Ok(()),
+        let (address, problem) = match maps::find_unusable_among(&areas, self.address..end, write) {
+            None if !model.is_mlx5() => return Ok(()),
+            None => match areas.iter().find_map(|area| self.find_unpinnable(area, write)) {
+                None => return Ok(()),
+                Some(found) => found,
+            },
             Some(Unusable::Unmapped(address)) => (address, "is not mapped"),
             Some(Unusable::Unreadable(address)) => (address, "cannot be read"),
             Some(Unusable::ReadOnly(address)) => (address, "is read-only, and write access was asked for"),
@@ -90,6 +97,29 @@ impl Registration {
         let place =
             format!("{address:#x}, at offset {} of {}", Count(address - self.address), Count(self.length));
         Err(VerbError::new(Errno::FAULT, format!("the memory at {place}, {problem}")))
+    }
+
+    /// An address of a usable area that Linux would still not pin, and why (`check_vma_flags` in `mm/gup.c`).
+    fn find_unpinnable(&self, area: &Area, write: bool) -> Option<(u64, &'static str)> {
+        let last = area.range.end.min(self.address + self.length) - 1;
+        if area.inode == 0 {
+            None
+        } else if write && area.is_shared && mounts::writes_back(area.device) {
+            let why = "is a shared mapping of a file on disk, which Linux does not pin for writing. Use anonymous \
+                       memory, a file in /dev/shm, or IBV_ACCESS_ON_DEMAND";
+            Some((area.range.start.max(self.address), why))
+        } else {
+            let why =
+                "lies past the end of the file that is mapped there. Extend the file first, with ftruncate";
+            maps::has_no_page(last).then_some((last, why))
+        }
+    }
+
+    pub(super) fn charge(&self, device: &Device) -> Result<Charge, VerbError> {
+        match self.access.contains(Access::ON_DEMAND) {
+            true => Ok(Charge::default()),
+            false => device.charge("the region", self.address, self.length),
+        }
     }
 
     /// Tells a debugging tool that a peer's write, which needs no completion, may be read at any time from now on.

@@ -91,6 +91,7 @@ impl Qps {
         let attributes = qp.current_attributes();
         Ok(QpDescription {
             qpn: qp.requester.qpn,
+            user_handle: qp.user_handle,
             capacity: qp.capacity,
             signal_all: qp.signal_all,
             draining: attributes.state == QpState::Sqd && qp.stall.is_some(),

@@ -33,12 +33,26 @@ impl Qp {
             return Err(VerbError::invalid(format!("the QP is in state {from}, not {assumed}")));
         }
         check_transition(self.requester.kind, from, to, mask)?;
+        let checks_port = mask.contains(AttributeMask::AV) && env.device.model.is_mlx5();
+        let port = match to {
+            QpState::Rtr => self.requester.attributes.port,
+            _ if mask.contains(AttributeMask::PORT) => new.port,
+            // In SQD, Linux moves the QP to the port of its new address.
+            _ => new.address.port,
+        };
+        if checks_port && new.address.port != port {
+            let why = format!("ah_attr.port_num is {}, and must be the QP's port, {port}", new.address.port);
+            return Err(VerbError::invalid(why));
+        }
         if to == QpState::Reset {
             drop(entered);
             self.reset(env);
             return Ok(());
         }
         self.requester.attributes.update(mask, new);
+        if checks_port {
+            self.requester.attributes.port = port;
+        }
         if mask.contains(AttributeMask::RQ_PSN) {
             entered.set_sequence(Sequence::starting_at(new.rq_psn).to_bits());
         }

@@ -15,6 +15,7 @@ use super::resources::Resources;
 use super::stall::Stall;
 use crate::attributes::QpAttributes;
 use crate::device::Device;
+use crate::memlock::Charge;
 use crate::queues::QpQueues;
 use crate::receive::ring_slots;
 use crate::request::CallSite;
@@ -29,6 +30,7 @@ pub struct Qp {
     pub handle: QpHandle,
     pub requester: Requester,
     _pd: Reference<PdHandle>,
+    _charge: Charge,
     pub send_cq: Reference<CqHandle>,
     pub recv_cq: Reference<CqHandle>,
     pub srq: Option<SrqReference>,
@@ -101,7 +103,8 @@ impl Qp {
         request: &QpRequest,
         (handle, queues): (QpHandle, &QpQueues),
     ) -> Result<Self, VerbError> {
-        let capacity = request.capacity.granted(request.srq.is_some())?;
+        let (capacity, bytes) = request.granted(env.device.model)?;
+        let charge = env.device.charge("the QP", 0, bytes)?;
         let pd = env.domains.refer_to(request.pd)?;
         let srq = request.srq.map(|srq| env.srqs.refer_to(srq)).transpose()?;
         let send_cq = env.cqs.lock(request.send_cq)?.hold()?;
@@ -129,6 +132,7 @@ impl Qp {
                 attributes: QpAttributes::default(),
             },
             _pd: pd,
+            _charge: charge,
             send_cq,
             recv_cq,
             srq,

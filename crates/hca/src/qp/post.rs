@@ -64,27 +64,27 @@ impl<'a> Poster<'a> {
     }
 
     #[inline]
-    fn amend(&mut self, change: impl FnOnce(&mut Request) -> Result<(), String>) {
+    fn amend(&mut self, change: impl FnOnce(&mut Request) -> Result<(), VerbError>) {
         let qp = &mut *self.qp;
         let last = qp.sends.requests.back_mut().filter(|_| qp.staged.count != 0 && qp.staged.error.is_none());
         let Some(request) = last else {
             return self.refuse(VerbError::invalid("data was set before any work request was begun"));
         };
         if let Err(why) = change(request) {
-            let error = VerbError::invalid(format!("wr_id {}: {why}", request.wr_id));
+            let error = VerbError::new(why.errno(), format!("wr_id {}: {why}", request.wr_id));
             self.refuse(error);
         }
     }
 
     #[inline]
     pub fn set_sges(&mut self, sges: &[Sge]) {
-        let most = self.qp.capacity.send_sge;
+        let (most, env) = (self.qp.capacity.send_sge, self.env);
         self.amend(|request| {
             if sges.len() > most as usize {
-                return Err(format!(
+                return Err(env.device.model.oversized_send(format!(
                     "it has {} gather entries, and the QP's max_send_sge is {most}",
                     sges.len()
-                ));
+                )));
             }
             request.set_sges(sges);
             Ok(())
@@ -94,17 +94,17 @@ impl<'a> Poster<'a> {
     /// Copies the data now, so the program may reuse its buffers at once.
     #[inline]
     pub fn set_inline(&mut self, spans: impl Iterator<Item = Span> + Clone) {
-        let (most, memory) = (self.qp.capacity.inline_data, self.env.device.memory);
+        let (most, memory, env) = (self.qp.capacity.inline_data, self.env.device.memory, self.env);
         self.amend(|request| {
             let length: u64 = spans.clone().map(|span| u64::from(span.length)).sum();
             if request.operation.fetches() {
-                return Err(format!("{} cannot be inline", request.operation.name()));
+                return Err(VerbError::invalid(format!("{} cannot be inline", request.operation.name())));
             }
             if length > most.into() && !matches!(request.operation, Operation::AtomicWrite(_)) {
                 let length = counted(length, "byte");
-                return Err(format!(
+                return Err(env.device.model.oversized_send(format!(
                     "it has {length} of inline data, and the QP's max_inline_data is {most}"
-                ));
+                )));
             }
             request.inline_sources.clear();
             spans.clone().for_each(|span| request.inline_sources.push(span));
@@ -129,7 +129,7 @@ impl<'a> Poster<'a> {
         self.amend(|request| {
             // A Q_Key with its top bit set stands for the QP's own (IBA 10.2.5).
             let qkey = if qkey >> 31 == 1 { own_qkey } else { qkey };
-            let (address, pd) = address.map_err(|error| error.to_string())?;
+            let (address, pd) = address?;
             request.datagram = Some(Datagram { address, pd, qpn: Qpn::new(qpn), qkey });
             Ok(())
         });

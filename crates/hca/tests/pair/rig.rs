@@ -182,6 +182,7 @@ impl End {
             recv_cq: cq,
             srq: None,
             capacity,
+            operations: None,
             signal_all: true,
             user_handle: 2,
         };

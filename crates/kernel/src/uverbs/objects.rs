@@ -6,7 +6,7 @@ use zerocopy::transmute;
 
 use super::abi::{AllocMw, CreateAh, CreateCq, CreateSrq, Destination, ModifySrq, RegisterMr};
 use super::daemon::IDLE_RING;
-use super::{Call, ObjectKind};
+use super::{Call, EventCounts, ObjectKind, acknowledgements};
 
 type Outcome = Result<(), VerbError>;
 
@@ -120,8 +120,11 @@ pub(super) fn resize_cq(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) fn destroy_cq(call: &Call<'_>) -> Outcome {
-    let events = call.context.cqs.destroy(call.command.read()?)?;
-    call.command.respond([events.completion, events.asynchronous])
+    let handle = call.command.read()?;
+    let user_handle = call.context.cqs.user_handle(handle)?;
+    let read = call.context.cqs.destroy(handle)?;
+    acknowledgements::watch(call, ObjectKind::Cq, user_handle, read);
+    call.command.respond([read.completion, read.asynchronous])
 }
 
 pub(super) fn create_srq(call: &Call<'_>) -> Outcome {
@@ -152,5 +155,9 @@ pub(super) fn query_srq(call: &Call<'_>) -> Outcome {
 }
 
 pub(super) fn destroy_srq(call: &Call<'_>) -> Outcome {
-    call.command.respond(call.context.srqs.destroy(call.command.read()?)?)
+    let handle = call.command.read()?;
+    let user_handle = call.context.srqs.user_handle(handle)?;
+    let read = EventCounts { completion: 0, asynchronous: call.context.srqs.destroy(handle)? };
+    acknowledgements::watch(call, ObjectKind::Srq, user_handle, read);
+    call.command.respond(read.asynchronous)
 }

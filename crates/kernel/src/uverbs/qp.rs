@@ -1,9 +1,11 @@
 //! Commands for queue pairs.
 
+use rustix::io::Errno;
 use softib_hca::{
     Access, Address, AttributeMask, Capacity, GlobalRoute, Group, QpAttributes, QpHandle, QpKind, QpRequest,
     QpState, VerbError,
 };
+use softib_sys::privileges::{CapabilitySet, is_capable};
 use softib_wire::transport::{Psn, Qpn};
 use softib_wire::{Gid, Lid, Mtu, Sl};
 
@@ -12,7 +14,7 @@ use super::abi::{
     QpNumbers, QueriedQp,
 };
 use super::daemon::IDLE_RING;
-use super::{Call, ObjectKind};
+use super::{Call, EventCounts, ObjectKind, acknowledgements};
 
 pub(super) fn create(call: &Call<'_>) -> Result<(), VerbError> {
     let base = create_from(call, call.command.read()?)?;
@@ -49,6 +51,7 @@ fn create_from(call: &Call<'_>, request: CreateQp) -> Result<QpNumbers, VerbErro
         recv_cq: request.recv_cq,
         srq: (request.is_srq != 0).then_some(request.srq),
         capacity: request.capacity.into(),
+        operations: call.program.send_operations(request.user_handle),
         signal_all: request.sq_sig_all != 0,
         user_handle: request.user_handle,
     })?;
@@ -66,6 +69,14 @@ pub(super) fn modify(call: &Call<'_>) -> Result<(), VerbError> {
     };
     if mask.contains(AttributeMask::PATH_MIG_STATE) && request.path_mig_state != 0 {
         return Err(VerbError::unsupported("path migration"));
+    }
+    let is_controlled = mask.contains(AttributeMask::QKEY) && request.qkey >> 31 == 1;
+    if is_controlled && call.context.device.model.is_mlx5() && !is_capable(CapabilitySet::NET_RAW) {
+        let why = format!(
+            "the Q_Key {:#x} has its top bit set, which needs CAP_NET_RAW; clear that bit",
+            request.qkey
+        );
+        return Err(VerbError::new(Errno::PERM, why));
     }
     let attributes = QpAttributes {
         state: state(AttributeMask::STATE, request.state)?.unwrap_or(QpState::Reset),
@@ -123,7 +134,12 @@ pub(super) fn query(call: &Call<'_>) -> Result<(), VerbError> {
 }
 
 pub(super) fn destroy(call: &Call<'_>) -> Result<(), VerbError> {
-    call.command.respond(call.context.qps.destroy(call.command.read()?)?)
+    let handle = call.command.read()?;
+    let qp = call.context.qps.query(handle)?;
+    let read = EventCounts { completion: 0, asynchronous: call.context.qps.destroy(handle)? };
+    call.qpn.set(Some(qp.qpn));
+    acknowledgements::watch(call, ObjectKind::Qp, qp.user_handle, read);
+    call.command.respond(read.asynchronous)
 }
 
 pub(super) fn attach(call: &Call<'_>) -> Result<(), VerbError> {

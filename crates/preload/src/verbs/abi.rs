@@ -4,6 +4,7 @@
 //! Those that a program allocates are packed, with their padding spelled out: libiscsi, for one, keeps them unaligned.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::ops::Range;
 
 use libc::{pthread_cond_t, pthread_mutex_t};
 use softib_hca::{
@@ -16,7 +17,10 @@ pub type Entry = *const c_void;
 #[repr(C)]
 pub struct IbvContext {
     device: *mut c_void,
-    legacy: [Entry; 8],
+    first_query_device: Entry,
+    /// `ibv_query_port` for the first version of its structure.
+    pub first_query_port: Entry,
+    legacy: [Entry; 6],
     pub bind_mw: Entry,
     windows_and_legacy: [Entry; 2],
     pub poll_cq: Entry,
@@ -32,8 +36,13 @@ pub struct IbvContext {
 
 /// `struct verbs_context` ends in the context, and grows at its start. This many words come between
 /// the start of each of these entries and the context.
+pub const QUERY_PORT_BEFORE_CONTEXT: usize = 40;
 pub const ADVISE_MR_BEFORE_CONTEXT: usize = 39;
+pub const ALLOC_NULL_MR_BEFORE_CONTEXT: usize = 38;
 pub const CREATE_QP_EX_BEFORE_CONTEXT: usize = 7;
+
+/// The offset of `active_speed_ex` in `struct ibv_port_attr`. Older headers end there.
+pub const ACTIVE_SPEED_EX: usize = 52;
 
 /// The start of `struct ibv_qp_init_attr_ex`.
 #[repr(C)]
@@ -60,7 +69,8 @@ pub struct IbvCq {
     cqe: c_int,
     mutex: pthread_mutex_t,
     cond: pthread_cond_t,
-    events_completed: [u32; 2],
+    pub comp_events_completed: u32,
+    pub async_events_completed: u32,
     comp_mask: u32,
     pub status: c_uint,
     pub wr_id: u64,
@@ -73,6 +83,9 @@ pub struct IbvSrq {
     pub context: *mut IbvContext,
     srq_context_and_pd: [*mut c_void; 2],
     pub handle: SrqHandle,
+    mutex: pthread_mutex_t,
+    cond: pthread_cond_t,
+    pub events_completed: u32,
 }
 
 /// `struct ibv_qp_ex`, which begins as `struct ibv_qp`. The provider allocates it for both, zeroed,
@@ -85,7 +98,7 @@ pub struct IbvQp {
     number_state_and_type: [u32; 3],
     mutex: pthread_mutex_t,
     cond: pthread_cond_t,
-    events_completed: u32,
+    pub events_completed: u32,
     comp_mask: u64,
     pub wr_id: u64,
     pub wr_flags: c_uint,
@@ -93,6 +106,12 @@ pub struct IbvQp {
     pub functions: [Entry; 21],
     pub wr_flush: Entry,
 }
+
+// Places among a QP's functions.
+pub const ATOMICS: Range<usize> = 0..2;
+pub const WINDOWS: Range<usize> = 2..4;
+pub const READS_AND_WRITES: Range<usize> = 4..7;
+pub const WR_START: usize = 17;
 
 #[repr(C)]
 pub struct IbvAh {
@@ -108,6 +127,15 @@ pub struct IbvMr {
     pub length: usize,
     pub handle: MrHandle,
     pub lkey: Lkey,
+    pub rkey: Rkey,
+}
+
+/// `struct verbs_mr`, which every provider allocates for a region. It is in `driver.h`, which is not installed.
+#[repr(C)]
+pub struct VerbsMr {
+    pub region: IbvMr,
+    pub kind: c_uint,
+    pub access: c_int,
 }
 
 #[repr(C)]
@@ -196,6 +224,7 @@ pub struct DataBuffer {
     pub length: usize,
 }
 
+#[derive(Default)]
 #[repr(C)]
 pub struct Wc {
     pub wr_id: u64,

@@ -7,18 +7,21 @@
 //! Using them also lets a send queue fill as a real one does. Shipped rxe providers have bugs in `ibv_end_poll`,
 //! `ibv_wr_set_inline_data_list` and `ibv_wr_set_sge_list`.
 //!
-//! Four verbs are in no public table, and so are interposed: `ibv_rereg_mr`, `ibv_import_device`,
+//! Five verbs are in no public table, and so are interposed: `ibv_rereg_mr`, `ibv_import_device`, `ibv_query_port_speed`,
 //! `ibv_is_fork_initialized` and `ibv_resolve_eth_l2_from_gid`.
 
 mod abi;
 mod builder;
 mod call_site;
+mod completion;
 mod creation;
 mod libibverbs;
 mod nested;
+mod objects;
 mod poll;
 mod post;
 mod regions;
+mod speed;
 mod symbols;
 
 use std::ffi::{c_int, c_void};
@@ -29,10 +32,14 @@ use rustix::io::Errno;
 use softib_hca::{Context, VerbError};
 use softib_kernel::uverbs::ObjectKind;
 
-use self::abi::{ADVISE_MR_BEFORE_CONTEXT, Entry, IbvContext, IbvCq, IbvQp};
+use self::abi::{
+    ADVISE_MR_BEFORE_CONTEXT, ALLOC_NULL_MR_BEFORE_CONTEXT, Entry, IbvContext, IbvCq, IbvQp,
+    QUERY_PORT_BEFORE_CONTEXT,
+};
 pub use self::libibverbs::keep_devices_reachable;
+pub use self::objects::{acknowledged, send_operations};
 use crate::files;
-use crate::process::contained;
+use crate::process::{as_system_call, contained};
 
 /// Takes over the functions of an object that is being created, and of its context.
 ///
@@ -49,6 +56,8 @@ pub unsafe fn adopt(kind: ObjectKind, object: *mut c_void) -> Result<(), VerbErr
         replace(&raw mut (*context).poll_cq, &[poll::poll_cq as Entry]);
         replace(&raw mut (*context).req_notify_cq, &[poll::arm as Entry]);
         replace(context.cast::<Entry>().sub(ADVISE_MR_BEFORE_CONTEXT), &[regions::advise as Entry]);
+        replace(context.cast::<Entry>().sub(ALLOC_NULL_MR_BEFORE_CONTEXT), &[regions::alloc_null as Entry]);
+        replace(context.cast::<Entry>().sub(QUERY_PORT_BEFORE_CONTEXT), &[speed::query_port as Entry]);
         creation::adopt(context);
         match kind {
             ObjectKind::Srq => {}
@@ -92,6 +101,25 @@ unsafe fn verb(
     let adapter = || unsafe { files::context((*context).cmd_fd) }.ok_or_else(files::refuse_inherited);
     let outcome = contained(Err(Errno::IO), || work(adapter()?));
     outcome.map_or_else(|errno| errno.raw_os_error(), |()| 0)
+}
+
+/// Like [`verb`], for one that makes system calls, and whose failure is logged.
+///
+/// # Safety
+/// `context` is open.
+unsafe fn slow_verb(
+    name: &str,
+    context: *const IbvContext,
+    work: impl FnOnce(&Context) -> Result<(), VerbError>,
+) -> c_int {
+    let logged = |adapter: &Context| {
+        adapter.device.require_fabric().and_then(|()| work(adapter)).map_err(|error| {
+            adapter.device.explain(&error.explain(name));
+            error.errno()
+        })
+    };
+    // SAFETY: the caller's promise.
+    unsafe { verb(context, |adapter| as_system_call(Err(Errno::IO), || logged(adapter))) }
 }
 
 /// A C array. A negative count, which no queue allows, gives `None`.

@@ -5,9 +5,9 @@ use std::ffi::{c_int, c_void};
 use rustix::io::Errno;
 use softib_hca::{Completion, Context};
 use softib_sys::spin::SpinGuard;
-use softib_sys::tools;
 
 use super::abi::{Entry, IbvCq, Wc};
+use super::completion::store;
 use super::nested::Nested;
 use super::verb;
 use crate::process::contained;
@@ -17,9 +17,9 @@ pub unsafe extern "C" fn poll_cq(cq: *mut IbvCq, most: c_int, mut next: *mut Wc)
     // SAFETY: the verb's contract: the CQ is valid, and `next` has room for `most` completions.
     let status = unsafe {
         verb((*cq).context, |adapter| {
+            let model = adapter.device.model;
             let take = |completion: &Completion| {
-                next.write_unaligned(Wc::from(completion));
-                tools::mark_value_initialised(next);
+                store(completion, next, model);
                 next = next.add(1);
             };
             count =
@@ -36,27 +36,6 @@ pub unsafe extern "C" fn arm(cq: *mut IbvCq, solicited_only: c_int) -> c_int {
         verb((*cq).context, |adapter| {
             adapter.arm_cq((*cq).handle, solicited_only != 0).map_err(|error| error.errno())
         })
-    }
-}
-
-impl From<&Completion> for Wc {
-    #[inline]
-    fn from(completion: &Completion) -> Self {
-        Self {
-            wr_id: completion.wr_id,
-            status: completion.status as u32,
-            opcode: completion.opcode as u32,
-            vendor_err: 0,
-            byte_len: completion.byte_len,
-            immediate: completion.immediate,
-            qp_num: completion.qpn.get(),
-            src_qp: completion.source_qpn.get(),
-            flags: completion.flags.bits().into(),
-            pkey_index: 0,
-            slid: completion.slid.0,
-            sl: completion.sl.get(),
-            dlid_path_bits: completion.dlid_path_bits,
-        }
     }
 }
 
@@ -87,18 +66,19 @@ thread_local! {
     static POLLING: Nested<Polling> = const { Nested::new() };
 }
 
+/// A field that the completion lacks reads as 0, as mlx5's opcode does after an error.
+///
 /// # Safety
 /// `cq` is valid, and it is this thread's turn.
 #[inline]
 unsafe fn advance(adapter: &Context, cq: *mut IbvCq) -> Result<Wc, Errno> {
-    let mut taken = None;
+    let (mut current, model) = (Wc::default(), adapter.device.model);
     // SAFETY: the caller's promise.
     unsafe {
-        adapter
-            .poll_cq((*cq).handle, 1, |completion| taken = Some(Wc::from(completion)))
-            .map_err(|error| error.errno())?;
-        let mut current = taken.ok_or(Errno::NOENT)?;
-        tools::mark_value_initialised(&raw mut current);
+        let take = |completion: &Completion| store(completion, &raw mut current, model);
+        if adapter.poll_cq((*cq).handle, 1, take).map_err(|error| error.errno())? == 0 {
+            return Err(Errno::NOENT);
+        }
         ((*cq).wr_id, (*cq).status) = (current.wr_id, current.status);
         Ok(current)
     }

@@ -1,35 +1,16 @@
-//! The verbs on memory regions that the provider lacks: `ibv_advise_mr` and `ibv_rereg_mr`.
+//! The verbs on memory regions that the provider lacks: `ibv_advise_mr`, `ibv_alloc_null_mr` and `ibv_rereg_mr`.
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ptr;
 
-use rustix::io::Errno;
-use softib_hca::{Access, Context, Prefetch, RegionChange, Sge, VerbError};
+use softib_hca::{Access, Lkey, Prefetch, RegionChange, Rkey, Sge, VerbError};
 use softib_sys::process::set_errno;
 
-use super::abi::{IbvContext, IbvMr, IbvPd};
+use super::abi::{IbvMr, IbvPd, VerbsMr};
 use super::libibverbs::in_libibverbs;
-use super::{items, verb};
+use super::{items, slow_verb};
 use crate::files;
 use crate::process::{as_system_call, host};
-
-/// Like [`verb`], for one that makes system calls, and whose failure is logged.
-///
-/// # Safety
-/// `context` is open.
-unsafe fn slow_verb(
-    name: &str,
-    context: *const IbvContext,
-    work: impl FnOnce(&Context) -> Result<(), VerbError>,
-) -> c_int {
-    let logged = |adapter: &Context| {
-        adapter.device.require_fabric().and_then(|()| work(adapter)).map_err(|error| {
-            adapter.device.explain(&error.explain(name));
-            error.errno()
-        })
-    };
-    // SAFETY: the caller's promise.
-    unsafe { verb(context, |adapter| as_system_call(Err(Errno::IO), || logged(adapter))) }
-}
 
 pub unsafe extern "C" fn advise(
     pd: *const IbvPd,
@@ -53,6 +34,32 @@ pub unsafe extern "C" fn advise(
             }
             adapter.keys.prefetch((*pd).handle, kind, flags == WAIT, items(sges, count).unwrap_or_default())
         })
+    }
+}
+
+/// `IBV_MR_TYPE_NULL_MR`.
+const NULL_KIND: c_uint = 1;
+
+pub unsafe extern "C" fn alloc_null(pd: *mut IbvPd) -> *mut VerbsMr {
+    // SAFETY: the verb's contract: the domain is valid. The provider's `ibv_dereg_mr` gives the structure to `free`.
+    unsafe {
+        let (context, made) = ((*pd).context, libc::calloc(1, size_of::<VerbsMr>()).cast::<VerbsMr>());
+        if made.is_null() {
+            return made;
+        }
+        let errno = slow_verb("ibv_alloc_null_mr", context, |adapter| {
+            let (handle, key) = adapter.keys.register_null((*pd).handle)?;
+            let (address, lkey, rkey) = (ptr::null_mut(), Lkey(key), Rkey::default());
+            let region = IbvMr { context, pd, address, length: usize::MAX, handle, lkey, rkey };
+            made.write(VerbsMr { region, kind: NULL_KIND, access: 0 });
+            Ok(())
+        });
+        if errno == 0 {
+            return made;
+        }
+        libc::free(made.cast());
+        set_errno(errno);
+        ptr::null_mut()
     }
 }
 
@@ -93,6 +100,10 @@ unsafe extern "C" fn ibv_rereg_mr(
         result
     };
     let asks = |flag| flags & flag != 0;
+    // SAFETY: the verb's contract: the region is valid. It begins the provider's structure.
+    if unsafe { (*mr.cast::<VerbsMr>()).kind } == NULL_KIND {
+        return fail(BAD_INPUT, libc::EINVAL);
+    }
     // SAFETY: the verb's contract: the region is valid and, if it is to change, the domain is valid or null.
     let (region, domain) = unsafe { (&mut *mr, if asks(NEW_DOMAIN) { pd.as_ref() } else { None }) };
     if asks(!(NEW_RANGE | NEW_DOMAIN | NEW_ACCESS))

@@ -15,7 +15,7 @@ static struct test_case {
     const char *name;
     enum role role;
     void (*play)(struct side *s);
-} cases[256], *chosen;
+} cases[512], *chosen;
 static size_t case_count;
 static char program[PATH_MAX];
 

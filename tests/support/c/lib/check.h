@@ -36,6 +36,8 @@ void *check_made(const char *what, void *object);
 
 /* A number that the Rust side gives in the environment. */
 unsigned long setting(const char *name, unsigned long otherwise);
+/* Whether the device is to have Soft-RoCE's limits and answers, and not mlx5's. */
+#define is_lenient() (setting("TEST_LENIENT", 0) != 0)
 
 /* Asks the Rust side to find a failure in `softib log` with all these phrases, which '|' separates. */
 void explained(const char *format, ...) PRINTF(1);

@@ -65,7 +65,7 @@ struct side *new_side(const char *host, enum ibv_qp_type type)
 void open_side(struct side *s)
 {
     if (!s->context)
-        s->context = open_device("hca0");
+        s->context = open_device(getenv("TEST_DEVICE") ?: "hca0");
     if (!s->pd)
         s->pd = MADE(ibv_alloc_pd(s->context));
     if (!s->buffer)
