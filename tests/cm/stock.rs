@@ -19,9 +19,8 @@ macro_rules! at {
     };
 }
 
-at!([two_hosts under_opensm on_a_twin one_host]
-    rping ucmatose udaddy mckey rdma_server cmtime perftest fi_pingpong ucx_perftest);
-at!([strictly] fi_pingpong ucx_perftest);
+at!([two_hosts under_opensm on_a_twin one_host] rping ucmatose udaddy mckey rdma_server cmtime perftest);
+at!([two_hosts under_opensm on_a_twin one_host strictly] fi_pingpong ucx_perftest);
 at!([two_hosts] other_ways_to_connect rsockets);
 
 mod roce {

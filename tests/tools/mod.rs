@@ -1,5 +1,7 @@
 //! Programs under the sanitizers, valgrind, gdb and strace, with no settings for softib's sake.
 
+mod loans;
+
 use std::process::Command;
 
 use crate::support::{Output, Sandbox, compile_with, run};
@@ -12,6 +14,8 @@ const VALGRIND_STATUS: i32 = 9;
 const SUPPRESSIONS: &str =
     concat!("--suppressions=", env!("CARGO_MANIFEST_DIR"), "/tests/tools/rdma-core.supp");
 const MEMCHECK: [&str; 5] = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", SUPPRESSIONS];
+/// Otherwise it sleeps for a second if a thread is left at the end.
+const TSAN: [&str; 2] = ["env", "TSAN_OPTIONS=atexit_sleep_ms=0"];
 const HELGRIND: [&str; 4] = ["valgrind", "-q", "--error-exitcode=9", "--tool=helgrind"];
 
 /// GCC's runtimes are shared libraries, which come after ours. Clang's are in the program, and come before.
@@ -84,9 +88,7 @@ fn clangs_address_sanitizer() {
 }
 
 fn thread_sanitizer(compiler: &str) -> Subject<'static> {
-    // Otherwise it sleeps for a second if a thread is left at the end.
-    let wrapper = &["env", "TSAN_OPTIONS=atexit_sleep_ms=0"];
-    let subject = Subject { wrapper, program: build(compiler, "thread") };
+    let subject = Subject { wrapper: &TSAN, program: build(compiler, "thread") };
     subject.is_clean("every_transfer", "two_hosts");
     subject.is_clean("every_transfer", "one_process");
     subject.is_clean("threads_hand_over", "solo");

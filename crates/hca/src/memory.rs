@@ -8,6 +8,7 @@ use softib_shm::record::Record;
 use softib_shm::seal::Damaged;
 use softib_sys::local::Local;
 use softib_sys::program::{ProgramMemory, Span};
+use softib_sys::tools;
 
 use crate::rules::keys::Granted;
 
@@ -28,7 +29,7 @@ impl Memory {
     /// Copies inline data, whose address the program gives in the call that is under way.
     #[inline]
     pub fn read_inline(self, span: Span, into: &mut [u8]) {
-        self.0.at(span).copy_to(Local::of_mut(into));
+        tools::copy(self.0.at(span), Local::of_mut(into));
     }
 
     /// Lands a record's payload. Its sender checked the receive's keys, the record's stamp shows that the addresses

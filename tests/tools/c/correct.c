@@ -2,24 +2,9 @@
 #include <pthread.h>
 
 #include "../../cm/c/lib/id.h"
+#include "regions.h"
 
 #define LARGE MiB
-
-/* Registered memory that has never been written. */
-static struct ibv_mr *fresh_region(struct side *s, size_t length, int access)
-{
-    return MADE(ibv_reg_mr(s->pd, MADE(malloc(length)), length, access));
-}
-
-static void free_region(struct ibv_mr *region)
-{
-    void *bytes = region->addr;
-
-    OK(ibv_dereg_mr(region));
-    free(bytes);
-}
-
-#define WHOLE(region) (&(struct ibv_sge){ (uintptr_t)(region)->addr, (region)->length, (region)->lkey })
 
 /* Only the first half of the message is ever written. */
 static void send_with_padding(struct side *s, bool sends, uint32_t length, unsigned flags)

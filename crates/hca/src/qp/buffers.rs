@@ -3,17 +3,22 @@
 use softib_sys::local::Local;
 use softib_sys::pages::overlap;
 use softib_sys::peer::{Direction, Piece};
-use softib_sys::tools;
+use softib_sys::tools::{self, Loan};
+use softib_wire::transport::Qpn;
 
-use super::held::Chosen;
+use super::held::{Chosen, HeldQueue};
 use crate::device::Device;
 use crate::finding::Finding;
 use crate::request::Request;
 use crate::rules::keys::{Backing, Claim, Granted, KeyFault, KeyLookup};
-use crate::verbs::{Access, PdHandle};
+use crate::verbs::{Access, Operation, PdHandle, SendFlags};
 
 const CHUNK: usize = 16 << 10;
 static POISON: [u8; CHUNK] = [0xdb; CHUNK];
+/// The strict policy has a tool report any access to a source up to this long. Programs often read longer ones in flight.
+const SHORT_SOURCE: u64 = 4096;
+/// A read is not checked for races if more requests than this are held behind it.
+const LOOK_AHEAD: usize = 256;
 
 fn granted<'a>(
     device: &'a Device,
@@ -39,7 +44,7 @@ pub fn check_source(device: &Device, pd: PdHandle, request: &Request) {
 }
 
 /// `None` if a key does not allow it, or the memory cannot be read. Unless the program is `in_call`, it may have unmapped
-/// its buffers by a way that we do not see.
+/// its buffers by a way that we do not see. So it may under a debugging tool, which takes the place of our hooks.
 pub fn checksum(device: &Device, pd: PdHandle, request: &Request, in_call: bool) -> Option<u32> {
     let (_using_memory, mut hasher) = (device.use_memory(), crc32fast::Hasher::new());
     let mut copy = smallvec::SmallVec::<[u8; 256]>::from_elem(0, request.length.min(CHUNK as u64) as usize);
@@ -47,7 +52,7 @@ pub fn checksum(device: &Device, pd: PdHandle, request: &Request, in_call: bool)
         let granted = granted.ok()?;
         for chunk in chunks(device.memory.granted(&granted)) {
             let copy = &mut copy[..chunk.length() as usize];
-            if in_call && granted.backing == Backing::Plain {
+            if in_call && !tools::is_present() && granted.backing == Backing::Plain {
                 chunk.copy_to(Local::of_mut(copy));
             } else {
                 let piece = Piece { local: Local::of_mut(copy), remote: chunk.span().address };
@@ -90,7 +95,52 @@ pub fn poison(device: &Device, pd: PdHandle, request: &Request) {
     for granted in plain(device, pd, request) {
         tools::check_buffer(granted.span(), true);
         for chunk in chunks(device.memory.granted(&granted)) {
-            Local::of(&POISON).first(chunk.length()).copy_to(chunk);
+            tools::copy(Local::of(&POISON).first(chunk.length()), chunk);
         }
+    }
+}
+
+/// Tells a debugging tool that a request's buffers are the adapter's.
+///
+/// Poison reports a read as well as a write, and a program may read its source. So by default a source is poisoned only
+/// if the same call has already posted one that was then changed.
+pub fn lend(device: &Device, pd: PdHandle, request: &Request, queue: &HeldQueue) -> Option<Loan> {
+    let loan = Loan::begin(plain(device, pd, request).map(|granted| granted.span()))?;
+    if request.operation.fetches()
+        || queue.faulty_site.get() == Some(request.site.0[0])
+        || device.schedule.is_strict() && request.length <= SHORT_SOURCE
+    {
+        loan.poison();
+    }
+    Some(loan)
+}
+
+/// Ends the loan of a request that is about to run, and has left `queue`. `fate` is what has become of its source.
+///
+/// A race detector cannot forget an access of the adapter's, and a program may learn that a request has run in ways
+/// that the detector does not see. So it is shown only those to a source that is known to have been misused, and
+/// those of a read or an atomic that the program can learn of only from a completion.
+#[cold]
+pub fn end_loan(
+    device: &Device,
+    (pd, qpn): (PdHandle, Qpn),
+    loan: Loan,
+    request: &Request,
+    queue: &HeldQueue,
+    fate: Option<&Finding>,
+) {
+    let (site, fetches) = (request.site.0[0], request.operation.fetches());
+    if matches!(fate, Some(Finding::SourceChanged)) {
+        queue.faulty_site.set(Some(site));
+    }
+    let later = || queue.requests.iter().map(|held| &held.request);
+    let needs_completion = || {
+        granted(device, pd, request).all(|granted| granted.is_ok())
+            && queue.requests.len() <= LOOK_AHEAD
+            && later().all(|later| matches!(later.operation, Operation::Read(_)))
+            && later().chain([request]).any(|request| request.flags.contains(SendFlags::SIGNALED))
+    };
+    if matches!(fate, Some(Finding::SourceChanged | Finding::SourceFreed)) || fetches && needs_completion() {
+        loan.report_races(fetches, qpn.get(), site);
     }
 }

@@ -1,15 +1,18 @@
 //! The requests that a QP holds back, and the choice of which to hold. See [`crate::schedule`].
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use softib_fabric::{Mode, Policy};
 use softib_sys::frees;
+use softib_sys::tools::{self, Loan};
 
 use crate::request::Request;
 use crate::verbs::QpHandle;
 
 /// By default a QP holds this many of its first requests. After them the gaps grow with its count of requests.
+/// Under a debugging tool it holds them all.
 const FIRST_HELD: u64 = 64;
 const LONGEST_GAP: u64 = 1 << 14;
 
@@ -26,6 +29,7 @@ pub struct Chosen {
     /// Its source as it was posted, unless that may rightly change.
     pub checksum: Option<u32>,
     pub frees: Option<frees::Watch>,
+    pub loan: Option<Loan>,
 }
 
 /// These requests come after all that are on the send queue.
@@ -37,6 +41,8 @@ pub struct HeldQueue {
     pub cut_off: Option<Box<(Request, u32)>>,
     /// The schedule has an entry for the QP.
     pub is_scheduled: bool,
+    /// The address of the call that posted the last source which the program changed too soon.
+    pub faulty_site: Cell<Option<u64>>,
     /// So many more requests pass before one is chosen.
     gap: u64,
     /// How many requests there will have been by then.
@@ -52,6 +58,7 @@ impl HeldQueue {
             fetches: 0,
             cut_off: None,
             is_scheduled: false,
+            faulty_site: Cell::new(None),
             gap: if mode == Mode::Lenient { u64::MAX } else { 0 },
             count: 0,
             mode,
@@ -72,7 +79,7 @@ impl HeldQueue {
             self.gap -= 1;
             return false;
         }
-        if self.mode == Mode::Default && self.count + 1 >= FIRST_HELD {
+        if self.mode == Mode::Default && self.count + 1 >= FIRST_HELD && !tools::is_present() {
             self.gap = self.random.u64(..(self.count / 4).min(LONGEST_GAP));
         }
         self.count += 1 + self.gap;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use softib_sys::frees;
+use softib_sys::tools::Handoff;
 
 use super::held::{Chosen, Held};
 use super::pair::{Caller, Qp};
@@ -81,7 +82,14 @@ impl Qp {
                 buffers::check_source(device, pd, &request);
                 checksum = buffers::checksum(device, pd, &request, true);
             }
-            Chosen { checksum, frees: checksum.map(|_| frees::Watch::begin()), since: device.scheduler.now() }
+            let is_lent = checksum.is_some() || has_buffers && request.operation.fetches();
+            let loan = is_lent.then(|| buffers::lend(device, pd, &request, &self.held)).flatten();
+            Chosen {
+                checksum,
+                frees: checksum.map(|_| frees::Watch::begin()),
+                loan,
+                since: device.scheduler.now(),
+            }
         });
         self.held.push(Held { request, chosen, overtakes });
     }
@@ -145,12 +153,17 @@ impl Qp {
     fn examine(&self, env: &Resources, held: &mut Held) {
         let Some(chosen) = &mut held.chosen else { return };
         let in_call = self.caller != Caller::Other;
-        if let Some(finding) = buffers::fate(&env.device, self.requester.pd, &held.request, chosen, in_call) {
-            self.report(env, &held.request, &finding);
+        let fate = buffers::fate(&env.device, self.requester.pd, &held.request, chosen, in_call);
+        if let Some(finding) = &fate {
+            self.report(env, &held.request, finding);
             // It may have been unmapped by a way that no hook sees.
             if matches!(finding, Finding::SourceFreed) {
                 held.request.buffers().for_each(|buffer| env.keys.distrust(&buffer));
             }
+        }
+        if let Some(loan) = chosen.loan.take() {
+            let owner = (self.requester.pd, self.requester.qpn);
+            buffers::end_loan(&env.device, owner, loan, &held.request, &self.held, fate.as_ref());
         }
         (chosen.checksum, chosen.frees) = (None, None);
     }
@@ -252,6 +265,7 @@ impl Qp {
         }
         self.held.cut_off = None;
         self.run_last_held(env);
+        Handoff::Fetches(self.requester.qpn.get()).observe();
     }
 
     /// The held requests whose completion the program has asked for, with their places. A datagram may be lost in any
@@ -268,6 +282,7 @@ impl Qp {
 
     /// Puts the held requests on the send queue unread, for a QP that will send no more.
     pub fn give_up_held(&mut self) {
+        Handoff::Fetches(self.requester.qpn.get()).observe();
         self.sends.requests.extend(std::iter::from_fn(|| self.held.pop()).map(|held| held.request));
     }
 

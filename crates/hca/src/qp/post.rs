@@ -208,6 +208,8 @@ impl<'a> Poster<'a> {
 #[cold]
 fn publish_sends(qp: &Qp) {
     publish_post(Handoff::Qp(qp.requester.qpn.get()));
+    // The peer's answer to this post may be all that shows the program that its reads have ended.
+    Handoff::Fetches(qp.requester.qpn.get()).observe();
     let datagrams = qp.sends.requests.iter().map_while(|request| request.datagram);
     for receiver in datagrams.map(|datagram| datagram.qpn).chain([qp.requester.attributes.dest_qpn]) {
         // A datagram QP has no `dest_qpn`.

@@ -79,7 +79,7 @@ pub fn split_last_line(pieces: &mut Pieces<'_>) {
 #[inline]
 pub fn gather(local: &[Local<'_>], to: Local<'_>) {
     local.iter().fold(to, |rest, part| {
-        part.copy_to(rest);
+        softib_sys::tools::copy(*part, rest);
         rest.after(part.length())
     });
 }
@@ -88,7 +88,7 @@ pub fn gather(local: &[Local<'_>], to: Local<'_>) {
 #[inline]
 pub fn scatter(from: Local<'_>, local: &[Local<'_>]) {
     local.iter().fold(from, |rest, part| {
-        rest.first(part.length()).copy_to(*part);
+        softib_sys::tools::copy(rest.first(part.length()), *part);
         softib_sys::tools::mark_initialised(part.span().address, part.length().into());
         rest.after(part.length())
     });

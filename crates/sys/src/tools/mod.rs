@@ -3,18 +3,25 @@
 //! They cannot see the kernel or an adapter, so they are not to see the code that stands in for those.
 //! They are told only its effects on the program. With no tool, each function here is one branch.
 
+mod fiber;
+mod loan;
+mod poison;
+mod poisoned;
 mod sanitizers;
 mod threads;
 mod valgrind;
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
+pub use self::loan::Loan;
 use self::sanitizers::{RUNTIME, call};
 pub use self::sanitizers::{has_address_sanitizer, has_leak_sanitizer, has_thread_sanitizer};
 pub(crate) use self::threads::hide_thread;
 pub use self::threads::{rest_threads, while_asleep};
 use self::valgrind::Request;
+use crate::local::Local;
 use crate::program::Span;
 
 const SANITIZER: u8 = 1;
@@ -116,6 +123,8 @@ fn hide(is_hiding: bool) {
         call(RUNTIME.ignore_accesses, [0, 0]);
         call(RUNTIME.ignore_leaks, [0, 0]);
     } else {
+        // The verb may have ended the adapter's use of a buffer, as `ibv_dereg_mr` does.
+        call(RUNTIME.acquire, [Handoff::Poster(threads::this_thread()).name(), 0]);
         call(RUNTIME.heed_leaks, [0, 0]);
         call(RUNTIME.heed_accesses, [0, 0]);
     }
@@ -125,8 +134,15 @@ fn hide(is_hiding: bool) {
 #[inline]
 pub fn mark_initialised(address: u64, length: u64) {
     if has(MEMCHECK) {
-        valgrind::define(address as usize, length as usize);
+        define(address as usize..address.saturating_add(length) as usize);
     }
+}
+
+#[cold]
+fn define(range: Range<usize>) {
+    let mut poisoned = poisoned::lock();
+    poisoned.lift_within(&range);
+    valgrind::define(range.start, range.len());
 }
 
 /// Like [`mark_initialised`], for a value that the program is about to be given.
@@ -161,11 +177,27 @@ pub fn check_buffer(span: Span, is_written: bool) {
 
 #[cold]
 fn check_buffer_now(span: Span, is_written: bool) {
-    let range = [span.address as usize, span.length as usize];
-    call(if is_written { RUNTIME.check_store } else { RUNTIME.check_load }, range);
-    if has(MEMCHECK) {
-        valgrind::report(Request::CheckAddressable, range);
+    if !poison::is_possible() {
+        return;
     }
+    // Requests may share a buffer, so the poison of another's loan is no fault.
+    poisoned::lock().for_each_gap(addresses(span), |gap| {
+        let range = [gap.start, gap.len()];
+        call(if is_written { RUNTIME.check_store } else { RUNTIME.check_load }, range);
+        if has(MEMCHECK) {
+            valgrind::report(Request::CheckAddressable, range);
+        }
+    });
+}
+
+fn addresses(span: Span) -> Range<usize> {
+    span.address as usize..span.end() as usize
+}
+
+/// [`Local::copy_to`] for a buffer that may be on [loan](Loan). AddressSanitizer checks every call of `memmove`.
+#[inline]
+pub fn copy(from: Local<'_>, to: Local<'_>) {
+    if is_present() && has_address_sanitizer() { poison::copy_unchecked(from, to) } else { from.copy_to(to) }
 }
 
 /// Has a tool report a field that the program should have set, if it has not.
@@ -187,9 +219,18 @@ pub enum Handoff {
     CqEvent(u64),
     /// Asynchronous events and rdma_cm's, which any earlier verb may have caused.
     OtherEvent,
+    /// By QP number: the adapter's writes for reads and atomics, for a thread that polls no completion of theirs.
+    Fetches(u32),
+    /// The same, by the thread that posted them.
+    Poster(usize),
+    /// By page number: from one of the adapter's accesses to the next, since those are no race of the program's.
+    Page(usize),
 }
 
 impl Handoff {
+    /// So many of each kind are told apart.
+    const NAMES: usize = 1021;
+
     #[inline]
     pub fn publish(self) {
         if is_present() {
@@ -206,18 +247,24 @@ impl Handoff {
 
     #[cold]
     fn tell(self, sanitizer: sanitizers::Function, request: Request) {
-        /// The tools know a handoff by an address. Two that share one can only hide a race.
-        static NAMES: [[AtomicU64; 1021]; 4] = [const { [const { AtomicU64::new(0) }; _] }; _];
+        call(sanitizer, [self.name(), 0]);
+        if has(HELGRIND) {
+            valgrind::ask(request, [self.name(), 0, 0]);
+        }
+    }
+
+    /// The tools know a handoff by an address. Two that share one can only hide a race.
+    fn name(self) -> usize {
+        static NAMES: [[AtomicU64; Handoff::NAMES]; 7] = [const { [const { AtomicU64::new(0) }; _] }; _];
         let (names, number) = match self {
             Self::Qp(qpn) => (&NAMES[0], qpn.into()),
             Self::Srq(handle) => (&NAMES[1], handle.into()),
             Self::CqEvent(name) => (&NAMES[2], name),
             Self::OtherEvent => (&NAMES[3], 0),
+            Self::Fetches(qpn) => (&NAMES[4], qpn.into()),
+            Self::Poster(thread) => (&NAMES[5], thread as u64),
+            Self::Page(number) => (&NAMES[6], number as u64),
         };
-        let name = names[number as usize % names.len()].as_ptr().addr();
-        call(sanitizer, [name, 0]);
-        if has(HELGRIND) {
-            valgrind::ask(request, [name, 0, 0]);
-        }
+        names[number as usize % names.len()].as_ptr().addr()
     }
 }

@@ -1,46 +1,69 @@
 //! The sanitizers' public functions, as weak references: the loader leaves null those that are absent.
 
+use std::ffi::{c_char, c_uint, c_void};
+
 /// None takes more than two words, and those that take fewer ignore the rest.
 pub type Function = Option<unsafe extern "C" fn(usize, usize)>;
 
-/// Stable Rust has no weak linkage, so the table is written in assembly.
+/// Stable Rust has no weak linkage, so each table is written in assembly.
 macro_rules! weak_table {
-    ($($field:ident = $symbol:literal,)*) => {
+    ($name:ident: $table:ident = $label:literal; $($field:ident: $type:ty = $symbol:literal,)*) => {
         #[repr(C)]
-        pub struct Runtime {
-            $(pub $field: Function,)*
+        pub struct $table {
+            $(pub $field: $type,)*
         }
 
         std::arch::global_asm!(
-            ".pushsection .data.rel.ro.softib_sanitizers, \"aw\"",
-            ".globl softib_sanitizers",
-            ".hidden softib_sanitizers",
+            concat!(".pushsection .data.rel.ro.", $label, ", \"aw\""),
+            concat!(".globl ", $label),
+            concat!(".hidden ", $label),
             ".balign 8",
-            "softib_sanitizers:",
+            concat!($label, ":"),
             $(concat!(".weak ", $symbol), concat!(".dc.a ", $symbol),)*
             ".popsection",
         );
+
+        // SAFETY: the table above has this layout, and nothing writes to it once it is loaded.
+        unsafe extern "C" {
+            #[link_name = $label]
+            pub safe static $name: $table;
+        }
     };
 }
 
 weak_table! {
-    check_load = "__asan_loadN",
-    check_store = "__asan_storeN",
-    ignore_leaks = "__lsan_disable",
-    heed_leaks = "__lsan_enable",
-    add_root = "__lsan_register_root_region",
-    remove_root = "__lsan_unregister_root_region",
+    RUNTIME: Runtime = "softib_sanitizers";
+    check_load: Function = "__asan_loadN",
+    check_store: Function = "__asan_storeN",
+    poison: Function = "__asan_poison_memory_region",
+    ignore_leaks: Function = "__lsan_disable",
+    heed_leaks: Function = "__lsan_enable",
+    add_root: Function = "__lsan_register_root_region",
+    remove_root: Function = "__lsan_unregister_root_region",
     // ThreadSanitizer takes these for writes too.
-    ignore_accesses = "AnnotateIgnoreReadsBegin",
-    heed_accesses = "AnnotateIgnoreReadsEnd",
-    release = "__tsan_release",
-    acquire = "__tsan_acquire",
+    ignore_accesses: Function = "AnnotateIgnoreReadsBegin",
+    heed_accesses: Function = "AnnotateIgnoreReadsEnd",
+    ignore_order: Function = "AnnotateIgnoreSyncBegin",
+    heed_order: Function = "AnnotateIgnoreSyncEnd",
+    release: Function = "__tsan_release",
+    acquire: Function = "__tsan_acquire",
 }
 
-// SAFETY: the table above has this layout, and nothing writes to it once it is loaded.
-unsafe extern "C" {
-    #[link_name = "softib_sanitizers"]
-    pub safe static RUNTIME: Runtime;
+weak_table! {
+    SHADOW: Shadow = "softib_asan_shadow";
+    first_poisoned: Option<unsafe extern "C" fn(usize, usize) -> usize> = "__asan_region_is_poisoned",
+    get_mapping: Option<unsafe extern "C" fn(&mut usize, &mut usize)> = "__asan_get_shadow_mapping",
+}
+
+weak_table! {
+    FIBERS: Fibers = "softib_tsan_fibers";
+    current: Option<unsafe extern "C" fn() -> *mut c_void> = "__tsan_get_current_fiber",
+    create: Option<unsafe extern "C" fn(c_uint) -> *mut c_void> = "__tsan_create_fiber",
+    set_name: Option<unsafe extern "C" fn(*mut c_void, *const c_char)> = "__tsan_set_fiber_name",
+    switch_to: Option<unsafe extern "C" fn(*mut c_void, c_uint)> = "__tsan_switch_to_fiber",
+    destroy: Option<unsafe extern "C" fn(*mut c_void)> = "__tsan_destroy_fiber",
+    read: Option<unsafe extern "C" fn(usize, usize, usize)> = "__tsan_read_range_pc",
+    write: Option<unsafe extern "C" fn(usize, usize, usize)> = "__tsan_write_range_pc",
 }
 
 pub fn has_address_sanitizer() -> bool {

@@ -54,3 +54,9 @@ pub fn rest_threads() {
 fn pause(milliseconds: i64) {
     let _ = nanosleep(&Timespec { tv_sec: 0, tv_nsec: milliseconds * 1_000_000 });
 }
+
+/// A number that no other living thread has.
+pub(super) fn this_thread() -> usize {
+    // SAFETY: it has no conditions.
+    unsafe { libc::pthread_self() as usize }
+}

@@ -14,6 +14,7 @@ pub enum Request {
     MakeDefined = base(*b"MC") + 2,
     CheckAddressable = base(*b"MC") + 4,
     CheckDefined = base(*b"MC") + 5,
+    SetValidity = base(*b"MC") + 9,
     MakeDefinedIfAddressable = base(*b"MC") + 11,
     HappensBefore = base(*b"HG") + 289,
     HappensAfter = base(*b"HG") + 290,
@@ -23,8 +24,16 @@ pub enum Request {
 
 /// Returns 0 if nobody answers.
 #[inline]
-pub fn ask(request: Request, [first, second, third]: [usize; 3]) -> usize {
-    let words = [request as usize, first, second, third, 0, 0];
+pub fn ask(request: Request, arguments: [usize; 3]) -> usize {
+    // SAFETY: as we make them, these requests change only the tool's own records.
+    unsafe { ask_by_number(request as usize, arguments) }
+}
+
+/// # Safety
+/// Whatever the request writes to is the caller's to write.
+#[inline]
+unsafe fn ask_by_number(request: usize, [first, second, third]: [usize; 3]) -> usize {
+    let words = [request, first, second, third, 0, 0];
     let mut answer = 0;
     #[cfg(target_arch = "x86_64")]
     // SAFETY: the rotations add up to two full turns, and valgrind only reads the words.
@@ -63,6 +72,24 @@ pub fn report(check: Request, [address, length]: [usize; 2]) {
     silence(false);
     ask(check, [address, length, 0]);
     silence(true);
+}
+
+/// Makes a check whose failure is not to be reported.
+pub fn passes(check: Request, [address, length]: [usize; 2]) -> bool {
+    silence(true);
+    let first_fault = ask(check, [address, length, 0]);
+    silence(false);
+    first_fault == 0
+}
+
+/// Memcheck's record of which bits are initialised. `None` if any byte is not addressable.
+pub fn validity([address, length]: [usize; 2]) -> Option<Vec<u8>> {
+    const GET_VALIDITY: usize = base(*b"MC") as usize + 8;
+    let mut bits = vec![0; length];
+    // SAFETY: it writes `length` bytes, to `bits`.
+    let answer =
+        unsafe { ask_by_number(GET_VALIDITY, [address, bits.as_mut_ptr().expose_provenance(), length]) };
+    (answer == 1).then_some(bits)
 }
 
 #[cold]
