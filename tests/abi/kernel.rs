@@ -3,6 +3,22 @@
 use super::Checks;
 
 #[test]
+fn the_ioctl_that_queries_a_port_is_the_kernels() {
+    use softib_kernel::uverbs::abi::*;
+    let headers = ["rdma/rdma_user_ioctl_cmds.h", "rdma/ib_user_ioctl_cmds.h", "rdma/ib_user_ioctl_verbs.h"];
+    let mut checks = Checks::against(&headers);
+    numbers!(checks, "RDMA_VERBS_": IOCTL);
+    numbers!(checks, "UVERBS_": OBJECT_DEVICE, METHOD_QUERY_PORT, ATTR_QUERY_PORT_PORT_NUM, ATTR_QUERY_PORT_RESP);
+    layout!(checks, IoctlHeader = ib_uverbs_ioctl_hdr {
+        length, object = object_id, method = method_id, attributes = num_attrs,
+    });
+    layout!(checks, IoctlAttribute = ib_uverbs_attr { id = attr_id, length = len, flags, data });
+    // In older headers `active_speed_ex` is still reserved.
+    layout!(checks, ExtendedPortAttributes = ib_uverbs_query_port_resp_ex { base = legacy_resp, port_cap_flags2 });
+    checks.verify("abi-ioctl");
+}
+
+#[test]
 fn uverbs_commands_are_the_kernels() {
     use softib_kernel::uverbs::abi::*;
     let mut checks = Checks::against(&["rdma/ib_user_verbs.h", "rdma/rdma_user_rxe.h"]);

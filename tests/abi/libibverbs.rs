@@ -18,10 +18,8 @@ fn objects_and_their_function_tables_are_libibverbs() {
     layout!(checks, IbvContext = start of ibv_context {
         bind_mw = ops.bind_mw, poll_cq = ops.poll_cq, req_notify_cq = ops.req_notify_cq,
         post_srq_recv = ops.post_srq_recv, post_send = ops.post_send, post_recv = ops.post_recv, cmd_fd,
-        first_query_port = ops._compat_query_port,
     });
     for (words, entry) in [
-        (QUERY_PORT_BEFORE_CONTEXT, "query_port"),
         (ADVISE_MR_BEFORE_CONTEXT, "advise_mr"),
         (ALLOC_NULL_MR_BEFORE_CONTEXT, "alloc_null_mr"),
         (CREATE_QP_EX_BEFORE_CONTEXT, "create_qp_ex"),
@@ -38,9 +36,6 @@ fn objects_and_their_function_tables_are_libibverbs() {
     layout!(checks, IbvAh = ibv_ah { handle });
     layout!(checks, IbvMr = ibv_mr { context, pd, address = addr, length, handle, lkey, rkey });
     layout!(checks, IbvMw = start of ibv_mw { rkey });
-
-    let after_flags = "offsetof(struct ibv_port_attr, port_cap_flags2) + 4";
-    checks.equal("ACTIVE_SPEED_EX", ACTIVE_SPEED_EX, after_flags);
 
     let function = |index| offset_of!(IbvQp, functions) + index * size_of::<Entry>();
     // Older headers end before `wr_flush`, so the QP's size is not compared.

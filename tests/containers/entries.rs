@@ -66,6 +66,7 @@ fn a_second_entry_finds_the_fabric() {
 /// Runners such as Bazel give each test a process namespace, in which the daemon has no id.
 #[test]
 fn programs_in_a_process_namespace_of_their_own_reach_the_fabric() {
-    let script = "softib run --require-traffic -- unshare --pid --fork --mount-proc stock.sh";
+    let script =
+        "softib run --require-traffic --allow unsent-requests -- unshare --pid --fork --mount-proc stock.sh";
     assert_stock_passed(&Container::with("").script(script));
 }

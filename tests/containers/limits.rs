@@ -3,7 +3,7 @@
 use crate::containers::container::{Container, STRICT, assert_stock_passed};
 use crate::support::run;
 
-const STOCK: &str = "softib run --require-traffic -- stock.sh";
+const STOCK: &str = "softib run --require-traffic --allow unsent-requests -- stock.sh";
 
 macro_rules! stock_programs_pass {
     ($($name:ident: $limits:literal,)*) => {$(

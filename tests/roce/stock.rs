@@ -42,6 +42,8 @@ fn exchange(fabric: &Fabric, host: &str, line: &str, [to_server, to_client]: [u6
 #[test]
 fn the_pingpongs_pass() {
     let fabric = up();
+    // `ibv_srq_pingpong` ends with sends outstanding.
+    fabric.allow_hazard("unsent-requests");
     for transport in ["rc", "uc", "ud", "srq"] {
         for (host, options) in [(SERVERS[0], "-g 1"), (SERVERS[1], "-g 1"), (SERVERS[0], "-g 0 -e")] {
             let line = format!("ibv_{transport}_pingpong -c -s 2048 -n 600 {options}");

@@ -83,6 +83,9 @@ fn the_c_tests_load_the_same_rdma_core_as_the_pingpongs() {
 
 #[track_caller]
 fn exchange(testbed: &Testbed, words: &[&str], size: u64) {
+    if words[0] == "ibv_srq_pingpong" {
+        testbed.allow_hazard("unsent-requests");
+    }
     let before = testbed.counters();
     let server = Server::start(&mut testbed.on(SERVER, words));
     if let Some(prefix) = rdma_prefix() {

@@ -45,6 +45,10 @@ impl Testbed {
         Self { account, wrapper }
     }
 
+    pub fn allow_hazard(&self, kind: &'static str) {
+        self.account.sandbox.allow_hazard(kind);
+    }
+
     /// A command that runs on `host`.
     pub fn on(&self, host: &str, words: &[&str]) -> Command {
         let mut command = self.account.softib(&["exec", host, "--"]);

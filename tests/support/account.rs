@@ -18,7 +18,7 @@ pub const NOBODY: u32 = 65534;
 
 /// A user, with a sandbox of their own.
 pub struct Account {
-    sandbox: Sandbox,
+    pub sandbox: Sandbox,
     /// For `nobody` only, who may not be able to reach the checkout: a folder with a copy of softib.
     reachable: Option<TempDir>,
     scratch: OnceLock<TempDir>,

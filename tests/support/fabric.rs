@@ -7,7 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 
 use rustix::process::{Pid, geteuid};
@@ -22,7 +23,8 @@ use super::{Output, Process, SOFTIB, command, fast_clock, run};
 pub struct Sandbox {
     name: String,
     runtime_dir: TempDir,
-    allows_hazards: AtomicBool,
+    /// Parts of the log's lines.
+    allowed_hazards: Mutex<Vec<&'static str>>,
 }
 
 impl Sandbox {
@@ -31,11 +33,15 @@ impl Sandbox {
         let name = format!("test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
         let private = Permissions::from_mode(0o700);
         let runtime_dir = tempfile::Builder::new().prefix("softib-").permissions(private).tempdir().unwrap();
-        Self { name, runtime_dir, allows_hazards: AtomicBool::new(false) }
+        Self { name, runtime_dir, allowed_hazards: Mutex::default() }
     }
 
     pub fn allow_hazards(&self) {
-        self.allows_hazards.store(true, Ordering::Relaxed);
+        self.allow_hazard("");
+    }
+
+    pub fn allow_hazard(&self, kind: &'static str) {
+        self.allowed_hazards.lock().unwrap().push(kind);
     }
 
     pub fn name(&self) -> &str {
@@ -73,7 +79,9 @@ impl Drop for Sandbox {
         // Asking `softib log` would cost every test a process.
         let log =
             std::fs::read_to_string(self.runtime_dir().join(&self.name).join("log")).unwrap_or_default();
-        let hazard = log.lines().find(|line| line.contains(r#""level":"hazard""#));
+        let allowed = std::mem::take(self.allowed_hazards.get_mut().unwrap());
+        let mut hazards = log.lines().filter(|line| line.contains(r#""level":"hazard""#));
+        let hazard = hazards.find(|line| !allowed.iter().any(|kind| line.contains(kind)));
         // A second panic would abort every test, and `down` may fail when nothing is up.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             if thread::panicking() {
@@ -83,7 +91,7 @@ impl Drop for Sandbox {
             }
             run(&mut self.softib(&["down"]));
         }));
-        if !thread::panicking() && !*self.allows_hazards.get_mut() {
+        if !thread::panicking() {
             assert_eq!(hazard, None, "a program drew a hazard");
         }
     }

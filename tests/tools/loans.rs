@@ -8,6 +8,7 @@ const SHARING: &str = "buffers_are_shared_rightly";
 impl Subject<'_> {
     fn play_strictly(&self, case: &str) -> Output {
         let sandbox = Sandbox::new();
+        sandbox.allow_hazards();
         let mut command = sandbox.softib(&["run", "--strict", "--", "env", "TEST_IS_STRICT=1"]);
         run(command.args(self.wrapper).args([&self.program, case, "rc", "solo", "node1"]))
     }

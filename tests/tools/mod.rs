@@ -47,7 +47,10 @@ impl Subject<'_> {
     }
 
     fn play(&self, case: &str, placement: &str) -> Output {
-        run(&mut self.command(&Sandbox::new(), case, placement))
+        let sandbox = Sandbox::new();
+        // `run` prints them, and the callers judge what it prints.
+        sandbox.allow_hazards();
+        run(&mut self.command(&sandbox, case, placement))
     }
 
     #[track_caller]

@@ -133,6 +133,7 @@ impl Background {
             }
         }
         self.overdue = None;
+        let _running = device.schedule.enter_timer();
         let (due, next) = device.schedule.take_due(now);
         // Running them may set the timer again, but only if this leaves it unset.
         next.inspect(|next| device.set_timer(Timer::Held, Some(*next)));

@@ -93,6 +93,10 @@ impl Context {
             thread.join();
         }
         self.qps.withdraw_all();
+        self.note_leaks();
+    }
+
+    fn note_leaks(&self) {
         if !self.device.is_driver {
             self.describe_leaks().inspect(|leaks| self.device.note(leaks));
         }
@@ -100,7 +104,7 @@ impl Context {
 
     /// Sums up the objects that still exist. It never waits for a lock, so it gives `None` if another thread is
     /// changing a table, as well as if nothing is left.
-    pub fn describe_leaks(&self) -> Option<String> {
+    fn describe_leaks(&self) -> Option<String> {
         let (queues, keys) = (&self.device.queues, self.keys.try_count()?);
         let kinds = [
             (queues.qps.try_count()?, "QP", 0),
@@ -122,6 +126,7 @@ impl Context {
     /// For a process that is exiting with the device open. Its other threads may still be using it.
     pub fn prepare_for_exit(&self) {
         self.qps.end_held("the process exited");
+        self.note_leaks();
     }
 
     /// Stops the device and never frees it, for a caller that may have interrupted one of its verbs. It takes no
@@ -189,10 +194,15 @@ impl Context {
         let device = &*self.device;
         self.server.serve_while_polling();
         device.timers.take_early().into_iter().for_each(|qp| _ = self.qps.nudge(qp));
+        // A send completes before its answer arrives. A program that is woken by the answer may poll for the send once.
+        if is_armed && device.schedule.wait_for_timer() {
+            return true;
+        }
         if device.schedule.has_holders() {
             if is_armed {
                 // The program is about to sleep, and the completions will wake it.
                 self.qps.run_ready();
+                return true;
             } else if let Some(qp) = device.schedule.take_for_poll(cq, device.scheduler.now()) {
                 self.qps.run_held_for_poll(qp);
                 return true;

@@ -92,7 +92,8 @@ impl Finding {
                 }
             ),
             Self::TooManyReads { in_flight, allowed, responder } => format!(
-                "made {in_flight} reads and atomics in flight, and the max_dest_rd_atomic of {responder} is {allowed}"
+                "brought the reads and atomics in flight to {in_flight}, and the max_dest_rd_atomic of {responder} is \
+                 {allowed}"
             ),
         }
     }

@@ -6,9 +6,9 @@
 //! small share of its time.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use softib_fabric::{Mode, Policy};
@@ -28,6 +28,8 @@ const POLLS_IGNORED: u32 = 1;
 pub(crate) struct Schedule {
     pub policy: Policy,
     has_holders: AtomicBool,
+    /// Held while the device's timer runs requests.
+    timer: Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -100,7 +102,12 @@ impl Schedule {
             tosses: 0,
             wakes_at: None,
         };
-        Self { policy, has_holders: AtomicBool::new(false), state: Mutex::new(state) }
+        Self {
+            policy,
+            has_holders: AtomicBool::new(false),
+            timer: Mutex::default(),
+            state: Mutex::new(state),
+        }
     }
 
     #[inline]
@@ -193,6 +200,19 @@ impl Schedule {
         let posted_by =
             |entry: &Entry| entry.holder.since.max(now.checked_sub(entry.delay / 2).unwrap_or(now));
         (due.iter().map(|entry| (entry.holder.qp, posted_by(entry))).collect(), state.wakes_at)
+    }
+
+    /// For the device's timer, from before it takes QPs out until it has run them.
+    pub fn enter_timer(&self) -> MutexGuard<'_, ()> {
+        lock(&self.timer)
+    }
+
+    /// Waits if the device's timer is running requests, and returns whether it was.
+    pub fn wait_for_timer(&self) -> bool {
+        self.timer.try_lock().is_err() && {
+            drop(lock(&self.timer));
+            true
+        }
     }
 
     /// For a program that is about to sleep. Takes out every QP that has not been overtaken.

@@ -180,6 +180,21 @@ pub fn umad(fd: RawFd) -> Option<Arc<Umad>> {
     }
 }
 
+/// Carries out an `ioctl` of a uverbs device. `None` means that it is not one.
+pub fn control_uverbs(
+    fd: RawFd,
+    request: u32,
+    argument: u64,
+    memory: ProgramMemory,
+) -> Option<Result<(), Errno>> {
+    match file(fd)? {
+        File::Uverbs { inode, context, .. } if inode == inode_of(fd) => {
+            uverbs::control(context.as_deref(), request, argument, memory)
+        }
+        _ => None,
+    }
+}
+
 /// The rdma_cm event channel behind a descriptor.
 pub fn event_channel(fd: RawFd) -> Option<ucma::Channel> {
     match file(fd)? {

@@ -162,20 +162,24 @@ PAIR(mixed_requests_complete_in_order)
     static const struct {
         enum ibv_wr_opcode request;
         enum ibv_wc_opcode completion;
-        uint32_t length;
+        uint32_t length, offset;
     } kinds[] = {
-        { IBV_WR_RDMA_READ, IBV_WC_RDMA_READ, 300 * KiB },
-        { IBV_WR_SEND, IBV_WC_SEND, 8 },
-        { IBV_WR_RDMA_WRITE, IBV_WC_RDMA_WRITE, 300 * KiB },
-        { IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WC_FETCH_ADD, 8 },
-        { IBV_WR_SEND, IBV_WC_SEND, 100 * KiB },
-        { IBV_WR_RDMA_WRITE, IBV_WC_RDMA_WRITE, 1 },
+        { IBV_WR_RDMA_READ, IBV_WC_RDMA_READ, 300 * KiB, 600 * KiB },
+        { IBV_WR_SEND, IBV_WC_SEND, 8, 0 },
+        { IBV_WR_RDMA_WRITE, IBV_WC_RDMA_WRITE, 300 * KiB, 0 },
+        { IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WC_FETCH_ADD, 8, 500 * KiB },
+        { IBV_WR_SEND, IBV_WC_SEND, 100 * KiB, 0 },
+        { IBV_WR_RDMA_WRITE, IBV_WC_RDMA_WRITE, 1, 0 },
     };
     struct request list[10 * COUNT(kinds)];
 
     connect_sides(s);
-    for (unsigned i = 0; i < COUNT(list); i++)
-        list[i] = REQUEST(kinds[i % COUNT(kinds)].request, .id = i, .length = kinds[i % COUNT(kinds)].length);
+    for (unsigned i = 0; i < COUNT(list); i++) {
+        const unsigned kind = i % COUNT(kinds);
+
+        list[i] = REQUEST(kinds[kind].request, .id = i, .length = kinds[kind].length,
+                          .offset = kinds[kind].offset, .remote_offset = kinds[kind].offset);
+    }
     if (s->requester)
         OK(try_post_list(s, list, COUNT(list), NULL));
     /* Each send waits for its receive, and everything behind it must wait too. */

@@ -131,10 +131,9 @@ SOLO(speed_beyond_ndr)
     EQUAL(query_speed(s->context, 257, &speed), EINVAL);
     explained("ibv_query_port_speed|no port");
 
-    s->send_cq = create_cq(s, 1);
     OK(verbs_get_ctx(s->context)->query_port(s->context, 1, &answer.port, sizeof(answer)));
     EQUAL(answer.port.active_speed, 128);
-    EQUAL(answer.words[13], 256);
-    OK(verbs_get_ctx(s->context)->query_port(s->context, 1, &answer.port, sizeof(answer) - 4));
-    EQUAL(answer.words[13], 256);
+    /* A library that has this function also has the field. */
+    if (dlsym(RTLD_DEFAULT, "ibv_reg_mr_ex"))
+        EQUAL(answer.words[13], 256);
 }

@@ -22,7 +22,7 @@ static const struct operation {
  */
 static void expect_rejection(struct side *s, struct request request, enum ibv_wc_status status)
 {
-    const struct request list[] = { request, REQUEST(IBV_WR_RDMA_WRITE, .id = 1, .length = 8) };
+    const struct request list[] = { request, REQUEST(IBV_WR_RDMA_WRITE, .id = 1, .length = 8, .flags = IBV_SEND_FENCE) };
 
     note("opcode %d, %u bytes at offset %zd", request.opcode, request.length, request.remote_offset);
     fill(s->buffer, 4 * START, s->requester);
@@ -190,6 +190,8 @@ PAIR(responder_has_no_resources_for_reads)
             expect_rejection(s, REQUEST(operation->opcode, .length = 8, .compare_add = 1),
                              IBV_WC_REM_INV_REQ_ERR);
     explained("%s|max_dest_rd_atomic", s->local.name);
+    if (s->requester)
+        expect_hazard("%s|max_dest_rd_atomic|[too-many-reads]", s->local.name);
 }
 
 PAIR(region_of_another_domain)

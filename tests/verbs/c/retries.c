@@ -307,7 +307,8 @@ SOLO(waiting_for_ever_can_be_cancelled)
 
     move_to(s, IBV_QPS_RESET);
     raise_to(s, IBV_QPS_RTS);
-    post(s, IBV_WR_SEND, .length = 8);
+    post(s, IBV_WR_SEND, .length = 8, .unsignalled = true);
+    let_things_settle();
     destroy_qp(s);
     let_things_settle();
     close_side(absent);
@@ -321,7 +322,7 @@ PAIR(without_a_subnet_manager)
     OK(ibv_query_port(s->context, 1, &port));
     EQUAL(port.state, IBV_PORT_INIT);
     EQUAL(port.phys_state, 5);
-    EQUAL(port.lid, 0);
+    EQUAL(port.lid, 0xffff);
     EQUAL(port.sm_lid, 0);
     introduce_impatiently(s);
     /* The port has no LID to exchange, so guess one that a subnet manager would have given. */

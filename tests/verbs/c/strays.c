@@ -62,9 +62,12 @@ static void post_each_kind(struct side *s)
     const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
                                            IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_WRITE_WITH_IMM };
 
-    FOR_EACH(opcode, opcodes)
-        (void)try_post(s, *opcode, .offset = MiB, .length = *opcode == IBV_WR_SEND ? 200 : 8,
-                       .remote_offset = MiB);
+    FOR_EACH(opcode, opcodes) {
+        const size_t offset = MiB + (opcode - opcodes) * KiB;
+
+        (void)try_post(s, *opcode, .offset = offset, .length = *opcode == IBV_WR_SEND ? 200 : 8,
+                       .remote_offset = offset);
+    }
 }
 
 PEER(stray_storer)

@@ -82,7 +82,8 @@ static struct request make_copy(struct stream *stream, uint8_t *slot)
     if (!is_read(number))
         memset(slot, 1 + number % 251, size_of(number));
     return REQUEST(is_read(number) ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, .length = size_of(number),
-                   .remote_offset = number % LIST * (SLOT + 1));
+                   .remote_offset = number % LIST * (SLOT + 1),
+                   .flags = number % (2 * LIST) ? 0 : IBV_SEND_FENCE);
 }
 
 static void check_copy(struct stream *stream, const uint8_t *slot)

@@ -46,7 +46,20 @@ pub const CREATE_XSRQ: u32 = 39;
 /// Set beside the number of a command that has an extended header.
 pub const EXTENDED: u32 = 1 << 31;
 
+// `rdma/rdma_user_ioctl_cmds.h` and `rdma/ib_user_ioctl_cmds.h`.
+pub const IOCTL: u32 = rustix::ioctl::opcode::read_write::<IoctlHeader>(0x1b, 1) as _;
+pub const OBJECT_DEVICE: u16 = 0;
+pub const METHOD_QUERY_PORT: u16 = 2;
+pub const ATTR_QUERY_PORT_PORT_NUM: u16 = 0;
+pub const ATTR_QUERY_PORT_RESP: u16 = 1;
+
 structs! {
+    IoctlHeader(24) { length: u16, object: u16, method: u16, attributes: u16, reserved: [u64; 2] }
+    /// `data` is a small value itself, or the address of `length` bytes.
+    IoctlAttribute(16) { id: u16, length: u16, flags: u16, reserved: u16, data: u64 }
+    QueryPortCall(56) { header: IoctlHeader, port: IoctlAttribute, response: IoctlAttribute }
+    ExtendedPortAttributes(48) { base: PortAttributes, port_cap_flags2: u16, reserved: u16, active_speed_ex: u32 }
+
     Header(8) { command: u32, in_words: u16, out_words: u16 }
     ExtendedHeader(16) { response: u64, provider_in_words: u16, provider_out_words: u16, reserved: u32 }
     /// Where the provider is to map a ring.

@@ -104,10 +104,14 @@ pub(super) fn query_extended(call: &Call<'_>) -> Result<(), VerbError> {
 }
 
 pub(super) fn query_port(call: &Call<'_>) -> Result<(), VerbError> {
-    let (port, [bad_pkey_cntr, qkey_viol_cntr]) = call.context.device.port(call.command.read()?)?;
-    let fabric = call.context.device.fabric();
+    call.command.respond(port_attributes(call.context, call.command.read()?)?.0)
+}
+
+pub(super) fn port_attributes(context: &Context, number: u8) -> Result<(PortAttributes, Speed), VerbError> {
+    let (port, [bad_pkey_cntr, qkey_viol_cntr]) = context.device.port(number)?;
+    let fabric = context.device.fabric();
     let (capabilities, flags) = if fabric.is_ethernet() { (IP_BASED_GIDS, GRH_REQUIRED) } else { (0, 0) };
-    call.command.respond(PortAttributes {
+    let attributes = PortAttributes {
         port_cap_flags: port.capability_mask | capabilities,
         max_msg_sz: limits::MAX_MESSAGE,
         bad_pkey_cntr,
@@ -130,5 +134,6 @@ pub(super) fn query_port(call: &Call<'_>) -> Result<(), VerbError> {
         link_layer: fabric.link_layer() as u8,
         flags,
         ..PortAttributes::default()
-    })
+    };
+    Ok((attributes, port.rate.speed))
 }

@@ -3,14 +3,15 @@
 //! The stock rxe provider sends them. Its rings and its data path are never used: as objects are
 //! created, the [`Program`] points libibverbs' public function tables at the adapter instead.
 //!
-//! Each device's `modalias` binds it to that provider. The device file is `/dev/null`, which refuses `ioctl`, so
-//! libibverbs falls back to `write`.
+//! Each device's `modalias` binds it to that provider. All but one method of `ioctl` are refused, so libibverbs falls
+//! back to `write`.
 
 pub mod abi;
 mod acknowledgements;
 mod command;
 mod daemon;
 mod device;
+mod ioctl;
 mod objects;
 mod qp;
 
@@ -27,6 +28,7 @@ use softib_wire::transport::Qpn;
 
 use self::command::Command;
 pub use self::daemon::{idle_ring, open_for_driver};
+pub use self::ioctl::control;
 
 /// The name of the anonymous file behind an open device's descriptor.
 pub const FILE_NAME: &str = "softib-uverbs";

@@ -1,4 +1,4 @@
-//! Hooks for `read` and `ioctl`, which umad devices need. Sockets get their turn too.
+//! Hooks for `read` and `ioctl`, which umad devices need. Uverbs devices and sockets get their turn too.
 
 use std::ffi::{c_int, c_ulong, c_void};
 
@@ -104,7 +104,10 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) 
     let control = || {
         // SAFETY: the device reads and writes only the structure that the program passes.
         let memory = unsafe { ProgramMemory::new() };
-        let outcome = files::umad(fd)?.ioctl(files::borrow(fd), request as u32, argument as u64, memory)?;
+        let Some(umad) = files::umad(fd) else {
+            return files::control_uverbs(fd, request as u32, argument as u64, memory);
+        };
+        let outcome = umad.ioctl(files::borrow(fd), request as u32, argument as u64, memory)?;
         Some(outcome.map_err(|error| files::explain("registering or removing a umad agent", &error)))
     };
     match if TRACKED.contains(fd) { as_system_call(Some(Err(Errno::IO)), control) } else { None } {

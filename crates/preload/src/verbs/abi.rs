@@ -17,10 +17,7 @@ pub type Entry = *const c_void;
 #[repr(C)]
 pub struct IbvContext {
     device: *mut c_void,
-    first_query_device: Entry,
-    /// `ibv_query_port` for the first version of its structure.
-    pub first_query_port: Entry,
-    legacy: [Entry; 6],
+    legacy: [Entry; 8],
     pub bind_mw: Entry,
     windows_and_legacy: [Entry; 2],
     pub poll_cq: Entry,
@@ -36,13 +33,9 @@ pub struct IbvContext {
 
 /// `struct verbs_context` ends in the context, and grows at its start. This many words come between
 /// the start of each of these entries and the context.
-pub const QUERY_PORT_BEFORE_CONTEXT: usize = 40;
 pub const ADVISE_MR_BEFORE_CONTEXT: usize = 39;
 pub const ALLOC_NULL_MR_BEFORE_CONTEXT: usize = 38;
 pub const CREATE_QP_EX_BEFORE_CONTEXT: usize = 7;
-
-/// The offset of `active_speed_ex` in `struct ibv_port_attr`. Older headers end there.
-pub const ACTIVE_SPEED_EX: usize = 52;
 
 /// The start of `struct ibv_qp_init_attr_ex`.
 #[repr(C)]

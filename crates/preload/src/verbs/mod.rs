@@ -32,10 +32,7 @@ use rustix::io::Errno;
 use softib_hca::{Context, VerbError};
 use softib_kernel::uverbs::ObjectKind;
 
-use self::abi::{
-    ADVISE_MR_BEFORE_CONTEXT, ALLOC_NULL_MR_BEFORE_CONTEXT, Entry, IbvContext, IbvCq, IbvQp,
-    QUERY_PORT_BEFORE_CONTEXT,
-};
+use self::abi::{ADVISE_MR_BEFORE_CONTEXT, ALLOC_NULL_MR_BEFORE_CONTEXT, Entry, IbvContext, IbvCq, IbvQp};
 pub use self::libibverbs::keep_devices_reachable;
 pub use self::objects::{acknowledged, send_operations};
 use crate::files;
@@ -57,7 +54,6 @@ pub unsafe fn adopt(kind: ObjectKind, object: *mut c_void) -> Result<(), VerbErr
         replace(&raw mut (*context).req_notify_cq, &[poll::arm as Entry]);
         replace(context.cast::<Entry>().sub(ADVISE_MR_BEFORE_CONTEXT), &[regions::advise as Entry]);
         replace(context.cast::<Entry>().sub(ALLOC_NULL_MR_BEFORE_CONTEXT), &[regions::alloc_null as Entry]);
-        replace(context.cast::<Entry>().sub(QUERY_PORT_BEFORE_CONTEXT), &[speed::query_port as Entry]);
         creation::adopt(context);
         match kind {
             ObjectKind::Srq => {}
