@@ -104,6 +104,7 @@ fn strict_misses_no_hazard_of_a_fabric_that_ends_early() {
 #[test]
 fn a_fabric_that_stays_counts_and_lists_its_hazards() {
     let fabric = Fabric::up(&["--allow", "stale-key"]);
+    fabric.allow_hazards();
     report(&fabric, &[Hazard::StaleKey, Hazard::Unfenced]);
     assert_eq!(fabric.status()["hazards"], 1);
     assert_mentions(&fabric.ask("status"), &["hazards: 1"]);

@@ -148,6 +148,8 @@ correct_programs! {
     reuse_after_an_answer_by_send
     reuse_after_an_answer_by_write
     inline_source_reused_at_once
+    two_regions_at_one_iova
+    last_write_repeated_with_a_flag
     source_read_in_flight
     neighbours_of_a_source_changed
     one_source_on_two_qps

@@ -7,6 +7,8 @@ fn play(options: &[&str], case: &str) {
     let flags = ["-fno-builtin", "-libverbs", "-libumad", "-ldl", "-pthread"];
     let program = compile("signals", &["signals/c", "support/c/lib"], &flags);
     let fabric = Fabric::up(options);
+    // A handler may close the device at any moment.
+    fabric.allow_hazard("unsent-requests");
     runner::finish(runner::command(&fabric, &program, case, "rc", Placement::solo));
 }
 

@@ -26,6 +26,9 @@ const UCX_DEFAULTS: &str = concat!(
     "UCX_RC_TX_CQ_MODERATION=0\n",
     // UCX's usual queues take 80 MiB for each rank, and here all ranks share one machine's memory.
     "UCX_IB_RX_QUEUE_LEN=256\nUCX_IB_RX_BUFS_GROW=128\nUCX_IB_TX_BUFS_GROW=64\n",
+    // UCX reuses the buffer of a UD connection request as soon as the peer's own arrives, sent or not. mlx5 gives it
+    // this much inline data, which makes that harmless. With Soft-RoCE's limits it gets too little.
+    "UCX_UD_VERBS_TX_MIN_INLINE=124\n",
     // With a spin lock, a rank would use up its time slice whenever its other thread had lost the processor.
     "UCX_USE_MT_MUTEX=y\n",
 );

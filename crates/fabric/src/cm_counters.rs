@@ -16,7 +16,7 @@ pub const CM_MESSAGES: [&str; 11] =
     ["req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep", "lap", "apr"];
 const FIRST_ATTRIBUTE: u16 = 0x10;
 /// A repeat is recognised if the fabric has counted fewer messages than this since the original.
-const REMEMBERED: usize = 1 << 16;
+const REMEMBERED: usize = 1 << 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CmGroup {

@@ -246,7 +246,8 @@ SOLO(closing_lets_a_running_reader_come_back)
     CHECK(!reader.is_done);
 }
 
-/* On a busy machine the reader may be back before the close, or too late for it, so this may take several tries. */
+/* On a busy machine the reader may be back before the close, or too late for it, so this may take several
+ * tries. */
 SOLO(closing_that_waits_for_a_reader_is_logged)
 {
     SPIN_UNTIL(system("softib log | grep -q 'closing an event channel was held'") == 0) {

@@ -57,6 +57,54 @@ PAIR(reuse_after_an_answer_by_write)
     release_blocks(s);
 }
 
+/* The entries have the same address, and name different memory. */
+PAIR(two_regions_at_one_iova)
+{
+    const uint32_t length = message_size();
+    struct block *source = readable_block(s, length), *target = paired_block(s, length);
+    struct block *out = filled_block(s, length, SECOND);
+
+    connect_sides(s);
+    if (s->requester) {
+        struct ibv_mr *into = MADE(ibv_reg_mr_iova(s->pd, source->bytes, length, 0, IBV_ACCESS_LOCAL_WRITE));
+        struct ibv_mr *from = MADE(ibv_reg_mr_iova(s->pd, out->bytes, length, 0, 0));
+
+        post(s, IBV_WR_RDMA_READ, .sges = &(struct ibv_sge){ 0, length, into->lkey }, .sge_count = 1,
+             TO(source));
+        post(s, IBV_WR_RDMA_WRITE, .sges = &(struct ibv_sge){ 0, length, from->lkey }, .sge_count = 1,
+             TO(target));
+        await_sends(s, 2);
+        check_pattern(source->bytes, length, FIRST);
+        OK(ibv_dereg_mr(into));
+        OK(ibv_dereg_mr(from));
+    }
+    meet(s);
+    if (!s->requester)
+        check_arrived(target, SECOND);
+    release_blocks(s);
+}
+
+/* A benchmark's way to say that a stream has ended. */
+PAIR(last_write_repeated_with_a_flag)
+{
+    struct block *out = new_block(s, message_size()), *in = paired_block(s, message_size());
+
+    connect_sides(s);
+    fill(out->bytes, out->length, FIRST);
+    if (s->requester) {
+        out->bytes[out->length - 1] ^= 1;
+        for (unsigned i = 0; i < ROUNDS; i++) {
+            out->bytes[out->length - 1] ^= i + 1 == ROUNDS;
+            post(s, IBV_WR_RDMA_WRITE, WHOLE(out), TO(in));
+        }
+        await_sends(s, ROUNDS);
+    }
+    meet(s);
+    if (!s->requester)
+        check_arrived(in, FIRST);
+    release_blocks(s);
+}
+
 /* The size is at most what fits inline. */
 PAIR(inline_source_reused_at_once)
 {

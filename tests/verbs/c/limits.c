@@ -332,6 +332,10 @@ SOLO(completions_lack_the_fields_that_mean_nothing)
     ONLY_IF_LENIENT(poll_all_fields(s, s->send_cq, IBV_WC_SUCCESS).byte_len, 60);
     post(s, IBV_WR_RDMA_READ, .length = 70, .remote_offset = MiB);
     EQUAL(poll_all_fields(s, s->send_cq, IBV_WC_SUCCESS).byte_len, 70);
+    post_recv(s, 0, MiB, 100);
+    post(s, IBV_WR_SEND_WITH_IMM, .length = 50);
+    EQUAL(expect_send(s, 0, IBV_WC_SUCCESS).wc_flags, is_lenient() ? 0 : IBV_WC_WITH_IMM);
+    expect_recv(s, 0, IBV_WC_SUCCESS);
 
     post_recv(s, 0, MiB, 100);
     move_to(s, IBV_QPS_ERR);

@@ -22,7 +22,8 @@ static const struct operation {
  */
 static void expect_rejection(struct side *s, struct request request, enum ibv_wc_status status)
 {
-    const struct request list[] = { request, REQUEST(IBV_WR_RDMA_WRITE, .id = 1, .length = 8, .flags = IBV_SEND_FENCE) };
+    const struct request list[] = { request, REQUEST(IBV_WR_RDMA_WRITE, .id = 1, .length = 8,
+                                                     .flags = IBV_SEND_FENCE) };
 
     note("opcode %d, %u bytes at offset %zd", request.opcode, request.length, request.remote_offset);
     fill(s->buffer, 4 * START, s->requester);

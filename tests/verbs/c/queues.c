@@ -167,6 +167,10 @@ SOLO(oversized_requests_are_refused)
     explained("%s|max_send_sge", s->local.name);
     EQUAL(try_post(s, IBV_WR_SEND, .flags = IBV_SEND_INLINE, .length = cap.max_inline_data + 1), error);
     explained("%s|max_inline_data", s->local.name);
+    if (!is_lenient() && !s->extended)
+        EQUAL(try_post(s, IBV_WR_SEND, .flags = IBV_SEND_INLINE, .sges = sges,
+                       .sge_count = cap.max_send_sge + 1),
+              error);
     EQUAL(try_post_recv(s, 0, sges, cap.max_recv_sge + 1), EINVAL);
     explained("%s|ibv_post_recv|%u scatter entries", s->local.name, cap.max_recv_sge + 1);
     pass_locally(s, s, 100, 1);

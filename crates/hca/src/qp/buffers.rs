@@ -1,5 +1,7 @@
 //! A held request's own buffers, between its post and its start.
 
+use std::ops::Range;
+
 use softib_sys::local::Local;
 use softib_sys::pages::overlap;
 use softib_sys::peer::{Direction, Piece};
@@ -33,6 +35,19 @@ fn plain<'a>(device: &'a Device, pd: PdHandle, request: &'a Request) -> impl Ite
     granted(device, pd, request).flatten().filter(|granted| granted.backing == Backing::Plain)
 }
 
+/// The memory behind a request's entries. Their own addresses need not be the process's, as in a zero-based region.
+fn memory_of<'a>(
+    device: &'a Device,
+    pd: PdHandle,
+    request: &'a Request,
+) -> impl Iterator<Item = Range<u64>> + 'a {
+    granted(device, pd, request).flatten().map(|granted| granted.span()).map(|span| span.address..span.end())
+}
+
+pub fn share_memory(device: &Device, pd: PdHandle, [a, b]: [&Request; 2]) -> bool {
+    memory_of(device, pd, a).any(|a| memory_of(device, pd, b).any(|b| overlap(&a, &b).is_some()))
+}
+
 fn chunks(whole: Local<'_>) -> impl Iterator<Item = Local<'_>> {
     let rests = (0..whole.length()).step_by(CHUNK).map(move |offset| whole.after(offset));
     rests.map(|rest| rest.first(rest.length().min(CHUNK as u32)))
@@ -43,11 +58,20 @@ pub fn check_source(device: &Device, pd: PdHandle, request: &Request) {
     plain(device, pd, request).for_each(|granted| tools::check_buffer(granted.span(), false));
 }
 
+/// What a source holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Checksum {
+    /// Of all but the last byte.
+    body: u32,
+    last: Option<u8>,
+}
+
 /// `None` if a key does not allow it, or the memory cannot be read. Unless the program is `in_call`, it may have unmapped
 /// its buffers by a way that we do not see. So it may under a debugging tool, which takes the place of our hooks.
-pub fn checksum(device: &Device, pd: PdHandle, request: &Request, in_call: bool) -> Option<u32> {
+pub fn checksum(device: &Device, pd: PdHandle, request: &Request, in_call: bool) -> Option<Checksum> {
     let (_using_memory, mut hasher) = (device.use_memory(), crc32fast::Hasher::new());
     let mut copy = smallvec::SmallVec::<[u8; 256]>::from_elem(0, request.length.min(CHUNK as u64) as usize);
+    let mut last = None;
     for granted in granted(device, pd, request) {
         let granted = granted.ok()?;
         for chunk in chunks(device.memory.granted(&granted)) {
@@ -58,18 +82,22 @@ pub fn checksum(device: &Device, pd: PdHandle, request: &Request, in_call: bool)
                 let piece = Piece { local: Local::of_mut(copy), remote: chunk.span().address };
                 device.own.memory.copy(Direction::FromPeer, &[piece]).ok()?;
             }
-            hasher.update(copy);
+            let (end, body) = copy.split_last()?;
+            hasher.update(last.replace(*end).as_slice());
+            hasher.update(body);
         }
     }
-    Some(hasher.finalize())
+    Some(Checksum { body: hasher.finalize(), last })
 }
 
-/// What has become of a source that was good when it was posted. A key that has gone stale is the transport's to report.
+/// What has become of a source that was good when it was posted. `next` is the request behind it.
+/// A key that has gone stale is the transport's to report.
 pub fn fate(
     device: &Device,
     pd: PdHandle,
     request: &Request,
     chosen: &Chosen,
+    next: Option<&Request>,
     in_call: bool,
 ) -> Option<Finding> {
     let posted = chosen.checksum?;
@@ -81,13 +109,22 @@ pub fn fate(
         }
     }
     let mut freed = chosen.frees.iter().flat_map(|watch| watch.freed());
-    if freed.any(|block| request.buffers().any(|buffer| overlap(&block, &buffer).is_some())) {
+    if freed.any(|block| memory_of(device, pd, request).any(|buffer| overlap(&block, &buffer).is_some())) {
         return Some(Finding::SourceFreed);
     }
     match checksum(device, pd, request, in_call) {
         None => Some(Finding::SourceFreed),
+        // Setting a final flag and writing the buffer again leaves the peer with the same, whichever write carries it.
+        Some(now) if now.body == posted.body && next.is_some_and(|next| repeats_write(request, next)) => None,
         Some(now) => (now != posted).then_some(Finding::SourceChanged),
     }
+}
+
+fn repeats_write(first: &Request, next: &Request) -> bool {
+    matches!(first.operation, Operation::Write(_))
+        && first.operation == next.operation
+        && first.length > 1
+        && first.buffers().eq(next.buffers())
 }
 
 /// Spoils the buffers of a read or an atomic, which hold nothing that can be relied on until it completes.

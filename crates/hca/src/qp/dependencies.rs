@@ -20,11 +20,13 @@ pub struct Dependencies<'a> {
 }
 
 /// `earlier` are the unfinished requests, newest first. A QP has at most `max_rd_atomic` reads and atomics in flight,
-/// and its later requests wait their turn.
+/// and its later requests wait their turn. `share_memory` confirms that two requests whose entries overlap use the same
+/// bytes.
 pub fn of<'a>(
     new: &Request,
     earlier: impl Iterator<Item = &'a Request>,
     max_rd_atomic: u8,
+    share_memory: impl Fn([&Request; 2]) -> bool,
 ) -> Dependencies<'a> {
     let window = max_rd_atomic.max(1) - u8::from(new.operation.fetches());
     let mut found = Dependencies { in_flight: 0, are_reads: true, broken: None };
@@ -35,8 +37,8 @@ pub fn of<'a>(
             break;
         }
         if request.operation.fetches() {
-            let dependence =
-                dependence(new, request).filter(|it| is_unordered || *it == Dependence::InlinesItsResult);
+            let dependence = dependence(new, request, &share_memory)
+                .filter(|it| is_unordered || *it == Dependence::InlinesItsResult);
             found.broken = found.broken.or(dependence.map(|dependence| (request, dependence)));
             found.in_flight += u8::from(is_unordered);
             found.are_reads &= !is_unordered || matches!(request.operation, Operation::Read(_));
@@ -46,7 +48,11 @@ pub fn of<'a>(
     found
 }
 
-fn dependence(new: &Request, fetch: &Request) -> Option<Dependence> {
+fn dependence(
+    new: &Request,
+    fetch: &Request,
+    share_memory: impl Fn([&Request; 2]) -> bool,
+) -> Option<Dependence> {
     let fills = |range: Range<u64>| fetch.buffers().any(|buffer| overlap(&buffer, &range).is_some());
     let changes_target = match (new.operation, fetch.operation) {
         (Operation::Read(_), _) => false,
@@ -60,7 +66,9 @@ fn dependence(new: &Request, fetch: &Request) -> Option<Dependence> {
         _ if new.inline_sources.iter().any(|span| fills(span.address..span.end())) => {
             Some(Dependence::InlinesItsResult)
         }
-        _ if !new.operation.fetches() && new.buffers().any(fills) => Some(Dependence::SendsItsResult),
+        _ if !new.operation.fetches() && new.buffers().any(fills) && share_memory([new, fetch]) => {
+            Some(Dependence::SendsItsResult)
+        }
         (Some((key, range)), Some((other_key, other))) if changes_target && key == other_key => {
             overlap(&range, &other).map(|_| Dependence::ChangesItsTarget)
         }

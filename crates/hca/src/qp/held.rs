@@ -8,6 +8,7 @@ use softib_fabric::{Mode, Policy};
 use softib_sys::frees;
 use softib_sys::tools::{self, Loan};
 
+use super::buffers::Checksum;
 use crate::request::Request;
 use crate::verbs::QpHandle;
 
@@ -27,7 +28,7 @@ pub struct Held {
 pub struct Chosen {
     pub since: Instant,
     /// Its source as it was posted, unless that may rightly change.
-    pub checksum: Option<u32>,
+    pub checksum: Option<Checksum>,
     pub frees: Option<frees::Watch>,
     pub loan: Option<Loan>,
 }

@@ -49,7 +49,10 @@ impl Qp {
         let earlier = || self.held.requests.iter().rev().take(LOOK_BACK).map(|held| &held.request);
         let mut overtakes = false;
         if self.held.fetches != 0 {
-            let found = dependencies::of(&request, earlier(), self.requester.attributes.max_rd_atomic);
+            let found =
+                dependencies::of(&request, earlier(), self.requester.attributes.max_rd_atomic, |pair| {
+                    buffers::share_memory(device, pd, pair)
+                });
             let sends = !request.operation.fetches() && !request.operation.is_local();
             overtakes = device.schedule.is_strict() && sends && found.in_flight != 0 && found.are_reads;
             if let Some((fetch, dependence)) = found.broken {
@@ -143,17 +146,18 @@ impl Qp {
     /// Moves the first held request to the send queue. Returns whether it is signalled.
     fn release_first(&mut self, env: &Resources) -> bool {
         let Some(mut held) = self.held.pop() else { return false };
-        self.examine(env, &mut held);
+        self.examine(env, &mut held, 0);
         let is_signalled = held.request.flags.contains(SendFlags::SIGNALED);
         self.sends.requests.push_back(held.request);
         is_signalled
     }
 
-    /// For when the adapter is about to read a request's source.
-    fn examine(&self, env: &Resources, held: &mut Held) {
+    /// For when the adapter is about to read the source of a request, which has been taken from this `place` in the queue.
+    fn examine(&self, env: &Resources, held: &mut Held, place: usize) {
         let Some(chosen) = &mut held.chosen else { return };
         let in_call = self.caller != Caller::Other;
-        let fate = buffers::fate(&env.device, self.requester.pd, &held.request, chosen, in_call);
+        let next = self.held.requests.get(place).map(|next| &next.request);
+        let fate = buffers::fate(&env.device, self.requester.pd, &held.request, chosen, next, in_call);
         if let Some(finding) = &fate {
             self.report(env, &held.request, finding);
             // It may have been unmapped by a way that no hook sees.
@@ -205,7 +209,7 @@ impl Qp {
     /// Carries out one held request, which stays in its place. Returns whether it could.
     fn run_ahead(&mut self, env: &Resources, index: usize) -> bool {
         let Some(mut held) = self.held.requests.remove(index) else { return false };
-        self.examine(env, &mut held);
+        self.examine(env, &mut held, index);
         self.sends.requests.push_back(held.request);
         let is_done = self.try_first(env, Attempt::Early).is_ok();
         let Some(request) = self.sends.requests.pop_back() else { return false };

@@ -85,8 +85,14 @@ impl Qps {
         self.env.device.queues.qps.get(handle).map(QpQueues::qpn)
     }
 
+    /// `ibv_query_qp`.
     pub fn query(&self, handle: QpHandle) -> Result<QpDescription, VerbError> {
         self.catch_up();
+        self.describe(handle)
+    }
+
+    /// As [`Self::query`], but what is held stays so.
+    pub fn describe(&self, handle: QpHandle) -> Result<QpDescription, VerbError> {
         let qp = self.lock(handle)?;
         let attributes = qp.current_attributes();
         Ok(QpDescription {

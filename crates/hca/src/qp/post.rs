@@ -78,17 +78,29 @@ impl<'a> Poster<'a> {
 
     #[inline]
     pub fn set_sges(&mut self, sges: &[Sge]) {
-        let (most, env) = (self.qp.capacity.send_sge, self.env);
+        self.check_entries(sges.len());
         self.amend(|request| {
-            if sges.len() > most as usize {
-                return Err(env.device.model.oversized_send(format!(
-                    "it has {} gather entries, and the QP's max_send_sge is {most}",
-                    sges.len()
-                )));
-            }
             request.set_sges(sges);
             Ok(())
         });
+    }
+
+    /// Inline data from `ibv_post_send`, whose entries mlx5 counts like any others.
+    #[inline]
+    pub fn set_inline_sges(&mut self, sges: &[Sge]) {
+        if self.env.device.model.is_mlx5() {
+            self.check_entries(sges.len());
+        }
+        self.set_inline(sges.iter().map(|sge| Span { address: sge.address, length: sge.length }));
+    }
+
+    #[inline]
+    fn check_entries(&mut self, count: usize) {
+        let (most, model) = (self.qp.capacity.send_sge, self.env.device.model);
+        if count > most as usize {
+            let why = format!("it has {count} gather entries, and the QP's max_send_sge is {most}");
+            self.amend(|_| Err(model.oversized_send(why)));
+        }
     }
 
     /// Copies the data now, so the program may reuse its buffers at once.

@@ -13,7 +13,7 @@ use crate::events::AsyncEvent;
 use crate::request::Progress;
 use crate::timers::Timer;
 use crate::transport::{self, Attempt, Halt, Loss};
-use crate::verbs::{Completion, Operation, QpKind, QpState, SendFlags, Status};
+use crate::verbs::{Completion, CompletionFlags, Operation, QpKind, QpState, SendFlags, Status};
 use crate::words::counted;
 
 const RNR_FOR_EVER: u8 = 7;
@@ -281,10 +281,21 @@ impl Qp {
             {
                 let (wr_id, opcode, byte_len) =
                     (request.wr_id, request.operation.opcode(), request.length as u32);
+                // mlx5 flags immediate data on the sender's completion too.
+                let is_flagged = matches!(
+                    request.operation,
+                    Operation::SendWithImmediate(_) | Operation::WriteWithImmediate(..)
+                ) && status == Status::Success
+                    && env.device.model.is_mlx5();
                 let completion = Completion {
                     wr_id,
                     status,
                     opcode,
+                    flags: if is_flagged {
+                        CompletionFlags::WITH_IMMEDIATE
+                    } else {
+                        CompletionFlags::empty()
+                    },
                     byte_len,
                     qpn: self.requester.qpn,
                     ..Completion::default()

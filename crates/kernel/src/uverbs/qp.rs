@@ -55,7 +55,7 @@ fn create_from(call: &Call<'_>, request: CreateQp) -> Result<QpNumbers, VerbErro
         signal_all: request.sq_sig_all != 0,
         user_handle: request.user_handle,
     })?;
-    let qp = call.context.qps.query(handle)?;
+    let qp = call.context.qps.describe(handle)?;
     Ok(QpNumbers { handle, qpn: qp.qpn.get(), capacity: qp.capacity.into(), reserved: 0 })
 }
 
@@ -135,7 +135,7 @@ pub(super) fn query(call: &Call<'_>) -> Result<(), VerbError> {
 
 pub(super) fn destroy(call: &Call<'_>) -> Result<(), VerbError> {
     let handle = call.command.read()?;
-    let qp = call.context.qps.query(handle)?;
+    let qp = call.context.qps.describe(handle)?;
     let read = EventCounts { completion: 0, asynchronous: call.context.qps.destroy(handle)? };
     call.qpn.set(Some(qp.qpn));
     acknowledgements::watch(call, ObjectKind::Qp, qp.user_handle, read);

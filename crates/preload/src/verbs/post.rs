@@ -7,7 +7,6 @@ use rustix::io::Errno;
 use softib_hca::{
     Access, Binding, Key, Lkey, Operation, Poster, Remote, Rkey, SendFlags, Sge, VerbError, WindowKind,
 };
-use softib_sys::program::Span;
 use softib_sys::tools;
 
 use super::abi::{BindInfo, IbvAh, IbvMw, IbvQp, IbvSrq, MwBind, RecvWr, SendWr};
@@ -108,7 +107,7 @@ unsafe fn stage(poster: &mut Poster<'_>, request: *const SendWr) {
             None => poster.refuse(VerbError::invalid(format!("wr_id {wr_id}: num_sge is negative"))),
             // The flag means nothing on a read or an atomic, and adapters ignore it there.
             Some(sges) if flags.contains(SendFlags::INLINE) && !operation.fetches() => {
-                poster.set_inline(sges.iter().map(|sge| Span { address: sge.address, length: sge.length }));
+                poster.set_inline_sges(sges)
             }
             Some(sges) => poster.set_sges(sges),
         }
