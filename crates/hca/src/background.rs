@@ -129,7 +129,8 @@ impl Background {
         if let Some(used) = is_long.then(|| device.scheduler.program_time()).flatten() {
             let (since, used_then) = *self.overdue.get_or_insert((now, used));
             if used.saturating_sub(used_then) < PROGRAMS_TURN && now - since < LONGEST_OVERDUE {
-                return device.set_timer(Timer::Held, Some(now + 2 * PROGRAMS_TURN));
+                // Each look takes time from the programs that are waiting, so the looks thin out.
+                return device.set_timer(Timer::Held, Some(now + (now - since).max(2 * PROGRAMS_TURN)));
             }
         }
         self.overdue = None;

@@ -13,7 +13,9 @@ use softib_sys::fd::PrivateFd;
 use softib_sys::shm::{Mapping, Rights, Shareable, Shared};
 
 /// It is enough for a program with a few small queues.
-pub const FIRST_CHUNK: u64 = 256 << 10;
+pub const SMALLEST_FILE: u64 = 256 << 10;
+/// It holds the queues of an MPI rank, so that each of its peers makes one mapping.
+const FIRST_CHUNK: u64 = 1 << 20;
 pub const LARGEST_CHUNK: u64 = 64 << 20;
 pub const LARGEST_FILE: u64 = 64 << 30;
 

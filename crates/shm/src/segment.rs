@@ -20,7 +20,7 @@ use softib_verbs::{CqHandle, Key, QpHandle};
 
 use crate::arena::{Arena, Block, SMALLEST_BLOCK};
 use crate::array::{GrowingArray, PartOffsets};
-use crate::chunks::{Chunks, FIRST_CHUNK, LARGEST_FILE};
+use crate::chunks::{Chunks, SMALLEST_FILE, LARGEST_FILE};
 use crate::holes::Holes;
 use crate::inbox::{self, Inbox, OwnersPart, SendersPart};
 use crate::journal::Journal;
@@ -84,7 +84,7 @@ shared_struct! {
     }
 }
 
-const _: () = assert!(size_of::<Directory>() as u64 <= FIRST_CHUNK);
+const _: () = assert!(size_of::<Directory>() as u64 <= SMALLEST_FILE);
 
 /// The two kinds of copy that a device makes while others wait for it. It makes one of each at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +113,7 @@ impl Segment {
 
     /// The file is as large as this process may make one, which bounds what the device's queues can take.
     pub fn create_file() -> io::Result<OwnedFd> {
-        let file = shm::create("softib-device", shm::file_size_limit().clamp(FIRST_CHUNK, LARGEST_FILE))?;
+        let file = shm::create("softib-device", shm::file_size_limit().clamp(SMALLEST_FILE, LARGEST_FILE))?;
         rustix::io::pwrite(&file, &MAGIC.to_ne_bytes(), 0)?;
         Ok(file)
     }
@@ -197,7 +197,9 @@ impl Segment {
 
     pub fn open_inbox(&self, place: Place) -> io::Result<Inbox> {
         let (owner, senders, words) = self.inbox_parts(place)?;
-        Ok(Inbox::open(place, owner, senders.writable()?, words.writable()?))
+        // The words begin in the page of the senders' part, which then needs no system call.
+        let words = words.writable()?;
+        Ok(Inbox::open(place, owner, senders.writable()?, words))
     }
 
     /// The owner's part has a page to itself.
