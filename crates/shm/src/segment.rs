@@ -20,7 +20,7 @@ use softib_verbs::{CqHandle, Key, QpHandle};
 
 use crate::arena::{Arena, Block, SMALLEST_BLOCK};
 use crate::array::{GrowingArray, PartOffsets};
-use crate::chunks::{Chunks, SMALLEST_FILE, LARGEST_FILE};
+use crate::chunks::{Chunks, LARGEST_FILE, SMALLEST_FILE};
 use crate::holes::Holes;
 use crate::inbox::{self, Inbox, OwnersPart, SendersPart};
 use crate::journal::Journal;
