@@ -320,6 +320,7 @@ cases! {
         calls_that_keep_the_pages_leave_a_key_good: [rc] [two_hosts];
         a_stale_key_with_no_old_pages_fails: [rc] [two_hosts];
         old_pages_go_with_their_region: [rc] [two_hosts];
+        old_pages_stay_out_of_the_programs_gaps: [rc] [solo];
         an_acknowledged_send_is_not_overtaken_by_another_qp: [rc] two_qps;
     }
     waiting {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, MsyncFlags, ProtFlags};
@@ -21,11 +23,11 @@ impl RetainedPages {
     pub unsafe fn take(range: Range<u64>) -> Option<Self> {
         let (start, length) = parts(&range);
         // With these flags Linux takes the fifth argument for a hint, and rustix leaves that one unset.
+        let hint = distant_place(&range);
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP;
         // SAFETY: the caller's promise covers the old place, and the kernel picks a free one for the new.
-        let moved = keeping_errno(|| unsafe {
-            libc::syscall(libc::SYS_mremap, start, length, length, flags, 0usize)
-        });
+        let moved =
+            keeping_errno(|| unsafe { libc::syscall(libc::SYS_mremap, start, length, length, flags, hint) });
         let moved = ptr::with_exposed_provenance_mut::<std::ffi::c_void>(moved.ok()?);
         // SAFETY: the mapping is ours, and this advice changes no byte of it.
         let _ = unsafe { mm::madvise(moved, length, Advice::LinuxDontFork) };
@@ -44,6 +46,18 @@ impl Drop for RetainedPages {
         // SAFETY: the mapping is ours, and only system calls are given its address.
         let _ = unsafe { mm::munmap(start, length) };
     }
+}
+
+/// Where to keep the pages of `range`. Left to itself, Linux would fill a gap that the program has just made, and that
+/// the program may be about to map again. So they go well below the libraries, where its mappings do not reach.
+fn distant_place(range: &Range<u64>) -> u64 {
+    // Pages that keep their offset in a huge page move without being split.
+    const HUGE_PAGE: u64 = 2 << 20;
+    static USED: AtomicU64 = AtomicU64::new(0);
+    let among_libraries = (&raw const USED).addr() as u64;
+    let room = among_libraries / 16;
+    let used = USED.fetch_add(range.end.saturating_sub(range.start) + 2 * HUGE_PAGE, Relaxed);
+    (among_libraries - 2 * room + used % room).next_multiple_of(HUGE_PAGE) + range.start % HUGE_PAGE
 }
 
 /// Puts a new private mapping in the place of some pages. If that fails they stay as they are.

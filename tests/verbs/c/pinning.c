@@ -36,6 +36,8 @@ PAIR(a_stale_rkey_reaches_the_old_pages)
         struct ibv_mr *mr = MADE(ibv_reg_mr(s->pd, memory, AREA, ALL_RIGHTS));
 
         fill(memory, AREA, 1);
+        /* In one process, the other side's mapping could otherwise fall into this one's gap. */
+        meet(s);
         (*lose)(memory, AREA);
         const struct region target = share(s, memory, mr->rkey);
 
@@ -65,6 +67,7 @@ PAIR(a_stale_lkey_reaches_the_old_pages)
             fill(memory, *length, 1);
         else
             OK(try_post_recv(s, 0, &sge, 1));
+        meet(s);
         unmap_and_map(memory, AREA);
         meet(s);
         /* The message goes into the responder's old pages, and comes back from them. */
@@ -181,6 +184,23 @@ PAIR(old_pages_go_with_their_region)
         OK(ibv_dereg_mr(mr));
     }
     expect_flat("the program", getpid(), before, 20, 4 * KiB);
+}
+
+/* The program may map the addresses that it has unmapped again, so no old pages are kept there. */
+SOLO(old_pages_stay_out_of_the_programs_gaps)
+{
+    uint8_t *areas[8];
+
+    for (size_t i = 0; i < COUNT(areas); i++) {
+        areas[i] = map_zeroes(AREA);
+        MADE(ibv_reg_mr(s->pd, areas[i], AREA, ALL_RIGHTS));
+    }
+    FOR_EACH(area, areas)
+        OK(munmap(*area, AREA));
+    FOR_EACH(area, areas)
+        CHECK(mmap(*area, AREA, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) ==
+              *area);
+    exit(0);
 }
 
 /* The receive is polled only after a request on another QP, with another CQ, has used its bytes. */
