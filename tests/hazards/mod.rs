@@ -32,6 +32,7 @@ const STALE_KEY: Symptom = Symptom::Hazard(&["stale-key"]);
 const TOO_MANY_READS: Symptom = Symptom::Hazard(&["too-many-reads"]);
 const WRONG_BYTES: Symptom = Symptom::Failure(": byte ");
 const REJECTED: Symptom = Symptom::Failure("got RDMA_CM_EVENT_REJECTED");
+const NEVER_ARRIVES: Symptom = Symptom::Failure("timed out waiting for a completion");
 const NEVER_WOKEN: Symptom = Symptom::Failure("never woken");
 
 macro_rules! bugs {
@@ -117,7 +118,8 @@ bugs! {
         qp_destroyed_after_one_completion: UNSENT_REQUESTS;
         disconnected_and_never_polled: UNSENT_REQUESTS;
         process_ends_early: UNSENT_REQUESTS;
-        qp_moved_to_error_early: Symptom::Failure("timed out waiting for a completion");
+        qp_moved_to_error_early: NEVER_ARRIVES;
+        qp_destroyed_after_an_unsignalled_send: NEVER_ARRIVES;
     }
     keys {
         source_remapped: STALE_KEY;
@@ -257,6 +259,15 @@ fn a_hazard_names_the_request_and_the_line_that_posted_it() {
         assert_has(hazard, &Vec::from_iter(between(&output.stdout, "posting ", "\n").split('|')));
         assert_eq!(wr_id(hazard), 4711, "{hazard}");
     }
+}
+
+#[test]
+fn a_stale_key_in_a_receive_names_the_receive() {
+    let output = play(&program(), "posted_receive_remapped", SIZES[0], None);
+    assert_has(
+        between(first_hazard(&output), "used lkey ", ", whose"),
+        &["of the receive (wr_id ", " QP 0x"],
+    );
 }
 
 #[test]

@@ -21,10 +21,10 @@ pub(crate) enum Finding {
         ending: &'static str,
         others: usize,
     },
-    /// `host` is the key's owner, if that is the responder.
+    /// `owner` names the responder's host or its receive, if the key is not the requester's.
     StaleKey {
         claim: Claim,
-        host: Option<String>,
+        owner: Option<String>,
         cause: PageLoss,
         is_retained: bool,
     },
@@ -81,10 +81,10 @@ impl Finding {
                     counted(*others as u64, "more signalled request")
                 )
             }
-            Self::StaleKey { claim, host, cause, is_retained } => format!(
+            Self::StaleKey { claim, owner, cause, is_retained } => format!(
                 "used {}{}, whose memory at {:#x} was {cause} after it was registered; {}",
                 claim.key_name(),
-                host.as_ref().map(|host| format!(" of {host}")).unwrap_or_default(),
+                owner.as_ref().map(|owner| format!(" of {owner}")).unwrap_or_default(),
                 claim.address,
                 match is_retained {
                     true => "as on an adapter, it reached the old pages",

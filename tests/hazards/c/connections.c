@@ -105,6 +105,18 @@ BUG(qp_moved_to_error_early)
     }
 }
 
+BUG(qp_destroyed_after_an_unsignalled_send)
+{
+    if (!connect_as_sender(s, message_size(), 1))
+        return;
+    struct block *source = filled_block(s, message_size(), FIRST);
+
+    post(s, IBV_WR_SEND, .unsignalled = buggy, WHOLE(source));
+    if (!buggy)
+        await_send(s);
+    destroy_qp(s);
+}
+
 BUG(qp_destroyed_after_one_completion)
 {
     enum { WRITES = 4 };

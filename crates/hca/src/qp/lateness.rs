@@ -232,14 +232,22 @@ impl Qp {
         }
     }
 
-    /// For a QP that is about to stop sending. Programs count on their last unsignalled requests going out. Under
-    /// the strict policy only those do that come before the first signalled one.
+    /// For a QP that is about to stop sending. The strict policy sends only the unsignalled inline requests at the
+    /// front, since libraries let a program forget those as soon as they are posted.
     pub fn run_last_held(&mut self, env: &Resources) {
         if !env.device.schedule.is_strict() || self.requester.kind == QpKind::Ud {
             return self.run_all_held(env);
         }
-        while self.held.requests.front().is_some_and(|held| !held.request.flags.contains(SendFlags::SIGNALED))
+        while let Some(Held { request, .. }) = self.held.requests.front()
+            && !request.flags.contains(SendFlags::SIGNALED)
         {
+            if !request.sges.is_empty() {
+                let text = format!(
+                    "unsignalled {} was never sent, since the QP stopped first. Wait for a later completion",
+                    request.describe()
+                );
+                return env.device.services.note(env.device.about_qp(self.requester.qpn, &text));
+            }
             self.release_first(env);
             self.advance(env);
         }

@@ -321,7 +321,7 @@ impl Path {
         let absent = || match departed {
             Some(name) => format!("the process that owned {name} has exited or closed the device"),
             None => format!(
-                "{}, which has no QP {}: it never had, or the QP or its process is gone",
+                "{}, which has no QP {}: it never had one, or the QP or its process is gone",
                 arrival(),
                 self.qpn
             ),

@@ -91,9 +91,19 @@ impl Origin<'_> {
             Err(_) => so_far,
         });
         if let Ok(Backing::Retained(cause)) | Err(KeyFault::Stale(cause)) = backing {
-            let host = responder.map(|peer| peer.label.clone());
-            self.find(Finding::StaleKey { claim: *claim, host, cause, is_retained: backing.is_ok() });
+            let owner = responder.map(|peer| peer.label.clone());
+            self.find(Finding::StaleKey { claim: *claim, owner, cause, is_retained: backing.is_ok() });
         }
+    }
+
+    /// Names the `receive` whose keys have just been checked, if one of them was stale.
+    #[cold]
+    pub fn name_receive(&self, receive: impl FnOnce() -> String) {
+        let mut finding = self.finding.take();
+        if let Some(Finding::StaleKey { owner: Some(owner), .. }) = finding.as_deref_mut() {
+            *owner = receive();
+        }
+        self.finding.set(finding);
     }
 
     #[cold]

@@ -84,9 +84,11 @@ impl<'a> Direct<'a> {
             }
         }
         let (mut to, length) = (Spans::new(), arrival.completion.byte_len);
-        rules
-            .scatter(posted.entries(), (skip, length), |granted| to.push(granted.span()))
-            .map_err(|fault| self.fail_receive(arrival, fault.explain()))?;
+        let scattered = rules.scatter(posted.entries(), (skip, length), |granted| to.push(granted.span()));
+        if scattered.is_err() || !self.origin.is_plain() {
+            self.origin.name_receive(|| self.describe_receive(posted.wr_id()));
+        }
+        scattered.map_err(|fault| self.fail_receive(arrival, fault.explain()))?;
         let with_grh =
             grh.as_ref().map(|grh| Locals::from_iter([Local::of(grh)].iter().chain(local).copied()));
         let (from, mut payload) = (with_grh.as_deref().unwrap_or(local), Payload::default());
@@ -222,8 +224,11 @@ impl<'a> Direct<'a> {
         // Whoever sees the completion must see the state too. If the inbox is busy, it is flushed instead.
         self.entered.break_qp();
         let _ = self.announce(&arrival, &Payload::default());
-        let why =
-            format!("the receive (wr_id {wr_id}) on {} failed with {status}: {why}", self.target.name());
+        let why = format!("{} failed with {status}: {why}", self.describe_receive(wr_id));
         self.break_responder(Nak::after_receive(status), Notices::empty(), why)
+    }
+
+    fn describe_receive(&self, wr_id: u64) -> String {
+        format!("the receive (wr_id {wr_id}) on {}", self.target.name())
     }
 }
