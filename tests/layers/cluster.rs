@@ -6,6 +6,7 @@ use std::process::Command;
 
 use crate::support::account::Account;
 use crate::support::pair::{Outputs, wait_for_both, wait_for_listener};
+use crate::support::printed::{between, number};
 use crate::support::{Output, PortCounters, Process, run};
 
 /// node1 and node9 are full members of the default partition and of `red`. The others are limited members of
@@ -100,10 +101,12 @@ impl Cluster {
     }
 
     /// With a deadline, ping succeeds only once it has three answers. It checks their bytes.
+    /// Returns how many requests it sent, which is more if an answer was slow.
     #[track_caller]
-    pub fn ping(&self, host: &str, options: &str) {
+    pub fn ping(&self, host: &str, options: &str) -> u64 {
         let shown = self.sh(host, &format!("ping -n -c 3 -i 0.01 -w 30 -p c0ffee {options}"));
         assert!(!shown.contains("wrong data") && !shown.contains("DUP"), "{shown}");
+        number(between(&shown, "statistics ---\n", " packets transmitted"))
     }
 
     #[track_caller]

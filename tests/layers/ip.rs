@@ -169,7 +169,7 @@ fn vlans_are_apart_and_stations_are_learned() {
     let capture = Process::capture(
         cluster.0.softib(&["capture", "--host", "node13", "--host", "node9", "-o"]).arg(&file),
     );
-    cluster.ping("node1", "-s 1472 -M do node9-eoib0.7");
+    let on_7 = cluster.ping("node1", "-s 1472 -M do node9-eoib0.7");
     // A station behind a bridge has an address that no host was given.
     let bridge = "ip link add br0 address 02:00:00:00:00:77 up type bridge; ip link set eoib0.8 master br0
                   ip addr add 192.0.2.9/24 dev br0";
@@ -180,7 +180,7 @@ fn vlans_are_apart_and_stations_are_learned() {
     }
     cluster.sh("node1", "ip addr add 192.0.2.1/24 dev eoib0.7");
     cluster.sh("node2", "ip addr add 192.0.2.2/24 dev eoib0.8");
-    cluster.ping("node2", "192.0.2.9");
+    let on_8 = cluster.ping("node2", "192.0.2.9");
     cluster.cannot_ping("node1", "192.0.2.9");
     cluster.cannot_ping("node1", "192.0.2.2");
     capture.signal(Signal::INT);
@@ -188,5 +188,5 @@ fn vlans_are_apart_and_stations_are_learned() {
     let filters =
         ["icmp and vlan.id==7", "icmp and vlan.id==8", "icmp and infiniband.grh", "arp and infiniband.grh"];
     let counts = matches(&file, &filters);
-    assert!(matches!(counts[..], [6, 6, 0, flooded] if flooded > 0), "{filters:?}: {counts:?}");
+    assert!(counts[..3] == [2 * on_7, 2 * on_8, 0] && counts[3] > 0, "{filters:?}: {counts:?}");
 }

@@ -37,8 +37,12 @@ static void pass_atomics(struct side *s)
 /* A send that finds no receive at first, and then a write with a wrong key. */
 static void draw_naks(struct side *s)
 {
-    if (s->requester)
+    if (s->requester) {
         post(s, IBV_WR_SEND, .length = 64);
+        /* A late request runs at the second empty poll. */
+        expect_empty(s, s->send_cq);
+        expect_empty(s, s->send_cq);
+    }
     meet(s);
     if (s->requester) {
         expect_send(s, 0, IBV_WC_SUCCESS);

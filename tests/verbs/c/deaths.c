@@ -5,14 +5,15 @@
 
 #define RECEIVES 16
 
+/* Both sides send at once, so nothing arrives in the first half of a buffer, where the sources are. */
 static const struct request busy_mix[] = {
     { IBV_WR_SEND, .length = 64 },
-    { IBV_WR_RDMA_WRITE, .length = 256 * KiB },
-    { IBV_WR_RDMA_WRITE, .length = MiB },
-    { IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8 },
+    { IBV_WR_RDMA_WRITE, .length = 256 * KiB, .remote_offset = MiB },
+    { IBV_WR_RDMA_WRITE, .length = MiB, .remote_offset = MiB },
+    { IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8, .remote_offset = MiB },
     { IBV_WR_SEND, .length = 64 * KiB },
     { IBV_WR_RDMA_READ, .length = 64 * KiB },
-    { IBV_WR_RDMA_WRITE_WITH_IMM, .length = 8 },
+    { IBV_WR_RDMA_WRITE_WITH_IMM, .length = 8, .remote_offset = MiB },
 };
 
 static void post_receives(struct side *s)

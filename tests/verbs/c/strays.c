@@ -56,6 +56,17 @@ static void store_at_random(unsigned seed)
         }
 }
 
+/* Random stores may all miss the words that are in use. This one never does. */
+static void store_at_the_starts(void)
+{
+    struct mapping mappings[MOST_MAPPINGS];
+    const int count = find_mappings(mappings);
+
+    for (int i = 0; i < count; i++)
+        if (mappings[i].is_writable)
+            *mappings[i].start = ~*mappings[i].start;
+}
+
 /* Tries each kind of request, and takes whatever comes of it. */
 static void post_each_kind(struct side *s)
 {
@@ -82,7 +93,13 @@ PEER(stray_storer)
     meet(s);
     /* From here on it may crash, and says nothing if a check fails. */
     OK(close(STDERR_FILENO));
-    store_at_random(seed);
+    if (seed == 0) {
+        store_at_the_starts();
+        SPIN_UNTIL(take_event(s, IBV_EVENT_DEVICE_FATAL, NULL))
+            post_each_kind(s);
+    } else {
+        store_at_random(seed);
+    }
     tell(s, 0);
     for (;;) {
         post_each_kind(s);
@@ -132,7 +149,10 @@ SOLO(stray_stores_in_each_writable_mapping)
         meet(stray);
         post_each_kind(stray);
         meet(stray);
-        readable_within(stray->link, 1000);
+        if (round == 0)
+            hear(stray);
+        else
+            readable_within(stray->link, 1000);
         for (int i = 0; i < 8; i++) {
             post_each_kind(stray);
             sleep_ms(1);
@@ -142,6 +162,7 @@ SOLO(stray_stores_in_each_writable_mapping)
         /* It may have crashed already. */
         OK(kill(stray->peer_pid, SIGKILL));
         EQUAL(waitpid(stray->peer_pid, NULL, 0), stray->peer_pid);
+        OK(ibv_modify_qp(stray->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE));
         check_receives(stray, &next);
         while (poll_one(stray, stray->send_cq, &wc))
             ;
