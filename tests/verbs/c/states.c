@@ -319,6 +319,8 @@ SOLO(destroy_qp_removes_its_completions)
         post_recv(side, i, MiB, 8);
         post(side, IBV_WR_SEND, .id = i, .length = 8);
     }
+    /* Arming makes late requests run. */
+    OK(ibv_req_notify_cq(s->send_cq, 0));
     let_things_settle();
     close_side(doomed);
     for (unsigned i = 1; i < 6; i += 2) {
