@@ -10,7 +10,7 @@ use softib_sys::thread::Thread;
 
 use crate::address::AddressHandles;
 use crate::background::Background;
-use crate::cq::Cqs;
+use crate::cq::{Cq, Cqs};
 use crate::device::Device;
 use crate::domain::Domains;
 use crate::keys::Keys;
@@ -21,7 +21,7 @@ use crate::scheduler::{Scheduler, System};
 use crate::services::{Opening, Services};
 use crate::serving::Server;
 use crate::srq::Srqs;
-use crate::table::lock;
+use crate::table::{Live, lock};
 use crate::verbs::{Completion, CqHandle, PdHandle, VerbError};
 use crate::words::counted;
 
@@ -155,6 +155,32 @@ impl Context {
         take: impl FnMut(&Completion),
     ) -> Result<usize, VerbError> {
         let (device, mut cq) = (&*self.device, self.cqs.lock(handle)?);
+        // Most polls find nothing, and a library makes several between a message's arrival and its answer.
+        if cq.is_idle() && !self.has_work_to_lend() {
+            cq.note_empty_poll(device);
+            drop(cq);
+            if !pace::idle(device) {
+                return Ok(0);
+            }
+            cq = self.cqs.lock(handle)?;
+        }
+        self.poll_locked(handle, cq, most, take)
+    }
+
+    #[inline]
+    fn has_work_to_lend(&self) -> bool {
+        self.server.has_mailboxes() || self.device.timers.has_early() || self.device.schedule.has_holders()
+    }
+
+    #[inline(never)]
+    fn poll_locked<'a>(
+        &'a self,
+        handle: CqHandle,
+        mut cq: Live<'a, Cq>,
+        most: usize,
+        take: impl FnMut(&Completion),
+    ) -> Result<usize, VerbError> {
+        let device = &*self.device;
         if cq.len() < most {
             if cq.has_streams() {
                 let streams = cq.streams();

@@ -23,8 +23,8 @@ pub(crate) struct Request {
     long_inline: Vec<u8>,
     pub datagram: Option<Datagram>,
     pub progress: Cell<Progress>,
-    /// Where inline data was copied from.
-    pub inline_sources: SmallVec<[Span; 1]>,
+    /// Where inline data was copied from. UCX gives a header and a payload.
+    pub inline_sources: SmallVec<[Span; 2]>,
     /// For a read or an atomic that was held: how many others are in flight when it arrives.
     pub reads_ahead: u8,
     pub site: CallSite,

@@ -85,10 +85,15 @@ impl Timers {
         early.len()
     }
 
+    #[inline]
+    pub fn has_early(&self) -> bool {
+        self.has_early.load(Relaxed)
+    }
+
     /// The QPs whose turn it is to be retried early.
     #[inline]
     pub fn take_early(&self) -> SmallVec<[QpHandle; RETRIES_PER_POLL]> {
-        if !self.has_early.load(Relaxed) {
+        if !self.has_early() {
             return SmallVec::new();
         }
         let book = &mut *lock(&self.book);

@@ -17,7 +17,7 @@ use crate::record::{Delivery, MAX_CARRIED, MAX_LINES, Record, lines_for};
 use crate::seal::{Damaged, Obstacle, Sealed};
 use crate::segment::Segment;
 use crate::switchboard::Member;
-use crate::sync::{AtomicU32, AtomicU64, Shared, fence, shared_struct};
+use crate::sync::{AtomicU32, AtomicU64, Shared, fence, prefetch, shared_struct};
 
 /// Payloads may fill this many lines, or half of a smaller ring. The rest is for bare completions.
 const PAYLOAD_LINES: usize = 1 << 13;
@@ -362,9 +362,12 @@ impl Inbox {
 
 /// The owner's side.
 impl Inbox {
-    #[inline]
+    #[inline(always)]
     pub fn has_records(&self) -> bool {
-        self.record_at(self.head()).is_some()
+        let (words, key) = self.words_at(self.head());
+        // An MPI message with its header takes two lines. This way their misses overlap.
+        prefetch(&words[LINE_WORDS]);
+        Record::read(words, key).is_some()
     }
 
     /// How many records there are. The caller keeps other threads from taking any.

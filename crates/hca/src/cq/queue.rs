@@ -147,6 +147,17 @@ impl Cq {
         self.entries.len()
     }
 
+    /// Whether a poll would find nothing, and the program is not about to sleep on it.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.entries.is_empty() && !self.has_streams() && !self.is_armed() && !self.has_records()
+    }
+
+    #[inline(always)]
+    fn has_records(&self) -> bool {
+        self.inbox.as_deref().is_some_and(|(inbox, _)| inbox.has_records())
+    }
+
     #[inline]
     pub fn collect_for_poll(&mut self, device: &Device) {
         self.collect(device, Caller::Poller);
@@ -169,12 +180,14 @@ impl Cq {
             return 0;
         }
         for _ in 0..count {
-            let Some(entry) = self.entries.pop_front() else { break };
+            // It is read in place: a copy of what has just been stored, in other widths, stalls the processor.
+            let Some(entry) = self.entries.front() else { break };
             if tools::is_present() {
                 entry.observe(device);
             }
             take(&entry.completion);
             entry.free_room(device);
+            self.entries.pop_front();
         }
         self.publish_room();
         self.wakeups.note_poll(count);
@@ -390,7 +403,7 @@ impl Cq {
 
     #[inline]
     fn collect(&mut self, device: &Device, caller: Caller) {
-        if self.inbox.as_deref().is_some_and(|(inbox, _)| inbox.has_records()) {
+        if self.has_records() {
             self.drain_inbox(device, caller);
         }
     }

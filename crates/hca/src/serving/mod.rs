@@ -54,10 +54,15 @@ impl Server {
         assist::assist(&self.device, qp)
     }
 
+    #[inline]
+    pub fn has_mailboxes(&self) -> bool {
+        self.has_mailboxes.load(Relaxed)
+    }
+
     /// For a program's thread that has found nothing to poll.
     #[inline]
     pub fn serve_while_polling(&self) {
-        if self.has_mailboxes.load(Relaxed) {
+        if self.has_mailboxes() {
             self.is_polled.store(true, Relaxed);
             if let Ok(mut mailboxes) = self.mailboxes.try_lock() {
                 self.serve(&mut mailboxes);
@@ -68,7 +73,7 @@ impl Server {
     /// For the device's thread. Returns when it is to come again.
     pub fn listen(&self) -> Option<Instant> {
         let scheduler = &self.device.scheduler;
-        let start = self.has_mailboxes.load(Relaxed).then(|| scheduler.now())?;
+        let start = self.has_mailboxes().then(|| scheduler.now())?;
         loop {
             let mut mailboxes = lock(&self.mailboxes);
             self.serve(&mut mailboxes);
