@@ -23,6 +23,7 @@ const FILE_SYSTEM: DeviceNumber = DeviceNumber { major: 0, minor: 5 };
 /// A structure that one of these calls fills.
 trait Status {
     fn inode(&self) -> u64;
+    fn mode(&self) -> u32;
     fn become_device(&mut self, number: DeviceNumber);
 }
 
@@ -36,6 +37,10 @@ impl Status for Stat {
         self.st_ino
     }
 
+    fn mode(&self) -> u32 {
+        self.st_mode
+    }
+
     fn become_device(&mut self, number: DeviceNumber) {
         [self.st_dev, self.st_rdev] = [FILE_SYSTEM, number].map(|each| libc::makedev(each.major, each.minor));
         (self.st_ino, self.st_mode, self.st_nlink) = (inode_of(number), MODE, 1);
@@ -46,6 +51,10 @@ impl Status for Stat {
 impl Status for libc::statx {
     fn inode(&self) -> u64 {
         self.stx_ino
+    }
+
+    fn mode(&self) -> u32 {
+        self.stx_mode.into()
     }
 
     fn become_device(&mut self, number: DeviceNumber) {
@@ -67,11 +76,15 @@ unsafe fn disguise(folder: c_int, path: Path, status: *mut impl Status, result: 
     }
     // SAFETY: the caller's promise, and the call has just written there.
     unsafe {
-        let number = match bytes(path) {
-            [] => open_devices::number(folder, (*status).inode()),
-            name => (name.rsplit(|byte| *byte == b'/').next().and_then(device_named))
+        let number = if path.is_null() || *path == 0 {
+            open_devices::number(folder, (*status).inode())
+        } else if matches!((*status).mode() & libc::S_IFMT, libc::S_IFLNK | libc::S_IFCHR) {
+            (bytes(path).rsplit(|byte| *byte == b'/').next().and_then(device_named))
                 .filter(|_| is_stand_in(folder, CStr::from_ptr(path)))
-                .map(DeviceNumber::of),
+                .map(DeviceNumber::of)
+        } else {
+            // Nearly every file ends here, without its name being read.
+            None
         };
         number.inspect(|number| (*status).become_device(*number));
     }
