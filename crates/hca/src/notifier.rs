@@ -104,9 +104,13 @@ impl Notifier {
         self.channel.is_some()
     }
 
-    /// Whether the program uses the CQ's events, and has not asked for the next.
+    pub fn has_been_armed(&self) -> bool {
+        self.armings != 0
+    }
+
+    /// Whether the program has asked for an event before, and not yet for the next.
     pub fn is_between_armings(&self) -> bool {
-        self.armings != 0 && self.has_channel() && self.arming == Arming::Nothing
+        self.has_been_armed() && self.arming == Arming::Nothing
     }
 
     /// Whether a request stands that no sender has claimed.

@@ -191,7 +191,9 @@ impl Cq {
         }
         self.publish_room();
         self.wakeups.note_poll(count);
-        self.note_backlog(device, (!self.entries.is_empty()).then_some(Backlog::AfterPoll));
+        // A poll that can be filled without the inbox leaves its records there.
+        let has_left_some = !self.entries.is_empty() || self.records_before_arming != 0;
+        self.note_backlog(device, has_left_some.then_some(Backlog::AfterPoll));
         count
     }
 
@@ -273,8 +275,16 @@ impl Cq {
     /// How many of `most` completions a poll may have.
     #[inline]
     pub fn limit_poll(&self, device: &Device, most: usize) -> usize {
-        let hides = device.schedule.is_strict() && self.notifier.is_between_armings();
-        if hides { most.min(self.wakeups.visible()) } else { most }
+        if !device.schedule.is_strict() || !self.notifier.has_channel() {
+            most
+        } else if self.notifier.is_between_armings() {
+            most.min(self.wakeups.visible())
+        } else if !self.notifier.has_been_armed() && self.wakeups.is_before_first_poll() {
+            // Otherwise a program that is always late would never get as far as arming.
+            0
+        } else {
+            most
+        }
     }
 
     /// Whether the program has found the CQ empty and is about to arm it, and a receive could complete in between.

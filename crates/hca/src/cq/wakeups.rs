@@ -78,6 +78,11 @@ impl Wakeups {
         self.last_poll = if taken == 0 { Poll::Empty } else { Poll::Fruitful };
     }
 
+    /// Whether nothing has been polled, or promised.
+    pub fn is_before_first_poll(&self) -> bool {
+        self.last_poll == Poll::None && self.promised == 0
+    }
+
     pub fn has_just_seen_nothing(&self) -> bool {
         self.last_poll == Poll::Empty
     }

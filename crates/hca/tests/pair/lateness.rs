@@ -76,7 +76,7 @@ fn under_the_strict_policy_a_read_is_poisoned_and_waits_behind_a_later_send() {
     pair.a.post(0, Operation::Read(pair.b.remote(5)));
     pair.a.post(1, Operation::Send);
     assert!((0..10).all(|_| pair.a.outcomes().is_empty()));
-    assert_eq!((pair.b.outcomes(), pair.a.get(0)), (successes([6]), u64::from_ne_bytes([0xdb; 8])));
+    assert_eq!((pair.b.await_outcomes(1), pair.a.get(0)), (successes([6]), u64::from_ne_bytes([0xdb; 8])));
     pair.b.set(5, 2);
     pair.run_for(LONGEST_DELAY);
     assert_eq!((pair.a.outcomes(), pair.a.get(0), pair.log()), (successes(0..2), 2, String::new()));
@@ -111,4 +111,30 @@ fn a_sleeper_on_an_earlier_completion_is_woken_by_default_and_explained_under_th
             mode == Mode::Strict
         );
     }
+}
+
+#[test]
+fn a_sleeper_is_woken_when_a_poll_leaves_completions_in_the_inbox() {
+    let mut pair = Pair::under(Mode::Default);
+    pair.b.arm();
+    for word in 0..2 {
+        pair.b.post_receive(word);
+        pair.a.post(word, Operation::Send);
+        pair.a.await_outcomes(1);
+        pair.run_for(Duration::from_millis(1));
+    }
+    assert_eq!(pair.b.take_events(), 1);
+    pair.b.arm();
+    assert_eq!(pair.b.poll_up_to(1).len(), 1);
+    pair.run_for(Duration::from_millis(20));
+    assert_eq!(pair.b.take_events(), 1);
+}
+
+#[test]
+fn under_the_strict_policy_the_first_poll_of_a_cq_with_a_channel_finds_nothing() {
+    let pair = Pair::under(Mode::Strict);
+    pair.b.post_receive(0);
+    pair.a.post(0, Operation::Send);
+    pair.a.await_outcomes(1);
+    assert_eq!([pair.b.outcomes(), pair.b.outcomes()], [vec![], successes([0])]);
 }

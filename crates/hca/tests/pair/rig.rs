@@ -272,8 +272,12 @@ impl End {
     }
 
     pub fn poll(&self) -> Vec<Completion> {
+        self.poll_up_to(usize::MAX)
+    }
+
+    pub fn poll_up_to(&self, most: usize) -> Vec<Completion> {
         let mut completions = Vec::new();
-        self.context.poll_cq(self.cq, usize::MAX, |completion| completions.push(*completion)).unwrap();
+        self.context.poll_cq(self.cq, most, |completion| completions.push(*completion)).unwrap();
         completions
     }
 
