@@ -227,6 +227,10 @@ impl Device {
         self.services.explain(self.about_qp(qpn, text));
     }
 
+    pub(crate) fn note_qp(&self, qpn: Qpn, text: &str) {
+        self.services.note(self.about_qp(qpn, text));
+    }
+
     /// Logs a hazard. Those of one kind from one place in the program are thinned out.
     #[cold]
     pub(crate) fn report_hazard(&self, qpn: Qpn, request: &Request, finding: &Finding) {
@@ -237,7 +241,7 @@ impl Device {
         }
     }
 
-    pub(crate) fn about_qp(&self, qpn: Qpn, text: &str) -> String {
+    fn about_qp(&self, qpn: Qpn, text: &str) -> String {
         format!("{} QP {qpn}: {text}", self.own.label)
     }
 

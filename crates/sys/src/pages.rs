@@ -22,8 +22,8 @@ impl RetainedPages {
     /// The owner of the range is discarding its contents: a private mapping reads afterwards as if it were new.
     pub unsafe fn take(range: Range<u64>) -> Option<Self> {
         let (start, length) = parts(&range);
-        // With these flags Linux takes the fifth argument for a hint, and rustix leaves that one unset.
         let hint = distant_place(&range);
+        // With these flags Linux takes the fifth argument for a hint, and rustix leaves that one unset.
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP;
         // SAFETY: the caller's promise covers the old place, and the kernel picks a free one for the new.
         let moved =

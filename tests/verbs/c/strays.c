@@ -162,7 +162,7 @@ SOLO(stray_stores_in_each_writable_mapping)
         /* It may have crashed already. */
         OK(kill(stray->peer_pid, SIGKILL));
         EQUAL(waitpid(stray->peer_pid, NULL, 0), stray->peer_pid);
-        OK(ibv_modify_qp(stray->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE));
+        move_to(stray, IBV_QPS_ERR);
         check_receives(stray, &next);
         while (poll_one(stray, stray->send_cq, &wc))
             ;

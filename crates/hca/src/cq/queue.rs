@@ -267,7 +267,7 @@ impl Cq {
         } else {
             let text =
                 self.sleeps.thin(|| text("softib raised one, which --strict and some adapters would not"));
-            text.inspect(|text| device.services.note(device.about_qp(qpn, text)));
+            text.inspect(|text| device.note_qp(qpn, text));
             self.notify(device);
         }
     }

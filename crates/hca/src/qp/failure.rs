@@ -117,9 +117,7 @@ impl Qp {
             format!("flushed {flushed} with {}: the QP is in state {state}, because {cause}", Status::Flushed)
         };
         match (self.logged.flushes.thin(text), &self.failure) {
-            (Some(text), Some(Failure::Asked)) => {
-                env.device.services.note(env.device.about_qp(self.requester.qpn, &text))
-            }
+            (Some(text), Some(Failure::Asked)) => env.device.note_qp(self.requester.qpn, &text),
             (Some(text), _) => self.explain(&env.device, &text),
             (None, _) => {}
         }

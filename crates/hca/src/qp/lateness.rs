@@ -246,7 +246,7 @@ impl Qp {
                     "unsignalled {} was never sent, since the QP stopped first. Wait for a later completion",
                     request.describe()
                 );
-                return env.device.services.note(env.device.about_qp(self.requester.qpn, &text));
+                return env.device.note_qp(self.requester.qpn, &text);
             }
             self.release_first(env);
             self.advance(env);
