@@ -20,6 +20,7 @@ role!(Command {
     GidSearch,
     LogGidSearch => (),
     Down,
+    ListAdapters => Vec<crate::guest::Adapter>,
 });
 
 /// Asks for the fabric's [`Status`].
@@ -168,3 +169,7 @@ pub struct PortTraffic {
     pub rcv_errors: u64,
     pub rcv_switch_relay_errors: u64,
 }
+
+/// Asks for a host's adapters, as a virtual machine would have them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListAdapters(pub String);

@@ -40,7 +40,7 @@ pub struct ClaimQpns {
     pub block: u32,
 }
 
-/// Attaches a QP to a multicast group, or detaches it.
+/// Attaches a QP to a multicast group, or detaches it. An `mlid` of 0 stands for any.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attach {
     pub qpn: Qpn,

@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::device::Identity;
+use crate::guest::Adapter;
 use crate::requests::role;
 use crate::ucma::OpenedChannel;
 
@@ -18,6 +19,8 @@ role!(Opening {
     OpenChannel => OpenedChannel,
     OpenRdmaCm,
     OpenCapture => (),
+    OpenGuest => Adapter,
+    OpenGuestDevice => Identity,
 });
 
 /// Opens a connection for [`crate::command`].
@@ -100,4 +103,18 @@ pub struct OpenRdmaCm;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OpenCapture {
     pub hosts: Vec<String>,
+}
+
+/// Claims a host's `device`th adapter for a [guest](crate::guest). The request carries a socket for later replies.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenGuest {
+    pub host: String,
+    pub device: u32,
+}
+
+/// As [`OpenDevice`], for the process that holds the adapter by [`OpenGuest`]. This client has all the guest's QPs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenGuestDevice {
+    pub host: String,
+    pub device: u32,
 }

@@ -18,6 +18,7 @@ pub enum RoleKind {
     RdmaCm,
     Capture,
     Driver,
+    Guest,
 }
 
 /// The enum of the requests that one role allows.

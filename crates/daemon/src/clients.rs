@@ -15,6 +15,7 @@ use softib_fabric::Fabric;
 use softib_hca::{ClientId, Group, Identity, PeerWatch, ProcessFiles, Reading, Registry};
 use softib_kernel::uverbs;
 use softib_topo::NodeId;
+use softib_wire::Lid;
 use softib_wire::transport::Qpn;
 
 use crate::env::Env;
@@ -25,16 +26,26 @@ use crate::sessions::{Role, SessionId};
 pub struct Opener<'a> {
     pub host: &'a str,
     pub device: u32,
-    /// `None` for the driver of the host's network interfaces.
-    pub program: Option<&'a str>,
+    pub kind: ClientKind,
+    /// Its name in the log.
+    pub program: &'a str,
     pub fds: Vec<OwnedFd>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ClientKind {
+    Program,
+    /// The driver of a host's network interfaces. It multicasts unasked, which is no sign that a program has sent
+    /// anything.
+    Driver,
+    /// A virtual machine's adapter.
+    Guest,
 }
 
 struct Client {
     identity: Identity,
     watch: PeerWatch,
-    /// A driver multicasts unasked, which is no sign that a program has sent anything.
-    is_driver: bool,
+    kind: ClientKind,
     /// The clients that this one has sent to, or that have sent to it.
     peers: HashSet<ClientId>,
     groups: HashSet<(Group, Qpn)>,
@@ -46,7 +57,8 @@ pub struct Clients {
     clients: HashMap<ClientId, Client>,
     /// The clients on each adapter that has any.
     adapters: HashMap<NodeId, HashSet<ClientId>>,
-    groups: HashMap<Group, HashMap<Qpn, NodeId>>,
+    /// The attached QPs, by client, since guests' QP numbers repeat those of other hosts.
+    groups: HashMap<Group, HashSet<(ClientId, Qpn)>>,
     /// Whether the meters have been read since [`Self::expect_traffic`].
     is_folded: bool,
     /// What programs' devices have moved, as of the last folding.
@@ -83,11 +95,15 @@ impl Clients {
         self.clients.len()
     }
 
+    pub fn kind(&self, id: ClientId) -> Option<ClientKind> {
+        self.clients.get(&id).map(|client| client.kind)
+    }
+
     /// The owner of a QP, if that is a program which has yet to poll some of the QP's receives.
     pub fn owner_with_unpolled_receives(&self, qpn: Qpn) -> Option<ClientId> {
         let (id, handle) = self.registry.owner(qpn)?;
         let client = self.clients.get(&id)?;
-        (!client.is_driver && client.watch.has_unpolled_receives(handle)).then_some(id)
+        (client.kind == ClientKind::Program && client.watch.has_unpolled_receives(handle)).then_some(id)
     }
 
     /// Sends the reply itself, with the device's files.
@@ -95,10 +111,13 @@ impl Clients {
         &mut self,
         env: &mut Env,
         id: SessionId,
-        Opener { host, device, program, fds }: Opener<'_>,
+        Opener { host, device, kind, program, fds }: Opener<'_>,
         reply: fn(device::Identity) -> C::Reply,
     ) -> Result<()> {
-        let (_, host) = env.cluster.running_host(host)?;
+        let (_, host) = match kind {
+            ClientKind::Guest => env.cluster.powered_host(host)?,
+            _ => env.cluster.running_host(host)?,
+        };
         let device = host
             .devices
             .get(device as usize)
@@ -107,15 +126,11 @@ impl Clients {
             if host.devices.len() > 1 { format!("{} {}", host.name, device.name) } else { host.name.clone() };
         let files = ProcessFiles::from_fds(fds).context("the request lacks its files")?;
         let ring = uverbs::idle_ring()?;
-        let identity =
-            self.admit(|id| Identity { id, node: device.node, label }, files, program.is_none())?;
-        env.sessions.set_device(
-            id,
-            Role::Device(identity.id),
-            identity.node,
-            Some(&host.name),
-            program.unwrap_or("IPoIB and EoIB"),
-        );
+        let identity = self.admit(|id| Identity { id, node: device.node, label }, files, kind)?;
+        env.sessions.set_device(id, Role::Device(identity.id), identity.node, Some(&host.name), program);
+        if kind == ClientKind::Guest {
+            env.cluster.fabric.set_guest_client(identity.node, Some(identity.id.0));
+        }
         env.log_for(id, Level::Event, Kind::Device, &format!("{}: device opened", identity.label));
         let segment = self.clients[&identity.id].watch.segment();
         let files = [env.cluster.fabric.file(), self.registry.file(), segment, ring.as_fd()];
@@ -126,7 +141,7 @@ impl Clients {
         &mut self,
         identity: impl FnOnce(ClientId) -> Identity,
         files: ProcessFiles,
-        is_driver: bool,
+        kind: ClientKind,
     ) -> io::Result<Identity> {
         let watch = PeerWatch::new(files)?;
         let full = || {
@@ -138,13 +153,7 @@ impl Clients {
         let identity = identity(self.registry.admit().ok_or_else(full)?);
         self.clients.insert(
             identity.id,
-            Client {
-                identity: identity.clone(),
-                watch,
-                is_driver,
-                groups: HashSet::new(),
-                peers: HashSet::new(),
-            },
+            Client { identity: identity.clone(), watch, kind, groups: HashSet::new(), peers: HashSet::new() },
         );
         self.adapters.entry(identity.node).or_default().insert(identity.id);
         Ok(identity)
@@ -186,9 +195,9 @@ impl Clients {
         let members = self.groups.entry(group).or_default();
         if is_attached {
             client.groups.insert((group, qpn));
-            members.insert(qpn, client.identity.node);
+            members.insert((id, qpn));
         } else if client.groups.remove(&(group, qpn)) {
-            members.remove(&qpn);
+            members.remove(&(id, qpn));
         }
         if members.is_empty() {
             self.groups.remove(&group);
@@ -197,8 +206,10 @@ impl Clients {
     }
 
     pub fn members(&self, ListMembers { mlid, mgid }: ListMembers) -> Vec<Member> {
-        let members = self.groups.get(&Group { mlid, mgid }).into_iter().flatten();
-        members.map(|(&qpn, node)| Member { node: node.0, qpn }).collect()
+        // A guest's driver never tells its adapter a group's LID.
+        let lids = [mlid].into_iter().chain((mlid != Lid(0)).then_some(Lid(0)));
+        let members = lids.filter_map(|mlid| self.groups.get(&Group { mlid, mgid })).flatten();
+        members.map(|&(client, qpn)| Member { node: self.clients[&client].identity.node.0, qpn }).collect()
     }
 
     /// Wakes the clients on a node whose ports have changed, so that they raise the events. Returns how many it woke.
@@ -215,12 +226,16 @@ impl Clients {
         }
         let mut client = self.clients.remove(&id)?;
         self.registry.dismiss(id);
+        if fabric.view().guest(client.identity.node) == Some(id.0) {
+            fabric.set_guest_client(client.identity.node, None);
+        }
         if let Entry::Occupied(mut adapter) = self.adapters.entry(client.identity.node) {
             adapter.get_mut().remove(&id);
             adapter.get().is_empty().then(|| adapter.remove());
         }
-        let moved = if client.is_driver { &mut self.ip } else { &mut self.rdma };
-        client.watch.read_meters(|reading| fold(fabric, reading, client.is_driver, moved));
+        let is_driver = client.kind == ClientKind::Driver;
+        let moved = if is_driver { &mut self.ip } else { &mut self.rdma };
+        client.watch.read_meters(|reading| fold(fabric, reading, is_driver, moved));
         for other in &client.peers {
             if let Some(other) = self.clients.get_mut(other) {
                 other.peers.remove(&id);
@@ -245,8 +260,9 @@ impl Clients {
             return;
         }
         for client in self.clients.values_mut() {
-            let moved = if client.is_driver { &mut self.ip } else { &mut self.rdma };
-            client.watch.read_meters(|reading| fold(fabric, reading, client.is_driver, moved));
+            let is_driver = client.kind == ClientKind::Driver;
+            let moved = if is_driver { &mut self.ip } else { &mut self.rdma };
+            client.watch.read_meters(|reading| fold(fabric, reading, is_driver, moved));
         }
     }
 }

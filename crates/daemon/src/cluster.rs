@@ -39,8 +39,26 @@ impl Cluster {
         self.hosts.get(position).expect("positions come from the list of hosts")
     }
 
-    /// No device can be opened on a host that has failed.
+    /// No program can open a device on a host that has failed, or that a guest holds.
     pub fn running_host(&self, name: &str) -> Result<(usize, &Host)> {
+        let (position, host) = self.powered_host(name)?;
+        self.require_no_guest(host).map(|()| (position, host))
+    }
+
+    pub fn has_guest(&self, host: &Host) -> bool {
+        host.devices.iter().any(|device| self.fabric.has_guest(device.node))
+    }
+
+    pub fn require_no_guest(&self, host: &Host) -> Result<()> {
+        let name = &host.name;
+        ensure!(
+            !self.has_guest(host),
+            "{name} is a virtual machine; run the program in its guest, or on another host"
+        );
+        Ok(())
+    }
+
+    pub fn powered_host(&self, name: &str) -> Result<(usize, &Host)> {
         let (position, host) = self.hosts.find(name)?;
         let name = &host.name;
         ensure!(

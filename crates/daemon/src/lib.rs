@@ -10,6 +10,7 @@
 //! | `clients` | Open verbs devices, their multicast attachments and their traffic |
 //! | `management` | The MAD layer and the built-in subnet managers |
 //! | `umad` | Programs' umad and issm devices |
+//! | `guests` | The adapters that virtual machines hold |
 //! | `connections` | Every host's connection manager |
 //! | `faults` | Scenarios and flapping cables |
 //! | `captures` | Packets on their way to `softib capture` |
@@ -32,6 +33,7 @@ mod env;
 mod exports;
 mod faults;
 mod gid_searches;
+mod guests;
 mod hazards;
 pub mod installation;
 mod interface_mtus;

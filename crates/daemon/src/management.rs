@@ -3,7 +3,7 @@
 //! The MAD layer does the kernel's part for every port: agents, transaction ids, retries and RMPP. What it sends crosses
 //! the fabric hop by hop, by LID or by directed route. The agents inside switches and adapters answer subnet
 //! management, performance management and congestion control. Any other MAD comes back out here, and goes to the
-//! connection manager or to the agent that has registered for it.
+//! connection manager or to the agent that has registered for it, or else to the guest that holds the port.
 //!
 //! A built-in manager gets no special treatment. It is a set of agents on a switch's port 0, which sends MADs as any
 //! program does. `softib sm` drives the same code through libibumad.
@@ -48,6 +48,7 @@ pub type CmPacket = (PortId, Peer, Mad);
 pub struct Arrivals {
     pub deliveries: Vec<Delivery>,
     pub cm_packets: Vec<CmPacket>,
+    pub for_guests: Vec<(PortId, Packet)>,
 }
 
 /// The MAD layer of every port, and the built-in subnet managers.
@@ -236,6 +237,16 @@ impl Management {
         for moved in 0..OUTPUTS_PER_STEP {
             while let Some((port, packet)) = fabric.poll_arrival() {
                 let sender = sender_of(fabric.view(), port, &packet);
+                if fabric.is_guests_port(port) {
+                    // A built-in manager may share the port. Each side ignores responses that it did not ask for.
+                    let is_response = softib_mad::is_response(Header::parse(&packet.mad).method);
+                    let is_managers = !is_response && self.layer.has_listener(port, &packet.mad);
+                    if is_managers || is_response {
+                        self.layer.handle_packet(port, sender, &packet.mad, now);
+                    }
+                    arrivals.for_guests.extend((!is_managers).then_some((port, packet)));
+                    continue;
+                }
                 match cm::Message::is_one(&packet.mad) {
                     true => arrivals.cm_packets.push((port, sender, packet.mad)),
                     false => self.layer.handle_packet(port, sender, &packet.mad, now),
@@ -336,7 +347,7 @@ pub fn registration(interest: &Interest) -> Registration {
 }
 
 /// Counters are read by performance management alone, and only a Set of subnet management changes a table or a port.
-fn reads_counters_or_changes_routes(mad: &Mad) -> bool {
+pub fn reads_counters_or_changes_routes(mad: &Mad) -> bool {
     let Header { class, method, .. } = Header::parse(mad);
     class == Class::PERFORMANCE || class.is_subnet_management() && method == Method::SET
 }
@@ -357,7 +368,7 @@ fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
     }
 }
 
-fn sender_of(view: &FabricView, port: PortId, packet: &Packet) -> Peer {
+pub fn sender_of(view: &FabricView, port: PortId, packet: &Packet) -> Peer {
     // Partitions do not apply to subnet management.
     let pkey = (packet.dest_qpn.get() != 0).then(|| view.admitting_pkey(port, packet.pkey)).flatten();
     Peer {

@@ -38,6 +38,8 @@ pub enum Role {
     Capture,
     /// The driver of this host's network interfaces.
     Driver(usize),
+    /// The virtual machine that holds this adapter.
+    Guest(NodeId),
 }
 
 /// One client's connection.
@@ -168,7 +170,14 @@ impl Sessions {
 
     /// Queues a message, unless the session has left too many unread.
     pub fn send_if_room(&mut self, id: SessionId, message: impl Serialize) {
-        self.queue(id, Ok(message), false);
+        self.send_within(id, message, MAX_BACKLOG);
+    }
+
+    /// Queues a message, unless `most` are queued already.
+    pub fn send_within(&mut self, id: SessionId, message: impl Serialize, most: usize) {
+        if self.get(id).is_some_and(|session| session.backlog.len() < most) {
+            self.queue(id, Ok(message), false);
+        }
     }
 
     /// Sends a message ahead of whatever is queued, for this session or any other.
@@ -186,9 +195,7 @@ impl Sessions {
     }
 
     fn queue(&mut self, id: SessionId, answer: Answer<impl Serialize>, is_awaited: bool) {
-        if let Some(session) = self.sessions.get_mut(&id)
-            && (is_awaited || session.backlog.len() < MAX_BACKLOG)
-        {
+        if let Some(session) = self.sessions.get_mut(&id) {
             session.backlog.push_back(Queued { body: packets::encode(&answer), is_awaited });
             self.unflushed.extend((!session.is_blocked).then_some(id));
         }

@@ -75,6 +75,7 @@ impl Fabric {
         if let Some(method) = smp.method.response()
             && smp.attribute != attribute::SM_INFO
             && !(is_directed && smp.returning)
+            && !self.is_for_guests_driver(from, entry, &smp)
         {
             if !self.answer_smp(entry, packet.slid, &mut smp, now) {
                 return;

@@ -4,11 +4,59 @@
 //! does the reverse.
 
 use softib_wire::Lid;
+use softib_wire::mad::Class;
 use softib_wire::smp::{MAX_HOPS, Smp};
 
 use crate::counters::{Counter, Load};
 use crate::forward::{Cause, Dropped, Lane};
 use crate::{Fabric, Packet, PortId};
+
+/// The fabric takes the steps of a route that a host's kernel would. These give an SMP as it is on the cable, for a
+/// capture, and for a guest's kernel, which takes its own steps.
+impl Packet {
+    /// On its first link, an SMP whose route starts directed has permissive LIDs and has taken one step.
+    pub(crate) fn after_first_step(&self) -> Self {
+        let first = |smp: &Smp| if smp.returning { smp.hop_count } else { smp.hop_count.min(1) };
+        let stepped = self.with_hop_pointer(End::Sender, first);
+        stepped.map_or_else(
+            || self.clone(),
+            |packet| Self { slid: Lid::PERMISSIVE, dlid: Lid::PERMISSIVE, ..packet },
+        )
+    }
+
+    /// Takes back the step that the sender's kernel has taken, for [`Fabric::send`].
+    pub fn before_first_step(self) -> Self {
+        let start = |smp: &Smp| match smp.returning {
+            true => smp.hop_pointer.wrapping_add(1),
+            false => smp.hop_pointer.wrapping_sub(1),
+        };
+        self.with_hop_pointer(End::Sender, start).unwrap_or(self)
+    }
+
+    /// Takes back from an arrival the step that the receiver's kernel is to take.
+    pub fn before_last_step(self) -> Self {
+        let last = |smp: &Smp| if smp.returning { 1 } else { smp.hop_count };
+        self.with_hop_pointer(End::Receiver, last).unwrap_or(self)
+    }
+
+    /// `None` unless the packet is an SMP whose route is directed at that end.
+    fn with_hop_pointer(&self, end: End, pointer: impl FnOnce(&Smp) -> u8) -> Option<Self> {
+        let mut smp = Smp::parse(&self.mad);
+        let lid = if smp.returning == (end == End::Sender) { smp.dr_dlid } else { smp.dr_slid };
+        (smp.class == Class::SUBNET_DIRECTED && lid == Lid::PERMISSIVE).then(|| {
+            let mut packet = self.clone();
+            smp.hop_pointer = pointer(&smp);
+            smp.write(&mut packet.mad);
+            packet
+        })
+    }
+}
+
+#[derive(PartialEq)]
+enum End {
+    Sender,
+    Receiver,
+}
 
 impl Fabric {
     /// Returns the port by which the SMP enters its last node. `smp` and `packet` are left as they arrive there.

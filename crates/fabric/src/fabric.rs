@@ -13,6 +13,7 @@ use softib_wire::{PortState, Rate};
 use crate::agent::{ArbitrationTables, CongestionSettings};
 use crate::cm_counters::CmCounters;
 use crate::counters::Counters;
+use crate::guests::Guest;
 use crate::memory::{Counts, Memory, NONE, TABLE_LEN};
 use crate::port::Port;
 use crate::tables::{self, DEFAULT_SL_TO_VL, MULTICAST_TABLE_LEN};
@@ -37,6 +38,7 @@ pub struct Fabric {
     pub(crate) congestion: HashMap<PortId, CongestionSettings>,
     /// The best rate of each cable that has been degraded, under both of its ends.
     pub(crate) rate_limits: HashMap<PortId, Rate>,
+    pub(crate) guests: HashMap<NodeId, Guest>,
     pub(crate) unplugged_cables: usize,
     pub(crate) unpowered_nodes: usize,
     /// The nodes that [`Self::take_changed_nodes`] has yet to report.
@@ -71,6 +73,7 @@ impl Fabric {
             arbitration: HashMap::new(),
             congestion: HashMap::new(),
             rate_limits: HashMap::new(),
+            guests: HashMap::new(),
             unplugged_cables: 0,
             unpowered_nodes: 0,
             changed_nodes: HashSet::new(),

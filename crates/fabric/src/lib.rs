@@ -13,6 +13,7 @@ mod ethernet;
 mod fabric;
 mod faults;
 mod forward;
+mod guests;
 mod link;
 mod loss;
 mod manager_ports;

@@ -61,7 +61,8 @@ impl Fabric {
             _ if !has_power => None,
             Some(peer) => {
                 let ends = [&self.ports[id.index()], &self.ports[peer.index()]];
-                let may_train = !self.view.is_unplugged(id) && !ends.iter().any(|end| end.is_disabled());
+                let may_train =
+                    !self.view.is_unplugged(id) && !ends.iter().any(|end| end.is_closed || end.is_disabled());
                 negotiate(ends, self.rate_limits.get(&id)).filter(|_| may_train)
             }
             None => Some(self.ports[id.index()].rate).filter(|_| self.view.number(id) == 0),

@@ -20,7 +20,7 @@ use softib_wire::smp::LinearForwardingBlock;
 use crate::TransportCounter;
 
 /// The last byte is the version of this layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"softibF6");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibF7");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
 
@@ -71,6 +71,10 @@ shared_struct! {
         pub multicast_table: AtomicU32,
         pub description_start: AtomicU32,
         pub description_length: AtomicU32,
+        /// One more than the id of the client that has a guest's QPs, or 0.
+        pub guest: AtomicU32,
+        /// Keeps the record free of padding.
+        reserved: AtomicU32,
         pub device_id: AtomicU16,
         pub table_top: AtomicU16,
         pub multicast_top: AtomicU16,

@@ -26,6 +26,8 @@ pub(crate) struct Port {
     /// The rate to which its link last trained.
     pub rate: Rate,
     pub enables_fdr10: bool,
+    /// A guest holds the adapter, and its driver has not opened the port.
+    pub is_closed: bool,
 }
 
 impl Port {
@@ -46,7 +48,8 @@ impl Port {
                     info.lmc = if source.lmc <= Lid::MAX_LMC { source.lmc } else { 0 };
                 }
             }
-            let mut port = Port { info, cable, rate, enables_fdr10: rate.speed >= Speed::Fdr10 };
+            let mut port =
+                Port { info, cable, rate, enables_fdr10: rate.speed >= Speed::Fdr10, is_closed: false };
             port.show_link(is_up.then_some(rate));
             port
         })
@@ -103,7 +106,7 @@ impl Fabric {
         self.ports[id.index()].cable.unwrap_or(IDLE_RATE)
     }
 
-    pub(crate) fn port_info(&self, id: PortId) -> PortInfo {
+    pub fn port_info(&self, id: PortId) -> PortInfo {
         let count = |violation| self.view.violations(id, violation).try_into().unwrap_or(u16::MAX);
         PortInfo {
             pkey_violations: count(Violation::Pkey),

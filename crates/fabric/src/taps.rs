@@ -5,11 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use softib_topo::NodeId;
-use softib_wire::mad::{Class, Mad};
 use softib_wire::packet::{self, Bth, Lrh, Place, opcode};
-use softib_wire::smp::Smp;
 use softib_wire::transport::{GENERAL_QKEY, Grh, Psn, Qpn};
-use softib_wire::{Lid, Sl, Vl, roce};
+use softib_wire::{Sl, Vl, roce};
 
 use crate::{Fabric, FabricView, Packet, PortId};
 
@@ -110,7 +108,7 @@ impl Fabric {
             self.captured.missed += 1;
             return;
         }
-        let Packet { slid, dlid, sl, pkey, source_qpn, dest_qpn, gid, mad } = leaving(packet);
+        let Packet { slid, dlid, sl, pkey, source_qpn, dest_qpn, gid, mad } = packet.after_first_step();
         let is_smp = dest_qpn == Qpn::SUBNET;
         let (vl, qkey) = if is_smp { (Vl::MANAGEMENT, 0) } else { (view.first_vl(from, sl), GENERAL_QKEY) };
         let grh = gid.filter(|_| !is_smp).map(|destination| Grh {
@@ -133,17 +131,4 @@ impl Fabric {
         let nodes = nodes.iter().map(|node| node.0).collect();
         self.captured.frames.push(Frame { time: Frame::now(), nodes, bytes });
     }
-}
-
-/// On its first link, an SMP whose route starts directed has permissive LIDs and has taken one step.
-fn leaving(packet: &Packet) -> Packet {
-    let mut smp = Smp::parse(&packet.mad);
-    let own_lid = if smp.returning { smp.dr_dlid } else { smp.dr_slid };
-    if smp.class != Class::SUBNET_DIRECTED || own_lid != Lid::PERMISSIVE {
-        return packet.clone();
-    }
-    smp.hop_pointer = if smp.returning { smp.hop_count } else { smp.hop_count.min(1) };
-    let mut mad: Mad = packet.mad;
-    smp.write(&mut mad);
-    Packet { slid: Lid::PERMISSIVE, dlid: Lid::PERMISSIVE, mad, ..packet.clone() }
 }

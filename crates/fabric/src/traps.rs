@@ -51,19 +51,31 @@ struct Unrepressed {
 impl Fabric {
     /// Shows whether a subnet manager runs on an end port, and tells the master of a change.
     pub fn set_is_sm(&mut self, port: PortId, is_sm: bool, now: Instant) {
-        let id = self.view.end_port(port);
-        if self.ports[id.index()].is_sm() == is_sm {
-            return;
-        }
+        let mask = if is_sm { capability::IS_SM } else { 0 };
+        self.set_capabilities(self.view.end_port(port), capability::IS_SM, mask, now);
+    }
+
+    /// Gives the `chosen` bits of an end port's capability mask the values that they have in `mask`.
+    pub(crate) fn set_capabilities(&mut self, id: PortId, chosen: u32, mask: u32, now: Instant) {
         let info = &mut self.ports[id.index()].info;
-        info.capability_mask ^= capability::IS_SM;
+        let changed = (info.capability_mask ^ mask) & chosen;
+        if changed != 0 {
+            info.capability_mask ^= changed;
+            self.publish(id);
+            self.report_local_change(id, 0, now);
+        }
+    }
+
+    /// Sends trap 144. `change_flags` say what has changed, if not the capabilities.
+    pub(crate) fn report_local_change(&mut self, id: PortId, change_flags: u16, now: Instant) {
+        let info = &self.ports[id.index()].info;
         let change = LocalChange {
             lid: info.lid,
+            other_local_changes: change_flags != 0,
             capability_mask: info.capability_mask,
+            change_flags,
             capability_mask2: info.capability_mask2,
-            ..LocalChange::default()
         };
-        self.publish(id);
         self.raise(id, Trap::LocalChange, change.emit());
         self.send_raised_traps(now);
     }

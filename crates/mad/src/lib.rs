@@ -107,7 +107,7 @@ pub struct MadLayer {
 }
 
 /// TrapRepress keeps its trap's transaction id, and so counts as a response.
-fn is_response(method: Method) -> bool {
+pub fn is_response(method: Method) -> bool {
     method.has_response_bit() || method == Method::TRAP_REPRESS
 }
 
@@ -278,6 +278,11 @@ impl MadLayer {
             }
             self.outputs.push_back(Output::Received { agent, message: Message { peer, bytes } });
         }
+    }
+
+    /// Whether some agent on a port has registered for a request.
+    pub fn has_listener(&self, port: PortId, mad: &Mad) -> bool {
+        self.agents.listener(port, &Header::parse(mad), mad).is_some()
     }
 
     /// A response counts only if it comes from where the request went.

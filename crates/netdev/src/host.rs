@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -234,11 +235,14 @@ impl<'a> Driver<'a> {
     fn transmit(&mut self, position: usize, nic: usize, now: Instant) {
         let Self { adapters, interfaces, woken, layout, .. } = self;
         let Some(Some(adapter)) = adapters.get_mut(&interfaces[position].device) else { return };
+        let device = Arc::clone(&adapter.context().device);
+        let is_guests = |port| device.fabric().guest(device.fabric().port(port).node).is_some();
         // An ARP or neighbour solicitation for another host starts that host's driver. The frame is held until the
-        // driver is up, so that it is not lost.
+        // driver is up, so that it is not lost. A guest answers for itself.
         let mut wake = |address| {
             if let Some(other) = owner(layout.network, address)
                 && other != layout.network.first_interface().host
+                && !layout.network.plan.interfaces(other).any(|own| is_guests(own.port))
                 && woken.get(&other).is_none_or(|asked| now > *asked + WAKE_AGAIN)
             {
                 woken.insert(other, now);

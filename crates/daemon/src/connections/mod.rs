@@ -196,16 +196,19 @@ impl Connections {
         while let Some(output) = self.manager.poll_output() {
             has_sent |= matches!(output, Output::Packet { .. } | Output::Query { .. });
             match output {
+                // What is left over from before a guest came must not be taken for the guest's own.
+                Output::Packet { port, .. } if env.cluster.fabric.is_guests_port(port) => {}
                 Output::Packet { port, peer, mad } => {
                     env.cluster.fabric.count_cm_sent(port, peer, &mad);
                     layer.send_alone(port, peer, mad)
                 }
                 Output::Query { port, peer, mad, timeout, retries } => {
                     let (query, retry) = (Message { peer, bytes: mad.to_vec() }, Retry { timeout, retries });
-                    if self
-                        .agent_on(port, layer)
-                        .and_then(|agent| layer.send(agent, query, retry, env.now()))
-                        .is_err()
+                    if env.cluster.fabric.is_guests_port(port)
+                        || self
+                            .agent_on(port, layer)
+                            .and_then(|agent| layer.send(agent, query, retry, env.now()))
+                            .is_err()
                     {
                         self.manager.handle_answer(
                             &self.interfaces.of(&env.cluster),

@@ -31,6 +31,7 @@ use crate::env::Env;
 use crate::exports::Exports;
 use crate::faults::{Flaps, Injector, Moment, Scenarios};
 use crate::gid_searches::GidSearches;
+use crate::guests::Guests;
 use crate::hazards::{HazardTally, Hazards};
 use crate::log::{Kind, Level, Log, LogCopy};
 use crate::management::Management;
@@ -83,6 +84,7 @@ pub struct Daemon {
     exports: Exports,
     flaps: Flaps,
     gid_searches: GidSearches,
+    guests: Guests,
     hazards: Hazards,
     issm: IssmDevices,
     management: Management,
@@ -155,6 +157,7 @@ impl Daemon {
             exports: Exports::default(),
             flaps: Flaps::default(),
             gid_searches: GidSearches::new(!settings.is_for_run),
+            guests: Guests::default(),
             hazards: Hazards::new(settings.allowed),
             issm: IssmDevices::default(),
             management,
@@ -198,6 +201,7 @@ impl Daemon {
             self.route(id, request, fds);
         }
         self.play_faults();
+        self.guests.reopen_vacated(&mut self.env);
         // Faults and opening issm send traps, and many commands of rdma_cm send MADs.
         self.move_mads();
         self.look_at_exports();
@@ -286,6 +290,14 @@ impl Daemon {
                     env.log.write(Level::Event, Kind::Device, session.host.as_deref(), &text);
                 }
             }
+            Role::Guest(node) => {
+                self.clients.expect_traffic();
+                self.clients.fold_traffic(&mut env.cluster.fabric);
+                self.guests.handle_close(env, &self.management, node);
+                let text =
+                    session.signed(&format!("{}: the guest has left", env.cluster.view().node_name(node)));
+                env.log.write(Level::Event, Kind::Device, session.host.as_deref(), &text);
+            }
             Role::Umad => self.umad.handle_close(&mut self.management.layer, id),
             Role::Issm => self.issm.handle_close(env, id),
             Role::Channel => self.connections.handle_close(env, id),
@@ -298,7 +310,7 @@ impl Daemon {
 
     /// Carries MADs between the fabric, programs and the connection manager, until that manager has no more to send.
     fn move_mads(&mut self) {
-        let Self { env, clients, connections, management, umad, .. } = self;
+        let Self { env, clients, connections, guests, management, umad, .. } = self;
         connections.drain_output(env, &mut management.layer);
         loop {
             let arrivals = management
@@ -308,6 +320,9 @@ impl Daemon {
                     true => connections.handle_delivery(env, delivery),
                     false => umad.handle_delivery(env, delivery),
                 }
+            }
+            for (port, packet) in arrivals.for_guests {
+                guests.handle_arrival(env, port, packet);
             }
             for (port, peer, mad) in &arrivals.cm_packets {
                 env.cluster.fabric.count_cm_received(*port, *peer, mad);
@@ -386,6 +401,7 @@ impl Daemon {
         for node in self.env.cluster.fabric.take_changed_nodes() {
             self.work.changed_nodes += 1;
             self.work.woken_clients += self.clients.handle_port_change(node);
+            self.guests.handle_port_change(&mut self.env, node);
             self.trees.handle_port_change(node);
         }
         if self.trees.needs_update() {

@@ -5,18 +5,19 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use softib_control::command::{self, PreparedHost, Status};
-use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice};
-use softib_control::{Call, Incoming, capture, device, ucma, umad};
+use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice, OpenGuestDevice};
+use softib_control::{Call, Incoming, capture, device, guest, ucma, umad};
 use softib_hca::ClientId;
 use softib_netdev::protocol::FromNetdev;
+use softib_topo::NodeId;
 
 use super::Daemon;
-use crate::clients::Opener;
+use crate::clients::{ClientKind, Opener};
 use crate::connections::ucma::takes_port_number;
 use crate::faults::Targets;
 use crate::log::{Kind, Level};
 use crate::sessions::{Role, SessionId};
-use crate::{descriptors, paths};
+use crate::{descriptors, guests, paths};
 
 /// A request of any role.
 pub(super) enum Request {
@@ -27,6 +28,7 @@ pub(super) enum Request {
     RdmaCm(ucma::Request),
     Capture(capture::Request),
     Driver(usize, FromNetdev),
+    Guest(NodeId, guest::Request),
 }
 
 impl Request {
@@ -39,6 +41,7 @@ impl Request {
             Role::RdmaCm => Self::RdmaCm(incoming.decode()?),
             Role::Capture => Self::Capture(incoming.decode()?),
             Role::Driver(host) => Self::Driver(host, incoming.decode()?),
+            Role::Guest(node) => Self::Guest(node, incoming.decode()?),
             Role::Issm | Role::Channel => return Err(incoming.out_of_place()),
         })
     }
@@ -53,17 +56,23 @@ impl Request {
                 | Self::Device(_, device::Request::ReportHazard(_))
                 | Self::Umad(umad::Request::SendMad(_))
                 | Self::Driver(..)
+                | Self::Guest(_, guest::Request::SendMad(_))
         )
     }
 
-    /// Whether the request asks for what only one client may hold: a port number, a management method or an issm
-    /// device.
+    /// Whether the request asks for what only one client may hold: a port number, a management method, an issm
+    /// device or a guest's adapter.
     pub fn wants_what_may_be_freed(&self) -> bool {
         match self {
             Self::RdmaCm(ucma::Request::Command(command)) => takes_port_number(command),
             _ => matches!(
                 self,
-                Self::Umad(umad::Request::Register(_)) | Self::Opening(opening::Request::OpenIssm(_))
+                Self::Umad(umad::Request::Register(_))
+                    | Self::Opening(
+                        opening::Request::OpenIssm(_)
+                            | opening::Request::OpenGuest(_)
+                            | opening::Request::OpenGuestDevice(_)
+                    )
             ),
         }
     }
@@ -108,6 +117,10 @@ impl Daemon {
                 return self.captures.handle_end(&mut self.env.cluster.fabric, id);
             }
             Request::Driver(host, message) => return self.route_driver(id, host, message, fds),
+            Request::Guest(node, request) => {
+                let Self { guests, env, clients, management, .. } = self;
+                return guests.handle_request(env, clients, management, node, request);
+            }
         };
         if let Err(error) = routed {
             self.env.sessions.refuse(id, format!("{error:#}"));
@@ -131,20 +144,31 @@ impl Daemon {
             R::OpenCommands(_) => self.env.sessions.set_role(id, Role::Command),
             R::OpenRdmaCm(_) => self.env.sessions.set_role(id, Role::RdmaCm),
             R::OpenDevice(OpenDevice { host, device, program }) => {
-                let opener = Opener { host: &host, device, program: Some(&program), fds };
+                let opener =
+                    Opener { host: &host, device, kind: ClientKind::Program, program: &program, fds };
                 self.clients.handle_open::<OpenDevice>(&mut self.env, id, opener, |identity| identity)?
             }
             R::OpenDriverDevice(call) if self.env.cluster.running_host(&call.host).is_err() => {
                 self.env.sessions.reply::<OpenDriverDevice>(id, DriverDevice::HostIsDown)
             }
             R::OpenDriverDevice(OpenDriverDevice { host, device }) => {
-                let opener = Opener { host: &host, device, program: None, fds };
+                let opener =
+                    Opener { host: &host, device, kind: ClientKind::Driver, program: "IPoIB and EoIB", fds };
                 self.clients.handle_open::<OpenDriverDevice>(
                     &mut self.env,
                     id,
                     opener,
                     DriverDevice::Opened,
                 )?
+            }
+            R::OpenGuest(call) => self.answer(id, call, |own, call| {
+                own.guests.handle_open(&mut own.env, &mut own.clients, id, call, fds)
+            })?,
+            R::OpenGuestDevice(OpenGuestDevice { host, device }) => {
+                self.guests.require_holder(&self.env, id, &host, device)?;
+                let opener =
+                    Opener { host: &host, device, kind: ClientKind::Guest, program: guests::PROGRAM, fds };
+                self.clients.handle_open::<OpenGuestDevice>(&mut self.env, id, opener, |identity| identity)?
             }
             R::OpenUmad(call) => {
                 self.answer(id, call, |own, call| own.umad.handle_open(&mut own.env, id, call))?
@@ -195,6 +219,9 @@ impl Daemon {
             }
             R::TracePath(call) => {
                 self.answer(id, call, |own, call| paths::trace(&own.env.cluster, &call.from, &call.to))?
+            }
+            R::ListAdapters(call) => {
+                self.answer(id, call, |own, call| guests::adapters(&own.env.cluster, &call.0))?
             }
             R::PrepareHost(call) => self.answer(id, call, |own, call| own.prepare_host(&call.0))?,
             R::ExportSysfs(call) => self.answer(id, call, |own, call| {
@@ -290,6 +317,7 @@ impl Daemon {
     fn prepare_host(&mut self, name: &str) -> Result<PreparedHost> {
         self.clients.fold_traffic(&mut self.env.cluster.fabric);
         let (position, host) = self.env.cluster.hosts.find(name)?;
+        self.env.cluster.require_no_guest(host)?;
         self.trees
             .update(&self.env.cluster, position)
             .with_context(|| format!("cannot write {}'s files in {}", host.name, self.directory.display()))?;
@@ -297,8 +325,9 @@ impl Daemon {
     }
 
     fn enter_host(&mut self, id: SessionId, name: &str) -> Result<()> {
-        let (host, _) = self.env.cluster.hosts.find(name)?;
+        let (host, found) = self.env.cluster.hosts.find(name)?;
         let drivers = self.drivers.as_mut().context("the fabric was started without --netns")?;
+        self.env.cluster.require_no_guest(found)?;
         if !drivers.is_running(host) {
             drivers.require_room()?;
             self.clients.fold_traffic(&mut self.env.cluster.fabric);

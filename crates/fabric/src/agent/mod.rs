@@ -9,6 +9,7 @@ mod subnet;
 mod tables;
 
 pub(crate) use congestion::CongestionSettings;
+pub(crate) use m_key::Access;
 use softib_wire::mad::{BASE_VERSION, ClassPortInfo, Method, Status};
 pub(crate) use tables::{ARBITRATION_LEN, ArbitrationTables};
 

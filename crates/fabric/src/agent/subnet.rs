@@ -26,6 +26,11 @@ impl Fabric {
         let Some(access) = self.check_m_key(self.key_holder(entry, smp), slid, smp, now) else {
             return false;
         };
+        self.answer_checked_smp(entry, smp, access);
+        true
+    }
+
+    pub(crate) fn answer_checked_smp(&mut self, entry: PortId, smp: &mut Smp, access: Access) {
         (smp.status, smp.data) = match self.serve_smp(entry, smp, access) {
             Ok(data) => (Status::OK, data),
             // Managers learn from a refused Set what the value still is.
@@ -34,7 +39,6 @@ impl Fabric {
                 self.serve_smp(entry, &Smp { method: Method::GET, ..*smp }, access).unwrap_or([0; _]),
             ),
         };
-        true
     }
 
     /// Each port of an adapter has its own M_Key, which applies even to an SMP that comes in by another port.
@@ -70,7 +74,11 @@ impl Fabric {
     }
 
     fn node_description(&self, entry: PortId) -> Data {
-        let text = self.view.description(self.view.node_of(entry));
+        let node = self.view.node_of(entry);
+        if let Some(description) = self.guests.get(&node).and_then(|guest| guest.description) {
+            return description;
+        }
+        let text = self.view.description(node);
         let mut bytes: Data = [0; _];
         bytes.iter_mut().zip(text).for_each(|(slot, byte)| *slot = byte.load(Relaxed));
         // A long description may have been cut within a character.

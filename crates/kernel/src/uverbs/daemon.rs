@@ -3,14 +3,17 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use softib_control::command::Log;
 use softib_control::device::{self, Attach, BytesReached, Captured, ClaimQpns, FindPeer, ListMembers};
-use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice};
+use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice, OpenGuestDevice};
 use softib_control::{Call, Connection, Frame, packets};
 use softib_hca::limits::COMPLETION_VECTORS;
-use softib_hca::{CallSite, ClientId, Context, Group, Identity, Opening, PeerFiles, Services, VerbError};
+use softib_hca::{
+    CallSite, ClientId, Context, Group, Identity, Opening, PeerFiles, ProcessFiles, Services, VerbError,
+};
 use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_topo::NodeId;
@@ -63,15 +66,11 @@ fn join<C: Call<Role = opening::Request>>(
     record: impl FnOnce(NodeId) -> io::Result<Option<Recorder>>,
 ) -> io::Result<(Arc<Context>, OwnedFd, OwnedFd)> {
     let mut ring = None;
-    let daemon = Daemon { connection: host.connect()?, turn: Mutex::new(()), recorder: None };
-    let (context, events) = Context::open(memory, daemon, |daemon, files| {
-        let (reply, fds) = daemon.connection.call_with(request, &files.to_fds())?;
-        let identity = identity(opened(reply)?);
-        daemon.recorder = record(identity.node)?;
-        let [fabric, switchboard, segment, idle_ring] =
-            fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+    let (context, events) = Context::open(memory, Daemon::at(&host.directory)?, |daemon, files| {
+        let (opening, idle_ring) = daemon.register((request, is_driver), opened, files)?;
+        daemon.recorder = record(opening.identity.node)?;
         ring = Some(idle_ring);
-        Ok(Opening { identity, fabric, switchboard, segment, is_driver })
+        Ok(opening)
     })?;
     Ok((context, events, ring.ok_or(io::ErrorKind::InvalidData)?))
 }
@@ -90,7 +89,8 @@ fn identity(device::Identity { client, node, label }: device::Identity) -> Ident
     Identity { id: ClientId(client), node: NodeId(node), label }
 }
 
-struct Daemon {
+/// An adapter's connection to the daemon.
+pub struct Daemon {
     connection: Connection,
     /// Keeps each reply with the thread that asked.
     turn: Mutex<()>,
@@ -98,6 +98,31 @@ struct Daemon {
 }
 
 impl Daemon {
+    /// Connects to the fabric in `directory`.
+    pub fn at(directory: &Path) -> io::Result<Self> {
+        Ok(Self { connection: Connection::to(directory)?, turn: Mutex::new(()), recorder: None })
+    }
+
+    /// Opens the client that has a guest's QPs, on an adapter that this process holds for the guest. As with a driver,
+    /// there is no user's program to check.
+    pub fn register_guest(&self, host: &str, device: u32, files: &ProcessFiles) -> io::Result<Opening> {
+        Ok(self.register((OpenGuestDevice { host: host.to_owned(), device }, true), Ok, files)?.0)
+    }
+
+    /// Also returns the [`idle_ring`].
+    fn register<C: Call<Role = opening::Request>>(
+        &self,
+        (request, is_driver): (C, bool),
+        opened: impl FnOnce(C::Reply) -> io::Result<device::Identity>,
+        files: &ProcessFiles,
+    ) -> io::Result<(Opening, OwnedFd)> {
+        let (reply, fds) = self.connection.call_with(request, &files.to_fds())?;
+        let identity = identity(opened(reply)?);
+        let [fabric, switchboard, segment, idle_ring] =
+            fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+        Ok((Opening { identity, fabric, switchboard, segment, is_driver }, idle_ring))
+    }
+
     fn call<C: Call<Role = device::Request>>(&self, call: C) -> io::Result<(C::Reply, Vec<OwnedFd>)> {
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(self.connection.call_with(call, &[])?)

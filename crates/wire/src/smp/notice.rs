@@ -78,6 +78,7 @@ layout! {
 }
 
 impl LocalChange {
+    pub const NODE_DESCRIPTION: u16 = 1 << 0;
     pub const SM_PRIORITY: u16 = 1 << 3;
 }
 

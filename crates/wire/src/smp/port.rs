@@ -14,10 +14,14 @@ pub mod capability {
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     pub const MASK2: u32 = 1 << 15;
     pub const COMMUNICATION_MANAGEMENT: u32 = 1 << 16;
+    pub const SNMP_TUNNELING: u32 = 1 << 17;
+    pub const DEVICE_MANAGEMENT: u32 = 1 << 19;
+    pub const VENDOR_CLASS: u32 = 1 << 20;
     /// An M_Key trap tells the directed route of the offending request.
     pub const DIRECTED_ROUTE_NOTICE: u32 = 1 << 21;
     /// A change to the capability mask raises trap 144.
     pub const CAPABILITY_MASK_NOTICE: u32 = 1 << 22;
+    pub const BOOT_MANAGEMENT: u32 = 1 << 23;
     pub const CLIENT_REREGISTRATION: u32 = 1 << 25;
     pub const MULTICAST_FDB_TOP: u32 = 1 << 30;
 }
