@@ -1,7 +1,7 @@
 //! The requests of a virtual machine's adapter, which has its own MAD layer in the guest's kernel.
 //!
-//! The connection itself brings only [`Event`]s. Replies come on a socket that [`OpenGuest`] carried, so a call never
-//! has to read past events. Ports are numbered from 1.
+//! The connection itself brings only [`Arrival`]s. Replies come on a socket that [`OpenGuest`] carried, so a call never
+//! has to read past MADs. Ports are numbered from 1.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -26,7 +26,7 @@ role!(Guest {
     SetPortOpen => (),
 });
 
-/// One adapter that a guest holds, until this is dropped. Its descriptor is readable while an [`Event`] waits.
+/// One adapter that a guest holds, until this is dropped. Its descriptor is readable while an [`Arrival`] waits.
 #[derive(Debug)]
 pub struct GuestPorts {
     connection: Connection,
@@ -55,10 +55,11 @@ impl GuestPorts {
         self.connection.notify(packet)
     }
 
-    /// It does not wait. It fails once the host has lost power, or the daemon has ended.
-    pub fn next_event(&self) -> io::Result<Option<Event>> {
-        match packets::receive::<Answer<Event>>(self.connection.as_fd()) {
-            Ok((event, _)) => event.map(Some).map_err(io::Error::other),
+    /// It does not wait. It fails once the host has lost power, or the daemon has ended. MADs are dropped while
+    /// too many are unread.
+    pub fn next_mad(&self) -> io::Result<Option<Arrival>> {
+        match packets::receive::<Answer<Arrival>>(self.connection.as_fd()) {
+            Ok((arrival, _)) => arrival.map(Some).map_err(io::Error::other),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
             Err(error) => Err(error),
         }
@@ -194,15 +195,6 @@ pub struct SetDescription(pub Vec<u8>);
 pub struct SetPortOpen {
     pub port: u8,
     pub is_open: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Event {
-    /// MADs are dropped while too many are unread.
-    Mad(Arrival),
-    PortActive(u8),
-    /// The port is no longer Active.
-    PortDown(u8),
 }
 
 /// A MAD as it comes to a port. A directed route has its last step still to take.

@@ -8,16 +8,15 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, bail, ensure};
 use softib_control::guest::{
-    Adapter, AdapterPort, Arrival, Event, ProcessMad, Request, SendMad, SetCapabilities, SetDescription,
-    SetPortOpen,
+    Adapter, AdapterPort, Arrival, ProcessMad, Request, SendMad, SetCapabilities, SetDescription, SetPortOpen,
 };
 use softib_control::opening::OpenGuest;
 use softib_control::{Answer, Call, packets};
 use softib_fabric::{Addressee, Fabric, GID_TABLE_LEN, PKEY_TABLE_LEN, Packet, PortId};
 use softib_topo::{Device, NodeId};
+use softib_wire::Lid;
 use softib_wire::smp::{Data, capability};
 use softib_wire::transport::{GENERAL_QKEY, Qpn};
-use softib_wire::{Lid, PortState};
 
 use crate::clients::{ClientKind, Clients};
 use crate::cluster::Cluster;
@@ -44,13 +43,7 @@ pub struct Guests {
 struct Guest {
     session: SessionId,
     replies: OwnedFd,
-    ports: Vec<Port>,
-}
-
-struct Port {
-    id: PortId,
-    /// While the guest believes the port Active: the count of its link's failures when it was told so.
-    active_since: Option<u16>,
+    ports: Vec<PortId>,
 }
 
 /// A host's adapters, if a guest could hold them.
@@ -130,7 +123,7 @@ impl Guests {
         env.cluster.fabric.admit_guest(node, env.clock.now());
         env.sessions.set_device(id, Role::Guest(node), node, Some(&host), PROGRAM);
         env.log_for(id, Level::Event, Kind::Device, &format!("{host}: a guest holds {}", adapter.name));
-        let ports = adapter.ports.iter().map(|port| Port { id: PortId(port.id), active_since: None });
+        let ports = adapter.ports.iter().map(|port| PortId(port.id));
         self.guests.insert(node, Guest { session: id, replies, ports: ports.collect() });
         Ok(adapter)
     }
@@ -157,10 +150,10 @@ impl Guests {
             .filter(|(_, session)| matches!(session.role, Role::Device(_)))
             .for_each(|(_, session)| session.connection.hang_up());
         fabric.dismiss_guest(node, now);
-        for port in &guest.ports {
-            fabric.set_software_capabilities(port.id, managers_capability(management, port.id), now);
+        for &port in &guest.ports {
+            fabric.set_software_capabilities(port, managers_capability(management, port), now);
         }
-        self.vacated.extend(guest.ports.iter().map(|port| port.id));
+        self.vacated.extend(guest.ports);
     }
 
     /// Gives the ports of guests that have left back to their hosts.
@@ -240,27 +233,7 @@ impl Guests {
                 dgid: view.gid(port),
                 mad: packet.before_last_step().mad.into(),
             };
-            env.sessions.send_within(guest.session, Event::Mad(arrival), MOST_UNREAD_MADS);
-        }
-    }
-
-    /// A link that has failed and is Active again gives both events.
-    pub fn handle_port_change(&mut self, env: &mut Env, node: NodeId) {
-        let Some(guest) = self.guests.get_mut(&node) else { return };
-        for port in &mut guest.ports {
-            let status = env.cluster.view().port(port.id);
-            let active_since = (status.state == PortState::Active).then_some(status.link_downs);
-            let before = std::mem::replace(&mut port.active_since, active_since);
-            if before != active_since {
-                let events = [
-                    before.map(|_| Event::PortDown(status.number)),
-                    active_since.map(|_| Event::PortActive(status.number)),
-                ];
-                events
-                    .into_iter()
-                    .flatten()
-                    .for_each(|event| env.sessions.send_if_room(guest.session, event));
-            }
+            env.sessions.send_within(guest.session, arrival, MOST_UNREAD_MADS);
         }
     }
 }
@@ -268,7 +241,7 @@ impl Guests {
 impl Guest {
     fn port(&self, number: u8) -> Result<PortId> {
         let port = number.checked_sub(1).and_then(|index| self.ports.get(usize::from(index)));
-        Ok(port.with_context(|| format!("the adapter has no port {number}"))?.id)
+        port.copied().with_context(|| format!("the adapter has no port {number}"))
     }
 
     /// The caller is waiting, so there is room. A closed connection is noticed when it is read.

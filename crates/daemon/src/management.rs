@@ -232,7 +232,7 @@ impl Management {
         let now = self.clock.now();
         for builtin in &mut self.managers {
             builtin.watch_own_link(fabric.view());
-            builtin.drain_output(&mut self.layer, log, now);
+            builtin.drain_output(&mut self.layer, fabric, log, now);
         }
         for moved in 0..OUTPUTS_PER_STEP {
             while let Some((port, packet)) = fabric.poll_arrival() {
@@ -301,7 +301,7 @@ impl Builtin {
         }
     }
 
-    fn drain_output(&mut self, layer: &mut MadLayer, log: &mut Log, now: Instant) {
+    fn drain_output(&mut self, layer: &mut MadLayer, fabric: &Fabric, log: &mut Log, now: Instant) {
         while let Some(message) = self.manager.poll_transmit(now) {
             let agent = self
                 .agents
@@ -315,7 +315,12 @@ impl Builtin {
         }
         while let Some(event) = self.manager.poll_event() {
             let text = format!("subnet manager: {event}");
-            match event {
+            match &event {
+                Event::Problem(Error::LinkDown { guids, .. })
+                    if guids.iter().any(|guid| fabric.was_closed(*guid)) =>
+                {
+                    log.event(Kind::Manager, &text)
+                }
                 Event::Problem(..) | Event::Failed(_) => log.failure(Kind::Manager, &text),
                 _ => log.event(Kind::Manager, &text),
             }

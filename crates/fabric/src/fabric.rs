@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use softib_topo::{Node, NodeId, NodeKind, Topology};
 use softib_wire::smp::{LinearForwardingBlock, NodeDescription, NodeInfo, SwitchInfo, data_vls};
-use softib_wire::{PortState, Rate};
+use softib_wire::{Guid, PortState, Rate};
 
 use crate::agent::{ArbitrationTables, CongestionSettings};
 use crate::cm_counters::CmCounters;
@@ -39,6 +39,8 @@ pub struct Fabric {
     /// The best rate of each cable that has been degraded, under both of its ends.
     pub(crate) rate_limits: HashMap<PortId, Rate>,
     pub(crate) guests: HashMap<NodeId, Guest>,
+    /// By GUID, each port that has been closed, with its count of link failures just after that.
+    pub(crate) closures: HashMap<Guid, (PortId, u16)>,
     pub(crate) unplugged_cables: usize,
     pub(crate) unpowered_nodes: usize,
     /// The nodes that [`Self::take_changed_nodes`] has yet to report.
@@ -74,6 +76,7 @@ impl Fabric {
             congestion: HashMap::new(),
             rate_limits: HashMap::new(),
             guests: HashMap::new(),
+            closures: HashMap::new(),
             unplugged_cables: 0,
             unpowered_nodes: 0,
             changed_nodes: HashSet::new(),

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use softib_topo::NodeId;
-use softib_wire::Lid;
 use softib_wire::mad::{Class, Header, Mad, Method, Status};
 use softib_wire::smp::notice::LocalChange;
 use softib_wire::smp::{Data, MAX_HOPS, Smp, capability};
+use softib_wire::{Guid, Lid};
 
 use crate::agent::Access;
 use crate::{Fabric, FabricView, PortId, Violation};
@@ -71,8 +71,17 @@ impl Fabric {
     pub fn set_port_open(&mut self, port: PortId, is_open: bool, now: Instant) {
         if std::mem::replace(&mut self.ports[port.index()].is_closed, !is_open) == is_open {
             self.retrain(port);
+            let status = self.view.port(port);
+            self.closures.extend((!is_open).then_some((status.guid, (port, status.link_downs))));
             self.send_raised_traps(now);
         }
+    }
+
+    /// Whether a port's link last went down because the port was closed, which is no fault.
+    pub fn was_closed(&self, guid: Guid) -> bool {
+        self.closures
+            .get(&guid)
+            .is_some_and(|&(port, link_downs)| self.view.port(port).link_downs == link_downs)
     }
 
     /// Takes from `mask` the bits that software may set, and tells the master of a change.

@@ -20,7 +20,12 @@ pub enum Error {
     #[error("{place} reports {what}")]
     Reports { place: String, what: &'static str },
     #[error("the link between {place} and {peer} went down")]
-    LinkDown { place: String, peer: String },
+    LinkDown {
+        place: String,
+        peer: String,
+        /// The GUIDs of the end ports that own its known ends.
+        guids: Vec<Guid>,
+    },
     #[error("{place} has the GUID {guid}, as {holder} does, and is left out; give each its own")]
     DuplicateGuid { guid: Guid, place: String, holder: String },
     #[error("{place} has an M_Key other than this manager's, and is left out; set m_key to match")]

@@ -278,13 +278,18 @@ impl Survey {
 
     /// The error for a link that went down, in the same words from either end.
     pub fn link_down(&self, end: End) -> Error {
+        let guids = [end].into_iter().chain(self.port(end).peer).map(|end| self.end_port(end).guid).collect();
         let Some(peer) = self.port(end).peer else {
-            return Error::LinkDown { place: self.name(end), peer: "the node cabled to it".to_owned() };
+            return Error::LinkDown {
+                place: self.name(end),
+                peer: "the node cabled to it".to_owned(),
+                guids,
+            };
         };
         let mut names = [self.name(end), self.name(peer)];
         names.sort();
         let [place, peer] = names;
-        Error::LinkDown { place, peer }
+        Error::LinkDown { place, peer, guids }
     }
 
     /// The directed route to the agent that serves a request.

@@ -401,7 +401,6 @@ impl Daemon {
         for node in self.env.cluster.fabric.take_changed_nodes() {
             self.work.changed_nodes += 1;
             self.work.woken_clients += self.clients.handle_port_change(node);
-            self.guests.handle_port_change(&mut self.env, node);
             self.trees.handle_port_change(node);
         }
         if self.trees.needs_update() {

@@ -3,6 +3,7 @@
 mod costs;
 mod deaths;
 mod gid_searches;
+mod guests;
 mod hazards;
 mod protocol;
 mod rig;

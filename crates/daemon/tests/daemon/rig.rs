@@ -19,6 +19,7 @@ use softib_daemon::log::{self, Level};
 use softib_daemon::{Clock, Daemon, HazardTally, PortChangeWork, Settings};
 use softib_fabric::{Mode, Policy};
 use softib_sm::config::Config;
+use softib_topo::Topology;
 use softib_verbs::Hazard;
 use softib_wire::roce::LinkLayer;
 use tempfile::TempDir;
@@ -51,14 +52,18 @@ impl Rig {
     }
 
     pub fn allowing(recipe: &str, allowed: &[Hazard]) -> Self {
-        Self::start(recipe, Some(Config::default()), allowed)
+        Self::start(softib_topo::build(recipe).unwrap(), Some(Config::default()), allowed)
     }
 
     pub fn with_manager(recipe: &str, manager: Option<Config>) -> Self {
-        Self::start(recipe, manager, &[])
+        Self::start(softib_topo::build(recipe).unwrap(), manager, &[])
     }
 
-    fn start(recipe: &str, manager: Option<Config>, allowed: &[Hazard]) -> Self {
+    pub fn with_topology(topology: Topology) -> Self {
+        Self::start(topology, Some(Config::default()), &[])
+    }
+
+    fn start(topology: Topology, manager: Option<Config>, allowed: &[Hazard]) -> Self {
         let (clock, directory) = (Rc::new(TestClock(Cell::new(Instant::now()))), TempDir::new().unwrap());
         let settings = Settings {
             manager,
@@ -71,7 +76,6 @@ impl Rig {
             captures: false,
             log_copy: None,
         };
-        let topology = softib_topo::build(recipe).unwrap();
         let daemon = Daemon::start(topology, settings, directory.path(), clock.clone()).unwrap();
         Self { daemon, clock, directory }
     }
@@ -96,6 +100,19 @@ impl Rig {
             assert!(self.daemon.turn().unwrap().is_continue());
         }
         self.clock.sleep_until(end);
+    }
+
+    /// Lets the daemon work while a client that waits for its replies runs on another thread.
+    pub fn serve<T: Send>(&mut self, client: impl FnOnce() -> T + Send) -> T {
+        std::thread::scope(|scope| {
+            let client = scope.spawn(client);
+            while !client.is_finished() {
+                self.settle();
+                std::thread::yield_now();
+            }
+            self.settle();
+            client.join().unwrap()
+        })
     }
 
     /// A connection with no role. A reply that is missing fails the test, and is not waited for.
