@@ -50,6 +50,8 @@ pub enum Command {
         #[arg(trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
+    /// Run a command in a virtual machine whose kernel owns a host's ports
+    Vm(crate::vm::Options),
     /// Print the variables that put a process on a host, one NAME=value a line
     Env {
         host: String,

@@ -23,6 +23,7 @@ mod run;
 mod sim;
 mod sm;
 mod source;
+mod vm;
 mod watch;
 
 use std::io;
@@ -46,7 +47,11 @@ fn main() -> ExitCode {
     if remote_shell::is_called() {
         return remote_shell::run();
     }
-    dispatch(Arguments::parse()).unwrap_or_else(|error| {
+    let outcome = match softib_vm::init::is_called() {
+        true => softib_vm::init::run().map(|()| ExitCode::SUCCESS),
+        false => dispatch(Arguments::parse()),
+    };
+    outcome.unwrap_or_else(|error| {
         tell(format_args!("{error:#}"));
         ExitCode::from(CANNOT)
     })
@@ -96,6 +101,7 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             let program = Program::check(command, host.has_namespaces)?.with_ssh(ssh);
             return Err(program.on_host(&fabric, &host)?.exec()).with_context(|| program.cannot_start());
         }
+        Command::Vm(options) => return vm::run(&Running::find(&name?)?, options),
         Command::Doctor { json } => return doctor::run(json),
         Command::Completions { shell } => manual::print_completions(shell)?,
         Command::ManPages { folder } => manual::write_pages(&folder)?,

@@ -203,7 +203,7 @@ fn can_signal_ourselves() -> bool {
 }
 
 /// Ends as the command did.
-fn pass_on(status: ExitStatus) -> ExitCode {
+pub fn pass_on(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
     // A core dump of ours would overwrite the command's.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, FdFlags};
 use rustix::process::Signal;
 
 use crate::fd::PrivateFd;
@@ -66,6 +67,27 @@ pub fn die_with_parent(command: &mut Command) {
             true => Ok(()),
             false => Err(Errno::SRCH.into()),
         }
+    };
+    // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
+    unsafe { command.pre_exec(arrange) };
+}
+
+/// Lets `command` inherit a descriptor, and returns its number. It stays open here until `command` is dropped.
+pub fn pass_descriptor(command: &mut Command, fd: OwnedFd) -> RawFd {
+    let number = fd.as_raw_fd();
+    // SAFETY: the closure only makes a system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&fd, FdFlags::empty())?)) };
+    number
+}
+
+/// Starts `command` in a session of its own, whose terminal is its standard input if it `has_terminal`.
+pub fn start_session(command: &mut Command, has_terminal: bool) {
+    let arrange = move || {
+        rustix::process::setsid()?;
+        if has_terminal {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        Ok(())
     };
     // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
     unsafe { command.pre_exec(arrange) };

@@ -43,12 +43,7 @@ impl Tap {
     }
 
     pub fn set_ipv4(&self, address: Ipv4Addr, netmask: Ipv4Addr) -> io::Result<()> {
-        [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, netmask)].iter().try_for_each(
-            |(command, value)| {
-                let family = (libc::AF_INET as u16).to_ne_bytes();
-                configure(&self.name, *command, &[&family[..], &[0; 2], &value.octets()].concat())
-            },
-        )
+        set_ipv4(&self.name, address, netmask)
     }
 
     pub fn add_ipv6(&self, address: Ipv6Addr, prefix_length: u32) -> io::Result<()> {
@@ -64,7 +59,15 @@ impl AsFd for Tap {
     }
 }
 
-/// Sets a TAP or `lo` up.
+/// Gives any interface its address.
+pub fn set_ipv4(name: &str, address: Ipv4Addr, netmask: Ipv4Addr) -> io::Result<()> {
+    [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, netmask)].iter().try_for_each(|(command, value)| {
+        let family = (libc::AF_INET as u16).to_ne_bytes();
+        configure(name, *command, &[&family[..], &[0; 2], &value.octets()].concat())
+    })
+}
+
+/// Sets an interface up.
 pub fn bring_up(name: &str) -> io::Result<()> {
     let flags = libc::IFF_UP | if name == "lo" { 0 } else { libc::IFF_MULTICAST };
     configure(name, libc::SIOCSIFFLAGS, &(flags as u16).to_ne_bytes())

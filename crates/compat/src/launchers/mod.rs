@@ -181,16 +181,11 @@ pub fn changes(
     inherited: &Variables,
     command: &[OsString],
 ) -> Vec<Change> {
-    let listed = inherited.get(OsStr::new(OURS_VARIABLE)).and_then(|list| list.to_str());
     let mut users = inherited.clone();
     let mut changes = Vec::new();
-    for (name, value) in SETTINGS.iter().flat_map(|setting| setting.variables) {
-        let is_listed = listed.is_some_and(|list| list.split(',').any(|ours| ours == *name));
-        let ours = value.text(earlier_folder.unwrap_or(folder));
-        if is_listed && users.get(OsStr::new(name)) == Some(&ours) {
-            users.remove(OsStr::new(name));
-            changes.push((*name, None));
-        }
+    for name in set_by_softib(earlier_folder.unwrap_or(folder), inherited) {
+        users.remove(OsStr::new(name));
+        changes.push((name, None));
     }
     let choices = UsersChoices::read(&users, command);
     let wanted = SETTINGS.iter().filter(|setting| setting.is_wanted(&choices));
@@ -200,6 +195,16 @@ pub fn changes(
     changes.extend(wanted.iter().map(|(name, value)| (*name, Some(value.text(folder)))));
     changes.push((OURS_VARIABLE, Some(names.join(",").into())));
     changes.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// The variables that still have the values which softib gave them, on a host of the fabric in `folder`.
+pub fn set_by_softib(folder: &Path, variables: &Variables) -> Vec<&'static str> {
+    let listed = variables.get(OsStr::new(OURS_VARIABLE)).and_then(|list| list.to_str()).unwrap_or_default();
+    let is_ours = |(name, value): &&(&str, Value)| {
+        listed.split(',').any(|ours| ours == *name)
+            && variables.get(OsStr::new(name)) == Some(&value.text(folder))
+    };
+    SETTINGS.iter().flat_map(|setting| setting.variables).filter(is_ours).map(|(name, _)| *name).collect()
 }
 
 impl Setting {
