@@ -64,7 +64,7 @@ impl QpAttributes {
 }
 
 /// The attributes that a transition requires and those it allows too, or `None` if it is illegal.
-fn rule(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask, AttributeMask)> {
+pub fn transition_attributes(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask, AttributeMask)> {
     use AttributeMask as M;
     use QpState::*;
     let by_kind = |datagram: M, connected: M, reliable_too: M| match kind {
@@ -104,7 +104,7 @@ pub(crate) fn check_transition(
     to: QpState,
     mask: AttributeMask,
 ) -> Result<(), VerbError> {
-    let (required, optional) = rule(kind, from, to).ok_or_else(|| {
+    let (required, optional) = transition_attributes(kind, from, to).ok_or_else(|| {
         let way = match from {
             QpState::Error => "a QP leaves ERR only for RESET",
             _ => "the order is RESET, INIT, RTR, RTS",

@@ -18,6 +18,7 @@ use crate::events::AsyncEvent;
 use crate::qp::{Qps, Release};
 use crate::serving::Server;
 use crate::timers::Timer;
+use crate::verbs::QpHandle;
 
 /// The timers of many QPs then go off together.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
@@ -36,6 +37,8 @@ pub struct Background {
     ports: Vec<PortStatus>,
     /// Since when held requests have been due, and the program's processor time then.
     overdue: Option<(Instant, Duration)>,
+    /// A guest's QPs on which senders have found no receive.
+    unsupplied: Vec<QpHandle>,
 }
 
 impl Background {
@@ -48,6 +51,7 @@ impl Background {
             server: Arc::clone(server),
             ports: ports.collect(),
             overdue: None,
+            unsupplied: Vec::new(),
         }
     }
 
@@ -122,6 +126,10 @@ impl Background {
         [has_more.then(|| device.scheduler.now()), serving, device.timers.next()].into_iter().flatten().min()
     }
 
+    pub(crate) fn take_unsupplied(&mut self) -> Vec<QpHandle> {
+        std::mem::take(&mut self.unsupplied)
+    }
+
     /// A delay is to give the program time for its next step. That counts only once it has had a processor.
     fn run_held(&mut self) {
         let (device, now) = (&*self.device, self.device.scheduler.now());
@@ -170,7 +178,7 @@ impl Background {
     }
 
     /// Returns whether it has left work for the next turn.
-    fn handle_message(&self, message: Message) -> bool {
+    fn handle_message(&mut self, message: Message) -> bool {
         let (device, qps) = (&*self.device, &self.qps);
         let service_cq = |cq| {
             if let Some(cause) = self.cqs.service(cq) {
@@ -186,7 +194,11 @@ impl Background {
                 device.queues.qps.slots().for_each(|(qp, _)| qps.review(qp));
                 self.cqs.handles().for_each(service_cq);
                 self.cqs.handles().for_each(make_up_events);
+                if device.is_guest {
+                    self.unsupplied.extend(device.queues.qps.slots().map(|(qp, _)| qp));
+                }
             }
+            Message::NoReceive(qp) => self.unsupplied.extend(device.is_guest.then_some(qp)),
             Message::Qp(qp) => qps.review(qp),
             Message::Cq(cq) => service_cq(cq),
             Message::Unraised(cq) => make_up_events(cq),

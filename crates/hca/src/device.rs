@@ -46,6 +46,8 @@ use crate::words::{Count, Repeats};
 pub struct Device {
     pub(crate) view: FabricView,
     pub(crate) is_driver: bool,
+    /// It is a virtual machine's adapter.
+    pub(crate) is_guest: bool,
     pub model: Model,
     memlock: Memlock,
     probing: Mutex<Probing>,
@@ -95,16 +97,19 @@ impl Device {
         let own = Arc::new(Peer::open_own(opening.identity, files, guard.as_ref())?);
         let (events, events_fd) = AsyncEvents::new()?;
         let mut policy = view.policy();
+        let is_guest = view.guest(own.node) == Some(own.id.0);
+        let is_driver = opening.is_driver || is_guest;
         // A recording infers what each request waited for, and would take our delays for the program's.
-        if opening.is_driver || services.is_recording() && policy.mode == Mode::Default {
+        if is_driver || services.is_recording() && policy.mode == Mode::Default {
             policy.mode = Mode::Lenient;
         }
-        let (model, memlock) = match opening.is_driver {
+        let (model, memlock) = match is_driver {
             true => (Model::Lenient, Memlock::Unlimited),
             false => (Model::of(&view, own.node), view.policy().memlock),
         };
         let device = Self {
-            is_driver: opening.is_driver,
+            is_driver,
+            is_guest,
             model,
             memlock,
             probing: Mutex::default(),
@@ -260,8 +265,9 @@ impl Device {
         let mut peers = lock(&self.peers);
         if !peers.contains_key(&id)
             && let Some((identity, files)) = self.services.meet(id)?
+            && let Some(peer) = Peer::open(identity, files)?
         {
-            peers.insert(id, Arc::new(Peer::open(identity, files)?));
+            peers.insert(id, Arc::new(peer));
         }
         Ok(peers.get(&id).cloned())
     }

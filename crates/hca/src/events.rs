@@ -35,6 +35,19 @@ pub enum AsyncEvent {
     GidChange = 18,
 }
 
+impl AsyncEvent {
+    /// An event and its object, from a record of [`AsyncEvents`].
+    pub(crate) fn parse(record: &[u8; 16]) -> Option<(Self, u64)> {
+        use AsyncEvent::*;
+        let (object, rest) = record.split_first_chunk()?;
+        let code = u32::from_ne_bytes(*rest.first_chunk()?);
+        let of_queues = [CqError, QpFatal, QpRequestError, QpAccessError, Established, SendQueueDrained];
+        let of_ports = [PortActive, PortError, LidChange, PkeyChange, SmChange, Reregister, GidChange];
+        let mut all = of_queues.into_iter().chain(of_ports).chain([DeviceFatal, SrqLimit, LastWqeReached]);
+        Some((all.find(|event| *event as u32 == code)?, u64::from_ne_bytes(*object)))
+    }
+}
+
 /// Records of `SIZE` bytes, each starting with the program's own name for an object.
 #[derive(Debug)]
 pub struct EventQueue<const SIZE: usize> {

@@ -8,7 +8,7 @@
 //! | When it runs | `schedule`, `qp`, `timers` | At once; late, from a seed; or when its wait is over |
 //! | The way it travels | `transport`, `serving` | Directly, or handed over and completed later |
 //! | The responder's rules | `rules` | The same on every way, with no I/O |
-//! | The memory behind a key | `keys`, `peer` | A range of the responder's process, or the pages that were once there |
+//! | The memory behind a key | `keys`, `peer` | A range of the responder's process, the pages that were once there, or a guest's |
 
 mod address;
 mod arrival;
@@ -20,6 +20,7 @@ mod device;
 mod domain;
 mod events;
 mod finding;
+mod guest;
 mod keys;
 pub mod limits;
 mod memlock;
@@ -48,13 +49,14 @@ mod verbs;
 mod words;
 
 pub use address::AddressHandles;
-pub use attributes::{AttributeMask, QpAttributes};
+pub use attributes::{AttributeMask, QpAttributes, transition_attributes};
 pub use background::Background;
 pub use context::Context;
 pub use cq::{Cqs, EventCounts};
 pub use device::Device;
 pub use domain::Domains;
 pub use events::{AsyncEvent, CompletionChannel};
+pub use guest::GuestContext;
 pub use keys::{
     Keys, LostPages, RegionChange, Registration, has_pinned_regions, may_be_pinned, registrations,
 };

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use softib_fabric::NodeId;
 use softib_shm::doorbell::{Doorbell, Message};
@@ -78,18 +78,21 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub fn open(identity: Identity, files: PeerFiles) -> io::Result<Self> {
-        Self::new(identity, Segment::open(files.segment, Rights::ReadOnly)?, files.process)
+    /// `None` while it is still opening its device. Only a guest's can be found so early.
+    pub fn open(identity: Identity, files: PeerFiles) -> io::Result<Option<Self>> {
+        let segment = Segment::open(files.segment, Rights::ReadOnly)?;
+        let is_open = segment.directory.process.pid.load(Acquire) != 0 || !segment.is_intact();
+        is_open.then(|| Self::new(identity, segment, files.process)).transpose()
     }
 
-    /// Also writes what peers need to copy into this process. None can look before the device has a QP.
+    /// Also writes what peers need to copy into this process.
     pub fn open_own(identity: Identity, files: PeerFiles, guard: Option<&Guard>) -> io::Result<Self> {
         let segment = Segment::open(files.segment, Rights::ReadWrite)?;
-        segment.directory.process.pid.store(std::process::id(), Relaxed);
         segment.directory.process.guard.store(guard.map_or(0, Guard::address), Relaxed);
         if softib_sys::tools::tracks_initialisation() {
             segment.ask_for_journal();
         }
+        segment.directory.process.pid.store(std::process::id(), Release);
         Self::new(identity, segment, files.process)
     }
 
@@ -127,9 +130,7 @@ impl Peer {
         let entry = self.segment.key_entry(key).map_err(|_| KeyFault::Unmappable)?;
         match entry.map_or(Lookup::Unknown, |entry| entry.look_up(key)) {
             Lookup::Valid(words, changes) => Ok((Grant::from_words(words), changes)),
-            Lookup::Revoked(words) => {
-                Err(KeyFault::Revoked { is_window: Grant::from_words(words).is_window })
-            }
+            Lookup::Revoked(words) => Err(Grant::from_words(words).once_revoked()),
             Lookup::Unknown => Err(KeyFault::Unknown),
         }
     }

@@ -51,7 +51,7 @@ impl WorkQueues {
 }
 
 impl QpQueues {
-    /// A handle keeps its number for the life of the device.
+    /// A handle keeps its number for the life of the device, unless that is a guest's.
     pub fn set_qpn(&self, qpn: Qpn) {
         self.qpn.store(qpn.get(), Relaxed);
     }

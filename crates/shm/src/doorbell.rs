@@ -31,6 +31,8 @@ pub enum Message {
     Invited(QpHandle),
     /// A sender has claimed this CQ's event, and could not raise it.
     Unraised(CqHandle),
+    /// This QP is a guest's, and a sender has asked for a [look](crate::looks).
+    NoReceive(QpHandle),
     /// The pipe was full, so any of the others may have been lost.
     Overflow,
 }
@@ -46,7 +48,8 @@ impl Message {
             Self::Assist(handle) => (5, handle.0),
             Self::Invited(handle) => (6, handle.0),
             Self::Unraised(handle) => (7, handle.0),
-            Self::Overflow => (8, 0),
+            Self::NoReceive(handle) => (8, handle.0),
+            Self::Overflow => (9, 0),
         };
         (handle << 8 | kind).to_ne_bytes()
     }
@@ -63,6 +66,7 @@ impl Message {
             5 => Self::Assist(qp),
             6 => Self::Invited(qp),
             7 => Self::Unraised(cq),
+            8 => Self::NoReceive(qp),
             _ => Self::Overflow,
         }
     }
@@ -129,7 +133,7 @@ mod tests {
         use Message::*;
         let (doorbell, mut heard) = (Doorbell::create().unwrap(), Vec::new());
         let (qp, cq) = (QpHandle(1), CqHandle(16_383));
-        let messages = [Wake, PeerDied, Qp(qp), Cq(cq), InUse(qp), Assist(qp), Invited(qp), Unraised(cq)];
+        let messages = [Wake, PeerDied, Qp(qp), Cq(cq), InUse(qp), Assist(qp), Invited(qp), Unraised(cq), NoReceive(qp)];
         messages.into_iter().for_each(|message| doorbell.ring(message));
         doorbell.drain(|message| heard.push(message));
         assert_eq!(heard, messages);

@@ -23,6 +23,7 @@ pub mod inbox;
 pub mod journal;
 pub mod keys;
 pub mod lock;
+pub mod looks;
 pub mod mailbox;
 pub mod meter;
 pub mod place;

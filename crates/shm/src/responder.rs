@@ -8,6 +8,7 @@ use softib_verbs::Key;
 
 use crate::assist::Assist;
 use crate::lock::{Held, Lock, Patience, Waiting};
+use crate::looks::Looks;
 use crate::mailbox::Invitations;
 use crate::place::{Place, Queues};
 use crate::seal::{Damaged, Obstacle, Sealed, seal, unseal};
@@ -74,6 +75,7 @@ shared_struct! {
         pub taken: TakenReceive,
         pub assist: Assist,
         pub invitations: Invitations,
+        pub looks: Looks,
     }
 }
 

@@ -17,6 +17,7 @@ use softib_sys::program::Span;
 use softib_sys::shared_struct;
 use softib_sys::shm::{self, Rights, Shared};
 use softib_verbs::{CqHandle, Key, QpHandle};
+use softib_wire::transport::Qpn;
 
 use crate::arena::{Arena, Block, SMALLEST_BLOCK};
 use crate::array::{GrowingArray, PartOffsets};
@@ -35,6 +36,8 @@ use crate::seal::Obstacle;
 use crate::srq::{Claims, SharedQueue};
 
 const MAGIC: u64 = u64::from_be_bytes(*b"softibD3");
+/// Only so many low bits of a key's index, or of a guest's QP number, select its entry. A guest counts in the rest.
+const ENTRY_MASK: u32 = (1 << 18) - 1;
 const MAILBOX_SLOTS: u32 = 256;
 const MAILBOX_BYTES: u64 = 256 << 10;
 /// Where a mailbox's data begin.
@@ -73,6 +76,7 @@ shared_struct! {
         keys: PartOffsets,
         meters: PartOffsets,
         inboxes: PartOffsets,
+        chosen_qpns: PartOffsets,
         /// One more than the highest handle of a CQ that has had an inbox.
         inbox_extent: AtomicU32,
         // These come last, so that most peers touch only the first page.
@@ -104,12 +108,14 @@ pub struct Segment {
     pub(crate) meters: GrowingArray<Meter, 256>,
     /// By the CQ's handle: the place of its inbox, or 0.
     inboxes: GrowingArray<AtomicU64, 512>,
+    /// By the number that a guest chose for a QP: that number in the high half, and its handle plus 1 in the low.
+    chosen_qpns: GrowingArray<AtomicU64, 512>,
     chunks: Arc<Chunks>,
 }
 
 impl Segment {
     pub const MAX_QPS: u32 = GrowingArray::<Activity, 16>::MAX_ITEMS;
-    pub const MAX_KEYS: u32 = GrowingArray::<KeyEntry, 256>::MAX_ITEMS;
+    pub const MAX_KEYS: u32 = ENTRY_MASK + 1;
 
     /// The file is as large as this process may make one, which bounds what the device's queues can take.
     pub fn create_file() -> io::Result<OwnedFd> {
@@ -128,6 +134,7 @@ impl Segment {
             keys: GrowingArray::open(&chunks, offset_of!(Directory, keys))?,
             meters: GrowingArray::open(&chunks, offset_of!(Directory, meters))?,
             inboxes: GrowingArray::open(&chunks, offset_of!(Directory, inboxes))?,
+            chosen_qpns: GrowingArray::open(&chunks, offset_of!(Directory, chosen_qpns))?,
             chunks,
         })
     }
@@ -176,15 +183,26 @@ impl Segment {
         Ok(responder.ok_or(Obstacle::Damaged)?.activity)
     }
 
+    /// The QP to which a guest has given this number.
+    pub fn find_chosen(&self, qpn: Qpn) -> Option<QpHandle> {
+        let entry = self.chosen_qpns.get(qpn.get() & ENTRY_MASK).ok()??.load(Acquire);
+        (entry as u32).checked_sub(1).filter(|_| entry >> 32 == qpn.get().into()).map(QpHandle)
+    }
+
+    #[inline]
+    pub fn key_index(key: Key) -> u32 {
+        key.index() & ENTRY_MASK
+    }
+
     /// The entry that a key would be in, if there is one. It fails if this process cannot map it.
     #[inline]
     pub fn key_entry(&self, key: Key) -> io::Result<Option<&KeyEntry>> {
-        self.keys.get(key.index())
+        self.keys.get(Self::key_index(key))
     }
 
     /// A sender may do it too, for a request that invalidates the key.
     pub fn revoke(&self, key: Key) -> io::Result<()> {
-        self.keys.share(key.index())?.map_or(Ok(()), |entry| entry.writable().map(|entry| entry.revoke(key)))
+        self.keys.share(Self::key_index(key))?.map_or(Ok(()), |entry| entry.writable().map(|entry| entry.revoke(key)))
     }
 
     pub fn open_ring(&self, place: Place) -> io::Result<ReceiveRing> {
@@ -296,6 +314,20 @@ impl Segment {
         // Zeroing frees the lock. To free it again could take it from a sender that has come since.
         if self.activities.clear(qp.0).is_ok() {
             std::mem::forget(entered);
+        }
+    }
+
+    /// It fails with `EEXIST` if another QP has the number's entry.
+    pub fn list_chosen(&self, arena: &mut Arena, qpn: Qpn, qp: QpHandle) -> io::Result<()> {
+        self.chosen_qpns.grow_to_hold(qpn.get() & ENTRY_MASK, arena)?;
+        let entry = self.chosen_qpns.get(qpn.get() & ENTRY_MASK)?.filter(|entry| entry.load(Acquire) == 0);
+        entry.ok_or(rustix::io::Errno::EXIST)?.store(u64::from(qpn.get()) << 32 | u64::from(qp.0 + 1), Release);
+        Ok(())
+    }
+
+    pub fn unlist_chosen(&self, qpn: Qpn) {
+        if let Ok(Some(entry)) = self.chosen_qpns.get(qpn.get() & ENTRY_MASK) {
+            entry.store(0, Release);
         }
     }
 

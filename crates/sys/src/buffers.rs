@@ -1,5 +1,6 @@
 //! Memory that this process registers with an adapter for its own use.
 
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use std::{io, slice};
@@ -8,11 +9,11 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::program::Span;
 
-/// Each [`Buffers`] that exists.
+/// Each [`Buffers`] that exists, and each [guest's memory](crate::guest).
 static LIVE: RwLock<Vec<Entry>> = RwLock::new(Vec::new());
 
 struct Entry {
-    whole: Span,
+    whole: Range<u64>,
     /// The slot to which its owner may have a reference.
     borrowed: Option<Span>,
 }
@@ -25,13 +26,23 @@ pub(crate) fn hold() -> Held {
     Held(LIVE.read().unwrap_or_else(PoisonError::into_inner))
 }
 
+/// Lets adapters use a mapping, to which no reference exists.
+pub(crate) fn list(whole: Range<u64>) {
+    LIVE.write().unwrap_or_else(PoisonError::into_inner).push(Entry { whole, borrowed: None });
+}
+
+/// Once this returns, no adapter holds the mapping that starts here.
+pub(crate) fn unlist(start: u64) {
+    LIVE.write().unwrap_or_else(PoisonError::into_inner).retain(|entry| entry.whole.start != start);
+}
+
 impl Held {
     /// Panics unless the bytes lie within live buffers, and outside a borrowed slot.
     #[cold]
     pub(crate) fn require(&self, span: Span) {
         let is_apart = |slot: Span| slot.end() <= span.address || span.end() <= slot.address;
         let covers = |Entry { whole, borrowed }: &Entry| {
-            whole.address <= span.address && span.end() <= whole.end() && borrowed.is_none_or(is_apart)
+            whole.start <= span.address && span.end() <= whole.end && borrowed.is_none_or(is_apart)
         };
         assert!(span.length == 0 || self.0.iter().any(covers), "{:#x} is not in a lent buffer", span.address);
     }
@@ -60,9 +71,7 @@ impl Buffers {
             size,
             borrowed: None,
         };
-        LIVE.write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(Entry { whole: buffers.whole(), borrowed: None });
+        list(buffers.whole().address..buffers.whole().end());
         Ok(buffers)
     }
 
@@ -95,7 +104,7 @@ impl Buffers {
     fn set_borrowed(&mut self, slot: Option<usize>) {
         if std::mem::replace(&mut self.borrowed, slot) != slot {
             let mut live = LIVE.write().unwrap_or_else(PoisonError::into_inner);
-            let own = live.iter_mut().filter(|entry| entry.whole == self.whole());
+            let own = live.iter_mut().filter(|entry| entry.whole.start == self.whole().address);
             own.for_each(|entry| entry.borrowed = slot.map(|slot| self.span(slot)));
         }
     }
@@ -103,7 +112,7 @@ impl Buffers {
 
 impl Drop for Buffers {
     fn drop(&mut self) {
-        LIVE.write().unwrap_or_else(PoisonError::into_inner).retain(|entry| entry.whole != self.whole());
+        unlist(self.whole().address);
         // SAFETY: it is the mapping that `new` made, no slot is borrowed, and no adapter can hold it any more.
         let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.count * self.size) };
     }

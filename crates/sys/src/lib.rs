@@ -13,6 +13,7 @@ pub mod buffers;
 pub mod cpu;
 pub mod fd;
 pub mod frees;
+pub mod guest;
 pub mod heap;
 pub mod lifeline;
 pub mod local;

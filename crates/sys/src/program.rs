@@ -28,8 +28,8 @@ impl ProgramMemory {
         Self(Rights::Write)
     }
 
-    /// For an adapter that is given no address but those of [`Buffers`](crate::buffers::Buffers). A copy panics on
-    /// any other.
+    /// For an adapter that is given no address but those of [`Buffers`](crate::buffers::Buffers) or of a
+    /// [guest](crate::guest). A copy panics on any other.
     pub const BUFFERS: Self = Self(Rights::IfInBuffers);
 
     #[inline]

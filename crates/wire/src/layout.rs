@@ -6,7 +6,7 @@ use crate::transport::{Psn, Qpn};
 use crate::{Gid, Guid, Lid, Pkey, Sl, Vl};
 
 /// A value that can sit in a field.
-pub(crate) trait Field: Sized {
+pub trait Field: Sized {
     fn read(bytes: &[u8], offset: usize, width: usize) -> Self;
     fn write(&self, bytes: &mut [u8], offset: usize, width: usize);
 }
@@ -166,6 +166,7 @@ field!(Qpn, |bits| Qpn::new(bits as u32), |value| value.get());
 ///
 /// Any bytes parse, so unknown codes survive a round trip. A table whose fields are out of order,
 /// overlap, or outgrow their type or the size does not compile.
+#[macro_export]
 macro_rules! layout {
     ($(#[$meta:meta])* pub struct $name:ident[$size:expr] {
         $($(#[$field_meta:meta])* $field:ident: $type:ty = ($offset:expr, $width:expr)),* $(,)?

@@ -4,7 +4,8 @@ mod address;
 pub mod cm;
 pub mod congestion;
 mod lane;
-mod layout;
+#[doc(hidden)]
+pub mod layout;
 mod link;
 pub mod mad;
 pub mod message;

@@ -1,6 +1,7 @@
 //! Memory regions and windows. Once a key is withdrawn, nothing more lands through it.
 
 mod census;
+mod chosen;
 mod null;
 mod paging;
 mod pinning;

@@ -62,8 +62,23 @@ impl Qps {
     }
 
     pub fn create(&self, request: &QpRequest) -> Result<QpHandle, VerbError> {
+        self.create_in(self.env.device.queues.qps.allocate_with(|block, slots| self.number(block, slots))?, request)
+    }
+
+    /// For a guest, which chooses its QPs' numbers.
+    pub fn create_numbered(&self, qpn: Qpn, request: &QpRequest) -> Result<QpHandle, VerbError> {
+        let device = &self.env.device;
+        let (handle, queues) = device.queues.qps.allocate()?;
+        if let Err(error) = device.allocate(|segment, arena| segment.list_chosen(arena, qpn, handle)) {
+            device.queues.qps.release(handle);
+            return Err(error);
+        }
+        queues.set_qpn(qpn);
+        self.create_in((handle, queues), request).inspect_err(|_| device.own.segment.unlist_chosen(qpn))
+    }
+
+    fn create_in(&self, (handle, queues): (QpHandle, &QpQueues), request: &QpRequest) -> Result<QpHandle, VerbError> {
         let (_alone, handles) = (self.env.cqs.exclude_inbox_changes(), &self.env.device.queues.qps);
-        let (handle, queues) = handles.allocate_with(|block, slots| self.number(block, slots))?;
         // The device's thread may look at the QP as soon as senders can see it.
         let mut slot = self.table.slot_for(handle).0.lock();
         *slot =
@@ -130,6 +145,9 @@ impl Qps {
         }
         qp.reset(&self.env);
         let user_handle = qp.user_handle;
+        if device.is_guest {
+            device.own.segment.unlist_chosen(qp.requester.qpn);
+        }
         qp.remove().destroy(device);
         device.queues.qps.release(handle);
         Ok(device.events.retire(user_handle, 0))
@@ -200,9 +218,15 @@ impl Qps {
     fn linger(&self, handle: QpHandle) {
         let scheduler = &self.env.device.scheduler;
         let end = scheduler.now() + LINGER;
-        while self.find(handle).is_some_and(|qp| qp.is_held_up()) && scheduler.now() < end {
+        // A guest's adapter has no such thread, and waits by itself.
+        while !self.env.device.is_guest && self.is_held_up(handle) && scheduler.now() < end {
             scheduler.pause(Duration::from_millis(1));
         }
+    }
+
+    /// Whether a QP's first request waits only for a peer to get a processor.
+    pub fn is_held_up(&self, handle: QpHandle) -> bool {
+        self.find(handle).is_some_and(|qp| qp.is_held_up())
     }
 
     #[inline]

@@ -52,7 +52,8 @@ impl Attachments {
 
 fn check_group(device: &Device, group: Group) -> Result<(), VerbError> {
     const NEEDS: &str = "needs a GID that starts with ff";
-    let (ip, has_lid) = (group.mgid.ip(), group.mlid.is_multicast());
+    // A guest's driver does not tell its adapter the LID.
+    let (ip, has_lid) = (group.mgid.ip(), group.mlid.is_multicast() || device.is_guest);
     Err(VerbError::invalid(match device.view.is_ethernet() {
         true if ip.is_multicast() => return Ok(()),
         true => format!("{group} {NEEDS}, or an IPv4 multicast address"),

@@ -11,7 +11,7 @@ use crate::pace;
 use crate::request::{CallSite, Datagram, Request};
 use crate::table::Live;
 use crate::tools::publish_post;
-use crate::verbs::{AhHandle, Operation, QpKind, QpState, SendFlags, Sge, VerbError};
+use crate::verbs::{Address, AhHandle, Operation, PdHandle, QpKind, QpState, SendFlags, Sge, VerbError};
 use crate::words::{Count, counted};
 
 /// The sole use of a send queue. Requests are staged, then admitted or refused as a group, and
@@ -109,9 +109,7 @@ impl<'a> Poster<'a> {
         let (most, memory, env) = (self.qp.capacity.inline_data, self.env.device.memory, self.env);
         self.amend(|request| {
             let length: u64 = spans.clone().map(|span| u64::from(span.length)).sum();
-            if request.operation.fetches() {
-                return Err(VerbError::invalid(format!("{} cannot be inline", request.operation.name())));
-            }
+            require_source(request)?;
             if length > most.into() && !matches!(request.operation, Operation::AtomicWrite(_)) {
                 let length = counted(length, "byte");
                 return Err(env.device.model.oversized_send(format!(
@@ -131,13 +129,33 @@ impl<'a> Poster<'a> {
         });
     }
 
+    /// Inline data that the caller has read already, of any length.
+    pub fn set_bytes(&mut self, bytes: &[u8]) {
+        self.amend(|request| {
+            require_source(request)?;
+            request.reserve_inline(bytes.len()).copy_from_slice(bytes);
+            Ok(())
+        });
+    }
+
     #[inline]
     pub fn set_destination(&mut self, ah: AhHandle, qpn: u32, qkey: u32) {
         // So only a UD QP's requests have a datagram's parts.
-        if !self.is_datagram() {
-            return;
+        if self.is_datagram() {
+            self.set_datagram(self.env.addresses.get(ah), qpn, qkey);
         }
-        let (address, own_qkey) = (self.env.addresses.get(ah), self.qp.requester.attributes.qkey);
+    }
+
+    /// As [`Self::set_destination`], for a guest, whose requests hold the address and its domain.
+    pub fn set_address(&mut self, (address, pd): (Address, PdHandle), qpn: u32, qkey: u32) {
+        if self.is_datagram() {
+            self.set_datagram(self.env.addresses.resolve(address).map(|address| (address, pd)), qpn, qkey);
+        }
+    }
+
+    #[inline]
+    fn set_datagram(&mut self, address: Result<(Address, PdHandle), VerbError>, qpn: u32, qkey: u32) {
+        let own_qkey = self.qp.requester.attributes.qkey;
         self.amend(|request| {
             // A Q_Key with its top bit set stands for the QP's own (IBA 10.2.5).
             let qkey = if qkey >> 31 == 1 { own_qkey } else { qkey };
@@ -210,9 +228,17 @@ impl<'a> Poster<'a> {
         qp.caller = Caller::Other;
         let has_landed = wrote && qp.handover.is_none();
         drop(qp);
-        if has_landed {
+        if has_landed && !env.device.is_guest {
             pace::after_write(&env.device);
         }
+    }
+}
+
+#[inline]
+fn require_source(request: &Request) -> Result<(), VerbError> {
+    match request.operation.fetches() {
+        true => Err(VerbError::invalid(format!("{} cannot be inline", request.operation.name()))),
+        false => Ok(()),
     }
 }
 

@@ -57,6 +57,7 @@ impl Qp {
     pub fn try_first(&mut self, env: &Resources, attempt: Attempt) -> Result<usize, Halt> {
         let mut origin = self.requester.on(&env.device, self.stall.is_some());
         origin.is_unattended = self.caller != Caller::Poster;
+        origin.is_early = attempt == Attempt::Early;
         let first = &self.sends.requests[0];
         let local = match &first.operation {
             Operation::Bind(binding) => env.keys.bind_window(binding, origin.pd, origin.qpn),

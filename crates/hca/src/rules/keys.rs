@@ -12,6 +12,9 @@ use crate::words::{Count, counted};
 /// Marks the grant of the process's [null area](softib_sys::null_area). No program can ask for this bit.
 pub const NULL_REGION: Access = Access::from_bits_retain(1 << 31);
 
+/// Marks a region that a work request registered, and that a peer may invalidate. Only a guest has those.
+pub const FAST_REGISTERED: Access = Access::from_bits_retain(1 << 30);
+
 /// What a valid key allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
@@ -74,6 +77,8 @@ pub enum KeyFault {
     Revoked {
         is_window: bool,
     },
+    /// It was a fast-registered region's.
+    Invalidated,
     /// The pages that were registered are gone.
     Stale(PageLoss),
     WindowAsLkey,
@@ -155,6 +160,14 @@ impl Grant {
         Ok(Granted { span, backing })
     }
 
+    /// What a claim finds after the key has been revoked.
+    pub fn once_revoked(&self) -> KeyFault {
+        match self.access.contains(FAST_REGISTERED) {
+            true => KeyFault::Invalidated,
+            false => KeyFault::Revoked { is_window: self.is_window },
+        }
+    }
+
     pub fn to_words(self) -> GrantWords {
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         let owner = pair(self.region, self.qpn.map_or(0, Qpn::get));
@@ -208,6 +221,7 @@ impl KeyFault {
             }
             Self::Revoked { is_window: false } => "whose region has been deregistered".to_owned(),
             Self::Revoked { is_window: true } => "whose window has been invalidated".to_owned(),
+            Self::Invalidated => "whose fast-registered region has been invalidated".to_owned(),
             Self::Stale(cause) => format!("whose memory was {cause} while it was registered"),
             Self::WindowAsLkey => "which is a memory window's key; windows have no lkey".to_owned(),
             Self::OtherDomain => "which belongs to another protection domain".to_owned(),

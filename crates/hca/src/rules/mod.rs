@@ -14,7 +14,7 @@ use softib_shm::ring::ScatterEntry;
 use softib_wire::transport::{Psn, Qpn};
 
 pub use self::inbound::Inbound;
-use self::keys::{Claim, Granted, KeyFault, KeyLookup};
+use self::keys::{Claim, FAST_REGISTERED, Granted, KeyFault, KeyLookup};
 pub use self::rejection::{Nak, ReceiveFault, Rejection};
 pub use self::settings::Settings;
 use crate::verbs::{Access, Operation, QpKind, QpState, Remote, RemoteAddress, Rkey, Sge};
@@ -163,11 +163,13 @@ impl<K: KeyLookup> Rules<'_, K> {
         }
     }
 
-    /// Only a type 2 window that is bound to this QP, or no longer bound, can be invalidated from afar.
+    /// A peer can invalidate only a type 2 window that is bound to this QP, a fast-registered region of its domain, or
+    /// either once it is invalid.
     pub fn check_invalidation(&self, rkey: Rkey) -> Result<(), Rejection> {
         match self.keys.grant(rkey.0) {
             Ok(grant) if grant.qpn == Some(self.qpn) => Ok(()),
-            Err(KeyFault::Revoked { is_window: true }) => Ok(()),
+            Ok(grant) if grant.access.contains(FAST_REGISTERED) && grant.pd == self.settings.pd => Ok(()),
+            Err(KeyFault::Revoked { is_window: true } | KeyFault::Invalidated) => Ok(()),
             _ => Err(Rejection::Invalidation(rkey)),
         }
     }

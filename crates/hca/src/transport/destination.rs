@@ -1,6 +1,7 @@
 //! From an address and a QP number to a responder. The way is found once, and again only when the fabric
 //! or the responder changes.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -13,11 +14,13 @@ use softib_shm::responder::Responder;
 use softib_shm::ring::ReceiveRing;
 use softib_shm::seal::Obstacle;
 use softib_shm::srq::SharedQueue;
+use softib_shm::switchboard::ClientId;
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu, Sl, roce};
 
 use super::direct::Direct;
 use super::halt::Halt;
+use super::looking::Look;
 use super::multicast::Members;
 use super::origin::Origin;
 use super::packets;
@@ -96,6 +99,8 @@ pub struct Target {
     /// Why its answers do not reach us, if they do not.
     pub lost_answer: Option<String>,
     pub sharing: CopySharing,
+    pub is_guest: bool,
+    pub look: Cell<Option<Look>>,
 }
 
 pub enum Receives {
@@ -326,9 +331,10 @@ impl Path {
                 self.qpn
             ),
         };
-        let (owner, handle) = device.member.owner(self.qpn).ok_or_else(absent)?;
+        // A guest chooses its own QP numbers, which are therefore not in the switchboard.
+        let (guest, listed) = (view.guest(port.node).map(ClientId), device.member.owner(self.qpn));
         let peer = device
-            .peer(owner)
+            .peer(guest.or(listed.map(|(owner, _)| owner)).ok_or_else(absent)?)
             .map_err(|error| format!("the owner of QP {} is out of reach: {error}", self.qpn))?;
         let peer = peer.ok_or_else(absent)?;
         if !peer.segment.is_intact() {
@@ -341,9 +347,12 @@ impl Path {
         peer.is_answering(&device.member).then_some(()).ok_or_else(absent)?;
         let name = &format_args!("{} QP {}", peer.label, self.qpn);
         let unmappable = |error| format!("the queues of {name} are out of reach: {error}");
+        let find = || if guest.is_some() { peer.segment.find_chosen(self.qpn) } else { Some(listed?.1) };
+        let handle = find().ok_or_else(absent)?;
         let responder = peer.segment.open_responder(handle).map_err(unmappable)?.ok_or_else(absent)?;
         let (version, state) = (responder.version(), QpState::of(&responder));
-        let (queues, settings) = responder.settings().ok_or_else(absent)?;
+        // The guest may have given the handle to another of its QPs meanwhile.
+        let (queues, settings) = responder.settings().filter(|_| find() == Some(handle)).ok_or_else(absent)?;
         let settings = Settings::from_words(settings).ok_or_else(absent)?;
         if matches!(state, QpState::Reset | QpState::Init) {
             return Err(format!("{name} is in state {state}, and receives nothing before RTR"));
@@ -393,6 +402,8 @@ impl Path {
                 .then(|| self.lost_answer(origin, home, &settings, name))
                 .flatten(),
             sharing: CopySharing::default(),
+            is_guest: guest.is_some(),
+            look: Cell::new(None),
             events: EventRoute::default(),
             peer: Arc::clone(&peer),
         })

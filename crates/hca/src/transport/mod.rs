@@ -11,6 +11,7 @@ mod halt;
 pub(crate) mod handed;
 mod handover;
 mod local;
+mod looking;
 mod multicast;
 mod one_sided;
 mod origin;

@@ -30,6 +30,8 @@ pub struct Origin<'a> {
     pub is_resuming: bool,
     /// The call that posted the request has returned, so another thread may be freeing its buffers.
     pub is_unattended: bool,
+    /// The try is made before an RNR timer is up.
+    pub is_early: bool,
     /// What the keys that have been checked so far lead to.
     pub memory: Cell<Touched>,
     /// A hazard that the try has come across.
@@ -54,6 +56,7 @@ impl Requester {
             requester: self,
             is_resuming,
             is_unattended: false,
+            is_early: false,
             memory: Cell::default(),
             finding: Cell::new(None),
         }

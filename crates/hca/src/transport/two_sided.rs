@@ -43,6 +43,16 @@ impl<'a> Direct<'a> {
     #[inline]
     pub fn next_receive(&self) -> Result<Posted<'a>, Halt> {
         let posted = self.find_receive().map_err(|obstacle| self.target.blocked(obstacle))?;
+        posted.map_or_else(|| self.make_sure_of_none(), Ok)
+    }
+
+    #[cold]
+    fn make_sure_of_none(&self) -> Result<Posted<'a>, Halt> {
+        let mut posted = None;
+        if self.target.is_guest {
+            self.await_look()?;
+            posted = self.find_receive().map_err(|obstacle| self.target.blocked(obstacle))?;
+        }
         posted.ok_or(Halt::NoReceive(self.target.settings.min_rnr_timer))
     }
 
