@@ -14,14 +14,13 @@ const FOR_WRITE: u64 = 1 << 63;
 pub(crate) struct Arrival {
     /// Its `qpn` is left for the owner to fill in.
     pub completion: Completion,
-    pub is_solicited: bool,
 }
 
 impl Arrival {
     /// The least arming under which it raises an event. Errors count as solicited.
     #[inline]
     pub fn wakes_at(&self) -> Arming {
-        if self.is_solicited || self.completion.status != Status::Success {
+        if self.completion.is_solicited || self.completion.status != Status::Success {
             Arming::Solicited
         } else {
             Arming::Everything
@@ -37,7 +36,7 @@ impl Arrival {
             | u64::from(completion.slid.0) << 32
             | u64::from(completion.dlid_path_bits) << 48
             | (completion.status as u64) << 56
-            | if self.is_solicited { SOLICITED } else { 0 }
+            | if self.completion.is_solicited { SOLICITED } else { 0 }
             | if completion.opcode == Opcode::ReceiveWrite { FOR_WRITE } else { 0 };
         [completion.wr_id, u64::from(completion.immediate) << 32 | u64::from(completion.byte_len), source]
     }
@@ -61,7 +60,8 @@ impl Arrival {
             slid: Lid((source >> 32) as u16),
             sl: Sl::new((source >> 24) as u8),
             dlid_path_bits: (source >> 48) as u8,
+            is_solicited: source & SOLICITED != 0,
         };
-        Self { completion, is_solicited: source & SOLICITED != 0 }
+        Self { completion }
     }
 }

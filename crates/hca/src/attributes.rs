@@ -64,7 +64,11 @@ impl QpAttributes {
 }
 
 /// The attributes that a transition requires and those it allows too, or `None` if it is illegal.
-pub fn transition_attributes(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask, AttributeMask)> {
+pub fn transition_attributes(
+    kind: QpKind,
+    from: QpState,
+    to: QpState,
+) -> Option<(AttributeMask, AttributeMask)> {
     use AttributeMask as M;
     use QpState::*;
     let by_kind = |datagram: M, connected: M, reliable_too: M| match kind {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
+use softib_shm::looks::Ticket;
 use softib_sys::program::ProgramMemory;
 
 use crate::background::Background;
@@ -55,7 +56,7 @@ impl GuestContext {
         self.events.as_fd()
     }
 
-    /// As [`Background::turn`]. Also gives the QPs on which a sender waits for [`Self::answer_senders`].
+    /// As [`Background::turn`]. Also gives the QPs on which a sender waits for a [look](Self::begin_look).
     pub fn turn(&mut self, has_rung: bool) -> Vec<QpHandle> {
         self.background.turn(has_rung);
         let (device, now) = (&self.context.device, Instant::now());
@@ -72,11 +73,13 @@ impl GuestContext {
         timers.next().into_iter().chain(timers.has_early().then_some(self.next_early_retry)).min()
     }
 
-    /// `supply` posts the receives that the guest has for the QP.
-    pub fn answer_senders(&self, qp: QpHandle, supply: impl FnOnce()) {
-        if let Some(responder) = self.context.device.queues.responder(qp) {
-            responder.activity.looks.answer(supply);
-        }
+    /// Call it, post the receives that the guest has for the QP, and then end the look.
+    pub fn begin_look(&self, qp: QpHandle) -> Option<(QpHandle, Ticket)> {
+        Some((qp, self.context.device.queues.responder(qp)?.activity.looks.last_asked()))
+    }
+
+    pub fn end_look(&self, (qp, ticket): (QpHandle, Ticket)) {
+        self.context.device.queues.responder(qp).inspect(|responder| responder.activity.looks.answer(ticket));
     }
 
     /// Appends every completion. The next that a sender makes rings the doorbell.

@@ -71,3 +71,4 @@ pub use softib_shm::meter::Reading;
 pub use softib_shm::switchboard::{ClientId, Registry};
 pub use srq::{SrqAttributes, Srqs};
 pub use verbs::*;
+pub use words::Repeats;

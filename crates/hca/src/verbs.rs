@@ -248,6 +248,8 @@ pub struct Completion {
     pub slid: Lid,
     pub sl: Sl,
     pub dlid_path_bits: u8,
+    /// The sender asked for an event. A program cannot see this, but a guest's adapter must.
+    pub is_solicited: bool,
 }
 
 /// How a program lost pages that it had registered.

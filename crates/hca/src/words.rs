@@ -8,7 +8,7 @@ pub(crate) const STRAY_STORE: &str =
 
 /// Thins out a failure that can repeat millions of times a second.
 #[derive(Debug, Default)]
-pub(crate) struct Repeats(u64);
+pub struct Repeats(u64);
 
 impl Repeats {
     /// Gives the text for the first ten occurrences, and then for the 100th, the 1,000th and so on.

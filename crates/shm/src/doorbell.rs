@@ -133,7 +133,8 @@ mod tests {
         use Message::*;
         let (doorbell, mut heard) = (Doorbell::create().unwrap(), Vec::new());
         let (qp, cq) = (QpHandle(1), CqHandle(16_383));
-        let messages = [Wake, PeerDied, Qp(qp), Cq(cq), InUse(qp), Assist(qp), Invited(qp), Unraised(cq), NoReceive(qp)];
+        let messages =
+            [Wake, PeerDied, Qp(qp), Cq(cq), InUse(qp), Assist(qp), Invited(qp), Unraised(cq), NoReceive(qp)];
         messages.into_iter().for_each(|message| doorbell.ring(message));
         doorbell.drain(|message| heard.push(message));
         assert_eq!(heard, messages);

@@ -30,10 +30,13 @@ impl Looks {
         self.answered.load(Acquire).wrapping_sub(ticket.0) as i32 >= 0
     }
 
-    /// For the owner. `look` brings the ring up to date.
-    pub fn answer(&self, look: impl FnOnce()) {
-        let asked = self.asked.load(SeqCst);
-        look();
-        self.answered.store(asked, Release);
+    /// For the owner, before it brings the ring up to date.
+    pub fn last_asked(&self) -> Ticket {
+        Ticket(self.asked.load(SeqCst))
+    }
+
+    /// For the owner, afterwards.
+    pub fn answer(&self, up_to: Ticket) {
+        self.answered.store(up_to.0, Release);
     }
 }

@@ -202,7 +202,9 @@ impl Segment {
 
     /// A sender may do it too, for a request that invalidates the key.
     pub fn revoke(&self, key: Key) -> io::Result<()> {
-        self.keys.share(Self::key_index(key))?.map_or(Ok(()), |entry| entry.writable().map(|entry| entry.revoke(key)))
+        self.keys
+            .share(Self::key_index(key))?
+            .map_or(Ok(()), |entry| entry.writable().map(|entry| entry.revoke(key)))
     }
 
     pub fn open_ring(&self, place: Place) -> io::Result<ReceiveRing> {
@@ -321,7 +323,9 @@ impl Segment {
     pub fn list_chosen(&self, arena: &mut Arena, qpn: Qpn, qp: QpHandle) -> io::Result<()> {
         self.chosen_qpns.grow_to_hold(qpn.get() & ENTRY_MASK, arena)?;
         let entry = self.chosen_qpns.get(qpn.get() & ENTRY_MASK)?.filter(|entry| entry.load(Acquire) == 0);
-        entry.ok_or(rustix::io::Errno::EXIST)?.store(u64::from(qpn.get()) << 32 | u64::from(qp.0 + 1), Release);
+        entry
+            .ok_or(rustix::io::Errno::EXIST)?
+            .store(u64::from(qpn.get()) << 32 | u64::from(qp.0 + 1), Release);
         Ok(())
     }
 

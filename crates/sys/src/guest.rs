@@ -255,8 +255,9 @@ impl Reservation {
 
     fn new() -> io::Result<Self> {
         // SAFETY: the kernel chooses the place, so no other memory is touched.
-        let base =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), Self::SIZE as usize, ProtFlags::empty(), Self::FLAGS)? };
+        let base = unsafe {
+            mm::mmap_anonymous(ptr::null_mut(), Self::SIZE as usize, ProtFlags::empty(), Self::FLAGS)?
+        };
         let base = base.expose_provenance() as u64;
         buffers::list(base..base + Self::SIZE);
         let space = Space { unused: ADDRESS_LIMIT, free: std::array::from_fn(|_| Vec::new()) };
@@ -272,13 +273,15 @@ impl Reservation {
         let ((start, length), rights) = (self.part(range), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: `part` has checked that the pages are the reservation's. Only `GuestMemory::word` lends those, and
         // only RAM, which changes under `&mut GuestMemory`.
-        unsafe { mm::mmap(start, length, rights, MapFlags::SHARED | MapFlags::FIXED | more, file, offset) }.map(drop)
+        unsafe { mm::mmap(start, length, rights, MapFlags::SHARED | MapFlags::FIXED | more, file, offset) }
+            .map(drop)
     }
 
     fn clear(&self, range: Range<u64>) {
         let (start, length) = self.part(range);
         // SAFETY: as for `map`.
-        let _ = unsafe { mm::mmap_anonymous(start, length, ProtFlags::empty(), Self::FLAGS | MapFlags::FIXED) };
+        let _ =
+            unsafe { mm::mmap_anonymous(start, length, ProtFlags::empty(), Self::FLAGS | MapFlags::FIXED) };
     }
 }
 

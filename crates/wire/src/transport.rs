@@ -15,7 +15,7 @@ pub const GENERAL_QKEY: u32 = 0x8001_0000;
 pub const IPOIB_QKEY: u32 = 0x0b1b;
 
 /// A queue pair's 24-bit number. Prints in hexadecimal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "u32")]
 pub struct Qpn(u32);
 

@@ -384,11 +384,7 @@ impl Cq {
     /// Adds a completion of the owner's own making. Call [`Self::catch_up`] or [`Self::publish_room`] after the last.
     #[inline]
     pub fn add(&mut self, device: &Device, entry: Entry) {
-        self.insert(
-            device,
-            entry,
-            Some(Arrival { completion: entry.completion, is_solicited: false }.wakes_at()),
-        );
+        self.insert(device, entry, Some(Arrival { completion: entry.completion }.wakes_at()));
     }
 
     /// Takes in what has arrived, so that a stream of send completions cannot starve receives.

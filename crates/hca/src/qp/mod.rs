@@ -62,7 +62,10 @@ impl Qps {
     }
 
     pub fn create(&self, request: &QpRequest) -> Result<QpHandle, VerbError> {
-        self.create_in(self.env.device.queues.qps.allocate_with(|block, slots| self.number(block, slots))?, request)
+        self.create_in(
+            self.env.device.queues.qps.allocate_with(|block, slots| self.number(block, slots))?,
+            request,
+        )
     }
 
     /// For a guest, which chooses its QPs' numbers.
@@ -77,7 +80,11 @@ impl Qps {
         self.create_in((handle, queues), request).inspect_err(|_| device.own.segment.unlist_chosen(qpn))
     }
 
-    fn create_in(&self, (handle, queues): (QpHandle, &QpQueues), request: &QpRequest) -> Result<QpHandle, VerbError> {
+    fn create_in(
+        &self,
+        (handle, queues): (QpHandle, &QpQueues),
+        request: &QpRequest,
+    ) -> Result<QpHandle, VerbError> {
         let (_alone, handles) = (self.env.cqs.exclude_inbox_changes(), &self.env.device.queues.qps);
         // The device's thread may look at the QP as soon as senders can see it.
         let mut slot = self.table.slot_for(handle).0.lock();

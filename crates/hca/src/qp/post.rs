@@ -168,6 +168,12 @@ impl<'a> Poster<'a> {
     /// Accepts the staged requests, or discards them all and logs why under the name `verb`.
     #[inline]
     pub fn admit(&mut self, verb: &str) -> Result<(), Errno> {
+        self.admit_or_refuse().map_err(|error| self.reject(verb, &error))
+    }
+
+    /// As [`Self::admit`], with nothing logged.
+    #[inline]
+    pub fn admit_or_refuse(&mut self) -> Result<(), VerbError> {
         let state = self.qp.state();
         if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
             self.qp.staged.error =
@@ -190,13 +196,15 @@ impl<'a> Poster<'a> {
                 self.qp.staged.admitted += std::mem::take(&mut self.qp.staged.count);
                 Ok(())
             }
-            Some(error) => Err(self.reject(verb, &error)),
+            Some(error) => {
+                self.discard_staged();
+                Err(error)
+            }
         }
     }
 
     #[cold]
     fn reject(&mut self, verb: &str, error: &VerbError) -> Errno {
-        self.discard_staged();
         if let Some(text) = self.qp.logged.refusals.thin(|| error.explain(verb)) {
             self.qp.explain(&self.env.device, &text);
         }

@@ -108,7 +108,9 @@ impl Rejection {
                 format!("{requester} {verb} {}, on {responder}", details.0.explain(&details.1))
             }
             Self::Invalidation(rkey) => {
-                format!("{rkey} is not that of a type 2 window bound to {responder}, nor of a fast-registered region")
+                format!(
+                    "{rkey} is not that of a type 2 window bound to {responder}, nor of a fast-registered region"
+                )
             }
         }
     }

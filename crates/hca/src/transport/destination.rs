@@ -352,7 +352,8 @@ impl Path {
         let responder = peer.segment.open_responder(handle).map_err(unmappable)?.ok_or_else(absent)?;
         let (version, state) = (responder.version(), QpState::of(&responder));
         // The guest may have given the handle to another of its QPs meanwhile.
-        let (queues, settings) = responder.settings().filter(|_| find() == Some(handle)).ok_or_else(absent)?;
+        let (queues, settings) =
+            responder.settings().filter(|_| find() == Some(handle)).ok_or_else(absent)?;
         let settings = Settings::from_words(settings).ok_or_else(absent)?;
         if matches!(state, QpState::Reset | QpState::Init) {
             return Err(format!("{name} is in state {state}, and receives nothing before RTR"));

@@ -139,7 +139,12 @@ impl Handover {
         // Debugging tools must be told of each write as it lands. Only x86 keeps the order of a batch's copies.
         let is_watched = softib_sys::tools::is_present() || target.peer.journal.is_some();
         // A guest's adapter has one thread, which its guest must not find busy.
-        if is_watched || device.is_guest || target.is_guest || target.peer.id == device.own.id || !cfg!(target_arch = "x86_64") {
+        if is_watched
+            || device.is_guest
+            || target.is_guest
+            || target.peer.id == device.own.id
+            || !cfg!(target_arch = "x86_64")
+        {
             return None;
         }
         let (mailbox, block) = mailboxes.take(device)?;

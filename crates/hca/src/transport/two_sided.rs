@@ -137,9 +137,10 @@ impl<'a> Direct<'a> {
             slid: self.path.slid,
             sl: self.path.sl,
             dlid_path_bits: self.path.address.dlid.path_bits(self.target.port.lmc),
+            is_solicited: request.flags.contains(SendFlags::SOLICITED),
             ..Completion::default()
         };
-        Arrival { completion, is_solicited: request.flags.contains(SendFlags::SOLICITED) }
+        Arrival { completion }
     }
 
     fn grh(&self, request: &Request, route: &GlobalRoute) -> [u8; 40] {
