@@ -19,8 +19,12 @@ FUZZ_PACKAGES  := $(BUILD_PACKAGES) g++
 LINT_PACKAGES  := $(BUILD_PACKAGES) libibverbs-dev libibumad-dev librdmacm-dev libopenmpi-dev shellcheck clang-tidy \
                   clang-format flake8 mypy python3-pytest npm
 
+# These are for guests, and are only unpacked, under target/vm.
+GUEST_PACKAGES := kmod nfs-kernel-server nfs-common rpcbind open-iscsi srptools nvme-cli qperf opensm
+
 E2E        := cargo test --workspace --test e2e --
 REQUIRE    := scripts/require.sh
+VM_FILES   := scripts/vm-files.sh $(GUEST_PACKAGES)
 CONDA      := scripts/conda-install.sh
 CONDA_RDMA := $(CURDIR)/target/conda/rdma-core
 
@@ -29,7 +33,7 @@ export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
 # Many tests spend their time waiting for a timer or a peer, so one more runs than there are cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: build dist demo test test-conda test-install soak soak-short bench fuzz lint
+.PHONY: build dist demo demo-vm test test-vm test-conda test-install soak soak-short bench fuzz lint
 
 # Two targets at once would fight over apt's lock, and spoil the benchmark.
 .NOTPARALLEL:
@@ -49,10 +53,23 @@ demo:
 	@$(REQUIRE) $(DEMO_PACKAGES)
 	cargo run --release -- run --require-traffic -- scripts/demo.sh
 
+# Mounts NFS over RDMA between two virtual machines. It unpacks QEMU and a kernel under target/vm.
+demo-vm:
+	@$(REQUIRE) $(BUILD_PACKAGES) ibverbs-providers infiniband-diags
+	@$(VM_FILES)
+	cargo build --release
+	. target/vm/env && PATH="$(CURDIR)/target/release:$$PATH" softib run --require-traffic -- scripts/demo-vm.sh
+
 # Set SOFTIB_SHARED to a folder that holds fabrics/ to test on real clusters' files too.
 test:
 	@$(REQUIRE) $(TEST_PACKAGES)
 	cargo test --workspace --no-fail-fast
+
+# The tests that boot guests. Each guest keeps a core busy.
+test-vm:
+	@$(REQUIRE) $(TEST_PACKAGES)
+	@$(VM_FILES)
+	RUST_TEST_THREADS=$$(nproc) $(E2E) --ignored vm::
 
 # The pingpongs, the verbs and rdma_cm tests and the diagnostics again, on conda-forge's current rdma-core.
 # Also its MVAPICH and Open MPI. Left out is what only puts softib's own data path in another place or under strain,

@@ -28,4 +28,5 @@ mod support;
 mod sysfs;
 mod tools;
 mod verbs;
+mod vm;
 mod watch;

@@ -31,7 +31,7 @@ use std::process::Command;
 pub use compile::{compile, compile_with, fast_clock, refuse_vm_copy};
 pub use fabric::{Fabric, PortCounters, Sandbox};
 pub use files::{file_of, path};
-pub use process::{DEADLINE, Output, Process, run, wait_until};
+pub use process::{DEADLINE, Output, Process, holds_within, run, wait_until};
 
 /// The executable under test.
 pub const SOFTIB: &str = env!("CARGO_BIN_EXE_softib");

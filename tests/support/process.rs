@@ -29,7 +29,7 @@ pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
     assert!(holds_within(DEADLINE, condition), "timed out waiting until {what}");
 }
 
-fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+pub fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
         if start.elapsed() > limit {
@@ -170,6 +170,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// For a command that was not a child of ours.
+    pub fn new(description: String, status: ExitStatus, stdout: String, stderr: String) -> Self {
+        Self { description, status, stdout, stderr }
+    }
+
     /// Fails the test unless the command succeeded.
     #[track_caller]
     pub fn success(self) -> Self {

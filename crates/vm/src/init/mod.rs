@@ -41,9 +41,7 @@ pub fn run() -> Result<()> {
         load(late)?;
         network::configure(&setup.host, |text| softib.send(&FromGuest::Warning(text)))?;
         setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
-        let status = command::run(&setup.job, setup.terminal, port, &softib)?;
-        root::flush(&setup);
-        anyhow::Ok(status)
+        command::run(&setup.job, setup.terminal, port, &softib)
     })();
     softib.send(&outcome.map_or_else(|error| FromGuest::Failed(format!("{error:#}")), FromGuest::Exited));
     // softib ends QEMU.

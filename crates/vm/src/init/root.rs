@@ -1,7 +1,7 @@
 //! The guest's files: the machine's own, read by 9p, under an overlay that takes all writes.
 
 use std::ffi::CString;
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -56,17 +56,10 @@ pub fn enter(setup: &Setup) -> Result<()> {
         symlink(format!("/proc/self/fd/{number}"), Path::new("/dev").join(name))?;
     }
     for (number, folder) in setup.writable.iter().enumerate() {
-        // Only mapped files are cached, so each side sees the other's writes.
-        mount("9p", &setup::writable_tag(number), Path::new(folder), &format!("{BY_VIRTIO},cache=mmap"))?;
+        // With no cache, each side sees the other's writes at once, and none is lost when the guest ends.
+        mount("9p", &setup::writable_tag(number), Path::new(folder), BY_VIRTIO)?;
     }
     Ok(())
-}
-
-/// Writes back what the machine is to keep. A whole `sync` could wait for ever on a mount whose server has gone.
-pub fn flush(setup: &Setup) {
-    for folder in setup.writable.iter().flat_map(File::open) {
-        let _ = rustix::fs::syncfs(folder);
-    }
 }
 
 /// A package may have `/lib` as a folder where the machine has a link to `/usr/lib`, and would then hide the machine's

@@ -1,0 +1,4 @@
+//! Virtual machines on the fabric. The tests that boot one are ignored by default, and `make test-vm` runs them.
+
+pub mod guest;
+mod launching;
