@@ -51,6 +51,7 @@ impl Device {
             QUERY_FW => mailbox(firmware::firmware()),
             QUERY_ADAPTER => mailbox(firmware::board()),
             QUERY_DEV_CAP => mailbox(firmware::capabilities(&self.ports.adapter)),
+            QUERY_HCA => mailbox(memory.profile.emit()),
             QUERY_PORT => mailbox(firmware::port(&self.ports.adapter, self.port(command)?.1)),
             QUERY_QP => mailbox(match self.special.offset(qpn) {
                 Some(offset) => self.special.query(offset).emit(),

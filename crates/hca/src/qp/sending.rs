@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softib_fabric::TransportCounter;
-use softib_wire::transport::{ack_timeout, rnr_delay};
+use softib_wire::transport::{Qpn, ack_timeout, rnr_delay};
 
 use super::pair::{Caller, Failure, Qp, set_state};
 use super::resources::Resources;
@@ -222,8 +222,13 @@ impl Qp {
         let mut drops = std::mem::take(&mut self.logged.drops);
         let text = drops.thin(|| format!("{} was dropped: {}", self.sends.requests[0].describe(), why(self)));
         self.logged.drops = drops;
-        if let Some(text) = text {
-            self.explain(&env.device, &text);
+        // A guest's kernel sends to groups that nobody has joined, as IPv6 requires.
+        let is_usual =
+            env.device.is_guest && self.sends.requests[0].datagram.is_some_and(|to| to.qpn == Qpn::MULTICAST);
+        match text {
+            Some(text) if is_usual => env.device.note_qp(self.requester.qpn, &text),
+            Some(text) => self.explain(&env.device, &text),
+            None => {}
         }
         self.complete(env, 1, Status::Success)
     }

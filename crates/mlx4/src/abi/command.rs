@@ -32,6 +32,7 @@ pub mod opcode {
     pub const CLOSE_HCA: u16 = 0x08;
     pub const INIT_PORT: u16 = 0x09;
     pub const CLOSE_PORT: u16 = 0x0a;
+    pub const QUERY_HCA: u16 = 0x0b;
     pub const SET_PORT: u16 = 0x0c;
     pub const SW2HW_MPT: u16 = 0x0d;
     pub const HW2SW_MPT: u16 = 0x0f;
