@@ -24,6 +24,8 @@ struct Cq {
     arming: Arming,
     /// How many entries there were, up to the last that was solicited or an error.
     last_solicited: Option<u32>,
+    /// The same, up to the last that marks a resize.
+    last_resize: Option<u32>,
     has_failed: bool,
 }
 
@@ -73,6 +75,7 @@ impl Cqs {
             doorbell_record: context.doorbell_record,
             arming: Arming::Nothing,
             last_solicited: None,
+            last_resize: None,
             has_failed: false,
         };
         self.0.insert(number, cq);
@@ -104,7 +107,7 @@ impl Cqs {
         let buffer = Buffer::new(context.page_list, context.log_page)?;
         let ring = EntryRing::new(memory, buffer, context.log_size, cq.ring.produced.wrapping_add(1))?;
         cq.ring.push(memory, Cqe { opcode: cqe_opcode::RESIZE, ..Cqe::default() }.emit())?;
-        cq.ring = ring;
+        (cq.last_resize, cq.ring) = (Some(ring.produced), ring);
         Ok(())
     }
 
@@ -138,10 +141,9 @@ impl Cqs {
     pub fn arm(&mut self, (memory, eqs): (&Memory, &mut Eqs), uar: u32, request: u32, polled: u32) {
         let number = request & 0xff_ffff;
         let Some(cq) = self.0.get_mut(&number).filter(|cq| cq.uar == uar) else { return };
-        let unread = cq.ring.unread(polled);
         let (arming, is_due) = match request >> 24 & 3 {
-            1 => (Arming::Solicited, cq.last_solicited.is_some_and(|last| cq.ring.unread(last) < unread)),
-            _ => (Arming::Everything, unread != 0),
+            1 => (Arming::Solicited, cq.is_unread(cq.last_solicited, polled)),
+            _ => (Arming::Everything, cq.ring.unread(polled) != 0),
         };
         cq.arming = cq.arming.max(arming);
         if is_due {
@@ -151,10 +153,17 @@ impl Cqs {
 }
 
 impl Cq {
+    /// Whether the `count`th entry comes after the first `polled`.
+    fn is_unread(&self, count: Option<u32>, polled: u32) -> bool {
+        count.is_some_and(|count| self.ring.unread(count) < self.ring.unread(polled))
+    }
+
     fn write(&mut self, memory: &Memory, entry: &Cqe) -> std::result::Result<(), CqFailure> {
         let polled = memory.doorbell_record(self.doorbell_record).map_err(CqFailure::Unreachable)?;
-        if self.ring.unread(polled) >= self.ring.size {
-            return Err(CqFailure::Overrun { size: self.ring.size });
+        // One place is kept for the mark of a resize, which the driver counts as polled only with the next entry.
+        let held = self.ring.unread(polled) - u32::from(self.is_unread(self.last_resize, polled));
+        if held >= self.ring.size - 1 {
+            return Err(CqFailure::Overrun { size: self.ring.size - 1 });
         }
         self.ring.push(memory, entry.emit()).map_err(CqFailure::Unreachable)
     }

@@ -2,7 +2,7 @@
 //! offloads, flow steering, Ethernet or SR-IOV.
 
 use softib_control::guest::{Adapter, AdapterPort};
-use softib_hca::limits::{MAX_MESSAGE, MAX_READS, MAX_SGE, MAX_WR};
+use softib_hca::limits::{MAX_READS, MAX_SGE, MAX_WR};
 
 use crate::abi::command::GROUP_SIZE;
 use crate::abi::contexts::REGION_SIZE;
@@ -10,7 +10,7 @@ use crate::abi::{PAGE, UARS, register};
 use crate::eq::LOG_MAX_EQS;
 use crate::memory::EntryRing;
 use crate::objects::LOG_MAX_PDS;
-use crate::sends::LONGEST_REQUEST;
+use crate::sends::{LONGEST_MESSAGE, LONGEST_REQUEST};
 
 pub type Report = [u8; 256];
 
@@ -78,7 +78,7 @@ pub fn capabilities(adapter: &Adapter) -> Report {
         (0x2f, 1, 24), // Reads in flight, over all QPs.
         (0x35, 1, 15), // The delay of an acknowledgement.
         (0x37, 1, adapter.ports.len() as u64),
-        (0x38, 1, log(MAX_MESSAGE) - 1), // The driver keeps it in a signed number.
+        (0x38, 1, log(LONGEST_MESSAGE)),
         (0x44, 4, FEATURES),
         (0x48, 1, 1 << 4), // Reserved UARs.
         (0x49, 1, log(UARS * PAGE) - 20),

@@ -2,6 +2,7 @@
 
 use softib_hca::{Key, Operation, Remote, Rkey};
 
+use crate::abi::command::Status;
 use crate::abi::entries::wqe_opcode::*;
 use crate::abi::entries::{
     Control, Data, Destination, FastRegistration, Invalidation, Operands, RemoteAddress, SEGMENT,
@@ -12,6 +13,9 @@ use crate::receives::{Sges, sge_of};
 
 /// The most that a request's count of segments can say.
 pub const LONGEST_REQUEST: usize = 63 * SEGMENT;
+
+/// The driver keeps this in a signed number, so it is half of what InfiniBand allows.
+pub const LONGEST_MESSAGE: u64 = 1 << 30;
 
 pub struct SendQueue {
     pub ring: WorkRing,
@@ -63,6 +67,12 @@ pub struct Transfer {
     pub inline: Vec<u8>,
 }
 
+impl Transfer {
+    pub fn length(&self) -> u64 {
+        self.sges.iter().map(|sge| u64::from(sge.length)).sum::<u64>() + self.inline.len() as u64
+    }
+}
+
 impl Wqe {
     /// What follows its first segment.
     pub fn segments(&self) -> Result<Segments<'_>> {
@@ -96,6 +106,9 @@ impl Wqe {
             }
         }
         match transfer.inline.is_empty() || transfer.sges.is_empty() {
+            true if transfer.length() > LONGEST_MESSAGE => {
+                Err(Refusal::new(Status::BadSize, "a message holds at most 1 GiB"))
+            }
             true => Ok(Work::Transfer(transfer)),
             false => Err(Refusal::invalid("it has both inline data and buffers")),
         }

@@ -6,6 +6,7 @@
 use softib_hca::{Address, CallSite, GlobalRoute, PdHandle, Poster, QpKind, QpState, SendFlags, Status};
 
 use super::pair::Qp;
+use crate::abi::command;
 use crate::abi::entries::{Control, Destination, event};
 use crate::error::{Refusal, Result};
 use crate::objects::Objects;
@@ -75,7 +76,7 @@ impl Qp {
             if let Err(refusal) = self.stage(objects, &mut poster, &wqe.control, &transfer) {
                 break Stop::At(wqe.control, Err(refusal));
             }
-            bytes += transfer.sges.iter().map(|sge| u64::from(sge.length)).sum::<u64>();
+            bytes += transfer.length();
             self.in_flight.push_back(self.queues.pop_send(&wqe.control));
         };
         poster.finish();
@@ -122,6 +123,7 @@ impl Qp {
             }
             Ok(Work::Invalidate(key)) => regions.invalidate(keys, pd, key).map_err(of_keys),
             Ok(Work::Nothing | Work::Transfer(_)) => Ok(()),
+            Err(refusal) if refusal.status == command::Status::BadSize => Err((Status::LocalLength, refusal)),
             Err(refusal) => Err((Status::LocalQpOperation, refusal)),
         };
         if let Err((status, Refusal { why, .. })) = &outcome {

@@ -1,0 +1,71 @@
+//! A daemon on a thread of its own.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use softib_daemon::{Daemon, Settings, SystemClock};
+use softib_fabric::Policy;
+use softib_sm::config::Config;
+use softib_wire::roce::LinkLayer;
+use tempfile::TempDir;
+
+pub struct Fabric {
+    /// The daemon ends when the first is closed.
+    running: Option<(UnixStream, JoinHandle<()>)>,
+    directory: TempDir,
+}
+
+impl Fabric {
+    pub fn start() -> Self {
+        let (directory, (ours, theirs)) = (TempDir::new().unwrap(), UnixStream::pair().unwrap());
+        let (path, (started, has_started)) = (directory.path().to_owned(), mpsc::channel());
+        let thread = thread::spawn(move || {
+            // A guest that resets its adapter loses the MADs that were on their way.
+            let manager =
+                Config { mad_timeout: Duration::from_millis(5), mad_retries: 1000, ..Config::default() };
+            let settings = Settings {
+                manager: Some(manager),
+                link_layer: LinkLayer::InfiniBand,
+                policy: Policy::LENIENT,
+                allowed: &[],
+                is_for_run: false,
+                device_names: &["hca".to_owned()],
+                netns: None,
+                captures: false,
+                log_copy: None,
+            };
+            let topology = softib_topo::build("fat-tree:hosts=4,radix=4").unwrap();
+            let mut daemon = Daemon::start(topology, settings, &path, Rc::new(SystemClock)).unwrap();
+            started.send(()).unwrap();
+            loop {
+                let wait = daemon.poll_timeout().map(|due| due.saturating_duration_since(Instant::now()));
+                let (wait, work) = (wait.map(|wait| Timespec::try_from(wait).unwrap()), daemon.as_fd());
+                let mut fds = [PollFd::new(&theirs, PollFlags::IN), PollFd::new(&work, PollFlags::IN)];
+                let _ = poll(&mut fds, wait.as_ref());
+                if !fds[0].revents().is_empty() || daemon.turn().unwrap().is_break() {
+                    return;
+                }
+            }
+        });
+        has_started.recv().unwrap();
+        Self { running: Some((ours, thread)), directory }
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+}
+
+impl Drop for Fabric {
+    fn drop(&mut self) {
+        let (socket, thread) = self.running.take().unwrap();
+        drop(socket);
+        assert!(thread.join().is_ok() || thread::panicking(), "the daemon panicked");
+    }
+}
