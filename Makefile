@@ -114,10 +114,12 @@ soak-short:
 # `make bench ROWS="send_lat write_bw"` runs only the rows whose names contain one of the words.
 # The rows on real clusters and beside OpenSM need the shared folder, found as .ci/run finds it.
 OSU_ROWS := osu_latency_shm osu_bw_shm osu_latency_tcp osu_bw_tcp
+VM_ROWS  := vm_boot vm_write_bw vm_nvme
 bench: export SOFTIB_SHARED ?= $(realpath ../shared)
 bench:
 	@$(REQUIRE) $(BENCH_PACKAGES)
 	$(if $(strip $(foreach word,$(or $(ROWS),osu),$(findstring $(word),$(OSU_ROWS)))),$(CONDA) mvapich bin/mpirun)
+	$(if $(strip $(foreach word,$(or $(ROWS),vm),$(findstring $(word),$(VM_ROWS)))),$(VM_FILES))
 	cargo bench --bench ratios -- $(ROWS)
 
 # `make fuzz TARGETS="fabric traffic" FUZZ_SECONDS=600` runs only those, and each for that long.

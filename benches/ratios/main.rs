@@ -9,9 +9,14 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+#[allow(dead_code)]
+#[path = "../../tests/vm/guest.rs"]
+mod guest;
+
 mod bring_up;
 mod bystanders;
 mod desk;
+mod guests;
 mod layers;
 mod mpi;
 mod planning;
@@ -212,6 +217,7 @@ fn main() -> ExitCode {
         .iter()
         .map(|pair| pair.name)
         .chain(bystanders::NAMES)
+        .chain(guests::NAMES)
         .chain(planning::NAMES)
         .chain(["sim", "startup", "selene", "subnet_3456", "subnet_11664", "subnet_40000"])
         .chain(["repair_648", "repair_11664"])
@@ -238,7 +244,8 @@ fn main() -> ExitCode {
     }
     rows.extend(bystanders::rows(chosen));
     rows.extend(planning::rows(chosen));
-    let mut limits = vec![];
+    rows.extend(guests::rows(chosen));
+    let mut limits = Vec::from_iter(chosen(guests::BOOT).then(guests::boot));
     if chosen("startup") {
         limits.push(startup::empty_run());
     }
@@ -265,19 +272,7 @@ fn main() -> ExitCode {
 impl Pair {
     fn measure(&self, programs: &Programs) -> Row {
         let (ours, beside) = (self.ours.1, self.beside.1);
-        let mut rounds = vec![];
-        for round in 1..=ROUNDS {
-            // Each goes first in turn, so that neither always inherits the other's caches and clock rate.
-            let (ours, beside) = if round % 2 == 1 {
-                (ours(programs), beside(programs))
-            } else {
-                let beside = beside(programs);
-                (ours(programs), beside)
-            };
-            let Self { name, unit, .. } = self;
-            eprintln!("{name} {round}/{ROUNDS}: {} beside {}", unit.show(ours), unit.show(beside));
-            rounds.push((ours, beside));
-        }
+        let rounds = take_turns(self.name, self.unit, || ours(programs), || beside(programs));
         let better = if matches!(self.unit, Unit::Microseconds | Unit::Seconds) {
             Better::Lower
         } else {
@@ -292,4 +287,20 @@ impl Pair {
             rounds,
         }
     }
+}
+
+/// Our figure and the peer's, in each round.
+fn take_turns(name: &str, unit: Unit, ours: impl Fn() -> f64, beside: impl Fn() -> f64) -> Vec<(f64, f64)> {
+    let round = |round| {
+        // Each goes first in turn, so that neither always inherits the other's caches and clock rate.
+        let (ours, beside) = if round % 2 == 1 {
+            (ours(), beside())
+        } else {
+            let beside = beside();
+            (ours(), beside)
+        };
+        eprintln!("{name} {round}/{ROUNDS}: {} beside {}", unit.show(ours), unit.show(beside));
+        (ours, beside)
+    };
+    (1..=ROUNDS).map(round).collect()
 }

@@ -47,6 +47,7 @@ impl Unit {
             Unit::Count => format!("{figure:.0}"),
             Unit::Ratio => format!("{figure:.2}x"),
             Unit::Bytes => format!("{:.0} MB", figure / 1e6),
+            Unit::BytesPerSecond if figure < 0.2e9 => format!("{:.0} MB/s", figure / 1e6),
             Unit::BytesPerSecond => format!("{:.2} GB/s", figure / 1e9),
             Unit::MessagesPerSecond => format!("{:.2} M/s", figure / 1e6),
         }

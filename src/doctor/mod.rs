@@ -1,5 +1,6 @@
 //! `softib doctor`: what this machine lacks, and how to get it.
 
+mod guests;
 mod machine;
 mod packages;
 mod trial;
@@ -46,8 +47,10 @@ impl Check {
 }
 
 pub fn run(as_json: bool) -> Result<ExitCode> {
-    let checks: Vec<_> =
-        [trial::checks(), packages::checks(), machine::checks()].into_iter().flatten().collect();
+    let checks: Vec<_> = [trial::checks(), packages::checks(), machine::checks(), guests::checks()]
+        .into_iter()
+        .flatten()
+        .collect();
     let is_ready = checks.iter().all(|check| check.verdict != Verdict::Missing);
     answer(
         &json!({ "ready": is_ready, "checks": checks }),

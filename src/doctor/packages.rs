@@ -8,7 +8,7 @@ use softib_sys::probe::Library;
 use super::Check;
 
 /// A package's names in Debian and Ubuntu, and in Fedora and its relatives.
-pub struct Package(&'static str, &'static str);
+pub struct Package(pub &'static str, pub &'static str);
 
 pub const VERBS: Package = Package("libibverbs1", "libibverbs");
 pub const PROVIDERS: Package = Package("ibverbs-providers", "libibverbs");

@@ -5,6 +5,7 @@
 
 use std::env;
 use std::path::Path;
+use std::process::Command;
 
 use rustix::process::{Signal, kill_process_group};
 use tempfile::TempDir;
@@ -15,6 +16,11 @@ use crate::support::{DEADLINE, Process, SOFTIB, Sandbox, run};
 
 #[track_caller]
 fn follow(page: &str) {
+    follow_with(page, |bash| bash);
+}
+
+#[track_caller]
+pub fn follow_with(page: &str, prepare: fn(&mut Command) -> &mut Command) {
     let script = Page::read(page).script;
     assert!(!script.trim().is_empty(), "{page} has no sh fence");
 
@@ -26,7 +32,7 @@ fn follow(page: &str) {
     // With -x, standard error ends at the command that failed.
     bash.args(["-exc", &script]).current_dir(&folder).env("PATH", path).env("no_proxy", "127.0.0.1");
 
-    let shell = Process::spawn(&mut bash);
+    let shell = Process::spawn(prepare(&mut bash));
     Process::any_ends_within(&[&shell], DEADLINE);
     // Background jobs outlive the shell. It is not reaped yet, so the group's id is still its own.
     let _ = kill_process_group(shell.pid(), Signal::KILL);

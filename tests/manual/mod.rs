@@ -1,5 +1,5 @@
 //! The manual: its commands run as written, and its links lead somewhere.
 
-mod commands;
+pub mod commands;
 mod links;
 mod page;

@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
 use super::guest::{Guest, equip, qemu_of, setting};
+use crate::manual::commands::follow_with;
 use crate::support::account::{Account, public_folder};
 use crate::support::{Fabric, Process, SOFTIB, Sandbox, run, wait_until};
 
@@ -174,4 +175,28 @@ fn a_qemu_of_the_users_own_finds_the_adapter() {
     assert!(output.stdout.contains("[15b3:1003]"), "{output}");
     softib.wait().success();
     assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "boots guests"]
+fn the_manuals_commands_run() {
+    follow_with("docs/guests.md", equip);
+}
+
+#[test]
+#[ignore = "needs QEMU and a kernel"]
+fn doctor_finds_what_guests_need_and_only_notes_what_is_lacking() {
+    let sandbox = Sandbox::new();
+    let verdicts = |lacking: &[&str]| {
+        let mut command = sandbox.softib(&["doctor", "--json"]);
+        equip(&mut command).envs(lacking.iter().map(|variable| (variable, "/absent")));
+        let report = run(&mut command).success().json();
+        let checks = report["checks"].as_array().unwrap();
+        ["QEMU", "guest kernel", "modprobe"].map(|name| {
+            let check = checks.iter().find(|check| check["name"] == name).unwrap();
+            (check["verdict"] == "ok", check["found"].as_str().unwrap().contains("/absent"))
+        })
+    };
+    assert_eq!(verdicts(&[]), [(true, false); 3]);
+    assert_eq!(verdicts(&["SOFTIB_QEMU", "SOFTIB_KERNEL"]), [(false, true), (false, true), (true, false)]);
 }

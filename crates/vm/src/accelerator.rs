@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -33,9 +34,13 @@ impl Accelerator {
                 bail!("KVM does not work here: {fault}");
             }
         }
-        Ok(wanted.unwrap_or_else(|| match suits_kvm && kvm_fault(qemu, kernel).is_none() {
-            true => Self::Kvm,
-            false => Self::Tcg,
+        Ok(wanted.unwrap_or_else(|| {
+            match suits_kvm
+                && noted_verdict(qemu, kernel).unwrap_or_else(|| kvm_fault(qemu, kernel).is_none())
+            {
+                true => Self::Kvm,
+                false => Self::Tcg,
+            }
         }))
     }
 
@@ -50,22 +55,28 @@ impl Accelerator {
     }
 }
 
-/// Why KVM cannot run this kernel, if it cannot.
+/// Why KVM cannot run this kernel, if it cannot. This always makes a trial, since a busy machine can spoil one.
 pub fn kvm_fault(qemu: &Qemu, kernel: &Kernel) -> Option<String> {
     if let Err(error) = File::options().read(true).write(true).open("/dev/kvm") {
         return Some(format!("cannot open /dev/kvm: {error}"));
     }
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let name = format!("kvm-{}", cache::key(&[&qemu.program, &kernel.image]));
-    let note = cache::folder().ok().map(|folder| folder.join(name));
-    let noted = note.as_ref().and_then(|note| fs::read_to_string(note).ok());
-    let fault = noted.and_then(|text| Some(text.strip_prefix(&boot)?.strip_suffix('\n')?.to_owned()));
-    let fault = fault.unwrap_or_else(|| {
-        let fault = trial(qemu, kernel).err().map(|error| error.to_string()).unwrap_or_default();
-        let _ = note.map(|note| fs::write(note, format!("{boot}{fault}\n")));
-        fault
-    });
-    Some(fault).filter(|fault| !fault.is_empty())
+    let fault = trial(qemu, kernel).err().map(|error| error.to_string());
+    if let Some((note, boot)) = note_and_boot(qemu, kernel) {
+        let _ = fs::write(note, format!("{boot}{}", fault.is_none()));
+    }
+    fault
+}
+
+/// Whether KVM worked in the last trial since the machine started.
+fn noted_verdict(qemu: &Qemu, kernel: &Kernel) -> Option<bool> {
+    let (note, boot) = note_and_boot(qemu, kernel)?;
+    fs::read_to_string(note).ok()?.strip_prefix(&boot)?.parse().ok()
+}
+
+fn note_and_boot(qemu: &Qemu, kernel: &Kernel) -> Option<(PathBuf, String)> {
+    let note =
+        cache::folder().ok()?.join(format!("kvm-trial-{}", cache::key(&[&qemu.program, &kernel.image])));
+    Some((note, fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?))
 }
 
 /// Boots the kernel with no root. If all is well, it gets as far as to complain of that.

@@ -17,7 +17,9 @@ const LONGEST_HOST_NAME: usize = 64;
 pub fn configure(host: &Host, warn: impl Fn(String)) -> Result<()> {
     rustix::system::sethostname(&host.name.as_bytes()[..host.name.len().min(LONGEST_HOST_NAME)])?;
     let machines = fs::read("/etc/hosts").unwrap_or_else(|_| b"127.0.0.1 localhost\n".into());
-    replace("/etc/hosts", &[host.names.as_bytes(), &machines].concat())?;
+    // On a host with a namespace of its own, the machine's file starts with these names already.
+    let others = machines.strip_prefix(host.names.as_bytes()).unwrap_or(&machines);
+    replace("/etc/hosts", &[host.names.as_bytes(), others].concat())?;
     replace("/etc/hostname", format!("{}\n", host.name).as_bytes())?;
     // No name server can be reached.
     replace("/etc/resolv.conf", b"")?;
