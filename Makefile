@@ -147,7 +147,7 @@ lint:
 	npm ci --silent --ignore-scripts --prefix .ci/js
 	$(JS_TOOLS)/eslint --config .ci/js/eslint.config.mjs crates/watch/page/*.js
 	$(JS_TOOLS)/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module es2022 crates/watch/page/*.[jt]s
-	shellcheck .ci/run fuzz/run.sh scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh
+	shellcheck .ci/run fuzz/run.sh scripts/*.sh examples/*.sh tests/mpi/decoys/ssh tests/containers/scripts/*.sh tests/vm/scripts/*.sh
 	find tests benches examples/*.c -name '*.[ch]' | xargs clang-format --style=file:.ci/clang-format.yml --dry-run -Werror
 	find tests benches examples/*.c -name '*.c' | xargs -P "$$(nproc)" -I FILE clang-tidy --quiet --config-file=.ci/clang-tidy.yml FILE -- \
 		-std=gnu11 -D_GNU_SOURCE -fno-caret-diagnostics $$(mpicc.openmpi --showme:compile)

@@ -1,8 +1,8 @@
 //! What runs on top of the fabric: IP and Ethernet with `--netns`, sockets and storage.
 
-mod cluster;
+pub mod cluster;
 mod ip;
 mod namespaces;
 mod outages;
 mod sockets;
-mod storage;
+pub mod storage;

@@ -1,12 +1,13 @@
 //! iSER between libiscsi and tgt, and fio's RDMA engine.
 
 use std::fs;
+use std::path::PathBuf;
 
 use crate::layers::cluster::Cluster;
 use crate::support::account::Account;
-use crate::support::{program, wait_until};
+use crate::support::{Process, program, wait_until};
 
-const TARGET: &str = "iqn.2026-01.org.example:disk";
+pub const TARGET: &str = "iqn.2026-01.org.example:disk";
 const INITIATOR: &str = "iqn.2026-01.org.example:node1";
 
 /// All but `Async` of the 10-byte commands, in which libiscsi 1.19 takes 1,000 descriptors from its pool of 512
@@ -22,9 +23,8 @@ fn suites(verb: &str) -> String {
     Vec::from_iter(tests.chain(others.iter().map(|suite| format!("SCSI.{verb}{suite}")))).join(",")
 }
 
-#[test]
-fn the_read_and_write_suites_pass_over_iser() {
-    let cluster = Cluster::up(Account::ordinary(), "");
+/// Starts tgtd on node9, with a disk of 8 MiB. Also returns the disk's file.
+pub fn serve_iser_disk(cluster: &Cluster) -> (Process, PathBuf) {
     let disk = cluster.file("disk");
     cluster.sh("node9", &format!("truncate -s 8M {}", disk.display()));
     let [tgtd, tgtadm] = ["tgtd", "tgtadm"].map(|name| cluster.0.reach(&program(name)).display().to_string());
@@ -42,6 +42,13 @@ fn the_read_and_write_suites_pass_over_iser() {
     ] {
         tgtadm(&line).success();
     }
+    (target, disk)
+}
+
+#[test]
+fn the_read_and_write_suites_pass_over_iser() {
+    let cluster = Cluster::up(Account::ordinary(), "");
+    let (target, disk) = serve_iser_disk(&cluster);
     // libiscsi 1.19 expects malloc to give zeros, which without the variable it does only for the first suite.
     for (verb, tests) in [("Write", 33), ("Read", 17)] {
         let line = format!(

@@ -2,3 +2,6 @@
 
 pub mod guest;
 mod launching;
+mod managers;
+mod peers;
+mod protocols;
