@@ -1,11 +1,11 @@
 //! Choosing between KVM and emulation.
 //!
 //! Inside another virtual machine `/dev/kvm` may open, and then fail on some instruction of the guest's kernel. So KVM is
-//! tried with that kernel, and the result is kept until the machine restarts.
+//! tried with that kernel, and the result is kept for a day.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -15,6 +15,8 @@ use anyhow::{Result, bail, ensure};
 use crate::qemu::Process;
 use crate::{Kernel, Qemu, Transport, cache};
 
+const DEVICE: &str = "/dev/kvm";
+const VERDICT_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 /// A KVM that takes longer to boot a kernel is slower than emulation.
 const TRIAL_LIMIT: Duration = Duration::from_secs(4);
 
@@ -57,26 +59,25 @@ impl Accelerator {
 
 /// Why KVM cannot run this kernel, if it cannot. This always makes a trial, since a busy machine can spoil one.
 pub fn kvm_fault(qemu: &Qemu, kernel: &Kernel) -> Option<String> {
-    if let Err(error) = File::options().read(true).write(true).open("/dev/kvm") {
-        return Some(format!("cannot open /dev/kvm: {error}"));
+    if let Err(error) = File::options().read(true).write(true).open(DEVICE) {
+        return Some(format!("cannot open {DEVICE}: {error}"));
     }
     let fault = trial(qemu, kernel).err().map(|error| error.to_string());
-    if let Some((note, boot)) = note_and_boot(qemu, kernel) {
-        let _ = fs::write(note, format!("{boot}{}", fault.is_none()));
-    }
+    let _ = note(qemu, kernel).map(|note| fs::write(note, fault.is_none().to_string()));
     fault
 }
 
-/// Whether KVM worked in the last trial since the machine started.
+/// Whether KVM worked in a recent trial.
 fn noted_verdict(qemu: &Qemu, kernel: &Kernel) -> Option<bool> {
-    let (note, boot) = note_and_boot(qemu, kernel)?;
-    fs::read_to_string(note).ok()?.strip_prefix(&boot)?.parse().ok()
+    let note = note(qemu, kernel)?;
+    let age = note.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+    fs::read_to_string(note).ok()?.parse().ok().filter(|_| age < VERDICT_LIFE)
 }
 
-fn note_and_boot(qemu: &Qemu, kernel: &Kernel) -> Option<(PathBuf, String)> {
-    let note =
-        cache::folder().ok()?.join(format!("kvm-trial-{}", cache::key(&[&qemu.program, &kernel.image])));
-    Some((note, fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?))
+/// The device's file is made at each boot, so a verdict holds for one boot of one machine.
+fn note(qemu: &Qemu, kernel: &Kernel) -> Option<PathBuf> {
+    let key = cache::key(&[&qemu.program, &kernel.image, Path::new(DEVICE)]);
+    Some(cache::folder().ok()?.join(format!("kvm-{key}")))
 }
 
 /// Boots the kernel with no root. If all is well, it gets as far as to complain of that.

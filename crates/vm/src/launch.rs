@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -27,6 +28,9 @@ const ADAPTER_MODULES: [&str; 6] = ["mlx4_core", "ib_uverbs", "ib_umad", "rdma_u
 /// These save time, above all under emulation. A guest has nothing to keep from the user who runs it.
 const KERNEL_ARGUMENTS: &str =
     "mitigations=off init_on_alloc=0 cryptomgr.notests no_timer_check tsc=reliable noreplace-smp audit=0";
+
+/// QEMU closes its sockets a moment before it exits.
+const EXIT_LIMIT: Duration = Duration::from_secs(5);
 
 /// The virtual machine that is to run a command.
 pub struct Machine {
@@ -73,15 +77,14 @@ pub fn run(
 
     let session = Session::new(terminal.is_some())?;
     let cannot_run = || format!("cannot run {}", machine.qemu.program.display());
-    let mut qemu = Process(command.spawn().with_context(cannot_run)?);
+    let qemu = Process(command.spawn().with_context(cannot_run)?);
     // It holds QEMU's ends of the sockets.
     drop(command);
     let console = Console::read(output, machine.console);
     links.into_iter().zip(adapters).for_each(|(link, adapter)| link.serve(adapter, session.on_adapter_end()));
 
     let end = session.run(port, warn);
-    // A QEMU that has closed its sockets is about to exit, and killing it does not change its status.
-    let status = qemu.0.kill().and_then(|()| qemu.0.wait())?;
+    let status = qemu.end(if matches!(end, Ok(End::Disconnected)) { EXIT_LIMIT } else { Duration::ZERO })?;
     let tail = console.finish();
     let with_tail = |what: String| match tail.is_empty() {
         true => anyhow!("{what}"),

@@ -4,7 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -85,6 +87,17 @@ fn command(program: &Path) -> Command {
 
 /// A QEMU that is killed when this is dropped. A guest has no disk to leave in order.
 pub struct Process(pub Child);
+
+impl Process {
+    /// Gives QEMU this long to exit by itself, and then kills it.
+    pub fn end(mut self, grace: Duration) -> io::Result<ExitStatus> {
+        let started = Instant::now();
+        while self.0.try_wait()?.is_none() && started.elapsed() < grace {
+            thread::sleep(Duration::from_millis(5));
+        }
+        self.0.kill().and_then(|()| self.0.wait())
+    }
+}
 
 impl Drop for Process {
     fn drop(&mut self) {
