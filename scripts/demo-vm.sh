@@ -3,7 +3,7 @@
 set -euo pipefail
 
 serve() {
-  mkdir -p /run/export /run/rpcbind /var/lib/nfs
+  mkdir -p /run/export /var/lib/nfs
   touch /etc/exports /var/lib/nfs/etab /var/lib/nfs/rmtab
   mount -t tmpfs none /run/export
   modprobe -a nfsd rpcrdma
