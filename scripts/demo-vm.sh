@@ -26,8 +26,8 @@ use() {
   mount -t nfs -o vers=4.2,proto=rdma,port=20049 node9:/ /run/nfs
   grep /run/nfs /proc/mounts
   head -c 32M /dev/urandom >/run/data
-  dd if=/run/data of=/run/nfs/data bs=1M oflag=direct
-  dd if=/run/nfs/data bs=1M iflag=direct | cmp - /run/data
+  dd if=/run/data of=/run/nfs/data bs=1M oflag=direct status=none
+  dd if=/run/nfs/data bs=1M iflag=direct status=none | cmp - /run/data
   echo "node1 wrote 32 MiB to node9 by NFS over RDMA, and read the same bytes back"
 }
 
