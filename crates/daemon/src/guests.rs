@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use softib_control::guest::{
@@ -29,6 +30,8 @@ use crate::sessions::{Role, SessionId};
 const MOST_PORTS: u8 = 2;
 /// Several times what Linux's receive queue on QP1 holds.
 const MOST_UNREAD_MADS: usize = 4096;
+/// Hardware takes longer. Linux opens a port before it can answer an SMP there, and counts on the delay.
+const TRAINING_TIME: Duration = Duration::from_millis(250);
 /// The name under which the log shows a guest.
 pub const PROGRAM: &str = "virtual machine";
 
@@ -36,8 +39,8 @@ pub const PROGRAM: &str = "virtual machine";
 #[derive(Default)]
 pub struct Guests {
     guests: HashMap<NodeId, Guest>,
-    /// The ports of guests that have left, which stay closed until the manager has seen them down.
-    vacated: Vec<PortId>,
+    /// When each port that is being opened gets its link.
+    training: HashMap<PortId, Instant>,
 }
 
 struct Guest {
@@ -123,8 +126,9 @@ impl Guests {
         env.cluster.fabric.admit_guest(node, env.clock.now());
         env.sessions.set_device(id, Role::Guest(node), node, Some(&host), PROGRAM);
         env.log_for(id, Level::Event, Kind::Device, &format!("{host}: a guest holds {}", adapter.name));
-        let ports = adapter.ports.iter().map(|port| PortId(port.id));
-        self.guests.insert(node, Guest { session: id, replies, ports: ports.collect() });
+        let ports = Vec::from_iter(adapter.ports.iter().map(|port| PortId(port.id)));
+        self.training.retain(|port, _| !ports.contains(port));
+        self.guests.insert(node, Guest { session: id, replies, ports });
         Ok(adapter)
     }
 
@@ -141,7 +145,7 @@ impl Guests {
         Ok(())
     }
 
-    /// Takes the adapter's links down, until [`Self::reopen_vacated`].
+    /// Takes the adapter's links down, until the next [`Self::handle_timeout`], so that the manager sees that.
     pub fn handle_close(&mut self, env: &mut Env, management: &Management, node: NodeId) {
         let Some(guest) = self.guests.remove(&node) else { return };
         let (fabric, now) = (&mut env.cluster.fabric, env.clock.now());
@@ -153,21 +157,22 @@ impl Guests {
         for &port in &guest.ports {
             fabric.set_software_capabilities(port, managers_capability(management, port), now);
         }
-        self.vacated.extend(guest.ports);
+        self.training.extend(guest.ports.into_iter().map(|port| (port, now)));
     }
 
-    /// Gives the ports of guests that have left back to their hosts.
-    pub fn reopen_vacated(&mut self, env: &mut Env) {
-        let (fabric, now) = (&mut env.cluster.fabric, env.clock.now());
-        for port in self.vacated.drain(..) {
-            if !fabric.is_guests_port(port) {
-                fabric.set_port_open(port, true, now);
-            }
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.training.values().copied().min()
+    }
+
+    pub fn handle_timeout(&mut self, env: &mut Env) {
+        let now = env.now();
+        for (port, _) in self.training.extract_if(|_, due| *due <= now) {
+            env.cluster.fabric.set_port_open(port, true, now);
         }
     }
 
     pub fn handle_request(
-        &self,
+        &mut self,
         env: &mut Env,
         clients: &mut Clients,
         management: &Management,
@@ -216,8 +221,16 @@ impl Guests {
                 fabric.set_guest_description(node, description, now);
                 guest.reply::<SetDescription>(Ok(()))
             }
-            Request::SetPortOpen(SetPortOpen { port, is_open }) => guest
-                .reply::<SetPortOpen>(guest.port(port).map(|port| fabric.set_port_open(port, is_open, now))),
+            Request::SetPortOpen(SetPortOpen { port, is_open }) => {
+                guest.reply::<SetPortOpen>(guest.port(port).map(|port| {
+                    if is_open {
+                        self.training.entry(port).or_insert(now + TRAINING_TIME);
+                    } else {
+                        self.training.remove(&port);
+                        fabric.set_port_open(port, false, now);
+                    }
+                }))
+            }
         }
     }
 

@@ -176,6 +176,7 @@ impl Daemon {
             self.connections.poll_timeout(now),
             self.scenarios.poll_timeout(),
             self.flaps.poll_timeout(),
+            self.guests.poll_timeout(),
             self.exports.poll_timeout(),
             (self.trees.is_behind() || self.env.log.is_behind()).then(|| now + DISK_RETRY),
         ];
@@ -201,7 +202,7 @@ impl Daemon {
             self.route(id, request, fds);
         }
         self.play_faults();
-        self.guests.reopen_vacated(&mut self.env);
+        self.guests.handle_timeout(&mut self.env);
         // Faults and opening issm send traps, and many commands of rdma_cm send MADs.
         self.move_mads();
         self.look_at_exports();

@@ -35,7 +35,7 @@ fn boot(rig: &mut Rig, host: &str) -> GuestPorts {
 /// Answers the manager's Sets for a while, and returns the port's state.
 fn drive(rig: &mut Rig, guest: &mut GuestPorts) -> PortState {
     for _ in 0..100 {
-        rig.advance(ms(2));
+        rig.advance(ms(5));
         while let Some(arrival) = guest.next_mad().unwrap() {
             if Header::parse(&arrival.mad.0).method == Method::SET {
                 answer(rig, guest, &arrival);
@@ -118,6 +118,8 @@ fn a_port_is_down_until_its_driver_opens_it_and_follows_its_cable() {
     let closed = own_port(&mut rig, &mut guest);
     assert_eq!(drive(&mut rig, &mut guest), PortState::Down);
     rig.serve(|| guest.open_port(1)).unwrap();
+    rig.advance(ms(100));
+    assert_eq!(guest.next_mad().unwrap(), None, "Linux cannot answer yet");
     assert_eq!(drive(&mut rig, &mut guest), PortState::Active);
     assert_eq!(own_port(&mut rig, &mut guest).lid, closed.lid);
 

@@ -4,6 +4,7 @@ mod command;
 mod network;
 mod root;
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -22,12 +23,15 @@ pub fn is_called() -> bool {
     env::args_os().next().is_some_and(|name| name == INIT_PATH) && getpid().is_init()
 }
 
+const IPOIB: &str = "ib_ipoib";
+
 /// Returns only if softib cannot be told of a failure. The kernel then panics, and softib shows the console.
 pub fn run() -> Result<()> {
     let setup: Setup = postcard::from_bytes(&fs::read(SETUP_PATH)?)?;
     root::mount_kernel_folders()?;
     // They are out of reach once the root has changed.
     let (root_modules, adapter_modules) = (open(&setup.root_modules)?, open(&setup.adapter_modules)?);
+    let ipoib = open(setup.adapter_modules.iter().find(|name| *name == IPOIB).cloned().as_slice())?;
     let (driver, upper_modules) = split_after_driver(adapter_modules);
     let driver = thread::spawn(move || load(driver));
     load(root_modules)?;
@@ -39,6 +43,9 @@ pub fn run() -> Result<()> {
         load(early)?;
         driver.join().ok().context("the driver's thread panicked")??;
         load(late)?;
+        if !network::has_every_interface(&setup.host) {
+            reload(ipoib)?;
+        }
         network::configure(&setup.host, |text| softib.send(&FromGuest::Warning(text)))?;
         setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
         command::run(&setup.job, setup.terminal, port, &softib)
@@ -48,6 +55,15 @@ pub fn run() -> Result<()> {
     loop {
         thread::park();
     }
+}
+
+/// Linux's IPoIB gives up on a port if it asks for the GID just as a manager's first Set has the GID cache rebuilt.
+/// Only a guest that is short of processor time is still loading its drivers by then.
+fn reload(ipoib: Vec<Module>) -> Result<()> {
+    for (name, _) in &ipoib {
+        rustix::system::delete_module(&CString::new(name.as_str())?, 0).context("cannot unload IPoIB")?;
+    }
+    load(ipoib)
 }
 
 type Module = (String, File);

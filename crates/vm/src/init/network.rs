@@ -49,6 +49,10 @@ pub fn configure(host: &Host, warn: impl Fn(String)) -> Result<()> {
     Ok(())
 }
 
+pub fn has_every_interface(host: &Host) -> bool {
+    host.interfaces.iter().all(|interface| name_of(interface.port_guid).is_some())
+}
+
 /// The file may be a link to one that the guest lacks.
 fn replace(path: &str, bytes: &[u8]) -> Result<()> {
     let _ = fs::remove_file(path);
