@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 const SUITE: &str = "/usr/share/doc/rdma-core/tests";
 /// The one that sees Debian's modules.
-const PYTHON: &str = "/usr/bin/python3";
+pub const PYTHON: &str = "/usr/bin/python3";
 const VENDORS: [&str; 3] = ["mlx5", "efa", "cuda"];
 
 /// Parts of the names of tests that may be skipped. `docs/verbs.md` gives the reasons.
@@ -37,12 +37,12 @@ const SKIPS: &[&str] = &[
 ];
 
 /// What differs between the link layers.
-struct Port {
-    link_layer: &'static str,
+pub struct Port {
+    pub link_layer: &'static str,
     /// Beyond [`SKIPS`].
-    skips: &'static [&'static str],
+    pub skips: &'static [&'static str],
     /// How many tests of rdma-core 44 pass on any machine.
-    least_passes: usize,
+    pub least_passes: usize,
 }
 
 const INFINIBAND: Port = Port { link_layer: "infiniband", skips: &["_roce"], least_passes: 114 };
@@ -63,10 +63,7 @@ fn the_suite_passes_on_roce() {
 
 fn run_in_one_process(port: &Port) {
     let suite = Suite::unpack();
-    let runner = suite.folder.path().join("tests/run_tests.py");
-    let mut words = vec![runner.to_str().unwrap().to_owned(), "-v".into(), "--dev".into(), "hca0".into()];
-    words.extend(suite.modules());
-    let output = suite.run(port, &words);
+    let output = suite.run(port, &suite.words("hca0"));
     judge(port, &parse_report(&output.stderr), &output);
 }
 
@@ -90,17 +87,27 @@ fn the_suite_passes_with_a_process_for_each_test() {
     }
 }
 
-struct Suite {
-    folder: TempDir,
+pub struct Suite {
+    pub folder: TempDir,
 }
 
 impl Suite {
-    fn unpack() -> Self {
+    pub fn unpack() -> Self {
         assert!(fs::exists(SUITE).unwrap(), "{SUITE} is missing; `make test` fetches what the tests need");
         let folder = TempDir::new().unwrap();
         run(command("cp").args(["-rL", SUITE]).arg(folder.path())).success();
         run(command("gzip").arg("-drq").arg(folder.path()));
         Self { folder }
+    }
+
+    /// Python's arguments for running it in one process.
+    pub fn words(&self, device: &str) -> Vec<String> {
+        let runner = self.folder.path().join("tests/run_tests.py");
+        [runner.to_str().unwrap(), "-v", "--dev", device]
+            .map(String::from)
+            .into_iter()
+            .chain(self.modules())
+            .collect()
     }
 
     /// Those that are not tied to a vendor.
@@ -121,19 +128,24 @@ impl Suite {
         let fabric = Fabric::up(&["--link-layer", port.link_layer]);
         let mut command = fabric.on("node1", &[PYTHON]);
         let output = run(command.args(words).current_dir(self.folder.path())).success();
-        let port = fabric.port("node1 hca0", 1);
-        assert!(port.xmit_bytes.min(port.rcv_bytes) > 1 << 20, "{port:?}");
-        // The rdma_cm tests play in child processes, and take a child's crash for a pass.
-        assert!(!output.stdout.contains("Player "), "{output}");
+        check_traffic(&fabric, &output);
         let log = fabric.log();
         assert!(log.contains("joined multicast group") && !log.contains("ADDR_ERROR"), "{log}");
         output
     }
 }
 
+#[track_caller]
+pub fn check_traffic(fabric: &Fabric, output: &Output) {
+    let port = fabric.port("node1 hca0", 1);
+    assert!(port.xmit_bytes.min(port.rcv_bytes) > 1 << 20, "{port:?}");
+    // The rdma_cm tests play in child processes, and take a child's crash for a pass.
+    assert!(!output.stdout.contains("Player "), "{output}");
+}
+
 /// Reads what `unittest -v` prints: `NAME (tests.MODULE.CLASS...)`, perhaps a line about the test, and
 /// then `... ok`.
-fn parse_report(report: &str) -> Results {
+pub fn parse_report(report: &str) -> Results {
     let (mut results, mut name) = (Results::new(), String::new());
     for line in report.lines() {
         if let Some((method, rest)) = line.split_once(" (tests.") {
@@ -151,7 +163,7 @@ fn parse_report(report: &str) -> Results {
 }
 
 #[track_caller]
-fn judge(port: &Port, results: &Results, output: &Output) {
+pub fn judge(port: &Port, results: &Results, output: &Output) {
     let is_excused = |name: &str, result: &str| {
         result.starts_with("skip") && SKIPS.iter().chain(port.skips).any(|part| name.contains(part))
     };

@@ -5,3 +5,4 @@ mod launching;
 mod managers;
 mod peers;
 mod protocols;
+mod verbs;

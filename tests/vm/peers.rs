@@ -10,10 +10,10 @@ const ROUNDS: u64 = 20;
 
 /// A guest, or a plain host.
 #[derive(Clone, Copy)]
-struct Peer<'a> {
-    cluster: &'a Cluster,
-    host: &'a str,
-    guest: Option<&'a Guest>,
+pub struct Peer<'a> {
+    pub cluster: &'a Cluster,
+    pub host: &'a str,
+    pub guest: Option<&'a Guest>,
 }
 
 impl Peer<'_> {
@@ -23,7 +23,7 @@ impl Peer<'_> {
     }
 
     #[track_caller]
-    fn sh(self, line: &str) -> String {
+    pub fn sh(self, line: &str) -> String {
         self.run(line).success().stdout
     }
 

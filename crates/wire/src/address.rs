@@ -110,6 +110,11 @@ impl Gid {
         };
         Self::of_group(u16::from_be_bytes([version, protocol]), pkey, group)
     }
+
+    /// Whether a multicast GID has the signature of IPv4 or of IPv6 (RFC 4391, section 4).
+    pub fn is_ipoib_group(self) -> bool {
+        matches!((self.prefix >> 32) as u16, 0x401b | 0x601b)
+    }
 }
 
 impl fmt::Display for Gid {

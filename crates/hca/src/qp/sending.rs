@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softib_fabric::TransportCounter;
-use softib_wire::transport::{Qpn, ack_timeout, rnr_delay};
+use softib_wire::transport::{ack_timeout, rnr_delay};
 
 use super::pair::{Caller, Failure, Qp, set_state};
 use super::resources::Resources;
@@ -219,16 +219,16 @@ impl Qp {
 
     /// An unreliable sender never learns that its message was lost.
     fn drop_request(&mut self, env: &Resources, why: impl FnOnce(&Qp) -> String) -> bool {
+        // A guest's kernel sends to IP groups that nobody has joined, as IPv6 requires.
+        let route = self.sends.requests[0].datagram.and_then(|datagram| datagram.address.global);
+        if env.device.is_guest && route.is_some_and(|route| route.dgid.is_ipoib_group()) {
+            return self.complete(env, 1, Status::Success);
+        }
         let mut drops = std::mem::take(&mut self.logged.drops);
         let text = drops.thin(|| format!("{} was dropped: {}", self.sends.requests[0].describe(), why(self)));
         self.logged.drops = drops;
-        // A guest's kernel sends to groups that nobody has joined, as IPv6 requires.
-        let is_usual =
-            env.device.is_guest && self.sends.requests[0].datagram.is_some_and(|to| to.qpn == Qpn::MULTICAST);
-        match text {
-            Some(text) if is_usual => env.device.note_qp(self.requester.qpn, &text),
-            Some(text) => self.explain(&env.device, &text),
-            None => {}
+        if let Some(text) = text {
+            self.explain(&env.device, &text);
         }
         self.complete(env, 1, Status::Success)
     }

@@ -6,7 +6,6 @@ use crate::view::is_multicast;
 
 pub(crate) const LINK_LOCAL: u8 = 2;
 const IPV4_SIGNATURE: u16 = 0x401b;
-const IPV6_SIGNATURE: u16 = 0x601b;
 /// Marks the MGIDs that an administrator makes up.
 const ASSIGNED_SIGNATURE: u16 = 0xa01b;
 
@@ -28,8 +27,7 @@ fn broadcast(pkey: Pkey, scope: u8) -> Gid {
 
 /// The broadcast group of the IPoIB link that an MGID belongs to, if it is IPoIB's.
 pub(super) fn ipoib_link(mgid: Gid) -> Option<Gid> {
-    let is_ipoib = [IPV4_SIGNATURE, IPV6_SIGNATURE].contains(&signature(mgid));
-    is_ipoib.then(|| broadcast(Pkey((mgid.prefix >> 16) as u16), scope(mgid)))
+    mgid.is_ipoib_group().then(|| broadcast(Pkey((mgid.prefix >> 16) as u16), scope(mgid)))
 }
 
 pub(super) fn assigned(scope: u8, subnet_prefix: u64, serial: u32) -> Gid {

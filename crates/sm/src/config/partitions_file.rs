@@ -19,8 +19,6 @@ const MAX_GROUPS: usize = 0x3fff;
 const MAX_MEMBERS: usize = 1_000_000;
 const MAX_WARNINGS: usize = 10_000;
 const LINK_LOCAL: u8 = 2;
-/// What follows the scope in the MGIDs of IPv4 and IPv6 (RFC 4391, section 4).
-const IP_SIGNATURES: [u16; 2] = [0x401b, 0x601b];
 
 /// Reads a `partitions.conf`. Unless the file says otherwise, every port but the manager's is a limited member of the
 /// default partition. A file that defines nothing makes every port a full member of it.
@@ -235,7 +233,7 @@ impl<'a> Reader<'a> {
         }
 
         let mut segments = address.segments();
-        if IP_SIGNATURES.contains(&segments[1]) {
+        if Gid::from_bytes(address.octets()).is_ipoib_group() {
             let is_broadcast = Gid::from_bytes(address.octets()) == Group::broadcast(Pkey::DEFAULT).mgid;
             let has_other_key = ![0, broadcast.pkey.0].contains(&segments[2]) && !is_broadcast;
             if has_other_key || (flags.group.rate, flags.group.mtu) != (broadcast.rate, broadcast.mtu) {
@@ -253,7 +251,7 @@ impl<'a> Reader<'a> {
 
     /// Adds the group in each of its scopes. Of two definitions of one MGID, the first holds.
     fn add_group(&mut self, GroupFlags { mut group, scopes }: GroupFlags) -> Result<(), String> {
-        if group.qkey == 0 && IP_SIGNATURES.contains(&((group.mgid.prefix >> 32) as u16)) {
+        if group.qkey == 0 && group.mgid.is_ipoib_group() {
             group.qkey = IPOIB_QKEY;
         }
         let scopes = if scopes == 0 { 1 << LINK_LOCAL } else { scopes };
