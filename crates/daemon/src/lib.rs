@@ -48,7 +48,7 @@ mod sessions;
 mod trees;
 mod umad;
 
-pub use clock::{Clock, SystemClock};
+pub use clock::Clock;
 pub use daemon::{Daemon, PortChangeWork, Settings};
 pub use drivers::DRIVER_COMMAND;
 pub use faults::percent;

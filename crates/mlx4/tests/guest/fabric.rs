@@ -6,14 +6,30 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use softib_daemon::{Daemon, Settings, SystemClock};
+use softib_daemon::{Clock, Daemon, Settings};
 use softib_fabric::Policy;
 use softib_sm::config::Config;
 use softib_wire::roce::LinkLayer;
 use tempfile::TempDir;
+
+/// The daemon's time passes so much faster, since a guest that resets its adapter waits for its link to train, and for
+/// the manager to repeat what was lost.
+const HASTE: u32 = 100;
+
+struct FastClock(Instant);
+
+impl Clock for FastClock {
+    fn now(&self) -> Instant {
+        self.0 + HASTE * self.0.elapsed()
+    }
+
+    fn sleep_until(&self, time: Instant) {
+        thread::sleep(time.saturating_duration_since(self.now()) / HASTE);
+    }
+}
 
 pub struct Fabric {
     /// The daemon ends when the first is closed.
@@ -26,9 +42,8 @@ impl Fabric {
         let (directory, (ours, theirs)) = (TempDir::new().unwrap(), UnixStream::pair().unwrap());
         let (path, (started, has_started)) = (directory.path().to_owned(), mpsc::channel());
         let thread = thread::spawn(move || {
-            // A guest that resets its adapter loses the MADs that were on their way.
-            let manager =
-                Config { mad_timeout: Duration::from_millis(5), mad_retries: 1000, ..Config::default() };
+            let (manager, clock) =
+                (Config { mad_retries: 10_000, ..Config::default() }, Rc::new(FastClock(Instant::now())));
             let settings = Settings {
                 manager: Some(manager),
                 link_layer: LinkLayer::InfiniBand,
@@ -41,10 +56,11 @@ impl Fabric {
                 log_copy: None,
             };
             let topology = softib_topo::build("fat-tree:hosts=4,radix=4").unwrap();
-            let mut daemon = Daemon::start(topology, settings, &path, Rc::new(SystemClock)).unwrap();
+            let mut daemon = Daemon::start(topology, settings, &path, clock.clone()).unwrap();
             started.send(()).unwrap();
             loop {
-                let wait = daemon.poll_timeout().map(|due| due.saturating_duration_since(Instant::now()));
+                let wait =
+                    daemon.poll_timeout().map(|due| due.saturating_duration_since(clock.now()) / HASTE);
                 let (wait, work) = (wait.map(|wait| Timespec::try_from(wait).unwrap()), daemon.as_fd());
                 let mut fds = [PollFd::new(&theirs, PollFlags::IN), PollFd::new(&work, PollFlags::IN)];
                 let _ = poll(&mut fds, wait.as_ref());
