@@ -159,7 +159,11 @@ fn change_object(objects: &mut Objects, command: &Command) -> Result<()> {
         SW2HW_SRQ => {
             let context = SrqContext::parse(&memory.read(input)?);
             let pd = objects.domain(context.pd)?;
-            objects.srqs.create(&objects.verbs.context, number, (&context, pd))
+            objects.srqs.create(
+                (&objects.verbs.context, &objects.memory, &objects.quota),
+                number,
+                (&context, pd),
+            )
         }
         HW2SW_SRQ => srqs.destroy(&verbs.context, number),
         ARM_SRQ => srqs.get(number)?.arm(input),

@@ -21,6 +21,7 @@ mod memory;
 mod multicast;
 mod objects;
 mod qp;
+mod quota;
 mod receives;
 mod regions;
 mod sends;

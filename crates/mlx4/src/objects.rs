@@ -12,6 +12,7 @@ use crate::diagnostics::Diagnostics;
 use crate::eq::Eqs;
 use crate::error::Result;
 use crate::memory::Memory;
+use crate::quota::Quota;
 use crate::regions::Regions;
 use crate::srq::Srqs;
 
@@ -27,6 +28,7 @@ pub struct Objects {
     pub regions: Regions,
     pub srqs: Srqs,
     pub diagnostics: Diagnostics,
+    pub quota: Quota,
     /// The CQs that have failed, and whose QPs have yet to.
     pub failed_cqs: Vec<u32>,
     domains: HashMap<u32, PdHandle>,
@@ -43,6 +45,7 @@ impl Objects {
             regions: Regions::default(),
             srqs: Srqs::default(),
             diagnostics: Diagnostics::default(),
+            quota: Quota::default(),
             failed_cqs: Vec::new(),
             domains: HashMap::new(),
             faults: Repeats::default(),

@@ -7,6 +7,7 @@ use softib_hca::{Context, PdHandle, SrqHandle};
 use crate::abi::contexts::SrqContext;
 use crate::error::{Refusal, Result, check_limit};
 use crate::memory::{Buffer, Memory, WorkRing};
+use crate::quota::{Quota, Share};
 use crate::receives::ReceiveQueue;
 
 #[derive(Default)]
@@ -17,12 +18,13 @@ pub struct Srq {
     receives: ReceiveQueue,
     /// An event is due when fewer receives than this are left. 0 means never.
     pub limit: u16,
+    _share: Share,
 }
 
 impl Srqs {
     pub fn create(
         &mut self,
-        verbs: &Context,
+        (verbs, memory, quota): (&Context, &Memory, &Quota),
         number: u32,
         (context, pd): (&SrqContext, PdHandle),
     ) -> Result<()> {
@@ -37,8 +39,9 @@ impl Srqs {
             log_stride,
         };
         let receives = ReceiveQueue::new(ring, context.doorbell_record, true);
+        let _share = quota.take(memory, ring.size())?;
         let handle = verbs.srqs.create(pd, ring.size(), receives.max_sge(), number.into())?;
-        self.0.insert(number, Srq { handle, receives, limit: 0 });
+        self.0.insert(number, Srq { handle, receives, limit: 0, _share });
         Ok(())
     }
 

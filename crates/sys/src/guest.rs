@@ -65,6 +65,11 @@ impl GuestMemory {
         self.reservation.base
     }
 
+    /// How many bytes of RAM it has.
+    pub fn size(&self) -> u64 {
+        self.banks.iter().map(|(start, bank)| bank.end - start).sum()
+    }
+
     /// Gives the guest the part of `file` from `offset` on, in place of whatever it had at these addresses.
     pub fn add(&mut self, addresses: Range<u64>, file: OwnedFd, offset: u64) -> io::Result<()> {
         let (Range { start, end }, size) = (addresses, rustix::fs::fstat(&file)?.st_size as u64);
@@ -239,6 +244,9 @@ impl Drop for Place {
 /// Its methods take offsets from its start.
 struct Reservation {
     base: u64,
+    /// What is mapped wherever nothing else is. Past the end of a file even a debugger's copy fails, which mere
+    /// protection would not stop.
+    empty: OwnedFd,
     space: Mutex<Space>,
 }
 
@@ -251,17 +259,16 @@ struct Space {
 
 impl Reservation {
     const SIZE: u64 = 2 * ADDRESS_LIMIT;
-    const FLAGS: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
     fn new() -> io::Result<Self> {
+        let (empty, size) = (crate::shm::create("softib-no-ram", 0)?, Self::SIZE as usize);
         // SAFETY: the kernel chooses the place, so no other memory is touched.
-        let base = unsafe {
-            mm::mmap_anonymous(ptr::null_mut(), Self::SIZE as usize, ProtFlags::empty(), Self::FLAGS)?
-        };
+        let base =
+            unsafe { mm::mmap(ptr::null_mut(), size, ProtFlags::empty(), MapFlags::SHARED, &empty, 0)? };
         let base = base.expose_provenance() as u64;
         buffers::list(base..base + Self::SIZE);
         let space = Space { unused: ADDRESS_LIMIT, free: std::array::from_fn(|_| Vec::new()) };
-        Ok(Self { base, space: Mutex::new(space) })
+        Ok(Self { base, empty, space: Mutex::new(space) })
     }
 
     fn part(&self, Range { start, end }: Range<u64>) -> (*mut std::ffi::c_void, usize) {
@@ -278,10 +285,11 @@ impl Reservation {
     }
 
     fn clear(&self, range: Range<u64>) {
-        let (start, length) = self.part(range);
+        // With offsets that follow the addresses, it joins its neighbours into one mapping.
+        let (offset, (start, length), flags) =
+            (range.start, self.part(range), MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: as for `map`.
-        let _ =
-            unsafe { mm::mmap_anonymous(start, length, ProtFlags::empty(), Self::FLAGS | MapFlags::FIXED) };
+        let _ = unsafe { mm::mmap(start, length, ProtFlags::empty(), flags, &self.empty, offset) };
     }
 }
 

@@ -7,7 +7,7 @@ use softib_sys::peer::{Direction, Piece};
 
 use super::revocation::withdraw;
 use super::{Keys, Registration};
-use crate::rules::keys::{Claim, FAST_REGISTERED, Grant, KeyLookup};
+use crate::rules::keys::{Claim, FAST_REGISTERED, GUEST_MEMORY, Grant, KeyLookup};
 use crate::verbs::{Access, Key, PdHandle, Sge, VerbError};
 
 impl Keys {
@@ -19,8 +19,7 @@ impl Keys {
     /// The key's entry must have no other that has not been withdrawn. A peer may invalidate one that `is_fast`.
     pub fn grant_chosen(&self, key: Key, region: &Registration, is_fast: bool) -> Result<(), VerbError> {
         self.device.allocate(|segment, arena| segment.make_room_for_key(arena, Self::entry_of(key)))?;
-        // A guest may name addresses at which it has no RAM, so only the kernel may touch them.
-        let marks = Access::ON_DEMAND | if is_fast { FAST_REGISTERED } else { Access::empty() };
+        let marks = GUEST_MEMORY | if is_fast { FAST_REGISTERED } else { Access::empty() };
         self.publish(key, &Grant { access: region.access | marks, ..region.grant(key) }, Changes::NONE);
         Ok(())
     }
@@ -40,6 +39,6 @@ impl Keys {
         let (own, claim) = (&self.device.own, Claim::local(sge, pd, needs));
         let granted = own.check(&claim).map_err(|fault| format!("it names {}", fault.explain(&claim)))?;
         let piece = Piece { local: Local::of_mut(bytes).first(sge.length), remote: granted.span().address };
-        own.memory.copy_if_permitted(direction, &[piece]).map_err(|_| "its buffer is not in RAM".to_owned())
+        own.memory.copy(direction, &[piece]).map_err(|_| "its buffer is not in RAM".to_owned())
     }
 }

@@ -15,6 +15,9 @@ pub const NULL_REGION: Access = Access::from_bits_retain(1 << 31);
 /// Marks a region that a work request registered, and that a peer may invalidate. Only a guest has those.
 pub const FAST_REGISTERED: Access = Access::from_bits_retain(1 << 30);
 
+/// Marks all of a guest's regions.
+pub const GUEST_MEMORY: Access = Access::from_bits_retain(1 << 29);
+
 /// What a valid key allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
@@ -106,6 +109,8 @@ pub enum Backing {
     Plain,
     /// They are whatever is mapped now, and a request fails if that is absent or protected.
     OnDemand,
+    /// They are a guest's. Where it has no RAM, every kind of copy fails.
+    Guest,
     /// They are pinned, so a request succeeds however the program has protected them.
     Distrusted,
     /// The program has lost them, and the span is where they are kept.
@@ -155,8 +160,11 @@ impl Grant {
         let null_half = || if claim.needs.contains(Access::LOCAL_WRITE) { HALF } else { 0 };
         let iova = if self.access.contains(NULL_REGION) { null_half() } else { claim.address };
         let span = Span { address: self.locate(iova, claim.length.into())?, length: claim.length };
-        let backing =
-            if self.access.contains(Access::ON_DEMAND) { Backing::OnDemand } else { Backing::Plain };
+        let backing = match self.access & (Access::ON_DEMAND | GUEST_MEMORY) {
+            marks if marks.is_empty() => Backing::Plain,
+            GUEST_MEMORY => Backing::Guest,
+            _ => Backing::OnDemand,
+        };
         Ok(Granted { span, backing })
     }
 

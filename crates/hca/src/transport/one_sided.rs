@@ -45,7 +45,7 @@ impl Direct<'_> {
             && self.lost_answer().is_none()
             && !self.path.is_probed
             && !self.origin.is_resuming
-            && (memory - Touched::ON_DEMAND).is_empty();
+            && (memory - Touched::ON_DEMAND - Touched::GUEST).is_empty();
         let (mut bytes, mut inbound) = (u64::from(first.length), *first);
         for request in requests.iter().take(if batches { BATCH_REQUESTS } else { 1 }).skip(1) {
             (bytes, inbound) =

@@ -45,6 +45,7 @@ bitflags! {
         const ON_DEMAND = 1;
         const DISTRUSTED_HERE = 1 << 1;
         const DISTRUSTED_THERE = 1 << 2;
+        const GUEST = 1 << 3;
     }
 }
 
@@ -89,6 +90,7 @@ impl Origin<'_> {
         let backing = checked.map(|granted| granted.backing);
         self.memory.update(|so_far| match backing {
             Ok(Backing::OnDemand) => so_far | Touched::ON_DEMAND,
+            Ok(Backing::Guest) => so_far | Touched::GUEST,
             Ok(_) if responder.is_some() => so_far | Touched::DISTRUSTED_THERE,
             Ok(_) => so_far | Touched::DISTRUSTED_HERE,
             Err(_) => so_far,

@@ -18,6 +18,7 @@ use crate::cq::error_entry;
 use crate::error::{Refusal, Result};
 use crate::multicast::Membership;
 use crate::objects::Objects;
+use crate::quota::Share;
 
 pub struct Qp {
     pub handle: QpHandle,
@@ -30,6 +31,7 @@ pub struct Qp {
     pub is_waiting: bool,
     pkey_index: u16,
     groups: HashSet<Gid>,
+    _share: Share,
 }
 
 impl Qp {
@@ -66,6 +68,7 @@ impl Qp {
             user_handle: qpn.get().into(),
         };
         Ok(Self {
+            _share: objects.quota.take(&objects.memory, queues.sends.ring.size() + recv_wr)?,
             handle: objects.verbs.context.qps.create_numbered(qpn, &request)?,
             kind,
             queues,

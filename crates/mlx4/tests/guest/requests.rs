@@ -1,7 +1,7 @@
 //! What only a guest's kernel asks of an adapter, between two guests that have chosen the same numbers.
 
 use softib_mlx4::abi::command::{Command, Status, opcode};
-use softib_mlx4::abi::contexts::RegionContext;
+use softib_mlx4::abi::contexts::{QpContext, RegionContext};
 use softib_mlx4::abi::entries::{
     Control, Cqe, FastRegistration, Invalidation, RemoteAddress, cqe_opcode, wqe_opcode,
 };
@@ -107,6 +107,29 @@ fn a_peer_cannot_use_the_kernels_own_key() {
     let mut pair = Pair::connect(RC);
     assert_eq!(pair.write(KEYS[0], DATA), REMOTE_ACCESS);
     assert_eq!(pair.guests[1].read(DATA), [0; 4]);
+}
+
+#[test]
+fn a_region_over_every_address_reaches_only_ram() {
+    let mut pair = Pair::connect(RC);
+    let region = RegionContext::parse(&pair.guests[1].mailbox_for(opcode::SW2HW_MPT, 2).try_into().unwrap());
+    let region = RegionContext { rotated_key: 5, rights: ALL_RIGHTS, ..region };
+    assert_eq!(pair.guests[1].command(opcode::SW2HW_MPT, 5, &region.emit()), 0);
+    assert_eq!([pair.write(0x500, RAM - 4), pair.write(0x500, RAM)], [0, REMOTE_ACCESS]);
+    pair.guests[1].assert_only_ram_was_written();
+}
+
+#[test]
+fn queues_cannot_outgrow_their_guest() {
+    let (mut pair, number) = (Pair::connect(RC), qpn(WITH_SRQ).get());
+    let guest = &mut pair.guests[0];
+    let context = QpContext::parse(&guest.mailbox_for(opcode::RST2INIT_QP, number).try_into().unwrap());
+    for (sq_log_size, status) in [(15, Status::LimitExceeded as u8), (10, 0)] {
+        assert_eq!(
+            guest.command(opcode::RST2INIT_QP, number, &QpContext { sq_log_size, ..context }.emit()),
+            status
+        );
+    }
 }
 
 #[test]
