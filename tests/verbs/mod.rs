@@ -110,6 +110,7 @@ cases! {
         datagram_longer_than_the_mtu: [ud] [solo];
         receive_without_room_for_the_grh: [ud] [two_hosts];
         address_handle_of_another_domain: [ud] [solo];
+        ordinary_qp_asks_the_administrator: [] [];
     }
     protection {
         wrong_rkey: [rc] everywhere;

@@ -39,6 +39,12 @@ fn a_lenient_fabric_narrows_nothing() {
 }
 
 #[test]
+fn an_ordinary_qp_exchanges_mads_with_a_qp1() {
+    let fabric = Fabric::up(&["--lenient"]);
+    check_expecting("TEST_LENIENT", &fabric, ("ordinary_qp_asks_the_administrator", "ud"), Placement::solo);
+}
+
+#[test]
 fn an_ethernet_port_is_lenient() {
     let fabric = Fabric::up(&["--link-layer", "ethernet"]);
     for case in OF_BOTH_MODELS {

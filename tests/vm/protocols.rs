@@ -64,10 +64,17 @@ fn disks_work_over_srp_iser_and_nvme() {
     let ibsrpdm = setting("SOFTIB_OVERLAY").join("usr/sbin/ibsrpdm");
     let list_targets = || cluster.sh("node5", ibsrpdm.to_str().unwrap());
     assert_eq!(list_targets(), "");
+    client.spawn(&format!("{SCRIPTS}/protocols.sh srp_watch"));
+    wait_until("srp_daemon subscribes to traps", || {
+        cluster.sh("node5", "saquery IIR").contains("trap_num................144")
+    });
+    // srp_daemon tries a login only once, so the target joins the fabric when it is ready for that.
+    cluster.softib("link down node9");
     call(server, &format!("srp_target {}", client.sh("ibstat -p").trim()));
+    cluster.softib("link up node9");
     let target = format!("fe80000000000000{}", server.sh("ibstat -p").trim().trim_start_matches("0x"));
-    assert!(list_targets().contains(&target), "{}", list_targets());
-    check_transfer(&cluster, &guests, &call(client, "srp_login"), "/run/srp");
+    wait_until("ibsrpdm lists the target", || list_targets().contains(&target));
+    check_transfer(&cluster, &guests, &call(client, "srp_disk"), "/run/srp");
 
     call(server, &format!("iser_target {TARGET}"));
     check_transfer(&cluster, &guests, &call(client, &format!("iser_login node9 {TARGET}")), "/run/iser");

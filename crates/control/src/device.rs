@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use softib_verbs::{CodePlace, Hazard};
+use softib_wire::message::QpMad;
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid};
 
@@ -17,6 +18,8 @@ role!(Device {
     Captured,
     Log,
     ReportHazard,
+    SendMad,
+    TakeMads => Vec<QpMad>,
 });
 
 /// An open device.
@@ -62,6 +65,14 @@ pub struct Member {
     pub node: u32,
     pub qpn: Qpn,
 }
+
+/// Sends an ordinary UD QP's MAD to a QP1. From then on the daemon wakes the device when a MAD comes for that QP.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SendMad(pub QpMad);
+
+/// Takes those MADs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TakeMads;
 
 /// The sender has reached the count of bytes that a scenario waits for. The reply comes after that step.
 #[derive(Debug, Serialize, Deserialize)]

@@ -16,10 +16,12 @@ use softib_hca::{ClientId, Group, Identity, PeerWatch, ProcessFiles, Reading, Re
 use softib_kernel::uverbs;
 use softib_topo::NodeId;
 use softib_wire::Lid;
+use softib_wire::mad::Mad;
 use softib_wire::transport::Qpn;
 
 use crate::env::Env;
 use crate::log::{Kind, Level};
+use crate::management::reads_counters_or_changes_routes;
 use crate::sessions::{Role, SessionId};
 
 /// Who opens which device.
@@ -212,6 +214,10 @@ impl Clients {
         members.map(|&(client, qpn)| Member { node: self.clients[&client].identity.node.0, qpn }).collect()
     }
 
+    pub fn report_mads(&self, id: ClientId) {
+        self.clients.get(&id).inspect(|client| client.watch.report_mads());
+    }
+
     /// Wakes the clients on a node whose ports have changed, so that they raise the events. Returns how many it woke.
     pub fn handle_port_change(&self, node: NodeId) -> usize {
         let Some(clients) = self.adapters.get(&node) else { return 0 };
@@ -248,6 +254,14 @@ impl Clients {
     /// Notes that clients may have sent more, so that the next [`Self::fold_traffic`] reads their meters.
     pub fn expect_traffic(&mut self) {
         self.is_folded = false;
+    }
+
+    /// Reads the meters afresh, if a MAD that is about to be sent or answered needs that.
+    pub fn prepare_for(&mut self, fabric: &mut Fabric, mad: &Mad) {
+        if reads_counters_or_changes_routes(mad) {
+            self.expect_traffic();
+            self.fold_traffic(fabric);
+        }
     }
 
     /// Adds what clients have sent to the counters of the ports on its way.

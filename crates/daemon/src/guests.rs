@@ -23,7 +23,7 @@ use crate::clients::{ClientKind, Clients};
 use crate::cluster::Cluster;
 use crate::env::Env;
 use crate::log::{Kind, Level};
-use crate::management::{Management, reads_counters_or_changes_routes, sender_of};
+use crate::management::{Management, sender_of};
 use crate::sessions::{Role, SessionId};
 
 /// A ConnectX-3 has no more.
@@ -181,15 +181,12 @@ impl Guests {
     ) {
         let Some(guest) = self.guests.get(&node) else { return };
         let (fabric, now) = (&mut env.cluster.fabric, env.clock.now());
-        let needs_counts = match &request {
+        match &request {
             Request::SendMad(SendMad { mad, .. }) | Request::ProcessMad(ProcessMad { mad, .. }) => {
-                reads_counters_or_changes_routes(&mad.0)
+                clients.prepare_for(fabric, &mad.0)
             }
-            other => matches!(other, Request::SetPortOpen(_)),
-        };
-        if needs_counts {
-            clients.expect_traffic();
-            clients.fold_traffic(fabric);
+            Request::SetPortOpen(_) => clients.fold_traffic(fabric),
+            _ => {}
         }
         match request {
             Request::SendMad(call) => match guest.port(call.port).and_then(|port| packet(fabric, port, call))

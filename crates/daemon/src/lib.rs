@@ -10,6 +10,7 @@
 //! | `clients` | Open verbs devices, their multicast attachments and their traffic |
 //! | `management` | The MAD layer and the built-in subnet managers |
 //! | `umad` | Programs' umad and issm devices |
+//! | `ud_mads` | MADs between ordinary UD QPs and QP1 |
 //! | `guests` | The adapters that virtual machines hold |
 //! | `connections` | Every host's connection manager |
 //! | `faults` | Scenarios and flapping cables |
@@ -46,6 +47,7 @@ pub mod runtime;
 mod server;
 mod sessions;
 mod trees;
+mod ud_mads;
 mod umad;
 
 pub use clock::Clock;

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use softib_fabric::{Addressee, Fabric, FabricView, Packet, PortId};
+use softib_hca::ClientId;
 use softib_mad::{AgentId, MadLayer, Output, Registration, Retry, Rmpp};
 use softib_sm::config::Config;
 use softib_sm::{Engine, Error, Event, Interest, LISTENS_FOR, SubnetManager};
@@ -23,6 +24,7 @@ use softib_wire::{Pkey, PortState, cm};
 
 use crate::clock::Clock;
 use crate::log::{Kind, Log};
+use crate::ud_mads::UdMads;
 
 /// Linux sends a table's segments again this often.
 const TRANSFER_RETRIES: u32 = 3;
@@ -49,11 +51,14 @@ pub struct Arrivals {
     pub deliveries: Vec<Delivery>,
     pub cm_packets: Vec<CmPacket>,
     pub for_guests: Vec<(PortId, Packet)>,
+    /// The clients that have MADs for their UD QPs to take.
+    pub clients: Vec<ClientId>,
 }
 
 /// The MAD layer of every port, and the built-in subnet managers.
 pub struct Management {
     pub layer: MadLayer,
+    pub ud_mads: UdMads,
     clock: Rc<dyn Clock>,
     managers: Vec<Builtin>,
     /// The built-in managers' settings, and for each subnet the port where its manager first ran.
@@ -81,6 +86,7 @@ impl Management {
     pub fn new(clock: Rc<dyn Clock>) -> Self {
         Self {
             layer: MadLayer::default(),
+            ud_mads: UdMads::default(),
             clock,
             managers: Vec::new(),
             built_in: None,
@@ -236,6 +242,10 @@ impl Management {
         }
         for moved in 0..OUTPUTS_PER_STEP {
             while let Some((port, packet)) = fabric.poll_arrival() {
+                if let Some(client) = self.ud_mads.accept(fabric.view(), port, &packet) {
+                    arrivals.clients.push(client);
+                    continue;
+                }
                 let sender = sender_of(fabric.view(), port, &packet);
                 if fabric.is_guests_port(port) {
                     // A built-in manager may share the port. Each side ignores responses that it did not ask for.
@@ -357,7 +367,7 @@ pub fn reads_counters_or_changes_routes(mad: &Mad) -> bool {
     class == Class::PERFORMANCE || class.is_subnet_management() && method == Method::SET
 }
 
-fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
+pub fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
     let Peer { lid: dlid, gid: dgid, sl, path_bits: source_path_bits, pkey_index, .. } = peer;
     let (flow, slid) = view.resolve(port, Addressee { dlid, dgid, sl, source_path_bits, pkey_index });
     let is_for_qp0 = Class(mad[1]).is_subnet_management();

@@ -163,6 +163,12 @@ impl Sessions {
         self.queue(id, Answer::<()>::Err(why), true);
     }
 
+    /// Tells a session that is about to be closed why, if there is room.
+    pub fn refuse_at_once(&self, id: SessionId, why: &str) {
+        let refusal = Answer::<()>::Err(why.to_owned());
+        self.get(id).inspect(|session| _ = packets::send(session.connection.as_fd(), &refusal, &[]));
+    }
+
     /// Queues a message that is never dropped.
     pub fn send(&mut self, id: SessionId, message: impl Serialize) {
         self.queue(id, Ok(message), true);

@@ -18,6 +18,7 @@ use crate::events::AsyncEvent;
 use crate::qp::{Qps, Release};
 use crate::serving::Server;
 use crate::timers::Timer;
+use crate::transport::ArrivedMads;
 use crate::verbs::QpHandle;
 
 /// The timers of many QPs then go off together.
@@ -39,6 +40,7 @@ pub struct Background {
     overdue: Option<(Instant, Duration)>,
     /// A guest's QPs on which senders have found no receive.
     unsupplied: Vec<QpHandle>,
+    mads: ArrivedMads,
 }
 
 impl Background {
@@ -52,6 +54,7 @@ impl Background {
             ports: ports.collect(),
             overdue: None,
             unsupplied: Vec::new(),
+            mads: ArrivedMads::default(),
         }
     }
 
@@ -119,6 +122,7 @@ impl Background {
                 Timer::Retry(qp) => self.qps.retry(qp),
                 Timer::Mailbox(qp) => self.qps.check_on_mailbox(qp),
                 Timer::Held => self.run_held(),
+                Timer::Mads => self.mads.deliver(&device),
                 Timer::Event(cq) => self.cqs.find(cq).into_iter().for_each(|mut cq| cq.remind(&device)),
             }
         }
@@ -188,9 +192,11 @@ impl Background {
         let make_up_events = |cq| self.cqs.find(cq).into_iter().for_each(|mut cq| cq.make_up_events(device));
         match message {
             Message::Wake | Message::InUse(_) => {}
+            Message::Mads => self.mads.fetch(device),
             // An invitation that was lost is harmless, since its sender goes on alone.
             Message::PeerDied | Message::Overflow => {
                 device.forget_departed_peers();
+                self.mads.fetch(device);
                 device.queues.qps.slots().for_each(|(qp, _)| qps.review(qp));
                 self.cqs.handles().for_each(service_cq);
                 self.cqs.handles().for_each(make_up_events);

@@ -76,6 +76,8 @@ pub struct Device {
     pub(crate) messages: Messages,
     is_closing: AtomicBool,
     has_failed: AtomicBool,
+    /// One of its UD QPs has sent to a QP1, so the daemon may have MADs for it.
+    pub(crate) has_sent_mad: AtomicBool,
     /// The node's count of outages when the device was opened.
     outages: u16,
     pub(crate) pid: u32,
@@ -137,6 +139,7 @@ impl Device {
             messages: Messages::default(),
             is_closing: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
+            has_sent_mad: AtomicBool::new(false),
             pid: std::process::id(),
             _guard: guard,
         };

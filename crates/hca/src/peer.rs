@@ -217,4 +217,8 @@ impl PeerWatch {
     pub fn wake(&self) {
         self.process.doorbell.ring(Message::Wake);
     }
+
+    pub fn report_mads(&self) {
+        self.process.doorbell.ring(Message::Mads);
+    }
 }

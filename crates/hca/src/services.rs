@@ -6,6 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use softib_fabric::{Frame, NodeId};
 use softib_shm::switchboard::ClientId;
 use softib_verbs::Hazard;
+use softib_wire::message::QpMad;
 use softib_wire::transport::Qpn;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -13,8 +14,8 @@ use crate::peer::{Identity, PeerFiles};
 use crate::request::CallSite;
 use crate::verbs::Group;
 
-/// The data path calls the daemon only to meet a new peer, when a group's members have changed, and for a recording,
-/// a capture or a scenario that counts bytes.
+/// The data path calls the daemon only to meet a new peer, when a group's members have changed, and for a MAD, a
+/// recording, a capture or a scenario that counts bytes.
 pub trait Services: Send + Sync {
     /// Another client's identity and files, or `None` if it has gone.
     fn meet(&self, client: ClientId) -> io::Result<Option<(Identity, PeerFiles)>>;
@@ -24,6 +25,10 @@ pub trait Services: Send + Sync {
     fn attach(&self, qpn: Qpn, group: Group, is_attached: bool) -> io::Result<()>;
     /// The QPs that are attached to a group, all over the fabric.
     fn members(&self, group: Group) -> io::Result<Vec<(NodeId, Qpn)>>;
+    /// Sends a UD QP's MAD to a QP1.
+    fn send_mad(&self, mad: QpMad);
+    /// The MADs that have come for the QPs which have sent any.
+    fn take_mads(&self) -> Vec<QpMad>;
     /// Logs why something failed.
     fn explain(&self, text: String);
     /// Logs something that is no fault.

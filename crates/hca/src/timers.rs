@@ -22,6 +22,8 @@ pub(crate) enum Timer {
     Mailbox(QpHandle),
     /// Some QP holds requests that are due.
     Held,
+    /// A QP was too busy to take a MAD.
+    Mads,
     /// A CQ owes an event, or may have a program asleep on it.
     Event(CqHandle),
 }

@@ -33,6 +33,8 @@ pub enum Message {
     Unraised(CqHandle),
     /// This QP is a guest's, and a sender has asked for a [look](crate::looks).
     NoReceive(QpHandle),
+    /// The daemon has MADs for UD QPs.
+    Mads,
     /// The pipe was full, so any of the others may have been lost.
     Overflow,
 }
@@ -49,7 +51,8 @@ impl Message {
             Self::Invited(handle) => (6, handle.0),
             Self::Unraised(handle) => (7, handle.0),
             Self::NoReceive(handle) => (8, handle.0),
-            Self::Overflow => (9, 0),
+            Self::Mads => (9, 0),
+            Self::Overflow => (10, 0),
         };
         (handle << 8 | kind).to_ne_bytes()
     }
@@ -67,6 +70,7 @@ impl Message {
             6 => Self::Invited(qp),
             7 => Self::Unraised(cq),
             8 => Self::NoReceive(qp),
+            9 => Self::Mads,
             _ => Self::Overflow,
         }
     }

@@ -29,6 +29,14 @@ pub struct Message {
     pub bytes: Vec<u8>,
 }
 
+/// A MAD that an ordinary UD QP sends or receives, with the numbers of that QP and of its adapter's port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QpMad {
+    pub port: u8,
+    pub qpn: Qpn,
+    pub message: Message,
+}
+
 impl Message {
     /// The message's class and method, or `None` if it is too short to have them.
     pub fn class_and_method(&self) -> Option<(Class, Method)> {

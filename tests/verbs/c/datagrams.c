@@ -273,3 +273,32 @@ SOLO(a_qp_can_block_its_own_multicast)
         OK(ibv_detach_mcast((*member)->qp, &mgid, mlid));
     close_side(other);
 }
+
+/* As srp_daemon does. QP1's Q_Key needs CAP_NET_RAW, or a lenient fabric. */
+SOLO(ordinary_qp_asks_the_administrator)
+{
+    /* A Get of ClassPortInfo, with transaction id 7. */
+    static const uint8_t request[256] = { 1, 3, 2, 1, [15] = 7, [17] = 1 };
+    const uint8_t *response = s->buffer + KiB + GRH_SIZE;
+    struct address administrator = { .lid = query_port(s).sm_lid, .qpn = 1 };
+
+    s->attr.qkey = 0x80010000;
+    create_qp(s);
+    aim_at(s, &administrator);
+    raise_to(s, IBV_QPS_RTS);
+    memcpy(s->buffer, request, sizeof(request));
+    post_recv(s, 1, KiB, sizeof(request));
+    post(s, IBV_WR_SEND, .id = 2, .length = sizeof(request));
+    expect_send(s, 2, IBV_WC_SUCCESS);
+    struct ibv_wc wc = expect_recv(s, 1, IBV_WC_SUCCESS);
+
+    EQUAL(wc.byte_len, GRH_SIZE + sizeof(request));
+    EQUAL(wc.src_qp, 1);
+    EQUAL(wc.slid, administrator.lid);
+    EQUAL(response[3], 0x81);
+    EQUAL(response[15], 7);
+
+    post(s, IBV_WR_SEND, .id = 3, .length = 100);
+    expect_send(s, 3, IBV_WC_SUCCESS);
+    explained("QP1 takes only 256 bytes");
+}

@@ -50,11 +50,13 @@ srp_target() {
     echo 1 > "$group/enable"
 }
 
-srp_login() {
+# It never scans again by itself, so only the administrator's report of a trap can show it a later target.
+srp_watch() {
     modprobe -a ib_umad ib_srp sd_mod
-    srp_daemon -e -o -i mlx4_0 -p 1 >&2
-    await print_disk '/sys/class/srp_remote_ports/*/device/../target*/*/block/*'
+    srp_daemon -e -R 3600 -i mlx4_0 -p 1
 }
+
+srp_disk() { await print_disk '/sys/class/srp_remote_ports/*/device/../target*/*/block/*'; }
 
 iser_target() {
     local group=$CONFIG/target/iscsi/$1/tpgt_1 portal

@@ -286,6 +286,7 @@ impl Daemon {
             Role::Device(client) => {
                 self.exports.look_at_once(env.now());
                 self.connections.handle_closed_device(id, client);
+                self.management.ud_mads.handle_close(client);
                 if let Some(label) = self.clients.handle_close(&mut env.cluster.fabric, client) {
                     let text = session.signed(&format!("{label}: device closed"));
                     env.log.write(Level::Event, Kind::Device, session.host.as_deref(), &text);
@@ -322,6 +323,7 @@ impl Daemon {
                     false => umad.handle_delivery(env, delivery),
                 }
             }
+            arrivals.clients.into_iter().for_each(|client| clients.report_mads(client));
             for (port, packet) in arrivals.for_guests {
                 guests.handle_arrival(env, port, packet);
             }
@@ -382,6 +384,10 @@ impl Daemon {
                 _ if session.node.is_none_or(|node| !nodes.contains(&node)) => {}
                 // The program may be in the middle of a copy, so it counts as alive until it closes the device.
                 Role::Device(_) => session.connection.hang_up(),
+                Role::Guest(_) => {
+                    self.env.sessions.refuse_at_once(id, "its host has lost power");
+                    closed.push(id)
+                }
                 _ => closed.push(id),
             }
         }

@@ -10,6 +10,7 @@ use softib_control::{Call, Incoming, capture, device, guest, ucma, umad};
 use softib_hca::ClientId;
 use softib_netdev::protocol::FromNetdev;
 use softib_topo::NodeId;
+use softib_wire::message::QpMad;
 
 use super::Daemon;
 use crate::clients::{ClientKind, Opener};
@@ -53,7 +54,7 @@ impl Request {
             Self::Opening(opening::Request::OpenCommands(_) | opening::Request::OpenRdmaCm(_))
                 | Self::Command(command::Request::HostLog(_) | command::Request::GidSearch(_))
                 | Self::Device(_, device::Request::Log(_) | device::Request::Captured(_))
-                | Self::Device(_, device::Request::ReportHazard(_))
+                | Self::Device(_, device::Request::ReportHazard(_) | device::Request::SendMad(_))
                 | Self::Umad(umad::Request::SendMad(_))
                 | Self::Driver(..)
                 | Self::Guest(_, guest::Request::SendMad(_))
@@ -271,9 +272,23 @@ impl Daemon {
                 let (level, text) = level_and_text(notice.0);
                 self.env.log_for(id, level, Kind::Verbs, &text)
             }
+            R::SendMad(notice) => self.send_ud_mad(id, client, notice.0),
+            R::TakeMads(call) => self.answer(id, call, |own, _| Ok(own.management.ud_mads.take(client)))?,
             R::ReportHazard(report) => self.hazards.handle_report(&mut self.env, id, report),
         }
         Ok(())
+    }
+
+    fn send_ud_mad(&mut self, id: SessionId, client: ClientId, mad: QpMad) {
+        let Some(node) = self.env.sessions.get(id).and_then(|session| session.node) else { return };
+        let (fabric, now) = (&mut self.env.cluster.fabric, self.env.clock.now());
+        match self.management.ud_mads.handle_send(fabric, (client, node), mad) {
+            Ok((port, packet)) => {
+                self.clients.prepare_for(fabric, &packet.mad);
+                fabric.send(port, packet, now);
+            }
+            Err(why) => self.env.log_for(id, Level::Failure, Kind::Mad, &format!("a MAD was dropped: {why}")),
+        }
     }
 
     fn route_driver(&mut self, id: SessionId, host: usize, message: FromNetdev, fds: Vec<OwnedFd>) {

@@ -130,7 +130,7 @@ fn a_port_is_down_until_its_driver_opens_it_and_follows_its_cable() {
     assert!(matches!(&rig.failures()[..], [pulled] if pulled.contains("went down")));
 
     rig.apply(Fault::Host("node1".to_owned(), Power::Down));
-    assert!(guest.next_mad().is_err());
+    assert_eq!(guest.next_mad().unwrap_err().to_string(), "its host has lost power");
     assert!(hold(&mut rig, "node1").unwrap_err().to_string().contains("node1 is down"));
 }
 

@@ -12,6 +12,7 @@ pub(crate) mod handed;
 mod handover;
 mod local;
 mod looking;
+mod mads;
 mod multicast;
 mod one_sided;
 mod origin;
@@ -29,6 +30,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use softib_sys::local::Local;
 use softib_sys::peer::Direction;
+use softib_wire::transport::Qpn;
 
 pub(crate) use self::destination::Destinations;
 use self::direct::Direct;
@@ -36,6 +38,7 @@ pub(crate) use self::halt::{Attempt, Halt, Loss};
 pub(crate) use self::handover::{Handover, Mailboxes, StreamDetector};
 use self::local::Locals;
 pub(crate) use self::local::before_last_line;
+pub(crate) use self::mads::ArrivedMads;
 use self::multicast::Audience;
 use self::origin::Touched;
 pub(crate) use self::origin::{Origin, Requester};
@@ -88,6 +91,9 @@ pub(crate) fn transmit(
             Count(destination.mtu().bytes())
         );
         return Err(Halt::Failed(Status::LocalLength, why));
+    }
+    if origin.kind == QpKind::Ud && destination.path.qpn == Qpn::GENERAL && !destination.path.is_roce {
+        return mads::send(origin, &destination.path, first, &local);
     }
     let beginning = device.is_recorded.then(Beginning::now);
     let is_probed = destination.path.is_probed;

@@ -11,6 +11,7 @@ use softib_hca::{
     CallSite, ClientId, Group, Identity, PeerFiles, PeerWatch, RecordedRequest, Registry, Scheduler, Services,
 };
 use softib_verbs::Hazard;
+use softib_wire::message::QpMad;
 use softib_wire::transport::Qpn;
 
 /// It moves only when a test moves it, or an adapter waits.
@@ -86,6 +87,12 @@ impl Services for Session {
     fn capture(&self, _: Vec<Frame>) {}
 
     fn await_scenario(&self) {}
+
+    fn send_mad(&self, _: QpMad) {}
+
+    fn take_mads(&self) -> Vec<QpMad> {
+        Vec::new()
+    }
 
     fn connection(&self) -> BorrowedFd<'_> {
         self.connection.as_fd()

@@ -18,6 +18,7 @@ use softib_hostnet::Host;
 use softib_sys::program::ProgramMemory;
 use softib_topo::NodeId;
 use softib_verbs::{CodePlace, Hazard};
+use softib_wire::message::QpMad;
 use softib_wire::transport::Qpn;
 
 use super::Program;
@@ -146,6 +147,15 @@ impl Services for Daemon {
     fn members(&self, Group { mlid, mgid }: Group) -> io::Result<Vec<(NodeId, Qpn)>> {
         let (members, _) = self.call(ListMembers { mlid, mgid })?;
         Ok(members.into_iter().map(|member| (NodeId(member.node), member.qpn)).collect())
+    }
+
+    fn send_mad(&self, mad: QpMad) {
+        // With the daemon gone there is no QP1 to send to.
+        let _ = self.connection.notify(device::SendMad(mad));
+    }
+
+    fn take_mads(&self) -> Vec<QpMad> {
+        self.call(device::TakeMads).map(|(mads, _)| mads).unwrap_or_default()
     }
 
     fn explain(&self, text: String) {
