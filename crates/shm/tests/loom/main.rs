@@ -16,6 +16,8 @@ mod inbox;
 mod keys;
 #[path = "../../src/lock.rs"]
 mod lock;
+#[path = "../../src/looks.rs"]
+mod looks;
 #[path = "../../src/mailbox.rs"]
 mod mailbox;
 #[path = "../../src/place.rs"]

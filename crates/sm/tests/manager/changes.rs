@@ -52,7 +52,7 @@ fn a_pulled_cable_is_named_routed_round_and_used_again() {
     let (uplink, tables) = (rig.port("leaf2", 5), rig.seats[0].manager.tables().cloned());
     rig.set_cable(uplink, false);
     rig.assert_up();
-    let [Error::LinkDown { place, peer }] = &rig.problems()[..] else { panic!("{:?}", rig.problems()) };
+    let [Error::LinkDown { place, peer, .. }] = &rig.problems()[..] else { panic!("{:?}", rig.problems()) };
     assert!(place.starts_with("leaf2 (") && place.ends_with(" port 5") && peer.starts_with("spine"));
     assert_eq!(rig.sets_of(attribute::PORT_INFO), 0);
 
