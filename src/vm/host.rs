@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use softib_compat::launchers::{self, PRELOAD_VARIABLE, Variables};
+use softib_control::command::{DescribeSubnet, SubnetForGuest};
 use softib_control::folder;
 use softib_hostnet::Plan;
 use softib_vm::{Host, Interface, Job};
@@ -19,7 +20,8 @@ use crate::program::users_shell;
 const CARRIER_WAIT: Duration = Duration::from_secs(30);
 
 /// The host's name and addresses. They are those of `--netns` even without it, since 127/8 cannot leave a guest.
-pub fn describe(fabric: &Running, name: &str, has_manager: bool) -> Result<Host> {
+pub fn describe(fabric: &Running, name: &str) -> Result<Host> {
+    let SubnetForGuest { has_manager, is_connected } = fabric.connection.call(DescribeSubnet)?;
     let plan =
         Plan::read(&fabric.directory()).context("cannot read the fabric's addresses")?.place_in_namespaces();
     let position = plan.host_named(name).with_context(|| format!("{name} has no addresses"))?;
@@ -27,6 +29,7 @@ pub fn describe(fabric: &Running, name: &str, has_manager: bool) -> Result<Host>
         port_guid: interface.guid.0,
         address: interface.ipv4,
         netmask: interface.netmask(),
+        is_connected,
         wait: if has_manager && interface.has_cable { CARRIER_WAIT } else { Duration::ZERO },
     });
     let names = plan.all_interfaces().map(|interface| {

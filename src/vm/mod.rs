@@ -91,10 +91,8 @@ pub fn run(fabric: &Running, options: Options) -> Result<ExitCode> {
     let kernel = Kernel::find(options.kernel.or_else(default_kernel).as_deref())?;
     let qemu = Qemu::find()?;
     let job = host::job(options.command)?;
-    // A subnet that is up has a manager, even if that is not ours.
-    let status = fabric.status()?;
     let adapters = adapters::open(fabric, &host)?;
-    let description = host::describe(fabric, &host.name, status.subnet_up || status.engine.is_some())?;
+    let description = host::describe(fabric, &host.name)?;
     let machine = Machine {
         qemu: Qemu { transport: transport.unwrap_or(qemu.transport), ..qemu },
         kernel,

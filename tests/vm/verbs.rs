@@ -50,12 +50,13 @@ fn exchange([client, server]: [Peer<'_>; 2], line: &str, payload: u64) -> String
 #[test]
 #[ignore = "boots guests"]
 fn the_pingpongs_and_perftest_pass_between_guests_and_plain_hosts() {
-    let cluster = &Cluster::up(Account::current(), "--netns");
+    let cluster = &Cluster::up(Account::current(), "--netns --ipoib-mode connected");
     // `ibv_srq_pingpong` ends with its last sends unpolled.
     cluster.0.sandbox.allow_hazard("unsent-requests");
     let guests = Guest::boot_all(&cluster.0.sandbox, ["node1", "node5"]);
     let [one, other, plain] = [("node1", Some(&guests[0])), ("node5", Some(&guests[1])), ("node9", None)]
         .map(|(host, guest)| Peer { cluster, host, guest });
+    assert_eq!(one.sh("cat /sys/class/net/ib0/{mode,mtu}"), "connected\n65520\n");
     for pair in [[one, other], [other, plain], [plain, one]] {
         for program in PINGPONGS {
             exchange(pair, &format!("{program} -c -n {ROUNDS} -s {SIZE}"), 2 * ROUNDS * SIZE);

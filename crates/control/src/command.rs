@@ -21,6 +21,7 @@ role!(Command {
     LogGidSearch => (),
     Down,
     ListAdapters => Vec<crate::guest::Adapter>,
+    DescribeSubnet => SubnetForGuest,
 });
 
 /// Asks for the fabric's [`Status`].
@@ -173,3 +174,15 @@ pub struct PortTraffic {
 /// Asks for a host's adapters, as a virtual machine would have them.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListAdapters(pub String);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DescribeSubnet;
+
+/// What decides how a guest sets its interfaces up.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SubnetForGuest {
+    /// Some port has a subnet manager, built in or not.
+    pub has_manager: bool,
+    /// Hosts' IPoIB is in connected mode.
+    pub is_connected: bool,
+}

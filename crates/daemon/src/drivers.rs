@@ -34,7 +34,7 @@ pub const DRIVER_COMMAND: &str = "netdev";
 
 /// The running drivers, one for each host in use.
 pub struct Drivers {
-    setup: Setup,
+    pub setup: Setup,
     directory: PathBuf,
     /// By the host's position.
     drivers: HashMap<usize, Driver>,

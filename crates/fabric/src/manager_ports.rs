@@ -5,6 +5,11 @@ use softib_wire::PortState;
 use crate::{Fabric, FabricView, PortId};
 
 impl Fabric {
+    /// Whether any port says that a subnet manager runs there.
+    pub fn has_manager(&self) -> bool {
+        self.ports.iter().any(|port| port.is_sm())
+    }
+
     /// One port in each subnet that has a cable: port 0 of its first switch, or the first of two
     /// adapter ports that are cabled back to back. Adapters forward nothing, so they join no subnets.
     pub fn manager_ports(&self) -> Vec<PortId> {

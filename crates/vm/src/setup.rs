@@ -36,6 +36,8 @@ pub struct Interface {
     pub port_guid: u64,
     pub address: Ipv4Addr,
     pub netmask: Ipv4Addr,
+    /// Its IPoIB is in connected mode.
+    pub is_connected: bool,
     /// How long the command may be kept waiting for this interface's carrier.
     pub wait: Duration,
 }

@@ -224,6 +224,12 @@ impl Daemon {
             R::ListAdapters(call) => {
                 self.answer(id, call, |own, call| guests::adapters(&own.env.cluster, &call.0))?
             }
+            R::DescribeSubnet(call) => self.answer(id, call, |own, _| {
+                let is_connected = own.drivers.as_ref().is_some_and(|drivers| drivers.setup.is_connected);
+                let has_manager =
+                    own.management.manager_ports().next().is_some() || own.env.cluster.fabric.has_manager();
+                Ok(command::SubnetForGuest { has_manager, is_connected })
+            })?,
             R::PrepareHost(call) => self.answer(id, call, |own, call| own.prepare_host(&call.0))?,
             R::ExportSysfs(call) => self.answer(id, call, |own, call| {
                 own.exports.add(own.env.cluster.hosts.find(&call.0)?.0);

@@ -35,7 +35,9 @@ pub fn configure(host: &Host, warn: impl Fn(String)) -> Result<()> {
             ));
             continue;
         };
-        set_ipv4(&name, interface.address, interface.netmask)
+        let mode = if interface.is_connected { "connected\n" } else { "datagram\n" };
+        fs::write(Path::new(INTERFACES).join(&name).join("mode"), mode)
+            .and_then(|()| set_ipv4(&name, interface.address, interface.netmask))
             .and_then(|()| bring_up(&name))
             .with_context(|| format!("cannot bring up {name}"))?;
         awaited.extend((!interface.wait.is_zero()).then_some((name, interface.wait)));
