@@ -20,8 +20,8 @@ use crate::sends::{Part, Wqe};
 const MAD: usize = size_of::<softib_wire::mad::Mad>();
 const LONGEST_PACKET: u32 = size::LRH + size::GRH + size::BTH + size::DETH + MAD as u32 + size::ICRC;
 const SENDS_PER_TURN: usize = 64;
-/// A link here trains at once, so a manager's first MAD comes before Linux has posted a receive. So many MADs are kept
-/// for so long, and a receive is looked for this often.
+/// An emulated guest is slow to post receives, and a manager is not. So many MADs are kept for so long, and a receive
+/// is looked for this often.
 const KEPT_MADS: usize = 256;
 const KEPT_FOR: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(1);
