@@ -46,6 +46,12 @@ fn installs_and_runs_the_demo(source: &[&str]) {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
 
+    // Cargo takes any checkout of a git URL to be unchanged, and would keep our crates of an earlier commit.
+    for folder in [".fingerprint", "build"].map(|name| format!("{BUILD_FOLDER}/release/{name}")) {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("softib-"));
+        ours.for_each(|entry| fs::remove_dir_all(entry.path()).unwrap());
+    }
     let root = TempDir::new().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     cargo
