@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use softib_hostnet::FABRIC_VARIABLE;
+use softib_hostnet::{AddressRange, FABRIC_VARIABLE};
 use softib_route::Engine;
 
 use crate::faults::{FaultCommand, ScenarioOptions};
@@ -186,6 +186,9 @@ pub struct FabricOptions {
     /// Give each host that is in use a network namespace, whose IP traffic crosses the fabric by IPoIB and EoIB
     #[arg(long)]
     pub netns: bool,
+    /// With --netns: the first host's IPv4 address and its subnet, such as 10.7.1.1/16 [default: 10.77.0.1/24]
+    #[arg(long, value_name = "ADDRESS/LENGTH")]
+    pub addresses: Option<AddressRange>,
     /// The mode that IPoIB interfaces start in [default: datagram]
     #[arg(long, value_enum, value_name = "MODE", requires = "netns", ignore_case = true)]
     pub ipoib_mode: Option<IpoibMode>,
@@ -209,13 +212,25 @@ impl FabricOptions {
         fn name(value: &impl ValueEnum) -> OsString {
             value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
         }
-        let Self { policy, link_layer, device_name, netns, ipoib_mode, vlan, sm, engine, tables, settings } =
-            self;
+        let Self {
+            policy,
+            link_layer,
+            device_name,
+            netns,
+            addresses,
+            ipoib_mode,
+            vlan,
+            sm,
+            engine,
+            tables,
+            settings,
+        } = self;
         let crate::sm::Settings { priority, partitions, config } = settings;
-        let options: [(&str, Vec<OsString>); 11] = [
+        let options: [(&str, Vec<OsString>); 12] = [
             ("--link-layer=", vec![name(link_layer)]),
             ("--device-name=", device_name.iter().map(Into::into).collect()),
             ("--netns", netns.then(OsString::new).into_iter().collect()),
+            ("--addresses=", addresses.iter().map(|range| range.to_string().into()).collect()),
             ("--ipoib-mode=", ipoib_mode.iter().map(name).collect()),
             ("--vlan=", vlan.iter().map(|id| id.to_string().into()).collect()),
             ("--sm=", vec![name(sm)]),

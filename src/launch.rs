@@ -190,9 +190,13 @@ fn netns_setup(options: &FabricOptions) -> Result<Option<Setup>> {
         options.ipoib_mode.is_none() || options.link_layer == Presented::Infiniband,
         "--ipoib-mode cannot go with --link-layer ethernet: RoCE ports have Ethernet interfaces"
     );
+    ensure!(
+        options.addresses.is_none() || options.netns,
+        "--addresses needs --netns: without it hosts share the machine's network, where only 127.0.0.0/8 is theirs to use"
+    );
     let vlans = Vec::from_iter(BTreeSet::from_iter(options.vlan.iter().copied()));
     ensure!(vlans.len() <= MOST_VLANS, "--vlan names {} VLANs, and the limit is {MOST_VLANS}", vlans.len());
-    Ok(options.netns.then_some(Setup { is_connected, vlans }))
+    Ok(options.netns.then_some(Setup { is_connected, vlans, addresses: options.addresses }))
 }
 
 /// A warning about faults in given tables. They are loaded all the same, so that the fabric fails as the real cluster

@@ -1,5 +1,6 @@
 //! What runs on top of the fabric: IP and Ethernet with `--netns`, sockets and storage.
 
+mod addresses;
 pub mod cluster;
 mod ip;
 mod namespaces;

@@ -122,10 +122,10 @@ fn a_panic_and_a_killed_qemu_are_explained() {
 #[test]
 #[ignore = "boots guests"]
 fn a_guest_ends_with_its_host_or_its_own_power() {
-    let fabric = Fabric::up(&["fat-tree:hosts=8,rails=2"]);
+    let fabric = Fabric::up(&["fat-tree:hosts=8,rails=2", "--netns", "--addresses=10.7.2.1/16"]);
     let [unplugged, halted] = Guest::boot_all(&fabric, ["node1", "node2"]);
     let shown = unplugged.sh("ibstat -l; ip -4 -br address | awk '/^ib/ { print $1, $2, $3 }'");
-    assert_eq!(shown, "mlx4_0\nmlx4_1\nib0 UP 10.77.0.1/24\nib1 UP 10.77.0.9/24\n");
+    assert_eq!(shown, "mlx4_0\nmlx4_1\nib0 UP 10.7.2.1/16\nib1 UP 10.7.2.9/16\n");
     fabric.ask("host down node1");
     halted.spawn("echo o >/proc/sysrq-trigger");
     for (guest, reason) in [(unplugged, "guest on node1 was ended"), (halted, "guest on node2 shut down")] {

@@ -33,7 +33,7 @@ pub struct AddressClaims {
 impl AddressClaims {
     /// Claims free addresses, and returns the claims with the plan, placed at those addresses.
     pub fn claim(plan: Plan) -> Result<(Self, Plan)> {
-        let (step, span) = (plan.subnet_size().max(BLOCK), plan.span());
+        let (step, span) = (plan.block_size().max(BLOCK), plan.span());
         let in_use = BTreeSet::from_iter(addresses_in_use());
         let has_sockets = |base: &u32| {
             let [start, end] = [*base, base + span].map(|address| IpAddr::from(Ipv4Addr::from(address)));

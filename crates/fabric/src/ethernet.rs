@@ -41,12 +41,18 @@ impl GidEntry {
 }
 
 impl Fabric {
-    /// Gives the ports consecutive addresses, from the first of a subnet on. Call it before any client comes.
-    pub fn present_ethernet(&mut self, (subnet, size): (Ipv4Addr, u32), ports: impl Iterator<Item = PortId>) {
+    /// Gives the ports consecutive addresses of a subnet, from `first` on. Call it before any client comes.
+    pub fn present_ethernet(
+        &mut self,
+        (subnet, size): (Ipv4Addr, u32),
+        first: Ipv4Addr,
+        ports: impl Iterator<Item = PortId>,
+    ) {
         let memory = &self.view.memory;
         memory.header.subnet.store(subnet.to_bits(), Relaxed);
         memory.header.subnet_size.store(size, Relaxed);
-        for ((address, port), slot) in (subnet.to_bits() + 1..).zip(ports).zip(memory.stations.iter()) {
+        memory.header.first_station.store(first.to_bits(), Relaxed);
+        for ((address, port), slot) in (first.to_bits()..).zip(ports).zip(memory.stations.iter()) {
             self.view.port_record(port).ipv4.store(address, Relaxed);
             slot.store(port.0, Relaxed);
         }
@@ -90,7 +96,7 @@ impl FabricView {
     /// The RoCE port that has a GID.
     pub fn station_with(&self, gid: Gid) -> Option<PortId> {
         let station = Station::with_gid(gid)?;
-        let position = station.0.to_bits().checked_sub(self.memory.header.subnet.load(Relaxed) + 1)?;
+        let position = station.0.to_bits().checked_sub(self.memory.header.first_station.load(Relaxed))?;
         let port = PortId(self.memory.stations.get(position as usize)?.load(Relaxed));
         (self.station(port) == Some(station)).then_some(port)
     }

@@ -40,6 +40,8 @@ shared_struct! {
         /// The IPv4 subnet of the RoCE ports. Its size is 0 if the adapters present InfiniBand.
         pub subnet: AtomicU32,
         pub subnet_size: AtomicU32,
+        /// The first RoCE port's address.
+        pub first_station: AtomicU32,
         pub lossy_ports: AtomicU32,
         pub has_capture: AtomicU32,
         /// While this is not 0, senders count their bytes, and tell the daemon when their total reaches this value.

@@ -24,6 +24,7 @@ mod netlink;
 mod path;
 mod plan;
 mod planes;
+mod range;
 mod rebind;
 mod registry;
 pub mod rtnetlink;
@@ -39,6 +40,7 @@ pub use links::{ARPHRD_INFINIBAND, Link, address_text, is_infiniband_name};
 pub use names::Lookup;
 pub use path::joined;
 pub use plan::{FIRST_ADDRESS, FIRST_IFINDEX, Interface, Plan, host_ports, interface_name, may_be_a_hosts};
+pub use range::AddressRange;
 pub use subnets::Subnet;
 pub use table::addresses_in_use;
 

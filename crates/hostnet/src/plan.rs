@@ -1,7 +1,7 @@
 //! Which address belongs to which port of which host.
 //!
 //! A fabric has one IPv4 subnet, inside 127/8 unless hosts have namespaces. The Nth host's first interface has its Nth address,
-//! and further interfaces follow. Copies of the subnet, called planes, lie above it.
+//! counted from the start of its range, and further interfaces follow. In 127/8, copies of the subnet, called planes, lie above it.
 //! Programs never see the planes, which carry connections that are not plain IPv4.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -15,6 +15,7 @@ use softib_topo::{Device, Hosts};
 use softib_wire::roce::{LinkLayer, Station};
 use softib_wire::{Guid, PhysicalState};
 
+use super::AddressRange;
 use super::subnets::FIRST_PRIVATE_ADDRESS;
 
 /// No fabric's addresses are lower.
@@ -108,7 +109,7 @@ struct Slot {
 /// The names and addresses of all of a fabric's hosts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
-    base: u32,
+    range: AddressRange,
     first_ifindex: u32,
     link_layer: LinkLayer,
     has_namespaces: bool,
@@ -153,15 +154,31 @@ impl Plan {
         plan
     }
 
-    /// `base` is a multiple of [`Self::subnet_size`], and starts [`Self::span`] free addresses.
+    /// `base` is a multiple of [`Self::block_size`], and starts [`Self::span`] free addresses.
     pub fn place(self, base: Ipv4Addr, first_ifindex: u32) -> Self {
-        Self { base: base.into(), first_ifindex, ..self }
+        Self { range: AddressRange::whole(base.into(), self.block_size()), first_ifindex, ..self }
     }
 
-    /// Hosts that have their own networks share no address with the machine or another fabric.
+    /// Hosts that have their own networks share no address with the machine or another fabric. A plan that is in
+    /// namespaces already stays where it is.
     pub fn place_in_namespaces(self) -> Self {
-        let base = FIRST_PRIVATE_ADDRESS.to_bits().next_multiple_of(self.subnet_size());
+        if self.has_namespaces {
+            return self;
+        }
+        let base = FIRST_PRIVATE_ADDRESS.to_bits().next_multiple_of(self.block_size());
         Self { has_namespaces: true, ..self.place(base.into(), FIRST_IFINDEX) }
+    }
+
+    /// As [`Self::place_in_namespaces`], at addresses that the user has chosen.
+    pub fn place_in_range(self, range: AddressRange) -> Result<Self, String> {
+        let (needed, room) = (self.slots.len(), range.room());
+        if needed > room as usize {
+            return Err(format!(
+                "the hosts' ports need {needed} addresses, and {range} has {room} from its first on; start lower, or \
+                 shorten the prefix"
+            ));
+        }
+        Ok(Self { range, ..self.place_in_namespaces() })
     }
 
     pub fn has_namespaces(&self) -> bool {
@@ -183,8 +200,8 @@ impl Plan {
         self.link_layer
     }
 
-    pub fn subnet(&self) -> Ipv4Addr {
-        self.base.into()
+    pub fn range(&self) -> AddressRange {
+        self.range
     }
 
     /// Every host's interfaces, in the order of their addresses.
@@ -192,13 +209,14 @@ impl Plan {
         (0..).map_while(|index| self.interface(index))
     }
 
-    pub fn subnet_size(&self) -> u32 {
+    /// The size of a subnet that softib chooses: the smallest that holds every interface.
+    pub fn block_size(&self) -> u32 {
         (self.slots.len() as u32 + 2).next_power_of_two().max(SMALLEST_SUBNET)
     }
 
-    /// How many addresses the subnet and its planes take.
+    /// How many addresses the subnet and its planes take in 127/8.
     pub fn span(&self) -> u32 {
-        self.subnet_size() * (2 + 2 * self.rails.min(RAILS_WITH_PLANES) as u32)
+        self.block_size() * (2 + 2 * self.rails.min(RAILS_WITH_PLANES) as u32)
     }
 
     pub fn rails(&self) -> usize {
@@ -226,9 +244,7 @@ impl Plan {
     /// The interface that has an address, which may be IPv4 mapped into IPv6.
     pub fn interface_at(&self, address: IpAddr) -> Option<Interface> {
         match address.to_canonical() {
-            IpAddr::V4(address) => {
-                self.locate(address).filter(|(plane, _)| *plane == 0).map(|(_, interface)| interface)
-            }
+            IpAddr::V4(address) => self.interface(self.position_of(address) as usize),
             IpAddr::V6(address) if address.is_unicast_link_local() => {
                 self.all_interfaces().find(|interface| interface.link_local() == address)
             }
@@ -238,22 +254,34 @@ impl Plan {
 
     /// Whether an address is in the fabric's subnet, be it a host's or not.
     pub fn is_in_subnet(&self, address: Ipv4Addr) -> bool {
-        u32::from(address).wrapping_sub(self.base) < self.subnet_size()
+        self.range.contains(address)
     }
 
-    /// Whether an address is in the subnet or one of its planes.
+    /// Whether an address is one that a neighbour outside the fabric may have: in the subnet, and no host's.
+    pub fn is_spare(&self, address: Ipv4Addr) -> bool {
+        self.range.contains(address)
+            && ![self.range.subnet(), self.range.broadcast()].contains(&address)
+            && self.interface_at(address.into()).is_none()
+    }
+
+    /// How far above the first host's an address is.
+    pub(super) fn position_of(&self, address: Ipv4Addr) -> u32 {
+        address.to_bits().wrapping_sub(self.range.first().to_bits())
+    }
+
+    /// Whether an address is in the part of 127/8 that the subnet and its planes take.
     pub(super) fn spans(&self, address: Ipv4Addr) -> bool {
-        u32::from(address).wrapping_sub(self.base) < self.span()
+        !self.has_namespaces && address.to_bits().wrapping_sub(self.range.subnet().to_bits()) < self.span()
     }
 
     /// The plane that an address is in, and the interface that it stands for.
     pub(super) fn locate(&self, address: Ipv4Addr) -> Option<(u32, Interface)> {
-        let offset = self.spans(address).then(|| u32::from(address) - self.base)?;
-        let slot = (offset % self.subnet_size()).checked_sub(1)?;
-        Some((offset / self.subnet_size(), self.interface(slot as usize)?))
+        let offset = self.spans(address).then(|| address.to_bits() - self.range.subnet().to_bits())?;
+        let slot = (offset % self.block_size()).checked_sub(1)?;
+        Some((offset / self.block_size(), self.interface(slot as usize)?))
     }
 
-    fn interface(&self, index: usize) -> Option<Interface> {
+    pub(super) fn interface(&self, index: usize) -> Option<Interface> {
         let slot = self.slots.get(index)?;
         Some(Interface {
             host: slot.host as usize,
@@ -264,8 +292,8 @@ impl Plan {
             link_layer: self.link_layer(),
             port: PortId(slot.port),
             guid: Guid(slot.guid),
-            ipv4: (self.base + index as u32 + 1).into(),
-            prefix_length: 32 - self.subnet_size().ilog2() as u8,
+            ipv4: (self.range.first().to_bits() + index as u32).into(),
+            prefix_length: self.range.prefix_length(),
         })
     }
 }
@@ -305,6 +333,20 @@ pub(super) mod tests {
             plan(&[1; 40_000]).interfaces(39_999).map(shown).next().unwrap()[..20],
             *"ib0 127.77.156.64/16"
         );
+    }
+
+    #[test]
+    fn a_chosen_range_leaves_the_rest_of_its_subnet_spare() {
+        let placed = |range: &str| plan(&[1, 2, 1]).place_in_range(range.parse().unwrap());
+        let plan = placed("10.7.1.254/16").unwrap().place_in_namespaces();
+        let own =
+            Vec::from_iter(plan.all_interfaces().map(|own| format!("{}/{}", own.ipv4, own.prefix_length)));
+        assert_eq!(own, ["10.7.1.254/16", "10.7.1.255/16", "10.7.2.0/16", "10.7.2.1/16"]);
+        let spare = |address: &str| plan.is_spare(address.parse().unwrap());
+        assert_eq!(["10.7.0.1", "10.7.1.253", "10.7.2.2"].map(spare), [true; 3]);
+        assert_eq!(["10.7.0.0", "10.7.1.254", "10.7.2.1", "10.7.255.255", "10.8.0.1"].map(spare), [false; 5]);
+        assert!(placed("10.7.0.251/24").is_ok());
+        assert!(placed("10.7.0.252/24").unwrap_err().contains("need 4 addresses, and 10.7.0.252/24 has 3"));
     }
 
     proptest! {

@@ -58,7 +58,7 @@ impl Plane {
 impl Network {
     /// The address that stands for an interface in a plane.
     pub(super) fn carrier(&self, interface: Interface, plane: Plane) -> Ipv4Addr {
-        (interface.ipv4.to_bits() + plane.number() * self.plan.subnet_size()).into()
+        (interface.ipv4.to_bits() + plane.number() * self.plan.block_size()).into()
     }
 
     pub(super) fn carried(&self, address: IpAddr) -> Option<(Interface, Plane)> {

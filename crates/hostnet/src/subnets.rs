@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 
 use softib_wire::Pkey;
 
-use super::{Interface, Plan};
+use super::{AddressRange, Interface, Plan};
 
 /// The first subnet starts here, or as little above as its size allows.
 pub const FIRST_PRIVATE_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 0);
@@ -24,26 +24,32 @@ pub enum Subnet {
 }
 
 impl Plan {
-    /// `None` if the fabric's subnets are so large that there is no room for this one.
-    pub fn address_on(&self, subnet: Subnet, interface: Interface) -> Option<Ipv4Addr> {
+    /// `None` if the fabric's subnets are so large that there is no room for this one, or if the first subnet is in
+    /// its way.
+    pub fn range_of(&self, subnet: Subnet) -> Option<AddressRange> {
         let ((start, room), number) = match subnet {
             Subnet::Partition(pkey) => (PARTITIONS, pkey.as_limited().0),
             Subnet::Vlan(id) => (VLANS, id),
         };
-        let offset = u32::from(number).checked_mul(self.subnet_size()).filter(|offset| *offset < room)?;
-        Some((start.to_bits() + offset + (interface.ipv4 & !interface.netmask()).to_bits()).into())
+        let offset = u32::from(number).checked_mul(self.block_size()).filter(|offset| *offset < room)?;
+        Some(AddressRange::whole(start.to_bits() + offset, self.block_size()))
+            .filter(|range| !range.overlaps(self.range()))
+    }
+
+    pub fn address_on(&self, subnet: Subnet, interface: Interface) -> Option<Ipv4Addr> {
+        Some((self.range_of(subnet)?.first().to_bits() + self.position_of(interface.ipv4)).into())
     }
 
     /// The further subnet that an address is in, and the interface whose place it has.
     pub fn on_further_subnet(&self, address: Ipv4Addr) -> Option<(Subnet, Interface)> {
         let within = |(start, room): (Ipv4Addr, u32)| {
             let offset = address.to_bits().wrapping_sub(start.to_bits());
-            (self.has_namespaces() && offset < room).then(|| (offset / self.subnet_size()) as u16)
+            (self.has_namespaces() && offset < room).then(|| (offset / self.block_size()) as u16)
         };
         let partition = within(PARTITIONS).map(|number| Subnet::Partition(Pkey(number).as_full()));
         let subnet = partition.or_else(|| within(VLANS).map(Subnet::Vlan))?;
-        let place = Ipv4Addr::from(self.subnet().to_bits() + address.to_bits() % self.subnet_size());
-        Some((subnet, self.interface_at(place.into())?))
+        let position = address.to_bits().checked_sub(self.range_of(subnet)?.first().to_bits())?;
+        Some((subnet, self.interface(position as usize)?))
     }
 }
 
@@ -62,6 +68,15 @@ mod tests {
         assert_eq!(ninth.ipv4.to_string(), "10.77.0.9");
         assert_eq!(shown(Subnet::Partition(Pkey(0x8005))), "10.128.5.9");
         assert_eq!([0, 7].map(Subnet::Vlan).map(shown), ["172.16.0.9", "172.16.7.9"]);
+    }
+
+    #[test]
+    fn further_subnets_stay_where_they_are_unless_a_chosen_range_is_there() {
+        let plan = plan(&[1; 9]).place_in_range("172.16.1.100/23".parse().unwrap()).unwrap();
+        let ninth = plan.interfaces(8).next().unwrap();
+        let addresses = [0, 1, 2].map(|id| plan.address_on(Subnet::Vlan(id), ninth));
+        assert_eq!(addresses, [None, None, Some(Ipv4Addr::new(172, 16, 2, 9))]);
+        assert_eq!(plan.on_further_subnet(Ipv4Addr::new(172, 16, 0, 9)), None);
     }
 
     proptest! {

@@ -121,7 +121,7 @@ impl<'a> Interface<'a> {
         for nic in &self.nics {
             let announcement = match &self.encapsulation {
                 Encapsulation::Ip(ipoib) => {
-                    ipoib.announcement(nic.description.ipv4.unwrap_or(Ipv4Addr::UNSPECIFIED))
+                    ipoib.announcement(nic.description.ipv4.map_or(Ipv4Addr::UNSPECIFIED, |(own, _)| own))
                 }
                 Encapsulation::Ethernet(eoib) => eoib.announcement(nic.description.vlan, nic.description.mac),
             };

@@ -127,13 +127,13 @@ impl<'a> Layout<'a> {
         Nic::create(port, Description { name, index: self.next_index(), mac, ipv4, link_local, mtu, vlan })
     }
 
-    /// A port's address in a further subnet. Every host also gets a name in that subnet, of the form `HOST-INTERFACE`.
+    /// A port's address and netmask in a further subnet. Every host also gets a name there, of the form `HOST-INTERFACE`.
     fn address(
         &self,
         subnet: Subnet,
         port: Port,
         name: impl Fn(Port) -> Option<String>,
-    ) -> Result<Option<Ipv4Addr>> {
+    ) -> Result<Option<(Ipv4Addr, Ipv4Addr)>> {
         let plan = &self.network.plan;
         let names = plan.all_interfaces().filter_map(|other| {
             Some((
@@ -142,7 +142,7 @@ impl<'a> Layout<'a> {
             ))
         });
         namespaces::add_names(&self.host.directory, names)?;
-        Ok(plan.address_on(subnet, port))
+        Ok(plan.address_on(subnet, port).zip(plan.range_of(subnet).map(|range| range.netmask())))
     }
 }
 
@@ -151,7 +151,7 @@ fn own_description(port: Port, mtu: u16) -> Description {
         name: port.name(),
         index: port.ifindex,
         mac: Station(port.ipv4).mac(),
-        ipv4: Some(port.ipv4),
+        ipv4: Some((port.ipv4, port.netmask())),
         link_local: port.link_local(),
         mtu,
         vlan: 0,

@@ -48,7 +48,8 @@ pub struct Description {
     pub name: String,
     pub index: u32,
     pub mac: Mac,
-    pub ipv4: Option<Ipv4Addr>,
+    /// An address and its netmask.
+    pub ipv4: Option<(Ipv4Addr, Ipv4Addr)>,
     pub link_local: Ipv6Addr,
     pub mtu: u16,
     /// The VLAN's id, or 0 for an interface that is no VLAN's.
@@ -68,7 +69,7 @@ impl Nic {
         let make = || -> io::Result<Tap> {
             let tap = Tap::create(&description.name, description.index, description.mac)?;
             tap.set_mtu(description.mtu)?;
-            description.ipv4.iter().try_for_each(|address| tap.set_ipv4(*address, port.netmask()))?;
+            description.ipv4.iter().try_for_each(|&(address, netmask)| tap.set_ipv4(address, netmask))?;
             if port.has_cable {
                 tap::bring_up(&tap.name)?;
             }
@@ -113,7 +114,7 @@ impl Nic {
             UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?.connect((Ipv4Addr::from(own.to_bits() ^ 1), 9))
         };
         let lacks_route =
-            |own| route(own).is_err_and(|error| error.kind() == io::ErrorKind::NetworkUnreachable);
+            |(own, _)| route(own).is_err_and(|error| error.kind() == io::ErrorKind::NetworkUnreachable);
         self.description.ipv4.is_some_and(lacks_route) || self.is_tentative()
     }
 

@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 use softib_cm::{Order, Progress};
 use softib_control::{Notice, Request, Role, RoleKind};
+use softib_hostnet::AddressRange;
 
 /// How a fabric with network namespaces sets its hosts' interfaces up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -13,6 +14,8 @@ pub struct Setup {
     pub is_connected: bool,
     /// The VLANs that get an interface on top of EoIB's.
     pub vlans: Vec<u16>,
+    /// The addresses that the user has chosen.
+    pub addresses: Option<AddressRange>,
 }
 
 /// What a driver tells the daemon.

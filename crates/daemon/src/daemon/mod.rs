@@ -109,13 +109,18 @@ impl Daemon {
         let hosts = Hosts::of(&topology).with_device_names(settings.device_names).context("--device-name")?;
         let plan = Plan::of(&hosts, fabric.view(), settings.link_layer);
         let (addresses, plan) = match settings.netns {
+            Some(Setup { addresses: Some(range), .. }) => (
+                AddressClaims::default(),
+                plan.place_in_range(range).map_err(anyhow::Error::msg).context("--addresses")?,
+            ),
             Some(_) => (AddressClaims::default(), plan.place_in_namespaces()),
             None => AddressClaims::claim(plan)?,
         };
         let drivers = settings.netns.map(|setup| Drivers::new(setup, directory, &plan)).transpose()?;
         if settings.link_layer == LinkLayer::Ethernet {
             fabric.present_ethernet(
-                (plan.subnet(), plan.subnet_size()),
+                (plan.range().subnet(), plan.range().size()),
+                plan.range().first(),
                 plan.all_interfaces().map(|own| own.port),
             );
             let ports = hosts.iter().flat_map(|host| host_ports(fabric.view(), &host.devices));

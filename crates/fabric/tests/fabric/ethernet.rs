@@ -15,7 +15,7 @@ fn station(number: u32) -> Station {
 impl Rig {
     fn on_ethernet(mut self) -> Self {
         let ports = [NODE1, NODE2].map(|node| self.port(node, 1));
-        self.0.present_ethernet((SUBNET, 256), ports.into_iter());
+        self.0.present_ethernet((SUBNET, 256), station(1).0, ports.into_iter());
         self
     }
 }
