@@ -16,9 +16,12 @@ pub fn show(fabric: &Running, from: String, to: String, as_json: bool) -> Result
 }
 
 fn lines(way: &TracedPath) -> Vec<String> {
-    let end = |PathEnd { name, port, lid }: &PathEnd| format!("{name} port {port}, LID {lid}");
+    let end = |PathEnd { name, port, lid, subnet }: &PathEnd| {
+        let subnet = subnet.map(|number| format!(" in subnet {number}")).unwrap_or_default();
+        format!("{name} port {port}, LID {lid}{subnet}")
+    };
     let width = way.hops.iter().map(|hop| hop.name.chars().count()).max().unwrap_or(0);
-    let hop = |Hop { guid, name, in_port, out_port, rate }: &Hop| {
+    let hop = |Hop { guid, name, in_port, out_port, rate, .. }: &Hop| {
         let exit = out_port.map_or("no way out".to_owned(), |port| format!("out {port}"));
         format!("  {name:width$}  {guid}  in {in_port} ({rate}), {exit}")
     };

@@ -43,6 +43,8 @@ pub fn summary(name: &str, status: &Status) -> String {
         (None, true) => "up".to_owned(),
         (_, false) => "down".to_owned(),
     };
+    let routers =
+        if status.routers == 0 { String::new() } else { softib_plan::count(status.routers, "router") + ", " };
     let kind = if status.link_layer == LinkLayer::Ethernet { "RoCE adapters" } else { "adapters" };
     let mode = match status.mode {
         Mode::Lenient => "; lenient".to_owned(),
@@ -50,7 +52,7 @@ pub fn summary(name: &str, status: &Status) -> String {
         Mode::Strict => format!("; strict, with seed {}", status.seed),
     };
     format!(
-        "fabric '{name}': {hosts} hosts, {adapters} {kind}, {switches} switches, {links} links; the subnet is {subnet}{mode}"
+        "fabric '{name}': {hosts} hosts, {adapters} {kind}, {switches} switches, {routers}{links} links; the subnet is {subnet}{mode}"
     )
 }
 

@@ -20,6 +20,7 @@ mod plan;
 mod python;
 mod pyverbs;
 mod roce;
+mod routers;
 mod runners;
 mod signals;
 mod sim;

@@ -22,6 +22,7 @@ mod mpi;
 mod planning;
 mod programs;
 mod repair;
+mod routers;
 mod simulating;
 mod startup;
 mod table;
@@ -134,6 +135,20 @@ const PAIRS: &[Pair] = &[
         targets: Some([3.0, 1.5]),
     },
     Pair {
+        name: "routed_lat",
+        ours: ("ib_send_lat -R, 8 B, routed", |it| it.routed_latency(routers::FAR)),
+        beside: ("The same, in one subnet", |it| it.routed_latency(routers::NEAR)),
+        unit: Unit::Microseconds,
+        targets: Some([1.1, 1.0]),
+    },
+    Pair {
+        name: "routed_write",
+        ours: ("A 1 MiB write, routed", |it| it.routed_write_time(routers::FAR)),
+        beside: ("The same, in one subnet", |it| it.routed_write_time(routers::NEAR)),
+        unit: Unit::Microseconds,
+        targets: Some([1.1, 1.0]),
+    },
+    Pair {
         name: "tcp_lat",
         ours: ("ib_send_lat, 8 B, mean", |it| it.perftest("ib_send_lat", 8, 50_000, Column::MeanLatency)),
         beside: ("qperf tcp_lat", |it| it.qperf("tcp_lat", 8) / 1e3),
@@ -237,7 +252,8 @@ fn main() -> ExitCode {
         rows.extend(pairs.iter().map(|pair| pair.measure(&programs)));
         let _watcher = programs.watch();
         // These rows have fabrics of their own.
-        let is_apart = |pair: &Pair| ["ip_", "job_"].iter().any(|start| pair.name.starts_with(start));
+        let is_apart =
+            |pair: &Pair| ["ip_", "job_", "routed_"].iter().any(|start| pair.name.starts_with(start));
         let bounded = pairs.iter().filter(|pair| pair.targets.is_some() && !is_apart(pair));
         let bounded = bounded.map(|pair| pair.measure(&programs));
         rows.extend(bounded.map(|row| Row { ours: format!("{}, watched", row.ours), ..row }));

@@ -20,6 +20,16 @@ pub enum Column {
     MessageRate,
 }
 
+impl Column {
+    pub fn in_row(self, row: &[f64]) -> f64 {
+        match self {
+            Self::MedianLatency => row[4],
+            Self::MeanLatency => row[5],
+            Self::MessageRate => row[4] * 1e6,
+        }
+    }
+}
+
 /// The time of one call, in microseconds.
 pub struct CallTime {
     pub median: f64,
@@ -72,11 +82,7 @@ impl Programs {
             );
 
             let row = perftest_rows(&report.stdout).pop().unwrap_or_else(|| panic!("no figures: {report}"));
-            let figure = match column {
-                Column::MedianLatency => row[4],
-                Column::MeanLatency => row[5],
-                Column::MessageRate => row[4] * 1e6,
-            };
+            let figure = column.in_row(&row);
             if figure.is_normal() {
                 return figure;
             }

@@ -29,7 +29,7 @@ pub struct Options {
     /// Compare with a plan or an earlier scan, which is given as FABRIC is
     #[arg(long, value_name = "FABRIC", conflicts_with = "without")]
     against: Option<OsString>,
-    /// Take out a switch, a host's cables, or the cable at NODE:PORT. Repeat it to take out more
+    /// Take out a switch, a router, a host's cables, or the cable at NODE:PORT. Repeat it to take out more
     #[arg(long, value_name = "PART")]
     without: Vec<String>,
     #[command(flatten)]
@@ -108,18 +108,12 @@ pub fn parts(source: &Source, words: &[String]) -> Result<Vec<Target>> {
 }
 
 fn describe(report: &Report, most: usize, is_outage: bool) -> String {
-    let Counts { switches, adapters, hosts, links, rates } = &report.counts;
+    let Counts { links, rates, .. } = &report.counts;
     let mut rates = Vec::from_iter(rates);
     rates.sort_by_key(|&(_, links)| std::cmp::Reverse(links));
     let rates: Vec<_> =
         rates.into_iter().map(|(rate, &links)| format!("{} at {rate}", grouped(links as u64))).collect();
-    let counts = [
-        count(*hosts, "host"),
-        count(*adapters, "adapter"),
-        count(*switches, "switch"),
-        count(*links, "link"),
-    ];
-    let mut text = [counts.join(", ")]
+    let mut text = [report.counts.summary()]
         .into_iter()
         .chain((*links > 0).then(|| rates.join(", ")))
         .collect::<Vec<_>>()

@@ -84,7 +84,8 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
             "warning: that address is inside this host's network namespace; for a browser, run watch off the hosts",
         );
     }
-    let monitor = Arc::new(Mutex::new(Monitor::new(pace, options.m_key)));
+    let subnets = if let Source::Fabric(vantage) = &source { vantage.subnets() } else { 1 };
+    let monitor = Arc::new(Mutex::new(Monitor::new(pace, options.m_key).with_vantages(subnets)));
     let (mut server, start) = (Some(server), Instant::now());
     loop {
         let (outgoing, due) = {
@@ -94,7 +95,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
                 monitor.poll_timeout(),
             )
         };
-        outgoing.iter().for_each(|message| source.send(message));
+        outgoing.iter().for_each(|(subnet, message)| source.send(*subnet, message));
         if let Some(server) = server.take_if(|_| lock(&monitor).is_ready() || start.elapsed() > FIRST_SWEEP) {
             server.serve(monitor.clone()).context("cannot start the web server")?;
         }
@@ -153,9 +154,9 @@ impl Source {
     }
 
     /// A MAD that cannot be sent counts as lost.
-    fn send(&mut self, message: &Message) {
+    fn send(&mut self, subnet: usize, message: &Message) {
         let _ = match self {
-            Self::Fabric(vantage) => vantage.send(message),
+            Self::Fabric(vantage) => vantage.send(subnet, message),
             Self::Port(port) => port.send(message),
         };
     }

@@ -63,6 +63,11 @@ fn rehearsing() {
 }
 
 #[test]
+fn routers() {
+    follow("docs/routers.md");
+}
+
+#[test]
 fn planning() {
     follow("docs/planning.md");
 }

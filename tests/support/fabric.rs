@@ -204,7 +204,7 @@ impl Fabric {
 pub struct PortCounters {
     pub node: String,
     pub guid: String,
-    kind: String,
+    pub kind: String,
     pub port: u64,
     pub xmit_bytes: u64,
     pub rcv_bytes: u64,

@@ -5,4 +5,5 @@ mod launching;
 mod managers;
 mod peers;
 mod protocols;
+mod routers;
 mod verbs;

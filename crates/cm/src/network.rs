@@ -38,6 +38,11 @@ pub trait Network {
         false
     }
 
+    /// If a GID is that of a port in another subnet, what keeps a port's packets from it.
+    fn obstacle_beyond(&self, _from: PortId, _dgid: Gid) -> Option<String> {
+        None
+    }
+
     /// The index of a partition in a port's P_Key table. A full member's entry is preferred.
     fn pkey_index(&self, id: PortId, pkey: Pkey) -> Option<u16> {
         pkey.as_full().entry_in(self.pkeys(id)).map(|(index, _)| index)

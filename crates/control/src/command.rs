@@ -122,6 +122,7 @@ pub struct Status {
     pub hosts: usize,
     pub adapters: usize,
     pub switches: usize,
+    pub routers: usize,
     pub links: usize,
     pub link_layer: softib_wire::roce::LinkLayer,
     /// Whether hosts have network namespaces.

@@ -132,11 +132,15 @@ pub struct PathEnd {
     pub name: String,
     pub port: u8,
     pub lid: Lid,
+    /// The number of its subnet, if routers join that to others.
+    pub subnet: Option<u16>,
 }
 
-/// A switch on the way.
+/// A switch or a router on the way.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hop {
+    /// `switch` or `router`.
+    pub kind: String,
     pub guid: String,
     pub name: String,
     pub in_port: u8,

@@ -62,13 +62,17 @@ pub struct OpenUmad {
 
 /// As [`OpenUmad`], on the switch where a built-in manager would run, so that no host's cable cuts it off.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct OpenVantage;
+pub struct OpenVantage {
+    /// Which of the subnets that routers join, from 0. Every fabric has a vantage 0.
+    pub subnet: u16,
+}
 
 /// The reply to [`OpenVantage`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Vantage {
     Opened,
     NoSwitchHasPower,
+    NoSuchSubnet,
 }
 
 /// Marks a host's `port`th port as a subnet manager's, until the connection closes. No request may follow.

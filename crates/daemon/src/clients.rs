@@ -207,10 +207,17 @@ impl Clients {
         self.registry.announce_membership_change();
     }
 
+    /// The permissive LID asks for the members in every subnet, whatever LID the group has there.
     pub fn members(&self, ListMembers { mlid, mgid }: ListMembers) -> Vec<Member> {
         // A guest's driver never tells its adapter a group's LID.
         let lids = [mlid].into_iter().chain((mlid != Lid(0)).then_some(Lid(0)));
-        let members = lids.filter_map(|mlid| self.groups.get(&Group { mlid, mgid })).flatten();
+        let groups: Vec<_> = match mlid {
+            Lid::PERMISSIVE => {
+                self.groups.iter().filter(|(group, _)| group.mgid == mgid).map(|it| it.1).collect()
+            }
+            _ => lids.filter_map(|mlid| self.groups.get(&Group { mlid, mgid })).collect(),
+        };
+        let members = groups.into_iter().flatten();
         members.map(|&(client, qpn)| Member { node: self.clients[&client].identity.node.0, qpn }).collect()
     }
 
@@ -288,13 +295,17 @@ fn describe(identity: &Identity) -> device::Identity {
 /// Adds one meter's reading to the ports' counters, and what reached a port to `moved`.
 fn fold(
     fabric: &mut Fabric,
-    Reading { from, to, slid, flow, lost_at, sent, answered, payload }: Reading,
+    Reading { from, to, slid, mut flow, lost_at, sent, answered, payload }: Reading,
     is_driver: bool,
     moved: &mut Moved,
 ) {
     if [Some(from), to, lost_at].iter().flatten().any(|port| port.index() >= fabric.view().port_count()) {
         return;
     }
+    if let Some((global, to)) = flow.global.as_mut().zip(to) {
+        global.dgid = fabric.view().gid(to);
+    }
+    let back = fabric.view().flow_back(from, slid, flow);
     let mut count = |from, to, flow, traffic| match (lost_at, to) {
         (Some(port), _) => fabric.count_lost(from, flow, port, traffic),
         (None, Some(to)) => fabric.count_arrived(from, to, flow, traffic),
@@ -302,7 +313,7 @@ fn fold(
     };
     count(from, to, flow, sent);
     if let Some(to) = to.filter(|_| answered.packets != 0) {
-        count(to, Some(from), flow.back(slid), answered);
+        count(to, Some(from), back, answered);
     }
     let has_arrived = if flow.dlid.is_multicast() { !is_driver } else { to.is_some() };
     if lost_at.is_none() && has_arrived {

@@ -20,13 +20,14 @@ pub struct Cluster {
 pub struct Size {
     pub adapters: usize,
     pub switches: usize,
+    pub routers: usize,
     pub links: usize,
 }
 
 impl Size {
     pub fn of(topology: &Topology) -> Self {
-        let (adapters, switches) = (topology.count(NodeKind::Adapter), topology.count(NodeKind::Switch));
-        Self { adapters, switches, links: topology.link_count() }
+        let (adapters, switches) = (topology.adapter_count(), topology.count(NodeKind::Switch));
+        Self { adapters, switches, routers: topology.routers().len(), links: topology.link_count() }
     }
 }
 
@@ -82,10 +83,15 @@ fn traffic(fabric: &Fabric, port: PortId) -> Option<PortTraffic> {
     let counters = Some(fabric.totals(port)).filter(|counters| *counters != PortCounters::default())?;
     let status = fabric.view().port(port);
     let node = fabric.view().node(status.node);
+    let kind = match node.kind {
+        NodeKind::Switch => "switch",
+        NodeKind::Adapter if fabric.view().is_router(status.node) => "router",
+        NodeKind::Adapter => "adapter",
+    };
     Some(PortTraffic {
         node: fabric.view().node_name(status.node),
         guid: node.guid.to_string(),
-        kind: if node.kind == NodeKind::Switch { "switch" } else { "adapter" }.to_owned(),
+        kind: kind.to_owned(),
         port: status.number,
         xmit_bytes: counters.xmit_words * 4,
         rcv_bytes: counters.rcv_words * 4,

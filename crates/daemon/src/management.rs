@@ -20,7 +20,7 @@ use softib_verbs::VerbError;
 use softib_wire::mad::{Class, Header, Mad, Method};
 use softib_wire::message::{Message, Peer};
 use softib_wire::transport::Qpn;
-use softib_wire::{Pkey, PortState, cm};
+use softib_wire::{Gid, Pkey, PortState, cm};
 
 use crate::clock::Clock;
 use crate::log::{Kind, Log};
@@ -31,6 +31,8 @@ const TRANSFER_RETRIES: u32 = 3;
 /// A sweep or a long table gives way to the daemon's other work this often.
 const LONGEST_TURN: Duration = Duration::from_millis(20);
 const OUTPUTS_PER_STEP: usize = 1024;
+/// The site-local prefix of subnet 1 (IBA 4.1.1).
+const FIRST_ROUTED_PREFIX: u64 = 0xfec0 << 48 | 1;
 
 /// Adds what programs have sent to the ports' counters.
 pub type FoldTraffic<'a> = &'a mut dyn FnMut(&mut Fabric);
@@ -135,7 +137,8 @@ impl Management {
                 continue;
             };
             let name = fabric.view().name(port);
-            match Builtin::start(&mut self.layer, config, home, port) {
+            let subnet_prefix = prefix_of(fabric.view().subnet(home), config.subnet_prefix);
+            match Builtin::start(&mut self.layer, Config { subnet_prefix, ..config.clone() }, home, port) {
                 Ok(builtin) => {
                     fabric.set_is_sm(port, true, self.clock.now());
                     (port != home)
@@ -286,18 +289,18 @@ impl Management {
 }
 
 impl Builtin {
-    fn start(layer: &mut MadLayer, config: &Config, home: PortId, port: PortId) -> Result<Self, VerbError> {
+    fn start(layer: &mut MadLayer, config: Config, home: PortId, port: PortId) -> Result<Self, VerbError> {
         let agents = LISTENS_FOR
             .iter()
             .map(|interest| Ok((interest.class, layer.register(port, registration(interest))?)));
         Ok(Self {
             agents: agents.collect::<Result<_, VerbError>>()?,
-            manager: SubnetManager::new(config.clone()),
+            has_given_tables: config.given_tables.is_some(),
+            manager: SubnetManager::new(config),
             home,
             port,
             link_downs: 0,
             engine: None,
-            has_given_tables: config.given_tables.is_some(),
             failure: None,
         })
     }
@@ -348,6 +351,12 @@ impl Builtin {
     }
 }
 
+/// Subnets that routers join get consecutive prefixes, from the one that was given. The link-local one cannot be routed.
+fn prefix_of(subnet: Option<u16>, given: Option<u64>) -> Option<u64> {
+    let first = given.filter(|&prefix| prefix != Gid::DEFAULT_PREFIX).unwrap_or(FIRST_ROUTED_PREFIX);
+    subnet.map(|number| first.wrapping_add(u64::from(number) - 1)).or(given)
+}
+
 /// The registration of an agent that keeps track of its own requests.
 pub fn registration(interest: &Interest) -> Registration {
     Registration {
@@ -369,7 +378,8 @@ pub fn reads_counters_or_changes_routes(mad: &Mad) -> bool {
 
 pub fn packet_to(view: &FabricView, port: PortId, peer: Peer, mad: Mad) -> Packet {
     let Peer { lid: dlid, gid: dgid, sl, path_bits: source_path_bits, pkey_index, .. } = peer;
-    let (flow, slid) = view.resolve(port, Addressee { dlid, dgid, sl, source_path_bits, pkey_index });
+    let (flow, slid) = view
+        .resolve(port, Addressee { dlid, dgid, sl, source_path_bits, pkey_index, ..Addressee::default() });
     let is_for_qp0 = Class(mad[1]).is_subnet_management();
     Packet {
         slid,

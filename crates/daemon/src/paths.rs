@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use softib_control::faults::{Hop, PathEnd, TracedPath};
-use softib_fabric::{FabricView, Flow, PortId, Trace};
+use softib_fabric::{Addressee, FabricView, PortId, Trace};
 use softib_topo::Names;
-use softib_wire::{PortState, Sl};
+use softib_wire::PortState;
 
 use crate::cluster::Cluster;
 use crate::faults::rounded;
@@ -13,14 +13,19 @@ pub fn trace(cluster: &Cluster, from: &str, to: &str) -> Result<TracedPath> {
     let (view, names) = (cluster.view(), Names::of(&cluster.topology));
     let (from, to) = (port_named(cluster, from, &names)?, port_named(cluster, to, &names)?);
     let (trace, fault) = follow(view, from, to);
+    // A router may send a packet back by the port that it came in by.
+    let is_sent_on =
+        |port| view.is_router(view.port(port).node) && trace.links.iter().any(|link| link.0 == port);
     let exits = trace.links.iter().skip(1).map(|link| link.0).chain(trace.dropped.as_ref().map(|at| at.0));
     let hops = trace.links.iter().zip(exits.map(Some).chain([None])).filter_map(|(&(_, entry), exit)| {
         let (port, node) = (view.port(entry), view.port(entry).node);
-        cluster.topology.is_switch(node).then(|| Hop {
+        let is_router = view.is_router(node) && entry != to;
+        (is_router || cluster.topology.is_switch(node)).then(|| Hop {
+            kind: if is_router { "router" } else { "switch" }.to_owned(),
             guid: cluster.topology.node(node).guid.to_string(),
             name: view.node_name(node),
             in_port: port.number,
-            out_port: exit.filter(|&exit| exit != entry).and_then(|exit| {
+            out_port: exit.filter(|&exit| exit != entry || is_sent_on(exit)).and_then(|exit| {
                 // The packet may be dropped at either end of the next cable.
                 let mut ends = [exit].into_iter().chain(view.peer(exit)).map(|end| view.port(end));
                 ends.find(|end| end.node == node).map(|end| end.number)
@@ -30,7 +35,7 @@ pub fn trace(cluster: &Cluster, from: &str, to: &str) -> Result<TracedPath> {
     });
     let end = |id| {
         let port = view.port(id);
-        PathEnd { name: view.node_name(port.node), port: port.number, lid: port.lid }
+        PathEnd { name: view.node_name(port.node), port: port.number, lid: port.lid, subnet: view.subnet(id) }
     };
     let surviving: f64 = trace.links.iter().map(|link| 1.0 - view.loss(link.1)).product();
     Ok(TracedPath {
@@ -56,16 +61,18 @@ fn port_named(cluster: &Cluster, name: &str, names: &Names<'_>) -> Result<PortId
 
 /// Traces a route, and says why packets do not arrive. A destination that is down is blamed before a missing route.
 fn follow(view: &FabricView, from: PortId, to: PortId) -> (Trace, Option<String>) {
-    let flow = |from, to| Flow {
-        dlid: view.port(to).lid,
-        sl: Sl::ZERO,
-        pkey: view.pkey(from, 0).unwrap_or_default(),
+    let by_lid = |to| Addressee { dlid: view.port(to).lid, ..Addressee::default() };
+    let address =
+        if view.is_beyond_router(from, to) { view.address_beyond(from, to) } else { Ok(by_lid(to)) };
+    let flow = |from, address| view.resolve(from, address).0;
+    let trace = match address {
+        Ok(address) => view.trace(from, flow(from, address)),
+        Err(why) => return (Trace { links: Vec::new(), dropped: None }, Some(why)),
     };
-    let trace = view.trace(from, flow(from, to));
     let is_up = |port| view.port(port).state == PortState::Active;
     let fault = match (&trace.dropped, trace.links.last()) {
         (Some(_), _) if is_up(from) && !is_up(to) => {
-            view.follow(to, flow(to, from)).err().map(|why| why.to_string())
+            view.follow(to, flow(to, by_lid(from))).err().map(|why| why.to_string())
         }
         (Some((_, why)), _) => Some(why.to_string()),
         (None, last) => {

@@ -43,10 +43,27 @@ impl UmadDevices {
 
     /// Opens a device for `softib watch`, on the port of a running `manager` if there is one, since that port is a full
     /// member of the default partition.
-    pub fn handle_open_vantage(&mut self, env: &mut Env, id: SessionId, manager: Option<PortId>) -> Vantage {
-        let fabric = &env.cluster.fabric;
-        let suitable = || fabric.manager_ports().into_iter().find_map(|home| fabric.best_manager_port(home));
-        let Some(port) = manager.or_else(suitable) else { return Vantage::NoSwitchHasPower };
+    pub fn handle_open_vantage(
+        &mut self,
+        env: &mut Env,
+        id: SessionId,
+        subnet: u16,
+        mut managers: impl Iterator<Item = PortId>,
+    ) -> Vantage {
+        let (fabric, view) = (&env.cluster.fabric, env.cluster.view());
+        let mut homes = fabric.manager_ports();
+        let is_routed = homes.iter().any(|&home| view.subnet(home).is_some());
+        let suits =
+            |&port: &PortId| if is_routed { view.subnet(port) == subnet.checked_add(1) } else { subnet == 0 };
+        homes.retain(suits);
+        let suitable = || homes.iter().find_map(|&home| fabric.best_manager_port(home));
+        let Some(port) = managers.find(suits).or_else(suitable) else {
+            return if homes.is_empty() && subnet != 0 {
+                Vantage::NoSuchSubnet
+            } else {
+                Vantage::NoSwitchHasPower
+            };
+        };
         self.open(env, id, port, None, "softib watch");
         Vantage::Opened
     }

@@ -1,11 +1,11 @@
 //! From an address, as a program gives it, to the fields that steer its packets; and which packets a port takes.
 //!
-//! Data and MADs are both addressed here: by LID on InfiniBand, and by GID on RoCE.
+//! Data and MADs are both addressed here: by LID on InfiniBand, and by GID on RoCE and between subnets.
 
 use softib_wire::message::Peer;
 use softib_wire::{Gid, Lid, Sl};
 
-use crate::{FabricView, Flow, Packet, PortId};
+use crate::{FabricView, Flow, Global, Packet, PortId};
 
 /// The destination of a sender's packets, as its program gave it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,6 +13,8 @@ pub struct Addressee {
     pub dlid: Lid,
     /// On RoCE the GID takes the place of `dlid`, except in the subnet manager's own MADs, which have no GID.
     pub dgid: Option<Gid>,
+    /// It counts only at routers.
+    pub hop_limit: u8,
     pub sl: Sl,
     pub source_path_bits: u8,
     pub pkey_index: u16,
@@ -24,12 +26,28 @@ impl FabricView {
         let (port, pkey) = (self.port(from), self.pkey(from, to.pkey_index).unwrap_or_default());
         match to.dgid.filter(|_| self.is_ethernet()) {
             // Ethernet carries a service level only in a VLAN tag.
-            Some(dgid) => (Flow { dlid: self.carrier_lid(dgid), sl: Sl::ZERO, pkey }, port.lid),
+            Some(dgid) => (Flow { dlid: self.carrier_lid(dgid), sl: Sl::ZERO, pkey, global: None }, port.lid),
             None => {
                 let slid = Lid(port.lid.0 | u16::from(Lid(to.source_path_bits.into()).path_bits(port.lmc)));
-                (Flow { dlid: to.dlid, sl: to.sl, pkey }, slid)
+                let global = self.global(from, to.dgid, to.hop_limit);
+                (Flow { dlid: to.dlid, sl: to.sl, pkey, global }, slid)
             }
         }
+    }
+
+    /// What a router would act on: nothing, unless the GID is of another subnet.
+    pub(crate) fn global(&self, from: PortId, dgid: Option<Gid>, hop_limit: u8) -> Option<Global> {
+        let is_local = |gid: &Gid| {
+            [self.gid(from).prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix) || gid.ip().is_multicast()
+        };
+        dgid.filter(|gid| !self.is_ethernet() && !is_local(gid)).map(|dgid| Global { dgid, hop_limit })
+    }
+
+    /// The flow of the responses to a flow's packets from `slid`. They go to the SLID that those packets arrive with.
+    /// They have a full member's P_Key, since a limited member can only be answered by a full one.
+    pub fn flow_back(&self, from: PortId, slid: Lid, flow: Flow) -> Flow {
+        let global = flow.global.map(|global| Global { dgid: self.gid(from), ..global });
+        Flow { dlid: self.last_leg(from, slid, flow).slid, pkey: flow.pkey.as_full(), global, ..flow }
     }
 
     /// The address that a program gave for a MAD, less what its port cannot use. Fails if the port cannot send there.
@@ -60,13 +78,5 @@ impl FabricView {
                 gid.guid == own.guid && [own.prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix)
             }
         }
-    }
-}
-
-impl Flow {
-    /// The flow of the responses to this flow's packets from `slid`. It has a full member's P_Key, since a limited
-    /// member can only be answered by a full one.
-    pub fn back(self, slid: Lid) -> Self {
-        Self { dlid: slid, pkey: self.pkey.as_full(), ..self }
     }
 }

@@ -9,7 +9,7 @@ use softib_wire::{Gid, Guid, Lid, Pkey, Sl};
 
 use crate::counters::{Counter, Load};
 use crate::forward::Lane;
-use crate::{Fabric, Flow, PortId, Traffic, Violation};
+use crate::{Fabric, Flow, Global, Leg, PortId, Traffic, Violation};
 
 const GRH_WORDS: u64 = 10;
 /// The alias by which clients may address a subnet's administrator, wherever it runs.
@@ -137,7 +137,7 @@ impl Fabric {
 
     /// Returns the end port that accepts the packet, and the P_Key by which it does.
     fn carry_general(&mut self, from: PortId, packet: &mut Packet) -> Option<(PortId, Pkey)> {
-        let flow = Flow { dlid: packet.dlid, sl: packet.sl, pkey: packet.pkey };
+        let flow = self.flow_of(from, packet);
         let words = Traffic::MAD.words + packet.gid.map_or(0, |_| GRH_WORDS);
         let load = Load::of(flow, Traffic { packets: 1, words });
         let entry = self.carry_by_lid(from, flow.dlid, flow.lane(), load);
@@ -145,6 +145,8 @@ impl Fabric {
             self.copy_mad(from, packet, entry);
         }
         let to = self.view.end_port(entry?);
+        let Leg { slid, flow: Flow { dlid, .. }, .. } = self.view.last_leg(from, packet.slid, flow);
+        (packet.slid, packet.dlid) = (slid, dlid);
         if packet.gid.is_some_and(|gid| !self.answers_to_gid(to, gid)) {
             self.counters.add(to, Counter::RcvErrors, 1);
             self.counters.add(to, Counter::MalformedPackets, 1);
@@ -156,6 +158,15 @@ impl Fabric {
         };
         packet.gid = packet.gid.map(|to| self.view.source_gid(from, to));
         Some((to, own_key))
+    }
+
+    pub(crate) fn flow_of(
+        &self,
+        from: PortId,
+        &Packet { dlid, sl, pkey, gid, dest_qpn, .. }: &Packet,
+    ) -> Flow {
+        let global = self.view.global(from, gid.filter(|_| dest_qpn != Qpn::SUBNET), Global::MAX_HOP_LIMIT);
+        Flow { dlid, sl, pkey, global }
     }
 
     fn answers_to_gid(&self, port: PortId, gid: Gid) -> bool {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 use std::{fmt, io};
 
-use softib_topo::{Node, NodeId, NodeKind, Topology};
+use softib_topo::{End, Node, NodeId, NodeKind, Subnets, Topology};
 use softib_wire::smp::{LinearForwardingBlock, NodeDescription, NodeInfo, SwitchInfo, data_vls};
 use softib_wire::{Guid, PortState, Rate};
 
@@ -68,7 +68,7 @@ impl Fabric {
         let (file, memory) = Memory::create(&counts)?;
         let mut fabric = Self {
             file,
-            view: FabricView { memory },
+            view: FabricView::of(memory),
             ports: Vec::with_capacity(counts.ports),
             switches: Vec::with_capacity(counts.switches),
             pool_used: tables::POOL_START,
@@ -90,9 +90,12 @@ impl Fabric {
         };
         fabric.set_policy(Policy::LENIENT);
         fabric.add_nodes(topology);
+        let subnets = topology.routers().next().map(|_| Subnets::of(topology));
         for (id, node) in topology.nodes() {
             for (number, port) in port_numbers(node).zip(Port::power_on(node)) {
-                fabric.add_port(id, node, number, port);
+                let subnet =
+                    subnets.as_ref().and_then(|subnets| subnets.number(End { node: id, port: number }));
+                fabric.add_port(id, node, number, port, subnet);
             }
         }
         fabric.advance_epoch();
@@ -223,12 +226,13 @@ impl Fabric {
         }
     }
 
-    fn add_port(&mut self, node_id: NodeId, node: &Node, number: u8, port: Port) {
+    fn add_port(&mut self, node_id: NodeId, node: &Node, number: u8, port: Port, subnet: Option<usize>) {
         let id = PortId(self.ports.len() as u32);
         let (source, record) = (&node.ports[usize::from(number)], self.view.port_record(id));
         let peer = source.link.and_then(|link| self.view.port_id(link.peer.node, link.peer.port));
         record.node.store(node_id.0, Relaxed);
         record.number.store(number, Relaxed);
+        record.subnet.store(subnet.unwrap_or(0) as u16, Relaxed);
         record.guid.store(source.guid.0, Relaxed);
         record.peer.store(peer.map_or(NONE, |peer| peer.0), Relaxed);
         record.sl_to_vl.store(DEFAULT_SL_TO_VL.packed, Relaxed);

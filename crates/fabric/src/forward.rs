@@ -1,4 +1,4 @@
-//! Forwarding by LID: the one walk that routes, counters and LID-routed MADs all take.
+//! Forwarding by LID: the one walk through a subnet that routes, counters and LID-routed MADs all take.
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +7,7 @@ use softib_topo::NodeId;
 use softib_wire::smp::{LinearForwardingBlock, SlToVlTable};
 use softib_wire::{Lid, Mtu, PhysicalState, Pkey, PortState, Sl, Vl};
 
-use crate::{FabricView, PortId};
+use crate::{FabricView, Global, PortId};
 
 /// The fields of a data packet that decide where it goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +15,8 @@ pub struct Flow {
     pub dlid: Lid,
     pub sl: Sl,
     pub pkey: Pkey,
+    /// Set only if the DGID is of another subnet.
+    pub global: Option<Global>,
 }
 
 /// Where a flow's packets arrive.
@@ -42,14 +44,22 @@ pub struct NoRoute(String);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lane {
     /// Leaves only Active ports, and is subject to their tables.
-    Data { sl: Sl, pkey: Pkey },
+    Data { sl: Sl, pkey: Pkey, global: Option<Global> },
     /// VL15, which needs only a link.
     Management,
 }
 
 impl Flow {
     pub(crate) fn lane(self) -> Lane {
-        Lane::Data { sl: self.sl, pkey: self.pkey }
+        Lane::Data { sl: self.sl, pkey: self.pkey, global: self.global }
+    }
+}
+
+impl Lane {
+    /// Routers forward no SMP.
+    #[inline]
+    pub(crate) fn global(self) -> Option<Global> {
+        if let Self::Data { global, .. } = self { global } else { None }
     }
 }
 
@@ -88,6 +98,10 @@ pub(crate) enum Cause {
     FilteredInbound,
     FilteredOutbound,
     Corrupted,
+    /// This and the next two are a router's reasons.
+    HopLimit,
+    UnknownGid,
+    NoWayOn,
 }
 
 impl FabricView {
@@ -101,7 +115,7 @@ impl FabricView {
                 let to = self.end_port(arrival);
                 Ok(Route { to, mtu: mtu.min(self.mtu(to)) })
             }
-            Err(dropped) => Err(self.explain(dropped, flow)),
+            Err(dropped) => Err(self.explain(dropped, from, flow)),
         }
     }
 
@@ -112,7 +126,7 @@ impl FabricView {
             hops.iter().filter(|hop| hop.sender != hop.receiver).map(|hop| (hop.sender, hop.receiver));
         Trace {
             links: links.collect(),
-            dropped: dropped.map(|dropped| (dropped.at, self.explain(dropped, flow))),
+            dropped: dropped.map(|dropped| (dropped.at, self.explain(dropped, from, flow))),
         }
     }
 
@@ -136,13 +150,13 @@ impl FabricView {
         })
     }
 
-    /// Calls `crossed` for each link, and returns the port by which the packet enters its destination's node.
-    pub(crate) fn walk(
+    /// Calls `crossed` for each link, and returns the port by which the packet enters the node that has the LID.
+    pub(crate) fn walk_leg(
         &self,
         from: PortId,
         dlid: Lid,
         lane: Lane,
-        mut crossed: impl FnMut(Hop),
+        crossed: &mut impl FnMut(Hop),
     ) -> Result<PortId, Dropped> {
         let from = self.end_port(from);
         self.may_send(from, lane)?;
@@ -200,7 +214,7 @@ impl FabricView {
         self.may_send(out, lane)?;
         let no_link = Dropped { at: out, cause: Cause::CannotSend(PortState::Down) };
         let receiver = self.peer(out).ok_or(no_link)?;
-        let Lane::Data { sl, pkey } = lane else {
+        let Lane::Data { sl, pkey, .. } = lane else {
             return Ok(Hop { sender: out, receiver, vl: Vl::MANAGEMENT });
         };
         let (near, far) = (self.port_record(out), self.port_record(receiver));
@@ -266,7 +280,9 @@ impl FabricView {
         lid.is_unicast() && lid.0 >> lmc == dlid.0 >> lmc
     }
 
-    fn explain(&self, dropped: Dropped, Flow { dlid, sl, pkey }: Flow) -> NoRoute {
+    fn explain(&self, dropped: Dropped, from: PortId, flow: Flow) -> NoRoute {
+        let Flow { dlid, sl, pkey, global } = self.last_leg(from, Lid(0), flow).flow;
+        let (dgid, hop_limit) = global.map(|global| (global.dgid, global.hop_limit)).unwrap_or_default();
         let (port, node) = (self.name(dropped.at), self.node_name(self.node_of(dropped.at)));
         NoRoute(match dropped.cause {
             Cause::NotUnicast => format!("{port} cannot send to LID {dlid}, which is not a unicast LID"),
@@ -296,6 +312,15 @@ impl FabricView {
                 format!("{port} enforces partitions, and its table does not allow P_Key {pkey}")
             }
             Cause::Corrupted => format!("the cable into {port} corrupts packets"),
+            Cause::HopLimit => {
+                format!(
+                    "{node} forwards no packet that comes with a hop limit of {hop_limit}; raise grh.hop_limit"
+                )
+            }
+            Cause::UnknownGid => format!("{node} has no route to GID {dgid}: no port of any subnet has it"),
+            Cause::NoWayOn => {
+                format!("{node} has no route to GID {dgid}: no routers with Active ports lead to its subnet")
+            }
         })
     }
 

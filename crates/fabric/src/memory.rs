@@ -20,7 +20,7 @@ use softib_wire::smp::LinearForwardingBlock;
 use crate::TransportCounter;
 
 /// The last byte is the version of this layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"softibF7");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibF8");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
 
@@ -113,6 +113,8 @@ shared_struct! {
         pub link_downs: AtomicU16,
         pub pkey_changes: AtomicU16,
         pub reregistrations: AtomicU16,
+        /// The number of its subnet, or 0 unless a router joins that to another.
+        pub subnet: AtomicU16,
         pub number: AtomicU8,
         /// Written last and read first, so that an Active port is never seen without its addresses.
         pub state: AtomicU8,

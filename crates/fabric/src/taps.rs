@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use softib_topo::NodeId;
 use softib_wire::packet::{self, Bth, Lrh, Place, opcode};
 use softib_wire::transport::{GENERAL_QKEY, Grh, Psn, Qpn};
-use softib_wire::{Sl, Vl, roce};
+use softib_wire::{Lid, Sl, Vl, roce};
 
-use crate::{Fabric, FabricView, Packet, PortId};
+use crate::{Fabric, FabricView, Flow, Packet, PortId};
 
 /// The most MADs that are kept until the daemon takes them. Only a large fabric's first sweep has more.
 const MAX_FRAMES: usize = 200_000;
@@ -65,6 +65,24 @@ impl FabricView {
         self.memory.tallies.bytes_sent.load(Relaxed)
     }
 
+    /// Adds a packet that a port has sent to `frames`, once for each subnet that it crossed, with its headers there.
+    pub fn copy_on_each_leg(&self, from: PortId, flow: Flow, mut frame: Frame, frames: &mut Vec<Frame>) {
+        // A packet that did not arrive is shown only as it left.
+        let legs = flow.global.filter(|_| frame.nodes.len() > 1).map(|_| self.legs(from, Lid(0), flow));
+        for leg in legs.iter().flatten().skip(1) {
+            let router = self.node_of(leg.from).0;
+            frames.push(Frame { nodes: vec![frame.nodes[0], router], ..frame.clone() });
+            frame.nodes[0] = router;
+            let Some((lrh, rest)) = frame.bytes.split_first_chunk_mut() else { continue };
+            let (vl, slid, dlid) = (self.first_vl(leg.from, flow.sl), leg.slid, leg.flow.dlid);
+            *lrh = Lrh { vl, slid, dlid, ..Lrh::parse(lrh) }.emit();
+            if let Some((grh, global)) = rest.first_chunk_mut().zip(leg.flow.global) {
+                *grh = Grh { hop_limit: global.hop_limit, ..Grh::parse(grh) }.to_bytes();
+            }
+        }
+        frames.push(frame);
+    }
+
     /// The VL on which an end port sends an SL.
     pub fn first_vl(&self, from: PortId, sl: Sl) -> Vl {
         self.sl_to_vl(self.number(from), from).vl(sl)
@@ -108,6 +126,7 @@ impl Fabric {
             self.captured.missed += 1;
             return;
         }
+        let flow = self.flow_of(from, packet);
         let Packet { slid, dlid, sl, pkey, source_qpn, dest_qpn, gid, mad } = packet.after_first_step();
         let is_smp = dest_qpn == Qpn::SUBNET;
         let (vl, qkey) = if is_smp { (Vl::MANAGEMENT, 0) } else { (view.first_vl(from, sl), GENERAL_QKEY) };
@@ -115,7 +134,7 @@ impl Fabric {
             traffic_class: 0,
             flow_label: 0,
             payload_length: 0,
-            hop_limit: roce::HOP_LIMIT,
+            hop_limit: flow.global.map_or(roce::HOP_LIMIT, |global| global.hop_limit),
             source: view.source_gid(from, destination),
             destination,
         });
@@ -129,6 +148,11 @@ impl Fabric {
             &mad,
         );
         let nodes = nodes.iter().map(|node| node.0).collect();
-        self.captured.frames.push(Frame { time: Frame::now(), nodes, bytes });
+        view.copy_on_each_leg(
+            from,
+            flow,
+            Frame { time: Frame::now(), nodes, bytes },
+            &mut self.captured.frames,
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::{fmt, io};
@@ -12,6 +13,7 @@ use softib_wire::{Gid, Guid, Lid, Mtu, PhysicalState, Pkey, PortState, Rate, Sl,
 
 use crate::PortId;
 use crate::memory::{Memory, NONE, NodeRecord, PortRecord, Table};
+use crate::routers::RouterIndex;
 
 /// What never changes about a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,12 +66,17 @@ pub enum Violation {
 /// A reader of a fabric's shared file. Methods panic on an id that is not of this fabric.
 pub struct FabricView {
     pub(crate) memory: Memory,
+    pub(crate) router_index: OnceLock<RouterIndex>,
 }
 
 impl FabricView {
     /// Maps the file that [`Fabric::file`](crate::Fabric::file) gave. The descriptor may be closed afterwards.
     pub fn open(file: impl AsFd) -> io::Result<Self> {
-        Ok(Self { memory: Memory::open(file)? })
+        Memory::open(file).map(Self::of)
+    }
+
+    pub(crate) fn of(memory: Memory) -> Self {
+        Self { memory, router_index: OnceLock::new() }
     }
 
     /// Changes after any change to a route, a [`PortStatus`] or a P_Key table, and is never 0.

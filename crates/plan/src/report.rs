@@ -4,15 +4,20 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use softib_route::{Engine, Router};
-use softib_topo::{Hosts, LinkFault, NodeKind, Topology};
+use softib_topo::{Hosts, LinkFault, NodeKind, Subnets, Topology};
 
 use crate::findings::{self, Finding, Findings, Severity};
-use crate::{Comparison, Routed, Routes};
+use crate::{Comparison, Routed, Routes, count};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Counts {
     pub switches: usize,
     pub adapters: usize,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub routers: usize,
+    /// The subnets that routers join.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub subnets: usize,
     pub hosts: usize,
     pub links: usize,
     /// The links at each rate.
@@ -37,12 +42,26 @@ impl Counts {
         topology.cables().for_each(|(_, link)| *rates.entry(link.rate).or_insert(0) += 1);
         Self {
             switches: topology.count(NodeKind::Switch),
-            adapters: topology.count(NodeKind::Adapter),
+            adapters: topology.adapter_count(),
+            routers: topology.routers().len(),
+            subnets: topology.routers().next().map_or(0, |_| Subnets::of(topology).routed_count()),
             hosts: Hosts::of(topology).len(),
             links: topology.link_count(),
             rates: rates.into_iter().map(|(rate, links)| (rate.to_string(), links)).collect(),
         }
     }
+
+    /// As in `16 hosts, 16 adapters, 6 switches, 32 links`.
+    pub fn summary(&self) -> String {
+        let usual = [(self.hosts, "host"), (self.adapters, "adapter"), (self.switches, "switch")];
+        let routed = [(self.routers, "router"), (self.subnets, "subnet")].into_iter().filter(|it| it.0 != 0);
+        let all = usual.into_iter().chain(routed).chain([(self.links, "link")]);
+        all.map(|(number, noun)| count(number, noun)).collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 impl Report {

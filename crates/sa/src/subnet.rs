@@ -35,6 +35,9 @@ pub trait Subnet {
 
     fn node_by_guid(&self, guid: Guid) -> Option<NodeId>;
 
+    /// The routers that have a port in this subnet.
+    fn routers(&self) -> Vec<NodeId>;
+
     /// A port's P_Key table. Empty entries at its end may be left out.
     fn pkeys(&self, end: End) -> &[Pkey];
 

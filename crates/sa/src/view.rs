@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use softib_topo::{End, NodeId};
+use softib_topo::{End, NodeId, router_rank};
 use softib_wire::sa::rate_code;
 use softib_wire::smp::{NodeInfo, PortInfo};
 use softib_wire::{Gid, Guid, Lid, Mtu, Pkey};
@@ -85,8 +85,21 @@ impl<'a> View<'a> {
     }
 
     /// A port answers to the link-local prefix as well as to the subnet's.
+    pub fn is_local(self, gid: Gid) -> bool {
+        [self.prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix)
+    }
+
     pub fn by_gid(self, gid: Gid) -> Option<EndPort> {
-        [self.prefix, Gid::DEFAULT_PREFIX].contains(&gid.prefix).then(|| self.by_guid(gid.guid))?
+        self.is_local(gid).then(|| self.by_guid(gid.guid))?
+    }
+
+    /// The routers' ports, beginning with the one that is to carry a port's packets to a GID of another subnet.
+    pub fn routers_between(self, source: &EndPort, dgid: Gid) -> Vec<EndPort> {
+        let mut routers = self.subnet.routers();
+        routers.sort_by_key(|&node| {
+            self.subnet.node_info(node).map(|info| router_rank([source.guid, dgid.guid], info.guid))
+        });
+        routers.into_iter().flat_map(|node| self.end_ports_of(node)).collect()
     }
 
     pub fn gid(self, guid: Guid) -> Gid {

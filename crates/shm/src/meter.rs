@@ -10,16 +10,18 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use softib_fabric::{Flow, PortId, Traffic};
+use softib_fabric::{Flow, Global, PortId, Traffic};
 use softib_sys::shared_struct;
 use softib_sys::shm::Shared;
-use softib_wire::{Lid, Pkey, Sl};
+use softib_wire::{Gid, Lid, Pkey, Sl};
 
 use crate::arena::Arena;
 use crate::seal::checksum;
 use crate::segment::Segment;
 
 pub const MAX_METERS: u32 = 1 << 18;
+/// In the second word of a path: its DGID is of another subnet. The hop limit is in the byte above this bit.
+const IS_GLOBAL: u64 = 1 << 23;
 
 shared_struct! {
     struct Tally {
@@ -93,6 +95,7 @@ pub struct Count {
 pub struct Reading {
     pub from: PortId,
     pub slid: Lid,
+    /// A meter has no room for a DGID, so that is empty. It is the GID of `to`.
     pub flow: Flow,
     /// Where the path led when the sender found it, if anywhere.
     pub to: Option<PortId>,
@@ -126,8 +129,10 @@ impl MeterReader {
             {
                 let flow = Flow {
                     dlid: Lid(ends as u16),
-                    sl: Sl::new((labels >> 16) as u8),
+                    sl: Sl::new((labels >> 16) as u8 & 0xf),
                     pkey: Pkey(labels as u16),
+                    global: (labels & IS_GLOBAL != 0)
+                        .then_some(Global { dgid: Gid::default(), hop_limit: (labels >> 24) as u8 }),
                 };
                 report(Reading {
                     from: PortId((ends >> 32) as u32),
@@ -163,6 +168,7 @@ impl MeterPool {
         let path = sealed([
             u64::from(from.0) << 32 | u64::from(slid.0) << 16 | u64::from(flow.dlid.0),
             lost_at.map_or(0, |port| u64::from(port.0) + 1) << 32
+                | flow.global.map_or(0, |global| u64::from(global.hop_limit) << 24 | IS_GLOBAL)
                 | u64::from(flow.sl.get()) << 16
                 | u64::from(flow.pkey.0),
             to.map_or(0, |port| u64::from(port.0) + 1),

@@ -26,6 +26,11 @@ pub enum SimError {
     TooLong,
     #[error("the route from {from} to {to} does not arrive; `softib check` says why")]
     NoRoute { from: String, to: String },
+    #[error(
+        "{from} and {to} are in different subnets, and the simulator has no model of a router; choose the hosts of one \
+         subnet with --hosts"
+    )]
+    OtherSubnet { from: String, to: String },
 }
 
 impl SimError {

@@ -65,6 +65,10 @@ impl Subnet for View<'_> {
         self.plan.survey.by_guid.get(&guid).copied()
     }
 
+    fn routers(&self) -> Vec<NodeId> {
+        self.plan.topology.routers().collect()
+    }
+
     fn pkeys(&self, end: End) -> &[Pkey] {
         self.plan.survey.find_port(end).map_or(&[], |port| &port.pkeys)
     }

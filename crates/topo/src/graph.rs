@@ -134,6 +134,15 @@ impl Topology {
         self.routers.contains(&id)
     }
 
+    pub fn routers(&self) -> impl ExactSizeIterator<Item = NodeId> + '_ {
+        self.routers.iter().copied()
+    }
+
+    /// The channel adapters, which leaves out routers.
+    pub fn adapter_count(&self) -> usize {
+        self.count(NodeKind::Adapter) - self.routers.len()
+    }
+
     /// Cables two free ports together.
     pub fn connect(&mut self, a: End, b: End, rate: Rate) -> Result<(), CableError> {
         for end in [a, b] {

@@ -8,6 +8,7 @@ mod latency;
 mod names;
 pub mod pcie;
 mod recipe;
+mod subnets;
 mod text;
 mod tiers;
 
@@ -23,5 +24,6 @@ pub use input::{Input, InputError, Limits};
 pub use latency::Latencies;
 pub use names::{NameError, Names, Target};
 pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe, recipe_names, usual_radix};
+pub use subnets::{Subnets, router_rank};
 pub use text::{Count, count, grouped, natural_order, printable, quoted};
 pub use tiers::Tiers;

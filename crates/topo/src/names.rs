@@ -120,7 +120,11 @@ impl<'a> Names<'a> {
                 return self.only(name, &nodes).map(|node| vec![node]);
             }
         }
-        let switches = self.topology.switches().map(|id| short_name(&self.topology.node(id).description));
+        let switches = self
+            .topology
+            .switches()
+            .chain(self.topology.routers())
+            .map(|id| short_name(&self.topology.node(id).description));
         let wanted: String = lower.chars().take(80).collect();
         let known = switches.chain(hosts.iter().map(|host| &host.name[..])).filter(|known| known.len() <= 80);
         let near = known

@@ -1,4 +1,4 @@
-// Where each node stands: switches in a row for each tier, and adapters in a grid under their switch.
+// Where each node stands: switches in a row for each tier, routers above them, and adapters in a grid under their switch.
 
 const MARGIN = 64;
 const TOP = 44;
@@ -58,7 +58,7 @@ function adaptersBySwitch({ nodes, cables }) {
   const placed = new Set();
   for (const [a, , b] of cables) {
     const [above, below] = nodes[a].isSwitch ? [a, b] : [b, a];
-    if (nodes[above].isSwitch && !nodes[below].isSwitch && !placed.has(below)) {
+    if (nodes[above].isSwitch && !nodes[below].isSwitch && !nodes[below].isRouter && !placed.has(below)) {
       placed.add(below);
       adapters.set(above, [...(adapters.get(above) ?? []), below]);
     }

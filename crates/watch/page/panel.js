@@ -94,7 +94,7 @@ export function showHealth({ findings, findingCount, events }, choose) {
  * @param {Choose} choose
  */
 export function showDetails({ nodes }, choice, ports, choose) {
-  const { name, guid, isSwitch } = nodes[choice.node];
+  const { name, guid, isSwitch, isRouter } = nodes[choice.node];
   const rows = ports.flatMap(({ port, state, rate, peer, load, counters }) => {
     const isChosen = choice.port === port || !isSwitch;
     const cells = [
@@ -113,7 +113,7 @@ export function showDetails({ nodes }, choice, ports, choose) {
   const heading = element("tr", "", ...["Port", "To", "Link", "Out", "In"].map((title) => element("th", "", title)));
   update(byId("details"), [
     element("h2", "", name),
-    element("p", "faint", `${isSwitch ? "Switch" : "Adapter"} ${guid}, ${lids.length ? `LID ${lids.join(" and ")}` : "no LID"}`),
+    element("p", "faint", `${isSwitch ? "Switch" : isRouter ? "Router" : "Adapter"} ${guid}, ${lids.length ? `LID ${lids.join(" and ")}` : "no LID"}`),
     element("table", "", heading, ...rows),
   ]);
   byId("details").hidden = false;

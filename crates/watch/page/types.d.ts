@@ -1,6 +1,6 @@
 // What the server sends, as src/picture.rs and src/page.rs write it. Nodes and cables go by their positions.
 
-interface FabricNode { name: string; guid: string; isSwitch: boolean; host: string | null }
+interface FabricNode { name: string; guid: string; isSwitch: boolean; isRouter: boolean; host: string | null }
 /** A node and a port, at each end. */
 type Cable = [number, number, number, number];
 interface Topology { version: number; nodes: FabricNode[]; cables: Cable[]; rows: { name: string; nodes: number[] }[] }

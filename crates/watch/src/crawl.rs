@@ -1,6 +1,6 @@
 //! A sweep of the links: every port's PortInfo, spreading out by directed route.
 //!
-//! Only a link that has been down is asked again what it leads to.
+//! No SMP crosses a router, so the sweep starts from a vantage in each subnet. Only a link that has been down is asked again what it leads to.
 
 use std::time::Instant;
 
@@ -17,6 +17,7 @@ const MAX_NODES: usize = 2 * MAX_LIDS;
 
 pub struct Crawl {
     pub exchange: Exchange<Question>,
+    pub vantages: usize,
     /// The number of the current sweep, counting from 1.
     sweep: u64,
     had_silence: bool,
@@ -25,12 +26,12 @@ pub struct Crawl {
 
 impl Crawl {
     pub fn new(exchange: Exchange<Question>) -> Self {
-        Self { exchange, sweep: 0, had_silence: false, is_second_look: false }
+        Self { exchange, vantages: 1, sweep: 0, had_silence: false, is_second_look: false }
     }
 
     pub fn begin(&mut self) {
         (self.sweep, self.had_silence) = (self.sweep + 1, false);
-        self.exchange.queue([Question::Identity(None)]);
+        self.exchange.queue((0..self.vantages).map(Question::Root));
     }
 
     /// Ends a sweep, and reports the nodes that came or went. Returns false if it starts a second sweep instead,
@@ -62,7 +63,11 @@ impl Crawl {
 
     pub fn handle_answer(&mut self, model: &mut Model, question: Question, data: &Data, now: Instant) {
         match question {
-            Question::Identity(through) => self.meet(model, through, NodeInfo::parse(data)),
+            Question::Root(vantage) => self.meet(model, vantage, None, NodeInfo::parse(data)),
+            Question::Identity(through) => {
+                let Some(vantage) = model.vantage(through) else { return };
+                self.meet(model, vantage, Some(through), NodeInfo::parse(data))
+            }
             Question::Description(end) => {
                 let (known, text) =
                     (&mut model.nodes[end.node.index()].description, NodeDescription::parse(data).text());
@@ -90,7 +95,7 @@ impl Crawl {
         }
     }
 
-    fn meet(&mut self, model: &mut Model, through: Option<End>, info: NodeInfo) {
+    fn meet(&mut self, model: &mut Model, vantage: usize, through: Option<End>, info: NodeInfo) {
         if !model.by_guid.contains_key(&info.guid) && model.nodes.len() < MAX_NODES {
             model.by_guid.insert(info.guid, NodeId(model.nodes.len() as u32));
             let ports = vec![Port::default(); usize::from(info.port_count) + 1];
@@ -103,7 +108,7 @@ impl Crawl {
             (End { node, port: info.local_port }, model.node(node).is_reached != Some(true));
         let path = match through {
             None => {
-                model.root = Some(model.end_port(entry));
+                model.roots.insert(vantage, model.end_port(entry));
                 Some(DirectedPath::LOCAL)
             }
             Some(through) if through == entry || entry.port == 0 => return,
@@ -112,19 +117,25 @@ impl Crawl {
                 model.path(through).and_then(|path| path.then(through.port))
             }
         };
-        let is_first_visit = path.is_some_and(|path| self.visit(model, entry, through, path));
+        let is_first_visit = path.is_some_and(|path| self.visit(model, entry, through, (vantage, path)));
         if is_first_visit && (is_new || through.is_some()) {
             self.exchange.queue([Question::Description(entry)]);
         }
     }
 
     /// Queues a PortInfo for the end port, unless this sweep has reached it already. Returns whether it did.
-    fn visit(&mut self, model: &mut Model, entry: End, through: Option<End>, path: DirectedPath) -> bool {
+    fn visit(
+        &mut self,
+        model: &mut Model,
+        entry: End,
+        through: Option<End>,
+        (vantage, path): (usize, DirectedPath),
+    ) -> bool {
         let end = model.end_port(entry);
         if model[end].visit.as_ref().is_some_and(|visit| visit.sweep == self.sweep) {
             return false;
         }
-        model[end].visit = Some(Box::new(Visit { sweep: self.sweep, path, through }));
+        model[end].visit = Some(Box::new(Visit { sweep: self.sweep, vantage, path, through }));
         self.exchange.queue([Question::PortInfo(end)]);
         true
     }
@@ -172,12 +183,13 @@ impl Crawl {
             model[end].is_fdr10 = Some(false);
             self.exchange.queue([Question::Fdr10(end)]);
         }
-        let forwards = model.node(end.node).is_switch() || model.root == Some(end);
+        let Some(vantage) = model.vantage(end) else { return };
+        let forwards = model.node(end.node).is_switch() || model.roots.get(&vantage) == Some(&end);
         let Some(path) = model.path(end).and_then(|path| path.then(end.port)) else { return };
         match model[end].peer.filter(|_| model[end].is_peer_sure) {
             _ if !forwards || !model[end].has_link() => {}
-            Some(peer) => _ = self.visit(model, peer, Some(end), path),
-            None => self.exchange.queue([Question::Identity(Some(end))]),
+            Some(peer) => _ = self.visit(model, peer, Some(end), (vantage, path)),
+            None => self.exchange.queue([Question::Identity(end)]),
         }
     }
 }

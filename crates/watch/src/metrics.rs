@@ -67,7 +67,11 @@ pub fn render(monitor: &Monitor, now: Instant) -> String {
     family(&mut out, "port_info", "The other end of the port's cable.", peers);
 
     let nodes = model.nodes().filter_map(|(id, node)| {
-        let kind = if node.is_switch() { "switch" } else { "adapter" };
+        let kind = match node.is_switch() {
+            true => "switch",
+            false if node.is_router() => "router",
+            false => "adapter",
+        };
         Some((format!("{},type=\"{kind}\"", labels(model, id)), u8::from(node.is_reached?)))
     });
     family(&mut out, "node_up", "1 if the node answered in the last sweep.", nodes);

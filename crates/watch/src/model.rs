@@ -16,8 +16,8 @@ const EVENTS_KEPT: usize = 500;
 pub struct Model {
     pub nodes: Vec<Node>,
     pub by_guid: HashMap<Guid, NodeId>,
-    /// The end port through which the MADs go.
-    pub root: Option<End>,
+    /// By vantage, the end port through which its MADs go.
+    pub roots: HashMap<usize, End>,
     /// Goes up when a node, a name or a cable is found.
     pub version: u64,
     pub events: VecDeque<(Instant, String)>,
@@ -56,6 +56,8 @@ pub struct Port {
 #[derive(Clone)]
 pub struct Visit {
     pub sweep: u64,
+    /// Where the route starts.
+    pub vantage: usize,
     pub path: DirectedPath,
     pub through: Option<End>,
 }
@@ -63,6 +65,10 @@ pub struct Visit {
 impl Node {
     pub fn is_switch(&self) -> bool {
         self.info.node_type == NodeInfo::SWITCH
+    }
+
+    pub fn is_router(&self) -> bool {
+        self.info.node_type == NodeInfo::ROUTER
     }
 
     /// False for a node that was replaced: it is unreachable, and its cables all lead to other nodes now.
@@ -122,6 +128,11 @@ impl Model {
 
     pub fn path(&self, end: End) -> Option<DirectedPath> {
         self[self.end_port(end)].visit.as_ref().map(|visit| visit.path)
+    }
+
+    /// The vantage in whose subnet a port was last reached.
+    pub fn vantage(&self, end: End) -> Option<usize> {
+        self[self.end_port(end)].visit.as_ref().map(|visit| visit.vantage)
     }
 
     /// The state of a port's link, as either end last showed it. `None` if neither can be reached.

@@ -99,6 +99,12 @@ impl Monitor {
         }
     }
 
+    /// For a fabric of several subnets, with a port in each from which to send. They are numbered from 0.
+    pub fn with_vantages(mut self, vantages: usize) -> Self {
+        self.crawl.vantages = vantages;
+        self
+    }
+
     /// Whether links and counters have each been read once.
     pub fn is_ready(&self) -> bool {
         self.readings.ended.is_some()
@@ -112,7 +118,8 @@ impl Monitor {
         (self.traces, self.sweeps.began, self.sweeps.next) = (Traces::default(), None, None);
     }
 
-    pub fn poll_transmit(&mut self, now: Instant) -> Option<Message> {
+    /// The next MAD, and the vantage from which it must go.
+    pub fn poll_transmit(&mut self, now: Instant) -> Option<(usize, Message)> {
         loop {
             self.advance(now);
             if let Some((question, transaction)) = self.crawl.exchange.send(now) {

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use softib_plan::tier_name;
 use softib_topo::{End, Hosts, Node, NodeId, NodeKind, Tiers, Topology, natural_order};
-use softib_wire::smp::NodeInfo;
 use softib_wire::{Rate, Speed, Width};
 
 use crate::model::Model;
@@ -31,13 +30,16 @@ impl Picture {
             .collect();
         let nodes = (0..).map(NodeId).zip(&model.nodes).map(|(id, node)| {
             let guid = node.info.guid.to_string();
-            json!({ "name": node.name(), "guid": guid, "isSwitch": node.is_switch(), "host": host_of.get(&id) })
+            json!({ "name": node.name(), "guid": guid, "isSwitch": node.is_switch(), "isRouter": node.is_router(), "host": host_of.get(&id) })
         });
         let ends = |end: &End| {
             model[*end].peer.map(|peer| [end.node.0, end.port.into(), peer.node.0, peer.port.into()])
         };
-        let rows = rows(model, &topology).into_iter().enumerate().map(|(level, nodes)| {
-            json!({ "name": tier_name(level), "nodes": Value::from_iter(nodes.iter().map(|node| node.0)) })
+        let routers = Vec::from_iter(model.nodes().filter(|(_, node)| node.is_router()).map(|(id, _)| id));
+        let tiers =
+            rows(model, &topology).into_iter().enumerate().map(|(level, nodes)| (tier_name(level), nodes));
+        let rows = tiers.chain((!routers.is_empty()).then(|| ("routers".to_owned(), routers))).map(|(name, nodes)| {
+            json!({ "name": name, "nodes": Value::from_iter(nodes.iter().map(|node| node.0)) })
         });
         let json = json!({
             "version": model.version,
@@ -60,7 +62,7 @@ fn topology(model: &Model, cables: &[End]) -> Topology {
         let kind = if node.is_switch() { NodeKind::Switch } else { NodeKind::Adapter };
         let blank = Node::new(kind, node.info.guid, node.info.port_count, node.description.clone());
         let made = Node { vendor_id: node.info.vendor_id, device_id: node.info.device_id, ..blank };
-        if node.info.node_type == NodeInfo::ROUTER {
+        if node.is_router() {
             topology.add_router(made)
         } else {
             topology.add(made)
@@ -80,7 +82,9 @@ fn rows(model: &Model, topology: &Topology) -> Vec<Vec<NodeId>> {
     let switches_at = |id: NodeId| {
         topology.node(id).links().map(|(_, link)| link.peer.node).filter(|&far| topology.is_switch(far))
     };
-    for (id, node) in model.nodes().filter(|&(id, node)| node.is_switch() || switches_at(id).next().is_none())
+    for (id, node) in model
+        .nodes()
+        .filter(|&(id, node)| node.is_switch() || !node.is_router() && switches_at(id).next().is_none())
     {
         let level = if node.is_switch() { tiers.level(id) as usize } else { 0 };
         rows.resize(rows.len().max(level + 1), Vec::new());

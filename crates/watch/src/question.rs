@@ -25,8 +25,10 @@ pub const ASKS_IN: [Interest; 2] = [
 /// An SMP that the monitor sends. All go by directed route, and so work with no subnet manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {
-    /// Who is at the other end of this port's cable, or with no port, who the monitor's own node is.
-    Identity(Option<End>),
+    /// Who the node of this vantage is.
+    Root(usize),
+    /// Who is at the other end of this port's cable.
+    Identity(End),
     Description(End),
     PortInfo(End),
     Fdr10(End),
@@ -48,7 +50,7 @@ pub struct Poll {
 impl Asked for Question {
     fn attribute(self) -> AttributeId {
         match self {
-            Self::Identity(_) => attribute::NODE_INFO,
+            Self::Root(_) | Self::Identity(_) => attribute::NODE_INFO,
             Self::Description(_) => attribute::NODE_DESCRIPTION,
             Self::PortInfo(_) => attribute::PORT_INFO,
             Self::Fdr10(_) => attribute::MLNX_EXT_PORT_INFO,
@@ -64,27 +66,28 @@ impl Asked for Poll {
 }
 
 impl Question {
-    /// The SMP for this question, or `None` if no directed route leads to its target.
-    pub fn message(self, model: &Model, transaction: u32, m_key: u64) -> Option<Message> {
-        let (path, modifier) = match self {
-            Self::Identity(None) => (DirectedPath::LOCAL, 0),
-            Self::Identity(Some(end)) => (model.path(end)?.then(end.port)?, 0),
-            Self::Description(end) => (model.path(end)?, 0),
+    /// The SMP for this question and its vantage, or `None` if no directed route leads to its target.
+    pub fn message(self, model: &Model, transaction: u32, m_key: u64) -> Option<(usize, Message)> {
+        let to = |end| model.vantage(end).zip(model.path(end));
+        let ((vantage, path), modifier) = match self {
+            Self::Root(vantage) => ((vantage, DirectedPath::LOCAL), 0),
+            Self::Identity(end) => ((model.vantage(end)?, model.path(end)?.then(end.port)?), 0),
+            Self::Description(end) => (to(end)?, 0),
             Self::PortInfo(end) => {
                 let flags = model[model.end_port(end)].info.as_ref().map_or(0, PortInfo::modifier_flags);
-                (model.path(end)?, flags | u32::from(end.port))
+                (to(end)?, flags | u32::from(end.port))
             }
-            Self::Fdr10(end) => (model.path(end)?, end.port.into()),
-            Self::Routes { switch, block, .. } => (model.path(switch)?, block.into()),
+            Self::Fdr10(end) => (to(end)?, end.port.into()),
+            Self::Routes { switch, block, .. } => (to(switch)?, block.into()),
         };
         let request = Smp::request(Method::GET, self.attribute(), modifier).along(&path);
         let bytes = Smp { transaction: transaction.into(), m_key, ..request }.emit().to_vec();
-        Some(Message { peer: Peer { lid: Lid::PERMISSIVE, ..Peer::default() }, bytes })
+        Some((vantage, Message { peer: Peer { lid: Lid::PERMISSIVE, ..Peer::default() }, bytes }))
     }
 }
 
 impl Poll {
-    pub fn message(self, model: &Model, transaction: u32) -> Option<Message> {
+    pub fn message(self, model: &Model, transaction: u32) -> Option<(usize, Message)> {
         let port_select = if self.attribute == AttributeId::CLASS_PORT_INFO { 0 } else { self.end.port };
         let request = PerfMad::request(
             Method::GET,
@@ -92,9 +95,7 @@ impl Poll {
             Selection { port_select, counter_select: 0 }.emit(),
         );
         let bytes = PerfMad { transaction: transaction.into(), ..request }.emit().to_vec();
-        Some(Message {
-            peer: Peer { lid: model.lid(self.end)?, qpn: Qpn::GENERAL, ..Peer::default() },
-            bytes,
-        })
+        let peer = Peer { lid: model.lid(self.end)?, qpn: Qpn::GENERAL, ..Peer::default() };
+        Some((model.vantage(self.end)?, Message { peer, bytes }))
     }
 }

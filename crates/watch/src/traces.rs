@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softib_sm::Exchange;
-use softib_topo::{End, NodeId};
+use softib_topo::{End, NodeId, router_rank};
 use softib_wire::PortState;
 use softib_wire::smp::{Data, LinearForwardingBlock as Block};
 
@@ -31,9 +31,17 @@ struct Trace {
     id: u32,
     ends: [NodeId; 2],
     asked: Instant,
-    /// While a trace is under way: the destination, and the exit ports so far.
-    walk: Option<(End, Vec<End>)>,
+    walk: Option<Walk>,
     route: Option<Route>,
+}
+
+/// A trace that is under way.
+struct Walk {
+    /// Where the present leg ends.
+    to: End,
+    /// The first and last port of each later leg, beginning with the last leg.
+    later: Vec<[End; 2]>,
+    exits: Vec<End>,
 }
 
 impl Traces {
@@ -62,10 +70,17 @@ impl Traces {
                 };
                 model.ends(node).min_by_key(rank).unwrap_or(End { node, port: 0 })
             });
-            trace.walk = Some((to, Vec::new()));
-            match from == to {
-                true => trace.finish(None),
-                false => trace.leave(from, exchange, model),
+            let is_beyond =
+                model.vantage(from).zip(model.vantage(to)).is_some_and(|(own, other)| own != other);
+            let router = is_beyond.then(|| router_between(model, from, to)).flatten();
+            let later = Vec::from_iter(router.map(|[_, exit]| [exit, to]));
+            trace.walk = Some(Walk { to: router.map_or(to, |[entry, _]| entry), later, exits: Vec::new() });
+            match router {
+                _ if from == to => trace.finish(None),
+                None if is_beyond => {
+                    trace.finish(Some("no one router has Active ports in both subnets".to_owned()))
+                }
+                _ => trace.leave(from, exchange, model),
             }
         }
     }
@@ -81,7 +96,7 @@ impl Traces {
     ) {
         let Some(trace) = self.traces.iter_mut().find(|trace| trace.id == id) else { return };
         let (lid, name) =
-            (trace.walk.as_ref().and_then(|walk| model.lid(walk.0)), model.node(switch.node).name());
+            (trace.walk.as_ref().and_then(|walk| model.lid(walk.to)), model.node(switch.node).name());
         match data.zip(lid).map(|(data, lid)| (data[usize::from(lid.0) % Block::LEN], lid)) {
             Some((port, _)) if (1..=model.node(switch.node).info.port_count).contains(&port) => {
                 trace.leave(End { port, ..switch }, exchange, model)
@@ -92,16 +107,35 @@ impl Traces {
     }
 }
 
+/// The input and output of the router that softib's administrator prefers, of those that join two ports' subnets.
+fn router_between(model: &Model, from: End, to: End) -> Option<[End; 2]> {
+    // A port's own GUID is known only from the NodeInfo that came in by it.
+    let guids = [from, to].map(|end| model.node(end.node).info.port_guid);
+    let side = |router, far| {
+        let is_active = |&end: &End| model.link_state(end) == Some(PortState::Active);
+        model.ends(router).filter(is_active).find(|&end| model.vantage(end) == model.vantage(far))
+    };
+    let routers = model.nodes().filter(|(_, node)| node.is_router());
+    let ways = routers.filter_map(|(id, node)| {
+        Some((router_rank(guids, node.info.guid), [side(id, from)?, side(id, to)?]))
+    });
+    ways.min().map(|(_, ends)| ends)
+}
+
 impl Trace {
     fn leave(&mut self, exit: End, exchange: &mut Exchange<Question>, model: &Model) {
-        let Some((to, exits)) = &mut self.walk else { return };
+        let Some(Walk { to, later, exits }) = &mut self.walk else { return };
         let is_loop = exits.contains(&exit);
         exits.push(exit);
         let far = model[exit].peer.filter(|_| model.link_state(exit) == Some(PortState::Active));
         let fault = match (far, model.lid(*to)) {
             _ if is_loop => format!("the route goes round in a loop through {}", model.port_name(exit)),
             (None, _) => format!("{} is not Active", model.link_name(exit)),
-            (Some(far), _) if far == *to => return self.finish(None),
+            (Some(far), _) if far == *to => {
+                let Some([exit, next]) = later.pop() else { return self.finish(None) };
+                *to = next;
+                return self.leave(exit, exchange, model);
+            }
             (_, None) => format!("{} has no LID", model.port_name(*to)),
             (Some(switch), Some(lid)) if model.node(switch.node).is_switch() => {
                 return exchange.queue([Question::Routes {
@@ -116,6 +150,6 @@ impl Trace {
     }
 
     fn finish(&mut self, fault: Option<String>) {
-        self.route = self.walk.take().map(|(_, exits)| Route { exits, fault });
+        self.route = self.walk.take().map(|Walk { exits, .. }| Route { exits, fault });
     }
 }

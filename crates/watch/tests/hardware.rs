@@ -58,7 +58,7 @@ impl Rig {
 
     /// Sends all that the monitor has, and gives it the responses. Returns whether it had any.
     fn exchange(&mut self) -> bool {
-        let burst = Vec::from_iter(std::iter::from_fn(|| self.monitor.poll_transmit(self.now)));
+        let burst = Vec::from_iter(std::iter::from_fn(|| Some(self.monitor.poll_transmit(self.now)?.1)));
         let (smps, gmps): (Vec<_>, Vec<_>) =
             burst.iter().partition(|message| Class(message.bytes[1]).is_subnet_management());
         self.sent += burst.len();

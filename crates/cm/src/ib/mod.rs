@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
 
 use softib_verbs::{ACK_DELAY, VerbError};
+use softib_wire::Lid;
 use softib_wire::PortId;
 use softib_wire::cm::{self, Body, Confirmation, LookupStatus, Message, Reason, Subject, Transport};
 use softib_wire::message::Peer;
@@ -119,6 +120,10 @@ impl Connections {
         new.retry_count = ours.retry_count.min(7);
         let id = self.insert(new);
         let own = self.offer(id, ours);
+        // The LIDs of one subnet mean nothing in another.
+        let is_subnet_local = path.hop_limit <= 1;
+        let [local_lid, remote_lid] =
+            if is_subnet_local { [path.slid, path.dlid] } else { [Lid::PERMISSIVE; 2] };
         let request = cm::Request {
             local_id: id.0,
             vendor: ours.options.vendor,
@@ -139,8 +144,8 @@ impl Connections {
             rnr_retry_count: ours.rnr_retry_count.min(7),
             max_retries: MAX_RETRIES,
             has_srq: ours.has_srq,
-            local_lid: path.slid,
-            remote_lid: path.dlid,
+            local_lid,
+            remote_lid,
             local_gid: path.sgid,
             remote_gid: path.dgid,
             flow_label: path.flow_label,
@@ -148,7 +153,7 @@ impl Connections {
             traffic_class: path.traffic_class,
             hop_limit: path.hop_limit,
             sl: path.sl,
-            is_subnet_local: path.hop_limit <= 1,
+            is_subnet_local,
             ack_timeout: ack_timeout(ACK_DELAY, path.lifetime),
             private,
         };

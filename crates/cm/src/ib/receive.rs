@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use softib_wire::Lid;
 use softib_wire::cm::{self, Body, Confirmation, Message, Reason, Subject};
 use softib_wire::message::Peer;
 use softib_wire::sa::{PathRecord, Selector};
@@ -150,7 +151,7 @@ impl Connections {
             retry_count: request.retry_count,
             rnr_retry_count: request.rnr_retry_count,
             retry: (duration(request.local_response_time), request.max_retries),
-            ..Connection::new(arrival.port, pkey_index, reverse_path(request))
+            ..Connection::new(arrival.port, pkey_index, reverse_path(request, arrival))
         });
         self.get(id).transaction = arrival.transaction;
         self.add_identities(id, &identities);
@@ -283,20 +284,23 @@ impl Connections {
     }
 }
 
-/// The path from a request's receiver to its sender.
-fn reverse_path(request: &cm::Request) -> PathRecord {
+/// The path from a request's receiver to its sender. Where routers may have carried the request, it leaves the LIDs
+/// open, and the way back is the one that it came by.
+fn reverse_path(request: &cm::Request, Arrival { port, peer, .. }: &Arrival) -> PathRecord {
+    let given = |lid| Some(lid).filter(|&lid| request.is_subnet_local || lid != Lid::PERMISSIVE);
+    let (dlid, sl) = given(request.local_lid).map_or((peer.lid, peer.sl), |lid| (lid, request.sl));
     PathRecord {
         service_id: request.service_id,
         dgid: request.local_gid,
         sgid: request.remote_gid,
-        dlid: request.local_lid,
-        slid: request.remote_lid,
+        dlid,
+        slid: given(request.remote_lid).unwrap_or(Lid(port.lid.0 | u16::from(peer.path_bits))),
         flow_label: request.flow_label,
         hop_limit: request.hop_limit,
         traffic_class: request.traffic_class,
         reversible: true,
         pkey: request.pkey,
-        sl: request.sl,
+        sl,
         mtu_selector: Selector::Exactly,
         mtu: request.mtu,
         rate_selector: Selector::Exactly,

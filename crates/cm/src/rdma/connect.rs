@@ -193,7 +193,9 @@ impl RdmaCm {
                 Event::failure(EventKind::Disconnected, Errno::TIMEDOUT)
             }
             ConnectionEvent::TimedOut(_) => {
-                self.explain_connection(handle, "UNREACHABLE", "the other end never answered");
+                let why = self.id(handle).obstacle_beyond(network).map(|why| format!(". {why}"));
+                let why = format!("the other end never answered{}", why.unwrap_or_default());
+                self.explain_connection(handle, "UNREACHABLE", &why);
                 Event::failure(EventKind::Unreachable, Errno::TIMEDOUT)
             }
             ConnectionEvent::Rejected(reason, private) => {

@@ -208,6 +208,16 @@ impl RdmaCm {
                     id.destination(),
                     pkey.unwrap_or_default()
                 );
+                let is_foreign = |own: Attachment| {
+                    ![own.gid.prefix, Gid::DEFAULT_PREFIX].contains(&id.location.destination_gid.prefix)
+                };
+                let why = match id.obstacle_beyond(network) {
+                    Some(obstacle) => format!("{why}. {obstacle}"),
+                    None if id.location.attachment.is_some_and(is_foreign) => format!(
+                        "{why}. That is in another subnet, for which OpenSM needs --prefix_routes_file, and -F to read it"
+                    ),
+                    None => why.to_string(),
+                };
                 self.explain(
                     handle,
                     format!("rdma_resolve_route gave ROUTE_ERROR when it asked for {route}: {why}"),
@@ -226,6 +236,13 @@ impl RdmaCm {
         self.id_mut(handle).location.path = Some(path);
         self.set_state(handle, State::RouteResolved);
         self.post(handle, Event::new(EventKind::RouteResolved));
+    }
+}
+
+impl Id {
+    /// Why the destination cannot be reached, if it is in another subnet and that is known.
+    pub(super) fn obstacle_beyond(&self, network: &impl Network) -> Option<String> {
+        network.obstacle_beyond(self.location.attachment?.port, self.location.destination_gid)
     }
 }
 
@@ -268,7 +285,7 @@ fn resolve_gid(network: &impl Network, id: &mut Id, destination: &IbAddress) -> 
             .ok_or_else(|| {
                 VerbError::new(
                     Errno::NODEV,
-                    format!("no active port is in the subnet of {gid} and in partition {pkey}"),
+                    format!("no active port is in the subnet of {gid} and in partition {pkey}; to cross a router, give one of the host's own GIDs as the source"),
                 )
             })?;
         source.gid = port.gid;

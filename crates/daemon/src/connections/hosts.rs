@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use softib_cm::{HostId, Network, Port};
 use softib_fabric::{FabricView, PortId};
 use softib_hostnet::{Interface, Plan, Subnet, interface_name};
-use softib_wire::{Pkey, PortState};
+use softib_wire::{Gid, Pkey, PortState};
 
 use crate::cluster::Cluster;
 
@@ -125,6 +125,15 @@ impl Network for Hosts<'_> {
             || address.is_unspecified()
             || address.is_multicast())
             && UdpSocket::bind((address, 0)).and_then(reaches_itself).is_ok()
+    }
+
+    fn obstacle_beyond(&self, from: PortId, dgid: Gid) -> Option<String> {
+        let to = self.view.port_beyond(from, dgid)?;
+        let why = match self.view.gid(to) {
+            own if own != dgid => format!("its GID is {own}"),
+            _ => self.view.obstacle_between(from, to)?,
+        };
+        Some(format!("{} is in another subnet, and {why}", self.view.name(to)))
     }
 
     fn pkeys(&self, id: PortId) -> Vec<Pkey> {

@@ -118,6 +118,10 @@ impl Daemon {
         };
         let drivers = settings.netns.map(|setup| Drivers::new(setup, directory, &plan)).transpose()?;
         if settings.link_layer == LinkLayer::Ethernet {
+            anyhow::ensure!(
+                plan.all_interfaces().all(|own| fabric.view().subnet(own.port).is_none()),
+                "--link-layer ethernet cannot go with a fabric of several subnets: its routers forward only InfiniBand"
+            );
             fabric.present_ethernet(
                 (plan.range().subnet(), plan.range().size()),
                 plan.range().first(),
@@ -130,7 +134,7 @@ impl Daemon {
         }
         plan.publish(directory).context("cannot write the hosts' addresses")?;
         let size = Size::of(&topology);
-        let Size { adapters, switches, links } = size;
+        let Size { adapters, switches, links, .. } = size;
         log.event(
             Kind::Fabric,
             &format!(

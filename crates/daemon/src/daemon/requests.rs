@@ -174,8 +174,13 @@ impl Daemon {
             R::OpenUmad(call) => {
                 self.answer(id, call, |own, call| own.umad.handle_open(&mut own.env, id, call))?
             }
-            R::OpenVantage(call) => self.answer(id, call, |own, _| {
-                Ok(own.umad.handle_open_vantage(&mut own.env, id, own.management.manager_ports().next()))
+            R::OpenVantage(call) => self.answer(id, call, |own, call| {
+                Ok(own.umad.handle_open_vantage(
+                    &mut own.env,
+                    id,
+                    call.subnet,
+                    own.management.manager_ports(),
+                ))
             })?,
             R::OpenIssm(call) => self.issm.handle_open(&mut self.env, id, call)?,
             R::OpenChannel(call) => self
@@ -317,6 +322,7 @@ impl Daemon {
             hosts: cluster.hosts.len(),
             adapters: cluster.size.adapters,
             switches: cluster.size.switches,
+            routers: cluster.size.routers,
             links: cluster.size.links,
             link_layer: cluster.plan.link_layer(),
             netns: self.drivers.is_some(),

@@ -57,7 +57,7 @@ impl Targets<'_> {
             }
             Fault::Switch(ref name, power) => match find(name)? {
                 None => Fault::Switch(Selection::Random, power),
-                Some(Target::Nodes(nodes)) if self.cluster.topology.is_switch(nodes[0]) => {
+                Some(Target::Nodes(nodes)) if self.forwards(nodes[0]) => {
                     Fault::Switch(Selection::Switch(nodes[0]), power)
                 }
                 Some(Target::Nodes(nodes)) => bail!("{} is no switch; try `host`", names.node(nodes[0])),
@@ -148,7 +148,11 @@ impl Targets<'_> {
     ) -> Vec<NodeId> {
         match *selection {
             Selection::Switch(id) => vec![id],
-            _ => pick(self.switches_with(opposite(power)), rng),
+            _ => {
+                let mut candidates = self.switches_with(opposite(power));
+                candidates.retain(|&id| power == Power::Up || self.cluster.topology.is_switch(id));
+                pick(candidates, rng)
+            }
         }
     }
 
@@ -177,8 +181,14 @@ impl Targets<'_> {
         self.cables().filter(|&cable| self.is_faulty(cable)).collect()
     }
 
+    /// A router fails as a switch does, except that `random` spares it.
+    fn forwards(&self, node: NodeId) -> bool {
+        self.cluster.topology.is_switch(node) || self.cluster.topology.is_router(node)
+    }
+
     pub(super) fn switches_with(&self, power: Power) -> Vec<NodeId> {
-        self.cluster.topology.switches().filter(|&id| self.has(id, power)).collect()
+        let topology = &self.cluster.topology;
+        topology.switches().chain(topology.routers()).filter(|&id| self.has(id, power)).collect()
     }
 
     pub(super) fn hosts_with(&self, power: Power) -> Vec<Host> {

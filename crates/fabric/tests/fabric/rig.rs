@@ -30,7 +30,7 @@ pub fn at(milliseconds: u64) -> Instant {
 }
 
 pub fn flow(dlid: u16) -> Flow {
-    Flow { dlid: Lid(dlid), sl: Sl::ZERO, pkey: Pkey::DEFAULT }
+    Flow { dlid: Lid(dlid), sl: Sl::ZERO, pkey: Pkey::DEFAULT, global: None }
 }
 
 /// A MAD between two QP1s.

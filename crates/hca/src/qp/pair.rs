@@ -230,6 +230,7 @@ impl Qp {
             min_rnr_timer: attributes.min_rnr_timer,
             peer_lid: attributes.address.dlid,
             peer_gid: attributes.address.global.unwrap_or_default().dgid,
+            hop_limit: attributes.address.global.unwrap_or_default().hop_limit,
             peer_qpn: attributes.dest_qpn,
         };
         entered.publish(

@@ -22,6 +22,8 @@ pub struct Settings {
     pub min_rnr_timer: u8,
     pub peer_lid: Lid,
     pub peer_gid: Gid,
+    /// That of its answers.
+    pub hop_limit: u8,
     pub peer_qpn: Qpn,
 }
 
@@ -36,7 +38,7 @@ impl Settings {
             self.max_reads,
             index_low,
             index_high,
-            0,
+            self.hop_limit,
         ];
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         [
@@ -50,7 +52,8 @@ impl Settings {
     }
 
     pub fn from_words([bytes, domains, keys, peer, prefix, guid]: SettingsWords) -> Option<Self> {
-        let [kind, port, mtu, min_rnr_timer, max_reads, index_low, index_high, _] = bytes.to_le_bytes();
+        let [kind, port, mtu, min_rnr_timer, max_reads, index_low, index_high, hop_limit] =
+            bytes.to_le_bytes();
         Some(Self {
             kind: QpKind::from_code(kind)?,
             port,
@@ -64,6 +67,7 @@ impl Settings {
             min_rnr_timer: min_rnr_timer & 31,
             peer_lid: Lid((peer >> 32) as u16),
             peer_gid: Gid { prefix, guid: Guid(guid) },
+            hop_limit,
             peer_qpn: Qpn::new(peer as u32),
         })
     }

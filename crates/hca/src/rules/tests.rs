@@ -18,6 +18,7 @@ const SETTINGS: Settings = Settings {
     mtu: Mtu::B1024,
     min_rnr_timer: 7,
     peer_lid: Lid(8),
+    hop_limit: 64,
     peer_gid: Gid { prefix: 9, guid: Guid(10) },
     peer_qpn: Qpn::MULTICAST,
 };

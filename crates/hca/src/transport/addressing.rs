@@ -1,13 +1,26 @@
-//! The checks of a packet's addresses: LIDs on an InfiniBand port, and GIDs on a RoCE one.
+//! The checks of a packet's addresses: LIDs on an InfiniBand port, and GIDs on a RoCE one and between subnets.
 
 use std::fmt::Display;
 
-use softib_fabric::{FabricView, NoRoute, PortId, Route};
+use softib_fabric::{Addressee, FabricView, NoRoute, PortId, Route};
 use softib_wire::{Gid, Lid, PortState};
 
 use super::destination::Path;
 use crate::rules::Settings;
 use crate::verbs::ROCE_ADVICE;
+
+/// A sentence on how a port must address another, if a router lies between them.
+pub(super) fn advice_on_crossing(view: &FabricView, from: PortId, to: PortId) -> String {
+    match view.is_beyond_router(from, to).then(|| view.address_beyond(from, to)) {
+        None => String::new(),
+        Some(Err(why)) => format!(". The two are in different subnets, and {why}"),
+        Some(Ok(Addressee { dlid, .. })) => format!(
+            ". The two are in different subnets, so the address needs a router's LID ({dlid}), is_global, the dgid {} \
+             and a hop limit above 1; rdma_cm finds them",
+            view.gid(to)
+        ),
+    }
+}
 
 impl Path {
     fn dgid(&self) -> Gid {
@@ -23,7 +36,7 @@ impl Path {
     pub(super) fn address_of(&self, view: &FabricView, port: PortId) -> String {
         match view.station(port) {
             Some(station) => format!("GID {}", station.gid_like(self.sgid)),
-            None => format!("LID {}", view.port(port).lid),
+            None => format!("LID {}{}", view.port(port).lid, advice_on_crossing(view, self.from, port)),
         }
     }
 
@@ -31,6 +44,13 @@ impl Path {
     pub(super) fn arrive(&self, view: &FabricView) -> Result<Route, String> {
         let route = *self.route.as_ref().map_err(|lost| self.explain_loss(view, lost))?;
         let (own, dgid) = (view.gid(route.to), self.dgid());
+        if self.address.global.is_none() && view.is_router(view.port(route.to).node) {
+            return Err(format!(
+                "{} leads to {}, and a router forwards only packets with a GRH; set is_global, the dgid and a hop limit above 1",
+                self.destination(),
+                view.name(route.to)
+            ));
+        }
         if self.address.global.is_none()
             || self.flow.dlid.is_multicast()
             || view.answers_to_gid(route.to, dgid)
@@ -42,6 +62,9 @@ impl Path {
             self.destination(),
             view.name(route.to)
         );
+        if let Some(far) = view.port_beyond(self.from, dgid) {
+            return Err(why + &advice_on_crossing(view, self.from, far));
+        }
         Err(if dgid.ip().is_ipv4() || dgid == Gid::default() { format!("{why}. {ROCE_ADVICE}") } else { why })
     }
 
@@ -68,10 +91,21 @@ impl Path {
         }
     }
 
-    /// A connected QP takes packets only from the address that it is connected to.
-    pub(super) fn check_sender(&self, settings: &Settings, name: &dyn Display) -> Result<(), String> {
+    /// A connected QP takes packets only from the address that it is connected to. Those of another subnet may come
+    /// through any router, so there the address is the GID.
+    pub(super) fn check_sender(
+        &self,
+        view: &FabricView,
+        home: PortId,
+        settings: &Settings,
+        name: &dyn Display,
+    ) -> Result<(), String> {
         let base_lid = |lid: Lid| lid.0 - u16::from(lid.path_bits(self.source.lmc));
-        match self.is_roce {
+        match self.is_roce || self.flow.global.is_some() {
+            true if !self.is_roce && settings.peer_gid != self.sgid => Err(format!(
+                "{name} is not connected to this QP's GID{}",
+                advice_on_crossing(view, home, self.from)
+            )),
             true if settings.peer_gid != self.sgid => Err(format!(
                 "{name} is connected to GID {}, and this QP sends from GID {}, at index {}",
                 settings.peer_gid,

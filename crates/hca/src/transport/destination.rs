@@ -18,6 +18,7 @@ use softib_shm::switchboard::ClientId;
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Lid, Mtu, Sl, roce};
 
+use super::addressing::advice_on_crossing;
 use super::direct::Direct;
 use super::halt::Halt;
 use super::looking::Look;
@@ -61,7 +62,7 @@ pub struct TargetCache {
     departed: Option<String>,
 }
 
-/// The way through the switches.
+/// The way through the switches and routers.
 #[derive(Clone)]
 pub struct Path {
     pub address: Address,
@@ -75,6 +76,11 @@ pub struct Path {
     /// These two are as the receiver's completion has them. On RoCE the LID is 0.
     pub slid: Lid,
     pub sl: Sl,
+    /// These two are as packets arrive, after any routers.
+    pub dlid: Lid,
+    pub hop_limit: u8,
+    /// The SLID with which packets leave.
+    pub source_lid: Lid,
     pub sgid: Gid,
     pub flow: Flow,
     pub flow_back: Flow,
@@ -195,16 +201,21 @@ impl Destinations {
 }
 
 impl Destination {
-    fn find(origin: &Origin<'_>, (address, qpn): (Address, Qpn), epoch: u64) -> Result<Self, Halt> {
+    pub(super) fn find(
+        origin: &Origin<'_>,
+        (address, qpn): (Address, Qpn),
+        epoch: u64,
+    ) -> Result<Self, Halt> {
         let device = origin.device;
         let failed = |why| Halt::Failed(Status::LocalQpOperation, why);
         let from = device.port_id(origin.attributes.port).map_err(|error| failed(error.to_string()))?;
         let source = PortStatus { mtu: device.active_mtu(from), ..device.view.port(from) };
         let (Address { dlid, sl, source_path_bits, global, .. }, pkey_index) =
             (address, origin.attributes.pkey_index);
-        let dgid = global.map(|route| route.dgid);
+        let (dgid, hop_limit) = (global.map(|route| route.dgid), global.unwrap_or_default().hop_limit);
         let (flow, source_lid) =
-            device.view.resolve(from, Addressee { dlid, dgid, sl, source_path_bits, pkey_index });
+            device.view.resolve(from, Addressee { dlid, dgid, hop_limit, sl, source_path_bits, pkey_index });
+        let last = device.view.last_leg(from, source_lid, flow);
         let sgid = device.view.gids(from).get(usize::from(global.unwrap_or_default().sgid_index)).copied();
         let (sgid, is_roce) = (sgid.unwrap_or_default(), device.view.is_ethernet());
         let route = device.view.follow(from, flow);
@@ -223,7 +234,7 @@ impl Destination {
                 (Lid(0), Sl::new(roce::packet_kind(sgid, route.dgid)))
             }
             Some(_) => (Lid(0), Sl::ZERO),
-            None => (source_lid, sl),
+            None => (last.slid, sl),
         };
         let mut path = Path {
             address,
@@ -235,9 +246,12 @@ impl Destination {
             is_probed: false,
             slid,
             sl,
+            dlid: last.flow.dlid,
+            hop_limit: last.flow.global.map_or(hop_limit, |global| global.hop_limit),
+            source_lid,
             sgid,
             flow,
-            flow_back: flow.back(source_lid),
+            flow_back: device.view.flow_back(from, source_lid, flow),
             route,
         };
         let probe = Probe::on(origin, &path, |port| lease(Some(port)))?;
@@ -382,7 +396,7 @@ impl Path {
             ));
         }
         if origin.kind != QpKind::Ud {
-            self.check_sender(&settings, name)?;
+            self.check_sender(view, home, &settings, name)?;
         }
         let receives = match queues.claims {
             Some(claims) => peer.segment.open_srq(queues.ring, claims).map(Receives::Shared),
@@ -418,13 +432,20 @@ impl Path {
         name: &dyn Display,
     ) -> Option<String> {
         let view = &origin.device.view;
-        let Settings { peer_lid: dlid, peer_gid, pkey_index, .. } = *settings;
-        let requester =
-            Addressee { dlid, dgid: Some(peer_gid), sl: self.flow.sl, source_path_bits: 0, pkey_index };
+        let Settings { peer_lid: dlid, peer_gid, hop_limit, pkey_index, .. } = *settings;
+        let requester = Addressee {
+            dlid,
+            dgid: Some(peer_gid),
+            hop_limit,
+            sl: self.flow.sl,
+            source_path_bits: 0,
+            pkey_index,
+        };
         match view.follow(home, view.resolve(home, requester).0) {
             Err(lost) => Some(format!("the answers of {name} are lost: {lost}")),
             Ok(route) if route.to != self.from => {
-                Some(format!("the answers of {name} go to {}", view.name(route.to)))
+                let advice = advice_on_crossing(view, home, self.from);
+                Some(format!("the answers of {name} go to {}{advice}", view.name(route.to)))
             }
             Ok(_) if settings.peer_qpn != origin.qpn => Some(format!(
                 "{name} is connected to QP {}, not to this one, and answers there",

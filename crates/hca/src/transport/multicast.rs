@@ -1,26 +1,53 @@
 //! Multicast: a datagram goes to each attached QP on a port that the switches' tables copy it to.
 //!
 //! A sender asks the daemon once which QPs are attached to the group, and again when an attachment changes.
+//!
+//! Routers forward no multicast. But all hosts are on one IP link, so the adapter itself sends a copy of each ARP request
+//! and neighbour solicitation to every member in the other subnets, by unicast.
 
 use std::collections::HashSet;
 
-use softib_fabric::{PortId, Route};
+use softib_fabric::{Addressee, PortId, Route};
 use softib_sys::local::Local;
-use softib_wire::PortState;
+use softib_sys::peer::Direction;
 use softib_wire::transport::Qpn;
+use softib_wire::{Gid, Lid, PortState};
 
 use super::destination::{Destination, Path, TargetCache};
 use super::direct::Direct;
 use super::halt::Halt;
+use super::local;
 use super::origin::Origin;
 use crate::device::Device;
 use crate::request::{Progress, Request};
-use crate::verbs::Group;
+use crate::verbs::{Address, GlobalRoute, Group};
 
 /// The ways to a group's members, as they were at `version`.
 pub struct Members {
     version: u32,
     members: Vec<(Path, TargetCache)>,
+    /// The members in other subnets, if the group is one in which IPoIB resolves addresses.
+    beyond: Vec<Destination>,
+}
+
+/// The length of an ARP packet with IPoIB's addresses, behind IPoIB's header, and how that header starts.
+const ARP: (usize, [u8; 2]) = (60, [0x08, 0x06]);
+
+/// What a group of IPoIB has to do with resolving addresses (RFC 4391, section 4).
+#[derive(PartialEq, Eq)]
+enum Resolving {
+    Broadcast,
+    SolicitedNode,
+}
+
+impl Resolving {
+    fn of(mgid: Gid) -> Option<Self> {
+        match mgid.guid.0 {
+            _ if !mgid.is_ipoib_group() => None,
+            0xffff_ffff => Some(Self::Broadcast),
+            group => (group >> 24 == 0x1ff).then_some(Self::SolicitedNode),
+        }
+    }
 }
 
 impl Members {
@@ -40,12 +67,61 @@ impl Members {
             on_node
                 .map(move |route| (Path { qpn, route: Ok(*route), ..path.clone() }, TargetCache::default()))
         });
-        Ok(Self { version, members: members.collect() })
+        Ok(Self { version, members: members.collect(), beyond: Self::find_beyond(origin, path, group.mgid)? })
+    }
+
+    fn find_beyond(origin: &Origin<'_>, path: &Path, mgid: Gid) -> Result<Vec<Destination>, Halt> {
+        let (device, view) = (origin.device, &origin.device.view);
+        if view.subnet(path.from).and(Resolving::of(mgid)).is_none() {
+            return Ok(Vec::new());
+        }
+        let attached = device.services.members(Group { mlid: Lid::PERMISSIVE, mgid });
+        let attached = attached.map_err(|error| Halt::NoAnswer(error.to_string()))?;
+        let ports = attached.into_iter().flat_map(|(node, qpn)| {
+            (1..=u8::MAX).map_while(move |number| Some((view.port_id(node, number)?, qpn)))
+        });
+        let addresses =
+            ports.filter(|&(to, _)| view.is_beyond_router(path.from, to)).filter_map(|(to, qpn)| {
+                let Addressee { dlid, dgid, hop_limit, .. } = view.address_beyond(path.from, to).ok()?;
+                let global = dgid.map(|dgid| GlobalRoute { dgid, hop_limit, ..GlobalRoute::default() });
+                Some((Address { dlid, global, ..path.address }, qpn))
+            });
+        addresses.map(|address| Destination::find(origin, address, path.epoch)).collect()
+    }
+
+    /// Returns whether any member in another subnet took the datagram. One that is busy misses it, and is asked again.
+    fn send_beyond(
+        &mut self,
+        origin: &Origin<'_>,
+        mgid: Gid,
+        request: &Request,
+        local: &[Local<'_>],
+    ) -> bool {
+        let is_arp = || {
+            let mut bytes = [0; ARP.0];
+            request.length == bytes.len() as u64
+                && local::force(origin, Direction::FromPeer, Local::of_mut(&mut bytes), local).is_ok()
+                && bytes.starts_with(&ARP.1)
+        };
+        if self.beyond.is_empty() || Resolving::of(mgid) == Some(Resolving::Broadcast) && !is_arp() {
+            return false;
+        }
+        let takers = self.beyond.iter_mut().filter_map(|member| {
+            member.count(origin, request, false);
+            member.cache.enter(origin, &member.path, |direct| offer(&direct, request, local)).ok()
+        });
+        takers.count() != 0
     }
 
     pub fn forget_departed(&mut self, device: &Device) {
         self.members.iter_mut().for_each(|(_, cache)| cache.check_peer(device));
+        self.beyond.iter_mut().for_each(|member| member.cache.check_peer(device));
     }
+}
+
+fn offer(direct: &Direct<'_>, request: &Request, local: &[Local<'_>]) -> Result<(), Halt> {
+    let inbound = direct.inbound(request, direct.origin.attributes.sq_psn);
+    direct.admit(request, &inbound).and_then(|_| direct.receive(request, &inbound, local))
 }
 
 /// Which of a group's members a datagram is for.
@@ -87,18 +163,19 @@ pub fn send(
         None if to == path.from => skips_sender && qpn == origin.qpn,
         None => reached.as_ref().is_some_and(|reached| !reached.contains(&to)),
     };
-    let mut outcome = (request.progress.get() == Progress::Offered(true)).then_some(Ok(1));
-    let mut members = destination.members.insert(members).members.iter_mut();
+    let members = destination.members.insert(members);
+    let is_taken = match request.progress.get() {
+        Progress::Offered(is_taken) => is_taken,
+        _ => members.send_beyond(origin, group.mgid, request, local),
+    };
+    let mut outcome = is_taken.then_some(Ok(1));
+    let mut members = members.members.iter_mut();
     while let Some((path, cache)) = members.next() {
         if is_skipped(place(path)) {
             outcome = outcome.or(rest.is_none().then_some(Ok(1)));
             continue;
         }
-        let offer = |direct: Direct<'_>| {
-            let inbound = direct.inbound(request, origin.attributes.sq_psn);
-            direct.admit(request, &inbound).and_then(|_| direct.receive(request, &inbound, local))
-        };
-        match cache.enter(origin, path, offer) {
+        match cache.enter(origin, path, |direct| offer(&direct, request, local)) {
             Ok(()) => outcome = Some(Ok(1)),
             Err(Halt::Busy) => {
                 let others = members.map(|(path, _)| place(path)).filter(|other| !is_skipped(*other));

@@ -132,8 +132,8 @@ impl PacketSender<'_> {
         }
         let (path, view) = (self.path, &self.origin.device.view);
         let (flow, slid, dest_qpn) = match way {
-            Way::There => (path.flow, path.slid, path.qpn),
-            Way::Back => (path.flow_back, path.flow.dlid, self.origin.qpn),
+            Way::There => (path.flow, path.source_lid, path.qpn),
+            Way::Back => (path.flow_back, path.dlid, self.origin.qpn),
         };
         let grh = path.address.global.map(|route| {
             let (source, destination) =
@@ -154,8 +154,8 @@ impl PacketSender<'_> {
             &payload,
         );
         let nodes = [from].iter().chain(reached).map(|&port| view.port(port).node.0).collect();
-        self.copies.push(Frame { time: Frame::now(), nodes, bytes });
-        if self.copies.len() == COPIES_HELD {
+        view.copy_on_each_leg(from, flow, Frame { time: Frame::now(), nodes, bytes }, &mut self.copies);
+        if self.copies.len() >= COPIES_HELD {
             self.hand_over();
         }
     }

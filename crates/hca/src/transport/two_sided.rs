@@ -136,7 +136,7 @@ impl<'a> Direct<'a> {
             source_qpn: self.origin.qpn,
             slid: self.path.slid,
             sl: self.path.sl,
-            dlid_path_bits: self.path.address.dlid.path_bits(self.target.port.lmc),
+            dlid_path_bits: self.path.dlid.path_bits(self.target.port.lmc),
             is_solicited: request.flags.contains(SendFlags::SOLICITED),
             ..Completion::default()
         };
@@ -149,7 +149,7 @@ impl<'a> Direct<'a> {
             traffic_class: route.traffic_class,
             flow_label: route.flow_label,
             payload_length: (size::BTH + packets::extended_headers(request) + payload + size::ICRC) as u16,
-            hop_limit: route.hop_limit,
+            hop_limit: self.path.hop_limit,
             source: self.path.sgid,
             destination: route.dgid,
         };

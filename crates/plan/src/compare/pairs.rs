@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use softib_route::{Progress, Tables};
-use softib_topo::{End, Hosts, NodeId, Topology};
+use softib_topo::{End, Hosts, NodeId, Subnets, Topology};
 
 use super::matching::Matching;
 use crate::Routed;
@@ -57,12 +57,19 @@ pub(super) fn count(
     let mut was = Follower::new(old, &before.tables, Some);
     let [mut kept, mut is] =
         [old_tables, &after.tables].map(|tables| Follower::new(new, tables, |id| matching.before(id)));
-    let mut pairs = Pairs::default();
+    let (mut pairs, [old_subnets, new_subnets]) = (Pairs::default(), [old, new].map(Subnets::of));
     for (done, &target) in ports.iter().enumerate() {
         progress.at("comparing routes", done, ports.len());
         was.aim_at(Some(target));
         [&mut kept, &mut is].into_iter().for_each(|follower| follower.aim_at(counterpart(target)));
         for (&(old_switch, new_switch), sources) in &groups {
+            if old_subnets.are_routed(sources[0], target) {
+                let ends = counterpart(sources[0]).zip(counterpart(target));
+                let is_joined =
+                    ends.is_some_and(|(a, b)| new_subnets.routed_key(a) == new_subnets.routed_key(b));
+                pairs.add_routed(sources, target, is_joined);
+                continue;
+            }
             let Some(old_route) = was.route(old_switch) else { continue };
             let count = (sources.len() - usize::from(sources.binary_search(&target).is_ok())) as u64;
             pairs.all += count;
@@ -80,6 +87,19 @@ pub(super) fn count(
         }
     }
     pairs
+}
+
+impl Pairs {
+    /// Which router a pair takes is for the administrator to say, so one that is still joined counts as unchanged.
+    fn add_routed(&mut self, sources: &[End], target: End, is_joined: bool) {
+        let count = sources.len() as u64;
+        self.all += count;
+        if !is_joined {
+            self.broken += count;
+            self.lost += count;
+            self.first_lost.get_or_insert([sources[0], target]);
+        }
+    }
 }
 
 impl<'a> Follower<'a> {

@@ -10,7 +10,11 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     writeln!(out, "graph fabric {{\n  node [fontname=\"sans-serif\"];")?;
     let mut ranks = BTreeMap::<_, String>::new();
     for (id, node) in topology.nodes() {
-        let shape = if topology.is_switch(id) { "box" } else { "ellipse" };
+        let shape = match topology.is_switch(id) {
+            true => "box",
+            false if topology.is_router(id) => "diamond",
+            false => "ellipse",
+        };
         // Graphviz reads escapes and entities in a label.
         let label = names.node(id).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
         writeln!(out, "  n{} [label=\"{label}\", shape={shape}, tooltip=\"{}\"];", id.0, node.guid)?;
@@ -19,7 +23,9 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
         }
     }
     ranks.values().try_for_each(|nodes| writeln!(out, "  {{ rank=same;{nodes} }}"))?;
-    let height = |end: End| topology.is_switch(end.node).then(|| tiers.level(end.node));
+    let height = |end: End| {
+        (topology.is_router(end.node), topology.is_switch(end.node).then(|| tiers.level(end.node)))
+    };
     for (end, link) in topology.cables() {
         // The first end of an edge is drawn above the second.
         let (a, b) = if height(end) >= height(link.peer) { (end, link.peer) } else { (link.peer, end) };

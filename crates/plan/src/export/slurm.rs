@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 
-use softib_topo::{Hosts, Names, NodeId, Tiers, Topology, natural_order};
+use softib_topo::{End, Hosts, Names, NodeId, Subnets, Tiers, Topology, natural_order};
 
 /// One `SwitchName=` line.
 struct Switch {
@@ -34,6 +34,7 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     }
 
     let (mut lines, mut is_seen) = (Lines::default(), HashSet::new());
+    let (subnets, mut routed) = (Subnets::of(topology), BTreeMap::<_, BTreeSet<_>>::new());
     for first in topology.switches() {
         let mut island = Vec::from_iter(is_seen.insert(first).then_some(first));
         let mut next = 0;
@@ -60,9 +61,12 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
         }
         // A job can span only hosts that have a switch in common.
         let tops = std::mem::take(&mut lines.tops);
-        lines.over("fabric", tops);
+        let end = End { node: first, port: 0 };
+        let name = subnets.number(end).map_or("fabric".to_owned(), |number| format!("subnet{number}"));
+        routed.entry(subnets.routed_key(end)).or_default().extend(lines.over(&name, tops));
         lines.tops.clear();
     }
+    routed.into_values().for_each(|tops| _ = lines.over("routers", tops));
 
     writeln!(out, "# topology.conf for Slurm's topology/tree plugin, written by softib")?;
     for Switch { name, is_leaf, mut members } in lines.switches {

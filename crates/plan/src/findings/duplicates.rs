@@ -1,8 +1,8 @@
-//! GUIDs and LIDs that more than one node or port has.
+//! GUIDs that more than one node or port has, and LIDs that repeat within a subnet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use softib_topo::End;
+use softib_topo::{End, Subnets};
 
 use super::{Findings, Kind, Severity, whole};
 use crate::words::list;
@@ -35,15 +35,16 @@ pub(super) fn find(found: &mut Findings) {
         }
     }
 
+    let subnets = Subnets::of(topology);
     let lids = topology.end_ports().flat_map(|end| {
-        let port = topology.port(end);
-        port.lid
-            .into_iter()
-            .flat_map(move |base| (base.0..base.0.saturating_add(1 << port.lmc)).map(move |lid| (lid, end)))
+        let (port, subnet) = (topology.port(end), subnets.key(end));
+        port.lid.into_iter().flat_map(move |base| {
+            (base.0..base.0.saturating_add(1 << port.lmc)).map(move |lid| ((subnet, lid), end))
+        })
     });
     let mut lids = shared(lids);
     lids.dedup_by(|a, b| a.1 == b.1);
-    for (lid, ends) in lids {
+    for ((_, lid), ends) in lids {
         let message = format!("{} share LID {lid}", name(found, &ends));
         found.add(Severity::Error, Kind::DuplicateLid, 0, &ends, message);
     }

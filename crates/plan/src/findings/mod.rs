@@ -5,6 +5,7 @@ mod cabling;
 mod duplicates;
 mod rails;
 mod rates;
+mod routers;
 mod routes;
 mod uplinks;
 mod weak_points;
@@ -54,6 +55,7 @@ pub enum Kind {
     SinglePointOfFailure,
     UnevenLoad,
     HostOnSpine,
+    IdleRouter,
 }
 
 /// One fault or oddity in a fabric.
@@ -94,6 +96,7 @@ pub(crate) fn in_cabling(found: &mut Findings, faults: &[LinkFault]) {
     uplinks::find(found, &tiers);
     rails::find(found);
     weak_points::find(found, &tiers);
+    routers::find(found);
 }
 
 pub(crate) fn rank(findings: &mut [Finding]) {

@@ -1,7 +1,9 @@
 //! Faults in forwarding tables: lost routes, credit loops, and load that is badly shared.
 
+use std::collections::BTreeMap;
+
 use softib_route::{LostRoute, Tables, effective_bisection};
-use softib_topo::{NodeId, Topology};
+use softib_topo::Subnets;
 use softib_wire::smp::LinearForwardingBlock;
 
 use super::{Findings, Kind, Severity, whole};
@@ -77,15 +79,18 @@ fn lost(found: &mut Findings, route: &LostRoute) {
     );
 }
 
-/// Reports each part of the fabric that no cables join to the largest.
+/// Reports each part of the fabric that neither cables nor routers join to the largest.
 fn islands(found: &mut Findings) {
     let topology = found.topology;
-    let mut is_seen = vec![false; topology.nodes().len()];
-    let mut islands: Vec<_> = topology
-        .switches()
-        .filter_map(|switch| Some((switch, spread(topology, switch, &mut is_seen)?)))
-        .collect();
-    islands.sort_by_key(|&(_, ports)| std::cmp::Reverse(ports));
+    let subnets = Subnets::of(topology);
+    // Each island's first switch, and the adapters' ports in it.
+    let mut islands = BTreeMap::new();
+    for switch in topology.switches() {
+        let adapters = topology.node(switch).links().filter(|(_, link)| !topology.is_switch(link.peer.node));
+        islands.entry(subnets.routed_key(whole(switch))).or_insert((switch, 0)).1 += adapters.count() as u64;
+    }
+    let mut islands = Vec::from_iter(islands.into_values());
+    islands.sort_by_key(|&(switch, ports)| (std::cmp::Reverse(ports), switch));
     for &(switch, ports) in islands.iter().skip(1).filter(|(_, ports)| *ports > 0) {
         let message = format!(
             "no cables join {} to the rest of the fabric, which cuts off {}",
@@ -100,20 +105,4 @@ fn islands(found: &mut Findings) {
         let message = format!("{} has no cable to a switch", found.names.node(id));
         found.add(Severity::Error, Kind::Unreachable, 1, &[whole(id)], message);
     }
-}
-
-/// Marks a switch's island and counts the adapters' ports in it, unless it is marked already.
-fn spread(topology: &Topology, first: NodeId, is_seen: &mut [bool]) -> Option<u64> {
-    let (mut pending, mut ports) = (vec![first], 0);
-    (!std::mem::replace(&mut is_seen[first.index()], true)).then_some(())?;
-    while let Some(switch) = pending.pop() {
-        for peer in topology.node(switch).links().map(|(_, link)| link.peer.node) {
-            if !topology.is_switch(peer) {
-                ports += 1;
-            } else if !std::mem::replace(&mut is_seen[peer.index()], true) {
-                pending.push(peer);
-            }
-        }
-    }
-    Some(ports)
 }

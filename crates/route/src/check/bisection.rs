@@ -2,8 +2,9 @@
 //!
 //! The hosts' ports are paired at random, and one of each pair sends. A flow gets one over the most
 //! flows on any link that it crosses, or nothing if it does not arrive. Link rates play no part.
+//! Where routers join subnets, each port is paired within its own.
 
-use softib_topo::{End, Hosts, NodeId, Topology};
+use softib_topo::{End, Hosts, NodeId, Subnets, Topology};
 
 use crate::Tables;
 
@@ -36,8 +37,12 @@ pub(crate) fn sample_bisections(
         }
     }
     // Sorted by GUID, since each file format of one fabric lists the nodes in another order.
-    ports.sort_by_key(|&end| topology.port(end).guid);
-    let (pairs, longest) = (Some(ports.len() / 2).filter(|&pairs| pairs > 0)?, topology.switches().count());
+    let subnets = topology.routers().next().map(|_| Subnets::of(topology));
+    let subnet = |end: End| subnets.as_ref().and_then(|subnets| subnets.number(end));
+    ports.sort_by_cached_key(|&end| (subnet(end), topology.port(end).guid));
+    let mut groups: Vec<_> = ports.chunk_by_mut(|&a, &b| subnet(a) == subnet(b)).collect();
+    let pairs = Some(groups.iter().map(|ports| ports.len() / 2).sum::<usize>()).filter(|&pairs| pairs > 0)?;
+    let longest = topology.switches().count();
     let output = |node: NodeId, port: u8| {
         let (first, next) =
             (firsts[node.index()], firsts.get(node.index() + 1).copied().unwrap_or(peers.len()));
@@ -58,8 +63,8 @@ pub(crate) fn sample_bisections(
     let (mut random, mut loads) = (fastrand::Rng::with_seed(seed), vec![0u32; peers.len()]);
     let (mut crossed, mut ends, mut total) = (Vec::new(), vec![0], 0.0);
     for _ in 0..patterns {
-        random.shuffle(&mut ports);
-        for pair in ports.chunks_exact(2) {
+        groups.iter_mut().for_each(|ports| random.shuffle(ports));
+        for pair in groups.iter().flat_map(|ports| ports.chunks_exact(2)) {
             match follow(pair[0], pair[1], &mut crossed) {
                 Some(()) => ends.push(crossed.len()),
                 None => crossed.truncate(ends[ends.len() - 1]),

@@ -1,8 +1,8 @@
 //! Follows the route between every two adapters' ports, and counts what they cross.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use softib_topo::{End, Topology};
+use softib_topo::{End, Subnets, Topology};
 use softib_wire::{Lid, Vl};
 
 use super::island::{self, Destination, Island};
@@ -10,8 +10,8 @@ use super::turns::{TILE, Turns, copy_entries};
 use super::{LostRoute, Place};
 use crate::{Progress, Tables};
 
-/// The result of [`survey`]. Pairs are ordered, and aggregation nodes count. An adapter with no cable counts as one
-/// port.
+/// The result of [`survey`]. Pairs are ordered, and aggregation nodes and routers count. An adapter with no cable counts
+/// as one port. A pair that routers join is left out, since its route is made of those of other pairs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Survey {
     pub pairs: u64,
@@ -62,7 +62,7 @@ pub fn survey(topology: &Topology, tables: &Tables, progress: &dyn Progress) -> 
     let back_to_back =
         adapters().flat_map(|node| node.links()).filter(|(_, it)| !topology.is_switch(it.peer.node));
     let mut survey = Survey {
-        pairs: ports * ports.saturating_sub(1),
+        pairs: ports * ports.saturating_sub(1) - routed_pairs(topology),
         switch_hops: vec![back_to_back.count() as u64],
         ..Survey::default()
     };
@@ -72,6 +72,18 @@ pub fn survey(topology: &Topology, tables: &Tables, progress: &dyn Progress) -> 
     }
     survey.unreachable_pairs = survey.pairs - reached;
     survey
+}
+
+/// The pairs of ports that are in different subnets, between which routers lead.
+fn routed_pairs(topology: &Topology) -> u64 {
+    let Some(subnets) = topology.routers().next().map(|_| Subnets::of(topology)) else { return 0 };
+    let pairs_within = |key: fn(&Subnets, End) -> usize| {
+        let mut sizes = HashMap::<usize, u64>::new();
+        let ports = topology.end_ports().filter(|end| end.port != 0);
+        ports.for_each(|end| *sizes.entry(key(&subnets, end)).or_default() += 1);
+        sizes.values().map(|ports| ports * ports).sum::<u64>()
+    };
+    pairs_within(Subnets::routed_key) - pairs_within(Subnets::key)
 }
 
 impl Survey {

@@ -37,7 +37,20 @@ pub(crate) fn paths(request: &Request, groups: &Groups, subnet_timeout: u8) -> A
             .finish_with(group.filter(|_| limit > 0).and_then(|group| to_group(request, &search, group)));
     }
 
-    let (sources, destinations) = (named_ports(request, sgid, slid)?, named_ports(request, dgid, dlid)?);
+    let sources = named_ports(request, sgid, slid)?;
+    if let Some(dgid) = search.foreign_dgid() {
+        // Any router will do, since one that has no port in that subnet passes the packets to one that has.
+        for source in &sources {
+            let full = if table.is_for_get() { 1 } else { table.len().saturating_add(limit) };
+            let mut routers = request.view.routers_between(source, dgid);
+            routers.retain(|router| dlid.is_none_or(|lid| router.lids().contains(&lid.0)));
+            for router in &routers {
+                search.collect(source, router, full - table.len(), &mut table)?;
+            }
+        }
+        return table.finish();
+    }
+    let destinations = named_ports(request, dgid, dlid)?;
     let slids: usize = sources.iter().map(|port| search.slids(port).len()).sum();
     let dlids: usize = destinations.iter().map(|port| search.dlids(port).len()).sum();
     let pairs = sources.len().saturating_mul(destinations.len());

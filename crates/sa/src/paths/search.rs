@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use softib_wire::mad::Status;
 use softib_wire::sa::{PathRecord, Selector, status};
 use softib_wire::smp::{capability, capability2};
-use softib_wire::{Lid, Pkey};
+use softib_wire::{Gid, Lid, Pkey};
 
 use super::walk::Route;
 use crate::demand::Demands;
@@ -33,6 +33,12 @@ impl<'a> Search<'a> {
         }
         let tries_left = Cell::new(Table::<PathRecord>::MAX_RECORDS);
         Ok(Self { request, query, demands: Demands::of_path(&query)?, subnet_timeout, tries_left })
+    }
+
+    /// The query's DGID, if that is of another subnet. The paths then lead to routers.
+    pub fn foreign_dgid(&self) -> Option<Gid> {
+        let dgid = self.query.given(PathRecord::DGID, self.query.record.dgid);
+        dgid.filter(|&gid| gid.prefix != 0 && !self.request.view.is_local(gid))
     }
 
     pub fn slids(&self, source: &EndPort) -> RangeInclusive<u16> {
@@ -71,7 +77,8 @@ impl<'a> Search<'a> {
                 || self.query.given(PathRecord::REVERSIBLE, self.query.record.reversible) != Some(true)
             {
                 let rate = known_rate(known_rate(path.rate, source), destination);
-                table.push(&PathRecord { reversible, preference, rate, ..path })?;
+                let (dgid, hop_limit) = self.foreign_dgid().map_or((path.dgid, 0), |dgid| (dgid, u8::MAX));
+                table.push(&PathRecord { dgid, hop_limit, reversible, preference, rate, ..path })?;
             }
         }
         Ok(())

@@ -77,6 +77,10 @@ impl Subnet for Model {
         switch(0)
     }
 
+    fn routers(&self) -> Vec<NodeId> {
+        Vec::new()
+    }
+
     fn node_count(&self) -> u32 {
         self.switches * (1 + self.hosts_each)
     }

@@ -1,6 +1,6 @@
 //! What is settled before a run starts: that every route arrives, and that no limit would be passed.
 
-use softib_topo::Names;
+use softib_topo::{Names, Subnets};
 
 use super::{Network, Pace, STEPS_PER_PACKET, wire_bytes};
 use crate::error::{MAX_PACKETS, MAX_SECONDS};
@@ -42,7 +42,13 @@ pub(super) fn paths(network: &Network, workload: &Workload) -> Result<Vec<Path>,
             }
         }
         let name = |endpoint: u32| Names::of(network.topology).port(workload.endpoints[endpoint as usize]);
-        if from == to { Ok(path) } else { Err(SimError::NoRoute { from: name(from), to: name(to) }) }
+        if from == to {
+            Ok(path)
+        } else if Subnets::of(network.topology).are_routed(workload.endpoints[from as usize], wanted) {
+            Err(SimError::OtherSubnet { from: name(from), to: name(to) })
+        } else {
+            Err(SimError::NoRoute { from: name(from), to: name(to) })
+        }
     };
     // Acknowledgements and BECNs need the way back.
     workload

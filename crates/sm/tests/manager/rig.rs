@@ -59,7 +59,7 @@ pub fn chain(length: usize) -> Topology {
 }
 
 pub fn flow(dlid: Lid) -> Flow {
-    Flow { dlid, sl: Sl::ZERO, pkey: Pkey::DEFAULT }
+    Flow { dlid, sl: Sl::ZERO, pkey: Pkey::DEFAULT, global: None }
 }
 
 impl Rig {

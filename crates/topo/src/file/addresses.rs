@@ -11,7 +11,7 @@ use super::records::{Record, Records};
 use super::warnings::{Kind, Warnings};
 use super::{FileError, Problem};
 use crate::text::natural_order;
-use crate::{End, Node, NodeId, NodeKind};
+use crate::{End, Node, NodeId, NodeKind, Subnets, Topology};
 
 /// Where ibsim starts numbering adapters and switches.
 const FIRST_ADAPTER_GUID: u64 = 0x10_0000;
@@ -19,12 +19,12 @@ const FIRST_SWITCH_GUID: u64 = 0x20_0000;
 /// The first GUID for ports that need one made up. It is locally administered, so no vendor uses it.
 const FIRST_SPARE_GUID: u64 = 0x02 << 56;
 
-/// The nodes, in the records' order and with no cables.
+/// The nodes, in the records' order and with no cables, and where the file gives their LIDs.
 pub(super) fn nodes(
     records: &Records,
     listings: &[Listing],
     warnings: &mut Warnings,
-) -> Result<Vec<Node>, FileError> {
+) -> Result<(Vec<Node>, Duplicates), FileError> {
     let plugs = plugs(records, listings);
     let mut taken: HashSet<Guid> = plugs.values().filter_map(|(_, plug)| plug.guid).collect();
     let guids = node_guids(records, &mut taken, warnings)?;
@@ -37,14 +37,21 @@ pub(super) fn nodes(
         if node.kind == NodeKind::Switch {
             let Address { lid, lmc } = record.header.address;
             (node.ports[0].lid, node.ports[0].lmc) = (lid, lmc);
-            duplicates.check(guid, record.header.address, record.line, warnings);
+            duplicates.check(
+                End { node: NodeId(index as u32), port: 0 },
+                guid,
+                record.header.address,
+                record.line,
+                warnings,
+            );
             nodes.push(node);
             continue;
         }
         let origin_port =
             records.origin.filter(|it| it.0 == guid && record.header.ports == 1).and_then(|it| it.1);
         for (number, port) in (1..=u8::MAX).zip(&mut node.ports[1..]) {
-            let known = plugs.get(&End { node: NodeId(index as u32), port: number });
+            let end = End { node: NodeId(index as u32), port: number };
+            let known = plugs.get(&end);
             let (line, address) = known.map_or((record.line, Address::default()), |it| (it.0, it.1.address));
             port.guid = match known.and_then(|(_, plug)| plug.guid).or(origin_port) {
                 Some(stated) => stated,
@@ -52,11 +59,11 @@ pub(super) fn nodes(
                 None => next_free(&mut spare, &mut taken),
             };
             (port.lid, port.lmc) = (address.lid, address.lmc);
-            duplicates.check(port.guid, address, line, warnings);
+            duplicates.check(end, port.guid, address, line, warnings);
         }
         nodes.push(node);
     }
-    Ok(nodes)
+    Ok((nodes, duplicates))
 }
 
 fn bare_node(record: &Record, guid: Guid) -> Node {
@@ -139,24 +146,30 @@ fn next_free(next: &mut u64, taken: &mut HashSet<Guid>) -> Guid {
     }
 }
 
-/// The line on which each port GUID and LID was last given. Duplicates are a real fabric's faults,
-/// so they are reported and kept.
+/// The lines that give port GUIDs and LIDs. Duplicates are a real fabric's faults, so they are reported and kept.
 #[derive(Default)]
-struct Duplicates {
+pub(super) struct Duplicates {
     guids: HashMap<Guid, usize>,
-    lids: HashMap<Lid, usize>,
+    lids: Vec<(End, Address, usize)>,
 }
 
 impl Duplicates {
-    fn check(&mut self, guid: Guid, address: Address, line: usize, warnings: &mut Warnings) {
+    fn check(&mut self, end: End, guid: Guid, address: Address, line: usize, warnings: &mut Warnings) {
         if let Some(other) = self.guids.insert(guid, line) {
             warnings.add(Kind::SharedGuid, line, || format!("the port GUID {guid} is also on line {other}"));
         }
-        let Some(base) = address.lid else { return };
-        for lid in (base.0..base.0 + (1 << address.lmc)).map(Lid) {
-            if let Some(other) = self.lids.insert(lid, line) {
-                return warnings
-                    .add(Kind::SharedLid, line, || format!("LID {lid} is also given on line {other}"));
+        self.lids.extend(address.lid.map(|_| (end, address, line)));
+    }
+
+    /// Each subnet has LIDs of its own, so this must wait for the cables.
+    pub fn warn_of_shared_lids(self, topology: &Topology, warnings: &mut Warnings) {
+        let (subnets, mut lines) = (Subnets::of(topology), HashMap::new());
+        for (end, Address { lid: base, lmc }, line) in self.lids {
+            let mut lids = base.into_iter().flat_map(|base| base.0..base.0 + (1 << lmc)).map(Lid);
+            if let Some((lid, other)) =
+                lids.find_map(|lid| Some((lid, lines.insert((subnets.key(end), lid), line)?)))
+            {
+                warnings.add(Kind::SharedLid, line, || format!("LID {lid} is also given on line {other}"));
             }
         }
     }

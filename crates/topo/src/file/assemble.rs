@@ -23,11 +23,9 @@ pub(super) fn topology(
 ) -> Result<(Topology, Vec<LinkFault>), FileError> {
     let listings = listings(records)?;
     let (mut topology, mut faults) = (Topology::default(), Vec::new());
-    for (record, node) in records.nodes.iter().zip(addresses::nodes(records, &listings, warnings)?) {
+    let (nodes, addresses) = addresses::nodes(records, &listings, warnings)?;
+    for (record, node) in records.nodes.iter().zip(nodes) {
         if record.header.role == Role::Router {
-            let text =
-                || format!("{} is a router: it counts as an adapter, and forwards nothing", record.name());
-            warnings.add(Kind::Router, record.line, text);
             topology.add_router(node);
         } else {
             topology.add(node);
@@ -45,6 +43,7 @@ pub(super) fn topology(
             problem.at(listing.line)
         })?;
     }
+    addresses.warn_of_shared_lids(&topology, warnings);
 
     let lids = topology.nodes().zip(&records.nodes).map(|((_, node), record)| match record.header.role {
         Role::Switch => 1,

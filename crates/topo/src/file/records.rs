@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use softib_wire::Guid;
 
-use super::line::{self, Attribute, Cable, Header, Id, Line};
+use super::line::{self, Attribute, Cable, Header, Id, Line, Role};
 use super::rate::Masks;
 use super::text::{Text, cut_in};
 use super::warnings::{Kind, Warnings};
@@ -67,8 +67,8 @@ pub(super) struct Size {
 struct State {
     /// Attributes that await their node.
     pending: Option<Attributes>,
-    /// Whether a cable would belong to the last record.
-    in_record: bool,
+    /// The position of the record that a cable would belong to.
+    record: Option<usize>,
     default_masks: Masks,
 }
 
@@ -160,7 +160,7 @@ impl<'a> Records<'a> {
             Line::Nothing => {}
             Line::Origin(node, port) => self.origin = Some((node, port)),
             Line::Attribute(attribute, value) => {
-                state.in_record = false;
+                state.record = None;
                 let pending = state.pending.get_or_insert_default();
                 let guid = (value != 0).then_some(Guid(value));
                 match attribute {
@@ -175,13 +175,26 @@ impl<'a> Records<'a> {
                 state.default_masks.set(name, value).map_err(malformed)?;
             }
             Line::Header(header) => {
-                state.in_record = true;
                 let attributes = state.pending.take().unwrap_or_default();
-                self.add(Record { line: number, header, attributes, cables: Vec::new(), restored: false })?;
+                // The scan of each subnet lists a router again, with the cables that it has there.
+                let is_same_router = |&first: &usize| {
+                    let first = &self.nodes[first].header;
+                    [first.role, header.role] == [Role::Router; 2] && first.ports == header.ports
+                };
+                state.record = self.find(header.id).filter(is_same_router);
+                if state.record.is_none() {
+                    state.record = Some(self.nodes.len());
+                    self.add(Record {
+                        line: number,
+                        header,
+                        attributes,
+                        cables: Vec::new(),
+                        restored: false,
+                    })?;
+                }
             }
             Line::Cable(mut cable) => {
-                let record =
-                    self.nodes.last_mut().filter(|_| state.in_record).ok_or(Problem::CableWithoutNode)?;
+                let record = &mut self.nodes[state.record.ok_or(Problem::CableWithoutNode)?];
                 let width =
                     [cable.masks.width, state.default_masks.width].into_iter().find(|&mask| mask != 0);
                 if width == Some(Masks::AMBIGUOUS_WIDTH) && !cable.rate.has_width() {
@@ -195,7 +208,7 @@ impl<'a> Records<'a> {
             Line::IbsimFeature(feature) => return Err(Problem::IbsimFeature(feature)),
             Line::Foreign => {
                 // This may be a damaged `Switch` line, whose cables must not go to the node above.
-                state.in_record &= !text.contains('"');
+                state.record.take_if(|_| text.contains('"'));
                 warnings.add(Kind::IgnoredLine, number, || format!("ignored {}", quoted(text)));
             }
         }

@@ -9,7 +9,6 @@ const SHOWN: usize = 3;
 pub(super) enum Kind {
     IgnoredLine,
     UndefinedAdapter,
-    Router,
     OneEnd,
     RatesDiffer,
     NoRate,

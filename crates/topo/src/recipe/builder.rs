@@ -15,6 +15,7 @@ pub(super) struct Builder {
     topology: Topology,
     /// By switch: how many ports are in use. They are always the lowest-numbered.
     used: Vec<u8>,
+    hosts: usize,
 }
 
 impl Builder {
@@ -23,7 +24,7 @@ impl Builder {
         let rate = options.rate(usual_speed)?;
         let generation = Generation::of(rate.speed);
         let radix = options.number("radix", least_radix..=MAX_NODE_PORTS.into())?.unwrap_or(generation.radix);
-        Ok(Self { radix, rate, generation, topology: Topology::default(), used: Vec::new() })
+        Ok(Self { radix, rate, generation, topology: Topology::default(), used: Vec::new(), hosts: 0 })
     }
 
     /// Refuses a fabric that is past the limits, before any of it is made.
@@ -64,15 +65,25 @@ impl Builder {
             .collect()
     }
 
-    /// Spreads the hosts as evenly as can be, in order.
+    /// Spreads the hosts as evenly as can be, in order. They are numbered on from any earlier ones.
     pub fn attach_hosts(&mut self, switches: &[NodeId], hosts: usize) {
-        let mut numbers = 1..;
+        let mut numbers = self.hosts + 1..;
+        self.hosts += hosts;
         for (&switch, count) in switches.iter().zip(shares(hosts, switches.len())) {
             for number in numbers.by_ref().take(count) {
                 let adapter = self.topology.add(self.generation.adapter(number, 0, 1));
                 let free = self.next_port(switch);
                 self.connect(End { node: adapter, port: 1 }, free);
             }
+        }
+    }
+
+    /// Adds a router with a port on each of these switches.
+    pub fn attach_router(&mut self, number: usize, switches: &[NodeId]) {
+        let node = self.topology.add_router(self.generation.router(number, switches.len() as u8));
+        for (&switch, port) in switches.iter().zip(1..=u8::MAX) {
+            let free = self.next_port(switch);
+            self.connect(End { node, port }, free);
         }
     }
 

@@ -5,6 +5,8 @@ use softib_wire::{Guid, Speed};
 use crate::{Node, NodeKind};
 
 const MELLANOX: u32 = 0x2c9;
+/// Above every level of switches.
+const ROUTER_LEVEL: u8 = 0x80;
 
 pub(super) struct Generation {
     adapter_id: u16,
@@ -37,6 +39,13 @@ impl Generation {
     /// Levels, and the switches within one, count from 1.
     pub fn switch(&self, role: &str, level: u8, number: usize, ports: u8) -> Node {
         let node = Node::new(NodeKind::Switch, guid(level, number, 0), ports, format!("{role}{number}"));
+        Node { vendor_id: MELLANOX, device_id: self.switch_id, ..node }
+    }
+
+    /// Mellanox's routers are built on its switches' chips.
+    pub fn router(&self, number: usize, ports: u8) -> Node {
+        let node =
+            Node::new(NodeKind::Adapter, guid(ROUTER_LEVEL, number, 0), ports, format!("router{number}"));
         Node { vendor_id: MELLANOX, device_id: self.switch_id, ..node }
     }
 }

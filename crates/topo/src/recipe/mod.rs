@@ -8,6 +8,7 @@ mod grid;
 mod hardware;
 mod options;
 mod slim_fly;
+mod subnets;
 mod thintree;
 
 use softib_wire::Speed;
@@ -22,7 +23,7 @@ pub const DEFAULT_RECIPE: &str = "fat-tree:hosts=16,radix=8,rate=edr";
 type Build = fn(&Options) -> Result<Topology, RecipeError>;
 
 /// Each recipe's names, its keys, and how it is built.
-const RECIPES: [(&[&str], &[&str], Build); 10] = [
+const RECIPES: [(&[&str], &[&str], Build); 11] = [
     (&["fat-tree"], fat_tree::KEYS, |options| fat_tree::build(fat_tree::Layout::ByHost, options)),
     (&["rail-optimised", "rail-optimized", "rail"], fat_tree::KEYS, |options| {
         fat_tree::build(fat_tree::Layout::ByRail, options)
@@ -35,6 +36,7 @@ const RECIPES: [(&[&str], &[&str], Build); 10] = [
     (&["mesh"], grid::KEYS, |options| grid::build(grid::Kind::Mesh, options)),
     (&["hypercube"], grid::KEYS, |options| grid::build(grid::Kind::Hypercube, options)),
     (&["hyperx"], grid::KEYS, |options| grid::build(grid::Kind::HyperX, options)),
+    (&["subnets"], subnets::KEYS, subnets::build),
 ];
 
 /// The main name of each recipe.

@@ -123,7 +123,7 @@ fn an_undefined_adapter_is_taken_from_its_neighbour() {
 #[test]
 fn a_router_is_an_end_node_but_no_host() {
     let scan = reading(&edited("H-00000000000a0010", "R-00000000000a0010").replace("Ca 1", "Rt 1"));
-    assert!(scan.topology.is_router(NodeId(1)) && scan.warnings[0].contains("is a router"));
+    assert!(scan.topology.is_router(NodeId(1)) && scan.warnings.is_empty());
     assert_eq!((scan.topology.link_count(), Hosts::of(&scan.topology).len()), (3, 1));
 }
 

@@ -197,3 +197,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn each_router_has_a_port_in_each_subnet_whatever_its_size() {
+    for (hosts, routers) in (1..=29).flat_map(|hosts| (1..=3).map(move |routers| (hosts, routers))) {
+        let topology = build(&format!("subnets:count=3,hosts={hosts},routers={routers},radix=8")).unwrap();
+        let subnets = softib_topo::Subnets::of(&topology);
+        assert_eq!((subnets.routed_count(), topology.routers().len()), (3, routers));
+        assert!(topology.routers().all(|router| subnets.joined_by(&topology, router) == [1, 2, 3]));
+        let number = |host: &softib_topo::Host| {
+            subnets.number(softib_topo::End { node: host.devices[0].node, port: 1 })
+        };
+        let expected = (0..3 * hosts).map(|index| Some(index / hosts + 1));
+        assert!(Hosts::of(&topology).iter().map(number).eq(expected));
+    }
+    assert!(refusal("subnets:hosts=32,radix=8").contains("needs 33 ports"));
+    assert!(refusal("subnets:count=1").contains("from 2 to 254"));
+    assert!(refusal("subnets:count=254,hosts=600").contains("LIDs"));
+}

@@ -197,7 +197,8 @@ proptest! {
             Err(RecipeError::Unbuildable { .. } | RecipeError::BadValue { key: "radix", .. }) => return Ok(()),
             built => built.unwrap(),
         };
-        prop_assert_eq!(Hosts::of(&topology).len(), hosts);
+        let subnets = softib_topo::Subnets::of(&topology).routed_count().max(1);
+        prop_assert_eq!(Hosts::of(&topology).len(), subnets * hosts);
         prop_assert!(is_connected(&topology));
         let reading = reading(&write(&topology));
         prop_assert_eq!((reading.topology, reading.warnings), (topology, Vec::new()));

@@ -61,10 +61,7 @@ fn draw(topology: &Topology, load: Option<Load>) -> String {
         true => ring::draw(&fabric, &mut canvas),
         false => rows::draw(&fabric, &mut canvas),
     }
-    let Counts { switches, adapters, hosts, links, .. } = Counts::of(topology);
-    let title =
-        [count(hosts, "host"), count(adapters, "adapter"), count(switches, "switch"), count(links, "link")];
-    canvas.finish(&title.join(", "), load.is_some())
+    canvas.finish(&Counts::of(topology).summary(), load.is_some())
 }
 
 impl Fabric<'_> {

@@ -84,7 +84,8 @@ pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
     }
     let has_arches =
         bundles.keys().any(|&(a, b)| units[a].row == units[b].row && units[a].row + 1 == is_upright.len());
-    let mut y = if has_arches { spacing } else { 0.0 };
+    let has_routers = fabric.topology.routers().len() != 0;
+    let mut y = if has_arches || has_routers { spacing } else { 0.0 };
     for row in (0..is_upright.len()).rev() {
         let height = units.iter().filter(|unit| unit.row == row).map(|unit| unit.size.1).fold(0.0, f64::max);
         for unit in units.iter_mut().filter(|unit| unit.row == row) {
@@ -109,6 +110,7 @@ pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
             &bundle.describe(&low.title(fabric), &high.title(fabric)),
         );
     }
+    draw_routers(fabric, canvas, width, |switch| Some(&units[unit_of[switch.index()]?]));
     let mut below = 0.0f64;
     for unit in &units {
         unit.draw(fabric, canvas, is_upright[unit.row]);
@@ -121,6 +123,35 @@ pub(super) fn draw(fabric: &Fabric, canvas: &mut Canvas) {
     canvas.text((0.0, y + 9.0), "start", 0.0, "dim", if are_hosts_named { "hosts" } else { "ports" });
     canvas.size = (width + TIER_LABELS, y + below.max(20.0));
     draw_strays(fabric, canvas);
+}
+
+/// Draws the routers in a row above the switches.
+fn draw_routers<'a>(
+    fabric: &Fabric,
+    canvas: &mut Canvas,
+    width: f64,
+    unit_of: impl Fn(NodeId) -> Option<&'a Unit>,
+) {
+    let (routers, height) = (fabric.topology.routers(), LINE + 12.0);
+    let pitch = width / routers.len() as f64;
+    for (index, router) in routers.enumerate() {
+        let (x, name) =
+            (TIER_LABELS + pitch * (index as f64 + 0.5), shortened(&fabric.names.short(router), 20));
+        for (port, link) in fabric.topology.node(router).links() {
+            let (Some(unit), mut bundle) = (unit_of(link.peer.node), Bundle::default()) else { continue };
+            fabric.add_cable(End { node: router, port }, &mut bundle);
+            let tooltip = bundle.describe(&unit.title(fabric), fabric.names.node(router));
+            canvas.line([unit.middle, (x, height)], None, &bundle, 1, &tooltip);
+        }
+        let size = ((width_of(&name) + 12.0).min(0.9 * pitch), height);
+        canvas.rectangle((x - size.0 / 2.0, 0.0), size, "switch", &fabric.tooltip(router));
+        if size.0 > width_of(&name) {
+            canvas.text((x, height / 2.0), "middle", 0.0, "", &name);
+        }
+        if index == 0 {
+            canvas.text((0.0, height / 2.0), "start", 0.0, "dim", "routers");
+        }
+    }
 }
 
 /// Lists the adapters that are on no switch, below the picture.
