@@ -95,6 +95,10 @@ fn the_log_says_why_there_is_no_path() {
         wait_for_log(site, why);
     };
     let site = Site::up(&[TWO]);
+    site.ask("link down router1:2");
+    let client = site.spawn("node1", &["rping", "-c", "-C", "1", "-a", "node9"]);
+    wait_for_log(&site, "no routers with Active ports lead to its subnet");
+    drop(client);
     site.ask("switch down router1");
     wait_until("the manager has seen it", || !site.says("node1", "saquery NR").contains("Router"));
     fails_with(&site, "no router has an Active port in the subnet of node1");

@@ -1,6 +1,6 @@
 //! IPoIB between subnets, which are one IP link.
 
-use super::site::{Site, TWO};
+use super::site::{Site, TWO, TWO_ROUTERS};
 
 fn ping(site: &Site, options: &str) {
     let shown = site.says("node1", &format!("ping -n -c 3 -i 0.01 -w 30 -p c0ffee {options}"));
@@ -29,4 +29,18 @@ fn datagrams_and_rdma_cm_cross_and_broadcasts_do_not() {
 fn connected_mode_crosses_under_opensm() {
     let site = Site::under_opensm(&[TWO, "--netns", "--ipoib-mode", "connected"]);
     site.crosses("router1", 6 * 60_000, || ping(&site, "-s 60000 -M do node9"));
+}
+
+#[test]
+fn datagrams_take_another_router_once_arp_has_asked_again() {
+    let site = Site::up(&[TWO_ROUTERS, "--netns"]);
+    let path = site.attempt("path node1 node9 --json").json();
+    let router = path["hops"][1]["name"].as_str().unwrap();
+    ping(&site, "node9");
+    // After the first fault the answers come by the other router already, so the second changes nothing about them.
+    for fault in [format!("link down {router}:2"), format!("switch down {router}")] {
+        site.ask(&fault);
+        site.says("node1", "ip neigh flush all");
+        ping(&site, "node9");
+    }
 }

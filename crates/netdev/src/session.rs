@@ -44,7 +44,7 @@ pub struct Session<'a> {
     private: Vec<u8>,
     pub ways: Ways,
     means: HashMap<WayId, Means>,
-    /// The LID that each neighbour last resolved an address from.
+    /// The LID that each neighbour last resolved an address from, or that a path to it was given.
     lids: HashMap<Gid, Lid>,
     /// The connections that neighbours have made, by their jobs' tags. As in Linux, they only receive.
     accepted: HashMap<u64, Qp>,
@@ -214,7 +214,8 @@ impl<'a> Session<'a> {
                     .inspect_err(|_| _ = context.addresses.destroy(handle))?;
                 Means::Datagrams(handle, Qpn::MULTICAST, Some(group))
             }
-            (Destination::Datagrams(_, qpn), &Progress::Path(address), None) => {
+            (Destination::Datagrams(gid, qpn), &Progress::Path(address), None) => {
+                self.lids.extend(address.global.map(|_| (gid, address.dlid)));
                 Means::Datagrams(adapter.create_address(address)?, qpn, None)
             }
             (_, Progress::Connected(wiring), Some(Means::Connection(qp))) => {
@@ -235,10 +236,16 @@ impl<'a> Session<'a> {
         self.daemon.order(offer.map_or(Order::Release { tag }, |ours| Order::Accept { tag, ours }));
     }
 
-    /// Gives up the paths to a neighbour that now has another LID.
+    /// Gives up the paths to a neighbour that now has another LID. In another subnet, that is the LID of a router. The
+    /// old router may still work, so a connection is left to fail by itself.
     pub fn check_path(&mut self, gid: Gid, from: Sender) {
         if self.lids.insert(gid, from.lid).is_some_and(|before| before != from.lid) {
-            self.ways.forget(|to| matches!(to, Destination::Datagrams(own, _) | Destination::Connection(own, _) if *own == gid));
+            let is_local = gid.prefix == self.place.gid.prefix;
+            self.ways.forget(|to| match *to {
+                Destination::Datagrams(own, _) => own == gid,
+                Destination::Connection(own, _) => own == gid && is_local,
+                _ => false,
+            });
         }
     }
 

@@ -199,7 +199,14 @@ impl RdmaCm {
     ) {
         self.set_state(handle, State::AddressResolved);
         match answer {
-            Ok(path) => self.take_path(handle, path),
+            Ok(path) => {
+                // An administrator sees only as far as the router, and a connection would take a minute to fail.
+                if let Some(why) = self.id(handle).obstacle_beyond(network) {
+                    let to = self.id(handle).destination();
+                    self.explain(handle, format!("the path to {to} leads no further than a router: {why}"));
+                }
+                self.take_path(handle, path)
+            }
             Err((errno, why)) => {
                 let id = self.id(handle);
                 let (name, pkey) = (network.host_name(id.host), id.location.attachment.map(|own| own.pkey));

@@ -14,6 +14,7 @@ pub(super) fn find(found: &mut Findings, tiers: &Tiers) {
         let (far, ends) = (link.peer, [end, link.peer]);
         let (severity, kind, what) = match ends.map(|end| topology.is_switch(end.node)) {
             _ if end.node == far.node => (Severity::Warning, Kind::Miscabled, "loops back to the same node"),
+            _ if ends.iter().all(|end| topology.is_router(end.node)) => continue,
             [false, false] if has_switches => {
                 (Severity::Note, Kind::Miscabled, "joins two adapters, with no switch")
             }
