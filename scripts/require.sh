@@ -53,6 +53,7 @@ provided() {
     python3-venv) has_module ensurepip ;;
     tox) has_module tox ;;
     rdmacm-utils) have rping ;;
+    default-jdk-headless) have javac ;;
     ibverbs-providers) [[ -e /etc/libibverbs.d/rxe.driver ]] ;;
     ibverbs-utils) have ibv_devinfo ;;
     infiniband-diags) have ibstat ;;

@@ -141,6 +141,9 @@ pub enum Command {
     /// What the daemon starts for each host that has a network namespace.
     #[command(hide = true, name = softib_daemon::DRIVER_COMMAND)]
     Driver,
+    /// What the daemon starts for the first SDP socket.
+    #[command(hide = true, name = softib_daemon::SDP_COMMAND)]
+    Sdp,
 }
 
 #[derive(Args)]

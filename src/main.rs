@@ -88,6 +88,7 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Export(options) => plan::export::run(options)?,
         Command::Daemon(options) => return Ok(launch::be_daemon(&name?, options)),
         Command::Driver => softib_netdev::serve(io::stdin().as_fd().try_clone_to_owned()?)?,
+        Command::Sdp => softib_sdp_driver::serve(io::stdin().as_fd().try_clone_to_owned()?)?,
         Command::Up { fabric, setup } => {
             source::require_one_stdin(
                 setup.tables.iter().map(|path| path.as_os_str()).chain(fabric.as_deref()),

@@ -1,10 +1,11 @@
 //! IP and sockets over the fabric, beside the kernel's own ways between two processes.
 
-use crate::programs::Programs;
+use crate::programs::{Programs, qperf_figure};
 use crate::support::pair::{LOOPBACK, free_port, wait_for_both, wait_for_listener};
 use crate::support::{Fabric, Output, Process, command, program, run, wait_until};
 
 const IPERF3_PORT: u16 = 5201;
+const QPERF_PORT: u16 = 19765;
 
 fn bytes_per_second(report: Output) -> f64 {
     report.json()["end"]["sum_received"]["bits_per_second"].as_f64().unwrap() / 8.0
@@ -22,6 +23,20 @@ pub fn iperf3(mode: &str, server: &str) -> f64 {
         fabric.port("node9 hca0", 1).rcv_bytes as f64 >= 0.9 * figure,
         "the port did not count the bytes"
     );
+    figure
+}
+
+/// The mean over a second, in nanoseconds or bytes a second. IPoIB is in connected mode, which is its faster.
+pub fn qperf(test: &str) -> f64 {
+    let fabric = Fabric::up(&["--netns", "--ipoib-mode", "connected"]);
+    let server = fabric.spawn("node9", &["qperf"]);
+    wait_for_listener(&server, QPERF_PORT);
+    let client = ["qperf", "node9", "--unify_units", "--precision", "6", "--time", "1", test];
+    let figure = qperf_figure(fabric.run("node1", &client).success());
+    let port = fabric.port("node9 hca0", 1);
+    let (counted, expected) =
+        if test.ends_with("_bw") { (port.rcv_bytes, figure) } else { (port.rcv_packets, 0.5e9 / figure) };
+    assert!(counted as f64 >= 0.9 * expected, "the port did not count the traffic");
     figure
 }
 

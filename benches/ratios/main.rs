@@ -198,6 +198,20 @@ const PAIRS: &[Pair] = &[
         targets: Some([1.0, 1.0]),
     },
     Pair {
+        name: "sdp_lat",
+        ours: ("qperf sdp_lat", |_| layers::qperf("sdp_lat") / 1e3),
+        beside: ("qperf tcp_lat, IPoIB", |_| layers::qperf("tcp_lat") / 1e3),
+        unit: Unit::Microseconds,
+        targets: Some([0.5, 0.5]),
+    },
+    Pair {
+        name: "sdp_bw",
+        ours: ("qperf sdp_bw", |_| layers::qperf("sdp_bw")),
+        beside: ("qperf tcp_bw, IPoIB", |_| layers::qperf("tcp_bw")),
+        unit: Unit::BytesPerSecond,
+        targets: Some([1.0, 1.0]),
+    },
+    Pair {
         name: "ip_connected",
         ours: ("iperf3, IPoIB connected", |_| layers::iperf3("connected", "node9")),
         beside: ("iperf3, veth", |_| layers::iperf3_over_veth()),
@@ -253,7 +267,7 @@ fn main() -> ExitCode {
         let _watcher = programs.watch();
         // These rows have fabrics of their own.
         let is_apart =
-            |pair: &Pair| ["ip_", "job_", "routed_"].iter().any(|start| pair.name.starts_with(start));
+            |pair: &Pair| ["ip_", "job_", "routed_", "sdp_"].iter().any(|start| pair.name.starts_with(start));
         let bounded = pairs.iter().filter(|pair| pair.targets.is_some() && !is_apart(pair));
         let bounded = bounded.map(|pair| pair.measure(&programs));
         rows.extend(bounded.map(|row| Row { ours: format!("{}, watched", row.ours), ..row }));

@@ -6,7 +6,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::support::pair::{LOOPBACK, Server, free_port, wait_for_listener};
 use crate::support::report::perftest_rows;
-use crate::support::{Fabric, Process, compile, run};
+use crate::support::{Fabric, Output, Process, compile, run};
 
 pub const MIB: u64 = 1 << 20;
 
@@ -143,10 +143,13 @@ impl Programs {
         let server = Process::spawn(pinned(&self.server_cpu, "qperf").args(listen));
         wait_for_listener(&server, port);
         let options = format!("{LOOPBACK} --unify_units --precision 6 --time 1 --msg_size {size} {test}");
-        let report = run(pinned(&self.client_cpu, "qperf").args(listen).args(options.split(' '))).success();
-        let figure = report.stdout.split_whitespace().skip_while(|word| *word != "=").nth(1);
-        figure.and_then(|figure| figure.parse().ok()).unwrap_or_else(|| panic!("no figure: {report}"))
+        qperf_figure(run(pinned(&self.client_cpu, "qperf").args(listen).args(options.split(' '))).success())
     }
+}
+
+pub fn qperf_figure(report: Output) -> f64 {
+    let figure = report.stdout.split_whitespace().skip_while(|word| *word != "=").nth(1);
+    figure.and_then(|figure| figure.parse().ok()).unwrap_or_else(|| panic!("no figure: {report}"))
 }
 
 fn pinned(cpu: &str, program: &str) -> Command {

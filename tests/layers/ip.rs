@@ -10,7 +10,7 @@ use crate::support::{Process, command, compile, program, run, wait_until};
 
 /// How many packets of a capture match a display filter.
 #[track_caller]
-fn matches(file: &Path, filters: &[&str]) -> Vec<u64> {
+pub fn matches(file: &Path, filters: &[&str]) -> Vec<u64> {
     let statistics = format!("io,stat,0,{}", filters.join(","));
     let shown = run(command("tshark").args(["-n", "-q", "-z", &statistics, "-r"]).arg(file)).success();
     let row = shown.stdout.lines().find(|line| line.contains("<>")).unwrap_or_else(|| panic!("{shown}"));

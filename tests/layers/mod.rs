@@ -5,5 +5,6 @@ pub mod cluster;
 mod ip;
 mod namespaces;
 mod outages;
+mod sdp;
 mod sockets;
 pub mod storage;

@@ -22,6 +22,7 @@ role!(Command {
     Down,
     ListAdapters => Vec<crate::guest::Adapter>,
     DescribeSubnet => SubnetForGuest,
+    StartSdp => (),
 });
 
 /// Asks for the fabric's [`Status`].
@@ -58,6 +59,10 @@ pub struct ExportSysfs(pub String);
 /// The reply comes once the host's interfaces are up, and carries its namespaces.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EnterHost(pub String);
+
+/// Starts the driver that takes [calls on SDP sockets](crate::sdp), unless it is running.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StartSdp;
 
 /// Claims a TCP port of the machine's loopback address for this fabric.
 #[derive(Debug, Serialize, Deserialize)]

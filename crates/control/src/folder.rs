@@ -17,6 +17,8 @@ pub const SESSIONS: &str = "sessions";
 pub const PLAN: &str = "addresses";
 /// A folder of notes on which sockets were bound to the wildcard address.
 pub const SOCKET_NOTES: &str = "wildcards";
+/// The folder of the SDP driver's socket, and of programs' SDP sockets.
+pub const SDP: &str = "sdp";
 /// A link to the folder of a recording, if one is being made.
 pub const RECORDING: &str = "recording";
 /// One JSON object a line.

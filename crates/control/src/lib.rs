@@ -17,6 +17,7 @@ pub mod guest;
 pub mod opening;
 pub mod packets;
 mod requests;
+pub mod sdp;
 pub mod ucma;
 pub mod umad;
 

@@ -21,6 +21,7 @@ role!(Opening {
     OpenCapture => (),
     OpenGuest => Adapter,
     OpenGuestDevice => Identity,
+    OpenSdpDevice => Identity,
 });
 
 /// Opens a connection for [`crate::command`].
@@ -50,6 +51,13 @@ pub struct OpenDriverDevice {
 pub enum DriverDevice {
     Opened(Identity),
     HostIsDown,
+}
+
+/// As [`OpenDevice`], for the driver of SDP sockets.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenSdpDevice {
+    pub host: String,
+    pub device: u32,
 }
 
 /// Opens the umad device of a host's `port`th port, for [`crate::umad`].

@@ -19,6 +19,7 @@ pub enum RoleKind {
     Capture,
     Driver,
     Guest,
+    Sdp,
 }
 
 /// The enum of the requests that one role allows.

@@ -40,6 +40,8 @@ pub enum ClientKind {
     /// The driver of a host's network interfaces. It multicasts unasked, which is no sign that a program has sent
     /// anything.
     Driver,
+    /// The driver of SDP sockets. What it sends is programs' traffic.
+    Sdp,
     /// A virtual machine's adapter.
     Guest,
 }

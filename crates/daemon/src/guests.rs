@@ -24,6 +24,7 @@ use crate::cluster::Cluster;
 use crate::env::Env;
 use crate::log::{Kind, Level};
 use crate::management::{Management, sender_of};
+use crate::sdp::SdpDriver;
 use crate::sessions::{Role, SessionId};
 
 /// A ConnectX-3 has no more.
@@ -98,6 +99,7 @@ impl Guests {
         &mut self,
         env: &mut Env,
         clients: &mut Clients,
+        sdp: &SdpDriver,
         id: SessionId,
         call: OpenGuest,
         fds: Vec<OwnedFd>,
@@ -115,12 +117,13 @@ impl Guests {
                 Role::Device(client) if clients.kind(client) == Some(ClientKind::Driver) => {
                     drivers.push(session)
                 }
+                _ if sdp.pid() == Some(session.connection.peer_pid) => drivers.push(session),
                 _ => bail!(session.signed(&format!(
                     "{host} cannot become a virtual machine while a program has a device open there"
                 ))),
             }
         }
-        // The driver of the host's interfaces then waits, as for a host that is down.
+        // The driver of the host's interfaces then waits, and its SDP sockets fail, as for a host that is down.
         drivers.iter().for_each(|driver| driver.connection.hang_up());
         clients.fold_traffic(&mut env.cluster.fabric);
         env.cluster.fabric.admit_guest(node, env.clock.now());

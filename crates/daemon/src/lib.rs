@@ -19,6 +19,7 @@
 //! | `gid_searches` | Processes that may have failed for want of RoCE |
 //! | `trees` | Hosts' sysfs files |
 //! | `drivers` | The processes that hold hosts' network namespaces |
+//! | `sdp` | The process that drives SDP sockets |
 
 mod addresses;
 mod captures;
@@ -44,6 +45,7 @@ mod paths;
 pub mod processes;
 mod removal;
 pub mod runtime;
+mod sdp;
 mod server;
 mod sessions;
 mod trees;
@@ -56,4 +58,5 @@ pub use drivers::DRIVER_COMMAND;
 pub use faults::percent;
 pub use hazards::HazardTally;
 pub use management::registration;
+pub use sdp::SDP_COMMAND;
 pub use server::{Server, ServerSettings, is_abandoned};

@@ -8,7 +8,7 @@ use softib_wire::Pkey;
 use softib_wire::cm::{IpHeader, LookupReply, LookupStatus, Reason, Transport};
 use softib_wire::sa::PathRecord;
 
-use super::{Attachment, Handle, QpType, RdmaCm, State, port_of};
+use super::{Attachment, Handle, PortSpace, QpType, RdmaCm, State, port_of};
 use crate::ib::{self, Connection, ConnectionEvent, ConnectionId};
 use crate::{Datagrams, Event, EventKind, Network, Parameters, QpSettings, SocketAddress, Stage};
 
@@ -41,7 +41,7 @@ impl RdmaCm {
             )));
         }
         let header = match (source, destination) {
-            (SocketAddress::Ip(from), SocketAddress::Ip(to)) => {
+            (SocketAddress::Ip(from), SocketAddress::Ip(to)) if id.space != PortSpace::Sdp => {
                 IpHeader { source: from.ip(), source_port: from.port(), destination: to.ip() }.emit().to_vec()
             }
             _ => Vec::new(),

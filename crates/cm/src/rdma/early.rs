@@ -11,7 +11,7 @@ use softib_wire::PortId;
 use softib_wire::cm::{Body, Message};
 use softib_wire::message::Peer;
 
-use super::{Output, RdmaCm, State};
+use super::{Output, PortSpace, RdmaCm, State};
 use crate::{HostId, Network, Port};
 
 /// Well below the time after which a request is sent again.
@@ -93,13 +93,14 @@ impl RdmaCm {
         self.listeners(service_id, Some(host)).next().is_some()
     }
 
-    /// Whether a host has accepted a connection on a port number. Any port space counts, since a connection may serve
-    /// to set up datagrams.
+    /// Whether a host has accepted a connection on a port number. Any of rdma_cm's own port spaces counts, since a
+    /// connection may serve to set up datagrams.
     fn has_accepted(&self, number: u16, host: HostId) -> bool {
         let channels = self.channels_by_host.get(&host).into_iter().flatten().map(|id| &self.channels[id]);
         let channels = channels.filter(|channel| channel.jobs.is_empty());
         channels.flat_map(|channel| &channel.ids).map(|handle| self.id(*handle)).any(|id| {
-            let is_accepted = id.state == State::Connecting && id.binding.is_none();
+            let is_accepted =
+                id.state == State::Connecting && id.binding.is_none() && id.space != PortSpace::Sdp;
             is_accepted && id.location.source.is_some_and(|source| source.port() == number)
         })
     }

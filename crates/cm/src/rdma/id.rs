@@ -17,6 +17,8 @@ pub struct Handle(pub u32);
 /// The part of a service id that lies above the port number (IBA annex A11).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PortSpace {
+    /// Its requests start with a Hello, which holds the addresses and which the id's owner writes and reads.
+    Sdp = 0x001,
     Ipoib = 0x002,
     Tcp = 0x106,
     Udp = 0x111,
@@ -25,7 +27,9 @@ pub enum PortSpace {
 
 impl PortSpace {
     pub fn from_code(code: u64) -> Option<Self> {
-        [Self::Ipoib, Self::Tcp, Self::Udp, Self::Ib].into_iter().find(|space| *space as u64 == code)
+        [Self::Sdp, Self::Ipoib, Self::Tcp, Self::Udp, Self::Ib]
+            .into_iter()
+            .find(|space| *space as u64 == code)
     }
 
     pub(super) fn service_id(self, port: u16) -> u64 {

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
+use softib_sdp::Hello;
 use softib_wire::cm::{IpHeader, Reason};
 
-use super::{Attachment, Handle, Id, Location, Output, QpType, RdmaCm, State};
+use super::{Attachment, Handle, Id, Location, Output, PortSpace, QpType, RdmaCm, State};
 use crate::ib::{Connection, ConnectionId};
 use crate::{Event, EventKind, IbAddress, Network, Parameters, SocketAddress};
 
@@ -18,7 +19,11 @@ impl RdmaCm {
         now: Instant,
     ) {
         let request = &self.connections[connection];
-        let (host, header) = (request.port.host, IpHeader::parse(&theirs.private));
+        let (host, space) = (request.port.host, PortSpace::from_code(request.path.service_id >> 16));
+        let (header, header_size) = match space {
+            Some(PortSpace::Sdp) => (Hello::parse(&theirs.private).ok().map(|hello| hello.addresses), 0),
+            _ => (IpHeader::parse(&theirs.private), IpHeader::SIZE),
+        };
         let refusal = |why: &str| {
             let sender =
                 header.map_or(format!("LID {}", request.peer.lid), |header| header.source.to_string());
@@ -63,7 +68,7 @@ impl RdmaCm {
         };
         self.connections.give_to(connection, handle);
         self.id_mut(listener).backlog -= 1;
-        theirs.private.drain(..header.map_or(0, |_| IpHeader::SIZE));
+        theirs.private.drain(..header.map_or(0, |_| header_size));
         self.queue(
             listener,
             Event { tag, handle: handle.0, parameters: theirs, ..Event::new(EventKind::ConnectRequest) },

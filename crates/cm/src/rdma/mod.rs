@@ -190,7 +190,7 @@ impl RdmaCm {
         qp_type: QpType,
     ) -> Result<Handle, VerbError> {
         let qp_type = match space {
-            PortSpace::Tcp => QpType::Rc,
+            PortSpace::Tcp | PortSpace::Sdp => QpType::Rc,
             PortSpace::Udp | PortSpace::Ipoib => QpType::Ud,
             PortSpace::Ib => qp_type,
         };

@@ -35,6 +35,7 @@ use crate::guests::Guests;
 use crate::hazards::{HazardTally, Hazards};
 use crate::log::{Kind, Level, Log, LogCopy};
 use crate::management::Management;
+use crate::sdp::SdpDriver;
 use crate::sessions::{Role, SessionId, Sessions};
 use crate::trees::Trees;
 use crate::umad::{IssmDevices, UmadDevices};
@@ -89,6 +90,7 @@ pub struct Daemon {
     issm: IssmDevices,
     management: Management,
     scenarios: Scenarios,
+    sdp: SdpDriver,
     trees: Trees,
     umad: UmadDevices,
     work: PortChangeWork,
@@ -171,6 +173,7 @@ impl Daemon {
             issm: IssmDevices::default(),
             management,
             scenarios: Scenarios::default(),
+            sdp: SdpDriver::default(),
             trees: Trees::new(directory),
             umad: UmadDevices::default(),
             work: PortChangeWork::default(),
@@ -249,7 +252,7 @@ impl Daemon {
     }
 
     pub(crate) fn stop_drivers(&mut self) {
-        self.drivers = None;
+        (self.drivers, self.sdp) = (None, SdpDriver::default());
     }
 
     /// Takes in what clients have sent, and returns the requests that are put off until all have been read.

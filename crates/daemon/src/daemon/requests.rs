@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use softib_control::command::{self, PreparedHost, Status};
-use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice, OpenGuestDevice};
+use softib_control::opening::{
+    self, DriverDevice, OpenDevice, OpenDriverDevice, OpenGuestDevice, OpenSdpDevice,
+};
 use softib_control::{Call, Incoming, capture, device, guest, ucma, umad};
 use softib_hca::ClientId;
 use softib_netdev::protocol::FromNetdev;
@@ -162,8 +164,12 @@ impl Daemon {
                     DriverDevice::Opened,
                 )?
             }
+            R::OpenSdpDevice(OpenSdpDevice { host, device }) => {
+                let opener = Opener { host: &host, device, kind: ClientKind::Sdp, program: "SDP", fds };
+                self.clients.handle_open::<OpenSdpDevice>(&mut self.env, id, opener, |identity| identity)?
+            }
             R::OpenGuest(call) => self.answer(id, call, |own, call| {
-                own.guests.handle_open(&mut own.env, &mut own.clients, id, call, fds)
+                own.guests.handle_open(&mut own.env, &mut own.clients, &own.sdp, id, call, fds)
             })?,
             R::OpenGuestDevice(OpenGuestDevice { host, device }) => {
                 self.guests.require_holder(&self.env, id, &host, device)?;
@@ -241,6 +247,7 @@ impl Daemon {
                 Ok(())
             })?,
             R::EnterHost(call) => self.enter_host(id, &call.0)?,
+            R::StartSdp(call) => self.answer(id, call, |own, _| own.sdp.start(&own.directory))?,
             R::ClaimPort(call) => self.answer(id, call, |own, call| Ok(own.addresses.claim_port(call.0)))?,
             R::Play(call) => {
                 let targets =

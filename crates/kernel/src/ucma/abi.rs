@@ -36,6 +36,8 @@ pub const QUERY: u32 = 19;
 pub const BIND: u32 = 20;
 pub const RESOLVE_ADDR: u32 = 21;
 pub const JOIN_MCAST: u32 = 22;
+/// Not Linux's. As `CREATE_ID`, in the port space that only the SDP driver may use.
+pub const CREATE_SDP_ID: u32 = 0x5d90_0000;
 
 /// The function of librdmacm that sends a command.
 pub fn function(command: u32) -> &'static str {

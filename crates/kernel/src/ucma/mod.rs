@@ -6,6 +6,7 @@
 
 pub mod abi;
 pub mod id_record;
+pub mod ip;
 mod own_ids;
 
 use std::fs::File;
@@ -108,6 +109,21 @@ impl Channel {
         };
         response.inspect(|address| memory.write(*address, &bytes));
         Ok(())
+    }
+
+    /// Carries out a command for softib's own use, and returns its response. `fd` is the channel's connection.
+    pub fn call(
+        &self,
+        fd: BorrowedFd<'_>,
+        number: u32,
+        body: &[u8],
+        option: &[u8],
+        room: u16,
+    ) -> Result<Vec<u8>, Errno> {
+        let (channel, body, option) = (self.number, body.to_vec(), option.to_vec());
+        let call =
+            Command { channel, other_channel: None, number, body, option, room, lets_reader_first: false };
+        self.ask(&call, [fd].into_iter())
     }
 
     /// To be called while `fd` is still this channel's.

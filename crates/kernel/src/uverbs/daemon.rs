@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use softib_control::command::Log;
 use softib_control::device::{self, Attach, BytesReached, Captured, ClaimQpns, FindPeer, ListMembers};
-use softib_control::opening::{self, DriverDevice, OpenDevice, OpenDriverDevice, OpenGuestDevice};
+use softib_control::opening::{
+    self, DriverDevice, OpenDevice, OpenDriverDevice, OpenGuestDevice, OpenSdpDevice,
+};
 use softib_control::{Call, Connection, Frame, packets};
 use softib_hca::limits::COMPLETION_VECTORS;
 use softib_hca::{
@@ -56,6 +58,12 @@ pub fn open_for_driver(
         Err(error) if error.kind() == io::ErrorKind::HostUnreachable => Ok(None),
         opened => opened.map(|(context, events, _rings)| Some((context, events))),
     }
+}
+
+/// As [`open_for_driver`], for the host's SDP sockets.
+pub fn open_for_sdp(host: &Host, device: u32, memory: ProgramMemory) -> io::Result<(Arc<Context>, OwnedFd)> {
+    let request = OpenSdpDevice { host: host.name.clone(), device };
+    join(host, (request, true), Ok, memory, |_| Ok(None)).map(|(context, events, _rings)| (context, events))
 }
 
 /// Also returns the descriptor for asynchronous events, and the [`idle_ring`].

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::io::Errno;
 use softib_sys::fd::PrivateFd;
 
-use super::net::netlink;
+use super::net::{netlink, sdp};
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
 use crate::open_devices;
@@ -28,6 +28,7 @@ static SOCKET: Next = Next::new("socket\0");
 /// Prepares for the program closing `fd`, and returns whether it may.
 #[inline]
 fn give_up(fd: c_int) -> bool {
+    sdp::before_close(fd);
     !TRACKED.contains(fd) && !PrivateFd::all().contains(fd) || give_up_ours(fd)
 }
 
@@ -171,14 +172,19 @@ unsafe extern "C-unwind" fn closefrom(first: c_int) {
 /// The kernel's RDMA netlink would show the machine's real adapters, so an rtnetlink socket stands in for it.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
+    // SAFETY: as in `write`.
+    let create =
+        |family, protocol| unsafe { next!(SOCKET, fn(c_int, c_int, c_int) -> c_int, family, kind, protocol) };
+    if let Some(result) = sdp::socket(family, kind, protocol, || create(libc::AF_UNIX, 0)) {
+        return result;
+    }
     let is_ours =
         (family, protocol) == (libc::AF_NETLINK, NETLINK_RDMA) && as_system_call(None, host).is_some();
     if is_ours {
         LOOKED_FOR_DEVICES.store(true, Relaxed);
     }
     let protocol = if is_ours { libc::NETLINK_ROUTE } else { protocol };
-    // SAFETY: as in `write`.
-    let fd = unsafe { next!(SOCKET, fn(c_int, c_int, c_int) -> c_int, family, kind, protocol) };
+    let fd = create(family, protocol);
     if (family, protocol) == (libc::AF_NETLINK, libc::NETLINK_ROUTE) {
         netlink::note_route_socket(fd);
     }

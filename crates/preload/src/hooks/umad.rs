@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_ulong, c_void};
 use rustix::io::Errno;
 use softib_sys::program::ProgramMemory;
 
-use super::net::{interfaces, netlink};
+use super::net::{interfaces, netlink, sdp};
 use super::{Failure, Next, next};
 use crate::files::{self, TRACKED};
 use crate::process::as_system_call;
@@ -59,6 +59,7 @@ unsafe fn read_mad(fd: c_int, into: *mut c_void, length: usize) -> Option<isize>
 /// As for [`read_mad`].
 #[inline]
 unsafe fn read_ours(fd: c_int, into: *mut c_void, length: usize) -> Option<isize> {
+    sdp::before_receive(fd, 0);
     // SAFETY: the caller's promise.
     unsafe { read_mad(fd, into, length).or_else(|| netlink::read(fd, into, length)) }
 }

@@ -1,17 +1,13 @@
 //! Conversions between the connection manager's values and the kernel's structures.
 
-use std::net::{SocketAddr, SocketAddrV6};
-
 use softib_cm::{Event, IbAddress, Location, Parameters, QpSettings, SocketAddress, VendorOptions};
-use softib_kernel::ucma::abi;
+use softib_kernel::ucma::{abi, ip};
 use softib_verbs::{Address, AttributeMask, VerbError};
 use softib_wire::sa::PathRecord;
 use softib_wire::transport::Qpn;
 use softib_wire::{Gid, Pkey};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
 const AF_IB: u16 = 27;
 
 /// The start of `bytes`, with zeros after it if it is short.
@@ -26,14 +22,6 @@ pub fn family(bytes: &[u8]) -> u16 {
 /// Reads a socket address. `size` is the length that the command gives for it, if any.
 pub fn read_address(bytes: &[u8], size: Option<u16>) -> Result<SocketAddress, VerbError> {
     let address = match family(bytes) {
-        AF_INET => abi::Ipv4::read_from_prefix(bytes)
-            .ok()
-            .map(|(raw, _)| SocketAddress::Ip((raw.address, raw.port.get()).into())),
-        AF_INET6 => abi::Ipv6::read_from_prefix(bytes).ok().map(|(raw, _)| {
-            SocketAddress::Ip(
-                SocketAddrV6::new(raw.address.into(), raw.port.get(), raw.flow.get(), raw.scope).into(),
-            )
-        }),
         AF_IB => abi::Ib::read_from_prefix(bytes).ok().map(|(raw, _)| {
             SocketAddress::Ib(IbAddress {
                 pkey: Pkey(raw.pkey.get()),
@@ -44,7 +32,7 @@ pub fn read_address(bytes: &[u8], size: Option<u16>) -> Result<SocketAddress, Ve
                 scope: raw.scope,
             })
         }),
-        _ => None,
+        _ => ip::read(bytes).map(SocketAddress::Ip),
     };
     let has_its_size = |address: &SocketAddress| {
         size.is_none_or(|size| usize::from(size) == address_bytes(Some(*address)).len())
@@ -60,17 +48,7 @@ pub fn read_address(bytes: &[u8], size: Option<u16>) -> Result<SocketAddress, Ve
 fn address_bytes(address: Option<SocketAddress>) -> Vec<u8> {
     match address {
         None => Vec::new(),
-        Some(SocketAddress::Ip(SocketAddr::V4(own))) => {
-            abi::Ipv4 { family: AF_INET, port: own.port().into(), address: own.ip().octets(), zero: [0; 8] }
-                .as_bytes()
-                .to_vec()
-        }
-        Some(SocketAddress::Ip(SocketAddr::V6(own))) => {
-            let (port, flow) = (own.port().into(), own.flowinfo().into());
-            abi::Ipv6 { family: AF_INET6, port, flow, address: own.ip().octets(), scope: own.scope_id() }
-                .as_bytes()
-                .to_vec()
-        }
+        Some(SocketAddress::Ip(own)) => ip::bytes(own),
         Some(SocketAddress::Ib(own)) => abi::Ib {
             family: AF_IB,
             pkey: own.pkey.0.into(),

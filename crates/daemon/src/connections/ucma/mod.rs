@@ -68,7 +68,7 @@ impl<N: Network> Execution<'_, N> {
     fn run(&mut self) -> Result<Vec<u8>, VerbError> {
         let (network, now) = (self.network, self.now);
         match self.command.number {
-            abi::CREATE_ID => return self.respond(Self::create_id),
+            abi::CREATE_ID | abi::CREATE_SDP_ID => return self.respond(Self::create_id),
             abi::GET_EVENT => return self.next_event(),
             abi::QUERY => return self.query(),
             abi::QUERY_ROUTE => {
@@ -189,7 +189,12 @@ impl<N: Network> Execution<'_, N> {
     fn create_id(&mut self) -> Result<u32, VerbError> {
         let abi::CreateId { tag, space, qp_type, .. } = self.read()?;
         let unknown = || VerbError::invalid(format!("there is no port space {space:#x}"));
-        let space = PortSpace::from_code(space.into()).ok_or_else(unknown)?;
+        let space = match self.command.number {
+            abi::CREATE_SDP_ID => PortSpace::Sdp,
+            _ => PortSpace::from_code(space.into())
+                .filter(|space| *space != PortSpace::Sdp)
+                .ok_or_else(unknown)?,
+        };
         let qp_type = match qp_type {
             0 => QpType::Unspecified,
             2 => QpType::Rc,

@@ -9,7 +9,7 @@ use rustix::net::SocketAddrAny;
 use softib_hostnet::sockets::{self, Datagram};
 
 use super::address::{self, Returned, consult};
-use super::{intercept, netlink};
+use super::{intercept, netlink, sdp};
 use crate::hooks::{Failure, next};
 
 /// Runs `call` with a message of one part.
@@ -103,9 +103,11 @@ unsafe fn receive_from(
                 result
             });
         }
-        let returned = Returned::at(address, length);
+        sdp::before_receive(fd, flags);
+        let (returned, name) = (Returned::at(address, length), sdp::Name::at(address, length));
         let result = call();
         if result >= 0 {
+            name.after_receive(fd);
             returned.translate(fd, sockets::peer_name);
         }
         result

@@ -6,6 +6,7 @@ pub(super) mod interfaces;
 mod messages;
 mod names;
 pub(super) mod netlink;
+pub(super) mod sdp;
 mod sockets;
 
 use softib_hostnet::{Host, Network};

@@ -8,6 +8,7 @@ use rustix::net::SocketAddrAny;
 use softib_hostnet::{is_infiniband_name, sockets};
 
 use super::address::{Returned, Translation, consult};
+use super::sdp::{self, Name};
 use super::{intercept, on_steered_host, on_steered_network};
 use crate::files::borrow;
 use crate::hooks::Failure;
@@ -20,16 +21,36 @@ use crate::process::as_system_call;
 unsafe fn with_name(
     fd: Option<c_int>,
     (address, length): (*mut sockaddr, *mut socklen_t),
-    translation: Translation,
+    (translation, for_sdp): (Translation, impl FnOnce(&Name, c_int) -> Option<c_int>),
     call: impl FnOnce() -> c_int,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    let returned = unsafe { Returned::at(address, length) };
+    let (returned, name) = unsafe { (Returned::at(address, length), Name::at(address, length)) };
     let result = call();
-    if result >= 0 {
-        returned.translate(fd.unwrap_or(result), translation);
+    if result < 0 {
+        return result;
     }
-    result
+    returned.translate(fd.unwrap_or(result), translation);
+    for_sdp(&name, fd.unwrap_or(result)).unwrap_or(result)
+}
+
+/// Runs an `accept`. The peer's name shows an SDP socket, so it is asked for even if the program does not want it.
+///
+/// # Safety
+/// As for [`Returned::at`].
+unsafe fn with_peer(
+    address: *mut sockaddr,
+    length: *mut socklen_t,
+    call: impl FnOnce(*mut sockaddr, *mut socklen_t) -> c_int,
+) -> c_int {
+    let (mut own, mut room) =
+        (sockaddr { sa_family: 0, sa_data: [0; 14] }, size_of::<sockaddr>() as socklen_t);
+    let (address, length, translation): (_, _, Translation) = match address.is_null() {
+        true => (&raw mut own, &raw mut room, |_, _, _| None),
+        false => (address, length, sockets::peer_name),
+    };
+    // SAFETY: the caller's promise, or this frame's own buffer.
+    unsafe { with_name(None, (address, length), (translation, Name::after_accept), || call(address, length)) }
 }
 
 /// The outcome of tying a socket to one of the host's interfaces, all of which lead to the same place.
@@ -49,13 +70,16 @@ intercept! {
         match consult(fd, address, length, sockets::bind) {
             Some(Ok(())) => 0,
             Some(Err(errno)) => Failure::with(errno.raw_os_error()),
-            None => real(fd, address, length),
+            None => match real(fd, address, length) {
+                result if sdp::is_refused(result) => sdp::bind(fd, address, length).unwrap_or(result),
+                result => result,
+            },
         }
     }
 
     fn listen(fd: c_int, backlog: c_int) -> c_int, else real {
         on_steered_host(|host| (fd >= 0).then(|| sockets::listen(host, borrow(fd))));
-        real(fd, backlog)
+        sdp::listen(fd).unwrap_or_else(|| real(fd, backlog))
     }
 
     fn connect(fd: c_int, address: *const sockaddr, length: socklen_t) -> c_int, else real {
@@ -65,24 +89,27 @@ intercept! {
                 real(fd, to.as_ptr().cast(), to.addr_len())
             }
             Some(Err(errno)) => Failure::with(errno.raw_os_error()),
-            None => real(fd, address, length),
+            None => match real(fd, address, length) {
+                result if sdp::is_refused(result) => sdp::connect(fd, address, length).unwrap_or(result),
+                result => result,
+            },
         }
     }
 
     fn accept(fd: c_int, address: *mut sockaddr, length: *mut socklen_t) -> c_int, else real {
-        with_name(None, (address, length), sockets::peer_name, || real(fd, address, length))
+        with_peer(address, length, |address, length| real(fd, address, length))
     }
 
     fn accept4(fd: c_int, address: *mut sockaddr, length: *mut socklen_t, flags: c_int) -> c_int, else real {
-        with_name(None, (address, length), sockets::peer_name, || real(fd, address, length, flags))
+        with_peer(address, length, |address, length| real(fd, address, length, flags))
     }
 
     fn getsockname(fd: c_int, address: *mut sockaddr, length: *mut socklen_t) -> c_int, else real {
-        with_name(Some(fd), (address, length), sockets::own_name, || real(fd, address, length))
+        with_name(Some(fd), (address, length), (sockets::own_name, Name::after_getsockname), || real(fd, address, length))
     }
 
     fn getpeername(fd: c_int, address: *mut sockaddr, length: *mut socklen_t) -> c_int, else real {
-        with_name(Some(fd), (address, length), sockets::peer_name, || real(fd, address, length))
+        with_name(Some(fd), (address, length), (sockets::peer_name, Name::after_getpeername), || real(fd, address, length))
     }
 
     fn setsockopt(fd: c_int, level: c_int, option: c_int, value: *const c_void, length: socklen_t) -> c_int, else real {
@@ -101,7 +128,7 @@ intercept! {
             }
             _ => {}
         }
-        real(fd, level, option, value, length)
+        sdp::set_option(fd, (level, option), (value, length), || real(fd, level, option, value, length))
     }
 
     fn getsockopt(fd: c_int, level: c_int, option: c_int, value: *mut c_void, length: *mut socklen_t) -> c_int, else real {
@@ -112,6 +139,6 @@ intercept! {
         {
             value.cast::<c_int>().write_unaligned(1);
         }
-        result
+        sdp::after_get_option(fd, (level, option), (value, length), result).unwrap_or(result)
     }
 }
