@@ -52,6 +52,8 @@ pub enum Command {
     },
     /// Run a command in a virtual machine whose kernel owns a host's ports
     Vm(crate::vm::Options),
+    /// Join the fabric to an Ethernet, for IP and for RDMA as RoCE v2, until interrupted
+    Gateway(crate::gateway::Options),
     /// Print the variables that put a process on a host, one NAME=value a line
     Env {
         host: String,

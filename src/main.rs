@@ -8,6 +8,7 @@ mod environment;
 mod fabric;
 mod faults;
 mod gate;
+mod gateway;
 mod launch;
 mod local_port;
 mod log;
@@ -103,6 +104,7 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             return Err(program.on_host(&fabric, &host)?.exec()).with_context(|| program.cannot_start());
         }
         Command::Vm(options) => return vm::run(&Running::find(&name?)?, options),
+        Command::Gateway(options) => gateway::run(&Running::find(&name?)?, options)?,
         Command::Doctor { json } => return doctor::run(json),
         Command::Completions { shell } => manual::print_completions(shell)?,
         Command::ManPages { folder } => manual::write_pages(&folder)?,

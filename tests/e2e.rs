@@ -9,6 +9,7 @@ mod cm;
 mod containers;
 mod faults;
 mod files;
+mod gateway;
 mod hazards;
 mod ibsim;
 mod layers;

@@ -1,13 +1,17 @@
 //! IP and sockets over the fabric, beside the kernel's own ways between two processes.
 
+#[allow(dead_code)]
+#[path = "../../tests/layers/cluster.rs"]
+pub mod cluster;
+
 use crate::programs::{Programs, qperf_figure};
 use crate::support::pair::{LOOPBACK, free_port, wait_for_both, wait_for_listener};
 use crate::support::{Fabric, Output, Process, command, program, run, wait_until};
 
-const IPERF3_PORT: u16 = 5201;
+pub const IPERF3_PORT: u16 = 5201;
 const QPERF_PORT: u16 = 19765;
 
-fn bytes_per_second(report: Output) -> f64 {
+pub fn bytes_per_second(report: Output) -> f64 {
     report.json()["end"]["sum_received"]["bits_per_second"].as_f64().unwrap() / 8.0
 }
 

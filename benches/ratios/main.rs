@@ -13,9 +13,14 @@ mod support;
 #[path = "../../tests/vm/guest.rs"]
 mod guest;
 
+#[allow(dead_code)]
+#[path = "../../tests/gateway/ethernet.rs"]
+mod ethernet;
+
 mod bring_up;
 mod bystanders;
 mod desk;
+mod gateways;
 mod guests;
 mod layers;
 mod mpi;
@@ -226,6 +231,20 @@ const PAIRS: &[Pair] = &[
         targets: None,
     },
     Pair {
+        name: "gateway_1500",
+        ours: ("ib_write_bw between gateways, MTU 1500", |_| gateways::write_bandwidth(1500)),
+        beside: ("iperf3, the same veth", |_| gateways::tcp_bandwidth(1500)),
+        unit: Unit::BytesPerSecond,
+        targets: Some([0.5, 1.0]),
+    },
+    Pair {
+        name: "gateway_4200",
+        ours: ("ib_write_bw between gateways, MTU 4200", |_| gateways::write_bandwidth(4200)),
+        beside: ("iperf3, the same veth", |_| gateways::tcp_bandwidth(4200)),
+        unit: Unit::BytesPerSecond,
+        targets: Some([0.5, 1.0]),
+    },
+    Pair {
         name: "ip_eoib",
         ours: ("iperf3, EoIB", |_| layers::iperf3("datagram", "node9-eoib0")),
         beside: ("iperf3, veth", |_| layers::iperf3_over_veth()),
@@ -266,8 +285,9 @@ fn main() -> ExitCode {
         rows.extend(pairs.iter().map(|pair| pair.measure(&programs)));
         let _watcher = programs.watch();
         // These rows have fabrics of their own.
-        let is_apart =
-            |pair: &Pair| ["ip_", "job_", "routed_", "sdp_"].iter().any(|start| pair.name.starts_with(start));
+        let is_apart = |pair: &Pair| {
+            ["gateway_", "ip_", "job_", "routed_", "sdp_"].iter().any(|start| pair.name.starts_with(start))
+        };
         let bounded = pairs.iter().filter(|pair| pair.targets.is_some() && !is_apart(pair));
         let bounded = bounded.map(|pair| pair.measure(&programs));
         rows.extend(bounded.map(|row| Row { ours: format!("{}, watched", row.ours), ..row }));

@@ -160,8 +160,12 @@ fn a_loss_shows_as_a_nak_and_a_repeat_and_other_hosts_are_left_out() {
             }
         });
     assert!(packets.iter().all(|packet| [packet.number("slid"), packet.number("dlid")].contains(&Some(1))));
-    let naks = Vec::from_iter(packets.windows(2).filter(|pair| pair[0].number("syndrome") == Some(0x60)));
-    assert!(!naks.is_empty() && naks.iter().all(|pair| pair[0].number("psn") == pair[1].number("psn")));
+    let naks = Vec::from_iter((0..packets.len()).filter(|at| packets[*at].number("syndrome") == Some(0x60)));
+    let is_sent_again = |at: &usize| {
+        let mut later_requests = packets[at + 1..].iter().filter(|packet| packet.number("slid") == Some(1));
+        later_requests.any(|packet| packet.number("psn") == packets[*at].number("psn"))
+    };
+    assert!(!naks.is_empty() && naks.iter().all(is_sent_again));
 }
 
 #[test]

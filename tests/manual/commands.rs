@@ -46,6 +46,11 @@ fn readme() {
 }
 
 #[test]
+fn gateway() {
+    follow("docs/gateway.md");
+}
+
+#[test]
 fn testing() {
     follow("docs/testing.md");
 }

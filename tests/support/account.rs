@@ -22,11 +22,20 @@ pub struct Account {
     /// For `nobody` only, who may not be able to reach the checkout: a folder with a copy of softib.
     reachable: Option<TempDir>,
     scratch: OnceLock<TempDir>,
+    /// The words that come before each command.
+    entrance: Vec<String>,
 }
 
 impl Account {
     pub fn current() -> Self {
-        Self { sandbox: Sandbox::new(), reachable: None, scratch: OnceLock::new() }
+        Self { sandbox: Sandbox::new(), reachable: None, scratch: OnceLock::new(), entrance: Vec::new() }
+    }
+
+    /// The current user, whose commands all run behind another, such as `nsenter`.
+    pub fn behind(entrance: Vec<String>) -> Self {
+        let mut account = Self::current();
+        account.entrance = entrance;
+        account
     }
 
     /// `nobody` if the tests run as root, else the current user.
@@ -66,7 +75,9 @@ impl Account {
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = self.sandbox.command(program);
+        let mut words = self.entrance.iter().map(OsStr::new).chain([program.as_ref()]);
+        let mut command = self.sandbox.command(words.next().unwrap());
+        command.args(words);
         if let Some(folder) = &self.reachable {
             command.uid(NOBODY).gid(NOBODY).current_dir(folder);
             // `nobody` has no login shell, which an ordinary user has and Open MPI looks for.

@@ -10,6 +10,7 @@ pub struct Placement {
     /// The C program's name for it.
     argument: &'static str,
     copies_refused: bool,
+    as_packets: bool,
     /// Whether the traffic goes from node1 to node9, on another leaf.
     crosses_the_spine: bool,
 }
@@ -19,6 +20,8 @@ impl Placement {
     pub const two_hosts: Self = Self { crosses_the_spine: true, ..Self::named("two_hosts") };
     /// Two hosts, where `process_vm_writev` and `process_vm_readv` fail.
     pub const copies_refused: Self = Self { copies_refused: true, ..Self::two_hosts };
+    /// Two hosts, on a path that takes requests packet by packet.
+    pub const packets: Self = Self { as_packets: true, ..Self::two_hosts };
     /// Two hosts, through `ibv_wr_*` and `ibv_start_poll`.
     pub const extended: Self = Self { argument: "extended", ..Self::two_hosts };
     pub const one_host: Self = Self::named("one_host");
@@ -30,7 +33,7 @@ impl Placement {
     pub const solo_extended: Self = Self::named("solo_extended");
 
     const fn named(argument: &'static str) -> Self {
-        Self { argument, copies_refused: false, crosses_the_spine: false }
+        Self { argument, copies_refused: false, as_packets: false, crosses_the_spine: false }
     }
 }
 
@@ -45,6 +48,10 @@ pub fn check(case: &str, transport: &str, placement: Placement) {
 }
 
 pub fn check_on(fabric: &Fabric, case: &str, transport: &str, placement: Placement) {
+    if placement.as_packets {
+        // The cable counts as lossy, and loses one packet in four billion.
+        fabric.ask("link lose node9 0.0000000001");
+    }
     judge(fabric, command(fabric, &program(), case, transport, placement), placement);
 }
 

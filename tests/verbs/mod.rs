@@ -38,12 +38,21 @@ macro_rules! placements {
         placements!($case $transport [two_hosts copies_refused]);
     };
     ($case:ident $transport:ident [$($placement:ident)*]) => {
-        $(
-            #[test]
-            fn $placement() {
-                crate::support::runner::check(stringify!($case), stringify!($transport), crate::verbs::Placement::$placement);
-            }
-        )*
+        $(placement!($case $transport $placement);)*
+    };
+}
+
+/// Whatever runs between two hosts runs as packets too, so that the two ways cannot drift apart.
+macro_rules! placement {
+    ($case:ident $transport:ident two_hosts) => {
+        placement!(@test $case $transport two_hosts);
+        placement!(@test $case $transport packets);
+    };
+    ($(@test)? $case:ident $transport:ident $placement:ident) => {
+        #[test]
+        fn $placement() {
+            crate::support::runner::check(stringify!($case), stringify!($transport), crate::verbs::Placement::$placement);
+        }
     };
 }
 

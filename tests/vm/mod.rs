@@ -3,7 +3,8 @@
 pub mod guest;
 mod launching;
 mod managers;
-mod peers;
+pub mod peers;
 mod protocols;
 mod routers;
+mod soft_roce;
 mod verbs;

@@ -39,15 +39,17 @@ impl Peer<'_> {
         ports.iter().find(|port| port.node == format!("{} hca0", self.host)).unwrap().xmit_bytes
     }
 
-    fn wait_for_listener(self, port: u16) {
-        wait_until("the server listens", || match self.guest {
-            Some(guest) => guest.sh("rdma resource show cm_id state LISTEN").contains(&format!(":{port} ")),
-            None => self
-                .cluster
-                .softib("log")
-                .lines()
-                .any(|line| line.contains("rdma_cm listens") && line.contains(&format!(":{port}"))),
-        });
+    /// How many listen on a port, by TCP or by rdma_cm. On a plain host that includes those of rdma_cm that have gone.
+    pub fn listeners(self, port: u16) -> usize {
+        let listeners = match self.guest {
+            Some(guest) => guest.sh("rdma resource show cm_id state LISTEN; ss -Hltn"),
+            None => {
+                let log = self.cluster.softib("log");
+                let lines = log.lines().filter(|line| line.contains("rdma_cm listens"));
+                lines.fold(self.sh("ss -Hltn"), |all, line| all + line + " ")
+            }
+        };
+        listeners.matches(&format!(":{port} ")).count()
     }
 
     #[track_caller]
@@ -57,7 +59,7 @@ impl Peer<'_> {
         let before = spines();
         std::thread::scope(|scope| {
             scope.spawn(|| server.sh(&format!("{line} -s -a 0.0.0.0")));
-            server.wait_for_listener(port);
+            wait_until("the server listens", || server.listeners(port) != 0);
             self.sh(&format!("{line} -c -a {}", server.host));
         });
         assert!(spines() - before >= 2 * ROUNDS * 60_000);

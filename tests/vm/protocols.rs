@@ -15,24 +15,30 @@ const MEBIBYTES: u64 = 8;
 
 /// Calls a function of `protocols.sh`.
 #[track_caller]
-fn call(guest: &Guest, line: &str) -> String {
+pub fn call(guest: &Guest, line: &str) -> String {
     guest.sh(&format!("{SCRIPTS}/protocols.sh {line}")).trim().to_owned()
 }
 
-/// Has node1 write to a disk or a file of node9's and read it back. Returns the checksum of what it wrote.
+/// Writes to a disk or a file and reads it back. Returns the checksum of what was written.
 #[track_caller]
-fn write_and_compare(cluster: &Cluster, client: &Guest, place: &str) -> String {
-    cluster.carries(MEBIBYTES << 20, || call(client, &format!("write_and_compare {place} {MEBIBYTES}")))
+pub fn write_and_compare(client: &Guest, place: &str) -> String {
+    call(client, &format!("write_and_compare {place} {MEBIBYTES}"))
 }
 
-fn checksum_of(file: &str) -> String {
+/// The same from node1 to node9.
+#[track_caller]
+fn write_across(cluster: &Cluster, client: &Guest, place: &str) -> String {
+    cluster.carries(MEBIBYTES << 20, || write_and_compare(client, place))
+}
+
+pub fn checksum_of(file: &str) -> String {
     format!("head -c {MEBIBYTES}M {file} | cksum")
 }
 
 /// The client's `place` must be the server's `file`.
 #[track_caller]
 fn check_transfer(cluster: &Cluster, [client, server]: &[Guest; 2], place: &str, file: &str) {
-    assert_eq!(write_and_compare(cluster, client, place), server.sh(&checksum_of(file)).trim());
+    assert_eq!(write_across(cluster, client, place), server.sh(&checksum_of(file)).trim());
 }
 
 /// As [`check_transfer`], while a cable of the route is pulled. The new route comes late enough to be missed.
@@ -125,7 +131,7 @@ fn a_guest_uses_the_iser_disk_of_tgtd_on_a_plain_host() {
     let guest = Guest::start(&cluster.0.sandbox, "node1", &[]);
     let (_target, file) = serve_iser_disk(&cluster);
     let guest = guest.ready();
-    let written = write_and_compare(&cluster, &guest, &call(&guest, &format!("iser_login node9 {TARGET}")));
+    let written = write_across(&cluster, &guest, &call(&guest, &format!("iser_login node9 {TARGET}")));
     assert_eq!(written, cluster.sh("node9", &checksum_of(file.to_str().unwrap())).trim());
     call(&guest, &format!("iser_logout node9 {TARGET}"));
 }

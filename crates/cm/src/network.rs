@@ -33,6 +33,16 @@ pub trait Network {
         None
     }
 
+    /// For the GID of a node beyond a running gateway: the gateway's port, and the MTU to ask for.
+    fn gateway_to(&self, _gid: Gid) -> Option<(Port, Mtu)> {
+        None
+    }
+
+    /// Whether another's connection manager answers for an address: a guest's, or an external node's.
+    fn has_own_manager(&self, _address: IpAddr) -> bool {
+        false
+    }
+
     /// Whether the machine that all the hosts are on has this address on an interface of its own.
     fn is_the_machines(&self, _address: Ipv4Addr) -> bool {
         false

@@ -20,6 +20,7 @@ role!(Device {
     ReportHazard,
     SendMad,
     TakeMads => Vec<QpMad>,
+    FindGateway => (),
 });
 
 /// An open device.
@@ -69,6 +70,10 @@ pub struct Member {
 /// Sends an ordinary UD QP's MAD to a QP1. From then on the daemon wakes the device when a MAD comes for that QP.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SendMad(pub QpMad);
+
+/// Asks for a connection to the gateway, which the reply carries if one runs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FindGateway;
 
 /// Takes those MADs.
 #[derive(Debug, Serialize, Deserialize)]

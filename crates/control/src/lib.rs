@@ -13,6 +13,7 @@ mod connection;
 pub mod device;
 pub mod faults;
 pub mod folder;
+pub mod gateway;
 pub mod guest;
 pub mod opening;
 pub mod packets;

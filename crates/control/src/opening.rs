@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::device::Identity;
+use crate::gateway::Place;
 use crate::guest::Adapter;
 use crate::requests::role;
 use crate::ucma::OpenedChannel;
@@ -22,6 +23,7 @@ role!(Opening {
     OpenGuest => Adapter,
     OpenGuestDevice => Identity,
     OpenSdpDevice => Identity,
+    OpenGateway => Place,
 });
 
 /// Opens a connection for [`crate::command`].
@@ -129,4 +131,12 @@ pub struct OpenGuest {
 pub struct OpenGuestDevice {
     pub host: String,
     pub device: u32,
+}
+
+/// Makes a host's first port the fabric's [gateway](crate::gateway), until the connection closes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenGateway {
+    pub host: String,
+    /// The codes of the MTU that connections ask for, and of the most that the wire carries.
+    pub mtus: [u8; 2],
 }

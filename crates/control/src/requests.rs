@@ -20,6 +20,7 @@ pub enum RoleKind {
     Driver,
     Guest,
     Sdp,
+    Gateway,
 }
 
 /// The enum of the requests that one role allows.

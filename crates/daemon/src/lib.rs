@@ -34,6 +34,7 @@ mod drivers;
 mod env;
 mod exports;
 mod faults;
+mod gateway;
 mod gid_searches;
 mod guests;
 mod hazards;

@@ -40,6 +40,7 @@ pub enum Role {
     Driver(usize),
     /// The virtual machine that holds this adapter.
     Guest(NodeId),
+    Gateway,
 }
 
 /// One client's connection.

@@ -114,6 +114,9 @@ impl Fabric {
     }
 
     fn send_general(&mut self, from: PortId, mut packet: Packet, now: Instant) {
+        if self.send_to_external(from, &mut packet) {
+            return;
+        }
         let Some((mut to, own_key)) = self.carry_general(from, &mut packet) else { return };
         let header = Header::parse(&packet.mad);
         let has_agent = [Class::PERFORMANCE, Class::CONGESTION_CONTROL].contains(&header.class);
@@ -136,7 +139,7 @@ impl Fabric {
     }
 
     /// Returns the end port that accepts the packet, and the P_Key by which it does.
-    fn carry_general(&mut self, from: PortId, packet: &mut Packet) -> Option<(PortId, Pkey)> {
+    pub(crate) fn carry_general(&mut self, from: PortId, packet: &mut Packet) -> Option<(PortId, Pkey)> {
         let flow = self.flow_of(from, packet);
         let words = Traffic::MAD.words + packet.gid.map_or(0, |_| GRH_WORDS);
         let load = Load::of(flow, Traffic { packets: 1, words });
@@ -171,7 +174,7 @@ impl Fabric {
 
     fn answers_to_gid(&self, port: PortId, gid: Gid) -> bool {
         let is_alias = gid.guid == ADMINISTRATOR_GUID && self.ports[port.index()].is_sm();
-        self.view
-            .answers_to_gid(port, if is_alias { Gid { guid: self.view.gid(port).guid, ..gid } } else { gid })
+        let gid = if is_alias { Gid { guid: self.view.gid(port).guid, ..gid } } else { gid };
+        self.view.answers_to_gid(port, gid) || self.view.gateway_to(gid) == Some(port)
     }
 }

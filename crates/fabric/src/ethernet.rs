@@ -116,7 +116,9 @@ impl FabricView {
     pub fn carrier_lid(&self, gid: Gid) -> Lid {
         match gid.ip().is_multicast() {
             true => MulticastForwardingBlock::FIRST_LID,
-            false => self.station_with(gid).map_or(Lid(0), |port| self.lid(port)),
+            false => {
+                self.station_with(gid).or_else(|| self.gateway_to(gid)).map_or(Lid(0), |port| self.lid(port))
+            }
         }
     }
 

@@ -51,6 +51,7 @@ pub struct Fabric {
     pub(crate) traps: Traps,
     pub(crate) timers: Timers,
     pub(crate) arrivals: VecDeque<(PortId, Packet)>,
+    pub(crate) departures: VecDeque<crate::DepartingMad>,
     pub(crate) powered_on: Instant,
 }
 
@@ -86,6 +87,7 @@ impl Fabric {
             traps: Traps::default(),
             timers: Timers::default(),
             arrivals: VecDeque::new(),
+            departures: VecDeque::new(),
             powered_on: now,
         };
         fabric.set_policy(Policy::LENIENT);

@@ -46,6 +46,9 @@ shared_struct! {
         pub has_capture: AtomicU32,
         /// While this is not 0, senders count their bytes, and tell the daemon when their total reaches this value.
         pub bytes_due: AtomicU64,
+        /// A [`Gateway`](crate::Gateway), and the start and end of the two runs of addresses that lie beyond it.
+        pub gateway: AtomicU64,
+        pub spare_addresses: [AtomicU64; 2],
         pub policy: PolicyRecord,
     }
 }

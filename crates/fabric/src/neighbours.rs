@@ -47,7 +47,7 @@ impl FabricView {
             Err(NoNeighbour::EmptyDestination { sgid, last_index: driver.entries_in_use() - 1 })
         } else if dgid.ip().is_ipv4() != sgid.ip().is_ipv4() {
             Err(NoNeighbour::OtherIpVersion { sgid, dgid, index, right_index: driver.index_like(dgid) })
-        } else if self.station_with(dgid).is_some() {
+        } else if self.station_with(dgid).or_else(|| self.gateway_to(dgid)).is_some() {
             Ok(Some(HOP_LIMIT))
         } else if self.is_on_link(dgid) {
             Err(NoNeighbour::NoSuchPort { sgid, dgid })

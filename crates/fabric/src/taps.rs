@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use softib_topo::NodeId;
-use softib_wire::packet::{self, Bth, Lrh, Place, opcode};
+use softib_wire::packet::{self, Deth, Headers, Lrh};
 use softib_wire::transport::{GENERAL_QKEY, Grh, Psn, Qpn};
 use softib_wire::{Lid, Sl, Vl, roce};
 
@@ -33,6 +33,8 @@ impl Frame {
 #[derive(Default)]
 pub(crate) struct Captured {
     pub is_on: bool,
+    /// Set while the gateway sends an external node's MAD.
+    pub external_source: Option<softib_wire::Gid>,
     frames: Vec<Frame>,
     missed: u64,
     /// Datagrams need no particular PSN, so one count serves every QP0 and QP1.
@@ -135,18 +137,14 @@ impl Fabric {
             flow_label: 0,
             payload_length: 0,
             hop_limit: flow.global.map_or(roce::HOP_LIMIT, |global| global.hop_limit),
-            source: view.source_gid(from, destination),
+            source: self.captured.external_source.unwrap_or_else(|| view.source_gid(from, destination)),
             destination,
         });
         self.captured.psn = self.captured.psn.after(1);
-        let (opcode, psn) = (opcode::UD | opcode::SEND[Place::Only as usize], self.captured.psn);
-        let bytes = packet::assemble(
-            Lrh { vl, sl, dlid, slid, ..Lrh::default() },
-            grh,
-            Bth { opcode, is_migrated: true, pkey, dest_qpn, psn, ..Bth::default() },
-            &packet::deth(qkey, source_qpn),
-            &mad,
-        );
+        let (headers, mut transport) =
+            (Headers::datagram(pkey, dest_qpn, Deth { qkey, source: source_qpn }), Vec::new());
+        Headers { psn: self.captured.psn, ..headers }.emit(mad.len(), &mut transport).copy_from_slice(&mad);
+        let bytes = packet::assemble(Lrh { vl, sl, dlid, slid, ..Lrh::default() }, grh, &transport);
         let nodes = nodes.iter().map(|node| node.0).collect();
         view.copy_on_each_leg(
             from,

@@ -206,6 +206,7 @@ impl Background {
             }
             Message::NoReceive(qp) => self.unsupplied.extend(device.is_guest.then_some(qp)),
             Message::Qp(qp) => qps.review(qp),
+            Message::Answered(qp) => qps.retry(qp),
             Message::Cq(cq) => service_cq(cq),
             Message::Unraised(cq) => make_up_events(cq),
             Message::Invited(qp) => self.server.attend(qp),

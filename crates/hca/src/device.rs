@@ -40,7 +40,8 @@ use crate::scheduler::Scheduler;
 use crate::services::{Opening, Services};
 use crate::table::lock;
 use crate::timers::{Timer, Timers};
-use crate::verbs::VerbError;
+use crate::transport::Uplink;
+use crate::verbs::{QpHandle, VerbError};
 use crate::words::{Count, Repeats};
 
 pub struct Device {
@@ -78,6 +79,7 @@ pub struct Device {
     has_failed: AtomicBool,
     /// One of its UD QPs has sent to a QP1, so the daemon may have MADs for it.
     pub(crate) has_sent_mad: AtomicBool,
+    uplink: Mutex<Uplink>,
     /// The node's count of outages when the device was opened.
     outages: u16,
     pub(crate) pid: u32,
@@ -140,6 +142,7 @@ impl Device {
             is_closing: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
             has_sent_mad: AtomicBool::new(false),
+            uplink: Mutex::default(),
             pid: std::process::id(),
             _guard: guard,
         };
@@ -273,6 +276,22 @@ impl Device {
             peers.insert(id, Arc::new(peer));
         }
         Ok(peers.get(&id).cloned())
+    }
+
+    /// The device that may have a port's QP, and the QP's handle there.
+    pub(crate) fn find_qp(&self, port: PortId, qpn: Qpn) -> io::Result<Option<(Arc<Peer>, QpHandle)>> {
+        // A guest chooses its own QP numbers, which are therefore not in the switchboard.
+        let (guest, listed) =
+            (self.view.guest(self.view.port(port).node).map(ClientId), self.member.owner(qpn));
+        let Some(owner) = guest.or(listed.map(|(owner, _)| owner)) else { return Ok(None) };
+        Ok(self.peer(owner)?.and_then(|peer| {
+            let handle = if guest.is_some() { peer.segment.find_chosen(qpn)? } else { listed?.1 };
+            Some((peer, handle))
+        }))
+    }
+
+    pub(crate) fn uplink(&self) -> MutexGuard<'_, Uplink> {
+        lock(&self.uplink)
     }
 
     pub(crate) fn forget_departed_peers(&self) {

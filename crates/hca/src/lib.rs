@@ -6,7 +6,7 @@
 //! | | Module | |
 //! |---|---|---|
 //! | When it runs | `schedule`, `qp`, `timers` | At once; late, from a seed; or when its wait is over |
-//! | The way it travels | `transport`, `serving` | Directly, or handed over and completed later |
+//! | The way it travels | `transport`, `serving` | Directly; handed over and completed later; or as packets |
 //! | The responder's rules | `rules` | The same on every way, with no I/O |
 //! | The memory behind a key | `keys`, `peer` | A range of the responder's process, the pages that were once there, or a guest's |
 
@@ -70,5 +70,6 @@ pub use services::{Opening, RecordedRequest, Services};
 pub use softib_shm::meter::Reading;
 pub use softib_shm::switchboard::{ClientId, Registry};
 pub use srq::{SrqAttributes, Srqs};
+pub use transport::{Ingress, Owner};
 pub use verbs::*;
 pub use words::Repeats;

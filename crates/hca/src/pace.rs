@@ -38,6 +38,11 @@ pub fn found_work() {
     PACE.with(|pace| pace.empty_polls.set(0));
 }
 
+/// For a thread that does not poll, and that pollers wait for: they are to give way to it.
+pub fn claim_turn(device: &Device) {
+    PACE.with(|pace| pace.sign(device));
+}
+
 /// A poll found nothing. Returns whether the thread gave up its processor.
 #[inline]
 pub fn idle(device: &Device) -> bool {

@@ -79,6 +79,12 @@ impl Request {
         }
     }
 
+    /// A message that has come as packets, and has no buffers of its own.
+    pub fn arrived(operation: Operation, length: u32, is_solicited: bool) -> Self {
+        let flags = if is_solicited { SendFlags::SOLICITED } else { SendFlags::empty() };
+        Self { length: length.into(), ..Self::new(0, flags, operation, CallSite::default()) }
+    }
+
     #[inline]
     pub fn set_sges(&mut self, sges: &[Sge]) {
         self.sges.clear();

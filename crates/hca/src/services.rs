@@ -14,7 +14,7 @@ use crate::peer::{Identity, PeerFiles};
 use crate::request::CallSite;
 use crate::verbs::Group;
 
-/// The data path calls the daemon only to meet a new peer, when a group's members have changed, and for a MAD, a
+/// The data path calls the daemon only to meet a new peer or a gateway, when a group's members have changed, and for a MAD, a
 /// recording, a capture or a scenario that counts bytes.
 pub trait Services: Send + Sync {
     /// Another client's identity and files, or `None` if it has gone.
@@ -29,6 +29,8 @@ pub trait Services: Send + Sync {
     fn send_mad(&self, mad: QpMad);
     /// The MADs that have come for the QPs which have sent any.
     fn take_mads(&self) -> Vec<QpMad>;
+    /// A new connection to the gateway, or `None` if none runs.
+    fn meet_gateway(&self) -> io::Result<Option<OwnedFd>>;
     /// Logs why something failed.
     fn explain(&self, text: String);
     /// Logs something that is no fault.

@@ -27,6 +27,7 @@ mod planes;
 mod range;
 mod rebind;
 mod registry;
+mod route;
 pub mod rtnetlink;
 pub mod sockets;
 mod subnets;
@@ -41,6 +42,7 @@ pub use names::Lookup;
 pub use path::joined;
 pub use plan::{FIRST_ADDRESS, FIRST_IFINDEX, Interface, Plan, host_ports, interface_name, may_be_a_hosts};
 pub use range::AddressRange;
+pub use route::add_route;
 pub use subnets::Subnet;
 pub use table::addresses_in_use;
 

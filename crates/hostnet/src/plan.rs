@@ -264,6 +264,13 @@ impl Plan {
             && self.interface_at(address.into()).is_none()
     }
 
+    /// The [spare](Self::is_spare) addresses below the hosts', and those above.
+    pub fn spare_addresses(&self) -> [std::ops::Range<Ipv4Addr>; 2] {
+        let after = |address: Ipv4Addr, count| Ipv4Addr::from(address.to_bits() + count);
+        let (range, count) = (self.range, self.slots.len() as u32);
+        [after(range.subnet(), 1)..range.first(), after(range.first(), count)..range.broadcast()]
+    }
+
     /// How far above the first host's an address is.
     pub(super) fn position_of(&self, address: Ipv4Addr) -> u32 {
         address.to_bits().wrapping_sub(self.range.first().to_bits())

@@ -35,6 +35,8 @@ pub enum Message {
     NoReceive(QpHandle),
     /// The daemon has MADs for UD QPs.
     Mads,
+    /// A gateway has passed on answers for this QP.
+    Answered(QpHandle),
     /// The pipe was full, so any of the others may have been lost.
     Overflow,
 }
@@ -52,7 +54,8 @@ impl Message {
             Self::Unraised(handle) => (7, handle.0),
             Self::NoReceive(handle) => (8, handle.0),
             Self::Mads => (9, 0),
-            Self::Overflow => (10, 0),
+            Self::Answered(handle) => (10, handle.0),
+            Self::Overflow => (11, 0),
         };
         (handle << 8 | kind).to_ne_bytes()
     }
@@ -71,6 +74,7 @@ impl Message {
             7 => Self::Unraised(cq),
             8 => Self::NoReceive(qp),
             9 => Self::Mads,
+            10 => Self::Answered(qp),
             _ => Self::Overflow,
         }
     }

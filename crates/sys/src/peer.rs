@@ -102,7 +102,7 @@ pub fn copy_with_permit(
     copied == Ok(piece.length() as usize + 1)
 }
 
-fn vector(Span { address, length }: Span) -> libc::iovec {
+pub(crate) fn vector(Span { address, length }: Span) -> libc::iovec {
     libc::iovec { iov_base: ptr::with_exposed_provenance_mut(address as usize), iov_len: length as usize }
 }
 

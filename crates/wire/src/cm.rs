@@ -20,6 +20,7 @@ impl Reason {
     pub const INVALID_SERVICE_ID: Reason = Reason(8);
     pub const STALE_CONNECTION: Reason = Reason(10);
     pub const INVALID_GID: Reason = Reason(12);
+    pub const INVALID_MTU: Reason = Reason(26);
     pub const CONSUMER: Reason = Reason(28);
     pub const VENDOR_OPTION: Reason = Reason(35);
 }

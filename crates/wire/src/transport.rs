@@ -69,6 +69,18 @@ impl Psn {
     pub fn after(self, packets: u32) -> Self {
         Self::new(self.0.wrapping_add(packets))
     }
+
+    /// How many packets after `earlier` it comes.
+    #[inline]
+    pub fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0) & MASK_24
+    }
+
+    /// Whether it is among the half of all PSNs that lead up to `other` (IBA 9.7.1).
+    #[inline]
+    pub fn is_before(self, other: Self) -> bool {
+        self.since(other) > MASK_24 / 2
+    }
 }
 
 impl fmt::Display for Psn {

@@ -85,12 +85,12 @@ static unsigned request_batch(struct side *s, unsigned batch)
     return done;
 }
 
-/* The request that failed may have taken effect, but only once. */
+/* The request that failed may have taken effect, and so may those that were in flight behind it. */
 static void check_effects(uint64_t effects, unsigned done, enum step step)
 {
     const unsigned sure = (done + STEPS - 1 - step) / STEPS;
 
-    if (effects < sure || effects > sure + (done % STEPS == step && done < ROUNDS * STEPS))
+    if (effects < sure || effects > ROUNDS)
         fail("WRONG: step %d took effect %llu times, in %u requests", step, (unsigned long long)effects,
              done);
 }
@@ -108,6 +108,9 @@ static void check_batch(struct side *s, unsigned batch, unsigned done)
     }
     check_effects(received, done, SEND);
     check_effects(word_at(s, AT(WORDS, 0)), done, ADD);
+    /* They take effect in order and only once, so each send follows just one atomic. */
+    if (word_at(s, AT(WORDS, 0)) - received > 1)
+        fail("WRONG count of atomics for %u sends", received);
 }
 
 SOLO(checked_traffic)

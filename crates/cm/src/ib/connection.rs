@@ -73,6 +73,8 @@ pub struct Connection {
     /// How long the other end may take to answer, and how often it is asked again.
     pub retry: (Duration, u8),
     pub timer: Option<Timer>,
+    /// How often its request has been sent again after a rejection.
+    pub repeats: u8,
 }
 
 /// The deadline of a connection's present state.
@@ -138,6 +140,7 @@ impl Connection {
             ack_timeout: (path.lifetime + 1).min(31),
             retry: (Duration::ZERO, 0),
             timer: None,
+            repeats: 0,
         }
     }
 

@@ -161,6 +161,22 @@ impl Connections {
         Ok(id)
     }
 
+    /// The connection with this communication id, if its REQ has had no answer.
+    pub fn unanswered(&self, id: u32) -> Option<ConnectionId> {
+        self.all
+            .get(&ConnectionId(id))
+            .filter(|own| own.state == State::RequestSent)
+            .map(|_| ConnectionId(id))
+    }
+
+    /// Has a REQ sent once more, at this time.
+    pub fn ask_again(&mut self, id: ConnectionId, deadline: Instant) {
+        self.get(id).repeats += 1;
+        if let Some(timer) = self.stop_timer(id) {
+            self.set_timer(id, Timer { deadline, retries: timer.retries + 1, ..timer });
+        }
+    }
+
     /// Sends a REP.
     pub fn accept(&mut self, id: ConnectionId, ours: &Parameters, now: Instant) -> Result<(), VerbError> {
         let private = padded(&[], &ours.private, "a reply")?;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use softib_sdp::Hello;
+use softib_wire::Gid;
 use softib_wire::cm::{IpHeader, Reason};
 
 use super::{Attachment, Handle, Id, Location, Output, PortSpace, QpType, RdmaCm, State};
@@ -83,6 +84,16 @@ impl RdmaCm {
         header: Option<IpHeader>,
     ) -> Result<Handle, (Reason, String)> {
         let port = &request.port;
+        // A guest takes the gateway for the node that it answers ARP for.
+        if let Some(header) =
+            header.filter(|header| network.gateway_to(Gid::from_ip(header.destination)).is_some())
+        {
+            let why = format!(
+                "it is for {}, and a guest reaches that through the gateway by IP alone",
+                header.destination
+            );
+            return Err((Reason::INVALID_GID, why));
+        }
         let all: Vec<_> = self.listeners(request.path.service_id, Some(port.host)).collect();
         let on_device = |id: &Id| id.location.attachment.is_none_or(|own| own.node_guid == port.node_guid);
         let takes = |id: &Id| match (id.location.source, header) {

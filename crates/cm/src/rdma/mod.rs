@@ -7,6 +7,7 @@ mod channel;
 mod connect;
 mod drivers;
 mod early;
+mod external;
 mod id;
 mod listen;
 mod multicast;
@@ -39,6 +40,8 @@ use crate::{HostId, Network, Port, SocketAddress};
 /// What the caller is to do for the connection manager.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Output {
+    /// Have the gateway look for an address, and report to [`RdmaCm::handle_found`] if it is there.
+    Seek(std::net::Ipv4Addr),
     /// A MAD to send once. The connection manager does its own retries.
     Packet { port: PortId, peer: Peer, mad: Mad },
     /// A query for the subnet administrator. Its outcome goes to [`RdmaCm::handle_answer`].
@@ -139,7 +142,7 @@ impl RdmaCm {
         if matches!(message.body, Body::Reject(_)) {
             self.release_from(network, port.id, peer, now);
         }
-        if !self.hold_if_early(port, peer, message, now) {
+        if !self.hold_if_early(port, peer, message, now) && !self.ask_again_if_early(network, &message, now) {
             self.handle_message(network, port, peer, message, now);
         }
     }

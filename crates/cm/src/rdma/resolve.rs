@@ -11,6 +11,7 @@ use softib_wire::sa::{PathRecord, Selector};
 use softib_wire::{Gid, Mtu};
 
 use super::bind::{advice_on, interface_of};
+use super::external::next_hop;
 use super::{Answer, Attachment, Handle, Id, Location, PortSpace, Purpose, RdmaCm, State, port_of};
 use crate::link_layer::{require_af_ib, unalias};
 use crate::{Event, EventKind, HostId, IbAddress, Network, Port, SocketAddress};
@@ -21,6 +22,14 @@ enum Unresolved {
     Elsewhere(String),
     /// ARP would get no answer, as things are now.
     Silent(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Try {
+    Early,
+    /// The gateway has found the address.
+    Answered,
+    Last,
 }
 
 /// A host's first port that is up, or else its first.
@@ -60,7 +69,7 @@ impl RdmaCm {
             SocketAddress::Ib(address) => resolve_gid(network, id, &address)?,
             SocketAddress::Ip(_) => {
                 self.set_state(handle, State::ResolvingAddress(deadline));
-                self.resolve_ip(network, handle, false);
+                self.resolve_ip(network, handle, Try::Early);
                 return Ok(());
             }
         }
@@ -102,8 +111,8 @@ impl RdmaCm {
         location.destination_gid = other.unwrap_or(own.gid);
     }
 
-    fn resolve_ip(&mut self, network: &impl Network, handle: Handle, is_last_try: bool) {
-        let (errno, why) = match neighbours(network, self.id(handle)) {
+    pub(super) fn resolve_ip(&mut self, network: &impl Network, handle: Handle, attempt: Try) {
+        let (errno, why) = match neighbours(network, self.id(handle), attempt) {
             Ok((own, gid)) => {
                 let location = &mut self.id_mut(handle).location;
                 location.source = location.source.map(|source| match source {
@@ -118,7 +127,8 @@ impl RdmaCm {
                 return self.post(handle, Event::new(EventKind::AddressResolved));
             }
             Err(Unresolved::Elsewhere(why)) => (Errno::NODEV, why),
-            Err(Unresolved::Silent(why)) if is_last_try => (Errno::TIMEDOUT, why),
+            Err(Unresolved::Silent(why)) if attempt == Try::Last => (Errno::TIMEDOUT, why),
+            Err(Unresolved::Silent(_)) if attempt == Try::Early => return self.seek(network, handle),
             Err(Unresolved::Silent(_)) => return,
         };
         self.explain(
@@ -131,13 +141,13 @@ impl RdmaCm {
 
     pub(super) fn resolve_waiting(&mut self, network: &impl Network) {
         for (_, handle) in self.resolving.clone() {
-            self.resolve_ip(network, handle, false);
+            self.resolve_ip(network, handle, Try::Early);
         }
     }
 
     pub(super) fn give_up_resolving(&mut self, network: &impl Network, now: Instant) {
         while let Some(&(_, handle)) = self.resolving.first().filter(|(deadline, _)| *deadline <= now) {
-            self.resolve_ip(network, handle, true);
+            self.resolve_ip(network, handle, Try::Last);
         }
     }
 
@@ -155,7 +165,7 @@ impl RdmaCm {
         id.expect(&[State::AddressResolved])?;
         let port = port_of(network, &own);
         if !port.has_administrator() {
-            self.take_path(handle, local_path(id, &own, port.mtu));
+            self.take_path(handle, self.lead_on(network, handle, local_path(id, &own, port.mtu)));
             return Ok(());
         }
         if !port.sm_lid.is_unicast() {
@@ -164,7 +174,7 @@ impl RdmaCm {
         let mut record = PathRecord {
             service_id: id.location.destination.map_or(0, |address| id.service_id(&address)),
             sgid: own.gid,
-            dgid: id.location.destination_gid,
+            dgid: next_hop(network, id.location.destination_gid),
             pkey: own.pkey,
             path_count: 1,
             reversible: true,
@@ -205,7 +215,7 @@ impl RdmaCm {
                     let to = self.id(handle).destination();
                     self.explain(handle, format!("the path to {to} leads no further than a router: {why}"));
                 }
-                self.take_path(handle, path)
+                self.take_path(handle, self.lead_on(network, handle, path))
             }
             Err((errno, why)) => {
                 let id = self.id(handle);
@@ -303,7 +313,7 @@ fn resolve_gid(network: &impl Network, id: &mut Id, destination: &IbAddress) -> 
 }
 
 /// The port that leads to an id's IP destination, and the GID there.
-fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Unresolved> {
+fn neighbours(network: &impl Network, id: &Id, attempt: Try) -> Result<(Port, Gid), Unresolved> {
     let destination = id.location.destination.expect("an id that resolves has a destination");
     let address = destination.ip().expect("only IP addresses are looked for");
     let ports = network.ports(id.host);
@@ -325,7 +335,9 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Unresolved
         let pkey = interface_of(network, &own, &destination).pkey;
         return Ok((own, own.mgid(&destination, PortSpace::Ipoib, pkey)));
     }
-    let Some(other) = network.port_at(address) else {
+    let gateway =
+        network.gateway_to(Gid::from_ip(address)).filter(|_| address.is_ipv4()).map(|(port, _)| port);
+    let Some(other) = network.port_at(address).or(gateway) else {
         let why = format!(
             "no host has that address; that of {} is {}{}",
             network.host_name(id.host),
@@ -358,6 +370,13 @@ fn neighbours(network: &impl Network, id: &Id) -> Result<(Port, Gid), Unresolved
             down.number,
             network.host_name(down.host)
         ))),
-        None => Ok((own, other.gid_for(&destination))),
+        None if gateway.is_none() => Ok((own, other.gid_for(&destination))),
+        None if own.gid.prefix != other.gid.prefix => Err(Unresolved::Elsewhere(
+            "it is beyond the gateway, which is in another InfiniBand subnet".to_owned(),
+        )),
+        None if attempt == Try::Answered => Ok((own, Gid::from_ip(address))),
+        None => Err(Unresolved::Silent(
+            "no host has that address, and nothing beyond the gateway answers for it".to_owned(),
+        )),
     }
 }

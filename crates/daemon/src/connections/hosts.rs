@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use softib_cm::{HostId, Network, Port};
 use softib_fabric::{FabricView, PortId};
 use softib_hostnet::{Interface, Plan, Subnet, interface_name};
-use softib_wire::{Gid, Pkey, PortState};
+use softib_wire::{Gid, Mtu, Pkey, PortState};
 
 use crate::cluster::Cluster;
 
@@ -108,6 +108,17 @@ impl Network for Hosts<'_> {
             IpAddr::V6(address) => self.interface_with(address),
         };
         interface.map(|interface| self.describe(interface))
+    }
+
+    fn gateway_to(&self, gid: Gid) -> Option<(Port, Mtu)> {
+        let gateway =
+            self.view.gateway().filter(|gateway| gateway.is_running && self.view.is_foreign(gid))?;
+        Some((self.port(gateway.port)?, gateway.mtu))
+    }
+
+    fn has_own_manager(&self, address: IpAddr) -> bool {
+        let is_guests = |port: Port| self.view.guest(self.view.port(port.id).node).is_some();
+        self.port_at(address).map_or_else(|| self.view.is_foreign(Gid::from_ip(address)), is_guests)
     }
 
     fn is_on_link(&self, address: IpAddr) -> bool {

@@ -15,6 +15,7 @@ mod stuck_destroys;
 pub mod ucma;
 
 use std::collections::{HashMap, HashSet};
+use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
@@ -57,6 +58,8 @@ pub struct Connections {
     port_agents: HashMap<PortId, AgentId>,
     agents: HashSet<AgentId>,
     interfaces: Interfaces,
+    /// The addresses that the gateway is to look for.
+    sought: Vec<Ipv4Addr>,
     /// The fabric's epoch when the manager last looked at the ports.
     epoch: u64,
 }
@@ -140,6 +143,14 @@ impl Connections {
         self.manager.take_order(&self.interfaces.of(&env.cluster), ChannelId(driver.0), order, env.now());
     }
 
+    pub fn take_sought(&mut self) -> Vec<Ipv4Addr> {
+        std::mem::take(&mut self.sought)
+    }
+
+    pub fn handle_found(&mut self, env: &Env, address: Ipv4Addr) {
+        self.manager.handle_found(&self.interfaces.of(&env.cluster), address);
+    }
+
     pub fn has_agent(&self, agent: AgentId) -> bool {
         self.agents.contains(&agent)
     }
@@ -217,6 +228,7 @@ impl Connections {
                         );
                     }
                 }
+                Output::Seek(address) => self.sought.push(address),
                 Output::Wake(channel) => self.announce_events(env, channel),
                 Output::Explain(channel, text) => self.log_for(env, channel, Level::Failure, &text),
                 Output::Note(channel, text) => self.log_for(env, channel, Level::Event, &text),

@@ -30,6 +30,7 @@ use crate::drivers::Drivers;
 use crate::env::Env;
 use crate::exports::Exports;
 use crate::faults::{Flaps, Injector, Moment, Scenarios};
+use crate::gateway::Gateway;
 use crate::gid_searches::GidSearches;
 use crate::guests::Guests;
 use crate::hazards::{HazardTally, Hazards};
@@ -84,6 +85,7 @@ pub struct Daemon {
     drivers: Option<Drivers>,
     exports: Exports,
     flaps: Flaps,
+    gateway: Gateway,
     gid_searches: GidSearches,
     guests: Guests,
     hazards: Hazards,
@@ -167,6 +169,7 @@ impl Daemon {
             drivers,
             exports: Exports::default(),
             flaps: Flaps::default(),
+            gateway: Gateway::default(),
             gid_searches: GidSearches::new(!settings.is_for_run),
             guests: Guests::default(),
             hazards: Hazards::new(settings.allowed),
@@ -217,6 +220,7 @@ impl Daemon {
         self.guests.handle_timeout(&mut self.env);
         // Faults and opening issm send traps, and many commands of rdma_cm send MADs.
         self.move_mads();
+        self.gateway.forward(&mut self.env, self.connections.take_sought());
         self.look_at_exports();
         // Replies and MADs are still queued, so a program that hears of a change finds it in sysfs too.
         self.show_port_changes();
@@ -312,6 +316,7 @@ impl Daemon {
                     session.signed(&format!("{}: the guest has left", env.cluster.view().node_name(node)));
                 env.log.write(Level::Event, Kind::Device, session.host.as_deref(), &text);
             }
+            Role::Gateway => self.gateway.handle_close(env, session.host.as_deref()),
             Role::Umad => self.umad.handle_close(&mut self.management.layer, id),
             Role::Issm => self.issm.handle_close(env, id),
             Role::Channel => self.connections.handle_close(env, id),
@@ -396,7 +401,7 @@ impl Daemon {
                 _ if session.node.is_none_or(|node| !nodes.contains(&node)) => {}
                 // The program may be in the middle of a copy, so it counts as alive until it closes the device.
                 Role::Device(_) => session.connection.hang_up(),
-                Role::Guest(_) => {
+                Role::Guest(_) | Role::Gateway => {
                     self.env.sessions.refuse_at_once(id, "its host has lost power");
                     closed.push(id)
                 }

@@ -8,7 +8,7 @@ use softib_control::command::{self, PreparedHost, Status};
 use softib_control::opening::{
     self, DriverDevice, OpenDevice, OpenDriverDevice, OpenGuestDevice, OpenSdpDevice,
 };
-use softib_control::{Call, Incoming, capture, device, guest, ucma, umad};
+use softib_control::{Call, Incoming, capture, device, gateway, guest, ucma, umad};
 use softib_hca::ClientId;
 use softib_netdev::protocol::FromNetdev;
 use softib_topo::NodeId;
@@ -32,6 +32,7 @@ pub(super) enum Request {
     Capture(capture::Request),
     Driver(usize, FromNetdev),
     Guest(NodeId, guest::Request),
+    Gateway(gateway::Request),
 }
 
 impl Request {
@@ -45,6 +46,7 @@ impl Request {
             Role::Capture => Self::Capture(incoming.decode()?),
             Role::Driver(host) => Self::Driver(host, incoming.decode()?),
             Role::Guest(node) => Self::Guest(node, incoming.decode()?),
+            Role::Gateway => Self::Gateway(incoming.decode()?),
             Role::Issm | Role::Channel => return Err(incoming.out_of_place()),
         })
     }
@@ -59,6 +61,7 @@ impl Request {
                 | Self::Device(_, device::Request::ReportHazard(_) | device::Request::SendMad(_))
                 | Self::Umad(umad::Request::SendMad(_))
                 | Self::Driver(..)
+                | Self::Gateway(_)
                 | Self::Guest(_, guest::Request::SendMad(_))
         )
     }
@@ -73,6 +76,7 @@ impl Request {
                 Self::Umad(umad::Request::Register(_))
                     | Self::Opening(
                         opening::Request::OpenIssm(_)
+                            | opening::Request::OpenGateway(_)
                             | opening::Request::OpenGuest(_)
                             | opening::Request::OpenGuestDevice(_)
                     )
@@ -120,6 +124,12 @@ impl Daemon {
                 return self.captures.handle_end(&mut self.env.cluster.fabric, id);
             }
             Request::Driver(host, message) => return self.route_driver(id, host, message, fds),
+            Request::Gateway(gateway::Request::ExternalMad(mad)) => {
+                return self.gateway.handle_mad(&mut self.env, mad);
+            }
+            Request::Gateway(gateway::Request::Found(found)) => {
+                return self.connections.handle_found(&self.env, found.0);
+            }
             Request::Guest(node, request) => {
                 let Self { guests, env, clients, management, .. } = self;
                 return guests.handle_request(env, clients, management, node, request);
@@ -176,6 +186,9 @@ impl Daemon {
                 let opener =
                     Opener { host: &host, device, kind: ClientKind::Guest, program: guests::PROGRAM, fds };
                 self.clients.handle_open::<OpenGuestDevice>(&mut self.env, id, opener, |identity| identity)?
+            }
+            R::OpenGateway(call) => {
+                self.answer(id, call, |own, call| own.gateway.handle_open(&mut own.env, id, call))?
             }
             R::OpenUmad(call) => {
                 self.answer(id, call, |own, call| own.umad.handle_open(&mut own.env, id, call))?
@@ -292,6 +305,7 @@ impl Daemon {
             }
             R::SendMad(notice) => self.send_ud_mad(id, client, notice.0),
             R::TakeMads(call) => self.answer(id, call, |own, _| Ok(own.management.ud_mads.take(client)))?,
+            R::FindGateway(_) => self.gateway.handle_find(&mut self.env, id, client)?,
             R::ReportHazard(report) => self.hazards.handle_report(&mut self.env, id, report),
         }
         Ok(())

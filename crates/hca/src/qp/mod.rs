@@ -122,7 +122,7 @@ impl Qps {
             user_handle: qp.user_handle,
             capacity: qp.capacity,
             signal_all: qp.signal_all,
-            draining: attributes.state == QpState::Sqd && qp.stall.is_some(),
+            draining: attributes.state == QpState::Sqd && qp.has_begun(),
             attributes,
         })
     }

@@ -129,6 +129,7 @@ impl Qp {
                 kind: request.kind,
                 pd: request.pd,
                 blocks_own_multicast: false,
+                external: None,
                 attributes: QpAttributes::default(),
             },
             _pd: pd,

@@ -12,9 +12,8 @@ use crate::cq::{Entry, Frees};
 use crate::events::AsyncEvent;
 use crate::request::Progress;
 use crate::timers::Timer;
-use crate::transport::{self, Attempt, Halt, Loss};
+use crate::transport::{self, Attempt, Halt, Waiting};
 use crate::verbs::{Completion, CompletionFlags, Operation, QpKind, QpState, SendFlags, Status};
-use crate::words::counted;
 
 const RNR_FOR_EVER: u8 = 7;
 /// Retries that can go on for ever come no closer together than this, over all of a device's QPs, so that thousands
@@ -31,7 +30,7 @@ impl Qp {
             }
             match self.state() {
                 QpState::Error | QpState::Sqe => return self.flush(env),
-                QpState::Sqd if self.stall.is_none() => return self.report_drained(env),
+                QpState::Sqd if !self.has_begun() => return self.report_drained(env),
                 _ if self.sends.requests.is_empty() => return,
                 _ => {}
             }
@@ -52,12 +51,19 @@ impl Qp {
         }
     }
 
+    /// Whether some request has begun and not ended.
+    #[inline]
+    pub fn has_begun(&self) -> bool {
+        self.stall.is_some() || self.sends.flight.is_some()
+    }
+
     /// Tries the first request, and those that can go with it. Returns how many succeeded.
     #[inline]
     pub fn try_first(&mut self, env: &Resources, attempt: Attempt) -> Result<usize, Halt> {
         let mut origin = self.requester.on(&env.device, self.stall.is_some());
         origin.is_unattended = self.caller != Caller::Poster;
         origin.is_early = attempt == Attempt::Early;
+        origin.is_draining = self.sends.flight.is_some() && self.state() == QpState::Sqd;
         let first = &self.sends.requests[0];
         let local = match &first.operation {
             Operation::Bind(binding) => env.keys.bind_window(binding, origin.pd, origin.qpn),
@@ -83,31 +89,20 @@ impl Qp {
         self.fault.take().map_or(Ok(()), Err)?;
         let now = env.device.scheduler.now();
         self.explain_long_wait(env, now);
-        let has_timed_out = |stall: &Stall| {
-            matches!(stall.wait, Wait::NoAnswer(_))
-                && !stall.is_for_nak
-                && stall.until.is_some_and(|until| until <= now)
-        };
-        self.count(
-            &env.device,
-            TransportCounter::LocalAckTimeout,
-            self.stall.as_ref().is_some_and(has_timed_out).into(),
-        );
-        let Some(stall) = &mut self.stall else { return Ok(Some(Attempt::Counted)) };
-        let is_due = stall.until.is_some_and(|until| until <= now)
-            || stall.ends_on_post && self.sends.requests.len() > 1;
+        let Some(stall) = &self.stall else { return Ok(Some(Attempt::Counted)) };
+        let is_due = stall.until.is_some_and(|until| until <= now);
         match &stall.wait {
-            Wait::NoAnswer(_) if !is_due => Ok(None),
-            Wait::NoAnswer(why) if stall.retries_left == 0 => {
-                let tries = counted(self.requester.attributes.retry_count + 1, "attempt");
-                Err(Halt::Failed(Status::RetryExceeded, format!("no answer came in {tries}: {why}")))
-            }
-            Wait::NoAnswer(_) => {
-                stall.retries_left -= 1;
-                Ok(Some(Attempt::Counted))
-            }
             Wait::NoReceive(_) if !is_due => Ok(Some(Attempt::Early)),
-            Wait::NoReceive(_) | Wait::Busy => Ok(Some(Attempt::Counted)),
+            // A flight keeps its own timers.
+            Wait::NoAnswer(why) if self.sends.flight.is_none() => {
+                self.count(&env.device, TransportCounter::LocalAckTimeout, is_due.into());
+                if is_due && stall.retries_left == 0 {
+                    return Err(Halt::out_of_retries(&self.requester.attributes, why));
+                }
+                self.stall.iter_mut().for_each(|stall| stall.retries_left -= u8::from(is_due));
+                Ok(is_due.then_some(Attempt::Counted))
+            }
+            _ => Ok(Some(Attempt::Counted)),
         }
     }
 
@@ -126,6 +121,7 @@ impl Qp {
         }
         match halt {
             Halt::Failed(status, why) => self.fail_request(env, status, &why),
+            Halt::Unchanged => false,
             Halt::Busy | Halt::NoReceive(_) if attempt == Attempt::Early => false,
             Halt::Busy => self.stall(env, Wait::Busy, |waited| {
                 Some((waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(20)))
@@ -133,9 +129,9 @@ impl Qp {
             Halt::NoReceive(_) if self.requester.kind != QpKind::Rc => self.drop_request(env, no_receive),
             Halt::NoAnswer(why) if self.requester.kind != QpKind::Rc => self.drop_request(env, |_| why),
             Halt::NoReceive(_) if rnr_retries_left == 0 => {
-                let why =
-                    format!("{}, and rnr_retry is {}", no_receive(self), self.requester.attributes.rnr_retry);
-                self.fail_request(env, Status::RnrRetryExceeded, &why)
+                let halt =
+                    Halt::out_of_rnr_retries(&self.requester.attributes, &self.destinations.receiver());
+                self.handle_halt(env, halt, attempt)
             }
             Halt::NoReceive(timer) => {
                 self.stall(env, Wait::NoReceive(no_receive(self)), |_| Some(rnr_delay(timer)))
@@ -144,24 +140,18 @@ impl Qp {
                 let timeout = ack_timeout(self.requester.attributes.timeout);
                 self.stall(env, Wait::NoAnswer(why), |_| timeout)
             }
-            Halt::Lost(loss) => self.recover(env, *loss),
-        }
-    }
-
-    /// Each loss takes one of the retries, whether a NAK or the timer shows it (IBA 9.7.6.1.3).
-    fn recover(&mut self, env: &Resources, Loss { why, is_noticed, has_advanced }: Loss) -> bool {
-        let pause =
-            if is_noticed { Some(Duration::ZERO) } else { ack_timeout(self.requester.attributes.timeout) };
-        self.stall(env, Wait::NoAnswer(why), |_| pause);
-        if let Some(stall) = &mut self.stall {
-            stall.ends_on_post = self.sends.requests.len() == 1;
-            stall.is_for_nak = is_noticed;
-            if has_advanced {
-                stall.retries_left = self.requester.attributes.retry_count;
+            Halt::InFlight(waiting) => {
+                let Waiting { until, silence, is_moving, is_foreign } = *waiting;
+                let now = env.device.scheduler.now();
+                self.stall.iter_mut().filter(|_| is_moving).for_each(|stall| stall.since = now);
+                let wait = silence.map_or_else(|| Wait::NoReceive(no_receive(self)), Wait::NoAnswer);
+                self.stall(env, wait, |_| until.map(|until| until.saturating_duration_since(now)));
+                if is_foreign {
+                    env.device.timers.set_early(self.handle, true);
+                }
+                false
             }
         }
-        self.count(&env.device, TransportCounter::SequenceNak, is_noticed.into());
-        is_noticed
     }
 
     /// `pause` gives the length of this wait from how long the request has waited already.
@@ -179,18 +169,17 @@ impl Qp {
             until: None,
             retries_left: self.requester.attributes.retry_count,
             rnr_retries_left: self.requester.attributes.rnr_retry,
-            ends_on_post: false,
-            is_for_nak: false,
             explained: false,
         });
         if let Wait::NoReceive(_) = wait {
             // The NAK shows that the way is open.
             stall.retries_left = self.requester.attributes.retry_count;
-            stall.rnr_retries_left -= u8::from(stall.rnr_retries_left != RNR_FOR_EVER);
+            let is_spent = stall.rnr_retries_left != RNR_FOR_EVER && self.sends.flight.is_none();
+            stall.rnr_retries_left -= u8::from(is_spent);
         }
         let is_endless = matches!(wait, Wait::NoReceive(_)) && stall.rnr_retries_left == RNR_FOR_EVER;
         let least = if is_endless { RETRY_SPACING * waiting_qps as u32 } else { Duration::ZERO };
-        (stall.wait, stall.ends_on_post, stall.is_for_nak) = (wait, false, false);
+        stall.wait = wait;
         stall.until = pause(now - stall.since).map(|pause| now + pause.max(least));
         env.device.set_timer(Timer::Retry(self.handle), stall.next_look());
         false
@@ -260,7 +249,7 @@ impl Qp {
 
     pub fn flush_sends(&mut self, env: &Resources) -> u32 {
         self.close_mailbox(env);
-        self.fault = None;
+        (self.fault, self.sends.flight) = (None, None);
         self.give_up_held();
         let count = self.sends.requests.len();
         for counter in [TransportCounter::RequesterCompletionError, TransportCounter::RequesterFlush] {
@@ -327,7 +316,7 @@ impl Qp {
 
     #[cold]
     pub fn end_wait(&mut self, env: &Resources) {
-        (self.stall, self.sends.transit) = Default::default();
+        (self.stall, self.sends.has_departed) = (None, false);
         env.device.timers.set_early(self.handle, false);
         env.device.set_timer(Timer::Retry(self.handle), None);
     }

@@ -12,10 +12,6 @@ pub struct Stall {
     pub until: Option<Instant>,
     pub retries_left: u8,
     pub rnr_retries_left: u8,
-    /// A packet was lost, and the next request to be posted will show that.
-    pub ends_on_post: bool,
-    /// A NAK has shown a loss, so the next try is not for the timer.
-    pub is_for_nak: bool,
     pub explained: bool,
 }
 

@@ -161,7 +161,8 @@ impl Qp {
 
     /// Leaves the QP as if it had never had a mailbox: all that could be carried out at once has been.
     pub fn finish_streaming(&mut self, env: &Resources) {
-        if self.handover.is_some() {
+        // Answers may be waiting at a flight's uplink.
+        if self.handover.is_some() || self.sends.flight.is_some() {
             self.close_mailbox(env);
             self.advance(env);
         }

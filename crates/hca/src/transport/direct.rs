@@ -56,13 +56,25 @@ impl Direct<'_> {
     /// Checks that the responder takes this request now.
     #[inline]
     pub fn admit(&self, request: &Request, inbound: &Inbound) -> Result<Admission, Halt> {
-        let (responder, rules) = (&self.target.responder, self.rules());
-        let sequence =
-            Sequence::from_bits(responder.sequence().map_err(|damaged| self.target.blocked(damaged.into()))?);
-        let state = QpState::of(responder);
+        self.admit_inbound(inbound, request.progress.get() == Progress::Delivered)
+    }
+
+    #[inline]
+    pub fn sequence(&self) -> Result<Sequence, Halt> {
+        self.target
+            .responder
+            .sequence()
+            .map(Sequence::from_bits)
+            .map_err(|damaged| self.target.blocked(damaged.into()))
+    }
+
+    #[inline]
+    pub fn admit_inbound(&self, inbound: &Inbound, is_repeat: bool) -> Result<Admission, Halt> {
+        let (rules, sequence) = (self.rules(), self.sequence()?);
+        let state = QpState::of(&self.target.responder);
         let admission = match rules.admit(state, sequence, inbound) {
             // An adapter would acknowledge this, and the message would be lost with no error.
-            Ok(Admission::Duplicate) if request.progress.get() != Progress::Delivered => {
+            Ok(Admission::Duplicate) if !is_repeat => {
                 Err(Rejection::Sequence { expected: sequence.expected })
             }
             admission => admission,

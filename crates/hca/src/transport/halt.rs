@@ -1,6 +1,10 @@
 //! The ways in which a try at a request can end short of its completion.
 
+use std::time::Instant;
+
+use crate::attributes::QpAttributes;
 use crate::verbs::Status;
+use crate::words::counted;
 
 /// Why a request did not complete.
 #[derive(Debug)]
@@ -11,8 +15,10 @@ pub(crate) enum Halt {
     NoReceive(u8),
     /// The request, or its answer, was dropped.
     NoAnswer(String),
-    /// A cable lost one of its packets, or its answer. Only RC says so.
-    Lost(Box<Loss>),
+    /// It is going packet by packet, and its flight keeps its timers.
+    InFlight(Box<Waiting>),
+    /// Its flight is as it was at the last try.
+    Unchanged,
     Failed(Status, String),
 }
 
@@ -24,11 +30,27 @@ pub(crate) enum Attempt {
     Early,
 }
 
+/// What a flight waits for.
 #[derive(Debug)]
-pub struct Loss {
-    pub why: String,
-    /// A later packet showed the gap, so the requester need not wait for its timer.
-    pub is_noticed: bool,
-    /// Some packets got through, which gives the requester all its retries again.
-    pub has_advanced: bool,
+pub struct Waiting {
+    /// `None` is for ever.
+    pub until: Option<Instant>,
+    /// Why there is no answer. `None` if the responder has said that it has no receive.
+    pub silence: Option<String>,
+    /// Some packets have just been acknowledged.
+    pub is_moving: bool,
+    /// Its answers come from a gateway, and may at any moment.
+    pub is_foreign: bool,
+}
+
+impl Halt {
+    pub fn out_of_retries(attributes: &QpAttributes, why: &str) -> Self {
+        let tries = counted(attributes.retry_count + 1, "attempt");
+        Self::Failed(Status::RetryExceeded, format!("no answer came in {tries}: {why}"))
+    }
+
+    pub fn out_of_rnr_retries(attributes: &QpAttributes, receiver: &str) -> Self {
+        let why = format!("no receive was posted on {receiver}, and rnr_retry is {}", attributes.rnr_retry);
+        Self::Failed(Status::RnrRetryExceeded, why)
+    }
 }

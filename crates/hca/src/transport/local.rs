@@ -1,5 +1,7 @@
 //! A request's own buffers.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 use softib_sys::local::Local;
 use softib_sys::peer::{Direction, Piece};
@@ -9,7 +11,7 @@ use super::halt::Halt;
 use super::origin::{Origin, Touched};
 use crate::request::Request;
 use crate::rules::keys::{Backing, Claim};
-use crate::verbs::{Access, Status};
+use crate::verbs::{Access, Sge, Status};
 
 pub type Spans = SmallVec<[Span; 4]>;
 pub type Locals<'a> = SmallVec<[Local<'a>; 4]>;
@@ -23,20 +25,45 @@ pub fn resolve<'a>(origin: &Origin<'_>, request: &'a Request, spans: &mut Locals
     if request.sges.is_empty() && request.length != 0 {
         spans.push(Local::of(request.inline()));
     }
-    let fetches = request.operation.fetches();
-    let needs = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
     for sge in &request.sges {
-        let claim = Claim::local(*sge, origin.pd, needs);
-        let granted = origin.check(None, &claim).map_err(|fault| {
-            let action = if fetches { "it was to fill" } else { "it was to read" };
-            Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
-        })?;
-        if granted.backing == Backing::Plain {
-            softib_sys::tools::check_buffer(granted.span(), fetches);
-        }
-        spans.push(origin.device.memory.granted(&granted));
+        spans.push(resolve_entry(origin, *sge, request.operation.fetches())?);
     }
     Ok(())
+}
+
+/// As [`resolve`], for the bytes of one packet.
+pub fn resolve_part<'a>(
+    origin: &Origin<'_>,
+    request: &'a Request,
+    part: Range<u32>,
+) -> Result<Locals<'a>, Halt> {
+    let (mut spans, mut start) = (Locals::new(), 0);
+    if request.sges.is_empty() && !part.is_empty() {
+        spans.push(Local::of(&request.inline()[part.start as usize..part.end as usize]));
+    }
+    for sge in &request.sges {
+        let (from, to) = (part.start.max(start), part.end.min(start + sge.length));
+        if from < to {
+            let entry =
+                Sge { address: sge.address.wrapping_add((from - start).into()), length: to - from, ..*sge };
+            spans.push(resolve_entry(origin, entry, request.operation.fetches())?);
+        }
+        start += sge.length;
+    }
+    Ok(spans)
+}
+
+#[inline(always)]
+fn resolve_entry<'a>(origin: &Origin<'_>, sge: Sge, fetches: bool) -> Result<Local<'a>, Halt> {
+    let claim = Claim::local(sge, origin.pd, if fetches { Access::LOCAL_WRITE } else { Access::empty() });
+    let granted = origin.check(None, &claim).map_err(|fault| {
+        let action = if fetches { "it was to fill" } else { "it was to read" };
+        Halt::Failed(Status::LocalProtection, format!("{action} {}", fault.explain(&claim)))
+    })?;
+    if granted.backing == Backing::Plain {
+        softib_sys::tools::check_buffer(granted.span(), fetches);
+    }
+    Ok(origin.device.memory.granted(&granted))
 }
 
 /// Appends the pieces that join two lists of equal total length.
@@ -112,6 +139,16 @@ pub fn store_by_kernel(origin: &Origin<'_>, local: &[Local<'_>], from: Local<'_>
     let mut pieces = Pieces::new();
     pair(local, &[from.span()], &mut pieces);
     origin.device.own.memory.copy(Direction::FromPeer, &pieces).map_err(|_| unmapped(Direction::FromPeer))
+}
+
+/// The reverse of [`store_by_kernel`].
+pub fn load_by_kernel(origin: &Origin<'_>, local: &[Local<'_>], to: Local<'_>) -> Result<(), Halt> {
+    if origin.memory.get().contains(Touched::DISTRUSTED_HERE) {
+        return force(origin, Direction::FromPeer, to, local);
+    }
+    let mut pieces = Pieces::new();
+    pair(local, &[to.span()], &mut pieces);
+    origin.device.own.memory.copy(Direction::ToPeer, &pieces).map_err(|_| unmapped(Direction::ToPeer))
 }
 
 /// Copies between our own `bytes` and the program's buffers, which are taken for the peer's. The kernel reaches those

@@ -20,9 +20,9 @@ use super::local;
 use super::origin::{Origin, Requester};
 use crate::attributes::QpAttributes;
 use crate::device::Device;
-use crate::request::{CallSite, Datagram, Request};
+use crate::request::{Datagram, Request};
 use crate::timers::Timer;
-use crate::verbs::{Address, GlobalRoute, Operation, PdHandle, QpKind, SendFlags};
+use crate::verbs::{Address, GlobalRoute, Operation, PdHandle, QpKind};
 
 /// While a QP is busy, its MAD is offered this often, and for so long.
 const RETRY: Duration = Duration::from_micros(200);
@@ -97,10 +97,16 @@ fn offer(device: &Device, destinations: &mut Destinations, mad: &QpMad) -> Resul
         ..Address::default()
     };
     let attributes = QpAttributes { port: mad.port, pkey_index: peer.pkey_index, ..QpAttributes::default() };
-    let sender = Requester { qpn: peer.qpn, kind: QpKind::Ud, pd, blocks_own_multicast: false, attributes };
+    let sender = Requester {
+        qpn: peer.qpn,
+        kind: QpKind::Ud,
+        pd,
+        blocks_own_multicast: false,
+        external: None,
+        attributes,
+    };
     let origin = sender.on(device, false);
-    let mut request = Request::new(0, SendFlags::empty(), Operation::Send, CallSite::default());
-    request.length = bytes.len() as u64;
+    let mut request = Request::arrived(Operation::Send, bytes.len() as u32, false);
     request.datagram = Some(Datagram { address, pd, qpn: mad.qpn, qkey: GENERAL_QKEY });
 
     let destination = destinations.select(&origin, &request)?;

@@ -1,29 +1,33 @@
 //! The RC, UC and UD transports.
 //!
 //! Every request passes through [`transmit`], which knows its path, its PSNs and its packets, and
-//! which can be called again for a request that had to wait.
+//! which can be called again for a request that had to wait. It goes the [`direct`] way, or as a [`flight`] of packets.
 
 mod addressing;
 mod carried;
+mod datagram;
 mod destination;
 mod direct;
+mod flight;
 mod halt;
 pub(crate) mod handed;
 mod handover;
+mod ingress;
 mod local;
 mod looking;
 mod mads;
 mod multicast;
 mod one_sided;
+mod operations;
 mod origin;
 mod packets;
 mod probe;
 mod queue;
+mod reception;
 mod recording;
-mod segments;
 mod sharing;
-mod transmission;
 mod two_sided;
+mod uplink;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,10 +36,12 @@ use softib_sys::local::Local;
 use softib_sys::peer::Direction;
 use softib_wire::transport::Qpn;
 
+use self::datagram::Departure;
 pub(crate) use self::destination::Destinations;
 use self::direct::Direct;
-pub(crate) use self::halt::{Attempt, Halt, Loss};
+pub(crate) use self::halt::{Attempt, Halt, Waiting};
 pub(crate) use self::handover::{Handover, Mailboxes, StreamDetector};
+pub use self::ingress::{Ingress, Owner};
 use self::local::Locals;
 pub(crate) use self::local::before_last_line;
 pub(crate) use self::mads::ArrivedMads;
@@ -43,10 +49,12 @@ use self::multicast::Audience;
 use self::origin::Touched;
 pub(crate) use self::origin::{Origin, Requester};
 pub(crate) use self::packets::psn_count;
+use self::probe::Probe;
 pub(crate) use self::queue::SendQueue;
 use self::recording::Beginning;
 pub(crate) use self::recording::record_poll;
 pub(crate) use self::sharing::STREAM_GAP;
+pub(crate) use self::uplink::Uplink;
 use crate::limits::MAX_MESSAGE;
 use crate::request::{Progress, Request};
 use crate::rules::{Admission, Inbound};
@@ -62,12 +70,20 @@ pub(crate) fn transmit(
     attempt: Attempt,
 ) -> Result<usize, Halt> {
     let (device, first) = (origin.device, &sends.requests[0]);
-    let _using_memory = (first.operation.fetches() || origin.is_unattended).then(|| device.use_memory());
     check_length(first)?;
     if first.datagram.as_ref().is_some_and(|datagram| datagram.pd != origin.pd) {
         let why = "its address handle belongs to another protection domain";
         return Err(Halt::Failed(Status::LocalQpOperation, why.to_owned()));
     }
+    let destination = destinations.select(origin, first)?;
+    let needs_packets = destination.probe.as_deref().is_some_and(Probe::needs_packets);
+    // A request that has begun one way ends that way.
+    if needs_packets && origin.kind != QpKind::Ud && first.progress.get() == Progress::Fresh
+        || sends.flight.is_some()
+    {
+        return transmit_packets(origin, destinations, sends, attempt);
+    }
+    let _using_memory = (first.operation.fetches() || origin.is_unattended).then(|| device.use_memory());
     let mut bounce = Vec::new();
     let mut local = Locals::new();
     // An adapter needs a read's or an atomic's lkey only for the answer, so the responder has its say first.
@@ -83,7 +99,6 @@ pub(crate) fn transmit(
         true => Some(take_through(origin, first, &mut local, &mut bounce)?),
         false => None,
     };
-    let destination = destinations.select(origin, first)?;
     if origin.kind == QpKind::Ud && first.length > destination.mtu().bytes().into() {
         let why = format!(
             "a datagram of {} exceeds the MTU of {}",
@@ -96,33 +111,43 @@ pub(crate) fn transmit(
         return mads::send(origin, &destination.path, first, &local);
     }
     let beginning = device.is_recorded.then(Beginning::now);
-    let is_probed = destination.path.is_probed;
-    let reached =
-        if is_probed { transmission::depart(origin, destination, sends, &local, attempt)? } else { None };
-    let requests = &sends.requests;
-    let mut outcome = match origin.kind == QpKind::Ud && destination.path.flow.dlid.is_multicast() {
-        true => {
+    let (requests, is_carried) = (&sends.requests, needs_packets && origin.kind == QpKind::Ud);
+    let departure = match is_carried && !sends.has_departed {
+        true => datagram::depart(origin, destination, first, &local),
+        false => Ok(Departure::Arrived(None)),
+    };
+    let outcome = departure.and_then(|departure| match departure {
+        Departure::Left => Ok(1),
+        Departure::Arrived(reached)
+            if origin.kind == QpKind::Ud && destination.path.flow.dlid.is_multicast() =>
+        {
             let audience = Audience {
                 skips_sender: origin.blocks_own_multicast,
                 reached,
                 unserved: &mut sends.unserved,
             };
-            multicast::send(origin, destination, &requests[0], &local, audience)
+            multicast::send(origin, destination, first, &local, audience)
         }
-        false => {
+        Departure::Arrived(_) => {
             destination.cache.enter(origin, &destination.path, |direct| deliver(&direct, requests, &local))
         }
+    });
+    let (sent, answered) = match &outcome {
+        Ok(count) => (*count, origin.kind == QpKind::Rc),
+        Err(Halt::Busy) => (0, false),
+        Err(Halt::NoReceive(_)) if attempt == Attempt::Early => (0, false),
+        Err(_) => (1, false),
     };
-    if is_probed {
-        outcome = transmission::come_back(origin, destination, sends, &local, outcome);
+    if is_carried {
+        sends.has_departed = sent == 0;
     } else {
-        let (sent, answered) = match &outcome {
-            Ok(count) => (*count, origin.kind == QpKind::Rc),
-            Err(Halt::Busy) => (0, false),
-            Err(Halt::NoReceive(_)) if attempt == Attempt::Early => (0, false),
-            Err(_) => (1, false),
-        };
         requests.iter().take(sent).for_each(|request| destination.count(origin, request, answered));
+    }
+    // Only RC sends a message again.
+    if let Some(probe) =
+        destination.probe.as_deref().filter(|_| answered || origin.kind != QpKind::Rc && sent != 0)
+    {
+        probe.count_bytes(origin, first);
     }
     if let (Some(beginning), Ok(count)) = (beginning, &outcome) {
         beginning.record(device, destination, sends.requests.iter().take(*count));
@@ -131,6 +156,30 @@ pub(crate) fn transmit(
         local::force(origin, Direction::ToPeer, local[0], &buffers)?;
     }
     outcome.and_then(|count| fault_on_answer.map_or(Ok(count), Err))
+}
+
+#[cold]
+fn transmit_packets(
+    origin: &Origin<'_>,
+    destinations: &mut Destinations,
+    sends: &mut SendQueue,
+    attempt: Attempt,
+) -> Result<usize, Halt> {
+    let beginning = origin.device.is_recorded.then(Beginning::now);
+    let outcome = flight::advance(origin, destinations, sends, attempt);
+    let is_dropped = matches!(outcome, Err(Halt::NoAnswer(_) | Halt::NoReceive(_)));
+    let sent = sends.requests.iter().take(*outcome.as_ref().unwrap_or(&is_dropped.into()));
+    if let Some(destination) = destinations.current() {
+        destination
+            .probe
+            .iter()
+            .for_each(|probe| sent.clone().for_each(|request| probe.count_bytes(origin, request)));
+        beginning
+            .filter(|_| outcome.is_ok())
+            .into_iter()
+            .for_each(|it| it.record(origin.device, destination, sent.clone()));
+    }
+    outcome
 }
 
 /// Puts `bounce` in the place of buffers that may be protected, with their bytes if they are a source. Returns them.

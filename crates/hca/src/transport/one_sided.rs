@@ -79,6 +79,27 @@ impl Direct<'_> {
         }
     }
 
+    /// Moves part of a write or a read, from `offset` on, if all of it is allowed. Returns how many bytes that is.
+    pub fn transfer_part(
+        &self,
+        direction: Direction,
+        (request, inbound): (&Request, &Inbound),
+        offset: u32,
+        local: &[Local<'_>],
+    ) -> Result<u32, Halt> {
+        let granted = self
+            .rules()
+            .locate(inbound)
+            .map_err(|rejection| self.reject_transfer(request, inbound, &rejection))?;
+        let length = local.iter().map(|part| part.length()).sum();
+        let mut batch = Batch::default();
+        batch.add(direction, local, Span { address: granted.span().address + u64::from(offset), length });
+        self.land_carried(&batch.targets)?;
+        self.copy(direction, &batch.pieces)
+            .map(|()| length)
+            .map_err(|fault| self.explain_stop(direction, fault.cause))
+    }
+
     #[inline]
     fn land_carried(&self, spans: &[Span]) -> Result<(), Halt> {
         carried::land_in_any_inbox(&self.origin.device.member, self.target, spans).map_err(|_| Halt::Busy)

@@ -1,6 +1,7 @@
 //! The QP that a request comes from.
 
 use std::cell::Cell;
+use std::net::Ipv4Addr;
 
 use bitflags::bitflags;
 use softib_wire::transport::Qpn;
@@ -18,6 +19,8 @@ pub struct Requester {
     pub kind: QpKind,
     pub pd: PdHandle,
     pub blocks_own_multicast: bool,
+    /// Set where it stands for a QP beyond the gateway, which has this address.
+    pub external: Option<Ipv4Addr>,
     /// Its `state` and `rq_psn` are out of date: senders change those, in the QP's shared responder.
     pub attributes: QpAttributes,
 }
@@ -28,6 +31,8 @@ pub struct Origin<'a> {
     requester: &'a Requester,
     /// The first request has had to wait. If the QP is draining, no other may start.
     pub is_resuming: bool,
+    /// The QP is in SQD. It is set only while a flight lasts.
+    pub is_draining: bool,
     /// The call that posted the request has returned, so another thread may be freeing its buffers.
     pub is_unattended: bool,
     /// The try is made before an RNR timer is up.
@@ -56,6 +61,7 @@ impl Requester {
             device,
             requester: self,
             is_resuming,
+            is_draining: false,
             is_unattended: false,
             is_early: false,
             memory: Cell::default(),
@@ -66,7 +72,10 @@ impl Requester {
 
 impl Origin<'_> {
     pub fn name(&self) -> String {
-        format!("{} QP {}", self.device.own.label, self.qpn)
+        match self.external {
+            Some(external) => format!("{external} QP {}", self.qpn),
+            None => format!("{} QP {}", self.device.own.label, self.qpn),
+        }
     }
 
     /// Whether all the memory so far can be reached by ordinary loads and stores.

@@ -1,28 +1,28 @@
-//! A path on which something must look at each packet: a lossy cable, a capture, or a count of bytes.
+//! A path on which something must look at each packet: a lossy cable, a capture, a count of bytes, or a gateway.
 //!
 //! Any other path pays one branch. Captured packets go to the daemon, which queues them or counts them as lost, so a capture
 //! holds nobody up. The sender that reaches a scenario's count of bytes asks the daemon and waits, so the fault comes at
 //! exactly that count.
 
 use softib_fabric::{Frame, PortId};
-use softib_sys::local::Local;
-use softib_sys::peer::Direction;
-use softib_sys::program::Span;
-use softib_wire::packet::{self, Bth, Lrh};
-use softib_wire::transport::Grh;
+use softib_shm::meter::{Count, MeterLease};
+use softib_transport::Packet;
+use softib_wire::packet::{self, Body, Lrh};
+use softib_wire::transport::{Grh, size};
 
 use super::destination::Path;
-use super::local::{self, Pieces};
 use super::origin::Origin;
 use super::packets;
-use super::segments::Packet;
-use softib_shm::meter::{Count, MeterLease};
+use super::uplink::Exit;
+use crate::request::Request;
 
 pub struct Probe {
     /// The ports that may lose packets on the way there, and on the way back. Each has a meter for its losses.
     hazards: [Vec<(PortId, MeterLease)>; 2],
     is_captured: bool,
-    pub counts_bytes: bool,
+    counts_bytes: bool,
+    /// Set if the path leads beyond the gateway. The error says why it is broken.
+    pub exit: Option<Result<Exit, String>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,94 +46,117 @@ impl Probe {
         let is_chosen = |port| view.is_captured(view.port(port).node);
         let is_captured = view.has_capture()
             && (path.flow.dlid.is_multicast() || is_chosen(path.from) || to.is_some_and(is_chosen));
-        let counts_bytes = view.counts_bytes();
-        if lossy.iter().all(Vec::is_empty) && !is_captured && !counts_bytes {
+        let (counts_bytes, exit) = (view.counts_bytes(), Exit::of(view, path));
+        if lossy.iter().all(Vec::is_empty) && !is_captured && !counts_bytes && exit.is_none() {
             return Ok(None);
         }
         let [there, back] = lossy
             .map(|ports| ports.into_iter().map(|port| Ok((port, lease(port)?))).collect::<Result<_, E>>());
-        Ok(Some(Box::new(Self { hazards: [there?, back?], is_captured, counts_bytes })))
+        Ok(Some(Box::new(Self { hazards: [there?, back?], is_captured, counts_bytes, exit })))
+    }
+
+    /// A count of bytes alone needs only whole messages.
+    pub fn needs_packets(&self) -> bool {
+        self.is_captured || self.exit.is_some() || self.hazards.iter().any(|ports| !ports.is_empty())
+    }
+
+    /// For a message that has been sent for the last time.
+    pub fn count_bytes(&self, origin: &Origin<'_>, request: &Request) {
+        if self.counts_bytes && origin.device.view.count_bytes(request.length) {
+            origin.device.services.await_scenario();
+        }
     }
 }
 
-/// Carries one request's packets. Those that it has copied go to the capture when it is dropped.
+/// Carries packets along a path, from their BTH on. Those that it has copied go to the capture when it is dropped.
 pub struct PacketSender<'a> {
-    pub origin: &'a Origin<'a>,
+    origin: &'a Origin<'a>,
     pub path: &'a Path,
-    pub probe: &'a Probe,
-    pub meter: &'a MeterLease,
-    pub local: &'a [Local<'a>],
-    pub copies: Vec<Frame>,
+    probe: Option<&'a Probe>,
+    meter: &'a MeterLease,
+    copies: Vec<Frame>,
 }
 
 /// Copies are handed over this many at a time, so that a long message takes little memory.
 const COPIES_HELD: usize = 64;
 
-impl PacketSender<'_> {
-    /// Counts and copies a packet, and fails with the port that loses it.
-    pub fn carry(&mut self, way: Way, packet: &Packet) -> Result<(), PortId> {
-        let hazard = self.first_to_lose(way);
-        let (meter, lost_at) = hazard.map_or((self.meter, None), |(port, meter)| (meter, Some(*port)));
-        match way {
-            Way::There => meter.count_sent(self.size(packet)),
-            Way::Back => meter.count_answered(self.size(packet)),
-        }
-        let (near, far) = (self.path.from, self.path.route.as_ref().ok().map(|route| route.to));
-        let (from, to) = if way == Way::There { (near, far) } else { (far.unwrap_or(near), Some(near)) };
-        self.copy(way, packet, from, to.filter(|_| lost_at.is_none()).as_slice());
-        lost_at.map_or(Ok(()), Err)
+impl<'a> PacketSender<'a> {
+    pub fn new(
+        origin: &'a Origin<'a>,
+        path: &'a Path,
+        probe: Option<&'a Probe>,
+        meter: &'a MeterLease,
+    ) -> Self {
+        Self { origin, path, probe, meter, copies: Vec::new() }
     }
 
-    /// The same for a multicast packet. Returns the end ports that get a copy, and the ports that lose one.
-    pub fn scatter(&mut self, packet: &Packet) -> (Vec<PortId>, Vec<PortId>) {
+    pub fn is_captured(&self) -> bool {
+        self.probe.is_some_and(|probe| probe.is_captured)
+    }
+
+    /// Counts and copies a packet. If it is lost, the error says where.
+    pub fn carry(&mut self, way: Way, packet: &[u8]) -> Result<(), String> {
+        let fate = self.count(way, self.size_of(packet));
+        let (near, far) = (self.path.from, self.path.route.as_ref().ok().map(|route| route.to));
+        let (from, to) = if way == Way::There { (near, far) } else { (far.unwrap_or(near), Some(near)) };
+        self.copy(way, packet, from, to.filter(|_| fate.is_ok()).as_slice());
+        fate
+    }
+
+    /// As [`Self::carry`] on a path that is not captured, where the lengths of the headers and the payload will do.
+    pub fn pass(&self, way: Way, headers: usize, payload: usize) -> Result<(), String> {
+        self.count(way, self.size(headers, payload))
+    }
+
+    /// The same for a multicast packet. If any copy is lost, returns the end ports that get one.
+    pub fn scatter(&mut self, packet: &[u8]) -> Option<Vec<PortId>> {
         let (reached, losers) = self.origin.device.view.scatter(self.path.from, self.path.flow);
-        let meters = self.probe.hazards[Way::There as usize].iter().filter(|(port, _)| losers.contains(port));
+        let meters = self.hazards(Way::There).iter().filter(|(port, _)| losers.contains(port));
         meters
             .map(|(_, meter)| meter)
             .chain([self.meter])
-            .for_each(|meter| meter.count_sent(self.size(packet)));
+            .for_each(|meter| meter.count_sent(self.size_of(packet)));
         self.copy(Way::There, packet, self.path.from, &reached);
-        (reached, losers)
+        Some(reached).filter(|_| !losers.is_empty())
     }
 
-    /// Decides whether some other packet, and its answer, would get through.
-    pub fn lets_another_through(&self) -> bool {
-        [Way::There, Way::Back].into_iter().all(|way| self.first_to_lose(way).is_none())
+    fn hazards(&self, way: Way) -> &'a [(PortId, MeterLease)] {
+        self.probe.map_or(&[], |probe| &probe.hazards[way as usize])
     }
 
-    /// Bytes of the request's own buffers. They are zeroes if they are not mapped.
-    pub fn read(&self, mut offset: u32, bytes: &mut [u8]) {
-        let rest = self.local.iter().map(|part| {
-            let skipped = offset.min(part.length());
-            offset -= skipped;
-            part.after(skipped).span()
-        });
-        let mut pieces = Pieces::new();
-        local::pair(&[Local::of_mut(bytes)], &rest.collect::<Vec<Span>>(), &mut pieces);
-        pieces.retain(|piece| piece.length() != 0);
-        let _ = self.origin.device.own.memory.copy(Direction::FromPeer, &pieces);
-    }
-
-    fn first_to_lose(&self, way: Way) -> Option<&'_ (PortId, MeterLease)> {
-        self.probe.hazards[way as usize].iter().find(|(port, _)| self.origin.device.view.loses_data(*port))
-    }
-
-    fn size(&self, packet: &Packet) -> Count {
-        let is_global = self.path.address.global.is_some();
-        if packet.opcode == packet::opcode::ATOMIC_ACKNOWLEDGE {
-            return packets::atomic_answer(is_global);
+    fn count(&self, way: Way, size: Count) -> Result<(), String> {
+        let view = &self.origin.device.view;
+        let hazard = self.hazards(way).iter().find(|(port, _)| view.loses_data(*port));
+        let meter = hazard.map_or(self.meter, |(_, meter)| meter);
+        match way {
+            Way::There => meter.count_sent(size),
+            Way::Back => meter.count_answered(size),
         }
-        packets::traffic(1, packet.extended.len() as u32, packet.payload.len() as u32, is_global)
+        hazard.map_or(Ok(()), |(port, _)| Err(format!("the cable into {} loses packets", view.name(*port))))
     }
 
-    fn copy(&mut self, way: Way, packet: &Packet, from: PortId, reached: &[PortId]) {
-        if !self.probe.is_captured {
+    fn size_of(&self, packet: &[u8]) -> Count {
+        match Packet::parse(packet) {
+            Ok(it) if matches!(it.headers.body, Body::AtomicAcknowledge(..)) => {
+                packets::atomic_answer(self.path.address.global.is_some())
+            }
+            Ok(it) => self.size(packet.len() - it.payload.len().next_multiple_of(4), it.payload.len()),
+            Err(_) => self.size(size::BTH as usize, 0),
+        }
+    }
+
+    fn size(&self, headers: usize, payload: usize) -> Count {
+        packets::traffic(1, headers as u32 - size::BTH, payload as u32, self.path.address.global.is_some())
+    }
+
+    fn copy(&mut self, way: Way, packet: &[u8], from: PortId, reached: &[PortId]) {
+        if !self.is_captured() {
             return;
         }
         let (path, view) = (self.path, &self.origin.device.view);
-        let (flow, slid, dest_qpn) = match way {
-            Way::There => (path.flow, path.source_lid, path.qpn),
-            Way::Back => (path.flow_back, path.dlid, self.origin.qpn),
+        let (flow, slid) = match way {
+            Way::There => (path.flow, path.source_lid),
+            Way::Back => (path.flow_back, path.dlid),
         };
         let grh = path.address.global.map(|route| {
             let (source, destination) =
@@ -142,17 +165,9 @@ impl PacketSender<'_> {
                 (route.traffic_class, route.flow_label, route.hop_limit);
             Grh { traffic_class, flow_label, payload_length: 0, hop_limit, source, destination }
         });
-        let &Packet { opcode, psn, is_solicited, wants_ack, .. } = packet;
-        let pkey = flow.pkey;
-        let mut payload = vec![0; packet.payload.len()];
-        self.read(packet.payload.start, &mut payload);
-        let bytes = packet::assemble(
-            Lrh { vl: view.first_vl(from, flow.sl), sl: flow.sl, dlid: flow.dlid, slid, ..Lrh::default() },
-            grh,
-            Bth { opcode, is_solicited, is_migrated: true, padding: 0, pkey, dest_qpn, wants_ack, psn },
-            &packet.extended,
-            &payload,
-        );
+        let lrh =
+            Lrh { vl: view.first_vl(from, flow.sl), sl: flow.sl, dlid: flow.dlid, slid, ..Lrh::default() };
+        let bytes = packet::assemble(lrh, grh, packet);
         let nodes = [from].iter().chain(reached).map(|&port| view.port(port).node.0).collect();
         view.copy_on_each_leg(from, flow, Frame { time: Frame::now(), nodes, bytes }, &mut self.copies);
         if self.copies.len() >= COPIES_HELD {

@@ -1,11 +1,11 @@
 //! A send queue, as the transports see it.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 
 use softib_fabric::PortId;
 use softib_wire::transport::Qpn;
 
+use super::flight::Flight;
 use crate::request::Request;
 
 #[derive(Default)]
@@ -16,18 +16,12 @@ pub(crate) struct SendQueue {
     pub finished: u32,
     /// How many of the finished requests put nothing on the wire.
     pub local_requests: u32,
-    pub transit: Cell<Transit>,
+    /// The first requests, while they go packet by packet.
+    pub flight: Option<Box<Flight>>,
+    /// The first request is a datagram that has crossed a probed path, and found its responder busy.
+    pub has_departed: bool,
     /// The members of a group that the first request has yet to be offered to.
     pub unserved: Vec<(PortId, Qpn)>,
-}
-
-/// How far the first request of a queue has got on a probed path, while it waits.
-#[derive(Clone, Copy, Default)]
-pub struct Transit {
-    /// The packets of the request, or of a read's response, that have arrived in order.
-    pub(super) arrived: u32,
-    /// The request is at the responder, which was busy.
-    pub(super) is_held: bool,
 }
 
 impl SendQueue {

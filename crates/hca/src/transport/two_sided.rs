@@ -27,7 +27,7 @@ use super::packets;
 use crate::arrival::Arrival;
 use crate::notifier::Raised;
 use crate::request::Request;
-use crate::rules::{Inbound, Nak, Rejection};
+use crate::rules::{Inbound, Nak, ReceiveFault, Rejection};
 use crate::verbs::{Completion, CompletionFlags, GlobalRoute, Opcode, Operation, QpKind, SendFlags, Status};
 
 /// Bytes to carry in a record: from the sender's spans to the receiver's.
@@ -77,12 +77,42 @@ impl<'a> Direct<'a> {
 
     #[inline]
     pub fn receive(&self, request: &Request, inbound: &Inbound, local: &[Local<'_>]) -> Result<(), Halt> {
+        self.receive_from(0, request, inbound, local)
+    }
+
+    /// Lands a packet that does not end its message. The message's `whole` length is only for an explanation.
+    pub fn receive_part(&self, offset: u32, bytes: Local<'_>, whole: Option<u32>) -> Result<(), Halt> {
+        let (posted, mut to, reach) = (self.next_receive()?, Spans::new(), offset + bytes.length());
+        let arrival = Arrival { completion: Completion { wr_id: posted.wr_id(), ..Completion::default() } };
+        let scattered =
+            self.rules().scatter(posted.entries(), (offset, reach), |granted| to.push(granted.span()));
+        self.origin.name_receive(|| self.describe_receive(posted.wr_id()));
+        scattered.map_err(|mut fault| {
+            let mut bound = "";
+            if let ReceiveFault::TooShort { length, .. } = &mut fault {
+                (*length, bound) = whole.map_or((reach + 1, " or more"), |whole| (whole, ""));
+            }
+            let (status, why) = fault.explain();
+            self.fail_receive(arrival, (status, why + bound))
+        })?;
+        self.copy_directly(arrival, &[bytes], &to)
+    }
+
+    /// Lands a message from `offset` on, and completes its receive.
+    #[inline(always)]
+    pub fn receive_from(
+        &self,
+        offset: u32,
+        request: &Request,
+        inbound: &Inbound,
+        local: &[Local<'_>],
+    ) -> Result<(), Halt> {
         let (posted, rules) = (self.next_receive()?, self.rules());
         let mut arrival = self.arrival(request, posted, Opcode::Receive);
         if let Operation::SendWithInvalidate(rkey) = request.operation {
             rules.check_invalidation(rkey).map_err(|rejection| self.reject(inbound, &rejection))?;
         }
-        let (mut skip, mut grh) = (0, None);
+        let (mut skip, mut grh) = (offset, None);
         if self.origin.kind == QpKind::Ud {
             // A datagram's buffer starts with room for a GRH, whether or not there is one.
             arrival.completion.byte_len += size::GRH;
@@ -102,7 +132,8 @@ impl<'a> Direct<'a> {
         let with_grh =
             grh.as_ref().map(|grh| Locals::from_iter([Local::of(grh)].iter().chain(local).copied()));
         let (from, mut payload) = (with_grh.as_deref().unwrap_or(local), Payload::default());
-        if self.origin.is_plain() && self.target.inbox.can_carry(length - skip, to.len()) {
+        // Only the start of a receive is marked as a place for which an inbox may have bytes.
+        if offset == 0 && self.origin.is_plain() && self.target.inbox.can_carry(length - skip, to.len()) {
             payload = Payload { from, to: &to, length: length - skip };
         } else {
             self.copy_directly(arrival, from, &to)?;

@@ -90,6 +90,10 @@ impl Services for Session {
 
     fn send_mad(&self, _: QpMad) {}
 
+    fn meet_gateway(&self) -> io::Result<Option<std::os::fd::OwnedFd>> {
+        Ok(None)
+    }
+
     fn take_mads(&self) -> Vec<QpMad> {
         Vec::new()
     }

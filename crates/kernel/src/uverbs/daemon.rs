@@ -66,6 +66,13 @@ pub fn open_for_sdp(host: &Host, device: u32, memory: ProgramMemory) -> io::Resu
     join(host, (request, true), Ok, memory, |_| Ok(None)).map(|(context, events, _rings)| (context, events))
 }
 
+/// Opens the device through which a gateway sends. Its traffic counts as RDMA, but is no program's.
+pub fn open_for_gateway(host: &Host, device: u32) -> io::Result<(Arc<Context>, OwnedFd)> {
+    let request = OpenDevice { host: host.name.clone(), device, program: "gateway".to_owned() };
+    join(host, (request, true), Ok, ProgramMemory::BUFFERS, |_| Ok(None))
+        .map(|(context, events, _)| (context, events))
+}
+
 /// Also returns the descriptor for asynchronous events, and the [`idle_ring`].
 fn join<C: Call<Role = opening::Request>>(
     host: &Host,
@@ -164,6 +171,10 @@ impl Services for Daemon {
 
     fn take_mads(&self) -> Vec<QpMad> {
         self.call(device::TakeMads).map(|(mads, _)| mads).unwrap_or_default()
+    }
+
+    fn meet_gateway(&self) -> io::Result<Option<OwnedFd>> {
+        Ok(self.call(device::FindGateway)?.1.pop())
     }
 
     fn explain(&self, text: String) {

@@ -27,7 +27,7 @@ use softib_sys::program::ProgramMemory;
 use softib_wire::transport::Qpn;
 
 use self::command::Command;
-pub use self::daemon::{Daemon, idle_ring, open_for_driver, open_for_sdp};
+pub use self::daemon::{Daemon, idle_ring, open_for_driver, open_for_gateway, open_for_sdp};
 pub use self::ioctl::control;
 
 /// The name of the anonymous file behind an open device's descriptor.

@@ -30,17 +30,25 @@ const LOCAL_LRH: &[u8] = &[0xf0, 0, 0, 0, 0, 0, 0, 0];
 /// Appends the invariant CRC, and then the variant one.
 pub fn seal(packet: &mut Vec<u8>) {
     let masks: &[&[u8]] = if has_grh(packet) { &[LRH, GRH, BTH] } else { &[LOCAL_LRH, BTH] };
-    packet.extend(invariant(packet, masks));
+    packet.extend(invariant(&[packet], masks));
     packet.extend(VARIANT.checksum(packet).to_le_bytes());
 }
 
-/// The invariant CRC of the bytes. `masks` cover the start of the bytes, one after another.
-pub(super) fn invariant(bytes: &[u8], masks: &[&[u8]]) -> [u8; 4] {
-    let masks = masks.iter().copied().flatten();
-    let headers: Vec<u8> = bytes.iter().zip(masks).map(|(byte, mask)| byte | mask).collect();
-    let mut crc = crc32fast::Hasher::new();
-    crc.update(&headers);
-    crc.update(&bytes[headers.len()..]);
+/// The invariant CRC of the parts, end to end. `masks` cover their start, one after another.
+pub(super) fn invariant(parts: &[&[u8]], masks: &[&[u8]]) -> [u8; 4] {
+    let (mut headers, mut length) = ([0; 64], 0);
+    for mask in masks {
+        headers[length..][..mask.len()].copy_from_slice(mask);
+        length += mask.len();
+    }
+    let (mut crc, mut unmasked) = (crc32fast::Hasher::new(), &mut headers[..length]);
+    for part in parts {
+        let (masked, rest) = part.split_at(part.len().min(unmasked.len()));
+        let merged = unmasked.split_off_mut(..masked.len()).unwrap_or_default();
+        merged.iter_mut().zip(masked).for_each(|(mask, byte)| *mask |= byte);
+        crc.update(merged);
+        crc.update(rest);
+    }
     crc.finalize().to_le_bytes()
 }
 

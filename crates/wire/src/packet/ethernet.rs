@@ -4,9 +4,9 @@ use super::crc::{self, BTH, GRH, LRH};
 use super::{Bth, has_grh};
 use crate::Gid;
 use crate::roce::{Station, multicast_mac};
-use crate::transport::{Grh, size};
+use crate::transport::{Grh, Qpn, size};
 
-const UDP_PORT: u16 = 4791;
+pub const ROCE_PORT: u16 = 4791;
 /// Masks, as in [`crc`]: type of service, time to live and the two checksums.
 const IPV4: &[u8] = &[0, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0];
 const UDP: &[u8] = &[0, 0, 0, 0, 0, 0, 0xff, 0xff];
@@ -23,20 +23,22 @@ pub fn to_roce(packet: &[u8]) -> Option<Vec<u8>> {
         true => (0x0800u16, &header[20..]),
         false => (0x86dd, &header[..]),
     };
-    // Switches hash the source port, so adapters keep it the same for a flow.
-    let source_port = 0xc000 | (grh.flow_label ^ bth.dest_qpn.get()) as u16;
-    let udp = [source_port, UDP_PORT, payload_length + UDP.len() as u16, 0].map(u16::to_be_bytes);
-    let datagram = [ip, udp.as_flattened(), transport].concat();
-    Some(
-        [&mac(grh.destination)[..], &mac(grh.source), &kind.to_be_bytes(), &datagram, &icrc(&datagram)]
-            .concat(),
-    )
+    let ports = [roce_source_port(grh.flow_label, bth.dest_qpn), ROCE_PORT];
+    let udp = [ports[0], ports[1], payload_length + UDP.len() as u16, 0].map(u16::to_be_bytes);
+    let headers = [ip, udp.as_flattened()].concat();
+    let (macs, icrc) = ([mac(grh.destination), mac(grh.source)], roce_icrc(&headers, transport));
+    Some([macs.as_flattened(), &kind.to_be_bytes(), &headers, transport, &icrc].concat())
 }
 
-/// The ICRC of an IP datagram, which is computed as if an LRH came first.
-fn icrc(datagram: &[u8]) -> [u8; 4] {
-    let ip = if datagram[0] >> 4 == 4 { IPV4 } else { GRH };
-    crc::invariant(&[LRH, datagram].concat(), &[LRH, ip, UDP, BTH])
+/// Switches hash the UDP source port, so adapters keep it the same for a flow.
+pub fn roce_source_port(flow_label: u32, dest_qpn: Qpn) -> u16 {
+    0xc000 | (flow_label ^ dest_qpn.get()) as u16
+}
+
+/// The ICRC of a packet that has these IP and UDP headers, with no options. It is computed as if an LRH came first.
+pub fn roce_icrc(headers: &[u8], transport: &[u8]) -> [u8; 4] {
+    let ip = if headers.len() == IPV4.len() + UDP.len() { IPV4 } else { GRH };
+    crc::invariant(&[LRH, headers, transport], &[LRH, ip, UDP, BTH])
 }
 
 #[cfg(test)]
@@ -49,6 +51,7 @@ mod tests {
     fn an_adapters_icrc() {
         let datagram = "45c2003c 718c4000 40119161 0a001101 0a001201 000012b7 00280000 8100ffff 40000118 \
                         00000000 00000000 00000000 00000000 00000000";
-        assert_eq!(icrc(&bytes(datagram)), [0x82, 0xfd, 0x00, 0x2a]);
+        let datagram = bytes(datagram);
+        assert_eq!(roce_icrc(&datagram[..28], &datagram[28..]), [0x82, 0xfd, 0x00, 0x2a]);
     }
 }

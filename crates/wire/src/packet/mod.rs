@@ -2,13 +2,15 @@
 
 mod crc;
 mod ethernet;
+mod headers;
 
 use crate::layout::layout;
 use crate::transport::{Grh, Psn, Qpn, size};
 use crate::{Lid, Pkey, Sl, Vl};
 
 pub use crc::seal;
-pub use ethernet::to_roce;
+pub use ethernet::{ROCE_PORT, roce_icrc, roce_source_port, to_roce};
+pub use headers::{Aeth, AtomicEth, Body, Deth, Headers, Immediate, Malformed, Reth, Trailer};
 
 /// The LRH's codes for the header that follows it.
 const NEXT_IS_BTH: u8 = 2;
@@ -102,27 +104,14 @@ layout! {
     }
 }
 
-/// A datagram's extended header.
-pub fn deth(qkey: u32, source: Qpn) -> [u8; size::DETH as usize] {
-    (u64::from(qkey) << 32 | u64::from(source.get())).to_be_bytes()
-}
-
-/// Builds a packet without its CRCs, and fills in the headers' lengths.
-pub fn assemble(lrh: Lrh, grh: Option<Grh>, bth: Bth, extended: &[u8], payload: &[u8]) -> Vec<u8> {
-    let padding = payload.len().next_multiple_of(4) - payload.len();
-    let transport = (size::BTH + size::ICRC) as usize + extended.len() + payload.len() + padding;
+/// Puts the route headers in front of a packet that starts at its BTH and has no CRCs, and fills in their lengths.
+pub fn assemble(lrh: Lrh, grh: Option<Grh>, transport: &[u8]) -> Vec<u8> {
+    let length = transport.len() + size::ICRC as usize;
     let (next_header, routing) =
         if grh.is_some() { (NEXT_IS_GRH, size::LRH + size::GRH) } else { (NEXT_IS_BTH, size::LRH) };
-    let grh = grh.map(|grh| Grh { payload_length: transport as u16, ..grh }.to_bytes());
-    [
-        &Lrh { next_header, words: ((routing as usize + transport) / 4) as u16, ..lrh }.emit()[..],
-        grh.as_ref().map_or(&[][..], |grh| grh),
-        &Bth { padding: padding as u8, ..bth }.emit(),
-        extended,
-        payload,
-        &[0; 3][..padding],
-    ]
-    .concat()
+    let grh = grh.map(|grh| Grh { payload_length: length as u16, ..grh }.to_bytes());
+    let lrh = Lrh { next_header, words: ((routing as usize + length) / 4) as u16, ..lrh }.emit();
+    [&lrh[..], grh.as_ref().map_or(&[][..], |grh| grh), transport].concat()
 }
 
 fn has_grh(packet: &[u8]) -> bool {
@@ -141,16 +130,17 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
 
         #[test]
-        fn the_headers_give_the_lengths(is_global: bool, length in 0..=4096usize, extended in 0..8usize) {
+        fn the_headers_give_the_lengths(is_global: bool, length in 0..=4096usize) {
             let (source, destination) = (Gid::default(), Gid::default());
             let grh = Grh { traffic_class: 0, flow_label: 0, payload_length: 0, hop_limit: 1, source, destination };
-            let (extended, payload) = (vec![1; 4 * extended], vec![2; length]);
-            let mut packet = assemble(Lrh::default(), is_global.then_some(grh), Bth::default(), &extended, &payload);
+            let (mut transport, payload) = (Vec::new(), vec![2; length]);
+            Headers::datagram(Pkey::DEFAULT, Qpn::GENERAL, Deth::default()).emit(length, &mut transport).fill(2);
+            let mut packet = assemble(Lrh::default(), is_global.then_some(grh), &transport);
             seal(&mut packet);
             prop_assert_eq!(usize::from(Lrh::parse(packet.first_chunk().unwrap()).words) * 4 + 2, packet.len());
             let start = if is_global { 48 } else { 8 };
             let padding = usize::from(Bth::parse(packet[start..].first_chunk().unwrap()).padding);
-            prop_assert_eq!(&packet[start + 12 + extended.len()..packet.len() - 6 - padding], payload);
+            prop_assert_eq!(&packet[start + 20..packet.len() - 6 - padding], payload);
             if is_global {
                 prop_assert_eq!(usize::from(u16::from_be_bytes([packet[12], packet[13]])), packet.len() - 50);
             }
