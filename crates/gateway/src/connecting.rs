@@ -1,8 +1,9 @@
-//! The connection manager's messages as they cross. Only a request names a path, so the others pass as they are.
+//! The connection manager's messages as they cross. Only a request names a path, so most pass as they are.
 
 use std::net::Ipv4Addr;
 
-use softib_wire::cm::{Body, Message, Reason, Reject, Request, Subject};
+use softib_hca::limits::MAX_READS;
+use softib_wire::cm::{Body, Lookup, Message, Reason, Reject, Reply, Request, Subject};
 use softib_wire::mad::Mad;
 use softib_wire::roce::HOP_LIMIT;
 use softib_wire::{Gid, Lid, Mtu, Pkey, Sl};
@@ -36,7 +37,7 @@ pub fn outward(mad: &Mad, own: Ipv4Addr) -> Option<Mad> {
             sl: Sl::ZERO,
             ..request
         }),
-        Body::Lookup(lookup) => Body::Lookup(softib_wire::cm::Lookup { pkey: Pkey::DEFAULT, ..lookup }),
+        Body::Lookup(lookup) => Body::Lookup(Lookup { pkey: Pkey::DEFAULT, ..lookup }),
         _ => return Some(*mad),
     };
     Some(Message { body, ..message }.emit())
@@ -74,10 +75,23 @@ pub fn inward(mad: &Mad, external: Ipv4Addr, inside: &Inside) -> Result<Mad, Ref
             let [remote_lid, local_lid] = inside.lids;
             // A hop limit makes the host's packets have a GRH.
             let (remote_gid, pkey, sl, hop_limit) = (inside.gid, inside.pkey, Sl::ZERO, HOP_LIMIT);
+            let (responder_resources, initiator_depth) =
+                depths(request.responder_resources, request.initiator_depth);
+            let request = Request { responder_resources, initiator_depth, ..request };
             Body::Request(Request { remote_gid, remote_lid, local_lid, pkey, sl, hop_limit, ..request })
         }
-        Body::Lookup(lookup) => Body::Lookup(softib_wire::cm::Lookup { pkey: inside.pkey, ..lookup }),
+        Body::Reply(reply) => {
+            let (responder_resources, initiator_depth) =
+                depths(reply.responder_resources, reply.initiator_depth);
+            Body::Reply(Reply { responder_resources, initiator_depth, ..reply })
+        }
+        Body::Lookup(lookup) => Body::Lookup(Lookup { pkey: inside.pkey, ..lookup }),
         _ => return Ok(*mad),
     };
     Ok(Message { body, ..message }.emit())
+}
+
+/// Soft-RoCE offers 128 reads at a time, which a host's QP could not be set to. The gateway answers those for it.
+fn depths(responder_resources: u8, initiator_depth: u8) -> (u8, u8) {
+    (responder_resources.min(MAX_READS), initiator_depth.min(MAX_READS))
 }

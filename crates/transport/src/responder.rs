@@ -74,6 +74,8 @@ pub struct Responder {
     current: Option<(Option<Reth>, u32)>,
     /// The last reads and atomics, oldest first. A requester may ask for any of them again.
     fetches: VecDeque<Fetch>,
+    /// None of those before this place has anything left to send.
+    first_owed: usize,
     /// The ACK or NAK that follows their answers. A later one stands for all before it.
     verdict: Option<(Psn, u8)>,
     /// It has sent a NAK, and is silent until the expected packet comes.
@@ -108,6 +110,7 @@ impl Responder {
             messages: 0,
             current,
             fetches,
+            first_owed: 0,
             verdict,
             is_waiting: false,
             failure,
@@ -126,7 +129,12 @@ impl Responder {
 
     /// Whether a read or an atomic has yet to be answered in full.
     pub fn owes_response(&self) -> bool {
-        self.fetches.iter().any(|fetch| !fetch.unsent.is_empty())
+        self.first_owed < self.fetches.len()
+    }
+
+    fn skip_answered(&mut self) {
+        self.first_owed +=
+            self.fetches.range(self.first_owed..).take_while(|fetch| fetch.unsent.is_empty()).count();
     }
 
     pub fn expected(&self) -> Psn {
@@ -204,7 +212,9 @@ impl Responder {
     /// Nothing is carried out twice, but a read is answered afresh.
     fn handle_duplicate(&mut self, headers: &Headers) {
         if matches!(headers.body, Body::Read(_) | Body::CompareSwap(_) | Body::FetchAdd(_)) {
-            if let Some(fetch) = self.fetches.iter_mut().find(|it| headers.psn.since(it.psn) < it.packets) {
+            if let Some(place) = self.fetches.iter().rposition(|it| headers.psn.since(it.psn) < it.packets) {
+                let fetch = &mut self.fetches[place];
+                self.first_owed = self.first_owed.min(place);
                 fetch.first = headers.psn.since(fetch.psn);
                 fetch.unsent = fetch.first..fetch.packets;
             }
@@ -286,6 +296,8 @@ impl Responder {
     fn keep(&mut self, answer: Answer, packets: u32) -> u32 {
         if self.fetches.len() >= self.max_reads.into() {
             self.fetches.pop_front();
+            self.first_owed = self.first_owed.saturating_sub(1);
+            self.skip_answered();
         }
         let (psn, messages) = (self.expected, self.messages.wrapping_add(1));
         let fetch =
@@ -296,7 +308,7 @@ impl Responder {
 
     /// Appends the next answer if it is an ACK or a NAK, or an atomic's, and returns whether it is. Those need no target.
     pub fn poll_verdict(&mut self, out: &mut Vec<u8>) -> bool {
-        let (psn, body) = match self.fetches.iter_mut().find(|fetch| !fetch.unsent.is_empty()) {
+        let (psn, body) = match self.fetches.get_mut(self.first_owed) {
             Some(Fetch { psn, answer: Answer::Word(found), messages, unsent, has_been_answered, .. }) => {
                 (unsent.start, *has_been_answered) = (unsent.end, true);
                 (*psn, Body::AtomicAcknowledge(Aeth { syndrome: syndrome::ACK, msn: *messages }, *found))
@@ -308,13 +320,14 @@ impl Responder {
             }
         };
         self.connection.headers(psn, body).emit(0, out);
+        self.skip_answered();
         true
     }
 
     /// Appends the next answer, from its BTH on, and returns whether there was one.
     pub fn poll_transmit(&mut self, target: &mut impl Target, out: &mut Vec<u8>) -> Result<bool, Busy> {
-        let position = self.fetches.iter().position(|fetch| !fetch.unsent.is_empty());
-        let Some((position, Answer::Read(source))) = position.map(|at| (at, self.fetches[at].answer)) else {
+        let position = self.first_owed;
+        let Some(Answer::Read(source)) = self.fetches.get(position).map(|fetch| fetch.answer) else {
             return Ok(self.poll_verdict(out));
         };
         let (fetch, start) = (&mut self.fetches[position], out.len());
@@ -333,6 +346,7 @@ impl Responder {
         }
         fetch.unsent.start += 1;
         fetch.has_been_answered |= place.ends();
+        self.skip_answered();
         Ok(true)
     }
 }

@@ -13,7 +13,6 @@ use super::direct::Direct;
 use super::halt::Halt;
 use super::local::Locals;
 use super::operations;
-use crate::limits::MAX_READS;
 use crate::request::Request;
 use crate::rules::{Inbound, Nak, Sequence};
 use crate::verbs::{Operation, QpKind, QpState, Status};
@@ -32,7 +31,7 @@ pub struct Reception {
 impl Reception {
     pub fn new(connection: Connection, expected: Psn, messages: u32) -> Self {
         // The QP's own limit on reads is one of its rules.
-        let responder = Responder::new(connection, expected, MAX_READS).after_messages(messages);
+        let responder = Responder::new(connection, expected, u8::MAX).after_messages(messages);
         Self { connection, responder, sequence: None, landed: 0, refusal: None }
     }
 
