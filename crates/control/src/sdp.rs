@@ -37,6 +37,8 @@ pub enum Operation {
     Listen,
     /// If the socket blocks, the reply waits for the outcome.
     Connect(Vec<u8>),
+    /// A signal has interrupted a blocking `connect`, which is to go on as a non-blocking one does.
+    StopWaiting,
     /// The program has accepted the socket.
     Attach,
     Set(Switch, bool),

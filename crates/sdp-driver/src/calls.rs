@@ -13,6 +13,8 @@ use crate::socket::{ANY, Attempt, Socket, State, Waiter};
 use crate::{cm, endpoint};
 
 pub fn reply(caller: &Connection, outcome: Result<Description, Errno>) {
+    // The program has descriptors left, even if this process has none.
+    let outcome = outcome.map_err(|errno| if errno == Errno::MFILE { Errno::NOBUFS } else { errno });
     // The caller may have been interrupted, or killed.
     let _ = packets::send(caller.as_fd(), &Answer::Ok(outcome.map_err(Errno::raw_os_error)), &[]);
 }
@@ -39,6 +41,7 @@ impl Driver {
             Operation::Connect(address) => {
                 self.connect(number, read_address(&address)?, program, &mut caller)
             }
+            Operation::StopWaiting => self.stop_waiting(number),
             Operation::Attach => {
                 self.busy.push(number);
                 self.sockets
@@ -140,11 +143,23 @@ impl Driver {
         let blocks = !rustix::fs::fcntl_getfl(&program)?.contains(rustix::fs::OFlags::NONBLOCK);
         let waiter = match caller.take_if(|_| blocks) {
             Some(caller) => Waiter::Blocking(caller),
-            None => Waiter::Polling(self.entrance.connect(program.as_fd())?),
+            None => Waiter::Polling(self.connector.connect(program.as_fd())?),
         };
         let socket = self.sockets.get(number)?;
         (socket.id, socket.is_ipv6) = (Some(id), is_ipv6);
         socket.state = State::Connecting(Box::new(Attempt { program, waiter, link: None }));
         Err(Errno::INPROGRESS)
+    }
+
+    /// An attempt that has ended has had its reply already.
+    fn stop_waiting(&mut self, number: u64) -> Result<(), Errno> {
+        if let State::Connecting(attempt) = &mut self.sockets.get(number)?.state
+            && let Waiter::Blocking(caller) = &attempt.waiter
+        {
+            let endpoint = self.connector.connect(attempt.program.as_fd())?;
+            reply(caller, Err(Errno::INTR));
+            attempt.waiter = Waiter::Polling(endpoint);
+        }
+        Ok(())
     }
 }

@@ -52,7 +52,7 @@ impl Driver {
         socket.id = None;
         socket.state = match std::mem::replace(&mut socket.state, State::Idle) {
             State::Open(mut connection) => {
-                connection.cut();
+                connection.disconnect();
                 self.busy.push(number);
                 State::Open(connection)
             }
@@ -103,7 +103,7 @@ impl Driver {
         let State::Connecting(attempt) = state else { return Err(Errno::CONNABORTED) };
         let Attempt { program, waiter, .. } = *attempt;
         let (endpoint, caller) = match waiter {
-            Waiter::Blocking(caller) => (self.entrance.connect(program.as_fd()), Some(caller)),
+            Waiter::Blocking(caller) => (self.connector.connect(program.as_fd()), Some(caller)),
             Waiter::Polling(endpoint) => (Ok(endpoint), None),
         };
         let opened = endpoint.and_then(|mut endpoint| {

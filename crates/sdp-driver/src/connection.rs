@@ -21,7 +21,7 @@ enum Phase {
     Established,
     Aborting,
     /// The QP carries nothing more.
-    Cut,
+    Disconnected,
 }
 
 /// What [`Connection::advance`] has left to do.
@@ -46,19 +46,19 @@ impl Connection {
         }
     }
 
-    pub fn cut(&mut self) {
-        self.phase = Phase::Cut;
+    pub fn disconnect(&mut self) {
+        self.phase = Phase::Disconnected;
     }
 
     pub fn handle_completion(&mut self, completion: &Completion) {
-        if self.phase != Phase::Cut
+        if self.phase != Phase::Disconnected
             && let Err(failure) = self.link.handle_completion(completion, &mut self.stream)
         {
             if let Failure::Protocol(violation) = failure {
                 let text = format!("an SDP connection was reset, because of the other end: {violation}");
                 self.link.adapter().context.device.explain_qp(self.link.qpn(), &text);
             }
-            self.cut();
+            self.disconnect();
         }
     }
 
@@ -67,13 +67,13 @@ impl Connection {
             self.deliver();
         }
         if self.send(resets_on_close).is_err() {
-            self.cut();
+            self.disconnect();
         }
         if (self.stream.is_over() || self.phase == Phase::Aborting) && self.link.is_idle() {
-            self.cut();
+            self.disconnect();
         }
         match self.phase {
-            Phase::Cut => self.wind_up(),
+            Phase::Disconnected => self.end_delivery(),
             Phase::Established if self.may_take() => Progress::Busy,
             _ => Progress::Waiting,
         }
@@ -89,7 +89,7 @@ impl Connection {
             self.stream.consume(count);
         }
         if self.stream.peer_has_finished() {
-            self.endpoint.finish();
+            self.endpoint.give_end();
         }
     }
 
@@ -119,7 +119,7 @@ impl Connection {
     }
 
     /// The program gets all that has arrived. Then it gets a reset, unless the other end had closed its direction.
-    fn wind_up(&mut self) -> Progress {
+    fn end_delivery(&mut self) -> Progress {
         if !self.endpoint.is_attached() {
             return if self.endpoint.is_closed() { Progress::Done } else { Progress::Delivering };
         }

@@ -20,11 +20,11 @@ use softib_wire::Guid;
 use crate::adapter::Adapter;
 use crate::cm::Channel;
 use crate::connection::Progress;
-use crate::endpoint::{Endpoint, Entrance};
+use crate::endpoint::{Connector, Endpoint};
 use crate::link::socket_of;
 use crate::socket::{Socket, Sockets, State};
 
-const NEWS: EventFlags = EventFlags::IN.union(EventFlags::ET);
+const ON_ARRIVAL: EventFlags = EventFlags::IN.union(EventFlags::ET);
 
 /// Everything that is watched has a number. These two are fixed.
 const DAEMON: u64 = 0;
@@ -32,7 +32,7 @@ const LISTENER: u64 = 1;
 
 pub struct Driver {
     pub sockets: Sockets,
-    pub entrance: Entrance,
+    pub connector: Connector,
     /// The sockets whose connections may have work to do.
     pub busy: Vec<u64>,
     fabric: PathBuf,
@@ -40,6 +40,7 @@ pub struct Driver {
     /// It hangs up when the fabric stops.
     _daemon: Connection,
     listener: Listener,
+    has_unaccepted: bool,
     /// Those whose calls have yet to arrive.
     callers: HashMap<u64, Connection>,
     channels: HashMap<u64, Rc<Channel>>,
@@ -53,15 +54,16 @@ impl Driver {
         let (epoll, daemon) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, Connection::for_commands(&fabric)?);
         epoll::add(&epoll, &daemon, EventData::new_u64(DAEMON), EventFlags::IN)?;
-        epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), NEWS)?;
+        epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), ON_ARRIVAL)?;
         Ok(Self {
             sockets: Sockets::default(),
-            entrance: Entrance::new()?,
+            connector: Connector::new()?,
             busy: Vec::new(),
             fabric,
             epoll,
             _daemon: daemon,
             listener,
+            has_unaccepted: false,
             callers: HashMap::new(),
             channels: HashMap::new(),
             adapters: Vec::new(),
@@ -83,7 +85,11 @@ impl Driver {
             rustix::io::retry_on_intr(|| {
                 epoll::wait(&self.epoll, spare_capacity(&mut events), timeout.as_ref())
             })?;
-            let has_news = !events.is_empty();
+            // A caller that came when no descriptor was left makes no second event.
+            if self.has_unaccepted {
+                self.accept_callers();
+            }
+            let has_events = !events.is_empty();
             for event in events.drain(..) {
                 match event.data.u64() {
                     DAEMON => return Ok(()),
@@ -92,7 +98,7 @@ impl Driver {
                 }
             }
             // What one end sends in the first pass, the other end delivers in the second.
-            if has_news | self.advance() | self.poll_adapters() | self.advance() {
+            if has_events | self.advance() | self.poll_adapters() | self.advance() {
                 (polling, has_polled_enough) = (Polling::begin(), false);
             } else {
                 has_polled_enough = !polling.pause();
@@ -118,16 +124,16 @@ impl Driver {
             match self.listener.accept() {
                 Ok(caller) => {
                     let number = self.next_number();
-                    self.hear(number, caller);
+                    self.receive_call(number, caller);
                 }
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
-                Err(_) => return,
+                Err(error) => return self.has_unaccepted = error.kind() != ErrorKind::WouldBlock,
             }
         }
     }
 
     /// Carries out a caller's one call, or waits for it.
-    fn hear(&mut self, number: u64, caller: Connection) {
+    fn receive_call(&mut self, number: u64, caller: Connection) {
         match Incoming::receive(caller.as_fd()) {
             Ok(incoming) => self.handle_call(caller, incoming),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
@@ -144,7 +150,7 @@ impl Driver {
             connection.endpoint.handle_events(events);
             self.busy.push(number);
         } else if let Some(caller) = self.callers.remove(&number) {
-            self.hear(number, caller);
+            self.receive_call(number, caller);
         } else if let Some(channel) = self.channels.get(&number).cloned() {
             if events.contains(EventFlags::RDHUP) {
                 self.channels.remove(&number);
@@ -212,7 +218,7 @@ impl Driver {
         let (host, sibling) = (Host::named(host, self.fabric.clone()), self.channels.values().next());
         let channel = Channel::open(host, sibling.map(|sibling| &**sibling)).map_err(|_| Errno::NETDOWN)?;
         let number = self.next_number();
-        self.watch(&channel, number, NEWS | EventFlags::RDHUP)?;
+        self.watch(&channel, number, ON_ARRIVAL | EventFlags::RDHUP)?;
         Ok(Rc::clone(self.channels.entry(number).or_insert(Rc::new(channel))))
     }
 
@@ -225,7 +231,7 @@ impl Driver {
                 Some(position) => &self.adapters[position].1,
                 None => {
                     let (adapter, number) = (Adapter::open(host, device)?, self.next_number());
-                    adapter.pipes().try_for_each(|pipe| self.watch(pipe, number, NEWS))?;
+                    adapter.pipes().try_for_each(|pipe| self.watch(pipe, number, ON_ARRIVAL))?;
                     self.adapters.push((number, Rc::new(adapter)));
                     &self.adapters[self.adapters.len() - 1].1
                 }

@@ -43,7 +43,8 @@ pub fn remove_file(socket: u64) {
     let _ = rustix::fs::unlink(name_of(socket));
 }
 
-/// Whether every program has closed a socket that has a file. One that is open refuses a datagram socket for its type.
+/// Whether every program has closed a socket that has a file. A datagram socket that connects to it gets
+/// `EPROTOTYPE` while it is open, and `ECONNREFUSED` afterwards.
 pub fn is_closed(socket: u64) -> bool {
     unix_socket(SocketType::DGRAM).and_then(|probe| net::connect(probe, &address(socket)?))
         == Err(Errno::CONNREFUSED)
@@ -55,13 +56,13 @@ pub fn listen(program: BorrowedFd<'_>) -> Result<(), Errno> {
 }
 
 /// The listener to which we connect programs' sockets.
-pub struct Entrance(OwnedFd, SocketAddrUnix);
+pub struct Connector(OwnedFd, SocketAddrUnix);
 
-impl Entrance {
+impl Connector {
     pub fn new() -> Result<Self, Errno> {
-        let entrance = Self(unix_socket(SocketType::STREAM)?, SocketAddrUnix::new(NAME_PREFIX)?);
-        net::bind(&entrance.0, &entrance.1)?;
-        net::listen(&entrance.0, BACKLOG).map(|()| entrance)
+        let connector = Self(unix_socket(SocketType::STREAM)?, SocketAddrUnix::new(NAME_PREFIX)?);
+        net::bind(&connector.0, &connector.1)?;
+        net::listen(&connector.0, BACKLOG).map(|()| connector)
     }
 
     /// The program's socket is not writable until [`Endpoint::attach`].
@@ -83,7 +84,7 @@ pub struct Endpoint {
     is_attached: bool,
     /// What `epoll` has reported. `IN` and `OUT` last until they are used up.
     events: EventFlags,
-    has_finished: bool,
+    has_given_end: bool,
     /// Bytes have come for a program that has closed its socket.
     has_refused: bool,
 }
@@ -97,7 +98,7 @@ impl Endpoint {
         sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER)?;
         sockopt::set_socket_oobinline(&socket, true)?;
         let events = EventFlags::IN | EventFlags::OUT;
-        Ok(Self { socket, padding, is_attached: false, events, has_finished: false, has_refused: false })
+        Ok(Self { socket, padding, is_attached: false, events, has_given_end: false, has_refused: false })
     }
 
     /// Makes a connection wait for a listener's `accept`. The accepted socket's peer has the name of `socket`.
@@ -140,9 +141,9 @@ impl Endpoint {
         self.events.contains(EventFlags::RDHUP) && !self.may_have_bytes()
     }
 
-    /// Whether the program has closed its socket, as far as that can be told from two half-closes.
+    /// Whether the program has closed its socket, or both it and we have shut down writing. Those look the same.
     pub fn is_closed(&self) -> bool {
-        self.events.contains(EventFlags::HUP) && !self.has_finished
+        self.events.contains(EventFlags::HUP)
     }
 
     /// Whether the program has closed its socket without reading all that was sent to it.
@@ -183,8 +184,8 @@ impl Endpoint {
     }
 
     /// Gives the program the end of the stream.
-    pub fn finish(&mut self) {
-        if !std::mem::replace(&mut self.has_finished, true) {
+    pub fn give_end(&mut self) {
+        if !std::mem::replace(&mut self.has_given_end, true) {
             let _ = net::shutdown(&self.socket, Shutdown::Write);
         }
     }

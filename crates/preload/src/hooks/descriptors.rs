@@ -140,6 +140,7 @@ fn close_around_ours(mut first: c_uint, last: c_uint) -> c_uint {
     let range = first..=last;
     let within = |fd: &c_int| range.contains(&(*fd as c_uint));
     if !files::is_borrowing_memory() {
+        sdp::before_closing_all(within);
         TRACKED.iter().filter(within).for_each(|fd| as_system_call((), || files::release(fd)));
         for ours in PrivateFd::all().iter().filter(within) {
             for fd in first as c_int..ours {

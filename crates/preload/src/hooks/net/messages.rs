@@ -125,11 +125,21 @@ intercept! {
         -> isize, else real
     {
         with_message((data, length), (to, to_length), |message| send_ours(fd, message, flags))
-            .unwrap_or_else(|| real(fd, data, length, flags, to, to_length))
+            .unwrap_or_else(|| match real(fd, data, length, flags, to, to_length) {
+                result if sdp::refuses_address(fd, result) => real(fd, data, length, flags, std::ptr::null(), 0),
+                result => result,
+            })
     }
 
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize, else real {
-        message.as_ref().and_then(|message| send_ours(fd, message, flags)).unwrap_or_else(|| real(fd, message, flags))
+        message.as_ref().and_then(|message| send_ours(fd, message, flags)).unwrap_or_else(|| {
+            match real(fd, message, flags) {
+                result if sdp::refuses_address(fd, result) => {
+                    real(fd, &msghdr { msg_name: std::ptr::null_mut(), msg_namelen: 0, ..*message }, flags)
+                }
+                result => result,
+            }
+        })
     }
 
     fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int, else real {

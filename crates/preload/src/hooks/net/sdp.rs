@@ -6,12 +6,14 @@
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 use std::{ptr, slice};
 
 use libc::{IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, sockaddr, socklen_t};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
+use rustix::net::sockopt;
 use softib_control::sdp::{Description, NAME_PREFIX, Operation, Switch};
 use softib_kernel::polling::Polling;
 use softib_kernel::sdp::{self, AF_INET_SDP, Socket};
@@ -59,16 +61,21 @@ pub fn socket(family: c_int, kind: c_int, protocol: c_int, create: impl FnOnce()
     Some(if fd < 0 {
         fd
     } else {
-        keep(fd, as_system_call(Err(Errno::IO), || Socket::open(host, borrow(fd))))
+        let opened = as_system_call(Err(Errno::IO), || Socket::open(host, borrow(fd)));
+        // SAFETY: `create` has just made it.
+        unsafe { keep(fd, opened) }
     })
 }
 
 /// Gives the program a new descriptor, or closes it and fails.
-fn keep(fd: c_int, outcome: Result<(), Errno>) -> c_int {
+///
+/// # Safety
+/// `fd` is open, and the program has not been told of it.
+unsafe fn keep(fd: c_int, outcome: Result<(), Errno>) -> c_int {
     if outcome.is_ok() {
         return fd;
     }
-    // SAFETY: the program has not been told of it.
+    // SAFETY: the caller's promise.
     unsafe { rustix::io::close(fd) };
     status(outcome)
 }
@@ -112,10 +119,27 @@ pub unsafe fn connect(fd: c_int, address: *const sockaddr, length: socklen_t) ->
     // SAFETY: it reads no bytes.
     let wait = || unsafe { recv(pending.as_fd().as_raw_fd(), ptr::null_mut(), 0, libc::MSG_PEEK) };
     let is_interrupted = blocks(fd) && wait() < 0 && errno() == libc::EINTR;
-    Some(status(as_system_call(Err(Errno::IO), || match ManuallyDrop::into_inner(pending) {
-        _ if is_interrupted => Err(Errno::INTR),
-        pending => pending.finish(),
+    let stopped = is_interrupted.then(|| call(fd, Operation::StopWaiting)).flatten().transpose();
+    Some(status(as_system_call(Err(Errno::IO), || {
+        let pending = ManuallyDrop::into_inner(pending);
+        stopped.and_then(|_| pending.finish())
     })))
+}
+
+/// The driver cannot tell a close from the second of two half-closes, so it is told not to reset at a half-close.
+pub fn before_shutdown(fd: c_int, how: c_int) {
+    if how != libc::SHUT_RD {
+        on_socket(fd, |socket| match sockopt::socket_linger(borrow(fd)) {
+            Ok(Some(Duration::ZERO)) => socket.call(Operation::Set(Switch::ResetsOnClose, false)).is_ok(),
+            _ => false,
+        });
+    }
+}
+
+/// Whether a send failed only for having an address, which TCP ignores once it is connected.
+#[inline]
+pub fn refuses_address(fd: c_int, result: isize) -> bool {
+    result < 0 && errno() == libc::EISCONN && on_socket(fd, |_| ()).is_some()
 }
 
 fn blocks(fd: c_int) -> bool {
@@ -159,7 +183,10 @@ impl Name {
     }
 
     fn fill(&self, address: &[u8]) {
-        // SAFETY: the promise made to `at`. `may_be_ours` has found neither pointer null.
+        if self.address.is_null() || self.length.is_null() {
+            return;
+        }
+        // SAFETY: the promise made to `at`.
         unsafe {
             ptr::copy_nonoverlapping(address.as_ptr(), self.address.cast(), address.len().min(self.room));
             *self.length = address.len() as socklen_t;
@@ -167,14 +194,18 @@ impl Name {
     }
 
     /// Each of these finishes a call that has succeeded, and gives `None` if its result stands.
+    ///
+    /// # Safety
+    /// `fd` is what `accept` has just returned.
     #[inline]
-    pub fn after_accept(&self, fd: c_int) -> Option<c_int> {
+    pub unsafe fn after_accept(&self, fd: c_int) -> Option<c_int> {
         let attached = self.may_be_ours().then(|| call(fd, Operation::Attach))??;
         let outcome = attached.map(|socket| {
             CONNECTED.insert(fd);
             self.fill(&socket.peer.unwrap_or_default())
         });
-        Some(keep(fd, outcome))
+        // SAFETY: the caller's promise.
+        Some(unsafe { keep(fd, outcome) })
     }
 
     #[inline]
@@ -301,6 +332,10 @@ fn poll_briefly(fd: c_int) {
     let is_empty =
         || poll(&mut [PollFd::new(&borrow(fd), PollFlags::IN)], Some(&Timespec::default())) == Ok(0);
     if is_empty() && blocks(fd) {
+        // It may have been closed by a way that passes no hook, such as `fclose`.
+        if on_socket(fd, |_| ()).is_none() {
+            return before_close(fd);
+        }
         let polling = Polling::begin();
         while polling.pause() && is_empty() {}
     }
@@ -311,4 +346,8 @@ pub fn before_close(fd: c_int) {
     if CONNECTED.contains(fd) {
         CONNECTED.remove(fd);
     }
+}
+
+pub fn before_closing_all(is_closed: impl Fn(&c_int) -> bool) {
+    CONNECTED.iter().filter(is_closed).for_each(before_close);
 }

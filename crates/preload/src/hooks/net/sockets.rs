@@ -49,8 +49,11 @@ unsafe fn with_peer(
         true => (&raw mut own, &raw mut room, |_, _, _| None),
         false => (address, length, sockets::peer_name),
     };
-    // SAFETY: the caller's promise, or this frame's own buffer.
-    unsafe { with_name(None, (address, length), (translation, Name::after_accept), || call(address, length)) }
+    // SAFETY: the caller's promise, or this frame's own buffer. `with_name` passes on what `call` has returned.
+    unsafe {
+        let for_sdp = |name: &Name, fd| name.after_accept(fd);
+        with_name(None, (address, length), (translation, for_sdp), || call(address, length))
+    }
 }
 
 /// The outcome of tying a socket to one of the host's interfaces, all of which lead to the same place.
@@ -80,6 +83,11 @@ intercept! {
     fn listen(fd: c_int, backlog: c_int) -> c_int, else real {
         on_steered_host(|host| (fd >= 0).then(|| sockets::listen(host, borrow(fd))));
         sdp::listen(fd).unwrap_or_else(|| real(fd, backlog))
+    }
+
+    fn shutdown(fd: c_int, how: c_int) -> c_int, else real {
+        sdp::before_shutdown(fd, how);
+        real(fd, how)
     }
 
     fn connect(fd: c_int, address: *const sockaddr, length: socklen_t) -> c_int, else real {
