@@ -45,9 +45,7 @@ pub struct Programs {
 impl Programs {
     /// `None` if this process may use only one CPU.
     pub fn start() -> Option<Self> {
-        let allowed = sched_getaffinity(None).unwrap();
-        let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu.to_string());
-        let (client_cpu, server_cpu) = (cpus.next()?, cpus.next()?);
+        let [client_cpu, server_cpu] = two_cpus()?;
         Some(Self { fabric: Fabric::up(&[]), client_cpu, server_cpu })
     }
 
@@ -156,4 +154,11 @@ fn pinned(cpu: &str, program: &str) -> Command {
     let mut command = Command::new("taskset");
     command.args(["-c", cpu, program]);
     command
+}
+
+/// `None` if this process may use only one.
+pub fn two_cpus() -> Option<[String; 2]> {
+    let allowed = sched_getaffinity(None).unwrap();
+    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu.to_string());
+    Some([cpus.next()?, cpus.next()?])
 }

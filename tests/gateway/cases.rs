@@ -19,7 +19,7 @@ const OTHERS: &str = "\
     send uc; write uc; write_with_immediate uc; send_with_immediate uc; scattered_send uc; \
     huge_messages rc; last_byte_lands_last rc; streams_in_both_directions rc; stale_rkey rc; outside_the_region rc; \
     region_lacks_the_right rc; qp_lacks_the_right rc; remote_fault_flushes_the_target rc; short_receive rc; \
-    receive_posted_late rc; no_receive_is_ever_posted rc; reset_and_reuse rc";
+    receive_posted_late rc; no_receive_is_ever_posted rc; reset_and_reuse rc; protected_buffers_still_work rc";
 
 fn play(cases: &str, losses_per_thousand: u32) {
     let up = |number| {

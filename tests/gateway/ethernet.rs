@@ -97,6 +97,11 @@ pub struct Machines {
 
 impl Machines {
     pub fn up(mtu: u32, options: &str) -> Self {
+        Self::behind(["", ""], mtu, options)
+    }
+
+    /// Every command of a machine is started by its launcher, such as `taskset -c 0`.
+    pub fn behind(launchers: [&str; 2], mtu: u32, options: &str) -> Self {
         let is_root = geteuid().is_root();
         let hold = |words: &[String]| {
             let holder = Process::spawn(command(&words[0]).args(&words[1..]).args(["--net", "sleep", "900"]));
@@ -112,7 +117,8 @@ impl Machines {
         };
         let first = hold(&words(format!("unshare {}", if is_root { "" } else { "--map-root-user" })));
         let second = hold(&words(format!("{} unshare", entrance(&first))));
-        let accounts = [&first, &second].map(|holder| Account::behind(words(entrance(holder))));
+        let accounts = [(&first, launchers[0]), (&second, launchers[1])]
+            .map(|(holder, launcher)| Account::behind(words(format!("{launcher} {}", entrance(holder)))));
         let ip =
             |machine: usize, line: String| run(accounts[machine].command("ip").args(words(line))).success();
         ip(0, format!("link add eth0 type veth peer name eth0 netns {}", second.pid().as_raw_nonzero()));

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixDatagram;
+use std::time::Instant;
 
 use softib_gateway::{Ends, frame_batch};
 use softib_sys::packet_socket::OFFLOAD_HEADER;
@@ -65,12 +66,15 @@ fn memory_stays_bounded_and_the_fabric_goes_on() {
     let _server = cluster.listen("rping -s");
     let status: serde_json::Value = serde_json::from_str(&cluster.softib("status --json")).unwrap();
     let peaks = || [peak_mebibytes(gateway.pid().as_raw_nonzero()), peak_mebibytes(&status["pid"])];
-    let before = peaks();
+    let (before, start) = (peaks(), Instant::now());
     (0..FRAMES).for_each(|number| _ = socket.send_to(&frame(number), &own).unwrap());
     cluster.ping("node1", "node9");
+    // On a busy machine the flood may stay under the gateway's limit.
+    let is_too_fast = f64::from(FRAMES / 4) > 4096.0 + 5000.0 * start.elapsed().as_secs_f64();
     let (after, log) = (peaks(), cluster.softib("log"));
     assert!(after[0] - before[0] < 24 && after[1] - before[1] < 24, "{before:?} MiB to {after:?}");
-    for line in ["MADs are coming too fast", "there is no such QP", "because nothing listens there"] {
+    assert!(!is_too_fast || log.contains("MADs are coming too fast"));
+    for line in ["there is no such QP", "because nothing listens there"] {
         assert!(log.contains(line), "{line}");
     }
 }

@@ -89,6 +89,18 @@ fn an_mpi_job_spans_both_fabrics() {
     }
 }
 
+#[test]
+fn hosts_that_have_the_same_guid_are_told_apart() {
+    let machines = Machines::up(1500, "");
+    let (_gateways, [near, far]) = (machines.start_gateways(), &machines.fabrics);
+    // Each fabric's node1 makes its first connection, so their ids and QP numbers are the same too.
+    let _server = far.listen("rping -s -P");
+    let local = far.spawn("node1", &format!("stdbuf -oL rping -c -a {FAR} -V -v -S 30"));
+    local.wait_for_stdout("ping data");
+    far.carries(1, || near.sh("node1", &format!("rping -c -a {FAR} -V -C 3")));
+    assert!(!local.has_ended());
+}
+
 /// Starts writes that go on until they fail, and returns their client once they are under way.
 fn start_writing(Machines { fabrics: [near, far], .. }: &Machines, port: u16) -> [Process; 2] {
     let line = format!("ib_write_bw -R -F -D 100 -u 10 -p {port}");

@@ -139,4 +139,6 @@ pub struct OpenGateway {
     pub host: String,
     /// The codes of the MTU that connections ask for, and of the most that the wire carries.
     pub mtus: [u8; 2],
+    /// How many bytes a QP may have on the wire.
+    pub window: u32,
 }

@@ -40,7 +40,13 @@ impl Gateway {
         let [Some(mtu), Some(largest_mtu)] = call.mtus.map(Mtu::from_code) else {
             bail!("there is no such MTU")
         };
-        let gateway = softib_fabric::Gateway { port: interface.port, is_running: true, mtu, largest_mtu };
+        let gateway = softib_fabric::Gateway {
+            port: interface.port,
+            is_running: true,
+            mtu,
+            largest_mtu,
+            window: call.window,
+        };
         env.cluster.fabric.start_gateway(gateway, plan.spare_addresses());
         env.sessions.set_device(id, Role::Gateway, status.node, Some(&name), "gateway");
         env.log_for(id, Level::Event, Kind::Device, &format!("{name}: a gateway to Ethernet has started"));

@@ -332,7 +332,9 @@ impl Counters {
     pub fn drop_at(&mut self, view: &FabricView, Dropped { at, cause }: Dropped, load: Load) {
         use Counter::*;
         let counters: &[Counter] = match cause {
-            Cause::NotUnicast | Cause::HopLimit | Cause::UnknownGid | Cause::NoWayOn => &[XmitDiscards],
+            Cause::NotUnicast | Cause::HopLimit | Cause::UnknownGid | Cause::NoRouteToSubnet => {
+                &[XmitDiscards]
+            }
             Cause::CannotSend(_) => &[XmitDiscards, InactiveDiscards],
             Cause::Loop => &[XmitDiscards, HeadOfQueueDiscards],
             Cause::NoLane { output, .. } if output == at => &[XmitDiscards],

@@ -101,7 +101,7 @@ pub(crate) enum Cause {
     /// This and the next two are a router's reasons.
     HopLimit,
     UnknownGid,
-    NoWayOn,
+    NoRouteToSubnet,
 }
 
 impl FabricView {
@@ -318,7 +318,7 @@ impl FabricView {
                 )
             }
             Cause::UnknownGid => format!("{node} has no route to GID {dgid}: no port of any subnet has it"),
-            Cause::NoWayOn => {
+            Cause::NoRouteToSubnet => {
                 format!("{node} has no route to GID {dgid}: no routers with Active ports lead to its subnet")
             }
         })

@@ -22,6 +22,8 @@ pub struct Gateway {
     pub mtu: Mtu,
     /// The most that its wire carries.
     pub largest_mtu: Mtu,
+    /// How many bytes a QP may have on its wire. It is a power of two.
+    pub window: u32,
 }
 
 /// A MAD that has reached the gateway's port, with the port that sent it and the external node that it is for.
@@ -30,9 +32,10 @@ pub type DepartingMad = (PortId, Ipv4Addr, Mad);
 impl FabricView {
     pub fn gateway(&self) -> Option<Gateway> {
         let word = self.memory.header.gateway.load(Relaxed);
-        let [is_running, mtu, largest_mtu, _] = ((word >> 32) as u32).to_le_bytes();
+        let [is_running, mtu, largest_mtu, window_bits] = ((word >> 32) as u32).to_le_bytes();
         let (mtu, largest_mtu) = (Mtu::from_code(mtu)?, Mtu::from_code(largest_mtu)?);
-        Some(Gateway { port: PortId(word as u32), is_running: is_running != 0, mtu, largest_mtu })
+        let window = 1u32.checked_shl(window_bits.into())?;
+        Some(Gateway { port: PortId(word as u32), is_running: is_running != 0, mtu, largest_mtu, window })
     }
 
     /// Whether a GID would be an external node's. None is, until a gateway has run.
@@ -56,8 +59,13 @@ impl Fabric {
         self.view.gateway().inspect(|gateway| self.set_gateway(Gateway { is_running: false, ..*gateway }));
     }
 
-    fn set_gateway(&mut self, Gateway { port, is_running, mtu, largest_mtu }: Gateway) {
-        let high = u32::from_le_bytes([is_running.into(), mtu as u8, largest_mtu as u8, 0]);
+    fn set_gateway(&mut self, Gateway { port, is_running, mtu, largest_mtu, window }: Gateway) {
+        let high = u32::from_le_bytes([
+            is_running.into(),
+            mtu as u8,
+            largest_mtu as u8,
+            window.max(1).ilog2() as u8,
+        ]);
         self.view.memory.header.gateway.store(u64::from(high) << 32 | u64::from(port.0), Relaxed);
         self.advance_epoch();
     }

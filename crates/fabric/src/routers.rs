@@ -93,7 +93,7 @@ impl FabricView {
             return Err(dropped(Cause::HopLimit));
         }
         let target = self.routed_port_with(dgid).ok_or(dropped(Cause::UnknownGid))?;
-        let (out, next) = self.next_hop(router, target).ok_or(dropped(Cause::NoWayOn))?;
+        let (out, next) = self.next_hop(router, target).ok_or(dropped(Cause::NoRouteToSubnet))?;
         Ok(Some((out, self.lid(next), Global { dgid, hop_limit: hop_limit - 1 })))
     }
 

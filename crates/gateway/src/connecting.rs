@@ -1,4 +1,7 @@
 //! The connection manager's messages as they cross. Only a request names a path, so most pass as they are.
+//!
+//! A manager tells connections apart by their peers' GUIDs, and two fabrics may well have the same ones. So across the
+//! gateway a node has a GUID that is made from its address.
 
 use std::net::Ipv4Addr;
 
@@ -6,7 +9,7 @@ use softib_hca::limits::MAX_READS;
 use softib_wire::cm::{Body, Lookup, Message, Reason, Reject, Reply, Request, Subject};
 use softib_wire::mad::Mad;
 use softib_wire::roce::HOP_LIMIT;
-use softib_wire::{Gid, Lid, Mtu, Pkey, Sl};
+use softib_wire::{Gid, Guid, Lid, Mtu, Pkey, Sl};
 
 /// A host's port, as a request from outside must name it.
 pub struct Inside {
@@ -28,7 +31,7 @@ pub enum Refusal {
 /// A host's message, as RoCE has it. `None` for a MAD that is not the connection manager's.
 pub fn outward(mad: &Mad, own: Ipv4Addr) -> Option<Mad> {
     let message = Message::parse(mad)?;
-    let body = match message.body {
+    let body = match with_guid_of(own, message.body) {
         Body::Request(request) => Body::Request(Request {
             local_gid: Gid::from_ip(own.into()),
             local_lid: Lid::PERMISSIVE,
@@ -38,6 +41,7 @@ pub fn outward(mad: &Mad, own: Ipv4Addr) -> Option<Mad> {
             ..request
         }),
         Body::Lookup(lookup) => Body::Lookup(Lookup { pkey: Pkey::DEFAULT, ..lookup }),
+        body @ (Body::Reply(_) | Body::Reject(Reject { reason: Reason::TIMEOUT, .. })) => body,
         _ => return Some(*mad),
     };
     Some(Message { body, ..message }.emit())
@@ -46,7 +50,7 @@ pub fn outward(mad: &Mad, own: Ipv4Addr) -> Option<Mad> {
 /// An external node's message, as the fabric has it.
 pub fn inward(mad: &Mad, external: Ipv4Addr, inside: &Inside) -> Result<Mad, Refusal> {
     let message = Message::parse(mad).ok_or(Refusal::Dropped("only the connection manager's MADs cross"))?;
-    let body = match message.body {
+    let body = match with_guid_of(external, message.body) {
         // Its GID says where the host's QP will send.
         Body::Request(request) if request.local_gid != Gid::from_ip(external.into()) => {
             return Err(Refusal::Dropped("it is a connection request in another's name"));
@@ -86,12 +90,25 @@ pub fn inward(mad: &Mad, external: Ipv4Addr, inside: &Inside) -> Result<Mad, Ref
             Body::Reply(Reply { responder_resources, initiator_depth, ..reply })
         }
         Body::Lookup(lookup) => Body::Lookup(Lookup { pkey: inside.pkey, ..lookup }),
+        body @ Body::Reject(Reject { reason: Reason::TIMEOUT, .. }) => body,
         _ => return Ok(*mad),
     };
     Ok(Message { body, ..message }.emit())
 }
 
-/// Soft-RoCE offers 128 reads at a time, which a host's QP could not be set to. The gateway answers those for it.
+fn with_guid_of(address: Ipv4Addr, body: Body) -> Body {
+    const LOCALLY_ADMINISTERED: u64 = 2 << 56;
+    let local_guid = Guid(LOCALLY_ADMINISTERED | u64::from(address.to_bits()));
+    match body {
+        Body::Request(request) => Body::Request(Request { local_guid, ..request }),
+        Body::Reply(reply) => Body::Reply(Reply { local_guid, ..reply }),
+        Body::Reject(reject) => Body::Reject(Reject { local_guid, ..reject }),
+        body => body,
+    }
+}
+
+/// Lowers both to what a host's QP can be set to. Soft-RoCE offers 128 reads at a time, and the gateway's responder
+/// still takes that many.
 fn depths(responder_resources: u8, initiator_depth: u8) -> (u8, u8) {
     (responder_resources.min(MAX_READS), initiator_depth.min(MAX_READS))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use softib_control::gateway::{ExternalMad, Found, Request};
-use softib_hca::{Context, Device, Ingress, Owner, Repeats};
+use softib_hca::{Context, Device, Ingress, Owner, RecentRepeats};
 use softib_hostnet::{Interface, Plan};
 use softib_transport::Packet;
 use softib_transport::batch::{self, Envelope};
@@ -46,8 +46,9 @@ pub struct Forwarder {
     /// When the MADs so far would all have come, at the allowed rate.
     mads_until: Instant,
     mad_psn: Psn,
-    drops: Repeats,
-    conflicts: Repeats,
+    drops: RecentRepeats,
+    conflicts: RecentRepeats,
+    rejections: RecentRepeats,
 }
 
 /// Frames what is for the Ethernet.
@@ -97,8 +98,9 @@ impl Forwarder {
             next_sweep: now,
             mads_until: now,
             mad_psn: Psn::default(),
-            drops: Repeats::default(),
-            conflicts: Repeats::default(),
+            drops: RecentRepeats::default(),
+            conflicts: RecentRepeats::default(),
+            rejections: RecentRepeats::default(),
         }
     }
 
@@ -116,7 +118,7 @@ impl Forwarder {
     ) {
         let (mut envelopes, mut packets) = (Vec::new(), Vec::new());
         for (frame, bytes) in frames.filter_map(|bytes| Some((Frame::parse(bytes)?, bytes))) {
-            let Some(port) = self.admit(&frame) else { continue };
+            let Some(port) = self.admit(&frame, now) else { continue };
             self.egress.learn(&frame, now, out);
             match &frame.content {
                 Content::ArpRequest => {
@@ -132,9 +134,11 @@ impl Forwarder {
                             Some(Ok(packet)) if packet.headers.pkey.as_full() == Pkey::DEFAULT => {
                                 packets.push(packet)
                             }
-                            Some(Ok(_)) => self.note_drop(frame.source, &"its P_Key is not the default one"),
-                            Some(Err(why)) => self.note_drop(frame.source, &why),
-                            None => self.note_drop(frame.source, &"its ICRC is wrong"),
+                            Some(Ok(_)) => {
+                                self.note_drop(now, frame.source, &"its P_Key is not the default one")
+                            }
+                            Some(Err(why)) => self.note_drop(now, frame.source, &why),
+                            None => self.note_drop(now, frame.source, &"its ICRC is wrong"),
                         }
                     }
                     envelopes.resize(packets.len(), envelope);
@@ -155,7 +159,7 @@ impl Forwarder {
     }
 
     /// The port that a frame is for, if it may cross.
-    fn admit(&mut self, frame: &Frame<'_>) -> Option<PortId> {
+    fn admit(&mut self, frame: &Frame<'_>, now: Instant) -> Option<PortId> {
         let Egress { mac, addresses, .. } = &self.egress;
         let is_request = matches!(frame.content, Content::ArpRequest);
         if is_request && addresses.port_at(frame.source).is_some() {
@@ -165,10 +169,15 @@ impl Forwarder {
                     frame.source
                 )
             };
-            self.conflicts.thin(text).inspect(|text| self.device.explain(text));
+            self.conflicts.thin(now, text).inspect(|text| self.device.explain(text));
         }
         let is_ours = frame.destination_mac == *mac || is_request && frame.destination_mac == BROADCAST;
-        addresses.crossing(frame.destination, frame.source).filter(|_| is_ours)
+        let port = addresses.crossing(frame.destination, frame.source).filter(|_| is_ours);
+        if is_ours && port.is_none() && matches!(frame.content, Content::Roce(_)) {
+            let why = format_args!("only spare addresses reach hosts, and it is for {}", frame.destination);
+            self.note_drop(now, frame.source, &why);
+        }
+        port
     }
 
     /// Takes packets of one kind, between the same two QPs.
@@ -208,11 +217,11 @@ impl Forwarder {
         let is_for_qp1 = matches!(packet.headers.body, Body::Datagram(deth, _) if deth.qkey == GENERAL_QKEY)
             && packet.headers.dest_qpn == Qpn::GENERAL;
         let Some(mad) = packet.payload.try_into().ok().filter(|_| is_for_qp1) else {
-            return self.note_drop(external, &"it is for a management QP, and is no MAD for QP1");
+            return self.note_drop(now, external, &"it is for a management QP, and is no MAD for QP1");
         };
         self.mads_until = self.mads_until.max(now);
         if self.mads_until > now + MAD_BURST * MAD_SPACING {
-            return self.note_drop(external, &"MADs are coming too fast");
+            return self.note_drop(now, external, &"MADs are coming too fast");
         }
         self.mads_until += MAD_SPACING;
         let (Some(address), Some(gateway)) = (self.egress.addresses.of(port), view.gateway()) else { return };
@@ -226,19 +235,19 @@ impl Forwarder {
         };
         match connecting::inward(mad, external, &inside) {
             Ok(mad) => out.to_daemon(ExternalMad { port: port.0, external, mad: mad.into() }.into()),
-            Err(Refusal::Dropped(why)) => self.note_drop(external, &why),
+            Err(Refusal::Dropped(why)) => self.note_drop(now, external, &why),
             Err(Refusal::Rejected(why, rejection)) => {
-                self.device.explain(&format!(
-                    "a connection request from {external} to {address} was rejected: {why}"
-                ));
+                let text =
+                    || format!("a connection request from {external} to {address} was rejected: {why}");
+                self.rejections.thin(now, text).inspect(|text| self.device.explain(text));
                 self.send_mad(port, external, &rejection, now, out);
             }
         }
     }
 
-    fn note_drop(&mut self, source: Ipv4Addr, why: &dyn std::fmt::Display) {
+    fn note_drop(&mut self, now: Instant, source: Ipv4Addr, why: &dyn std::fmt::Display) {
         self.drops
-            .thin(|| format!("a packet from {source} was dropped: {why}"))
+            .thin(now, || format!("a packet from {source} was dropped: {why}"))
             .inspect(|text| self.device.note(text));
     }
 

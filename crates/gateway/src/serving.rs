@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context as _, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use softib_control::gateway::{Request, ToGateway};
 use softib_control::opening::OpenGateway;
 use softib_control::{Answer, Connection, packets};
@@ -26,13 +27,13 @@ const BUFFER: usize = 3 * LONGEST_FRAME;
 
 pub struct Gateway {
     forwarder: Forwarder,
-    ends: Ends,
+    sockets: Sockets,
     context: Arc<Context>,
     /// The device's asynchronous events.
     events: OwnedFd,
 }
 
-struct Ends {
+struct Sockets {
     wire: Wire,
     tap: Tap,
     daemon: Connection,
@@ -57,8 +58,11 @@ impl Gateway {
         let network = host.network().context("cannot read the hosts' addresses")?;
         let (plan, interface, daemon) =
             (network.plan.clone(), network.first_interface(), Connection::to(&host.directory)?);
-        let place = daemon
-            .call(OpenGateway { host: host.name.clone(), mtus: wire.roce_mtus().map(|mtu| mtu as u8) })?;
+        // It holds descriptors for every process that it serves.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        let (mtus, window) = (wire.roce_mtus().map(|mtu| mtu as u8), wire.window());
+        let place = daemon.call(OpenGateway { host: host.name.clone(), mtus, window })?;
         let entrance =
             namespaces::of_host(&Connection::for_commands(&host.directory)?, &host.directory, &host.name)?;
         entrance
@@ -68,17 +72,22 @@ impl Gateway {
         let tap = host_link::create(&plan, &interface, Forwarder::mac(&interface), wire.mtu)?;
         let (context, events) = softib_kernel::uverbs::open_for_gateway(host, place.device)?;
         let forwarder = Forwarder::new(&context, plan, interface, place.port, Instant::now());
-        Ok(Self { forwarder, ends: Ends { wire, tap, daemon, clients: Clients::default() }, context, events })
+        Ok(Self {
+            forwarder,
+            sockets: Sockets { wire, tap, daemon, clients: Clients::default() },
+            context,
+            events,
+        })
     }
 
     /// Serves until `stop` is readable, or the fabric stops.
     pub fn serve(&mut self, stop: BorrowedFd<'_>) -> Result<()> {
-        rustix::io::ioctl_fionbio(&self.ends.daemon, true)?;
+        rustix::io::ioctl_fionbio(&self.sockets.daemon, true)?;
         let mut buffer = vec![0; BUFFER];
         loop {
             let ready = self.wait(stop)?;
             let now = Instant::now();
-            self.ends.wire.flush(now);
+            self.sockets.wire.flush(now);
             for source in ready {
                 match source {
                     Source::Stop => return Ok(()),
@@ -90,15 +99,15 @@ impl Gateway {
                     Source::Daemon | Source::Room => {}
                 }
             }
-            if !self.ends.wire.is_congested() {
-                self.forwarder.resume(now, &mut self.ends);
+            if !self.sockets.wire.is_congested() {
+                self.forwarder.resume(now, &mut self.sockets);
             }
-            self.forwarder.handle_timeout(now, &mut self.ends);
+            self.forwarder.handle_timeout(now, &mut self.sockets);
         }
     }
 
     fn wait(&self, stop: BorrowedFd<'_>) -> Result<Vec<Source>> {
-        let (Ends { wire, tap, daemon, clients }, readable) = (&self.ends, PollFlags::IN);
+        let (Sockets { wire, tap, daemon, clients }, readable) = (&self.sockets, PollFlags::IN);
         let (room, has_room) = (wire.awaited_room(), !wire.is_congested());
         let mut sources = vec![
             (Source::Stop, stop, readable),
@@ -136,19 +145,24 @@ impl Gateway {
     /// Returns whether the fabric is still running.
     fn read_daemon(&mut self, now: Instant) -> Result<bool> {
         for _ in 0..MOST_PER_TURN {
-            match packets::receive::<Answer<ToGateway>>(self.ends.daemon.as_fd()) {
+            match packets::receive::<Answer<ToGateway>>(self.sockets.daemon.as_fd()) {
                 Ok((Ok(ToGateway::Mad(mad)), _)) => {
                     // What a program sent before it disconnected must go first.
                     self.drain_clients(now);
-                    self.forwarder.handle_mad(mad, now, &mut self.ends)
+                    self.forwarder.handle_mad(mad, now, &mut self.sockets)
                 }
-                Ok((Ok(ToGateway::Find(address)), _)) => self.forwarder.find(address, now, &mut self.ends),
+                Ok((Ok(ToGateway::Find(address)), _)) => self.forwarder.find(address, now, &mut self.sockets),
                 Ok((Ok(ToGateway::Client(id)), fds)) => {
-                    fds.into_iter().for_each(|fd| self.ends.clients.add(ClientId(id), fd))
+                    fds.into_iter().for_each(|fd| self.sockets.clients.add(ClientId(id), fd))
                 }
                 Ok((Err(why), _)) => bail!("the gateway has stopped, because {why}"),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(_) => return Ok(false),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) =>
+                {
+                    return Ok(false);
+                }
+                Err(error) => return Err(error).context("the gateway cannot hear from the fabric"),
             }
         }
         Ok(true)
@@ -156,7 +170,7 @@ impl Gateway {
 
     fn drain_clients(&mut self, now: Instant) {
         let mut buffer = Vec::new();
-        for id in Vec::from_iter(self.ends.clients.sockets().map(|(id, ..)| id)) {
+        for id in Vec::from_iter(self.sockets.clients.sockets().map(|(id, ..)| id)) {
             buffer.resize(BUFFER, 0);
             self.read_client(id, &mut buffer, now);
         }
@@ -168,7 +182,8 @@ impl Gateway {
             ends.last().filter(|used| ends.len() <= MOST_PER_TURN && *used + LONGEST_FRAME <= BUFFER)
         {
             let place = &mut buffer[used..][..LONGEST_FRAME];
-            let Some(length) = self.ends.wire.receive(place).context("cannot read from the Ethernet")? else {
+            let Some(length) = self.sockets.wire.receive(place).context("cannot read from the Ethernet")?
+            else {
                 break;
             };
             ends.push(used + length);
@@ -176,17 +191,17 @@ impl Gateway {
         self.forwarder.handle_frames(
             ends.windows(2).map(|pair| &buffer[pair[0]..pair[1]]),
             now,
-            &mut self.ends,
+            &mut self.sockets,
         );
         Ok(())
     }
 
     fn read_host(&mut self, buffer: &mut [u8]) -> Result<()> {
         for _ in 0..MOST_PER_TURN {
-            match rustix::io::read(&self.ends.tap, &mut *buffer) {
-                Ok(length) => self.forwarder.handle_host_frame(&buffer[..length], &mut self.ends),
+            match rustix::io::read(&self.sockets.tap, &mut *buffer) {
+                Ok(length) => self.forwarder.handle_host_frame(&buffer[..length], &mut self.sockets),
                 Err(rustix::io::Errno::BADFD) => {
-                    bail!("a program on its host has deleted {}", self.ends.tap.name)
+                    bail!("a program on its host has deleted {}", self.sockets.tap.name)
                 }
                 Err(_) => break,
             }
@@ -195,13 +210,13 @@ impl Gateway {
     }
 
     fn read_client(&mut self, id: ClientId, buffer: &mut [u8], now: Instant) {
-        self.ends.clients.flush(id);
+        self.sockets.clients.flush(id);
         for _ in 0..MOST_PER_TURN {
-            let has_room = !self.ends.wire.is_congested();
-            let Some(length) = has_room.then(|| self.ends.clients.receive(id, buffer)).flatten() else {
+            let has_room = !self.sockets.wire.is_congested();
+            let Some(length) = has_room.then(|| self.sockets.clients.receive(id, buffer)).flatten() else {
                 return;
             };
-            self.forwarder.handle_batch(&mut buffer[..length], now, &mut self.ends);
+            self.forwarder.handle_batch(&mut buffer[..length], now, &mut self.sockets);
         }
     }
 }
@@ -213,7 +228,7 @@ impl Drop for Gateway {
 }
 
 /// Errors are ignored. A closed connection is noticed when it is read, and the kernel refuses only bad frames.
-impl Outlets for Ends {
+impl Outlets for Sockets {
     fn takes_runs(&self) -> bool {
         self.wire.takes_runs
     }

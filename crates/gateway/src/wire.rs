@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, SocketAddrUnix, sockopt};
 use softib_sys::packet_socket::{self, OFFLOAD_HEADER};
@@ -23,11 +24,15 @@ use crate::frames::Mac;
 pub const LONGEST_FRAME: usize = OFFLOAD_HEADER + 18 + (64 << 10);
 /// What the kernel is asked to hold each way.
 const SOCKET_BUFFER: u32 = 8 << 20;
-/// Frames that the kernel has no room for wait here. Past the first size senders are held up, and past the second
-/// frames are dropped.
-const BACKLOG: [usize; 2] = [128 << 10, 8 << 20];
+/// Frames that the kernel has no room for wait in a backlog. Past this size senders are held up.
+const CONGESTED_BACKLOG: usize = 128 << 10;
+/// Past this size frames are dropped.
+const LARGEST_BACKLOG: usize = 8 << 20;
+/// The smallest is what a socket's buffer holds on a machine with the usual limits.
+const SMALLEST_WINDOW: u32 = 256 << 10;
+const LARGEST_WINDOW: u32 = 2 << 20;
 /// A peer that takes nothing for this long loses what waits for it.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_STALL: Duration = Duration::from_secs(1);
 /// No event says that there is room at a peer that has bound its path afresh.
 const RETRY: Duration = Duration::from_millis(2);
 
@@ -107,6 +112,12 @@ impl Wire {
         [active_mtu(self.mtu), if self.datagrams.is_some() { Mtu::B4096 } else { active_mtu(self.mtu) }]
     }
 
+    /// How many bytes a QP may have on the wire. The far end is taken to have a buffer like this one's.
+    pub(crate) fn window(&self) -> u32 {
+        let buffer = sockopt::socket_recv_buffer_size(&self.socket).ok().filter(|_| self.datagrams.is_none());
+        buffer.map_or(0, |size| size as u32 / 4).clamp(SMALLEST_WINDOW, LARGEST_WINDOW)
+    }
+
     /// Reads a frame into a buffer of [`LONGEST_FRAME`], and returns its length with its offload header.
     pub(crate) fn receive(&self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         let (header, rest) = buffer.split_at_mut(if self.datagrams.is_some() { OFFLOAD_HEADER } else { 0 });
@@ -128,7 +139,7 @@ impl Wire {
             self.blocked_since = Instant::now();
             self.datagrams.iter().for_each(|own| _ = own.watcher.connect(&own.peer));
         }
-        if self.backlog_bytes < BACKLOG[1] {
+        if self.backlog_bytes < LARGEST_BACKLOG {
             self.backlog.push_back([head, body].concat());
             self.backlog_bytes += head.len() + body.len();
         }
@@ -157,7 +168,7 @@ impl Wire {
         while let Some(frame) = self.backlog.pop_front() {
             if self.try_send(&frame, &[]) {
                 self.blocked_since = now;
-            } else if now < self.blocked_since + PATIENCE {
+            } else if now < self.blocked_since + LONGEST_STALL {
                 return self.backlog.push_front(frame);
             }
             self.backlog_bytes -= frame.len();
@@ -165,13 +176,18 @@ impl Wire {
     }
 
     pub(crate) fn is_congested(&self) -> bool {
-        self.backlog_bytes >= BACKLOG[0]
+        self.backlog_bytes >= CONGESTED_BACKLOG
     }
 
     /// While frames wait: a descriptor that is writable once there is room, and how long to wait for that.
     pub(crate) fn awaited_room(&self) -> Option<(BorrowedFd<'_>, Duration)> {
-        let watched = self.datagrams.as_ref().map_or(self.socket.as_fd(), |own| own.watcher.as_fd());
-        (!self.backlog.is_empty()).then_some((watched, RETRY))
+        self.backlog.front()?;
+        // Either this socket's own buffer is full, or the peer's queue.
+        let has_own_room = |_: &&Datagrams| {
+            poll(&mut [PollFd::new(&self.socket, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
+        };
+        let watcher = self.datagrams.as_ref().filter(has_own_room).map(|own| own.watcher.as_fd());
+        Some((watcher.unwrap_or(self.socket.as_fd()), RETRY))
     }
 }
 

@@ -72,4 +72,4 @@ pub use softib_shm::switchboard::{ClientId, Registry};
 pub use srq::{SrqAttributes, Srqs};
 pub use transport::{Ingress, Owner};
 pub use verbs::*;
-pub use words::Repeats;
+pub use words::{RecentRepeats, Repeats};

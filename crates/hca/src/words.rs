@@ -1,5 +1,7 @@
 //! Small helpers for explanations.
 
+use std::time::{Duration, Instant};
+
 pub(crate) use softib_topo::{Count, count as counted};
 
 /// The only way in which a check of shared memory can fail.
@@ -27,6 +29,17 @@ impl Repeats {
     }
 }
 
+/// [`Repeats`] that are counted afresh each minute, for a process that runs for days.
+#[derive(Debug, Default)]
+pub struct RecentRepeats(Option<(Instant, Repeats)>);
+
+impl RecentRepeats {
+    pub fn thin(&mut self, now: Instant, text: impl FnOnce() -> String) -> Option<String> {
+        self.0.take_if(|(since, _)| now >= *since + Duration::from_mins(1));
+        self.0.get_or_insert_with(|| (now, Repeats::default())).1.thin(text)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -35,5 +48,12 @@ mod tests {
     fn a_million_repeats_make_fifteen_lines() {
         let mut repeats = Repeats::default();
         assert_eq!((0..1_000_000).filter_map(|_| repeats.thin(String::new)).count(), 15);
+    }
+
+    #[test]
+    fn a_flood_does_not_hide_what_comes_a_minute_later() {
+        let (mut repeats, now) = (RecentRepeats::default(), Instant::now());
+        assert_eq!((0..500).filter_map(|_| repeats.thin(now, String::new)).count(), 11);
+        assert!(repeats.thin(now + Duration::from_mins(1), String::new).is_some());
     }
 }

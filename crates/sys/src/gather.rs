@@ -12,8 +12,8 @@ use crate::process::keeping_errno;
 /// Linux takes no more parts.
 pub const MOST_PARTS: usize = 1024;
 
-/// A part that is not mapped gives `EFAULT`. It never raises SIGPIPE.
-pub fn send(socket: BorrowedFd<'_>, parts: &[Local<'_>], may_wait: bool) -> Result<(), Errno> {
+/// A part that is not mapped gives `EFAULT`. It never waits, and never raises SIGPIPE.
+pub fn send(socket: BorrowedFd<'_>, parts: &[Local<'_>]) -> Result<(), Errno> {
     let _held = hold(parts.iter().map(|part| (*part, false)));
     let mut vectors = Vec::from_iter(parts.iter().map(|part| vector(part.span())));
     let message = libc::msghdr {
@@ -25,8 +25,10 @@ pub fn send(socket: BorrowedFd<'_>, parts: &[Local<'_>], may_wait: bool) -> Resu
         msg_controllen: 0,
         msg_flags: 0,
     };
-    let flags = libc::MSG_NOSIGNAL | if may_wait { 0 } else { libc::MSG_DONTWAIT };
+    let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
     // SAFETY: the kernel only reads the vectors, and the bytes, which `hold` has checked.
-    let send = || unsafe { libc::syscall(libc::SYS_sendmsg, socket.as_raw_fd(), &raw const message, flags) };
-    rustix::io::retry_on_intr(|| keeping_errno(send)).map(drop)
+    keeping_errno(|| unsafe {
+        libc::syscall(libc::SYS_sendmsg, socket.as_raw_fd(), &raw const message, flags)
+    })
+    .map(drop)
 }

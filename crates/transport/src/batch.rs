@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use softib_wire::PortId;
 
-/// A batch takes no more packets once it is this long.
-pub const FULL: usize = 64 << 10;
+/// A batch takes no more packets once it is this long, so that a full one fits one frame of 64 KiB.
+pub const FULL: usize = 60 << 10;
 /// The longest batch.
 pub const LONGEST: usize = FULL + 4096 + 64;
 pub const LENGTH_SIZE: usize = 4;

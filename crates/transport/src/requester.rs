@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use softib_wire::packet::{Body, Headers, Reth, syndrome};
+use softib_wire::packet::{Body, Headers, Place, Reth, syndrome};
 use softib_wire::transport::{Psn, packet_count, rnr_delay};
 
 use crate::work::rest_of;
@@ -46,8 +46,9 @@ pub struct Requester {
     start: Psn,
     /// The work that has not ended.
     queue: VecDeque<Entry>,
-    /// How much work has been posted, and how many reads and atomics among it.
-    posted: (u64, u64),
+    /// How much work has been posted, and how many reads and atomics that has made.
+    posted: u64,
+    fetches: u64,
     /// The packets before these are acknowledged; are sent, in this try; have ever been sent; belong to posted work.
     acknowledged: u64,
     sent: u64,
@@ -114,7 +115,8 @@ impl Requester {
             congestion_window: window.packets,
             start,
             queue: VecDeque::new(),
-            posted: (0, 0),
+            posted: 0,
+            fetches: 0,
             acknowledged: 0,
             sent: 0,
             ever_sent: 0,
@@ -128,7 +130,7 @@ impl Requester {
 
     /// Work is numbered from 0. UC takes only sends and writes.
     pub fn post(&mut self, work: Work) -> u64 {
-        let (number, mut offset) = (self.posted.0, 0);
+        let (number, mut offset) = (self.posted, 0);
         if let Operation::Read(source) = work.operation {
             let longest = self.window.longest_read.saturating_mul(self.connection.mtu.bytes());
             while source.length - offset > longest {
@@ -140,14 +142,14 @@ impl Requester {
         } else {
             self.enqueue(work, 0);
         }
-        self.posted.0 += 1;
+        self.posted += 1;
         number
     }
 
     fn enqueue(&mut self, work: Work, offset: u32) {
-        let ((number, fetches_before), first) = (self.posted, self.end);
+        let (number, fetches_before, first) = (self.posted, self.fetches, self.end);
         self.end += u64::from(packet_count(work.operation.length(), self.connection.mtu));
-        self.posted.1 += u64::from(work.operation.fetches());
+        self.fetches += u64::from(work.operation.fetches());
         self.queue.push_back(Entry { work, number, offset, packets: first..self.end, fetches_before });
     }
 
@@ -173,7 +175,7 @@ impl Requester {
 
     /// All work with a lower number than this has succeeded.
     pub fn succeeded(&self) -> u64 {
-        self.queue.front().map_or(self.posted.0, |entry| entry.number)
+        self.queue.front().map_or(self.posted, |entry| entry.number)
     }
 
     /// Once it has failed, it does nothing more.
@@ -246,7 +248,7 @@ impl Requester {
             return None;
         }
         // Any answer acknowledges what came before it, and an ACK its own packet too.
-        let is_ack = matches!(headers.body, Body::Acknowledge(verdict) if verdict.syndrome < syndrome::RNR);
+        let is_ack = matches!(headers.body, Body::Acknowledge(aeth) if aeth.syndrome < syndrome::RNR);
         let reached = packet + u64::from(is_ack);
         let first_fetch = self
             .queue
@@ -262,7 +264,7 @@ impl Requester {
         }
         match headers.body {
             Body::Acknowledge(_) if is_ack => {}
-            Body::Acknowledge(verdict) => self.handle_nak(verdict.syndrome, now),
+            Body::Acknowledge(aeth) => self.handle_nak(aeth.syndrome, now),
             body => return self.land(&body, length, now),
         }
         None
@@ -274,18 +276,20 @@ impl Requester {
         let part = self.connection.part(work.operation.length(), (self.acknowledged - packets.start) as u32);
         let landing = match (*body, work.operation) {
             (Body::ReadResponse(..), Operation::Read(_)) if length == part.len() => {
-                Landing::Payload(number, offset + part.start)
+                Some(Landing::Payload(number, offset + part.start))
             }
             (Body::AtomicAcknowledge(_, found), Operation::CompareSwap(_) | Operation::FetchAdd(_)) => {
-                Landing::Word(number, found)
+                Some(Landing::Word(number, found))
             }
+            // This is how Soft-RoCE answers one.
+            (Body::ReadResponse(Place::Only, _), Operation::AtomicWrite(_)) if length == 0 => None,
             _ => {
                 self.failure = Some(Failure::BadResponse);
                 return None;
             }
         };
         self.advance_to(self.acknowledged + 1, now);
-        Some(landing)
+        landing
     }
 
     fn handle_nak(&mut self, code: u8, now: Instant) {

@@ -70,17 +70,26 @@ pub struct Responder {
     expected: Psn,
     /// How many messages it has completed. It wraps.
     messages: u32,
-    /// The message that has begun and not ended: where it writes, unless it is a send, and how much has landed.
-    current: Option<(Option<Reth>, u32)>,
+    /// The message that has begun and not ended.
+    current: Option<Message>,
+    /// The last packet of a send or a write that it has carried out.
+    last_landed: Option<Psn>,
     /// The last reads and atomics, oldest first. A requester may ask for any of them again.
     fetches: VecDeque<Fetch>,
     /// None of those before this place has anything left to send.
     first_owed: usize,
     /// The ACK or NAK that follows their answers. A later one stands for all before it.
-    verdict: Option<(Psn, u8)>,
+    acknowledgement: Option<(Psn, u8)>,
     /// It has sent a NAK, and is silent until the expected packet comes.
     is_waiting: bool,
     failure: Option<Nak>,
+}
+
+#[derive(Clone, Copy)]
+struct Message {
+    /// Where it writes. A send has none.
+    range: Option<Reth>,
+    landed: u32,
 }
 
 struct Fetch {
@@ -102,16 +111,17 @@ enum Answer {
 
 impl Responder {
     pub fn new(connection: Connection, expected: Psn, max_reads: u8) -> Self {
-        let (fetches, current, verdict, failure) = Default::default();
+        let (fetches, current, acknowledgement, failure) = Default::default();
         Self {
             connection,
             max_reads,
             expected,
             messages: 0,
             current,
+            last_landed: None,
             fetches,
             first_owed: 0,
-            verdict,
+            acknowledgement,
             is_waiting: false,
             failure,
         }
@@ -124,7 +134,7 @@ impl Responder {
 
     /// Whether [`Self::poll_transmit`] has something.
     pub fn owes_answer(&self) -> bool {
-        self.verdict.is_some() || self.owes_response()
+        self.acknowledgement.is_some() || self.owes_response()
     }
 
     /// Whether a read or an atomic has yet to be answered in full.
@@ -163,14 +173,14 @@ impl Responder {
             self.handle_duplicate(headers);
         } else if headers.psn != self.expected {
             if !std::mem::replace(&mut self.is_waiting, true) {
-                self.verdict = Some((self.expected, syndrome::SEQUENCE_ERROR));
+                self.acknowledgement = Some((self.expected, syndrome::SEQUENCE_ERROR));
             }
         } else {
             match self.execute(headers, payload, target) {
                 // A NAK that has not left yet is no longer true.
                 Ok(()) if headers.wants_ack || self.is_waiting => {
-                    let has_answer = self.fetches.back().is_some_and(|fetch| fetch.psn == headers.psn);
-                    (self.verdict, self.is_waiting) =
+                    let has_answer = is_fetch(&headers.body);
+                    (self.acknowledgement, self.is_waiting) =
                         ((!has_answer).then_some((headers.psn, syndrome::ACK)), false);
                 }
                 Ok(()) => {}
@@ -205,21 +215,23 @@ impl Responder {
             Refusal::NotReady(timer) => syndrome::RNR | timer & 31,
             Refusal::Nak(nak) => *self.failure.insert(nak) as u8,
         };
-        (self.verdict, self.is_waiting) = (Some((psn, code)), true);
+        (self.acknowledgement, self.is_waiting) = (Some((psn, code)), true);
         Ok(())
     }
 
     /// Nothing is carried out twice, but a read is answered afresh.
     fn handle_duplicate(&mut self, headers: &Headers) {
-        if matches!(headers.body, Body::Read(_) | Body::CompareSwap(_) | Body::FetchAdd(_)) {
+        if is_fetch(&headers.body) {
             if let Some(place) = self.fetches.iter().rposition(|it| headers.psn.since(it.psn) < it.packets) {
                 let fetch = &mut self.fetches[place];
                 self.first_owed = self.first_owed.min(place);
                 fetch.first = headers.psn.since(fetch.psn);
                 fetch.unsent = fetch.first..fetch.packets;
             }
-        } else if headers.wants_ack && self.verdict.is_none() {
-            self.verdict = Some((self.expected.after(u32::MAX), syndrome::ACK));
+        } else if headers.wants_ack && self.acknowledgement.is_none() {
+            // Soft-RoCE would take an ACK with a read's PSN for that read's answer, and complete it with no data.
+            let psn = self.last_landed.filter(|last| !last.is_before(headers.psn)).unwrap_or(headers.psn);
+            self.acknowledgement = Some((psn, syndrome::ACK));
         }
     }
 
@@ -246,21 +258,25 @@ impl Responder {
             }
             _ => return Err(INVALID),
         };
+        if !is_fetch(&headers.body) {
+            self.last_landed = Some(self.expected);
+        }
         self.expected = self.expected.after(packets);
         self.messages = self.messages.wrapping_add(self.current.is_none().into());
         Ok(())
     }
 
     fn land(&mut self, headers: &Headers, payload: &[u8], target: &mut impl Target) -> Result<(), Refusal> {
-        let (place, trailer, (range, offset)) = match (headers.body, self.current) {
-            (Body::Send(place, trailer), None) if place.begins() => (place, trailer, (None, 0)),
-            (Body::Send(place, trailer), Some(current @ (None, _))) if !place.begins() => {
+        let begin = |range| Message { range, landed: 0 };
+        let (place, trailer, Message { range, landed: offset }) = match (headers.body, self.current) {
+            (Body::Send(place, trailer), None) if place.begins() => (place, trailer, begin(None)),
+            (Body::Send(place, trailer), Some(current @ Message { range: None, .. })) if !place.begins() => {
                 (place, trailer, current)
             }
             (Body::Write(place, range @ Some(_), data), None) => {
-                (place, data.map(Trailer::Immediate), (range, 0))
+                (place, data.map(Trailer::Immediate), begin(range))
             }
-            (Body::Write(place, None, data), Some(current @ (Some(_), _))) => {
+            (Body::Write(place, None, data), Some(current @ Message { range: Some(_), .. })) => {
                 (place, data.map(Trailer::Immediate), current)
             }
             _ => return Err(INVALID),
@@ -283,7 +299,7 @@ impl Responder {
             }
             Some(range) => target.write(&range, offset, payload, end.filter(|_| trailer.is_some()))?,
         }
-        self.current = (!place.ends()).then_some((range, total));
+        self.current = (!place.ends()).then_some(Message { range, landed: total });
         Ok(())
     }
 
@@ -307,7 +323,7 @@ impl Responder {
     }
 
     /// Appends the next answer if it is an ACK or a NAK, or an atomic's, and returns whether it is. Those need no target.
-    pub fn poll_verdict(&mut self, out: &mut Vec<u8>) -> bool {
+    pub fn poll_acknowledgement(&mut self, out: &mut Vec<u8>) -> bool {
         let (psn, body) = match self.fetches.get_mut(self.first_owed) {
             Some(Fetch { psn, answer: Answer::Word(found), messages, unsent, has_been_answered, .. }) => {
                 (unsent.start, *has_been_answered) = (unsent.end, true);
@@ -315,7 +331,7 @@ impl Responder {
             }
             Some(_) => return false,
             None => {
-                let Some((psn, syndrome)) = self.verdict.take() else { return false };
+                let Some((psn, syndrome)) = self.acknowledgement.take() else { return false };
                 (psn, Body::Acknowledge(Aeth { syndrome, msn: self.messages }))
             }
         };
@@ -328,13 +344,13 @@ impl Responder {
     pub fn poll_transmit(&mut self, target: &mut impl Target, out: &mut Vec<u8>) -> Result<bool, Busy> {
         let position = self.first_owed;
         let Some(Answer::Read(source)) = self.fetches.get(position).map(|fetch| fetch.answer) else {
-            return Ok(self.poll_verdict(out));
+            return Ok(self.poll_acknowledgement(out));
         };
         let (fetch, start) = (&mut self.fetches[position], out.len());
-        let (index, verdict) = (fetch.unsent.start, Aeth { syndrome: syndrome::ACK, msn: fetch.messages });
+        let (index, aeth) = (fetch.unsent.start, Aeth { syndrome: syndrome::ACK, msn: fetch.messages });
         let (psn, place) =
             (fetch.psn.after(index), Place::of(index - fetch.first, fetch.packets - fetch.first));
-        let body = Body::ReadResponse(place, (place != Place::Middle).then_some(verdict));
+        let body = Body::ReadResponse(place, (place != Place::Middle).then_some(aeth));
         let part = self.connection.part(source.length, index);
         let payload = self.connection.headers(psn, body).emit(part.len(), out);
         // The region may have gone since the request was checked.
@@ -342,11 +358,15 @@ impl Responder {
             out.truncate(start);
             self.refuse(psn, refusal)?;
             self.fetches.truncate(position);
-            return Ok(self.poll_verdict(out));
+            return Ok(self.poll_acknowledgement(out));
         }
         fetch.unsent.start += 1;
         fetch.has_been_answered |= place.ends();
         self.skip_answered();
         Ok(true)
     }
+}
+
+fn is_fetch(request: &Body) -> bool {
+    matches!(request, Body::Read(_) | Body::CompareSwap(_) | Body::FetchAdd(_))
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use softib_transport::*;
-use softib_wire::packet::{AtomicEth, Body, Headers, Reth, Trailer};
+use softib_wire::packet::{Aeth, AtomicEth, Body, Headers, Place, Reth, Trailer};
 use softib_wire::transport::{Psn, Qpn};
 use softib_wire::{Mtu, Pkey};
 
@@ -130,6 +130,14 @@ impl Pair {
             self.link.insert((self.now + delay * LATENCY, self.carried), packet.clone());
             self.carried += 1;
         }
+    }
+
+    /// Gives the responder a request with no payload, and returns its answer.
+    fn run_responder(&mut self, request: &Headers) -> Headers {
+        let mut answer = Vec::new();
+        self.responder.handle_request(request, &[], &mut self.host).unwrap();
+        assert!(self.responder.poll_transmit(&mut self.host, &mut answer).unwrap());
+        Headers::parse(&answer).unwrap().0
     }
 
     /// Until nothing is left to happen.
@@ -265,6 +273,31 @@ fn a_refusal_fails_the_work_that_it_is_for_and_none_before() {
         pair.run();
         assert_eq!((pair.requester.succeeded(), pair.requester.failure()), (2, Some(failure)));
     }
+}
+
+#[test]
+fn no_ack_has_the_psn_of_a_read() {
+    let (mut pair, range) = (Pair::new(1, true, PATIENT, 0), Reth { address: 0, rkey: KEY, length: 0 });
+    let request = |pair: &mut Pair, operation| {
+        pair.post(operation, Vec::new());
+        let headers = pair.requester.poll_transmit(pair.now).unwrap().headers;
+        pair.run_responder(&headers);
+        headers
+    };
+    let write = request(&mut pair, Operation::Write(range, None));
+    request(&mut pair, Operation::Read(range));
+    let answer = pair.run_responder(&write);
+    assert!(matches!(answer.body, Body::Acknowledge(_)) && answer.psn == write.psn, "{answer:?}");
+}
+
+#[test]
+fn an_empty_read_response_completes_an_atomic_write() {
+    let mut pair = Pair::new(1, true, PATIENT, 0);
+    pair.post(Operation::AtomicWrite(Reth { address: 0, rkey: KEY, length: 8 }), vec![0; 8]);
+    let request = pair.requester.poll_transmit(pair.now).unwrap().headers;
+    let answer = Headers { body: Body::ReadResponse(Place::Only, Some(Aeth::default())), ..request };
+    assert_eq!(pair.requester.handle_answer(&answer, 0, pair.now), None);
+    assert_eq!((pair.requester.succeeded(), pair.requester.failure()), (1, None));
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use softib_wire::Lid;
 use softib_wire::cm::{self, Body, Confirmation, Message, Reason, Subject};
 use softib_wire::message::Peer;
 use softib_wire::sa::{PathRecord, Selector};
+use softib_wire::{Gid, Lid};
 
 use super::{
     Connection, ConnectionEvent, ConnectionId, Connections, PeerIdentity, State, Timer, ack_timeout, duration,
@@ -19,6 +19,8 @@ const SERVICE_TIME: u8 = 24;
 struct Arrival {
     port: Port,
     peer: Peer,
+    /// Its sender, if that is beyond a gateway.
+    external: Option<Gid>,
     transaction: u64,
     modifier: u32,
     now: Instant,
@@ -36,7 +38,8 @@ impl Connections {
         Message { transaction, modifier, body }: Message,
         now: Instant,
     ) -> Outcome {
-        let arrival = &Arrival { port, peer, transaction, modifier, now };
+        let external = peer.gid.filter(|gid| network.gateway_to(*gid).is_some());
+        let arrival = &Arrival { port, peer, external, transaction, modifier, now };
         match body {
             Body::Request(request) => self.on_request(arrival, &request, network),
             Body::Reply(reply) => self.on_reply(arrival, &reply),
@@ -60,10 +63,12 @@ impl Connections {
         }
     }
 
-    /// The other end's id is 0 until it is known.
+    /// The other end's id is 0 until it is known. Ids are easy to guess, so an external node finds only its own.
     fn find(&self, arrival: &Arrival, ours: u32, theirs: u32) -> Option<ConnectionId> {
         let own = self.all.get(&ConnectionId(ours))?;
-        (own.port.host == arrival.port.host && own.remote_id == theirs).then_some(ConnectionId(ours))
+        let is_peers = arrival.external.is_none_or(|gid| own.path.dgid == gid || own.peer.gid == Some(gid));
+        (is_peers && own.port.host == arrival.port.host && own.remote_id == theirs)
+            .then_some(ConnectionId(ours))
     }
 
     fn known_as(&self, arrival: &Arrival, identity: PeerIdentity) -> Option<ConnectionId> {

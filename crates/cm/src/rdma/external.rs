@@ -36,7 +36,7 @@ impl RdmaCm {
     }
 
     /// Makes a path lead on to an id's destination, if that is beyond the gateway.
-    pub(super) fn lead_on(&self, network: &impl Network, handle: Handle, path: PathRecord) -> PathRecord {
+    pub(super) fn via_gateway(&self, network: &impl Network, handle: Handle, path: PathRecord) -> PathRecord {
         let id = self.id(handle);
         let dgid = id.location.destination_gid;
         let Some((_, mtu)) = network.gateway_to(dgid) else { return path };

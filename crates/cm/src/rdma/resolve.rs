@@ -165,7 +165,7 @@ impl RdmaCm {
         id.expect(&[State::AddressResolved])?;
         let port = port_of(network, &own);
         if !port.has_administrator() {
-            self.take_path(handle, self.lead_on(network, handle, local_path(id, &own, port.mtu)));
+            self.take_path(handle, self.via_gateway(network, handle, local_path(id, &own, port.mtu)));
             return Ok(());
         }
         if !port.sm_lid.is_unicast() {
@@ -215,7 +215,7 @@ impl RdmaCm {
                     let to = self.id(handle).destination();
                     self.explain(handle, format!("the path to {to} leads no further than a router: {why}"));
                 }
-                self.take_path(handle, self.lead_on(network, handle, path))
+                self.take_path(handle, self.via_gateway(network, handle, path))
             }
             Err((errno, why)) => {
                 let id = self.id(handle);

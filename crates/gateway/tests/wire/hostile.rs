@@ -114,7 +114,9 @@ impl Hostile {
     pub fn new(directory: &Path) -> Self {
         let [own, other] = ["node4", "node1"].map(|name| Host::named(name.to_owned(), directory.to_owned()));
         let (daemon, network) = (Connection::to(directory).unwrap(), own.network().unwrap());
-        let place = daemon.call(OpenGateway { host: own.name.clone(), mtus: [Mtu::B4096 as u8; 2] }).unwrap();
+        let place = daemon
+            .call(OpenGateway { host: own.name.clone(), mtus: [Mtu::B4096 as u8; 2], window: 1 << 18 })
+            .unwrap();
         rustix::io::ioctl_fionbio(&daemon, true).unwrap();
         let (gateway, interface) = (open_for_gateway(&own, place.device).unwrap(), network.first_interface());
         let forwarder =

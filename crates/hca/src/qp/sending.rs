@@ -141,10 +141,10 @@ impl Qp {
                 self.stall(env, Wait::NoAnswer(why), |_| timeout)
             }
             Halt::InFlight(waiting) => {
-                let Waiting { until, silence, is_moving, is_foreign } = *waiting;
+                let Waiting { until, why_unanswered, is_moving, is_foreign } = *waiting;
                 let now = env.device.scheduler.now();
                 self.stall.iter_mut().filter(|_| is_moving).for_each(|stall| stall.since = now);
-                let wait = silence.map_or_else(|| Wait::NoReceive(no_receive(self)), Wait::NoAnswer);
+                let wait = why_unanswered.map_or_else(|| Wait::NoReceive(no_receive(self)), Wait::NoAnswer);
                 self.stall(env, wait, |_| until.map(|until| until.saturating_duration_since(now)));
                 if is_foreign {
                     env.device.timers.set_early(self.handle, true);

@@ -22,7 +22,7 @@ pub struct Settings {
     pub min_rnr_timer: u8,
     pub peer_lid: Lid,
     pub peer_gid: Gid,
-    /// That of its answers.
+    /// The hop limit of this QP's responses.
     pub hop_limit: u8,
     pub peer_qpn: Qpn,
 }

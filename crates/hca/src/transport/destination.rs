@@ -50,7 +50,7 @@ pub struct Destination {
     pub meter: MeterLease,
     pub probe: Option<Box<Probe>>,
     pub cache: TargetCache,
-    /// For a multicast address, in place of `reach`.
+    /// For a multicast address, in place of `cache`.
     pub members: Option<Members>,
 }
 

@@ -36,7 +36,7 @@ pub struct Waiting {
     /// `None` is for ever.
     pub until: Option<Instant>,
     /// Why there is no answer. `None` if the responder has said that it has no receive.
-    pub silence: Option<String>,
+    pub why_unanswered: Option<String>,
     /// Some packets have just been acknowledged.
     pub is_moving: bool,
     /// Its answers come from a gateway, and may at any moment.

@@ -33,11 +33,11 @@ use crate::peer::Peer;
 use crate::request::{Datagram, Request};
 use crate::rules::Settings;
 use crate::verbs::{Address, GlobalRoute, Operation, PdHandle, QpHandle, QpKind};
-use crate::words::Repeats;
+use crate::words::RecentRepeats;
 
 /// How long packets wait for a QP that is busy, and for how long after that they do not.
-const PATIENCE: Duration = Duration::from_millis(50);
-const IMPATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
+const TIME_WITHOUT_WAITS: Duration = Duration::from_millis(500);
 const BUSY_PAUSE: Duration = Duration::from_micros(20);
 /// One connection's responses give way to other work after so many batches.
 const BATCHES_PER_TURN: usize = 4;
@@ -55,9 +55,9 @@ pub struct Ingress {
     datagram_qps: HashSet<QpAddress>,
     datagrams: Destinations,
     batch: Vec<u8>,
-    drops: Repeats,
+    drops: RecentRepeats,
     /// Until then, no packet waits for a busy QP.
-    impatient_until: Instant,
+    no_waits_until: Instant,
 }
 
 /// An external node's connection to one QP.
@@ -89,8 +89,8 @@ impl Owner {
 impl Ingress {
     pub fn new(context: &Context, port: u8) -> Self {
         let (links, owing, datagram_qps, datagrams, batch, drops) = Default::default();
-        let (device, impatient_until) = (Arc::clone(&context.device), context.device.scheduler.now());
-        Self { device, port, links, owing, datagram_qps, datagrams, batch, drops, impatient_until }
+        let (device, no_waits_until) = (Arc::clone(&context.device), context.device.scheduler.now());
+        Self { device, port, links, owing, datagram_qps, datagrams, batch, drops, no_waits_until }
     }
 
     pub fn owner(&self, port: PortId, qpn: Qpn) -> Option<Owner> {
@@ -117,7 +117,7 @@ impl Ingress {
             let (external, name) = (envelope.external, self.device.view.name(address.0));
             let text =
                 || format!("a packet from {external} for QP {} on {name} was dropped: {why}", address.1);
-            self.drops.thin(text).inspect(|text| self.device.note(text));
+            self.drops.thin(self.device.scheduler.now(), text).inspect(|text| self.device.note(text));
         }
     }
 
@@ -227,7 +227,8 @@ impl Ingress {
         {
             envelope.begin(batch);
             let mut step = |direct: Direct<'_>| exchange.step(&direct, batch, batches < BATCHES_PER_TURN);
-            outcome = patiently(device, &mut self.impatient_until, || cache.enter(&origin, path, &mut step));
+            outcome =
+                retry_while_busy(device, &mut self.no_waits_until, || cache.enter(&origin, path, &mut step));
             batches += 1;
             if outcome.is_err() {
                 exchange.acknowledge(batch);
@@ -278,7 +279,7 @@ impl Ingress {
             }
             outcome
         };
-        patiently(&self.device, &mut self.impatient_until, || cache.enter(&origin, path, offer))
+        retry_while_busy(&self.device, &mut self.no_waits_until, || cache.enter(&origin, path, offer))
     }
 }
 
@@ -311,19 +312,19 @@ fn way<'a>(
 }
 
 /// Tries again for a while if the QP is busy. One that stays so has a stopped process in it, and must not hold up others.
-fn patiently(
+fn retry_while_busy(
     device: &Device,
-    impatient_until: &mut Instant,
+    no_waits_until: &mut Instant,
     mut attempt: impl FnMut() -> Result<(), Halt>,
 ) -> Result<(), String> {
     let start = device.scheduler.now();
     loop {
         match attempt() {
-            Err(Halt::Busy) if start < *impatient_until => return Err(explain(Halt::Busy)),
-            Err(Halt::Busy) if device.scheduler.now() < start + PATIENCE => {
+            Err(Halt::Busy) if start < *no_waits_until => return Err(explain(Halt::Busy)),
+            Err(Halt::Busy) if device.scheduler.now() < start + LONGEST_WAIT => {
                 device.scheduler.pause(BUSY_PAUSE)
             }
-            Err(Halt::Busy) => *impatient_until = start + IMPATIENCE,
+            Err(Halt::Busy) => *no_waits_until = start + TIME_WITHOUT_WAITS,
             outcome => return outcome.map_err(explain),
         }
     }
@@ -366,7 +367,9 @@ impl Exchange<'_> {
             return Err(Halt::NoAnswer("the QP is no longer connected to that address".to_owned()));
         }
         self.reception.follow(direct)?;
-        while batch.len() < batch::FULL {
+        // Lost answers count too, or a long read on a dead way back would hold up everything else.
+        let mut lost = 0;
+        while batch.len() + lost < batch::FULL {
             if may_answer
                 && (self.reception.responder().owes_response() || self.rest.is_empty() && self.owes())
             {
@@ -375,6 +378,7 @@ impl Exchange<'_> {
                     self.reception.answer(direct, out)?;
                     if direct.lost_answer().is_some() || self.sender.carry(Way::Back, &out[start..]).is_err()
                     {
+                        lost += out.len() - start;
                         out.truncate(start);
                     }
                     Ok(())

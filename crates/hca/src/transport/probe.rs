@@ -18,7 +18,7 @@ use crate::request::Request;
 
 pub struct Probe {
     /// The ports that may lose packets on the way there, and on the way back. Each has a meter for its losses.
-    hazards: [Vec<(PortId, MeterLease)>; 2],
+    lossy_ports: [Vec<(PortId, MeterLease)>; 2],
     is_captured: bool,
     counts_bytes: bool,
     /// Set if the path leads beyond the gateway. The error says why it is broken.
@@ -52,12 +52,12 @@ impl Probe {
         }
         let [there, back] = lossy
             .map(|ports| ports.into_iter().map(|port| Ok((port, lease(port)?))).collect::<Result<_, E>>());
-        Ok(Some(Box::new(Self { hazards: [there?, back?], is_captured, counts_bytes, exit })))
+        Ok(Some(Box::new(Self { lossy_ports: [there?, back?], is_captured, counts_bytes, exit })))
     }
 
     /// A count of bytes alone needs only whole messages.
     pub fn needs_packets(&self) -> bool {
-        self.is_captured || self.exit.is_some() || self.hazards.iter().any(|ports| !ports.is_empty())
+        self.is_captured || self.exit.is_some() || self.lossy_ports.iter().any(|ports| !ports.is_empty())
     }
 
     /// For a message that has been sent for the last time.
@@ -111,7 +111,7 @@ impl<'a> PacketSender<'a> {
     /// The same for a multicast packet. If any copy is lost, returns the end ports that get one.
     pub fn scatter(&mut self, packet: &[u8]) -> Option<Vec<PortId>> {
         let (reached, losers) = self.origin.device.view.scatter(self.path.from, self.path.flow);
-        let meters = self.hazards(Way::There).iter().filter(|(port, _)| losers.contains(port));
+        let meters = self.lossy_ports(Way::There).iter().filter(|(port, _)| losers.contains(port));
         meters
             .map(|(_, meter)| meter)
             .chain([self.meter])
@@ -120,19 +120,19 @@ impl<'a> PacketSender<'a> {
         Some(reached).filter(|_| !losers.is_empty())
     }
 
-    fn hazards(&self, way: Way) -> &'a [(PortId, MeterLease)] {
-        self.probe.map_or(&[], |probe| &probe.hazards[way as usize])
+    fn lossy_ports(&self, way: Way) -> &'a [(PortId, MeterLease)] {
+        self.probe.map_or(&[], |probe| &probe.lossy_ports[way as usize])
     }
 
     fn count(&self, way: Way, size: Count) -> Result<(), String> {
         let view = &self.origin.device.view;
-        let hazard = self.hazards(way).iter().find(|(port, _)| view.loses_data(*port));
-        let meter = hazard.map_or(self.meter, |(_, meter)| meter);
+        let loser = self.lossy_ports(way).iter().find(|(port, _)| view.loses_data(*port));
+        let meter = loser.map_or(self.meter, |(_, meter)| meter);
         match way {
             Way::There => meter.count_sent(size),
             Way::Back => meter.count_answered(size),
         }
-        hazard.map_or(Ok(()), |(port, _)| Err(format!("the cable into {} loses packets", view.name(*port))))
+        loser.map_or(Ok(()), |(port, _)| Err(format!("the cable into {} loses packets", view.name(*port))))
     }
 
     fn size_of(&self, packet: &[u8]) -> Count {

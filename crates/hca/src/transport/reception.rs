@@ -11,7 +11,6 @@ use softib_wire::transport::Psn;
 
 use super::direct::Direct;
 use super::halt::Halt;
-use super::local::Locals;
 use super::operations;
 use crate::request::Request;
 use crate::rules::{Inbound, Nak, Sequence};
@@ -42,9 +41,9 @@ impl Reception {
     /// Starts afresh if the QP has. For a caller that cannot see the requester.
     pub fn follow(&mut self, direct: &Direct<'_>) -> Result<(), Halt> {
         let sequence = direct.sequence()?;
-        let is_mended =
+        let was_reset =
             self.responder.failure().is_some() && QpState::of(&direct.target.responder) != QpState::Error;
-        if self.sequence != Some(sequence) || is_mended {
+        if self.sequence != Some(sequence) || was_reset {
             *self = Self { sequence: Some(sequence), ..Self::new(self.connection, sequence.expected, 0) };
         }
         Ok(())
@@ -73,9 +72,16 @@ impl Reception {
         if self.connection.is_reliable && headers.psn.is_before(expected) {
             direct.count(TransportCounter::DuplicateRequest);
         }
-        let following = (headers.psn.after(1), following);
-        let mut target =
-            Entry { direct, like: unknown, whole, following, landed: &mut self.landed, halt: refusal };
+        let next_psn = headers.psn.after(1);
+        let mut target = Entry {
+            direct,
+            like: unknown,
+            whole,
+            following,
+            next_psn,
+            landed: &mut self.landed,
+            halt: refusal,
+        };
         let outcome = self.responder.handle_request(headers, payload, &mut target);
         let halt = target.halt;
         if self.responder.expected() != expected {
@@ -103,7 +109,7 @@ impl Reception {
 
     /// Appends the next answer if that needs nothing of the QP, which may be gone by now. Returns whether it did.
     pub fn answer_alone(&mut self, out: &mut Vec<u8>) -> bool {
-        self.responder.poll_verdict(out)
+        self.responder.poll_acknowledgement(out)
     }
 
     /// Appends the next answer, if one is owed. After an error it is still owed.
@@ -113,7 +119,8 @@ impl Reception {
             direct,
             like,
             whole: None,
-            following: (like.psn, &[]),
+            following: &[],
+            next_psn: like.psn,
             landed: &mut self.landed,
             halt: None,
         };
@@ -129,12 +136,14 @@ impl Reception {
 /// The entered QP, as the target of one packet.
 struct Entry<'a> {
     direct: &'a Direct<'a>,
+    /// What every request of the connection has in common.
     like: Inbound,
     whole: Option<&'a Inbound>,
     /// The packets that have come after this one, and the PSN with which they would carry on from it.
-    following: (Psn, &'a [Packet<'a>]),
+    following: &'a [Packet<'a>],
+    next_psn: Psn,
     landed: &'a mut u32,
-    /// Why the packet is refused. If this is set beforehand, it has no effect.
+    /// Why the packet is refused. If that is known beforehand, nothing is carried out.
     halt: Option<Halt>,
 }
 
@@ -164,15 +173,15 @@ impl<'a> Entry<'a> {
 
     /// The payloads of the following packets that carry a write on, within the `room` that it has left. One system call
     /// lands them all.
-    fn rest_of_write(&self, mut room: u32) -> impl Iterator<Item = Local<'a>> + use<'a> {
-        let ((mut psn, packets), mtu) = (self.following, self.like.mtu.bytes());
-        packets.iter().map_while(move |Packet { headers, payload, .. }| {
+    fn rest_of_write(&self, mut room: u32) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (mut psn, mtu) = (self.next_psn, self.like.mtu.bytes());
+        self.following.iter().map_while(move |Packet { headers, payload, .. }| {
             let carries_on = matches!(headers.body, Body::Write(Place::Middle | Place::Last, _, None))
                 && headers.psn == psn
                 && payload.len() == room.min(mtu) as usize
                 && room != 0;
             (psn, room) = (psn.after(1), room - room.min(mtu));
-            carries_on.then(|| Local::of(payload))
+            carries_on.then_some(*payload)
         })
     }
 }
@@ -209,8 +218,10 @@ impl Target for Entry<'_> {
             let posted = end.map(|_| direct.next_receive()).transpose()?;
             let reach = offset + bytes.len() as u32;
             if offset == 0 || *entry.landed < reach {
-                let parts = [Local::of(bytes)].into_iter().chain(entry.rest_of_write(target.length - reach));
-                let (parts, inbound) = (Locals::from_iter(parts), entry.inbound(operation, target.length));
+                // Joining them costs less than the kernel's pinning of the target's pages for each.
+                let parts = [bytes].into_iter().chain(entry.rest_of_write(target.length - reach));
+                let joined = Vec::from_iter(parts).concat();
+                let (parts, inbound) = ([Local::of(&joined)], entry.inbound(operation, target.length));
                 *entry.landed =
                     offset + direct.transfer_part(Direction::ToPeer, (&request, &inbound), offset, &parts)?;
             }

@@ -4,12 +4,13 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::os::fd::AsFd;
-use std::time::Duration;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv, sockopt};
+use rustix::net::{RecvFlags, recv};
 use softib_fabric::FabricView;
 use softib_sys::fd::PrivateFd;
 use softib_sys::gather;
@@ -24,7 +25,7 @@ use crate::device::Device;
 use crate::words::Count;
 
 /// A sender waits this long for the gateway to make room, as a port would for credits. Then it drops packets.
-const PATIENCE: Duration = Duration::from_millis(200);
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
 /// The most bytes of answers that wait for their QPs. Some are for QPs that no longer ask.
 const MOST_WAITING: usize = 32 << 20;
 const STOPPED: &str = "the gateway has stopped";
@@ -102,7 +103,8 @@ impl Uplink {
                 Some(socket) => socket,
                 None => self.socket.insert(connect(device).map_err(Unsent::Lost)?),
             };
-            let outcome = gather::send(socket.as_fd(), parts, !self.is_stuck);
+            let outcome =
+                send_within(socket.as_fd(), parts, if self.is_stuck { Duration::ZERO } else { LONGEST_WAIT });
             self.is_stuck = outcome == Err(Errno::AGAIN);
             match outcome {
                 Ok(()) => return Ok(()),
@@ -148,7 +150,19 @@ impl Uplink {
 fn connect(device: &Device) -> Result<PrivateFd, String> {
     let socket =
         device.services.meet_gateway().map_err(|error| format!("the gateway is out of reach: {error}"))?;
-    let socket = PrivateFd::new(socket.ok_or(STOPPED)?);
-    let _ = sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE));
-    Ok(socket)
+    Ok(PrivateFd::new(socket.ok_or(STOPPED)?))
+}
+
+/// A socket's own timeout would start again after each of the program's signals.
+fn send_within(socket: BorrowedFd<'_>, parts: &[Local<'_>], time: Duration) -> Result<(), Errno> {
+    let deadline = Instant::now() + time;
+    loop {
+        match (gather::send(socket, parts), deadline.checked_duration_since(Instant::now())) {
+            (Err(Errno::AGAIN), Some(left)) => {
+                let mut room = [PollFd::from_borrowed_fd(socket, PollFlags::OUT)];
+                let _ = poll(&mut room, Timespec::try_from(left).ok().as_ref());
+            }
+            (outcome, _) => return outcome,
+        }
+    }
 }

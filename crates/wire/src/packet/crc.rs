@@ -1,5 +1,7 @@
 //! A packet's two CRCs (IBA 7.8). Both go on the wire with their low byte first.
 
+use std::sync::LazyLock;
+
 use crc::{Algorithm, Crc, Table};
 
 use super::has_grh;
@@ -41,14 +43,17 @@ pub(super) fn invariant(parts: &[&[u8]], masks: &[&[u8]]) -> [u8; 4] {
         headers[length..][..mask.len()].copy_from_slice(mask);
         length += mask.len();
     }
-    let (mut crc, mut unmasked) = (crc32fast::Hasher::new(), &mut headers[..length]);
-    for part in parts {
-        let (masked, rest) = part.split_at(part.len().min(unmasked.len()));
-        let merged = unmasked.split_off_mut(..masked.len()).unwrap_or_default();
-        merged.iter_mut().zip(masked).for_each(|(mask, byte)| *mask |= byte);
-        crc.update(merged);
-        crc.update(rest);
+    // An update costs as much as a hundred bytes do, so the headers are joined and take one.
+    let (mut joined, mut parts, mut rest) = (0, parts.iter(), &[][..]);
+    while let Some(part) = (joined < length).then(|| parts.next()).flatten() {
+        let masked;
+        (masked, rest) = part.split_at(part.len().min(length - joined));
+        headers[joined..].iter_mut().zip(masked).for_each(|(mask, byte)| *mask |= byte);
+        joined += masked.len();
     }
+    static FRESH: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
+    let mut crc = FRESH.clone();
+    [&headers[..joined], rest].iter().chain(parts).for_each(|part| crc.update(part));
     crc.finalize().to_le_bytes()
 }
 

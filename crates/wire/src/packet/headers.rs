@@ -26,7 +26,7 @@ layout! {
 }
 
 layout! {
-    /// A responder's verdict.
+    /// A responder's aeth.
     pub struct Aeth[4] {
         syndrome: u8 = (0, 8),
         /// How many messages it has completed.
@@ -85,6 +85,7 @@ pub enum Malformed {
     CutShort,
     Opcode(u8),
     Padding,
+    Version(u8),
 }
 
 impl fmt::Display for Malformed {
@@ -92,6 +93,7 @@ impl fmt::Display for Malformed {
         match self {
             Self::CutShort => f.write_str("it ends within its headers"),
             Self::Opcode(code) => write!(f, "it has the unknown opcode {code:#x}"),
+            Self::Version(version) => write!(f, "its transport version is {version}, not 0"),
             Self::Padding => f.write_str("its payload and padding are not whole words"),
         }
     }
@@ -161,18 +163,16 @@ impl Body {
                 out.extend(deth.emit().into_iter().chain(immediate.into_iter().flatten()));
                 return if immediate.is_some() { SEND_WITH_IMMEDIATE } else { SEND }[Place::Only as usize];
             }
-            Self::ReadResponse(place, verdict) => {
-                out.extend(verdict.iter().flat_map(Aeth::emit));
+            Self::ReadResponse(place, aeth) => {
+                out.extend(aeth.iter().flat_map(Aeth::emit));
                 return READ_RESPONSE[place as usize];
             }
             Self::AtomicWrite(target) => (&target.emit(), &[], ATOMIC_WRITE),
             Self::Read(target) => (&target.emit(), &[], READ),
             Self::CompareSwap(atomic) => (&atomic.emit(), &[], COMPARE_SWAP),
             Self::FetchAdd(atomic) => (&atomic.emit(), &[], FETCH_ADD),
-            Self::Acknowledge(verdict) => (&verdict.emit(), &[], ACKNOWLEDGE),
-            Self::AtomicAcknowledge(verdict, found) => {
-                (&verdict.emit(), &found.to_be_bytes(), ATOMIC_ACKNOWLEDGE)
-            }
+            Self::Acknowledge(aeth) => (&aeth.emit(), &[], ACKNOWLEDGE),
+            Self::AtomicAcknowledge(aeth, found) => (&aeth.emit(), &found.to_be_bytes(), ATOMIC_ACKNOWLEDGE),
         };
         out.extend(first.iter().chain(second));
         code
@@ -201,8 +201,11 @@ impl Headers {
 
     /// Takes a packet from its BTH on, without its CRCs. Also returns the payload, without its padding.
     pub fn parse(mut bytes: &[u8]) -> Result<(Self, &[u8]), Malformed> {
-        let Bth { opcode: code, is_solicited, padding, pkey, dest_qpn, wants_ack, psn, .. } =
+        let Bth { opcode: code, is_solicited, padding, pkey, dest_qpn, wants_ack, psn, version, .. } =
             Bth::parse(take(&mut bytes)?);
+        if version != 0 {
+            return Err(Malformed::Version(version));
+        }
         let (body, is_reliable) = (Body::parse(code, &mut bytes)?, code & 0xe0 == opcode::RC);
         let length = bytes.len().checked_sub(padding.into()).filter(|_| bytes.len().is_multiple_of(4));
         let headers = Self { is_reliable, pkey, dest_qpn, psn, is_solicited, wants_ack, body };
@@ -228,8 +231,18 @@ impl Headers {
             _ => opcode::UC,
         };
         let (opcode, padding) = (service | self.body.emit(out), (length.next_multiple_of(4) - length) as u8);
-        let bth =
-            Bth { opcode, is_solicited, is_migrated: true, padding, pkey, dest_qpn, wants_ack, psn }.emit();
+        let bth = Bth {
+            opcode,
+            is_solicited,
+            is_migrated: true,
+            padding,
+            version: 0,
+            pkey,
+            dest_qpn,
+            wants_ack,
+            psn,
+        }
+        .emit();
         out[start..][..bth.len()].copy_from_slice(&bth);
     }
 }

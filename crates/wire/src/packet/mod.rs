@@ -97,6 +97,7 @@ layout! {
         is_solicited: bool = (8, 1),
         is_migrated: bool = (9, 1),
         padding: u8 = (10, 2),
+        version: u8 = (12, 4),
         pkey: Pkey = (16, 16),
         dest_qpn: Qpn = (40, 24),
         wants_ack: bool = (64, 1),

@@ -3,15 +3,15 @@
 //! A flight has the requester's end of the [transport](softib_transport), with its timers and its retries. It lasts
 //! until all that it has begun has ended, whatever becomes of the path.
 
-mod beyond;
-mod within;
+mod external;
+mod internal;
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use softib_fabric::TransportCounter;
 use softib_sys::local::Local;
-use softib_transport::{Connection, Failure, Landing, Nak, Outgoing, Packet, Requester, Retries, Window};
+use softib_transport::{Connection, Failure, Landing, Nak, Outgoing, Packet, Requester, Retries};
 use softib_wire::Pkey;
 use softib_wire::packet::{Body, syndrome};
 use softib_wire::transport::ack_timeout;
@@ -47,24 +47,21 @@ pub struct Flight {
     /// Each is reported when its work is first.
     findings: VecDeque<(u64, Box<Finding>)>,
     /// Why a packet last went unanswered.
-    silence: Option<String>,
-    /// The kernel could not gather some payload, so each is now fetched alone, which shows whose it was.
-    fetches_each: bool,
+    why_unanswered: Option<String>,
 }
 
 impl Flight {
     fn new(origin: &Origin<'_>, path: &Path, is_foreign: bool, messages: u32) -> Self {
         let attributes = &origin.attributes;
         let (is_reliable, mtu) = (origin.kind == QpKind::Rc, attributes.mtu());
-        let (pkey, window) = match is_foreign {
-            true => (Pkey::DEFAULT, beyond::window(mtu)),
-            false => (path.flow.pkey, within::WINDOW),
+        let (pkey, window) = match origin.device.view.gateway().filter(|_| is_foreign) {
+            Some(gateway) => (Pkey::DEFAULT, external::window(gateway.window, mtu, attributes.max_rd_atomic)),
+            None => (path.flow.pkey, internal::window(attributes.max_rd_atomic)),
         };
         let there = Connection { is_reliable, mtu, pkey, dest_qpn: path.qpn };
         let back = Connection { pkey: path.flow_back.pkey, dest_qpn: origin.qpn, ..there };
         let (retry_count, rnr_retry) = (attributes.retry_count, attributes.rnr_retry);
         let retries = Retries { timeout: ack_timeout(attributes.timeout), retry_count, rnr_retry };
-        let window = Window { reads: attributes.max_rd_atomic, ..window };
         Self {
             requester: Requester::new(there, attributes.sq_psn, retries, window),
             reception: Reception::new(back, attributes.sq_psn, messages),
@@ -76,8 +73,7 @@ impl Flight {
             is_waiting: false,
             fault: None,
             findings: VecDeque::new(),
-            silence: None,
-            fetches_each: false,
+            why_unanswered: None,
         }
     }
 
@@ -101,14 +97,15 @@ impl Flight {
         }
         let external =
             || destinations.current().and_then(|it| it.path.address.global).unwrap_or_default().dgid.ip();
-        let silence = || self.silence.clone().unwrap_or_else(|| format!("{} does not answer", external()));
+        let why_unanswered =
+            || self.why_unanswered.clone().unwrap_or_else(|| format!("{} does not answer", external()));
         let halt = match self.requester.failure() {
             None => {
-                let (until, silence) =
-                    (self.requester.poll_timeout(), (!self.requester.is_paused()).then(silence));
-                return (Halt::InFlight(Box::new(Waiting { until, silence, ..waiting })), false);
+                let (until, why_unanswered) =
+                    (self.requester.poll_timeout(), (!self.requester.is_paused()).then(why_unanswered));
+                return (Halt::InFlight(Box::new(Waiting { until, why_unanswered, ..waiting })), false);
             }
-            Some(Failure::RetriesExceeded) => Halt::out_of_retries(&origin.attributes, &silence()),
+            Some(Failure::RetriesExceeded) => Halt::out_of_retries(&origin.attributes, &why_unanswered()),
             Some(Failure::RnrRetriesExceeded) => {
                 Halt::out_of_rnr_retries(&origin.attributes, &destinations.receiver())
             }
@@ -147,7 +144,8 @@ pub(super) fn advance(
     let _using_memory = origin.device.use_memory();
     let Destination { path, probe, meter, cache, .. } = destinations.select(origin, &sends.requests[0])?;
     let exit = probe.as_deref().and_then(|probe| probe.exit.as_ref());
-    // Once the path is plain again the flight only finishes. UC's messages stand alone, and each is explained.
+    // Once the path is plain again the flight only finishes. A UC flight has one message, so that the log can say
+    // why that one was dropped.
     let is_draining = if sends.flight.is_some() { origin.is_draining } else { origin.is_resuming };
     let takes_more =
         probe.as_deref().is_some_and(Probe::needs_packets) && origin.kind == QpKind::Rc && !is_draining;
@@ -164,27 +162,33 @@ pub(super) fn advance(
     let (before, was_waiting) = (standing(&flight), origin.is_resuming && flight.is_waiting);
     let (sender, now) =
         (PacketSender::new(origin, path, probe.as_deref(), meter), origin.device.scheduler.now());
-    let mut turn = Turn { origin, flight: &mut flight, requests: &sends.requests, sender, takes_more, now };
+    let mut advancing =
+        Advancing { origin, flight: &mut flight, requests: &sends.requests, sender, takes_more, now };
     let outcome = match exit {
-        Some(exit) => turn.go_beyond(exit),
-        None => turn.go_within(cache, attempt),
+        Some(exit) => advancing.advance_external(exit),
+        None => advancing.advance_internal(cache, attempt),
     };
-    drop(turn);
+    drop(advancing);
     let is_moving = standing(&flight).0 != before.0;
-    let waiting = Waiting { until: None, silence: None, is_moving, is_foreign: exit.is_some() };
+    let waiting = Waiting { until: None, why_unanswered: None, is_moving, is_foreign: exit.is_some() };
     let finding =
         flight.findings.front().is_some_and(|(work, _)| *work == flight.first) && flight.is_decided();
     let (outcome, is_over) = match (flight.succeeded(), outcome) {
+        // The responder is busy.
         (0, Err(halt)) => (Err(halt), false),
+        // The QP already waits for the same thing.
         (0, _) if was_waiting && standing(&flight) == before && !flight.is_decided() => {
             (Err(Halt::Unchanged), false)
         }
+        // The first request has failed, or waits.
         (0, _) => {
             let (halt, is_over) = flight.halt(origin, destinations, waiting);
             (Err(halt), is_over)
         }
+        // A UC message has been sent, whether or not it arrived.
         (_, _) if origin.kind == QpKind::Uc => {
-            let dropped = flight.silence.take().map(Halt::NoAnswer).or(flight.reception.refusal.take());
+            let dropped =
+                flight.why_unanswered.take().map(Halt::NoAnswer).or(flight.reception.refusal.take());
             (dropped.map_or(Ok(1), Err), true)
         }
         (count, _) => {
@@ -199,7 +203,7 @@ pub(super) fn advance(
 }
 
 /// A flight while it is being advanced.
-struct Turn<'a> {
+struct Advancing<'a> {
     origin: &'a Origin<'a>,
     flight: &'a mut Flight,
     requests: &'a VecDeque<Request>,
@@ -209,7 +213,7 @@ struct Turn<'a> {
     now: Instant,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Advancing<'a> {
     fn request(&self, work: u64) -> &'a Request {
         &self.requests[(work - self.flight.first) as usize]
     }

@@ -2,18 +2,20 @@
 
 use softib_transport::{Packet, Window};
 
-use super::Turn;
+use super::Advancing;
 use crate::transport::destination::TargetCache;
 use crate::transport::halt::{Attempt, Halt};
 use crate::transport::probe::Way;
 use crate::verbs::QpKind;
 
 /// No buffer lies on the way, so this only bounds what is sent in vain.
-pub const WINDOW: Window = Window { packets: 1024, reads: 0, longest_read: u32::MAX };
+pub fn window(reads: u8) -> Window {
+    Window { packets: 1024, reads, longest_read: u32::MAX }
+}
 
-impl Turn<'_> {
+impl Advancing<'_> {
     /// Goes on until the first request has ended, or nothing more can happen yet. The only error is [`Halt::Busy`].
-    pub(super) fn go_within(&mut self, cache: &mut TargetCache, attempt: Attempt) -> Result<(), Halt> {
+    pub(super) fn advance_internal(&mut self, cache: &mut TargetCache, attempt: Attempt) -> Result<(), Halt> {
         let (origin, path) = (self.origin, self.sender.path);
         if attempt == Attempt::Early {
             if cache.enter(origin, path, |direct| direct.next_receive().map(drop)).is_ok() {
@@ -57,7 +59,7 @@ impl Turn<'_> {
 
     /// Returns whether the packet arrives.
     fn cross(&mut self, way: Way, packet: &[u8]) -> bool {
-        self.sender.carry(way, packet).map_err(|why| self.flight.silence = Some(why)).is_ok()
+        self.sender.carry(way, packet).map_err(|why| self.flight.why_unanswered = Some(why)).is_ok()
     }
 
     /// Returns whether the answer left the requester with nothing to repeat, or `None` if the responder is gone.
@@ -68,14 +70,14 @@ impl Turn<'_> {
             match cache.enter(self.origin, self.sender.path, |direct| reception.answer(&direct, packet)) {
                 Ok(()) => {}
                 Err(Halt::NoAnswer(why)) => {
-                    self.flight.silence = Some(why);
+                    self.flight.why_unanswered = Some(why);
                     return Ok(None);
                 }
                 Err(_) => return Err(Halt::Busy),
             }
         }
         if let Some(why) = cache.target().and_then(|target| target.lost_answer.clone()) {
-            self.flight.silence = Some(why);
+            self.flight.why_unanswered = Some(why);
         } else if self.cross(Way::Back, packet) {
             return Ok(Some(Packet::parse(packet).is_ok_and(|answer| self.handle_answer(&answer))));
         }
@@ -94,7 +96,7 @@ impl Turn<'_> {
             // The rest of a message that was refused meets a QP in error, which says less.
             Err(Halt::NoAnswer(_))
                 if self.origin.kind == QpKind::Uc && self.flight.reception.refusal.is_some() => {}
-            Err(Halt::NoAnswer(why)) => self.flight.silence = Some(why),
+            Err(Halt::NoAnswer(why)) => self.flight.why_unanswered = Some(why),
             Err(_) => return Err(Halt::Busy),
         }
         self.flight.held = None;

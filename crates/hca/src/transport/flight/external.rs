@@ -5,42 +5,46 @@ use softib_sys::local::Local;
 use softib_transport::{Outgoing, Packet, Window, batch};
 use softib_wire::Mtu;
 
-use super::Turn;
+use super::Advancing;
 use crate::transport::halt::Halt;
+use crate::transport::local::load_by_kernel;
 use crate::transport::probe::Way;
 use crate::transport::uplink::{Exit, Unsent};
 
-/// What a socket's buffer holds on a machine with the usual limits.
-const WINDOW_BYTES: u32 = 256 << 10;
-/// Soft-RoCE's own.
-const WINDOW_PACKETS: u32 = 128;
-
-pub fn window(mtu: Mtu) -> Window {
-    let packets = WINDOW_PACKETS.min(WINDOW_BYTES / mtu.bytes());
-    Window { packets, reads: 0, longest_read: packets / 2 }
+/// `bytes` is what the gateway says that its Ethernet takes at once.
+pub fn window(bytes: u32, mtu: Mtu, reads: u8) -> Window {
+    let packets = bytes / mtu.bytes().max(2048);
+    Window { packets, reads, longest_read: packets / 2 }
 }
 
 /// A batch whose payloads may still be in the program's buffers.
 #[derive(Default)]
 struct Draft<'a> {
     bytes: Vec<u8>,
-    /// Each with its place among the bytes.
-    payloads: Vec<(usize, Local<'a>)>,
+    payloads: Vec<Payload<'a>>,
     payload_length: usize,
 }
 
-impl<'a> Turn<'a> {
+struct Payload<'a> {
+    /// Where it belongs among the draft's bytes.
+    place: usize,
+    local: Local<'a>,
+    work: u64,
+}
+
+impl<'a> Advancing<'a> {
     /// It never fails.
-    pub(super) fn go_beyond(&mut self, exit: &Result<Exit, String>) -> Result<(), Halt> {
+    pub(super) fn advance_external(&mut self, exit: &Result<Exit, String>) -> Result<(), Halt> {
         let answers = self.origin.device.uplink().take_answers(self.origin.qpn);
         let is_peers = |answers: &&Vec<u8>| {
-            let external = batch::Envelope::of(answers).map(|envelope| envelope.external);
-            exit.as_ref().is_ok_and(|exit| external == Some(exit.envelope.external))
+            let ends = |envelope: batch::Envelope| (envelope.port, envelope.external);
+            exit.as_ref()
+                .is_ok_and(|exit| batch::Envelope::of(answers).map(ends) == Some(ends(exit.envelope)))
         };
         for answers in answers.iter().filter(is_peers) {
             for answer in batch::packets(answers).filter_map(|place| Packet::parse(&answers[place]).ok()) {
-                self.flight.silence = self.sender.carry(Way::Back, answer.bytes).err();
-                if self.flight.silence.is_none() {
+                self.flight.why_unanswered = self.sender.carry(Way::Back, answer.bytes).err();
+                if self.flight.why_unanswered.is_none() {
                     self.handle_answer(&answer);
                 }
             }
@@ -67,7 +71,7 @@ impl<'a> Turn<'a> {
         if let (Ok(envelope), true) = (&exit, draft.bytes.is_empty()) {
             envelope.begin(&mut draft.bytes);
         }
-        let is_gathered = self.origin.is_plain() && !self.sender.is_captured() && !self.flight.fetches_each;
+        let is_gathered = self.origin.is_plain() && !self.sender.is_captured();
         batch::add(&mut draft.bytes, if is_gathered { length } else { 0 }, |out| {
             let start = out.len();
             let crossing = if is_gathered {
@@ -79,10 +83,11 @@ impl<'a> Turn<'a> {
                 return;
             };
             if let Err(why) = crossing.and(exit) {
-                self.flight.silence = Some(why);
+                self.flight.why_unanswered = Some(why);
                 out.truncate(start);
             } else if is_gathered {
-                draft.payloads.extend(payload.iter().map(|part| (out.len(), *part)));
+                let (place, work) = (out.len(), packet.work);
+                draft.payloads.extend(payload.iter().map(|&local| Payload { place, local, work }));
                 draft.payload_length += length;
                 out.resize(out.len() + length.next_multiple_of(4) - length, 0);
             }
@@ -92,19 +97,39 @@ impl<'a> Turn<'a> {
     fn send(&mut self, draft: &mut Draft<'a>) {
         if batch::end(&mut draft.bytes) {
             let (mut parts, mut done) = (Vec::with_capacity(2 * draft.payloads.len() + 1), 0);
-            for &(place, payload) in &draft.payloads {
-                parts.extend([Local::of(&draft.bytes[done..place]), payload]);
+            for &Payload { place, local, .. } in &draft.payloads {
+                parts.extend([Local::of(&draft.bytes[done..place]), local]);
                 done = place;
             }
             parts.push(Local::of(&draft.bytes[done..]));
-            match self.origin.device.uplink().send(self.origin.device, &parts) {
-                Ok(()) => {}
-                Err(Unsent::Unmapped) => self.flight.fetches_each = true,
-                Err(Unsent::Lost(why)) => self.flight.silence = Some(why),
+            let device = self.origin.device;
+            let send = |parts: &[Local<'_>]| device.uplink().send(device, parts);
+            let outcome = match send(&parts) {
+                Err(Unsent::Unmapped) => send(&[Local::of(&self.load_until_fault(draft))]),
+                outcome => outcome,
+            };
+            if let Err(Unsent::Lost(why)) = outcome {
+                self.flight.why_unanswered = Some(why);
             }
         }
         draft.bytes.clear();
         draft.payloads.clear();
         draft.payload_length = 0;
+    }
+
+    /// Loads the payloads one at a time, which shows whose is not mapped. The batch is cut short in that packet.
+    #[cold]
+    fn load_until_fault(&mut self, draft: &Draft<'a>) -> Vec<u8> {
+        let (mut batch, mut done) = (Vec::new(), 0);
+        for &Payload { place, local, work } in &draft.payloads {
+            let mut bytes = vec![0; local.length() as usize];
+            batch.extend(&draft.bytes[std::mem::replace(&mut done, place)..place]);
+            if self.note(work, load_by_kernel(self.origin, &[local], Local::of_mut(&mut bytes))).is_none() {
+                return batch;
+            }
+            batch.extend(bytes);
+        }
+        batch.extend(&draft.bytes[done..]);
+        batch
     }
 }
