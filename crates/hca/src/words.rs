@@ -35,7 +35,7 @@ pub struct RecentRepeats(Option<(Instant, Repeats)>);
 
 impl RecentRepeats {
     pub fn thin(&mut self, now: Instant, text: impl FnOnce() -> String) -> Option<String> {
-        self.0.take_if(|(since, _)| now >= *since + Duration::from_mins(1));
+        self.0.take_if(|(since, _)| now >= *since + Duration::from_secs(60));
         self.0.get_or_insert_with(|| (now, Repeats::default())).1.thin(text)
     }
 }
@@ -54,6 +54,6 @@ mod tests {
     fn a_flood_does_not_hide_what_comes_a_minute_later() {
         let (mut repeats, now) = (RecentRepeats::default(), Instant::now());
         assert_eq!((0..500).filter_map(|_| repeats.thin(now, String::new)).count(), 11);
-        assert!(repeats.thin(now + Duration::from_mins(1), String::new).is_some());
+        assert!(repeats.thin(now + Duration::from_secs(60), String::new).is_some());
     }
 }
