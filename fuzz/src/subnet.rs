@@ -84,7 +84,9 @@ impl Subnet {
             self.send(self.manager_port, message);
             is_busy = true;
         }
-        while let Some((_, message)) = self.monitor.as_mut().and_then(|monitor| monitor.poll_transmit(self.now)) {
+        while let Some((_, message)) =
+            self.monitor.as_mut().and_then(|monitor| monitor.poll_transmit(self.now))
+        {
             self.send(self.hosts[0], message);
             is_busy = true;
         }

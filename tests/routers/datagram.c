@@ -11,7 +11,8 @@
 #define MUST(holds) ((holds) ? (void)0 : (perror(#holds), exit(1)))
 #define QKEY 0x11
 
-int main(int argc, char **argv) {
+int main(int argc, char **argv)
+{
     static struct {
         struct ibv_grh grh;
         char text[16];
@@ -21,10 +22,12 @@ int main(int argc, char **argv) {
     struct ibv_pd *pd = ibv_alloc_pd(context);
     struct ibv_cq *cq = ibv_create_cq(context, 2, NULL, NULL, 0);
     struct ibv_mr *mr = ibv_reg_mr(pd, &buffer, sizeof buffer, IBV_ACCESS_LOCAL_WRITE);
-    struct ibv_qp_init_attr shape = {.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_UD};
+    struct ibv_qp_init_attr shape = {
+        .send_cq = cq, .recv_cq = cq, .cap = { 1, 1, 1, 1 }, .qp_type = IBV_QPT_UD
+    };
     struct ibv_qp *qp = ibv_create_qp(pd, &shape);
     MUST(mr && qp);
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY};
+    struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY };
     MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_QKEY | IBV_QP_PKEY_INDEX));
     attr.qp_state = IBV_QPS_RTR;
     MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE));
@@ -32,28 +35,32 @@ int main(int argc, char **argv) {
     MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
 
     if (argc == 1) {
-        struct ibv_sge room = {(uintptr_t)&buffer, sizeof buffer, mr->lkey};
-        struct ibv_recv_wr receive = {.sg_list = &room, .num_sge = 1}, *bad;
+        struct ibv_sge room = { (uintptr_t)&buffer, sizeof buffer, mr->lkey };
+        struct ibv_recv_wr receive = { .sg_list = &room, .num_sge = 1 }, *bad;
         MUST(!ibv_post_recv(qp, &receive, &bad));
         printf("QP %u\n", qp->qp_num);
         fflush(stdout);
     } else {
-        struct ibv_ah_attr address = {.dlid = atoi(argv[2]), .port_num = 1, .is_global = argc == 5};
+        struct ibv_ah_attr address = { .dlid = atoi(argv[2]), .port_num = 1, .is_global = argc == 5 };
         if (address.is_global) {
             MUST(inet_pton(AF_INET6, argv[3], &address.grh.dgid) == 1);
             address.grh.hop_limit = atoi(argv[4]);
         }
         strcpy(buffer.text, "hello");
-        struct ibv_sge text = {(uintptr_t)buffer.text, sizeof buffer.text, mr->lkey};
+        struct ibv_sge text = { (uintptr_t)buffer.text, sizeof buffer.text, mr->lkey };
         struct ibv_send_wr *bad, send = {
-            .sg_list = &text, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED,
-            .wr.ud = {ibv_create_ah(pd, &address), atoi(argv[1]), QKEY},
+            .sg_list = &text,
+            .num_sge = 1,
+            .opcode = IBV_WR_SEND,
+            .send_flags = IBV_SEND_SIGNALED,
+            .wr.ud = { ibv_create_ah(pd, &address), atoi(argv[1]), QKEY },
         };
         MUST(send.wr.ud.ah && !ibv_post_send(qp, &send, &bad));
     }
 
     struct ibv_wc wc;
-    while (ibv_poll_cq(cq, 1, &wc) == 0) usleep(1000);
+    while (ibv_poll_cq(cq, 1, &wc) == 0)
+        usleep(1000);
     MUST(wc.status == IBV_WC_SUCCESS);
     if (argc == 1) {
         char sgid[INET6_ADDRSTRLEN];
