@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Subcommand, ValueEnum};
 use softib_control::faults::{Fault, LinkChange, Power};
-use softib_wire::{Rate, Speed, Width};
+use softib_wire::{PortCounter, Rate, Speed, Width};
 
 const END_HELP: &str = "HOST for all of a host's cables, NODE:PORT with a node's name or GUID, or `random`";
 const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -12,7 +12,7 @@ const MIN_PERIOD: Duration = Duration::from_millis(2);
 
 #[derive(Subcommand)]
 pub enum FaultCommand {
-    /// Pull a cable, plug it in again, or make it slow, lossy or unsteady
+    /// Pull a cable, plug it in again, make it slow, lossy or unsteady, or set a port's counter
     #[command(subcommand)]
     Link(LinkCommand),
     /// Have a switch fail, or return with empty tables
@@ -76,6 +76,16 @@ pub enum LinkCommand {
         #[arg(long, default_value = "500ms", value_parser = period)]
         period: Duration,
     },
+    /// Set a counter of one port. It counts on from there
+    Counter {
+        #[arg(help = END_HELP)]
+        end: String,
+        /// As perfquery or sysfs has it, such as SymbolErrorCounter or symbol_error
+        #[arg(value_parser = counter)]
+        name: PortCounter,
+        /// A whole number. Where the counter has too few bits for it, it shows as saturated
+        value: u64,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -99,6 +109,9 @@ impl From<FaultCommand> for Fault<String> {
             FaultCommand::Link(LinkCommand::Flap { end, count, period }) => {
                 Fault::Link(end, LinkChange::Flap { count, period })
             }
+            FaultCommand::Link(LinkCommand::Counter { end, name, value }) => {
+                Fault::Link(end, LinkChange::Counter(name, value))
+            }
             FaultCommand::Switch { change, switch } => Fault::Switch(switch, power(change)),
             FaultCommand::Host { change, host } => Fault::Host(host, power(change)),
             FaultCommand::Manager { change } => Fault::Manager(power(change)),
@@ -114,6 +127,11 @@ fn rate(text: &str) -> Result<(Option<u8>, Option<u8>), &'static str> {
         (None, None, Some(rate)) => Ok((Some(rate.width.lanes()), Some(rate.speed as u8))),
         (width, speed, _) => Ok((width.map(Width::lanes), speed.map(|speed| speed as u8))),
     }
+}
+
+fn counter(name: &str) -> Result<PortCounter, String> {
+    let names = || PortCounter::all().map(PortCounter::name).join(", ");
+    PortCounter::from_name(name).ok_or_else(|| format!("give one of {}", names()))
 }
 
 /// Parses a share. A bare 1 is refused, since it could mean all or one in a hundred.

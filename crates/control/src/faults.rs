@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use softib_wire::Lid;
+use softib_wire::{Lid, PortCounter};
 
 /// A list of faults, each with its time. A single command is a scenario of one step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +78,8 @@ pub enum LinkChange {
         count: u32,
         period: Duration,
     },
+    /// Sets a counter of the port that was named, and not of the far one.
+    Counter(PortCounter, u64),
 }
 
 /// All that is broken now.

@@ -1,11 +1,11 @@
 //! Port counters. They are in the daemon's private memory, so that senders share no cache line to count.
 //!
 //! Every port has an entry for its volume of traffic. Each other counter gets an entry once it is not 0.
-//! A reset only notes where a counter stood, so that the totals survive it.
+//! Resetting or setting a counter only notes its distance from the total, so that the totals survive it.
 
 use std::collections::HashMap;
 
-use softib_wire::{Lid, Sl, Vl};
+use softib_wire::{Lid, PortCounter, Sl, Vl};
 
 use crate::forward::{Cause, Dropped, Hop, Lane};
 use crate::multicast::Step;
@@ -53,6 +53,12 @@ pub struct PortCounters {
     pub rcv_constraint_errors: u64,
     /// SMPs whose directed route made no sense at this port.
     pub vl15_dropped: u64,
+    /// This and those below are 0 unless they have been set.
+    pub link_error_recoveries: u64,
+    pub rcv_remote_physical_errors: u64,
+    pub local_link_integrity_errors: u64,
+    pub excessive_buffer_overruns: u64,
+    pub xmit_wait: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +86,11 @@ pub(crate) enum Counter {
     XmitConstraintErrors,
     RcvConstraintErrors,
     Vl15Dropped,
+    LinkErrorRecoveries,
+    RemotePhysicalErrors,
+    LinkIntegrityErrors,
+    BufferOverruns,
+    XmitWait,
     /// This and the next equal `RcvPackets` and `RcvWords`, but are reset separately.
     OpRcvPackets,
     OpRcvWords,
@@ -90,6 +101,30 @@ pub(crate) enum Counter {
 }
 
 const CORRUPTION: &[Counter] = &[Counter::RcvErrors, Counter::PhysicalErrors, Counter::SymbolErrors];
+
+impl From<PortCounter> for Counter {
+    fn from(counter: PortCounter) -> Self {
+        match counter {
+            PortCounter::SymbolErrors => Self::SymbolErrors,
+            PortCounter::LinkErrorRecoveries => Self::LinkErrorRecoveries,
+            PortCounter::LinkDowned => Self::LinkDowned,
+            PortCounter::RcvErrors => Self::RcvErrors,
+            PortCounter::RcvRemotePhysicalErrors => Self::RemotePhysicalErrors,
+            PortCounter::RcvSwitchRelayErrors => Self::RelayErrors,
+            PortCounter::XmitDiscards => Self::XmitDiscards,
+            PortCounter::XmitConstraintErrors => Self::XmitConstraintErrors,
+            PortCounter::RcvConstraintErrors => Self::RcvConstraintErrors,
+            PortCounter::LocalLinkIntegrityErrors => Self::LinkIntegrityErrors,
+            PortCounter::ExcessiveBufferOverruns => Self::BufferOverruns,
+            PortCounter::Vl15Dropped => Self::Vl15Dropped,
+            PortCounter::XmitData => Self::XmitWords,
+            PortCounter::RcvData => Self::RcvWords,
+            PortCounter::XmitPackets => Self::XmitPackets,
+            PortCounter::RcvPackets => Self::RcvPackets,
+            PortCounter::XmitWait => Self::XmitWait,
+        }
+    }
+}
 
 impl Counter {
     /// The counters that are worked out from a port's volume.
@@ -114,7 +149,8 @@ struct Volume {
 pub(crate) struct Counters {
     volumes: Vec<Volume>,
     others: HashMap<(PortId, Counter), u64>,
-    at_reset: HashMap<(PortId, Counter), u64>,
+    /// What a counter shows, less its total.
+    offsets: HashMap<(PortId, Counter), i128>,
     /// The links of the route that is being counted. The vector is reused, to spare an allocation.
     hops: Vec<Hop>,
 }
@@ -144,6 +180,17 @@ impl Fabric {
     /// A port's counters since the fabric started.
     pub fn totals(&self, port: PortId) -> PortCounters {
         PortCounters::read(|counter| self.counters.total(port, counter))
+    }
+
+    /// Has a counter show `value`, and count on from there. The [totals](Self::totals) stay as they are.
+    pub fn set_counter(&mut self, port: PortId, counter: PortCounter, value: u64) {
+        self.counters.set(port, counter.into(), value);
+        let (unicast, multicast) = match counter {
+            PortCounter::XmitPackets => (Counter::UnicastXmitPackets, Counter::MulticastXmitPackets),
+            PortCounter::RcvPackets => (Counter::UnicastRcvPackets, Counter::MulticastRcvPackets),
+            _ => return,
+        };
+        self.counters.set(port, unicast, value.saturating_sub(self.counters.since_reset(port, multicast)));
     }
 
     /// Sets every counter to 0, as at power-on.
@@ -216,6 +263,11 @@ impl PortCounters {
             xmit_constraint_errors: value(Counter::XmitConstraintErrors),
             rcv_constraint_errors: value(Counter::RcvConstraintErrors),
             vl15_dropped: value(Counter::Vl15Dropped),
+            link_error_recoveries: value(Counter::LinkErrorRecoveries),
+            rcv_remote_physical_errors: value(Counter::RemotePhysicalErrors),
+            local_link_integrity_errors: value(Counter::LinkIntegrityErrors),
+            excessive_buffer_overruns: value(Counter::BufferOverruns),
+            xmit_wait: value(Counter::XmitWait),
         }
     }
 }
@@ -223,7 +275,7 @@ impl PortCounters {
 impl Counters {
     pub fn new(ports: usize) -> Self {
         let volumes = vec![Volume::default(); ports];
-        Self { volumes, others: HashMap::new(), at_reset: HashMap::new(), hops: Vec::new() }
+        Self { volumes, others: HashMap::new(), offsets: HashMap::new(), hops: Vec::new() }
     }
 
     pub fn total(&self, port: PortId, counter: Counter) -> u64 {
@@ -250,18 +302,25 @@ impl Counters {
     }
 
     pub fn since_reset(&self, port: PortId, counter: Counter) -> u64 {
-        self.total(port, counter).saturating_sub(self.at_reset.get(&(port, counter)).copied().unwrap_or(0))
+        let offset = self.offsets.get(&(port, counter)).copied().unwrap_or(0);
+        (i128::from(self.total(port, counter)) + offset).clamp(0, u64::MAX.into()) as u64
+    }
+
+    fn set(&mut self, port: PortId, counter: Counter, value: u64) {
+        match i128::from(value) - i128::from(self.total(port, counter)) {
+            0 => self.offsets.remove(&(port, counter)),
+            offset => self.offsets.insert((port, counter), offset),
+        };
     }
 
     pub fn reset(&mut self, port: PortId, counter: Counter) {
-        if let total @ 1.. = self.total(port, counter) {
-            self.at_reset.insert((port, counter), total);
-        }
+        self.set(port, counter, 0);
     }
 
     pub fn reset_all(&mut self, port: PortId) {
         let others: Vec<_> = self.others.keys().filter(|key| key.0 == port).map(|key| key.1).collect();
-        Counter::derived().chain(others).for_each(|counter| self.reset(port, counter));
+        let settable = PortCounter::all().map(Counter::from);
+        Counter::derived().chain(settable).chain(others).for_each(|counter| self.reset(port, counter));
     }
 
     /// Adds to a counter that is not derived from a port's volume.

@@ -4,9 +4,9 @@ use softib_fabric::{NodeFacts, PortCounters};
 
 type Counter = fn(&PortCounters) -> u64;
 
-/// The counters that can move. The data counters are in words of four bytes. Linux takes the error counters from
+/// A port's counters. The data counters are in words of four bytes. Linux takes the error counters from
 /// PortCounters, so they stop where its narrow fields do (IBA 16.1.3.5).
-pub const COUNTERS: [(&str, Counter); 16] = [
+pub const COUNTERS: [(&str, Counter); 21] = [
     ("port_xmit_data", |counters| counters.xmit_words),
     ("port_rcv_data", |counters| counters.rcv_words),
     ("port_xmit_packets", |counters| counters.xmit_packets),
@@ -25,6 +25,11 @@ pub const COUNTERS: [(&str, Counter); 16] = [
     ("symbol_error", |counters| saturated(counters.symbol_errors, 16)),
     ("port_rcv_errors", |counters| saturated(counters.rcv_errors, 16)),
     ("port_rcv_switch_relay_errors", |counters| saturated(counters.rcv_switch_relay_errors, 16)),
+    ("link_error_recovery", |counters| saturated(counters.link_error_recoveries, 8)),
+    ("port_rcv_remote_physical_errors", |counters| saturated(counters.rcv_remote_physical_errors, 16)),
+    ("local_link_integrity_errors", |counters| saturated(counters.local_link_integrity_errors, 4)),
+    ("excessive_buffer_overrun_errors", |counters| saturated(counters.excessive_buffer_overruns, 4)),
+    ("port_xmit_wait", |counters| saturated(counters.xmit_wait, 32)),
 ];
 
 fn saturated(count: u64, bits: u32) -> u64 {

@@ -19,6 +19,8 @@ pub enum Fault<'a> {
     Lose(&'a str, f64),
     /// Pulls and replugs a cable this many times, with this long from one pull to the next.
     Flap(&'a str, u32, Duration),
+    /// Sets the port's counter of this name, such as `SymbolErrorCounter`.
+    Counter(&'a str, &'a str, u64),
     SwitchDown(&'a str),
     SwitchUp(&'a str),
     HostDown(&'a str),
@@ -67,6 +69,9 @@ impl Fabric {
                 let (count, period) =
                     (format!("--count={count}"), format!("--period={}us", period.as_micros()));
                 self.ask(&["link", "flap", &count, &period, "--", end])
+            }
+            Fault::Counter(end, name, value) => {
+                self.ask(&["link", "counter", "--", end, name, &value.to_string()])
             }
             Fault::SwitchDown(switch) => self.ask(&["switch", "down", "--", switch]),
             Fault::SwitchUp(switch) => self.ask(&["switch", "up", "--", switch]),

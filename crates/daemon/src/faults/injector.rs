@@ -75,7 +75,7 @@ impl<'a> Injector<'a> {
     fn change_cable(&mut self, cable: PortId, change: LinkChange, seed: u64) -> String {
         let (now, before, name) =
             (self.now, self.cluster.fabric.damage(cable), self.targets().cable_name(cable));
-        let cable = self.cluster.fabric.view().peer(cable).map_or(cable, |peer| peer.min(cable));
+        let (port, cable) = (cable, self.cluster.view().peer(cable).map_or(cable, |peer| peer.min(cable)));
         let was_flapping = matches!(change, LinkChange::Down | LinkChange::Up | LinkChange::Flap { .. })
             && self.flaps.stop(cable);
         // A cable that loses less raises no trap, and the manager may have given up on what lies behind it.
@@ -109,6 +109,10 @@ impl<'a> Injector<'a> {
             LinkChange::Flap { count, period } => {
                 self.flaps.start(cable, count, period, self.scenario, now);
                 format!("{name} flaps {count} time{}, every {period:?}", if count == 1 { "" } else { "s" })
+            }
+            LinkChange::Counter(counter, value) => {
+                self.cluster.fabric.set_counter(port, counter, value);
+                format!("{counter} of {} is set to {value}", self.cluster.view().name(port))
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The performance management agent (IBA 16.1).
 //!
 //! PortCounters and PortCountersExtended are two views of the same counts, so a reset of one shows
-//! in the other. Packets never queue, so the counters of waiting stay at 0.
+//! in the other. Packets never queue, so the counters of waiting do not move.
 
 use std::ops::Range;
 
@@ -27,8 +27,9 @@ struct Selected<'a> {
     resets: u64,
 }
 
-/// Where the bits of PortCountersExtended's second mask start in [`Selected::resets`].
+/// Where the bits of an attribute's second mask start in [`Selected::resets`].
 const SECOND_MASK: u32 = 16;
+const FOUR_BITS: u8 = 0xf;
 
 impl Fabric {
     /// Turns a request into its response, all but the method.
@@ -80,6 +81,7 @@ impl Fabric {
         };
         let second_mask = match request.attribute {
             attribute::COUNTERS_EXTENDED => PortCountersExtended::parse(&request.data).counter_select2,
+            attribute::COUNTERS => PortCounters::parse(&request.data).counter_select2.into(),
             _ => 0,
         };
         let selects = u64::from(second_mask) << SECOND_MASK | u64::from(selection.counter_select);
@@ -130,7 +132,11 @@ impl Selected<'_> {
             rcv_words: self.read(13, RcvWords),
             xmit_packets: self.read(14, XmitPackets),
             rcv_packets: self.read(15, RcvPackets),
-            ..PortCounters::default()
+            xmit_wait: self.read(SECOND_MASK, XmitWait),
+            link_error_recoveries: self.read(1, LinkErrorRecoveries),
+            rcv_remote_physical_errors: self.read(4, RemotePhysicalErrors),
+            local_link_integrity_errors: self.read::<u8>(9, LinkIntegrityErrors).min(FOUR_BITS),
+            excessive_buffer_overruns: self.read::<u8>(10, BufferOverruns).min(FOUR_BITS),
         }
         .emit()
     }
@@ -157,7 +163,11 @@ impl Selected<'_> {
             xmit_constraint_errors: self.read(SECOND_MASK + 7, XmitConstraintErrors),
             rcv_constraint_errors: self.read(SECOND_MASK + 8, RcvConstraintErrors),
             vl15_dropped: self.read(SECOND_MASK + 11, Vl15Dropped),
-            ..PortCountersExtended::default()
+            xmit_wait: self.read(SECOND_MASK + 12, XmitWait),
+            link_error_recoveries: self.read(SECOND_MASK + 1, LinkErrorRecoveries),
+            rcv_remote_physical_errors: self.read(SECOND_MASK + 4, RemotePhysicalErrors),
+            local_link_integrity_errors: self.read(SECOND_MASK + 9, LinkIntegrityErrors),
+            excessive_buffer_overruns: self.read(SECOND_MASK + 10, BufferOverruns),
         }
         .emit()
     }

@@ -114,3 +114,26 @@ fn the_agent_tells_what_it_has_and_refuses_the_rest() {
         );
     }
 }
+
+#[test]
+fn a_counter_that_is_set_counts_on_until_it_is_reset() {
+    let mut rig = Rig::active();
+    rig.count(flow(5));
+    let port = rig.port(LEAF2, 3);
+    let totals = rig.0.totals(port);
+    for (counter, value) in softib_wire::PortCounter::all().into_iter().zip(70_000..) {
+        rig.0.set_counter(port, counter, value);
+    }
+    assert_eq!(rig.0.totals(port), totals);
+    rig.count(flow(5));
+    let wide = PortCountersExtended::parse(&rig.read(COUNTERS_EXTENDED, 3));
+    assert_eq!((wide.symbol_errors, wide.link_error_recoveries, wide.xmit_wait), (70_000, 70_001, 70_016));
+    assert_eq!((wide.rcv_words, wide.rcv_packets, wide.unicast_rcv_packets), (70_113, 70_017, 70_017));
+    let basic = PortCounters::parse(&rig.read(COUNTERS, 3));
+    assert_eq!((basic.symbol_errors, basic.link_downed, basic.excessive_buffer_overruns), (65_535, 255, 15));
+    assert_eq!(rig.counters(LEAF2, 1).symbol_errors, 0);
+
+    let all =
+        PortCounters { port_select: 3, counter_select: 0xffff, counter_select2: 1, ..Default::default() };
+    assert_eq!(PortCounters::parse(&rig.ask(Method::SET, COUNTERS, all.emit()).data), all);
+}
