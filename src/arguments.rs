@@ -15,6 +15,7 @@ use crate::plan::{self, FABRIC_HELP};
 use crate::policy::PolicyOptions;
 use crate::sim;
 use crate::sm::SmOptions;
+use crate::source::NodeNames;
 
 const SSH_HELP: &str =
     "Put an `ssh` on PATH that runs commands on the fabric's hosts, and reaches nothing else";
@@ -64,6 +65,8 @@ pub enum Command {
     Hosts {
         /// A recipe or a file [default: the running fabric]
         fabric: Option<OsString>,
+        #[command(flatten)]
+        names: NodeNames,
     },
     /// Show the fabric's size, and whether its subnet is up
     Status {
@@ -181,6 +184,8 @@ pub struct RunOptions {
 #[derive(Args)]
 pub struct FabricOptions {
     #[command(flatten)]
+    pub names: NodeNames,
+    #[command(flatten)]
     pub policy: PolicyOptions,
     /// What the adapters present. With ethernet they are RoCE v2 ports, for programs written for Soft-RoCE
     #[arg(long, value_enum, default_value_t = Presented::Infiniband, ignore_case = true)]
@@ -218,6 +223,7 @@ impl FabricOptions {
             value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
         }
         let Self {
+            names,
             policy,
             link_layer,
             device_name,
@@ -249,6 +255,7 @@ impl FabricOptions {
         options
             .into_iter()
             .flat_map(|(option, values)| values.into_iter().map(move |value| joined(option, value)))
+            .chain(names.path().map(|path| joined("--node-name-map=", path.into())))
             .chain(policy.words().map(Into::into))
             .collect()
     }
@@ -301,7 +308,7 @@ impl Command {
                 "it reads a recipe or a file. To get a running fabric's, use `softib exec --name NAME HOST -- \
                  ibnetdiscover`",
             ),
-            Self::Hosts { fabric: Some(_) } => {
+            Self::Hosts { fabric: Some(_), .. } => {
                 Some("give either a running fabric's name, or a recipe or a file")
             }
             Self::Watch(options) if options.print.is_some() => Some("--print reads no fabric"),

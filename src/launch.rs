@@ -138,7 +138,7 @@ fn bring_up(
 ) -> Result<(Server, Vec<String>)> {
     let (mut manager, mut warnings) = manager_config(&options.setup)?;
     let netns = netns_setup(&options.setup)?;
-    let source = source::load(options.fabric.as_deref(), Wanted::Cabling)?;
+    let source = source::load(options.fabric.as_deref(), Wanted::Cabling, &options.setup.names.read()?)?;
     source.require_distinct_guids()?;
     warnings.extend(source.warnings);
     let mut topology = source.topology;

@@ -32,7 +32,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use signal_hook::consts::SIGXFSZ;
 
@@ -110,9 +110,12 @@ fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::ManPages { folder } => manual::write_pages(&folder)?,
         Command::Probe => return Ok(doctor::be_probe()),
         Command::Env { host, ssh } => report::variables(&Running::find(&name?)?, &host, ssh)?,
-        Command::Hosts { fabric: None } => report::hosts(Running::find(&name?)?.hosts()?)?,
-        Command::Hosts { fabric } => {
-            let topology = source::load(fabric.as_deref(), source::Wanted::Cabling)?.topology;
+        Command::Hosts { fabric: None, names } => {
+            ensure!(names.path().is_none(), "a running fabric keeps its names; give --node-name-map to `up`");
+            report::hosts(Running::find(&name?)?.hosts()?)?;
+        }
+        Command::Hosts { fabric, names } => {
+            let topology = source::load(fabric.as_deref(), source::Wanted::Cabling, &names.read()?)?.topology;
             report::hosts(softib_topo::Hosts::of(&topology).iter().map(|host| host.name.clone()).collect())?;
         }
         Command::Status { json } => report::status(&Running::find(&name?)?, json)?,

@@ -99,7 +99,7 @@ fn outputs(options: &RunOptions) -> Result<[Option<OutputFile>; 2]> {
     let RunOptions { fabric, scenario, setup, log, record, capture, .. } = options;
     let readable = setup.tables.iter().chain(scenario).map(|path| path.as_os_str()).chain(fabric.as_deref());
     source::require_one_stdin(readable.clone())?;
-    let inputs = readable.map(Path::new).chain(setup.settings.files());
+    let inputs = readable.map(Path::new).chain(setup.settings.files()).chain(setup.names.path());
     let [log, capture, record] = OutputFile::prepare_all(
         [
             ("the log", log.as_deref()),

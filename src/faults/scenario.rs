@@ -35,7 +35,7 @@ struct Reader {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Scenario> {
-    ensure!(!bytes.contains(&0), "it has zero bytes, as a binary or UTF-16 file has; save it as UTF-8");
+    ensure!(!bytes.contains(&0), "it has zero bytes, as a binary file has; save it as UTF-8");
     let text = Text::read(bytes.into(), Limits::SETTINGS)?;
     let lines = text.lines().filter(|(_, line)| !line.starts_with('#') && !is_prompt(line));
     let is_setting = |line: &str| starts_with_any(line, &["seed", "softib-scenario"]);

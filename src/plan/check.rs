@@ -14,7 +14,7 @@ use softib_topo::{Names, Target};
 use super::Routing;
 use super::progress::Meter;
 use crate::console::{answer, warn};
-use crate::source::{self, Source, Wanted};
+use crate::source::{self, NodeNames, Source, Wanted};
 
 /// How many findings of each kind are shown, unless `--all` is given.
 const SHOWN: usize = 5;
@@ -23,6 +23,8 @@ const SHOWN: usize = 5;
 pub struct Options {
     #[arg(help = super::FABRIC_HELP)]
     fabric: Option<OsString>,
+    #[command(flatten)]
+    names: NodeNames,
     #[arg(long, value_name = "PATH", conflicts_with_all = ["engine", "vls"])]
     #[arg(help = format!("Judge these tables: {} [default: those in FABRIC's folder, else softib's own]", crate::plan::TABLES_HELP))]
     tables: Vec<PathBuf>,
@@ -48,7 +50,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .flatten()
         .map(|it| &it[..])
         .chain(options.tables.iter().map(|it| it.as_os_str()));
-    source::require_one_stdin(paths)?;
+    source::require_one_stdin(paths.chain(options.names.path().map(AsRef::as_ref)))?;
+    let naming = options.names.read()?;
     let meter = Meter::new();
     let router = options.routing.router(&meter)?;
     let wanted = if options.tables.is_empty() && !options.routing.is_given() {
@@ -57,7 +60,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         Wanted::Cabling
     };
     let load = |fabric: &Option<OsString>, wanted| {
-        source::load(fabric.as_deref(), wanted).inspect(|source| warn(&source.warnings))
+        source::load(fabric.as_deref(), wanted, &naming).inspect(|source| warn(&source.warnings))
     };
     let given = |source: &Source, tables: &[PathBuf]| -> Result<Option<Routed>> {
         Ok(source.given_tables(tables, &meter)?.map(|it| Routed::with(it.topology, it.tables, &meter)))

@@ -9,12 +9,14 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use softib_plan::export::Format;
 
 use crate::output::OutputFile;
-use crate::source::{self, Wanted};
+use crate::source::{self, NodeNames, Wanted};
 
 #[derive(Args)]
 pub struct Options {
     #[arg(help = super::FABRIC_HELP)]
     fabric: Option<OsString>,
+    #[command(flatten)]
+    names: NodeNames,
     /// What to write [default: what FILE's .json, .dot, .svg or .csv, or the name topology.conf, implies, else ibnetdiscover]
     #[arg(long, ignore_case = true, value_parser = formats())]
     format: Option<Format>,
@@ -35,8 +37,13 @@ fn formats() -> impl TypedValueParser<Value = Format> {
 
 pub fn run(options: Options) -> Result<()> {
     let output = OutputFile::prepare("the fabric", &options.output)?;
-    options.fabric.iter().try_for_each(|input| output.check_spares(Path::new(input)))?;
-    let source = source::load(options.fabric.as_deref(), Wanted::Cabling)?;
+    options
+        .fabric
+        .iter()
+        .map(Path::new)
+        .chain(options.names.path())
+        .try_for_each(|input| output.check_spares(input))?;
+    let source = source::load(options.fabric.as_deref(), Wanted::Cabling, &options.names.read()?)?;
     crate::console::warn(&source.warnings);
     let implied =
         match options.output.extension().and_then(|it| it.to_str()).map(str::to_ascii_lowercase).as_deref() {

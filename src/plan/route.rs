@@ -15,12 +15,14 @@ use super::Routing;
 use super::progress::Meter;
 use crate::console::{answer, warn};
 use crate::output::OutputFile;
-use crate::source::{self, Wanted};
+use crate::source::{self, NodeNames, Wanted};
 
 #[derive(Args)]
 pub struct Options {
     #[arg(help = super::FABRIC_HELP)]
     fabric: Option<OsString>,
+    #[command(flatten)]
+    names: NodeNames,
     #[command(flatten)]
     routing: Routing,
     /// Write the tables in the form of OpenSM's dump, which `opensm -R file -U FILE` loads
@@ -33,8 +35,10 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let input = options.fabric.as_deref();
-    let [output] =
-        OutputFile::prepare_all([("the tables", options.output.as_deref())], input.map(Path::new))?;
+    let [output] = OutputFile::prepare_all(
+        [("the tables", options.output.as_deref())],
+        input.map(Path::new).into_iter().chain(options.names.path()),
+    )?;
     let is_piped = output.as_ref().is_some_and(OutputFile::is_standard_output);
     ensure!(
         !(is_piped && options.json),
@@ -42,7 +46,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     );
     let meter = Meter::new();
     let router = options.routing.router(&meter)?;
-    let source = source::load(input, Wanted::Cabling)?;
+    let source = source::load(input, Wanted::Cabling, &options.names.read()?)?;
     warn(&source.warnings);
     source.require_distinct_guids()?;
 

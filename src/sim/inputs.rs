@@ -69,8 +69,9 @@ impl Inputs {
         } else {
             Wanted::Cabling
         };
+        let naming = setup.names.read()?;
         let load = |fabric: &OsString| {
-            let mut source = source::load(Some(fabric), wanted)?;
+            let mut source = source::load(Some(fabric), wanted, &naming)?;
             warn(&source.warnings);
             source.require_distinct_guids()?;
             if !without.is_empty() {

@@ -15,6 +15,8 @@ pub type Setting = (String, String);
 
 #[derive(Args)]
 pub struct Setup {
+    #[command(flatten)]
+    pub names: crate::source::NodeNames,
     /// A pattern from the list below, a traffic file, or an htsim connection matrix [default: permutation]
     #[arg(long, short, value_name = "T")]
     traffic: Option<String>,

@@ -145,6 +145,6 @@ fn outputs(options: &Options, job: &Job) -> Result<[Option<OutputFile>; 3]> {
             ("the table of flows", flows.as_deref()),
             ("the table of ports", ports.as_deref()),
         ],
-        inputs.chain([Path::new(&job.traffic)]),
+        inputs.chain([Path::new(&job.traffic)]).chain(setup.names.path()),
     )
 }

@@ -1,10 +1,13 @@
-//! What the user's `FABRIC` and `--tables` stand for: a recipe, a file or a folder.
+//! What the user's `FABRIC` and `--tables` stand for: a recipe, a file, a folder or an archive.
 
+mod archive;
+mod decode;
 mod folder;
+mod name_map;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -14,7 +17,9 @@ use softib_topo::{DEFAULT_RECIPE, Input, Limits, LinkFault, Names, Topology, pri
 
 use crate::console::warn;
 use crate::plan::progress::Meter;
-use folder::Folder;
+use decode::{Content, Decoded, decode};
+use folder::{Folder, Member, Sought};
+pub use name_map::{Naming, NodeNames};
 
 /// A fabric as loaded from a recipe, a file or a folder.
 #[derive(Default)]
@@ -24,7 +29,7 @@ pub struct Source {
     /// Each warning names its file.
     pub warnings: Vec<String>,
     /// The files of tables that came in the same folder, if they were wanted.
-    pub tables: Vec<PathBuf>,
+    tables: Vec<Member>,
 }
 
 /// Whether to take a folder's tables as well as its cabling.
@@ -34,39 +39,47 @@ pub enum Wanted {
     TablesToo,
 }
 
+/// What a path turns out to be.
+enum Opened {
+    File(Input<'static>),
+    Folder(Folder),
+}
+
 /// Loads the fabric that an argument names, or with none, the default recipe.
-pub fn load(argument: Option<&OsStr>, wanted: Wanted) -> Result<Source> {
-    let build = |recipe: &str| {
-        Ok(Source {
-            topology: softib_topo::build(recipe).with_context(|| format!("{recipe:?}"))?,
-            ..Source::default()
-        })
-    };
-    let Some(path) = argument.map(Path::new) else { return build(DEFAULT_RECIPE) };
+pub fn load(argument: Option<&OsStr>, wanted: Wanted, naming: &Naming) -> Result<Source> {
+    const ADVICE: &str = "give the output of ibnetdiscover, or a recipe such as fat-tree:hosts=16";
+    let path = Path::new(argument.unwrap_or(DEFAULT_RECIPE.as_ref()));
     let text = path.to_string_lossy();
-    if path.is_dir() {
-        let (folder, name) = (Folder::list(path)?, name(path));
-        let (cabling, tables) = (
-            folder.cabling().context(name.clone())?,
-            if wanted == Wanted::TablesToo { folder.tables() } else { Vec::new() },
-        );
-        let mut source = Source { tables, ..read(&cabling)? };
-        source
-            .warnings
-            .insert(0, format!("{name}: {}", folder.account([&[cabling][..], &source.tables].concat())));
-        Ok(source)
-    } else if text != "-" && !path.exists() && softib_topo::is_recipe(&text) {
-        build(&text)
+    let mut source = if argument.is_none() || (text != "-" && !path.exists() && softib_topo::is_recipe(&text))
+    {
+        let topology = softib_topo::build(&text).with_context(|| format!("{text:?}"))?;
+        Source { topology, ..Source::default() }
     } else {
-        read(path)
+        match open_any(path, ADVICE, Sought::Cabling)? {
+            Opened::File(input) => read(input, &name(path))?,
+            Opened::Folder(folder) => load_folder(&folder, wanted)?,
+        }
+    };
+    naming.apply(&mut source, &name(path));
+    Ok(source)
+}
+
+fn load_folder(folder: &Folder, wanted: Wanted) -> Result<Source> {
+    let cabling = folder.cabling().context(folder.name())?;
+    let mut source = read(cabling.open()?, &cabling.name())?;
+    if wanted == Wanted::TablesToo {
+        source.tables = folder.tables();
     }
+    source.warnings.insert(0, folder.account());
+    Ok(source)
 }
 
 impl Source {
     /// The tables that are `named` or came in the fabric's folder, if there are any. Their warnings are shown.
     pub fn given_tables(&self, named: &[PathBuf], meter: &Meter) -> Result<Option<Loaded>> {
-        let paths = [named, &self.tables].concat();
-        let loaded = (!paths.is_empty()).then(|| load_tables(&paths, &self.topology, meter)).transpose()?;
+        let loaded = (!named.is_empty() || !self.tables.is_empty())
+            .then(|| read_tables(named, &self.tables, &self.topology, meter))
+            .transpose()?;
         meter.clear();
         Ok(loaded.inspect(|loaded| warn(&loaded.warnings)))
     }
@@ -85,36 +98,41 @@ impl Source {
     }
 }
 
-/// Reads the tables in some files and folders, and joins them to a fabric.
+/// Reads the tables in some files, folders and archives, and joins them to a fabric.
 pub fn load_tables(paths: &[PathBuf], topology: &Topology, progress: &dyn Progress) -> Result<Loaded> {
-    let (mut files, mut accounts) = (Vec::new(), Vec::new());
-    for path in paths {
-        if !path.is_dir() {
-            files.push(path.clone());
-            continue;
-        }
-        let folder = Folder::list(path)?;
-        let tables = Some(folder.tables())
-            .filter(|it| !it.is_empty())
-            .ok_or(DumpError::NoTables)
-            .context(name(path))?;
-        files.extend(tables.iter().cloned());
-        accounts.extend(
-            folder.is_more_than(&tables).then(|| format!("{}: {}", name(path), folder.account(tables))),
-        );
-    }
+    read_tables(paths, &[], topology, progress)
+}
 
-    let mut dump = Dump::of(topology);
-    for path in &files {
-        let input = open(path, "give opensm-lfts.dump, a .fdbs file, or the output of dump_fts")?;
+fn read_tables(
+    paths: &[PathBuf],
+    members: &[Member],
+    topology: &Topology,
+    progress: &dyn Progress,
+) -> Result<Loaded> {
+    const ADVICE: &str = "give opensm-lfts.dump, a .fdbs file, or the output of dump_fts";
+    let (mut dump, mut accounts) = (Dump::of(topology), Vec::new());
+    let mut add = |input: Input, name: String| {
         let (size, mut done) = (input.size() as usize, 0);
         let show = move |piece: &[u8]| {
             done += piece.len();
             progress.at("reading tables", done, size);
         };
-        dump.read(input.observed_by(show)).context(name(path))?;
+        dump.read(input.observed_by(show)).context(name)
+    };
+    for path in paths {
+        match open_any(path, ADVICE, Sought::Tables)? {
+            Opened::File(input) => add(input, name(path))?,
+            Opened::Folder(folder) => {
+                let tables = Some(folder.tables()).filter(|it| !it.is_empty());
+                let tables = tables.ok_or(DumpError::NoTables).context(name(path))?;
+                tables.iter().try_for_each(|member| add(member.open()?, member.name()))?;
+                accounts.extend((!folder.is_all_read()).then(|| folder.account()));
+            }
+        }
     }
-    let name = paths.first().map(|path| name(path)).unwrap_or_default();
+    members.iter().try_for_each(|member| add(member.open()?, member.name()))?;
+
+    let name = paths.first().map(|path| name(path)).or(members.first().map(Member::name)).unwrap_or_default();
     let mut loaded = dump.join().context(name.clone())?;
     loaded.warnings = accounts
         .into_iter()
@@ -141,18 +159,46 @@ pub fn name(path: &Path) -> String {
 
 /// Opens a file, or standard input for `-`. `advice` ends the message if the file cannot be opened.
 pub fn open<'a>(path: &Path, advice: &str) -> Result<Input<'a>> {
-    if path == Path::new("-") {
-        return Ok(Input::new(io::stdin(), 0));
-    }
-    let file = File::open(path).map_err(|error| anyhow!("cannot open {}: {error}; {advice}", name(path)))?;
-    let size = file.metadata().map_or(0, |found| found.len());
-    Ok(Input::new(file, size))
+    let (decoded, size) = open_decoded(path, advice)?;
+    ensure!(decoded.content == Content::File, "{} is an archive; unpack it, and {advice}", name(path));
+    Ok(input(decoded, size))
 }
 
-fn read(path: &Path) -> Result<Source> {
-    let input = open(path, "give the output of ibnetdiscover, or a recipe such as fat-tree:hosts=16")?;
-    let mut source = parse(input).context(name(path))?;
-    source.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", name(path)));
+fn open_any(path: &Path, advice: &str, sought: Sought) -> Result<Opened> {
+    if path.is_dir() {
+        return Folder::find(path, sought).map(Opened::Folder);
+    }
+    let (decoded, size) = open_decoded(path, advice)?;
+    let members = match decoded.content {
+        Content::File => return Ok(Opened::File(input(decoded, size))),
+        Content::Tar => archive::unpack_tar(decoded.reader),
+        Content::Zip => archive::unpack_zip(decoded.reader),
+    };
+    let folder = members.and_then(|members| Folder::in_archive(name(path).as_ref(), members, sought));
+    folder.map(Opened::Folder).context(name(path))
+}
+
+/// Also returns the file's size as it is stored, which is 0 for a stream.
+fn open_decoded<'a>(path: &Path, advice: &str) -> Result<(Decoded<'a>, u64)> {
+    let (source, size): (Box<dyn Read>, _) = if path == Path::new("-") {
+        (Box::new(io::stdin()), 0)
+    } else {
+        let file =
+            File::open(path).map_err(|error| anyhow!("cannot open {}: {error}; {advice}", name(path)))?;
+        let size = file.metadata().map_or(0, |found| found.len());
+        (Box::new(file), size)
+    };
+    Ok((decode(source).context("cannot read it").context(name(path))?, size))
+}
+
+/// A reader's limits are on the decoded bytes, whose number is not known beforehand.
+fn input(decoded: Decoded, stored_size: u64) -> Input {
+    Input::new(decoded.reader, if decoded.is_changed { 0 } else { stored_size })
+}
+
+fn read(input: Input, name: &str) -> Result<Source> {
+    let mut source = parse(input).context(name.to_owned())?;
+    source.warnings.iter_mut().for_each(|warning| *warning = format!("{name}: {warning}"));
     Ok(source)
 }
 

@@ -187,6 +187,10 @@ impl Topology {
         (port.lid, port.lmc) = (lid, lmc);
     }
 
+    pub fn set_description(&mut self, id: NodeId, description: String) {
+        self.nodes[id.index()].description = description;
+    }
+
     /// Gives a LID to each end port that has none, or one that is invalid or an earlier port's. If
     /// wide LMCs leave no room for that, every port gets a single new LID.
     pub fn assign_lids(&mut self) {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use crate::pdsh::Prefix;
 use crate::text::Count;
 
 /// How much is read at a time.
@@ -34,6 +35,10 @@ pub enum InputError {
         "much of the file is not UTF-8, so it is binary or compressed; unpack it, or save it as UTF-8 text"
     )]
     NotText,
+    #[error(
+        "it mixes the output of several hosts, such as {0} and {1}; keep one host's lines, as with `grep '^{0}:'`"
+    )]
+    SeveralHosts(String, String),
     #[error("cannot read it: {0}")]
     Unreadable(String),
 }
@@ -43,6 +48,7 @@ pub struct Input<'a> {
     source: Box<dyn Read + 'a>,
     size: u64,
     observer: Observer<'a>,
+    may_have_prefixes: bool,
 }
 
 type Observer<'a> = Box<dyn FnMut(&[u8]) + 'a>;
@@ -60,7 +66,7 @@ struct Tally {
 impl<'a> Input<'a> {
     /// `size` is 0 for a stream. A file that is known to be too large is refused unread.
     pub fn new(source: impl Read + 'a, size: u64) -> Self {
-        Self { source: Box::new(source), size, observer: Box::new(|_| {}) }
+        Self { source: Box::new(source), size, observer: Box::new(|_| {}), may_have_prefixes: false }
     }
 
     pub fn size(&self) -> u64 {
@@ -70,6 +76,11 @@ impl<'a> Input<'a> {
     /// Has `observer` see the bytes as they are read.
     pub fn observed_by(self, observer: impl FnMut(&[u8]) + 'a) -> Self {
         Self { observer: Box::new(observer), ..self }
+    }
+
+    /// Has [`read_blocks`](Self::read_blocks) drop the `HOST: ` that pdsh puts before each line, if the file has it.
+    pub fn without_host_prefixes(self) -> Self {
+        Self { may_have_prefixes: true, ..self }
     }
 
     /// The first bytes, from which to choose a reader. They will be read again.
@@ -92,6 +103,16 @@ impl<'a> Input<'a> {
         limits: Limits,
         mut take: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
+        let (mut is_undecided, mut prefix) = (self.may_have_prefixes, None);
+        let mut take = |block: &[u8]| {
+            if !block.is_empty() && std::mem::take(&mut is_undecided) {
+                prefix = Prefix::of(block);
+            }
+            match &prefix {
+                Some(prefix) => take(&prefix.strip(block)?),
+                None => take(block),
+            }
+        };
         let last = self.read(limits, |held, unfinished| {
             let whole = held.len() - unfinished;
             take(&held[..whole]).map(|()| drop(held.drain(..whole)))

@@ -5,8 +5,10 @@ mod graph;
 mod hosts;
 mod input;
 mod latency;
+mod name_map;
 mod names;
 pub mod pcie;
+mod pdsh;
 mod recipe;
 mod subnets;
 mod text;
@@ -22,6 +24,7 @@ pub use graph::{
 pub use hosts::{Device, Host, Hosts, RenameError, UnknownHost};
 pub use input::{Input, InputError, Limits};
 pub use latency::Latencies;
+pub use name_map::NameMap;
 pub use names::{NameError, Names, Target};
 pub use recipe::{DEFAULT_RECIPE, RecipeError, build, is_recipe, recipe_names, usual_radix};
 pub use subnets::{Subnets, router_rank};

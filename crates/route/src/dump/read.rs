@@ -31,7 +31,7 @@ pub enum DumpError {
     LongTable(usize),
     #[error("line {0}: the file has more than the limit of {most} tables; give those of one subnet", most = Count(MAX_TABLES as u64))]
     TooManyTables(usize),
-    #[error("line {0}: the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text")]
+    #[error("line {0}: the file is binary or compressed; unpack it, or save it as UTF-8 text")]
     Binary(usize),
     #[error("line {line}: expected {expected} in {text}; correct the line, or dump the tables again")]
     Malformed { line: usize, expected: &'static str, text: String },
@@ -112,7 +112,7 @@ impl<'a> Dump<'a> {
     /// Reads one file. Lines that belong to no table, such as prompts and tools' warnings, are passed over.
     pub fn read(&mut self, input: Input) -> Result<(), DumpError> {
         let (mut cursor, mut is_terminated) = (Cursor { line: 1, ..Cursor::default() }, true);
-        input.read_blocks(LIMITS, |block| {
+        input.without_host_prefixes().read_blocks(LIMITS, |block| {
             if !cursor.has_heading && block.contains(&0) {
                 return Err(DumpError::Binary(cursor.line));
             }

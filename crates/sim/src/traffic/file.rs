@@ -40,7 +40,9 @@ pub(super) type Line<'a> = (usize, &'a str);
 /// Reads softib's form or an htsim connection matrix, whichever it is.
 pub fn read(text: &Text, ranks: &Ranks) -> Result<Workload, SimError> {
     if let Some(line) = text.line_with_zero() {
-        let cause = "there is a zero byte, so the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text".to_owned();
+        let cause =
+            "there is a zero byte, so the file is binary or compressed; unpack it, or save it as UTF-8 text"
+                .to_owned();
         return Err(SimError::InFile { line, cause });
     }
     let (heading, lines) = from_heading(text);

@@ -38,9 +38,7 @@ pub enum Problem {
          ibnetdiscover or iblinkinfo, or a .lst or .db_csv file"
     )]
     NoNodes(String),
-    #[error(
-        "there is a zero byte, so the file is binary, compressed or UTF-16; unpack it, or save it as UTF-8 text"
-    )]
+    #[error("there is a zero byte, so the file is binary or compressed; unpack it, or save it as UTF-8 text")]
     Binary,
     #[error(
         "this is {0}; the fabric is the output of ibnetdiscover or iblinkinfo, or a .lst or .db_csv file"
@@ -82,6 +80,8 @@ pub enum Problem {
     TwoCables { node: String, port: u8, first: usize },
     #[error("port {port} of {node} is cabled to itself; correct the far port, or remove the line")]
     CabledToItself { node: String, port: u8 },
+    #[error("expected a GUID and a name, as in 0x0002c90300000020 \"leaf1\", in {0}; correct the line")]
+    NoMapEntry(String),
 }
 
 impl Problem {

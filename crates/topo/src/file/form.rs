@@ -3,6 +3,7 @@
 use super::line::Line;
 use super::text::Text;
 use super::{FABRIC_LIMITS, FileError, Problem};
+use crate::Input;
 
 /// The format of a fabric's file. Variants are ordered by how much they tell of a fabric, the least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +23,7 @@ pub enum Form {
 impl Form {
     /// The form that the start of a file shows, if any.
     pub fn of_start(bytes: &[u8]) -> Option<Form> {
-        Self::of(&Text::read(bytes.into(), FABRIC_LIMITS).ok()?).ok().flatten()
+        Self::of(&Text::read(Input::from(bytes).without_host_prefixes(), FABRIC_LIMITS).ok()?).ok().flatten()
     }
 
     pub(super) fn of(text: &Text) -> Result<Option<Form>, FileError> {

@@ -61,7 +61,7 @@ pub fn read(bytes: &[u8]) -> Result<Reading, FileError> {
 
 /// Reads a fabric from a file or stream in any [`Form`], within [`FABRIC_LIMITS`].
 pub fn read_input(input: Input) -> Result<Reading, FileError> {
-    let text = Text::read(input, FABRIC_LIMITS)?;
+    let text = Text::read(input.without_host_prefixes(), FABRIC_LIMITS)?;
     // A terminal's log may hold a stray zero byte, so a file is called binary only if it also fails to parse.
     read_text(&text).map_err(|error| text.line_with_zero().map_or(error, |line| Problem::Binary.at(line)))
 }

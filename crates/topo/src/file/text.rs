@@ -39,7 +39,7 @@ impl Text {
         Lines { rest: &self.text, number: 1 }
     }
 
-    /// The first line with a zero byte, such as binary and UTF-16 files have.
+    /// The first line with a zero byte, such as binary files have.
     pub fn line_with_zero(&self) -> Option<usize> {
         let bytes = self.text.as_bytes();
         memchr::memchr(0, bytes).map(|at| 1 + memchr::memchr_iter(b'\n', &bytes[..at]).count())

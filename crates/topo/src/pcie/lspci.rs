@@ -57,7 +57,7 @@ struct Function {
 /// Reads the adapters in the output of `lspci -vv`. Virtual functions are left out, since they have no link of their
 /// own.
 pub fn read_lspci(input: Input) -> Result<Vec<Adapter>, FileError> {
-    let (text, mut functions) = (Text::read(input, LIMITS)?, Vec::<Function>::new());
+    let (text, mut functions) = (Text::read(input.without_host_prefixes(), LIMITS)?, Vec::<Function>::new());
     if let Some((number, _)) = text.lines().filter(|(_, line)| address(line).is_some()).nth(MAX_FUNCTIONS) {
         return Err(Problem::TooManyFunctions(MAX_FUNCTIONS).at(number));
     }
