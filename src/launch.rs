@@ -20,12 +20,14 @@ use softib_netdev::protocol::Setup;
 use softib_plan::count;
 use softib_route::{Loaded, Silent, survey};
 use softib_sm::{Config, GivenTables};
+use softib_wire::Mtu;
 use softib_wire::roce::LinkLayer;
 
 use crate::arguments::{DaemonOptions, FabricOptions, IpoibMode, Manager, Presented};
 use crate::console::warn;
 use crate::environment;
 use crate::fabric::Running;
+use crate::sm::{self, Sources};
 use crate::source::{self, Wanted};
 
 static PRELOAD_LIBRARY: &[u8] = include_bytes!(env!("SOFTIB_PRELOAD"));
@@ -136,12 +138,16 @@ fn bring_up(
     options: DaemonOptions,
     log_copy: &mut Option<LogCopy>,
 ) -> Result<(Server, Vec<String>)> {
-    let (mut manager, mut warnings) = manager_config(&options.setup)?;
+    let (mut manager, sources, mut warnings) = manager_config(&options.setup)?;
     let netns = netns_setup(&options.setup)?;
     let source = source::load(options.fabric.as_deref(), Wanted::Cabling, &options.setup.names.read()?)?;
     source.require_distinct_guids()?;
     warnings.extend(source.warnings);
     let mut topology = source.topology;
+    if let Some(config) = &manager {
+        // Every link of our own fabrics starts with the largest MTU.
+        warnings.extend(sources.locate(&config.mistakes(&topology, &|_| Mtu::B4096)));
+    }
     if let Some(config) = manager.as_mut().filter(|_| !options.setup.tables.is_empty()) {
         let loaded = source::load_tables(&options.setup.tables, &topology, &Silent)?;
         warnings.extend(loaded.warnings.iter().cloned().chain(faults_of(&loaded)?));
@@ -216,7 +222,7 @@ fn faults_of(Loaded { topology, tables, .. }: &Loaded) -> Result<Option<String>>
         .then(|| format!("the tables {}, as `softib check --tables` shows", faults.join(" and "))))
 }
 
-fn manager_config(options: &FabricOptions) -> Result<(Option<Config>, Vec<String>)> {
+fn manager_config(options: &FabricOptions) -> Result<(Option<Config>, Sources, Vec<String>)> {
     let settings = &options.settings;
     let is_told = settings.priority.is_some() || settings.partitions.is_some() || settings.config.is_some();
     if options.link_layer == Presented::Ethernet {
@@ -238,10 +244,10 @@ fn manager_config(options: &FabricOptions) -> Result<(Option<Config>, Vec<String
             !is_told && options.engine.is_none(),
             "--engine, --priority, --partitions and --config are for the built-in manager, which --sm none leaves out"
         );
-        return Ok((None, Vec::new()));
+        return Ok((None, Sources::default(), Vec::new()));
     }
-    let (config, warnings) = settings.config()?;
+    let sm::Loaded { config, sources, warnings, .. } = settings.read_for_built_in(options.engine)?;
     // Traps tell the built-in manager of every change, so unless a file asks for sweeps, an idle fabric does no work.
     let sweep_interval = config.sweep_interval.filter(|_| settings.config.is_some());
-    Ok((Some(Config { engine: options.engine.unwrap_or(config.engine), sweep_interval, ..config }), warnings))
+    Ok((Some(Config { sweep_interval, ..config }), sources, warnings))
 }

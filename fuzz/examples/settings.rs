@@ -1,4 +1,4 @@
-//! Scenarios, `opensm.conf` and `partitions.conf`. Each input is given to all three readers.
+//! Scenarios and OpenSM's files. Each input is given to every reader.
 
 #![no_main]
 
@@ -8,7 +8,7 @@ mod commands;
 mod scenario;
 
 use softib_fuzz::assert_printable;
-use softib_sm::config::{Config, read_partitions};
+use softib_sm::config::{Config, QosPolicy, Roots, read_partitions};
 
 /// `scenario` takes it from the module above.
 const DEFAULT_SEED: u64 = 1;
@@ -26,8 +26,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Ok(options) => options.warnings.iter().for_each(assert_printable),
         Err(error) => assert_printable(error),
     }
-    match read_partitions(bytes) {
-        Ok((_, warnings)) => warnings.iter().for_each(assert_printable),
-        Err(error) => assert_printable(error),
+    let partitions = read_partitions(bytes).map(|it| it.1);
+    for read in [partitions, Roots::read(bytes).map(|it| it.1), QosPolicy::read(bytes).map(|it| it.1)] {
+        match read {
+            Ok(warnings) => warnings.iter().for_each(assert_printable),
+            Err(error) => assert_printable(error),
+        }
     }
 });

@@ -4,7 +4,6 @@ mod options;
 
 use std::collections::HashSet;
 use std::io;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,8 +17,7 @@ use softib_sm::{Event, LISTENS_FOR, SubnetManager};
 use crate::console::{print, tell, warn};
 use crate::local_port::Port;
 use crate::output::OutputFile;
-use options::Loaded;
-pub use options::{Settings, SmOptions};
+pub use options::{Loaded, Settings, SmOptions, Sources};
 
 /// A signal does not end a wait under ibsim, so no wait is longer than this.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
@@ -29,13 +27,13 @@ const MAX_BURST: usize = 1024;
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(options: SmOptions) -> Result<ExitCode> {
-    let Loaded { mut config, port: port_in_file, files, warnings } = options.settings.read()?;
+    let Loaded { mut config, port: port_in_file, sources, warnings } =
+        options.settings.read(options.engine)?;
     warn(&warnings);
-    config.engine = options.engine.unwrap_or(config.engine);
     config.dry_run = options.dry_run;
     let [tables_file] = OutputFile::prepare_all(
         [("the tables", options.tables_out.as_deref())],
-        files.iter().map(PathBuf::as_path),
+        options.settings.files().chain(sources.files()),
     )?;
 
     let mut choice = options.port;
@@ -58,6 +56,7 @@ pub fn run(options: SmOptions) -> Result<ExitCode> {
         manager: SubnetManager::new(config),
         port,
         tables_file,
+        unchecked: Some(sources),
         is_once: options.once || options.dry_run,
         has_problems: false,
         send_errors: HashSet::new(),
@@ -80,6 +79,8 @@ struct Driver {
     manager: SubnetManager,
     port: Port,
     tables_file: Option<OutputFile>,
+    /// The files, until they have been compared with the subnet.
+    unchecked: Option<Sources>,
     is_once: bool,
     priority: u8,
     /// Set while a single run waits for a master of lower priority to hand over.
@@ -133,6 +134,11 @@ impl Driver {
 
     /// Returns whether the event ends a single run.
     fn report(&mut self, event: Event) -> Result<bool> {
+        if let Some(sources) =
+            self.unchecked.take_if(|_| matches!(event, Event::SubnetUp(_) | Event::DryRun(_)))
+        {
+            warn(&sources.locate(&self.manager.mistakes().unwrap_or_default()));
+        }
         match &event {
             Event::Failed(_) if self.is_once => bail!("{event}"),
             Event::Failed(_) | Event::Problem(_) | Event::SilentMaster { .. } => {

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use softib_route::Engine;
-use softib_sm::config::{Config, Options, Warning, read_partitions};
+use softib_sm::config::{Config, FileError, Mistakes, Options, QosPolicy, Roots, Warning, read_partitions};
 use softib_topo::{Input, Limits};
 use softib_wire::{Guid, Sl};
 
 use crate::local_port::PortChoice;
 
-/// Where OpenSM looks unless told otherwise. Most subnets have no such file.
-const USUAL_PARTITIONS_FILE: &str = "etc/opensm/partitions.conf";
+/// Where OpenSM looks unless told otherwise. Most subnets have no such files.
+const USUAL_FILES: [&str; 3] =
+    ["etc/opensm/partitions.conf", "etc/opensm/qos-policy.conf", "etc/rdma/qos-policy.conf"];
 const MAX_WARNINGS_PER_FILE: usize = 300;
 
 #[derive(Args)]
@@ -21,7 +22,7 @@ pub struct SmOptions {
     /// Exit once the subnet is up, or another manager is found to be its master
     #[arg(long)]
     pub once: bool,
-    /// Discover and route the subnet, say what would change, and exit. Sends no Set
+    /// Discover and route the subnet, list what would change, and exit. Sends no Set
     #[arg(long)]
     pub dry_run: bool,
     #[arg(long, value_name = "E", help = crate::plan::engine_help("The routing engine"))]
@@ -55,9 +56,35 @@ pub struct Loaded {
     pub config: Config,
     /// The port that the files choose.
     pub port: Option<Guid>,
-    /// The files that were read.
-    pub files: Vec<PathBuf>,
+    pub sources: Sources,
     pub warnings: Vec<String>,
+}
+
+/// The files that were read, besides `opensm.conf`.
+#[derive(Default)]
+pub struct Sources {
+    partitions: Option<PathBuf>,
+    roots: Option<PathBuf>,
+    qos_policy: Option<PathBuf>,
+}
+
+impl Sources {
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        [&self.partitions, &self.roots, &self.qos_policy].into_iter().flatten().map(PathBuf::as_path)
+    }
+
+    /// A warning for each mistake, with its file's name.
+    pub fn locate(&self, mistakes: &Mistakes) -> Vec<String> {
+        let files = [
+            (&self.partitions, &mistakes.partitions),
+            (&self.roots, &mistakes.roots),
+            (&self.qos_policy, &mistakes.qos_policy),
+        ];
+        files
+            .into_iter()
+            .flat_map(|(path, found)| path.iter().flat_map(|path| located(path, found)))
+            .collect()
+    }
 }
 
 impl Settings {
@@ -65,53 +92,80 @@ impl Settings {
         [&self.partitions, &self.config].into_iter().flatten().map(PathBuf::as_path)
     }
 
-    pub fn read(&self) -> Result<Loaded> {
+    /// `engine` is the command line's.
+    pub fn read(&self, engine: Option<Engine>) -> Result<Loaded> {
         let (mut options, mut warnings) = (Options::default(), Vec::new());
         if let Some(path) = &self.config {
             options =
                 Config::read_options(&contents(path)?).with_context(|| format!("cannot use {path:?}"))?;
             warnings.extend(located(path, &options.warnings));
         }
-        let Options { mut config, partitions_file, port, .. } = options;
+        let Options { mut config, partitions_file, roots_file, qos_policy_file, port, .. } = options;
+        config.engine = engine.unwrap_or(config.engine);
         config.priority = self.priority.unwrap_or(config.priority);
 
-        let is_absent =
-            |path: &Path| path.ends_with(USUAL_PARTITIONS_FILE) && matches!(path.try_exists(), Ok(false));
-        let partitions = match (&self.partitions, &partitions_file) {
-            (Some(path), _) => Some((path, contents(path)?)),
-            (None, Some(path)) if !is_absent(path) => {
-                let cure = "correct partition_config_file, or override it with --partitions";
-                Some((path, contents(path).context(cure)?))
-            }
-            _ => None,
+        let sources = Sources {
+            partitions: self.partitions.clone().or(partitions_file.filter(|path| !is_usual_and_absent(path))),
+            roots: roots_file,
+            qos_policy: qos_policy_file.filter(|path| !is_usual_and_absent(path)),
         };
-        let mut files = Vec::from_iter(self.files().map(Path::to_owned));
-        if let Some((path, bytes)) = partitions {
-            let (partitions, said) =
-                read_partitions(&bytes).with_context(|| format!("cannot use {path:?}"))?;
-            warnings.extend(located(path, &said));
+        if let Some(path) = &sources.partitions {
+            let bytes = match self.partitions {
+                Some(_) => contents(path)?,
+                None => contents(path)
+                    .context("correct partition_config_file, or override it with --partitions")?,
+            };
+            let partitions = parse(path, read_partitions(&bytes), &mut warnings)?;
             if config.qos.is_none() && partitions.iter().any(|partition| partition.sl != Sl::ZERO) {
                 warnings.push(format!(
                     "{path:?}: the partitions' sl is ignored, since no opensm.conf says qos TRUE"
                 ));
             }
             config.set_partitions(partitions);
-            files.push(path.clone());
         } else if config.allow_both_pkeys {
             warnings.push("the option allow_both_pkeys is ignored, since no partitions are given".to_owned());
         }
-        Ok(Loaded { config, port, files, warnings })
+        match &sources.roots {
+            Some(path) if config.engine.can_use_roots() => {
+                let bytes = contents(path).context("correct root_guid_file")?;
+                config.roots = parse(path, Roots::read(&bytes), &mut warnings)?;
+            }
+            Some(_) => warnings
+                .push(format!("root_guid_file is ignored, since the engine {} has no roots", config.engine)),
+            None => {}
+        }
+        if let Some(path) = &sources.qos_policy {
+            let bytes = contents(path).context("correct qos_policy_file")?;
+            config.qos_policy = Some(parse(path, QosPolicy::read(&bytes), &mut warnings)?);
+        }
+        Ok(Loaded { config, port, sources, warnings })
     }
 
     /// Like [`read`](Self::read), for the built-in manager, whose port is already settled.
-    pub fn config(&self) -> Result<(Config, Vec<String>)> {
-        let Loaded { mut config, port, mut warnings, .. } = self.read()?;
-        config.mad_window.get_or_insert(Config::BUILT_IN_WINDOW);
-        warnings.extend(
-            port.map(|port| format!("the option guid {port} is ignored: only `softib sm` chooses a port")),
+    pub fn read_for_built_in(&self, engine: Option<Engine>) -> Result<Loaded> {
+        let mut loaded = self.read(engine)?;
+        loaded.config.mad_window.get_or_insert(Config::BUILT_IN_WINDOW);
+        loaded.warnings.extend(
+            loaded
+                .port
+                .map(|port| format!("the option guid {port} is ignored: only `softib sm` chooses a port")),
         );
-        Ok((config, warnings))
+        Ok(loaded)
     }
+}
+
+fn is_usual_and_absent(path: &Path) -> bool {
+    USUAL_FILES.iter().any(|usual| path.ends_with(usual)) && matches!(path.try_exists(), Ok(false))
+}
+
+fn parse<T>(
+    path: &Path,
+    read: Result<(T, Vec<Warning>), FileError>,
+    warnings: &mut Vec<String>,
+) -> Result<T> {
+    let (value, said) = read.with_context(|| format!("cannot use {path:?}"))?;
+    warnings.extend(located(path, &said));
+    Ok(value)
 }
 
 fn contents(path: &Path) -> Result<Vec<u8>> {

@@ -10,6 +10,7 @@ mod events;
 mod groups;
 mod nodes;
 mod paths;
+mod qos;
 mod reply;
 mod request;
 mod services;
@@ -19,5 +20,6 @@ mod view;
 
 pub use administrator::{Administrator, Config, METHODS};
 pub use groups::{GroupChange, GroupDefinition, GroupError, Member};
+pub use qos::{QosLevel, QosQuery};
 pub use softib_wire::sa::JoinState;
 pub use subnet::{Port, Subnet};

@@ -4,6 +4,8 @@ use softib_topo::{End, NodeId};
 use softib_wire::smp::{Data, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
 use softib_wire::{Guid, Lid, Pkey, Sl};
 
+use crate::{QosLevel, QosQuery};
+
 /// The subnet as the manager last saw or set it.
 ///
 /// An *end port* is one with a LID: an adapter's port, or a switch's port 0. Ids need to hold only
@@ -60,6 +62,9 @@ pub trait Subnet {
 
     /// The SL of a partition's paths, where a query leaves it open.
     fn partition_sl(&self, pkey: Pkey) -> Sl;
+
+    /// What the QoS policy makes of a path. `None` if there is no policy.
+    fn qos_level(&self, query: &QosQuery) -> Option<&QosLevel>;
 
     /// How many MLIDs the smallest of the switches' multicast tables holds. It is asked each time a
     /// group is created.

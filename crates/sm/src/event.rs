@@ -3,9 +3,10 @@
 use std::fmt;
 
 use softib_route::Engine;
+use softib_topo::count;
 use softib_wire::{Guid, Lid};
 
-use crate::Error;
+use crate::{Change, Error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -49,9 +50,11 @@ pub struct Outcome {
 }
 
 /// What a sweep would have done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DryRun {
     pub outcome: Outcome,
+    pub changes: Vec<Change>,
+    /// The Sets that it would send, some of which may change nothing.
     pub sets: Sets,
     /// The ports that would get a LID other than the one they have.
     pub new_lids: usize,
@@ -113,16 +116,13 @@ impl fmt::Display for Outcome {
 
 impl fmt::Display for DryRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Sets { settings, forwarding, pkeys, lanes } = self.sets;
-        write!(
-            f,
-            "dry run: {}; as master it would give {} ports a new LID and send {} Sets ({settings} of \
-             port and switch settings, {forwarding} of forwarding tables, {pkeys} of P_Key tables, \
-             {lanes} of VL tables)",
-            self.outcome,
-            self.new_lids,
-            self.sets.total()
-        )?;
+        self.changes.iter().try_for_each(|change| writeln!(f, "{change}"))?;
+        write!(f, "dry run: {}; as master it would ", self.outcome)?;
+        let (places, new_lids) = (count(self.changes.len(), "port"), count(self.new_lids, "port"));
+        match self.changes.is_empty() {
+            true => f.write_str("change nothing")?,
+            false => write!(f, "change {places}, and would give {new_lids} a new LID")?,
+        }
         let outcome = if self.is_heir { "and it would take over from" } else { "but it would defer to" };
         self.master.map_or(Ok(()), |guid| write!(f, ", {outcome} the manager on port {guid}"))
     }

@@ -59,7 +59,7 @@ fn has_sl_to_vl(survey: &Survey, end: End) -> bool {
 }
 
 /// The entries of its low- or high-priority table that a port has in block 1 to 4. `None` if it lacks that block.
-fn arbitration_entries(survey: &Survey, end: End, block: u8) -> Option<Range<usize>> {
+pub(crate) fn arbitration_entries(survey: &Survey, end: End, block: u8) -> Option<Range<usize>> {
     let info = &survey.port(end).info;
     let room = match block {
         1 | 2 => info.vl_arbitration_low_cap,
@@ -72,7 +72,7 @@ fn arbitration_entries(survey: &Survey, end: End, block: u8) -> Option<Range<usi
     (info.vl_cap > 1 && !is_base_port_0 && !entries.is_empty()).then_some(entries)
 }
 
-fn is_high_priority(block: u8) -> bool {
+pub(crate) fn is_high_priority(block: u8) -> bool {
     u16::from(block) >= VlArbitrationBlock::HIGH
 }
 
@@ -110,7 +110,7 @@ pub(crate) fn read_samples(survey: &mut Survey, requests: &mut Vec<Request>) {
         ends.retain(|end| Some(vls(end)) == most);
         for &end in ends.iter().step_by(ends.len().div_ceil(SAMPLES).max(1)) {
             let blocks = (1..=4).filter(|&block| arbitration_entries(survey, end, block).is_some());
-            let tasks = blocks.map(Task::GetArbitration).chain([Task::GetSlToVl]);
+            let tasks = blocks.map(Task::GetArbitration).chain([Task::GetSlToVl { input: 0 }]);
             requests.extend(tasks.map(|task| Request { end, task }));
             let high_limit = survey.port(end).info.vl_high_limit;
             let blank =

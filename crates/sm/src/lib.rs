@@ -6,6 +6,7 @@
 //! It applies the settings that it was given. For the rest, a port in use keeps its own, and any other gets what was
 //! commonest when this manager took over. P_Key tables are remembered by port GUID.
 
+mod changes;
 pub mod config;
 mod discovery;
 mod election;
@@ -31,6 +32,7 @@ mod survey;
 mod usual;
 mod view;
 
+pub use changes::Change;
 pub use config::Config;
 pub use error::Error;
 pub use event::{DryRun, Event, Outcome, Sets};

@@ -4,9 +4,9 @@
 
 use softib_topo::End;
 use softib_wire::Pkey;
-use softib_wire::smp::{NodeInfo, PkeyBlock};
+use softib_wire::smp::PkeyBlock;
 
-use crate::config::{EndPort, Enforcement, Partitions, PortKind};
+use crate::config::Enforcement;
 use crate::request::{Request, Task};
 use crate::settings::{PortSettings, Role};
 use crate::survey::{FoundPort, Load, Survey};
@@ -47,15 +47,17 @@ fn facing(survey: &Survey, end: End) -> Option<End> {
 
 /// Whether a switch's port is enforcing a table that the manager has no partitions to replace with.
 fn is_kept(survey: &Survey, config: &Config, end: End) -> bool {
-    config.partitions.is_none()
-        && survey.is_in_use(end)
-        && PortSettings::found(survey, end).enforcement != Enforcement::OFF
+    config.partitions.is_none() && is_enforcing(survey, end)
 }
 
-/// Asks for an end port's table, and for its switch's copy if that is to be kept, unless they are known.
-pub(crate) fn read(survey: &mut Survey, config: &Config, end: End, requests: &mut Vec<Request>) {
+fn is_enforcing(survey: &Survey, end: End) -> bool {
+    survey.is_in_use(end) && PortSettings::found(survey, end).enforcement != Enforcement::OFF
+}
+
+/// Asks for an end port's table, and for its switch's copy if that is in force, unless they are known.
+pub(crate) fn read(survey: &mut Survey, end: End, requests: &mut Vec<Request>) {
     read_table(survey, end, requests);
-    if let Some(facing) = facing(survey, end).filter(|&facing| is_kept(survey, config, facing)) {
+    if let Some(facing) = facing(survey, end).filter(|&facing| is_enforcing(survey, facing)) {
         read_table(survey, facing, requests);
     }
 }
@@ -103,7 +105,7 @@ pub(crate) fn load(
     let (held, own_room) = (&survey.port(end).pkeys, room(survey, end));
     let (table, wanted) = match (&config.partitions, survey.memberships.table_of(survey.end_port(end).guid)) {
         (Some(partitions), _) => {
-            let wanted = given(survey, partitions, end);
+            let wanted = partitions.pkeys_of(survey.subject(end));
             (arrange(held, &wanted, own_room), wanted.len())
         }
         (None, Some(kept)) => {
@@ -135,16 +137,6 @@ pub(crate) fn load(
         replace(survey, facing, copy, requests);
     }
     replace(survey, end, table, requests);
-}
-
-fn given(survey: &Survey, partitions: &Partitions, end: End) -> Vec<Pkey> {
-    let kind = match survey.node(end.node).info.node_type {
-        NodeInfo::SWITCH => PortKind::Switch,
-        NodeInfo::ROUTER => PortKind::Router,
-        _ => PortKind::Adapter,
-    };
-    let (guid, is_manager) = (survey.end_port(end).guid, end == survey.own_port().end);
-    partitions.pkeys_of(EndPort { guid, kind, is_manager })
 }
 
 /// The same table with full membership of the default partition, without which limited members could not

@@ -32,8 +32,10 @@ pub(crate) enum Task {
     },
     GetPkeys(u16),
     GetRoutes(u16),
-    /// Gets the SL-to-VL table. On a switch, that of the packets that come from port 0.
-    GetSlToVl,
+    /// Gets the SL-to-VL table. On a switch, that of the packets that come from one port.
+    GetSlToVl {
+        input: u8,
+    },
     GetArbitration(u8),
     /// Sees whether a port is still as it was read.
     RecheckPort,
@@ -87,7 +89,7 @@ impl Request {
             Task::GetSmInfo { .. } | Task::Poll => (get, SM_INFO, 0),
             // An adapter ignores the port's number, here and in the SL-to-VL and arbitration tables.
             Task::GetPkeys(block) => (get, PKEY_TABLE, pkey_block(block)),
-            Task::GetSlToVl => (get, SL_TO_VL_TABLE, SlToVlTable::modifier(0, port)),
+            Task::GetSlToVl { input } => (get, SL_TO_VL_TABLE, SlToVlTable::modifier(input, port)),
             Task::GetArbitration(block) => (get, VL_ARBITRATION_TABLE, arbitration_block(block)),
             Task::GetRoutes(block) => (get, LINEAR_FORWARDING_TABLE, block.into()),
             Task::SetPort { .. } => (set, PORT_INFO, port.into()),
@@ -153,7 +155,7 @@ impl Task {
             Task::GetPortInfo | Task::RecheckPort | Task::GetFdr10 => "give its PortInfo",
             Task::GetSmInfo { .. } | Task::Poll => "give its SMInfo",
             Task::GetPkeys(_) => "give its P_Key table",
-            Task::GetSlToVl | Task::GetArbitration(_) => "give its VL tables",
+            Task::GetSlToVl { .. } | Task::GetArbitration(_) => "give its VL tables",
             Task::GetRoutes(_) => "give its forwarding table",
             Task::SetPort { state: Some(PortState::Active), .. } | Task::CheckState(PortState::Active) => {
                 "become Active"

@@ -1,6 +1,6 @@
 //! Unicast routes: which tables a sweep settles on, and which of their blocks the switches lack.
 
-use softib_route::{Engine, Report, Silent, Tables, check};
+use softib_route::{Engine, Report, Router, Silent, Tables, check};
 use softib_topo::{End, NodeId, Topology};
 use softib_wire::smp::{Data, LinearForwardingBlock as Block};
 use softib_wire::{Lid, PortState};
@@ -100,7 +100,8 @@ pub(crate) fn choose(
     if let Some(given) = config.given_tables.as_ref().and_then(|given| given.for_found(topology)) {
         return Ok(given);
     }
-    let engine = config.engine;
+    let (engine, roots) = (config.engine, config.roots.among(topology));
+    let router = Router { engine, vls: 1, progress: &Silent };
     let held = |switch: NodeId| survey.switch(switch).routes.table(previous);
     // minhop's routes between spines close a loop on nearly every tree, but carry no data.
     let passes = |report: &Report, tables: &Tables| {
@@ -112,8 +113,8 @@ pub(crate) fn choose(
     };
     let is_sound = |tables: &Tables| passes(&check(topology, tables), tables);
     if survey.switches().any(|end| held(end.node).is_some()) && !has_new_trunk(survey, previous) {
-        // Another manager's tables stay as they are, unless the operator has named an engine.
-        if previous.map_or(engine, |plan| plan.tables.engine()) == Engine::Auto {
+        // Another manager's tables stay as they are, unless the operator has named an engine or roots.
+        if previous.map_or(engine, |plan| plan.tables.engine()) == Engine::Auto && roots.is_empty() {
             let kept = Tables::from_fn(topology, |switch| {
                 let entries = held(switch).unwrap_or_default().iter().zip(owners);
                 entries.map(|(&port, owner)| owner.map_or(Block::NO_PORT, |_| port)).collect()
@@ -122,14 +123,20 @@ pub(crate) fn choose(
                 return Ok(kept);
             }
         }
-        let mended = engine.reroute(topology, held)?;
+        let mended = router.reroute_below(&roots, topology, held)?;
         if is_sound(&mended) {
             return Ok(mended);
         }
     }
-    let tables = engine.route(topology)?;
+    let tables = router.reroute_below(&roots, topology, |_| None)?;
     let report = check(topology, &tables);
     if passes(&report, &tables) { Ok(tables) } else { Err(Error::UnsoundTables(report.to_string())) }
+}
+
+/// A copy of each switch's table, which is empty if the switch is not in use.
+pub(crate) fn held(survey: &Survey, previous: Option<&Plan>) -> Vec<(End, Vec<u8>)> {
+    let table = |end: End| survey.switch(end.node).routes.table(previous).unwrap_or_default().to_vec();
+    survey.switches().map(|end| (end, table(end))).collect()
 }
 
 fn has_new_trunk(survey: &Survey, previous: Option<&Plan>) -> bool {

@@ -6,7 +6,7 @@ use softib_topo::{End, Node, NodeId, NodeKind, Topology};
 use softib_wire::smp::{Data, DirectedPath, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
 use softib_wire::{Guid, Lid, Pkey, PortState, Rate, Speed, Width};
 
-use crate::config::PortQos;
+use crate::config::{self, PortKind, PortQos};
 use crate::memberships::Memberships;
 use crate::multicast::MulticastTable;
 use crate::request::{Request, Task};
@@ -166,6 +166,16 @@ impl Survey {
     /// The port itself, or its switch's port 0.
     pub fn end_port(&self, end: End) -> &EndPort {
         &self.end_ports[self.port(end).end_port as usize]
+    }
+
+    /// An end port, as the rules of partitions and of QoS see it.
+    pub fn subject(&self, end: End) -> config::EndPort {
+        let kind = match self.node(end.node).info.node_type {
+            NodeInfo::SWITCH => PortKind::Switch,
+            NodeInfo::ROUTER => PortKind::Router,
+            _ => PortKind::Adapter,
+        };
+        config::EndPort { guid: self.end_port(end).guid, kind, is_manager: end == self.own_port().end }
     }
 
     /// The PortInfo that holds a port's capability masks.

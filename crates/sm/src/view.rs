@@ -1,10 +1,11 @@
 //! The plan, as the administrator reads it.
 
-use softib_sa::{Port, Subnet};
+use softib_sa::{Port, QosLevel, QosQuery, Subnet};
 use softib_topo::{End, NodeId};
 use softib_wire::smp::{Data, LinearForwardingBlock, NodeDescription, NodeInfo, SmInfo, SwitchInfo};
 use softib_wire::{Guid, Lid, Pkey, Sl};
 
+use crate::config::PathEnd;
 use crate::known_groups::KnownGroups;
 use crate::plan::Plan;
 use crate::survey::{Load, Switch};
@@ -98,6 +99,16 @@ impl Subnet for View<'_> {
     fn partition_sl(&self, pkey: Pkey) -> Sl {
         let Some(partitions) = &self.config.partitions else { return self.known_groups.sl_of(pkey) };
         partitions.get(pkey).filter(|_| self.config.qos.is_some()).map_or(Sl::ZERO, |partition| partition.sl)
+    }
+
+    fn qos_level(&self, query: &QosQuery) -> Option<&QosLevel> {
+        let policy = self.config.qos_policy.as_ref()?;
+        let ends = [query.source, query.destination].map(|end| PathEnd {
+            port: self.plan.survey.subject(end),
+            name: (self.plan.topology.node(end.node).description.trim().to_owned(), end.port),
+            pkeys: self.pkeys(end),
+        });
+        Some(policy.level(query, &ends, self.config.partitions.as_ref()))
     }
 
     fn multicast_capacity(&self) -> u16 {

@@ -10,7 +10,7 @@ use softib_sm::Engine;
 use softib_sm::config::{
     Arbitration, Config, EndPort, Enforcement, FileError, MAX_FILE_BYTES, MAX_LINE_BYTES, Options,
 };
-use softib_sm::config::{Partitions, PortKind, PortQos, read_partitions};
+use softib_sm::config::{Partitions, PortKind, PortQos, QosPolicy, Roots, read_partitions};
 use softib_wire::{Guid, Mtu, Pkey, Sl, Vl};
 
 fn options(text: &str) -> Options {
@@ -56,7 +56,7 @@ fn supported_options_are_applied() {
         ..Config::default()
     };
     let (partitions_file, port) = (Some("/a b/p.conf".into()), Some(Guid(0x101)));
-    assert_eq!(read, Options { config, partitions_file, port, warnings: vec![] });
+    assert_eq!(read, Options { config, partitions_file, port, ..Options::default() });
     assert_eq!(options(""), Options::default());
 }
 
@@ -290,7 +290,10 @@ proptest! {
     fn any_text_gives_a_result_or_a_harmless_message(words in vec(select(WORDS), 0..16), tail in vec(any::<u8>(), 0..3)) {
         let bytes = [words.concat().as_bytes(), &tail].concat();
         let results = [Config::read_options(&bytes).map(|it| it.warnings), read_partitions(&bytes).map(|it| it.1)];
-        for result in results {
+        let in_section = |name: &str| [name.as_bytes(), b"\n", &bytes, b"\nend-", name.as_bytes()].concat();
+        let policies = [bytes.clone(), in_section("qos-ulps"), in_section("qos-levels")];
+        let policies = policies.map(|bytes| QosPolicy::read(&bytes).map(|it| it.1));
+        for result in results.into_iter().chain(policies).chain([Roots::read(&bytes).map(|it| it.1)]) {
             let said = result.map_or_else(|error| error.to_string(), |all| all.iter().map(|it| &*it.text).collect());
             prop_assert!(!said.contains(char::is_control), "{:?}", said);
         }

@@ -70,6 +70,8 @@ struct Job<'a> {
     subnet: &'a Subnet,
     /// By switch: the old table, whose entries are kept if they fit. All are empty for a fresh routing.
     old: Vec<&'a [u8]>,
+    /// The order of the switches for up/down routes, if the caller's roots fix it.
+    top_down: Option<Vec<usize>>,
     progress: &'a dyn Progress,
 }
 
@@ -82,6 +84,11 @@ impl Engine {
     /// Whether more than one VL can change its routes.
     pub fn can_use_vls(self) -> bool {
         matches!(self, Self::Auto | Self::DimensionOrder | Self::Acyclic)
+    }
+
+    /// Whether the roots of [`Router::reroute_below`] can change its routes.
+    pub fn can_use_roots(self) -> bool {
+        matches!(self, Self::Auto | Self::UpDown | Self::FatTree)
     }
 
     pub fn name(self) -> &'static str {
@@ -117,15 +124,31 @@ impl Router<'_> {
         topology: &Topology,
         old: impl Fn(NodeId) -> Option<&'a [u8]>,
     ) -> Result<Tables, RouteError> {
+        self.reroute_below(&[], topology, old)
+    }
+
+    /// As [`reroute`](Self::reroute), with these switches at the top of up/down routes. With any, `auto` is `updn`.
+    pub fn reroute_below<'a>(
+        self,
+        roots: &[NodeId],
+        topology: &Topology,
+        old: impl Fn(NodeId) -> Option<&'a [u8]>,
+    ) -> Result<Tables, RouteError> {
         let subnets = subnet::split(topology);
         subnets.iter().try_for_each(|subnet| error::check_lids(topology, subnet))?;
         let job = |subnet| {
             let old = Subnet::nodes(subnet).map(|node| old(node).unwrap_or_default()).collect();
-            Job { subnet, old, progress: self.progress }
+            Job {
+                subnet,
+                old,
+                top_down: updown::below_roots(topology, subnet, roots),
+                progress: self.progress,
+            }
         };
         let (jobs, tiers): (Vec<_>, _) = (subnets.iter().map(job).collect(), Tiers::of(topology));
         let run = |engine, vls| run(engine, vls, topology, &tiers, &jobs);
         match (self.engine, self.vls.clamp(1, MAX_VLS)) {
+            (Engine::Auto, _) if !roots.is_empty() => run(Engine::UpDown, 1),
             (Engine::Auto, vls) => auto::choose(topology, &tiers, &jobs, vls, run),
             (engine, vls) => run(engine, vls),
         }

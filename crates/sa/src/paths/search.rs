@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::RangeInclusive;
 
 use softib_wire::mad::Status;
-use softib_wire::sa::{PathRecord, Selector, status};
+use softib_wire::sa::{PathRecord, Scale, Selector, status};
 use softib_wire::smp::{capability, capability2};
 use softib_wire::{Gid, Lid, Pkey};
 
@@ -13,6 +13,7 @@ use crate::demand::Demands;
 use crate::reply::Table;
 use crate::request::{Query, Request};
 use crate::view::{EndPort, partition};
+use crate::{QosLevel, QosQuery};
 
 /// The preference of paths whose source and destination LIDs have different path bits.
 const OVERLAPPING: u8 = 2;
@@ -86,17 +87,21 @@ impl<'a> Search<'a> {
 
     fn one_way(&self, source: &EndPort, destination: &EndPort, slid: Lid, dlid: Lid) -> Option<PathRecord> {
         let (view, query, demands) = (self.request.view, &self.query, &self.demands);
-        let pkey = self.pkey(source, destination)?;
+        let no_policy = QosLevel::default();
+        let level = self.level(source, destination).unwrap_or(&no_policy);
+        let pkey = self.pkey(source, destination, level)?;
         let route = Route::follow(view, source, destination, dlid)?;
-        let sl =
-            query.given(PathRecord::SL, query.record.sl).unwrap_or_else(|| view.subnet.partition_sl(pkey));
+        let sl = query.given(PathRecord::SL, query.record.sl).or(level.sl);
+        let sl = sl.unwrap_or_else(|| view.subnet.partition_sl(pkey));
         let raw_traffic = query.given(PathRecord::RAW_TRAFFIC, query.record.raw_traffic) == Some(true);
         // OpenSM gives a lower MTU that is asked for exactly, but not a lower rate.
         let rate = route
             .rate()
+            .map(|rate| limited(Scale::Rate, rate, level.rate_limit))
             .filter(|&rate| demands.rate.selector != Selector::Exactly || demands.rate.accepts(rate))?;
-        let lifetime = if source.end == destination.end { 0 } else { self.subnet_timeout };
-        route.carries(sl).then_some(PathRecord {
+        let lifetime = level.packet_life.unwrap_or(self.subnet_timeout);
+        let lifetime = if source.end == destination.end { 0 } else { lifetime };
+        (route.carries(sl) && level.sl.is_none_or(|only| only == sl)).then_some(PathRecord {
             sgid: view.gid(source.guid),
             dgid: view.gid(destination.guid),
             slid,
@@ -105,7 +110,7 @@ impl<'a> Search<'a> {
             pkey: if raw_traffic { Pkey(0) } else { pkey },
             sl,
             mtu_selector: Selector::Exactly,
-            mtu: demands.mtu.choose(route.mtu)?,
+            mtu: demands.mtu.choose(limited(Scale::Mtu, route.mtu, level.mtu_limit))?,
             rate_selector: Selector::Exactly,
             rate: demands.rate.choose(rate)?,
             lifetime_selector: Selector::Exactly,
@@ -114,14 +119,34 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn pkey(&self, source: &EndPort, destination: &EndPort) -> Option<Pkey> {
-        let mut common = self.request.view.common_pkeys(source.end, destination.end);
+    fn level(&self, source: &EndPort, destination: &EndPort) -> Option<&QosLevel> {
+        let (query, asked) = (&self.query, &self.query.record);
+        self.request.view.subnet.qos_level(&QosQuery {
+            source: source.end,
+            destination: destination.end,
+            service_id: query.given(PathRecord::SERVICE_ID, asked.service_id),
+            qos_class: query.given(PathRecord::QOS_CLASS, asked.qos_class),
+            pkey: query.given(PathRecord::PKEY, asked.pkey),
+        })
+    }
+
+    fn pkey(&self, source: &EndPort, destination: &EndPort, level: &QosLevel) -> Option<Pkey> {
+        let is_allowed = |key: &Pkey| {
+            level.pkeys.is_empty() || level.pkeys.iter().any(|range| range.contains(&partition(*key)))
+        };
+        let mut common = self.request.view.common_pkeys(source.end, destination.end).filter(is_allowed);
         match self.query.given(PathRecord::PKEY, self.query.record.pkey) {
             Some(asked) => common.any(|key| partition(key) == partition(asked)).then_some(asked),
+            // OpenSM gives a level's lowest key, without the membership bit.
+            None if !level.pkeys.is_empty() => common.map(partition).min().map(Pkey),
             // OpenSM's choice: by the low byte first, which leaves the default partition for last.
             None => common.min_by_key(|&key| (partition(key).swap_bytes(), !key.0)),
         }
     }
+}
+
+fn limited(scale: Scale, code: u8, limit: Option<u8>) -> u8 {
+    limit.filter(|&limit| scale.magnitude(limit) < scale.magnitude(code)).unwrap_or(code)
 }
 
 /// A rate code that the port can understand. The codes of 28 and 50 Gb/s came with 2x links and HDR. An older port gets

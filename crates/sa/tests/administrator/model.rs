@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 
-use softib_sa::{Port, Subnet};
+use softib_sa::{Port, QosLevel, QosQuery, Subnet};
 use softib_topo::{End, NodeId};
 use softib_wire::smp::{Data, NodeDescription, NodeInfo, PortInfo, SmInfo, SwitchInfo};
 use softib_wire::{Gid, Guid, Lid, Mtu, Pkey, Rate, Sl, Speed, Width};
@@ -167,6 +167,10 @@ impl Subnet for Model {
 
     fn vl_arbitration(&self, end: End, block: u8) -> Option<Data> {
         Some([10 * end.port + block; 64])
+    }
+
+    fn qos_level(&self, _query: &QosQuery) -> Option<&QosLevel> {
+        None
     }
 
     fn partition_sl(&self, _pkey: Pkey) -> Sl {

@@ -1,10 +1,14 @@
-//! What an operator can tell the manager, and OpenSM's two files that say it.
+//! What an operator can tell the manager, and OpenSM's files that say it.
 
+mod mistakes;
 mod opensm_defaults;
 mod options_file;
 mod partitions;
 mod partitions_file;
 mod qos;
+mod qos_policy;
+mod qos_policy_file;
+mod roots;
 mod text;
 
 use std::sync::Arc;
@@ -13,10 +17,14 @@ use std::time::Duration;
 use softib_route::Engine;
 
 use crate::GivenTables;
+pub use mistakes::Mistakes;
 pub use options_file::Options;
 pub use partitions::{EndPort, Group, Membership, Partition, Partitions, PortKind};
 pub use partitions_file::read_partitions;
 pub use qos::{Arbitration, PortQos, Qos};
+pub(crate) use qos_policy::PathEnd;
+pub use qos_policy::QosPolicy;
+pub use roots::Roots;
 pub use text::{FileError, MAX_FILE_BYTES, MAX_LINE_BYTES, Warning};
 
 /// The manager's settings. A setting of the subnet that is `None` was not given. The manager then keeps what it finds,
@@ -24,6 +32,8 @@ pub use text::{FileError, MAX_FILE_BYTES, MAX_LINE_BYTES, Warning};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub engine: Engine,
+    /// The top of up/down routes. With none, the engine chooses.
+    pub roots: Roots,
     /// Tables to load in place of the engine's.
     pub given_tables: Option<Arc<GivenTables>>,
     /// From 0 to 15. The highest priority is elected master, and in a tie the lowest GUID.
@@ -71,6 +81,7 @@ pub struct Config {
     pub allow_both_pkeys: bool,
     pub enforcement: Option<Enforcement>,
     pub qos: Option<Qos>,
+    pub qos_policy: Option<QosPolicy>,
 }
 
 /// Whether switches check the P_Keys of packets from adapters, and of those to adapters.
@@ -106,6 +117,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             engine: Engine::Auto,
+            roots: Roots::default(),
             given_tables: None,
             priority: 0,
             dry_run: false,
@@ -132,6 +144,7 @@ impl Default for Config {
             allow_both_pkeys: false,
             enforcement: None,
             qos: None,
+            qos_policy: None,
         }
     }
 }

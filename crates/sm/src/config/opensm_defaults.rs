@@ -19,8 +19,7 @@ const OFF: &str = "\
 const UNSET: &str = "\
     cc_cct cn_guid_file dimn_ports_file event_db_dump_file event_plugin_name event_plugin_options \
     guid_routing_order_file hop_weights_file ids_guid_file io_guid_file lfts_file lid_matrix_dump_file \
-    log_prefix node_name_map_name port_prof_ignore_file port_search_ordering_file root_guid_file \
-    sa_db_file";
+    log_prefix node_name_map_name port_prof_ignore_file port_search_ordering_file sa_db_file";
 
 const ZERO: &str = "\
     cc_ca_cong_setting_ccti_increase cc_ca_cong_setting_ccti_min cc_ca_cong_setting_ccti_timer \
@@ -56,7 +55,6 @@ const OTHERS: &[(&str, &str)] = &[
     ("perfmgr_sweep_time_s", "180"),
     ("perfmgr_xmit_wait_threshold", "65535"),
     ("prefix_routes_file", "/etc/opensm/prefix-routes.conf"),
-    ("qos_policy_file", "/etc/opensm/qos-policy.conf"),
     ("torus_config", "/etc/opensm/torus-2QoS.conf"),
     ("vl_stall_count", "0x07"),
 ];

@@ -16,13 +16,17 @@ const MAX_WINDOW: usize = 128;
 const MAX_MILLISECONDS: u64 = 3_600_000;
 /// The most options in a file. OpenSM has about 200.
 const MAX_OPTIONS: usize = 10_000;
+const USUAL_QOS_POLICY: &str = "/etc/opensm/qos-policy.conf";
 
 /// What an `opensm.conf` says.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     pub config: Config,
-    /// The partitions file that it names. Nothing here opens it.
+    /// The files that it names. Nothing here opens them.
     pub partitions_file: Option<PathBuf>,
+    pub roots_file: Option<PathBuf>,
+    /// `None` unless QoS is on.
+    pub qos_policy_file: Option<PathBuf>,
     /// The port to run on.
     pub port: Option<Guid>,
     /// One for each option that has no effect and is not at OpenSM's default, in order of line.
@@ -69,9 +73,7 @@ impl Reader<'_> {
         self.partitioning(&mut options.config)?;
         self.engine(&mut options.config.engine);
         options.config.qos = self.qos()?;
-        self.take("partition_config_file", &mut options.partitions_file, |_, path| {
-            Ok((path != NULL && !path.is_empty()).then(|| path.into()))
-        })?;
+        self.files(&mut options)?;
         self.take("guid", &mut options.port, |name, text| {
             number(name, text, 0..=u64::MAX).map(|guid| (guid != 0).then_some(Guid(guid)))
         })?;
@@ -93,6 +95,23 @@ impl Reader<'_> {
         }
         self.warnings.sort_by_key(|warning| warning.line);
         Ok(Options { warnings: self.warnings, ..options })
+    }
+
+    fn files(&mut self, options: &mut Options) -> Result<(), FileError> {
+        let path = |_: &str, text: &str| Ok((text != NULL && !text.is_empty()).then(|| text.into()));
+        self.take("partition_config_file", &mut options.partitions_file, path)?;
+        self.take("root_guid_file", &mut options.roots_file, path)?;
+        if options.config.qos.is_some() {
+            return self.take("qos_policy_file", &mut options.qos_policy_file, path);
+        }
+        if let Some((line, value)) = self.settings.remove("qos_policy_file")
+            && !["", NULL].contains(&value)
+            && !opensm_defaults::is_same(value, USUAL_QOS_POLICY)
+        {
+            let text = "qos_policy_file is ignored, since qos is not TRUE".to_owned();
+            self.warnings.push(Warning { line, text });
+        }
+        Ok(())
     }
 
     fn addresses_and_keys(&mut self, config: &mut Config) -> Result<(), FileError> {

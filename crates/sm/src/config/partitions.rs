@@ -16,8 +16,24 @@ pub struct Partitions {
     /// The last rule about each subject in each partition.
     rules: HashMap<Subject, BTreeMap<u16, Rule>>,
     pub(super) rule_count: usize,
+    pub(super) lines: Lines,
     /// Whether a port may hold a partition's full and limited keys at once. If not, it has the full one.
     pub allow_both: bool,
+}
+
+/// Where a file first has each thing, for messages. The same partitions on other lines are still equal.
+#[derive(Clone, Debug, Default, Eq)]
+pub(super) struct Lines {
+    pub partitions: HashMap<u16, usize>,
+    pub groups: HashMap<Gid, usize>,
+    /// By a port's GUID and a partition's key.
+    pub ports: HashMap<(Guid, u16), usize>,
+}
+
+impl PartialEq for Lines {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// One partition, with its multicast groups.
@@ -91,8 +107,13 @@ struct Rule {
 impl Partitions {
     /// What holds before the first line of a file: everyone can reach the manager, and no one else.
     pub(super) fn closed() -> Self {
-        let mut partitions =
-            Self { partitions: BTreeMap::new(), rules: HashMap::new(), rule_count: 0, allow_both: false };
+        let mut partitions = Self {
+            partitions: BTreeMap::new(),
+            rules: HashMap::new(),
+            rule_count: 0,
+            lines: Lines::default(),
+            allow_both: false,
+        };
         partitions.define(DEFAULT_PARTITION, "Default");
         partitions.admit(DEFAULT_PARTITION, Subject::All, Membership::Limited, false);
         partitions
@@ -130,6 +151,24 @@ impl Partitions {
     /// The partition that a key names, whatever its membership bit.
     pub fn get(&self, pkey: Pkey) -> Option<&Partition> {
         self.partitions.get(&pkey.as_limited().0)
+    }
+
+    /// The ports that the file names by GUID, each with a partition and a line.
+    pub(super) fn named_ports(&self) -> impl Iterator<Item = (Guid, &Partition, usize)> {
+        self.lines.ports.iter().map(|(&(guid, key), &line)| (guid, &self.partitions[&key], line))
+    }
+
+    pub(super) fn names_manager(&self, key: u16) -> bool {
+        self.rules.get(&Subject::Manager).is_some_and(|rules| rules.contains_key(&key))
+    }
+
+    /// What no line defines counts as on the first.
+    pub(super) fn line_of(&self, key: u16) -> usize {
+        self.lines.partitions.get(&key).copied().unwrap_or(1)
+    }
+
+    pub(super) fn line_of_group(&self, mgid: Gid) -> usize {
+        self.lines.groups.get(&mgid).copied().unwrap_or(1)
     }
 
     /// The groups of all partitions. No two have the same MGID.

@@ -3,7 +3,8 @@
 //! What OpenSM ignores is a warning. What it refuses is an error, and never a reason to fall back
 //! to one partition that is open to all.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::net::Ipv6Addr;
 
 use softib_wire::transport::IPOIB_QKEY;
@@ -28,7 +29,6 @@ pub fn read_partitions(bytes: &[u8]) -> Result<(Partitions, Vec<Warning>), FileE
         partitions: Partitions::closed(),
         keys: HashMap::from([("Default", DEFAULT_PARTITION)]),
         last_generated: 0,
-        mgids: HashSet::new(),
         open: None,
         line: 0,
         warnings: Vec::new(),
@@ -49,7 +49,6 @@ struct Reader<'a> {
     /// The partitions' keys by name, for definitions that give no P_Key.
     keys: HashMap<&'a str, u16>,
     last_generated: u16,
-    mgids: HashSet<Gid>,
     /// The definition whose `;` is still to come.
     open: Option<Definition>,
     line: usize,
@@ -116,6 +115,7 @@ impl<'a> Reader<'a> {
                 ))?,
             }
         }
+        self.partitions.lines.partitions.entry(key).or_insert(self.line);
         self.partitions.define(key, "").sl = flags.group.sl;
         if has_ipoib {
             self.add_group(flags)?;
@@ -186,6 +186,9 @@ impl<'a> Reader<'a> {
             };
             let membership = value.map_or(Ok(definition.membership), |value| self.membership(value))?;
             self.partitions.admit(definition.key, subject, membership, definition.at_index_0);
+            if let Subject::Port(guid) = subject {
+                self.partitions.lines.ports.entry((guid, definition.key)).or_insert(self.line);
+            }
             if self.partitions.rule_count > MAX_MEMBERS {
                 return Err(format!(
                     "there are more than {MAX_MEMBERS} members; use ALL for large partitions"
@@ -257,11 +260,12 @@ impl<'a> Reader<'a> {
         let scopes = if scopes == 0 { 1 << LINK_LOCAL } else { scopes };
         for scope in (0..16u64).filter(|scope| scopes >> scope & 1 != 0) {
             group.mgid.prefix = group.mgid.prefix & !(0xf << 48) | scope << 48;
-            if self.mgids.insert(group.mgid) {
+            if let Entry::Vacant(line) = self.partitions.lines.groups.entry(group.mgid) {
+                line.insert(self.line);
                 self.partitions.define(group.pkey.as_limited().0, "").groups.push(group);
             }
         }
-        if self.mgids.len() > MAX_GROUPS {
+        if self.partitions.lines.groups.len() > MAX_GROUPS {
             return Err(format!("a subnet has room for {MAX_GROUPS} multicast groups; define fewer"));
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! What both files have in common: lines with comments, C's numbers, and messages about them.
+//! What the files have in common: lines with comments, C's numbers, and messages about them.
 
 use std::borrow::Cow;
 use std::fmt;

@@ -83,7 +83,7 @@ impl SubnetManager {
 
     /// Goes on without a table or a fact that a node does not support.
     fn do_without(&mut self, request: Request, reason: Error) {
-        if let (Work::Reading(survey), Task::GetSlToVl | Task::GetArbitration(_)) =
+        if let (Work::Reading(survey), Task::GetSlToVl { .. } | Task::GetArbitration(_)) =
             (&mut self.work, request.task)
         {
             survey.lane_samples.remove(&request.end);
@@ -106,7 +106,7 @@ impl SubnetManager {
             }
             _ => {}
         }
-        if let Task::SetSlToVl { .. } | Task::GetRoutes(_) = request.task {
+        if let Task::SetSlToVl { .. } | Task::GetSlToVl { .. } | Task::GetRoutes(_) = request.task {
             self.exchange.withdraw(|other| other.end == end && other.header().1 == request.header().1);
         }
     }

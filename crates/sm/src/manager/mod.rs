@@ -17,8 +17,9 @@ use softib_wire::mad::{BASE_VERSION, Class, Method, Status};
 use softib_wire::message::{Message, Peer};
 use softib_wire::smp::attribute::PORT_INFO;
 use softib_wire::smp::{CLASS_VERSION, SmState, Smp};
-use softib_wire::{Guid, Lid};
+use softib_wire::{Guid, Lid, Mtu};
 
+use crate::config::Mistakes;
 use crate::discovery::Discovery;
 use crate::exchange::{Asked, Exchange};
 use crate::known_groups::KnownGroups;
@@ -148,6 +149,13 @@ impl SubnetManager {
     /// The forwarding tables of [`topology`](Self::topology).
     pub fn tables(&self) -> Option<&Tables> {
         self.plan.as_ref().map(|plan| &plan.tables)
+    }
+
+    /// What in the manager's files does not fit that subnet.
+    pub fn mistakes(&self) -> Option<Mistakes> {
+        let plan = self.plan.as_ref()?;
+        let mtu = |end| Mtu::from_code(plan.port_info(&self.config, end).neighbor_mtu).unwrap_or(Mtu::B4096);
+        Some(self.config.mistakes(&plan.topology, &mtu))
     }
 
     /// Makes a master look at the whole subnet again. A manager on an adapter needs this when its own

@@ -9,6 +9,7 @@ use softib_wire::smp::{Data, PkeyBlock, SmState};
 use softib_wire::{Guid, PortState};
 
 use super::{SubnetManager, Work};
+use crate::changes::Changes;
 use crate::discovery::{Discovery, Excluded};
 use crate::election::{Verdict, is_trusted};
 use crate::loading::Step;
@@ -46,6 +47,7 @@ pub(super) struct Sweep {
     /// The master that a dry run found, and whether it would hand over.
     master: Option<Guid>,
     is_heir: bool,
+    changes: Changes,
     /// Whether only another heavy sweep can tell if what went wrong has passed.
     pub is_incomplete: bool,
 }
@@ -116,8 +118,11 @@ impl SubnetManager {
                 let switch = survey.switch_mut(end.node);
                 switch.routes.record(block, data, switch.info.linear_fdb_top);
             }
-            (Work::Reading(survey), _, Task::GetSlToVl | Task::GetArbitration(_)) => {
+            (Work::Reading(survey), _, Task::GetSlToVl { .. } | Task::GetArbitration(_)) => {
                 lanes::record_sample(survey, request, data)
+            }
+            (Work::Loading { .. }, Some(plan), Task::GetSlToVl { .. } | Task::GetArbitration(_)) => {
+                self.sweep.changes.compare_lanes(&plan.survey, &self.config, request, data)
             }
             (Work::Loading { .. }, Some(plan), _) => {
                 if plan.record(request, data) {
@@ -213,7 +218,7 @@ impl SubnetManager {
         let mut requests = Vec::from_iter(self.acknowledgement(&survey));
         for index in 0..survey.end_ports.len() {
             let end = survey.end_ports[index].end;
-            pkeys::read(&mut survey, &self.config, end, &mut requests);
+            pkeys::read(&mut survey, end, &mut requests);
             if end.port == 0 {
                 routes::read(&mut survey, end, &mut requests);
             }
@@ -241,7 +246,12 @@ impl SubnetManager {
 
     fn adopt_plan(&mut self, survey: Survey, now: Instant) -> Result<(), Error> {
         let mut warnings = Vec::new();
+        let held = self.config.dry_run.then(|| routes::held(&survey, self.plan.as_ref()));
         let plan = Plan::new(survey, self.plan.as_ref(), &mut self.lids, &self.config, &mut warnings)?;
+        if let Some(held) = held {
+            let would_rule = self.sweep.master.is_none() || self.sweep.is_heir;
+            self.sweep.changes = Changes::new(&plan, &self.config, &held, would_rule);
+        }
         // Reported now, since an attempt that starts again would find these ports known.
         warnings.into_iter().for_each(|warning| self.tell(Event::Problem(warning)));
         self.sweep.is_news |= plan.is_new;
@@ -264,10 +274,10 @@ impl SubnetManager {
         if !requests.is_empty() {
             requests.iter().for_each(|&request| count(&mut self.sweep.sets, request));
             if self.config.dry_run {
-                requests.into_iter().for_each(|request| pretend(plan, request));
-            } else {
-                self.exchange.queue(requests);
+                let pretend = |request| self.sweep.changes.pretend(&mut plan.survey, request);
+                requests = requests.into_iter().filter_map(pretend).collect();
             }
+            self.exchange.queue(requests);
             return true;
         }
         if !self.exchange.is_idle() {
@@ -293,6 +303,7 @@ impl SubnetManager {
         for problem in problems.into_iter().map(|(_, reason)| reason).chain(take(&mut self.sweep.problems)) {
             self.tell(Event::Problem(problem));
         }
+        let changes = take(&mut self.sweep.changes);
         let (Some(plan), Sweep { sets, counts, master, is_heir, .. }) = (&self.plan, &self.sweep) else {
             return;
         };
@@ -300,6 +311,7 @@ impl SubnetManager {
         if self.config.dry_run {
             let dry_run = DryRun {
                 outcome,
+                changes: changes.finish(&plan.survey),
                 sets: *sets,
                 new_lids: plan.new_lids(),
                 master: *master,
@@ -324,11 +336,4 @@ fn count(sets: &mut Sets, request: Request) {
         _ if request.header().0 == Method::SET => &mut sets.settings,
         _ => return,
     } += 1;
-}
-
-/// In a dry run, stands for an agent's answer as far as the later steps depend on it.
-fn pretend(plan: &mut Plan, Request { end, task }: Request) {
-    if let Task::SetPort { state: Some(PortState::Armed), .. } = task {
-        plan.survey.port_mut(end).info.state = PortState::Armed as u8;
-    }
 }

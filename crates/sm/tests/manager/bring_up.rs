@@ -184,7 +184,7 @@ fn a_dry_run_counts_the_sets_that_it_does_not_send() {
     let mut rig = Rig::managed(&tree(), Config { dry_run: true, ..Config::default() });
     let before = rig.ports();
     rig.run_for(60 * SECOND);
-    let [Event::DryRun(dry_run)] = rig.seats[0].events[..] else { panic!("{:?}", rig.seats[0].events) };
+    let [Event::DryRun(ref dry_run)] = rig.seats[0].events[..] else { panic!("{:?}", rig.seats[0].events) };
     assert!(rig.sent.iter().all(|smp| smp.method == softib_wire::mad::Method::GET));
     assert_eq!((rig.ports(), rig.seats[0].manager.poll_timeout()), (before, None));
 

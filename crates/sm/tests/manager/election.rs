@@ -309,7 +309,7 @@ fn a_dry_run_beside_a_master_names_it() {
     rig.forget();
     rig.start(rig.host(9), Config { dry_run: true, ..ranked(9) });
     rig.run_for(10 * SECOND);
-    let [Event::DryRun(dry_run)] = rig.seats[1].events[..] else { panic!("{:?}", rig.seats[1].events) };
+    let [Event::DryRun(ref dry_run)] = rig.seats[1].events[..] else { panic!("{:?}", rig.seats[1].events) };
     assert_eq!((dry_run.master, dry_run.new_lids), (Some(rig.status(rig.host(1)).guid), 0));
     assert!(dry_run.to_string().contains("it would take over from"), "{dry_run}");
     assert!(rig.sent.iter().all(|smp| smp.method != Method::SET));

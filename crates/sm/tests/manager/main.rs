@@ -7,10 +7,14 @@ mod graphs;
 
 mod bring_up;
 mod changes;
+mod dry_run;
 mod election;
 mod faults;
 mod groups;
 mod hardware;
+mod mistakes;
 mod policy;
+mod qos_policy;
 mod rig;
+mod roots;
 mod takeover;

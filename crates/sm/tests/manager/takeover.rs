@@ -15,11 +15,11 @@ const PREFIX: u64 = 0xfec0_0000_0000_0007;
 const PARTITIONS: &str = "Default=0x7fff, ipoib, mtu=5: ALL=limited, SELF=full; a=1: HOST2=full;
                           tenant=0x12, ipoib, mtu=3, sl=1, Q_Key=7: ALL_CAS=full;";
 /// The hosts of the first master, and of the one that follows it.
-const OLD: usize = 16;
+pub const OLD: usize = 16;
 const NEW: usize = 4;
 
 /// Nothing is at its default.
-fn site() -> Config {
+pub fn site() -> Config {
     let mut qos = Qos::default();
     for port in [&mut qos.adapters, &mut qos.switch_ports, &mut qos.switch_port_0] {
         (port.sl_to_vl[3], port.high_limit) = (SlToVlTable::DROP, 6);
@@ -41,7 +41,7 @@ fn site() -> Config {
     }
 }
 
-fn configured() -> Rig {
+pub fn configured() -> Rig {
     let mut rig = Rig::new(&tree());
     rig.start(rig.host(OLD), site());
     rig.settle();
@@ -268,6 +268,6 @@ fn a_dry_run_would_keep_it_too() {
     let mut rig = configured();
     rig.start(rig.host(NEW), Config { dry_run: true, ..quiet() });
     rig.settle();
-    let [Event::DryRun(dry_run)] = rig.seats[1].events[..] else { panic!("{:?}", rig.seats[1].events) };
+    let [Event::DryRun(ref dry_run)] = rig.seats[1].events[..] else { panic!("{:?}", rig.seats[1].events) };
     assert_eq!((dry_run.new_lids, dry_run.sets.pkeys, dry_run.sets.lanes), (0, 2, 0));
 }

@@ -16,6 +16,7 @@ use softib_topo::Tiers;
 use super::subnet::{Subnet, Switch};
 use super::{Job, balance};
 use crate::Tables;
+pub(super) use order::below_roots;
 use paths::Paths;
 
 /// Targets are sampled down to about this many steps of search.
@@ -26,7 +27,9 @@ const REFINED_ANYWAY: usize = 10_000_000;
 /// With `tiers`, the order follows the tiers of a tree.
 pub(super) fn fill(job: &Job, tiers: Option<&Tiers>, tables: &mut Tables) {
     let subnet = job.subnet;
-    let top_down = tiers.map_or_else(|| order::for_any_graph(subnet), |tiers| order::for_tree(subnet, tiers));
+    let chosen =
+        || tiers.map_or_else(|| order::for_any_graph(subnet), |tiers| order::for_tree(subnet, tiers));
+    let top_down = job.top_down.clone().unwrap_or_else(chosen);
     tables.set_order(top_down.iter().map(|&switch| subnet.switches[switch].node));
     let mut paths = Paths::new(subnet, top_down);
     let is_large = subnet.host_lids() * subnet.channel_count > REFINED_ANYWAY;

@@ -5,9 +5,9 @@
 //! are irregular, so a few orders are grown and the one that carries hosts' traffic best is kept.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashSet};
 
-use softib_topo::Tiers;
+use softib_topo::{NodeId, Tiers, Topology};
 
 use super::paths::Paths;
 use crate::engine::NextHops;
@@ -39,6 +39,34 @@ pub(super) fn for_any_graph(subnet: &Subnet) -> Vec<usize> {
         subnet,
         roots.into_iter().flat_map(|root| [grow(subnet, root, &remoteness), grow(subnet, root, &level)]),
     )
+}
+
+/// The order that OpenSM's `updn` has for these roots: by distance from the nearest, and then by GUID. Several roots
+/// hang from one leaf, as spines do, so that they reach each other. `None` if the subnet has none of them.
+pub(in crate::engine) fn below_roots(
+    topology: &Topology,
+    subnet: &Subnet,
+    roots: &[NodeId],
+) -> Option<Vec<usize>> {
+    let (roots, switches) = (HashSet::<_>::from_iter(roots), &subnet.switches);
+    let mut reached: Vec<_> = (0..switches.len()).filter(|&at| roots.contains(&switches[at].node)).collect();
+    let (first, has_several) = (*reached.first()?, reached.len() > 1);
+    let mut distances = vec![None; switches.len()];
+    reached.iter().for_each(|&root| distances[root] = Some(0));
+    for next in 0..switches.len() {
+        let at = reached[next];
+        for channel in &switches[at].channels {
+            if distances[channel.to()].is_none() {
+                distances[channel.to()] = distances[at].map(|distance| distance + 1);
+                reached.push(channel.to());
+            }
+        }
+    }
+    reached.sort_by_key(|&at| (distances[at], topology.node(switches[at].node).guid));
+    let mut rank = vec![0; switches.len()];
+    reached.into_iter().zip(0..).for_each(|(at, place)| rank[at] = place);
+    let top = leaves(subnet, &rank).first().copied().filter(|_| has_several).unwrap_or(first);
+    Some(grow(subnet, top, &rank))
 }
 
 fn best(subnet: &Subnet, orders: impl Iterator<Item = Vec<usize>>) -> Vec<usize> {
