@@ -37,11 +37,17 @@ impl Turns {
             copy_entries(switches, destinations, &mut tile);
             let mut is_stray = [false; TILE];
             for (at, (switch, turns)) in switches.iter().zip(&mut turns).enumerate() {
+                // By port: the entries of the switch that it leads to.
+                let mut rows = [None; 256];
+                for (row, next) in rows.iter_mut().zip(&switch.neighbours) {
+                    *row = next.map(|next| &tile[next as usize]);
+                }
                 let (turns, ports) = (&mut turns[..], switch.neighbours.len());
                 for (column, &port) in tile[at][..destinations.len()].iter().enumerate() {
-                    match switch.neighbour(port) {
-                        Some(next) => {
-                            let onward = tile[next][column];
+                    match rows[usize::from(port)].map(|row| row[column]) {
+                        // The usual case is apart, since its place is known before its entry is read.
+                        Some(onward @ ..64) => turns[usize::from(port)] |= 1 << onward,
+                        Some(onward) => {
                             turns[usize::from(onward / 64) * ports + usize::from(port)] |= 1 << (onward % 64);
                         }
                         None => is_stray[column] |= destinations[column].exit != (at, port),
@@ -60,15 +66,22 @@ impl Turns {
             switches.iter().map(|switch| vec![false; switch.neighbours.len()]).collect();
         let outputs = (0..switches.len())
             .flat_map(|at| (0..=u8::MAX).take(switches[at].neighbours.len()).map(move |port| (at, port)));
-        let mut path = Vec::new();
+        // By switch: the outputs that are known to be on no cycle.
+        let (mut path, mut cleared) = (Vec::new(), vec![[0; WORDS]; switches.len()]);
         for start in outputs {
             path.push(start);
             while let Some(&(at, port)) = path.last() {
-                let turn = switches[at].neighbour(port).zip(self.take_one(at, port));
+                let next = switches[at].neighbour(port);
+                let turn = next.and_then(|next| Some((next, self.take_one(at, port, &cleared[next])?)));
                 is_on_path[at][usize::from(port)] = turn.is_some();
                 match turn {
-                    None => path.truncate(path.len() - 1),
-                    Some((next, onward)) if switches[next].neighbour(onward).is_none() => {}
+                    None => {
+                        cleared[at][usize::from(port / 64)] |= 1 << (port % 64);
+                        path.pop();
+                    }
+                    Some((next, onward)) if switches[next].neighbour(onward).is_none() => {
+                        cleared[next][usize::from(onward / 64)] |= 1 << (onward % 64);
+                    }
                     Some((next, onward)) if is_on_path[next][usize::from(onward)] => {
                         let cycle = path.into_iter().skip_while(|&output| output != (next, onward));
                         return Some(cycle.map(|(at, port)| switches[at].output(port)).collect());
@@ -80,13 +93,15 @@ impl Turns {
         None
     }
 
-    fn take_one(&mut self, at: usize, port: u8) -> Option<u8> {
+    /// Removes one of an output's turns, other than those into the ports of `cleared`.
+    fn take_one(&mut self, at: usize, port: u8, cleared: &[u64; WORDS]) -> Option<u8> {
         let ports = self.0[at].len() / WORDS;
-        let words = self.0[at].iter_mut().skip(port.into()).step_by(ports);
-        let (word, first) = words.zip([0, 64, 128, 192]).find(|(word, _)| **word != 0)?;
-        let onward = first + word.trailing_zeros() as u8;
-        *word &= *word - 1;
-        Some(onward)
+        (0..WORDS).find_map(|index| {
+            let word = &mut self.0[at][index * ports + usize::from(port)];
+            let left = *word & !cleared[index];
+            *word = left & left.wrapping_sub(1);
+            (left != 0).then(|| (64 * index) as u8 + left.trailing_zeros() as u8)
+        })
     }
 }
 

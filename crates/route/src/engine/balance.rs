@@ -42,6 +42,8 @@ struct Balancer<'a> {
     carried: Vec<u64>,
     /// The number of LIDs routed so far. Routes that carry no host's traffic rotate over the next hops by it.
     turn: usize,
+    /// By number of next hops and LID of the batch: the one whose turn it is.
+    rotations: Vec<[u8; BATCH]>,
     choices: Choices,
     staged: Staged,
 }
@@ -49,6 +51,7 @@ struct Balancer<'a> {
 impl<'a> Balancer<'a> {
     fn new(subnet: &'a Subnet, old: &'a [&'a [u8]]) -> Self {
         let count = subnet.switches.len();
+        let most_hops = subnet.switches.iter().map(|switch| switch.channels.len()).max().unwrap_or(0);
         Self {
             subnet,
             old,
@@ -56,6 +59,7 @@ impl<'a> Balancer<'a> {
             inflow: vec![[0; BATCH]; count],
             carried: vec![0; count],
             turn: 0,
+            rotations: vec![[0; BATCH]; most_hops + 1],
             choices: Choices::new(),
             staged: Staged::new(count),
         }
@@ -82,53 +86,110 @@ impl<'a> Balancer<'a> {
     }
 
     fn route_batch(&mut self, lids: &[(usize, &EndPort)], paths: &impl NextHops) {
+        for (hops, rotation) in self.rotations.iter_mut().enumerate().skip(1) {
+            let turns = (0..hops as u8).cycle().skip(self.turn % hops);
+            rotation[..lids.len()].iter_mut().zip(turns).for_each(|(place, turn)| *place = turn);
+        }
         let of_hosts = lids.iter().rev().fold(0, |mask, (_, end)| mask << 1 | u64::from(end.is_host));
+        let all = u64::MAX >> (BATCH - lids.len());
         for &at in paths.farthest_first() {
-            let (switch, next_hops) = (&self.subnet.switches[at], paths.next_hops(at));
-            let (entries, old) = (self.staged.batch_of(at), self.old[at]);
-            let busy = if switch.hosts > 0 { of_hosts } else { self.carried[at] };
-            if let [only] = next_hops {
-                entries.fill(only.port);
-            } else {
-                let mut turn = self.turn % next_hops.len();
-                for entry in &mut *entries {
-                    *entry = next_hops[turn].port;
-                    turn = if turn + 1 == next_hops.len() { 0 } else { turn + 1 };
+            let (next_hops, entries) = (paths.next_hops(at), self.staged.batch_of(at));
+            let busy = if self.subnet.switches[at].hosts > 0 { of_hosts } else { self.carried[at] };
+            let rotation = &self.rotations[next_hops.len()];
+            match (next_hops, &mut *entries) {
+                (_, [entry]) => *entry = next_hops[usize::from(rotation[0])].port,
+                ([only], _) => entries.fill(only.port),
+                _ if busy & busy.wrapping_sub(1) == 0 => {
+                    let turns = entries.iter_mut().zip(rotation);
+                    turns.for_each(|(entry, &turn)| *entry = next_hops[usize::from(turn)].port);
                 }
+                _ => bits(all & !busy)
+                    .for_each(|bit| entries[bit] = next_hops[usize::from(rotation[bit])].port),
             }
-            if busy == 0 && old.is_empty() {
-                continue;
-            }
-
-            self.choices.start(next_hops, &self.loads, &self.carried, busy);
-            let mut kept = 0;
-            if !old.is_empty() {
-                next_hops
-                    .iter()
-                    .zip(0..)
-                    .for_each(|(hop, index)| self.choices.of_port[usize::from(hop.port)] = index);
-                for (bit, &(lid, _)) in lids.iter().enumerate() {
-                    if let Some(&port) = old.get(lid).filter(|&&port| self.choices.has(next_hops, port)) {
-                        entries[bit] = port;
-                        kept |= 1 << bit;
-                    }
-                }
-            }
-            for bit in bits(busy) {
-                let entry = &mut entries[bit];
-                let routes = switch.hosts + std::mem::take(&mut self.inflow[at][bit]);
-                let index = match kept >> bit & 1u64 {
-                    0 => self.choices.best(bit, routes.into()),
-                    _ => self.choices.of_port[usize::from(*entry)],
-                };
-                let hop = next_hops[usize::from(index)];
-                *entry = hop.port;
-                self.choices.loads[usize::from(index)] += u64::from(routes);
-                self.loads[hop.id as usize] += u64::from(routes);
-                self.inflow[hop.to()][bit] += routes;
-                self.carried[hop.to()] |= 1 << bit;
+            if !self.old[at].is_empty() {
+                self.choose_each(at, next_hops, lids, busy);
+            } else if busy.is_power_of_two() {
+                self.choose_one(at, next_hops, busy.trailing_zeros() as usize);
+            } else if busy != 0 && !self.follow_others(at, next_hops, busy) {
+                self.choose_each(at, next_hops, lids, busy);
             }
         }
+    }
+
+    /// Chooses a switch's next hop for each LID in `busy`, and keeps the old entries that are still valid.
+    #[inline(never)]
+    fn choose_each(&mut self, at: usize, next_hops: &[Channel], lids: &[(usize, &EndPort)], busy: u64) {
+        let (entries, old) = (self.staged.batch_of(at), self.old[at]);
+        self.choices.start(next_hops, &self.loads, &self.carried, busy);
+        let mut kept = 0;
+        if !old.is_empty() {
+            next_hops
+                .iter()
+                .zip(0..)
+                .for_each(|(hop, index)| self.choices.of_port[usize::from(hop.port)] = index);
+            for (bit, &(lid, _)) in lids.iter().enumerate() {
+                if let Some(&port) = old.get(lid).filter(|&&port| self.choices.has(next_hops, port)) {
+                    entries[bit] = port;
+                    kept |= 1 << bit;
+                }
+            }
+        }
+        for bit in bits(busy) {
+            let routes = self.take_routes(at, bit);
+            let index = match kept >> bit & 1u64 {
+                0 => self.choices.best(bit, routes.into()),
+                _ => self.choices.of_port[usize::from(self.staged.batch_of(at)[bit])],
+            };
+            self.choices.loads[usize::from(index)] += u64::from(routes);
+            self.send(at, bit, routes, next_hops[usize::from(index)]);
+        }
+    }
+
+    /// A short cut for a switch that carries one LID of the batch, as a fat tree's spines do.
+    fn choose_one(&mut self, at: usize, next_hops: &[Channel], bit: usize) {
+        let (routes, loads, carried) = (self.take_routes(at, bit), &self.loads[..], &self.carried[..]);
+        let choices = next_hops.iter().map(|hop| (loads[hop.id as usize], carried[hop.to()]));
+        self.send(at, bit, routes, next_hops[usize::from(cheapest(choices, bit, routes.into()))]);
+    }
+
+    /// A short cut for a fat tree's leaves: each next hop already carries one LID or none, and has about the load of
+    /// the rest. Every LID is then best sent where it is carried. Returns false, having done nothing, in other cases.
+    fn follow_others(&mut self, at: usize, next_hops: &[Channel], busy: u64) -> bool {
+        let (loads, carried, inflow) = (&mut self.loads[..], &self.carried[..], &mut self.inflow[..]);
+        let (mut least, mut most, mut once, mut again) = (u64::MAX, 0, 0, carried[at]);
+        for hop in next_hops {
+            let (load, lids) = (loads[hop.id as usize], carried[hop.to()] & busy);
+            (least, most) = (least.min(load), most.max(load));
+            again |= lids & (once | lids.wrapping_sub(1));
+            once |= lids;
+        }
+        let routes = self.subnet.switches[at].hosts;
+        if once != busy || again != 0 || most >= least + u64::from(routes) * MERGE_WORTH {
+            return false;
+        }
+        let entries = self.staged.batch_of(at);
+        for hop in next_hops {
+            if let Some(bit) = bits(carried[hop.to()] & busy).next() {
+                entries[bit] = hop.port;
+                loads[hop.id as usize] += u64::from(routes);
+                inflow[hop.to()][bit] += routes;
+            }
+        }
+        true
+    }
+
+    /// The routes to one LID that start at a switch or have come to it.
+    #[inline]
+    fn take_routes(&mut self, at: usize, bit: usize) -> u32 {
+        self.subnet.switches[at].hosts + std::mem::take(&mut self.inflow[at][bit])
+    }
+
+    #[inline]
+    fn send(&mut self, at: usize, bit: usize, routes: u32, hop: Channel) {
+        self.staged.batch_of(at)[bit] = hop.port;
+        self.loads[hop.id as usize] += u64::from(routes);
+        self.inflow[hop.to()][bit] += routes;
+        self.carried[hop.to()] |= 1 << bit;
     }
 }
 
@@ -170,21 +231,26 @@ impl Choices {
         next_hops.get(usize::from(self.of_port[usize::from(port)])).is_some_and(|hop| hop.port == port)
     }
 
-    /// The best choice for `routes` to one LID.
-    ///
-    /// Joining other routes to the same LID is worth a little more load: routes that have merged
-    /// contend for nothing further on, since they could not all use the host's one link at once.
+    /// The [`cheapest`] choice for `routes` to one LID.
     fn best(&self, bit: usize, routes: u64) -> u8 {
-        let penalty = routes * MERGE_WORTH;
         // The usual case in a fat tree, where it saves looking at the others.
-        let carrier = self.carrier[bit];
-        if self.carried_once >> bit & 1 != 0 && self.loads[usize::from(carrier)] < self.floor + penalty {
+        let (carrier, limit) = (self.carrier[bit], self.floor + routes * MERGE_WORTH);
+        if self.carried_once >> bit & 1 != 0 && self.loads[usize::from(carrier)] < limit {
             return carrier;
         }
-        let choices = self.loads[..self.count].iter().zip(&self.carried);
-        let costs = choices.map(|(load, carried)| load + if carried >> bit & 1 == 0 { penalty } else { 0 });
-        costs.zip(0..).map(|(cost, index)| cost << u8::BITS | index).min().unwrap_or(0) as u8
+        cheapest(self.loads[..self.count].iter().copied().zip(self.carried.iter().copied()), bit, routes)
     }
+}
+
+/// The index of the best next hop for `routes` to one LID. Each is given as its load, and the LIDs that its far switch
+/// carries.
+///
+/// Joining other routes to the same LID is worth a little more load: routes that have merged
+/// contend for nothing further on, since they could not all use the host's one link at once.
+#[inline]
+fn cheapest(choices: impl Iterator<Item = (u64, u64)>, bit: usize, routes: u64) -> u8 {
+    let costs = choices.map(|(load, carried)| load + (!carried >> bit & 1) * routes * MERGE_WORTH);
+    costs.zip(0..).map(|(cost, index)| cost << u8::BITS | index).min().unwrap_or(0) as u8
 }
 
 /// The positions of the ones, lowest first.

@@ -7,6 +7,7 @@ use crate::engine::NextHops;
 use crate::engine::subnet::{Channel, Subnet};
 
 const FAR: u32 = u32::MAX - 1;
+const SEVERAL: u32 = u32::MAX;
 
 /// Any choice among the next hops gives routes that never go up after going down.
 pub(super) struct Paths {
@@ -16,8 +17,12 @@ pub(super) struct Paths {
     /// simply all of its upward channels.
     channels: Vec<Channel>,
     channel_count: usize,
+    /// By position in `channels`: the position of the opposite channel.
+    opposites: Vec<u32>,
     /// By switch: the hops to the target, going down all the way.
     descent: Vec<u32>,
+    /// By switch: the position of the channel by which that descent starts, or `SEVERAL`.
+    first_steps: Vec<u32>,
     distance: Vec<u32>,
     /// A table cannot tell where a packet came from, so a switch that is entered from above must
     /// send all of the target's packets down.
@@ -71,9 +76,16 @@ impl Paths {
                 has_hosts: switch.hosts > 0,
             }
         });
+        let (switches, mut positions) = (switches.collect(), vec![0; subnet.channel_count]);
+        channels.iter().zip(0..).for_each(|(channel, position)| positions[channel.id as usize] = position);
         Self {
             top_down,
-            switches: switches.collect(),
+            switches,
+            opposites: channels
+                .iter()
+                .map(|&channel| positions[subnet.reverse(channel).id as usize])
+                .collect(),
+            first_steps: vec![SEVERAL; count],
             channels,
             channel_count: subnet.channel_count,
             descent: vec![FAR; count],
@@ -107,7 +119,10 @@ impl Paths {
                 self.channels.push(self.channels[switch.up.start + usize::from(slot)]);
             }
         }
-        if descends {
+        if descends && let Some(&only) = self.channels.get(self.first_steps[at] as usize) {
+            self.must_descend[only.to()] = true;
+            self.channels.push(only);
+        } else if descends {
             let mut rest = switch.down.clone();
             let is_nearer = |channel: &Channel| self.descent[channel.to()] + 1 == distance;
             while let Some(skipped) = self.channels[rest.clone()].iter().position(is_nearer) {
@@ -132,17 +147,21 @@ impl Paths {
         self.ascents[switch.family].get_or_insert_with(work_out).clone()
     }
 
-    /// A counting sort, since there are few distances.
+    /// A counting sort, since there are few distances. Switches side by side mostly have the same.
     fn sort_by_distance(&mut self) {
         let farthest = self.distance.iter().copied().max().unwrap_or(0);
         let bucket = |distance: u32| (farthest - distance) as usize;
         let mut starts = vec![0; bucket(0) + 2];
-        self.distance.iter().for_each(|&distance| starts[bucket(distance) + 1] += 1);
+        let runs = || self.distance.chunk_by(u32::eq);
+        runs().for_each(|run| starts[bucket(run[0]) + 1] += run.len());
         (1..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
         self.farthest_first.resize(self.distance.len(), 0);
-        for (switch, &distance) in self.distance.iter().enumerate() {
-            self.farthest_first[starts[bucket(distance)]] = switch;
-            starts[bucket(distance)] += 1;
+        let mut first = 0;
+        for run in runs() {
+            let start = &mut starts[bucket(run[0])];
+            let places = self.farthest_first[*start..][..run.len()].iter_mut();
+            places.zip(first..).for_each(|(place, switch)| *place = switch);
+            (*start, first) = (*start + run.len(), first + run.len());
         }
         // The last is the target.
         self.farthest_first.pop();
@@ -152,12 +171,17 @@ impl Paths {
 impl NextHops for Paths {
     fn aim_at(&mut self, target: usize) {
         self.descent.fill(FAR);
-        self.descent[target] = 0;
+        (self.descent[target], self.first_steps[target]) = (0, SEVERAL);
         for &switch in self.top_down.iter().rev() {
             let hops = self.descent[switch] + 1;
             if hops < FAR {
-                for channel in &self.channels[self.switches[switch].up.clone()] {
-                    self.descent[channel.to()] = self.descent[channel.to()].min(hops);
+                let up = self.switches[switch].up.clone();
+                for (channel, &down) in self.channels[up.clone()].iter().zip(&self.opposites[up]) {
+                    let descent = &mut self.descent[channel.to()];
+                    if hops <= *descent {
+                        self.first_steps[channel.to()] = if hops < *descent { down } else { SEVERAL };
+                        *descent = hops;
+                    }
                 }
             }
         }
@@ -176,6 +200,7 @@ impl NextHops for Paths {
         &self.farthest_first
     }
 
+    #[inline]
     fn next_hops(&self, switch: usize) -> &[Channel] {
         &self.channels[self.next_hops_of[switch].clone()]
     }
