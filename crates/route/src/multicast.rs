@@ -4,9 +4,10 @@
 //! A packet then goes up and only then down, as unicast packets do, so the two together make no
 //! cycle of turns. An engine that obeys no such order names the one cable to hang each switch from.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use softib_topo::{End, NodeId, NodeKind, Topology};
+use softib_topo::{End, Link, NodeId, NodeKind, Topology};
 
 use crate::Tables;
 
@@ -29,12 +30,14 @@ pub fn multicast_tree(topology: &Topology, tables: &Tables, members: &[End]) -> 
     let mut loose: BTreeSet<_> = tree.keys().map(|&switch| (tables.rank(switch), switch)).collect();
     let mut roots = Vec::new();
     while let Some((rank, switch)) = loose.pop_last() {
-        let cables = topology.node(switch).links().map(|(port, link)| (port, link.peer));
-        let upward = cables.filter(|(port, peer)| {
+        let upward = topology.node(switch).links().filter(|(port, Link { peer, .. })| {
             is_switch(peer) && tables.rank(peer.node) < rank && tables.may_climb(switch, *port)
         });
-        let best = upward.min_by_key(|(_, peer)| (!tree.contains_key(&peer.node), tables.rank(peer.node)));
-        let Some((port, parent)) = best else {
+        // A group goes no faster than the slowest cable of its tree.
+        let best = upward.min_by_key(|(_, Link { peer, rate })| {
+            (Reverse(rate.nominal_mbps()), !tree.contains_key(&peer.node), tables.rank(peer.node))
+        });
+        let Some((port, Link { peer: parent, .. })) = best else {
             roots.push(switch);
             continue;
         };

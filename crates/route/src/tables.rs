@@ -1,6 +1,6 @@
 //! What an engine gives: a linear forwarding table for each switch.
 
-use softib_topo::{NodeId, NodeKind, Topology};
+use softib_topo::{End, NodeId, NodeKind, Topology};
 use softib_wire::smp::LinearForwardingBlock;
 use softib_wire::{Lid, Vl};
 
@@ -102,6 +102,12 @@ impl Tables {
 
     pub(crate) fn set_stem(&mut self, switch: NodeId, port: u8) {
         self.stems[switch.index()] = Some(port);
+    }
+
+    /// Puts a switch below all that are ordered so far, with one port to go up by.
+    pub(crate) fn hang(&mut self, stem: End) {
+        self.ranks[stem.node.index()] = self.ranks.iter().max().map_or(0, |last| last + 1);
+        self.set_stem(stem.node, stem.port);
     }
 
     pub(crate) fn may_climb(&self, switch: NodeId, port: u8) -> bool {

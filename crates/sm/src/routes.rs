@@ -1,6 +1,6 @@
 //! Unicast routes: which tables a sweep settles on, and which of their blocks the switches lack.
 
-use softib_route::{Engine, Report, Router, Silent, Tables, check};
+use softib_route::{Engine, Report, Router, Silent, Tables, TrunkChange, check};
 use softib_topo::{End, NodeId, Topology};
 use softib_wire::smp::{Data, LinearForwardingBlock as Block};
 use softib_wire::{Lid, PortState};
@@ -89,7 +89,7 @@ pub(crate) fn read(survey: &mut Survey, end: End, requests: &mut Vec<Request>) {
 }
 
 /// Chooses tables that pass the check, and that differ as little as possible from those that the switches hold. Only a
-/// new link between switches moves working routes, since it would otherwise stay idle.
+/// link between switches that is new or has changed its rate moves working routes.
 pub(crate) fn choose(
     survey: &Survey,
     topology: &Topology,
@@ -112,9 +112,11 @@ pub(crate) fn choose(
         report.first_lost.is_none() && (report.credit_loop.is_none() || is_excused())
     };
     let is_sound = |tables: &Tables| passes(&check(topology, tables), tables);
-    if survey.switches().any(|end| held(end.node).is_some()) && !has_new_trunk(survey, previous) {
+    let change = trunk_change(survey, topology, previous);
+    if survey.switches().any(|end| held(end.node).is_some()) && change != TrunkChange::Faster {
         // Another manager's tables stay as they are, unless the operator has named an engine or roots.
-        if previous.map_or(engine, |plan| plan.tables.engine()) == Engine::Auto && roots.is_empty() {
+        let is_foreign = previous.map_or(engine, |plan| plan.tables.engine()) == Engine::Auto;
+        if is_foreign && roots.is_empty() && change == TrunkChange::None {
             let kept = Tables::from_fn(topology, |switch| {
                 let entries = held(switch).unwrap_or_default().iter().zip(owners);
                 entries.map(|(&port, owner)| owner.map_or(Block::NO_PORT, |_| port)).collect()
@@ -123,7 +125,10 @@ pub(crate) fn choose(
                 return Ok(kept);
             }
         }
-        let mended = router.reroute_below(&roots, topology, held)?;
+        let mended = match change {
+            TrunkChange::Slower => router.rebalance(&roots, topology, held)?,
+            _ => router.reroute_below(&roots, topology, held)?,
+        };
         if is_sound(&mended) {
             return Ok(mended);
         }
@@ -139,13 +144,12 @@ pub(crate) fn held(survey: &Survey, previous: Option<&Plan>) -> Vec<(End, Vec<u8
     survey.switches().map(|end| (end, table(end))).collect()
 }
 
-fn has_new_trunk(survey: &Survey, previous: Option<&Plan>) -> bool {
-    let Some(Plan { survey: earlier, .. }) = previous else { return false };
-    let is_switch = |end: End| survey.node(end.node).is_switch();
-    survey
-        .ports()
-        .filter(|&(end, port)| is_switch(end) && port.peer.is_some_and(is_switch))
-        .any(|(end, _)| earlier.counterpart(survey, end).and_then(|old| earlier.port(old).peer).is_none())
+fn trunk_change(survey: &Survey, topology: &Topology, previous: Option<&Plan>) -> TrunkChange {
+    previous.map_or(TrunkChange::None, |plan| {
+        TrunkChange::of(topology, |end| {
+            Some(plan.topology.port(plan.survey.counterpart(survey, end)?).link?.rate)
+        })
+    })
 }
 
 /// Works out which blocks of `tables` each switch holds already.

@@ -164,6 +164,14 @@ impl Topology {
         Some(link)
     }
 
+    /// Changes the rate of the cable on a port, if it has one.
+    pub fn set_rate(&mut self, end: End, rate: Rate) {
+        let Some(Link { peer, .. }) = self.port(end).link else { return };
+        for (end, peer) in [(end, peer), (peer, end)] {
+            self.port_mut(end).link = Some(Link { peer, rate });
+        }
+    }
+
     /// A copy without the nodes for which `is_gone` holds, and so without their cables. The rest keep their order.
     pub fn without(&self, is_gone: impl Fn(NodeId) -> bool) -> Topology {
         let mut copy = Topology::default();

@@ -1,10 +1,10 @@
 //! Effective bisection bandwidth (Hoefler, Schneider and Lumsdaine, 2008).
 //!
-//! The hosts' ports are paired at random, and one of each pair sends. A flow gets one over the most
-//! flows on any link that it crosses, or nothing if it does not arrive. Link rates play no part.
+//! The hosts' ports are paired at random, and one of each pair sends. The flows on a link share its rate
+//! equally. A flow gets the least of its shares, or nothing if it does not arrive, as a part of its sender's rate.
 //! Where routers join subnets, each port is paired within its own.
 
-use softib_topo::{End, Hosts, NodeId, Subnets, Topology};
+use softib_topo::{End, Hosts, NodeId, Port, Subnets, Topology};
 
 use crate::Tables;
 
@@ -28,7 +28,9 @@ pub(crate) fn sample_bisections(
     let is_host = Hosts::mark(topology);
     // All ports are numbered in one sequence. `firsts` has each node's port 0, and `peers` each port's far end.
     let (mut firsts, mut peers, mut ports) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut rates, gbps) = (Vec::new(), |port: &Port| port.link.map_or(0.0, |link| link.rate.data_gbps()));
     for (id, node) in topology.nodes() {
+        rates.extend(node.ports.iter().map(gbps));
         firsts.push(peers.len());
         peers.extend(node.ports.iter().map(|port| port.link.map(|link| link.peer)));
         if is_host[id.index()] {
@@ -62,18 +64,24 @@ pub(crate) fn sample_bisections(
     let patterns = (flows / pairs).clamp(LEAST_PATTERNS, MOST_PATTERNS);
     let (mut random, mut loads) = (fastrand::Rng::with_seed(seed), vec![0u32; peers.len()]);
     let (mut crossed, mut ends, mut total) = (Vec::new(), vec![0], 0.0);
+    let mut own_rates = Vec::new();
     for _ in 0..patterns {
         groups.iter_mut().for_each(|ports| random.shuffle(ports));
         for pair in groups.iter().flat_map(|ports| ports.chunks_exact(2)) {
             match follow(pair[0], pair[1], &mut crossed) {
-                Some(()) => ends.push(crossed.len()),
+                Some(()) => {
+                    ends.push(crossed.len());
+                    own_rates.push(gbps(topology.port(pair[0])));
+                }
                 None => crossed.truncate(ends[ends.len() - 1]),
             }
         }
         crossed.iter().for_each(|&output| loads[output] += 1);
-        let worst =
-            ends.windows(2).map(|path| crossed[path[0]..path[1]].iter().map(|&output| loads[output]).max());
-        total += worst.map(|flows| 1.0 / f64::from(flows.unwrap_or(1))).sum::<f64>();
+        let shares = ends.windows(2).zip(own_rates.drain(..)).map(|(path, own)| {
+            let shares = crossed[path[0]..path[1]].iter().map(|&at| rates[at] / f64::from(loads[at]));
+            shares.fold(own, f64::min) / own
+        });
+        total += shares.sum::<f64>();
         crossed.drain(..).for_each(|output| loads[output] = 0);
         ends.truncate(1);
     }

@@ -6,6 +6,7 @@
 //! at a wrong port. A packet that circles for ever makes a cycle of turns, so with no cycle and no
 //! wrong exit every packet arrives. Routes are followed one by one only to describe a fault.
 
+mod all_to_all;
 mod bisection;
 mod island;
 mod losses;
@@ -18,6 +19,7 @@ use softib_topo::{End, Topology};
 use softib_wire::{Guid, Lid, Vl};
 
 use crate::Tables;
+pub use all_to_all::{AllToAll, all_to_all};
 pub use bisection::effective_bisection;
 pub(crate) use bisection::sample_bisections;
 pub use survey::{Survey, survey};

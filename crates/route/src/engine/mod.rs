@@ -3,6 +3,7 @@
 //! Most are a rule for the next hops towards a switch (`shortest`, `updown`, `grid`). `balance` shares
 //! LIDs among those hops quickly, and `refine` then improves the shares where a fabric is uneven.
 //! `acyclic` has no such rule, and tracks the dependencies between channels itself.
+//! Where cables differ in rate, `relief` shares routes by rate, and `slow` decides which cables to use at all.
 
 mod acyclic;
 mod auto;
@@ -11,7 +12,9 @@ mod error;
 mod forest;
 mod grid;
 mod refine;
+mod relief;
 mod shortest;
+mod slow;
 mod staged;
 pub(crate) mod subnet;
 mod traffic;
@@ -21,9 +24,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use softib_topo::{NodeId, Tiers, Topology};
+use softib_wire::smp::LinearForwardingBlock;
 
 use crate::{Progress, Silent, Tables};
 pub use error::RouteError;
+pub use slow::spare_slow_cables;
 use subnet::{Channel, Subnet};
 
 /// The data VLs that a port can have.
@@ -72,6 +77,8 @@ struct Job<'a> {
     old: Vec<&'a [u8]>,
     /// The order of the switches for up/down routes, if the caller's roots fix it.
     top_down: Option<Vec<usize>>,
+    /// Whether a cable is slower than it was when the old tables were made.
+    has_slowed: bool,
     progress: &'a dyn Progress,
 }
 
@@ -134,25 +141,56 @@ impl Router<'_> {
         topology: &Topology,
         old: impl Fn(NodeId) -> Option<&'a [u8]>,
     ) -> Result<Tables, RouteError> {
+        self.mend(roots, topology, &old, false)
+    }
+
+    /// As [`reroute_below`](Self::reroute_below), once a cable between switches has slowed down. Routes that work
+    /// leave it too, as far as that helps.
+    pub fn rebalance<'a>(
+        self,
+        roots: &[NodeId],
+        topology: &Topology,
+        old: impl Fn(NodeId) -> Option<&'a [u8]>,
+    ) -> Result<Tables, RouteError> {
+        self.mend(roots, topology, &old, true)
+    }
+
+    fn mend<'a>(
+        self,
+        roots: &[NodeId],
+        topology: &Topology,
+        old: &dyn Fn(NodeId) -> Option<&'a [u8]>,
+        has_slowed: bool,
+    ) -> Result<Tables, RouteError> {
         let subnets = subnet::split(topology);
         subnets.iter().try_for_each(|subnet| error::check_lids(topology, subnet))?;
-        let job = |subnet| {
-            let old = Subnet::nodes(subnet).map(|node| old(node).unwrap_or_default()).collect();
-            Job {
-                subnet,
-                old,
-                top_down: updown::below_roots(topology, subnet, roots),
-                progress: self.progress,
+        // Where rates have become equal, nothing else would bring routes back to the cables that were the slow ones.
+        let starts_afresh = has_slowed && !subnets.iter().any(|subnet| subnet.is_mixed);
+        let old = |node| old(node).filter(|_| !starts_afresh).unwrap_or_default();
+        let route = |topology: &Topology, subnets: &[Subnet]| {
+            let job = |subnet| {
+                let old = Subnet::nodes(subnet).map(old).collect();
+                let top_down = updown::below_roots(topology, subnet, roots);
+                Job { subnet, old, top_down, has_slowed, progress: self.progress }
+            };
+            let (jobs, tiers): (Vec<_>, _) = (subnets.iter().map(job).collect(), Tiers::of(topology));
+            let run = |engine, vls| run(engine, vls, topology, &tiers, &jobs);
+            match (self.engine, self.vls.clamp(1, MAX_VLS)) {
+                (Engine::Auto, _) if !roots.is_empty() => run(Engine::UpDown, 1),
+                (Engine::Auto, vls) => auto::choose(topology, &tiers, &jobs, vls, run),
+                (engine, vls) => run(engine, vls),
             }
         };
-        let (jobs, tiers): (Vec<_>, _) = (subnets.iter().map(job).collect(), Tiers::of(topology));
-        let run = |engine, vls| run(engine, vls, topology, &tiers, &jobs);
-        match (self.engine, self.vls.clamp(1, MAX_VLS)) {
-            (Engine::Auto, _) if !roots.is_empty() => run(Engine::UpDown, 1),
-            (Engine::Auto, vls) => auto::choose(topology, &tiers, &jobs, vls, run),
-            (engine, vls) => run(engine, vls),
-        }
+        let is_repair = !has_slowed && topology.switches().any(|switch| !old(switch).is_empty());
+        let moves_nothing =
+            |tables: &Tables| is_repair && !topology.switches().any(|it| has_moved(old(it), tables.of(it)));
+        slow::choose(topology, &subnets, route, moves_nothing)
     }
+}
+
+/// Whether a LID that both tables route leaves by another port.
+fn has_moved(old: &[u8], new: &[u8]) -> bool {
+    old.iter().zip(new).any(|(old, new)| old != new && *old.max(new) != LinearForwardingBlock::NO_PORT)
 }
 
 fn run(
@@ -196,6 +234,12 @@ impl Job<'_> {
         balance::fill(self, rule, tables);
         if self.is_fresh() {
             refine::improve(self, rule, tables);
+        }
+        // A change that has moved no route, such as a new host, is no reason to move any.
+        let is_disturbed =
+            || self.subnet.nodes().zip(&self.old).any(|(switch, old)| has_moved(old, tables.of(switch)));
+        if self.subnet.is_mixed && (self.is_fresh() || self.has_slowed || is_disturbed()) {
+            relief::improve(self, rule, tables);
         }
     }
 }

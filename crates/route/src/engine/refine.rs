@@ -13,7 +13,7 @@ use crate::Tables;
 const STEPS: usize = 400_000_000;
 const MAX_PASSES: usize = 12;
 /// A pass that saves less than one part in this many is the last.
-const LEAST_GAIN: u64 = 500;
+const LEAST_GAIN: u128 = 500;
 
 pub(super) fn improve(job: &Job, rule: &mut impl NextHops, tables: &mut Tables) {
     let subnet = job.subnet;
@@ -32,7 +32,7 @@ pub(super) fn improve(job: &Job, rule: &mut impl NextHops, tables: &mut Tables) 
 
     let (mut onward, mut aim) = (vec![Onward::default(); subnet.switches.len()], None);
     for pass in 0..passes {
-        let (mut total, mut saved) = (0, 0);
+        let (mut total, mut saved) = (0u128, 0u128);
         for destination in 0..count {
             job.progress.at("balancing routes", pass * count + destination, passes * count);
             forest.load(destination, subnet, &mut old);
@@ -52,16 +52,13 @@ pub(super) fn improve(job: &Job, rule: &mut impl NextHops, tables: &mut Tables) 
                 });
                 let hop = rule.next_hops(at)[usize::from(ranked.min().unwrap_or(0) as u8)];
                 new.slots[at] = switch.slot_of(hop);
-                onward[at] = Onward {
-                    cost: traffic.through(hop, onward[hop.to()]),
-                    turns: Some(subnet.turns_into(hop)),
-                };
+                onward[at] = traffic.before(hop, onward[hop.to()]);
             }
             new.list_busy(subnet);
             let (before, after) = (traffic.cost(&old), traffic.cost(&new));
-            total += before;
+            total += u128::from(before);
             if after < before {
-                saved += before - after;
+                saved += u128::from(before - after);
                 forest.store(destination, &new);
             }
             traffic.add(if after < before { &new } else { &old });

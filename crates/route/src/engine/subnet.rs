@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use softib_topo::{End, Hosts, NodeId, NodeKind, Topology};
 
+/// The weight of the fastest channels where rates differ. It lets whole numbers stand for their ratios.
+const MIXED_UNIT: u16 = 64;
+
 pub(crate) struct Subnet {
     pub switches: Vec<Switch>,
     /// The switches that have hosts.
@@ -11,6 +14,10 @@ pub(crate) struct Subnet {
     pub channel_count: usize,
     /// The number of turns. A turn is a pair of channels: one into a switch, and one out of it.
     pub turn_count: usize,
+    /// Whether the cables between switches differ in rate.
+    pub is_mixed: bool,
+    /// The weight that the median host's cable would have as a channel.
+    pub host_weight: f64,
     /// By channel: the number of the first turn into it.
     first_turns: Vec<u32>,
 }
@@ -33,6 +40,8 @@ pub(crate) struct Channel {
     pub port: u8,
     /// The position of the opposite channel among the far switch's.
     pub back: u8,
+    /// How long it takes to carry a byte, where the fastest takes [`Subnet::least_weight`].
+    pub weight: u16,
 }
 
 pub(crate) struct EndPort {
@@ -47,6 +56,15 @@ pub(crate) struct EndPort {
 impl Subnet {
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         self.switches.iter().map(|switch| switch.node)
+    }
+
+    /// In order of their ids.
+    pub fn channels(&self) -> impl Iterator<Item = Channel> {
+        self.switches.iter().flat_map(|switch| switch.channels.iter().copied())
+    }
+
+    pub fn least_weight(&self) -> u16 {
+        if self.is_mixed { MIXED_UNIT } else { 1 }
     }
 
     pub fn host_lids(&self) -> usize {
@@ -101,7 +119,29 @@ impl Subnet {
             }
         }
         let sources = (0..switches.len()).filter(|&at| switches[at].hosts > 0).collect();
-        Self { switches, sources, channel_count: first_turns.len(), turn_count, first_turns }
+        let channel_count = first_turns.len();
+        Self { switches, sources, channel_count, turn_count, is_mixed: false, host_weight: 1.0, first_turns }
+            .weighed(topology)
+    }
+
+    fn weighed(mut self, topology: &Topology) -> Self {
+        let gbps = |node, port| topology.port(End { node, port }).link.map(|link| link.rate.data_gbps());
+        let of_switch =
+            self.switches.iter().flat_map(|it| it.channels.iter().map(|channel| (it.node, channel)));
+        let rates: Vec<_> = of_switch.filter_map(|(node, channel)| gbps(node, channel.port)).collect();
+        let fastest = rates.iter().copied().fold(0.0, f64::max);
+        self.is_mixed = rates.iter().any(|&rate| rate < fastest);
+        if !self.is_mixed {
+            return self;
+        }
+        let weight = |rate: f64| f64::from(MIXED_UNIT) * fastest / rate;
+        let channels = self.switches.iter_mut().flat_map(|switch| &mut switch.channels);
+        channels.zip(rates).for_each(|(channel, rate)| channel.weight = weight(rate).round() as u16);
+        let hosts = self.switches.iter().flat_map(|switch| &switch.ends).filter(|end| end.is_host);
+        let mut rates: Vec<_> = hosts.filter_map(|host| gbps(host.end.node, host.end.port)).collect();
+        rates.sort_by(f64::total_cmp);
+        self.host_weight = weight(rates.get(rates.len() / 2).copied().unwrap_or(fastest));
+        self
     }
 }
 
@@ -148,7 +188,7 @@ pub(crate) fn split(topology: &Topology) -> Vec<Subnet> {
                     found.push(link.peer.node);
                     found.len() as u32 - 1
                 });
-                channels.extend(ids.next().map(|id| Channel { id, to, port, back: 0 }));
+                channels.extend(ids.next().map(|id| Channel { id, to, port, back: 0, weight: 1 }));
             }
             let hosts = ends.iter().filter(|end| end.is_host).count() as u32;
             switches.push(Switch { node, channels, ends, hosts });

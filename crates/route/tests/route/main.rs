@@ -6,4 +6,5 @@ mod dumps;
 mod engines;
 mod graphs;
 mod multicast;
+mod rates;
 mod rerouting;

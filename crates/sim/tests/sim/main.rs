@@ -4,6 +4,7 @@ mod congestion;
 mod files;
 mod hardware;
 mod patterns;
+mod rates;
 mod theory;
 
 use softib_route::{Engine, Router, Silent, Tables};
@@ -28,7 +29,10 @@ impl Lab {
     }
 
     fn routed(recipe: &str, engine: Engine, vls: u8) -> Self {
-        let mut topology = softib_topo::build(recipe).unwrap();
+        Self::on(softib_topo::build(recipe).unwrap(), engine, vls)
+    }
+
+    fn on(mut topology: Topology, engine: Engine, vls: u8) -> Self {
         topology.assign_lids();
         let tables = Router { engine, vls, progress: &Silent }.route(&topology).unwrap();
         Self { topology, tables, model: Model::default(), placement: Placement::default(), seed: 1 }

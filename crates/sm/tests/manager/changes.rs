@@ -154,3 +154,23 @@ proptest! {
         prop_assert_eq!(rig.outcomes().last().map_or(32, |outcome| outcome.links), 32);
     }
 }
+
+#[test]
+fn routes_leave_a_cable_that_slows_down_and_return_with_its_rate() {
+    let mut rig = rested(quiet());
+    let (uplink, whole) = (rig.port("leaf2", 5), rig.seats[0].manager.tables().cloned());
+    let all_to_all = |rig: &Rig| {
+        let manager = &rig.seats[0].manager;
+        softib_route::all_to_all(manager.topology().unwrap(), manager.tables().unwrap()).unwrap().gbps
+    };
+    let full = all_to_all(&rig);
+    rig.fabric.limit_rate(uplink, softib_wire::Rate::from_name("1xSDR"), rig.now);
+    rig.run_for(60 * SECOND);
+    rig.assert_up();
+    assert!(all_to_all(&rig) > full / 2.0, "{} of {full}", all_to_all(&rig));
+
+    rig.fabric.limit_rate(uplink, None, rig.now);
+    rig.run_for(60 * SECOND);
+    rig.assert_up();
+    assert_eq!(rig.seats[0].manager.tables().cloned(), whole);
+}

@@ -15,7 +15,7 @@ const UNREACHED: u32 = u32::MAX;
 /// bounds the recursion of `settle`.
 const RINGS_UNSETTLED: u32 = 32;
 /// A cost higher than any that traffic can cause.
-const PENALTY: u64 = 1 << 48;
+const PENALTY: u64 = 1 << 53;
 
 /// What a tree is grown for.
 #[derive(Clone, Copy)]
@@ -133,8 +133,7 @@ impl<'a> Grower<'a> {
 
     fn place(&mut self, at: usize, hop: Channel, tree: &mut Tree, traffic: &Traffic) {
         tree.slots[at] = self.subnet.switches[at].slot_of(hop);
-        let cost = traffic.through(hop, self.onward[hop.to()]);
-        self.onward[at] = Onward { cost, turns: Some(self.subnet.turns_into(hop)) };
+        self.onward[at] = traffic.before(hop, self.onward[hop.to()]);
     }
 
     /// The cheapest allowed channel from a switch into the next ring towards the target.

@@ -24,7 +24,7 @@ use lane::Lane;
 const REVISING_STEPS: usize = 100_000_000;
 const MAX_PASSES: usize = 10;
 /// A pass that saves less than one part in this many is the last.
-const LEAST_GAIN: u64 = 1000;
+const LEAST_GAIN: u128 = 1000;
 
 const FOR_HOSTS: Goal = Goal { is_completing: false, liked: &[] };
 const FOR_ALL: Goal = Goal { is_completing: true, liked: &[] };
@@ -92,7 +92,8 @@ impl Search<'_> {
             self.lanes.iter_mut().for_each(Lane::retry_refused);
             let costs =
                 hosts.iter().zip(&mut steps).map(|(&destination, ())| self.revise(destination, &mut tree));
-            let (before, after) = costs.fold((0, 0), |sums, costs| (sums.0 + costs.0, sums.1 + costs.1));
+            let (before, after) = costs
+                .fold((0, 0), |sums, costs| (sums.0 + u128::from(costs.0), sums.1 + u128::from(costs.1)));
             if before - after <= before / LEAST_GAIN {
                 break;
             }

@@ -40,21 +40,22 @@ pub(super) fn fill(job: &Job, tiers: Option<&Tiers>, tables: &mut Tables) {
     }
 }
 
-/// Whether the switches of each tier are alike, with as many cables up as down at each leaf. Taking
-/// turns on the cables then leaves little or nothing to gain.
+/// Whether the switches of each tier are alike, with as many cables up as down at each leaf, all of one rate.
+/// Taking turns on the cables then leaves little or nothing to gain.
 pub(super) fn is_even(subnet: &Subnet, tiers: &Tiers) -> bool {
     let level = |switch: &Switch| tiers.level(switch.node);
     let mut usual = HashMap::new();
-    subnet.switches.iter().all(|switch| {
-        let up = switch
-            .channels
-            .iter()
-            .filter(|channel| level(&subnet.switches[channel.to()]) > level(switch))
-            .count();
-        let shape = (switch.hosts, switch.channels.len(), up);
-        *usual.entry(level(switch)).or_insert(shape) == shape
-            && (level(switch) > 0 || switch.hosts as usize == up)
-    })
+    !subnet.is_mixed
+        && subnet.switches.iter().all(|switch| {
+            let up = switch
+                .channels
+                .iter()
+                .filter(|channel| level(&subnet.switches[channel.to()]) > level(switch))
+                .count();
+            let shape = (switch.hosts, switch.channels.len(), up);
+            *usual.entry(level(switch)).or_insert(shape) == shape
+                && (level(switch) > 0 || switch.hosts as usize == up)
+        })
 }
 
 /// The ratio of the length of routes to that of shortest paths, in switches, for a sample of leaves.

@@ -73,7 +73,9 @@ pub fn connected() -> impl Strategy<Value = Topology> {
     let parents = vec(any::<Index>(), 0..24);
     let cables = vec((any::<[Index; 2]>(), rate), 0..50);
     let adapters = vec(vec(any::<Index>(), 1..=2), 1..30);
-    (parents, cables, adapters).prop_map(|(parents, cables, adapters)| {
+    // A graph with many rates is routed several times over.
+    let is_mixed = prop::bool::weighted(0.15);
+    (parents, cables, adapters, is_mixed).prop_map(|(parents, cables, adapters, is_mixed)| {
         let mut topology = Topology::default();
         let mut switches = vec![add(&mut topology, NodeKind::Switch, 40, "switch0")];
         for parent in parents {
@@ -86,7 +88,7 @@ pub fn connected() -> impl Strategy<Value = Topology> {
             uplinks.iter().for_each(|switch| cable(&mut topology, adapter, *switch.get(&switches), EDR));
         }
         for ([a, b], rate) in cables {
-            cable(&mut topology, *a.get(&switches), *b.get(&switches), rate);
+            cable(&mut topology, *a.get(&switches), *b.get(&switches), if is_mixed { rate } else { EDR });
         }
         topology
     })
