@@ -121,11 +121,15 @@ impl From<FaultCommand> for Fault<String> {
 }
 
 fn rate(text: &str) -> Result<(Option<u8>, Option<u8>), &'static str> {
+    width_and_speed(text).map(|(width, speed)| (width.map(Width::lanes), speed.map(|speed| speed as u8)))
+}
+
+pub fn width_and_speed(text: &str) -> Result<(Option<Width>, Option<Speed>), &'static str> {
     let width = text.strip_suffix(['x', 'X']).and_then(|lanes| Width::from_lanes(lanes.parse().ok()?));
     match (width, Speed::from_name(text), Rate::from_name(text)) {
         (None, None, None) => Err("give a width such as 1x, a speed such as QDR, or both as in 1xSDR"),
-        (None, None, Some(rate)) => Ok((Some(rate.width.lanes()), Some(rate.speed as u8))),
-        (width, speed, _) => Ok((width.map(Width::lanes), speed.map(|speed| speed as u8))),
+        (None, None, Some(rate)) => Ok((Some(rate.width), Some(rate.speed))),
+        (width, speed, _) => Ok((width, speed)),
     }
 }
 

@@ -14,7 +14,7 @@ use softib_plan::count;
 use crate::console::{answer, print};
 use crate::fabric::Running;
 use crate::source;
-pub use commands::{FaultCommand, time};
+pub use commands::{FaultCommand, time, width_and_speed};
 
 const DEFAULT_SEED: u64 = 1;
 

@@ -7,12 +7,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use softib_plan::{Comparison, Counts, Finding, Outage, Report, Routed, Routes, Severity, count, grouped};
+use softib_plan::{
+    Comparison, Counts, Finding, Kind, Outage, Report, Routed, Routes, Severity, count, grouped,
+};
 use softib_route::Router;
 use softib_topo::{Names, Target};
 
-use super::Routing;
 use super::progress::Meter;
+use super::{Routing, degrade};
 use crate::console::{answer, warn};
 use crate::source::{self, NodeNames, Source, Wanted};
 
@@ -29,11 +31,13 @@ pub struct Options {
     #[arg(help = format!("Judge these tables: {} [default: those in FABRIC's folder, else softib's own]", crate::plan::TABLES_HELP))]
     tables: Vec<PathBuf>,
     /// Compare with a plan or an earlier scan, which is given as FABRIC is
-    #[arg(long, value_name = "FABRIC", conflicts_with = "without")]
+    #[arg(long, value_name = "FABRIC", conflicts_with_all = ["without", "degrade"])]
     against: Option<OsString>,
     /// Take out a switch, a router, a host's cables, or the cable at NODE:PORT. Repeat it to take out more
     #[arg(long, value_name = "PART")]
     without: Vec<String>,
+    #[arg(long, value_name = "END=RATE", help = degrade::HELP)]
+    degrade: Vec<String>,
     #[command(flatten)]
     routing: Routing,
     /// Show every finding, and not just the first few of each kind. --json always has them all
@@ -70,6 +74,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     };
 
     let source = load(&options.fabric, wanted)?;
+    let is_outage = !(options.without.is_empty() && options.degrade.is_empty());
     let report = if options.against.is_some() {
         let before = routed(&load(&options.against, wanted)?, &[])?;
         let (after, comparison, warnings) =
@@ -77,15 +82,17 @@ pub fn run(options: Options) -> Result<ExitCode> {
         meter.clear();
         warn(&warnings);
         Report::new(&source.topology, &source.faults, &after, router).with_comparison(comparison)
-    } else if options.without.is_empty() {
+    } else if !is_outage {
         Report::new(&source.topology, &source.faults, &routed(&source, &options.tables)?, router)
     } else {
-        let outage = Outage::new(&source.topology, &parts(&source, &options.without)?);
+        let mut slowed = source.topology.clone();
+        degrade::apply(&mut slowed, &options.degrade)?;
+        let outage = Outage::new(&slowed, &parts(&source, &options.without)?);
         after_outage(&source, &outage, &routed(&source, &options.tables)?, router)?
     };
     drop(meter);
     let most = if options.all { usize::MAX } else { SHOWN };
-    answer(&report, options.json, || describe(&report, most, !options.without.is_empty()), report.has_fault())
+    answer(&report, options.json, || describe(&report, most, is_outage), report.has_fault())
 }
 
 fn after_outage(source: &Source, outage: &Outage, whole: &Routed, router: Router) -> Result<Report> {
@@ -124,7 +131,8 @@ fn describe(report: &Report, most: usize, is_outage: bool) -> String {
         + "\n";
 
     if let Some(comparison) = report.comparison.as_ref().filter(|_| is_outage) {
-        text += "\nTaken out\n";
+        let has_slowed = comparison.differences.iter().any(|difference| difference.kind == Kind::ChangedRate);
+        text += if has_slowed { "\nChanged\n" } else { "\nTaken out\n" };
         let shown = comparison.differences.iter().take(most.max(4 * SHOWN));
         shown.clone().for_each(|difference| _ = writeln!(text, "  {}", difference.message));
         text += &more(comparison.differences.len() - shown.len());
@@ -141,6 +149,9 @@ fn describe(report: &Report, most: usize, is_outage: bool) -> String {
         text += &more(group.len().saturating_sub(most));
     }
     text += &routes(&report.routes, report.comparison.as_ref());
+    if let Some(ratio) = report.oversubscription {
+        let _ = writeln!(text, "\nOversubscription: {}:1", (ratio * 100.0).round() / 100.0);
+    }
 
     let tally = [Severity::Error, Severity::Warning, Severity::Note].map(|severity| {
         count(

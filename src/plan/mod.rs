@@ -1,6 +1,7 @@
 //! The commands that work on a fabric's description, with nothing running.
 
 pub mod check;
+pub mod degrade;
 pub mod design;
 pub mod export;
 pub mod pcie;

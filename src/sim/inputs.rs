@@ -15,6 +15,7 @@ use softib_topo::{DEFAULT_RECIPE, Text, Topology};
 use super::job::{Job, Setup};
 use crate::console::warn;
 use crate::plan::check::parts;
+use crate::plan::degrade;
 use crate::plan::progress::Meter;
 use crate::source::{self, Wanted};
 
@@ -74,6 +75,7 @@ impl Inputs {
             let mut source = source::load(Some(fabric), wanted, &naming)?;
             warn(&source.warnings);
             source.require_distinct_guids()?;
+            degrade::apply(&mut source.topology, &setup.degrade)?;
             if !without.is_empty() {
                 source.topology = Outage::new(&source.topology, &parts(&source, without)?).topology;
             }

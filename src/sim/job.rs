@@ -47,6 +47,8 @@ pub struct Setup {
     /// Take out a switch, a host's cables, or the cable at NODE:PORT, and route round it. Repeat it to take out more
     #[arg(long, value_name = "PART", conflicts_with = "tables")]
     pub without: Vec<String>,
+    #[arg(long, value_name = "END=RATE", help = crate::plan::degrade::HELP)]
+    pub degrade: Vec<String>,
     #[arg(long, value_name = "E", help = crate::plan::engine_help("The routing engine"))]
     engine: Option<String>,
     /// The most virtual lanes that the routes may need [default: 1]

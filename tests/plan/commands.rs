@@ -14,7 +14,7 @@ fn check_has_its_keys() {
         "engine": "ftree", "vls": 1, "unreachable_pairs": 0, "credit_loop": false, "max_switch_hops": 3,
         "mean_switch_hops": 2.6, "max_routes_per_link": 12, "unused_links": 0, "ebb": null,
     });
-    let expected = json!({ "switches": 6, "adapters": 16, "hosts": 16, "links": 32, "rates": { "4xEDR": 32 }, "findings": [], "routes": routes });
+    let expected = json!({ "switches": 6, "adapters": 16, "hosts": 16, "links": 32, "rates": { "4xEDR": 32 }, "oversubscription": 1.0, "findings": [], "routes": routes });
     assert_eq!(report, expected);
 }
 

@@ -6,4 +6,5 @@ mod inputs;
 mod opensm;
 mod options;
 mod quality;
+mod rates;
 mod twins;

@@ -5,6 +5,7 @@ mod compare;
 mod design;
 pub mod export;
 mod findings;
+mod oversubscription;
 pub mod parallel;
 mod report;
 mod routed;

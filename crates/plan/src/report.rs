@@ -29,6 +29,8 @@ pub struct Counts {
 pub struct Report {
     #[serde(flatten)]
     pub counts: Counts,
+    /// A tree's worst ratio of hosts' rates to those of the cables above them.
+    pub oversubscription: Option<f64>,
     /// The most serious first, with those of one kind together.
     pub findings: Vec<Finding>,
     pub routes: Routes,
@@ -73,8 +75,10 @@ impl Report {
         let router = Router { engine: Engine::Auto, ..router };
         let own = routed.is_given().then(|| router.route(&routed.topology).ok()).flatten();
         findings::in_routes(&mut found, routed, own.as_ref());
+        findings::worth_disabling(&mut found, routed, router);
         Self {
             counts: Counts::of(as_read),
+            oversubscription: crate::oversubscription::of(as_read),
             findings: found.ranked(),
             routes: routed.routes.clone(),
             comparison: None,

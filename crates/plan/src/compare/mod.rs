@@ -7,7 +7,7 @@ mod pairs;
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use softib_route::{RouteError, Router, Tables};
+use softib_route::{RouteError, Router, Tables, TrunkChange};
 use softib_topo::{End, LinkFault, NodeId, Target, Topology};
 use softib_wire::smp::LinearForwardingBlock;
 
@@ -138,30 +138,27 @@ impl Comparison {
     }
 }
 
-/// Routes the changed fabric. Working routes stay where they can, unless a new cable between switches would then be
-/// left idle.
+/// Routes the changed fabric. Working routes stay where they can, unless a cable between switches is new or has
+/// changed its rate.
 fn reroute(
     before: &Routed,
     topology: &Topology,
     matching: &Matching,
     router: Router,
 ) -> Result<Routed, RouteError> {
-    let was_cabled = |end: End| {
-        let old = matching
-            .before(end.node)
-            .and_then(|node| before.topology.node(node).ports.get(usize::from(end.port)));
-        old.is_some_and(|port| port.link.is_some())
-    };
-    if !topology.switches().all(|node| topology.trunks(node).all(|(port, _)| was_cabled(End { node, port })))
-    {
+    let change = TrunkChange::of(topology, |end| {
+        Some(before.topology.node(matching.before(end.node)?).ports.get(usize::from(end.port))?.link?.rate)
+    });
+    if change == TrunkChange::Faster {
         return Routed::by(router, topology);
     }
     let mut topology = topology.clone();
     topology.assign_lids();
     let old = carried_over(before, &topology, matching);
-    let tables = match softib_route::check(&topology, &old).is_sound() {
-        true => old.made_by(before.tables.engine()),
-        false => router.reroute(&topology, |switch| Some(old.of(switch)))?,
+    let tables = match change {
+        TrunkChange::Slower => router.rebalance(&[], &topology, |switch| Some(old.of(switch)))?,
+        _ if softib_route::check(&topology, &old).is_sound() => old.made_by(before.tables.engine()),
+        _ => router.reroute(&topology, |switch| Some(old.of(switch)))?,
     };
     Ok(Routed::with(topology, tables, router.progress))
 }

@@ -2,6 +2,7 @@
 //! one out among peers.
 
 mod cabling;
+mod capacity;
 mod duplicates;
 mod rails;
 mod rates;
@@ -17,6 +18,7 @@ use std::hash::Hash;
 use serde::{Serialize, Serializer};
 use softib_topo::{End, LinkFault, Names, NodeId, Tiers, Topology};
 
+pub(crate) use capacity::worth_disabling;
 pub(crate) use routes::find as in_routes;
 
 /// How serious a finding is.
@@ -49,6 +51,8 @@ pub enum Kind {
     InactiveLink,
     NarrowLink,
     SlowLink,
+    SlowUplinks,
+    WorthDisabling,
     RateMismatch,
     RailOutOfLine,
     UnevenUplinks,
@@ -92,6 +96,7 @@ pub(crate) fn in_cabling(found: &mut Findings, faults: &[LinkFault]) {
     let tiers = Tiers::of(found.topology);
     duplicates::find(found);
     rates::find(found, &tiers, faults);
+    capacity::slow_uplinks(found, &tiers);
     cabling::find(found, &tiers);
     uplinks::find(found, &tiers);
     rails::find(found);

@@ -64,6 +64,7 @@ fn slow_and_narrow_links() {
         [
             "warning narrow_link: the link from leaf2 port 5 to spine1 port 3 runs at 1xEDR, where 3 of the 4 links like it on leaf2 run at 4xEDR",
             "warning slow_link: the link from leaf1 port 3 to node3 hca0 port 1 runs at 4xFDR, where 3 of the 4 links like it on leaf1 run at 4xEDR",
+            "note worth_disabling: disable leaf2 port 5: under a manager that ignores rates, as OpenSM does, an all-to-all gets 31.2 Gb/s a port, and would get 62.5 without that slow cable",
         ]
     );
 }

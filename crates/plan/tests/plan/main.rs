@@ -4,3 +4,4 @@ mod common;
 mod compare;
 mod exports;
 mod findings;
+mod rates;
