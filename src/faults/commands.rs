@@ -81,7 +81,7 @@ pub enum LinkCommand {
         #[arg(help = END_HELP)]
         end: String,
         /// As perfquery or sysfs has it, such as SymbolErrorCounter or symbol_error
-        #[arg(value_parser = counter)]
+        #[arg(id = "counter", value_name = "NAME", value_parser = counter)]
         name: PortCounter,
         /// A whole number. Where the counter has too few bits for it, it shows as saturated
         value: u64,
