@@ -33,7 +33,7 @@ export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/opensm/usr/sbin
 # Many tests spend their time waiting for a timer or a peer, so one more runs than there are cores.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: build dist demo demo-vm test test-vm test-conda test-install soak soak-short bench fuzz lint
+.PHONY: build dist demo demo-vm test test-page test-vm test-conda test-install soak soak-short bench fuzz lint
 
 # Two targets at once would fight over apt's lock, and spoil the benchmark.
 .NOTPARALLEL:
@@ -64,6 +64,11 @@ demo-vm:
 test:
 	@$(REQUIRE) $(TEST_PACKAGES)
 	cargo test --workspace --no-fail-fast
+
+# The page of `softib watch` on large fabrics, and a minute after a fault.
+test-page:
+	@$(REQUIRE) $(TEST_PACKAGES)
+	$(E2E) --ignored watch::page::
 
 # The tests that boot guests. Each guest keeps a core busy.
 test-vm:

@@ -14,6 +14,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }} cannot be reached"
+      - alert: InfiniBandNoSubnetManager
+        expr: softib_findings{kind="no_manager"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No subnet manager is running, so routes will not follow a change"
       - alert: InfiniBandLinkFlapping
         expr: increase(softib_port_link_downed_total[15m]) >= 3
         labels: {severity: warning}

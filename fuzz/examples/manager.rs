@@ -34,8 +34,12 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         }
         subnet.pass(SECOND);
         let Some(monitor) = &mut subnet.monitor else { continue };
-        for path in ["/topology", "/state", "/node/0", "/node/1", "/node/5", "/path/0/5", "/metrics"] {
-            if let Some(page) = answer(monitor, path, subnet.now)
+        let topology = answer(monitor, "/topology", subnet.now).unwrap().body;
+        let topology: serde_json::Value = serde_json::from_str(&topology).unwrap();
+        let nodes = topology["nodes"].as_array().unwrap().iter().take(6);
+        let details = nodes.map(|node| format!("/node/{}", node["guid"].as_str().unwrap()));
+        for path in details.chain(["/state", "/path/node1,node3", "/metrics"].map(String::from)) {
+            if let Some(page) = answer(monitor, &path, subnet.now)
                 && page.media_type == "application/json"
             {
                 serde_json::from_str::<serde::de::IgnoredAny>(&page.body).unwrap();

@@ -2,6 +2,7 @@
 
 mod answers;
 mod clients;
+mod ending;
 mod server;
 mod vantage;
 
@@ -19,6 +20,7 @@ use crate::environment::require_host_of;
 use crate::fabric::Running;
 use crate::local_port::{Port, PortChoice, hexadecimal};
 use crate::tell;
+use ending::Ending;
 use server::Server;
 use vantage::{Heard, Vantage};
 
@@ -86,7 +88,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
     }
     let subnets = if let Source::Fabric(vantage) = &source { vantage.subnets() } else { 1 };
     let monitor = Arc::new(Mutex::new(Monitor::new(pace, options.m_key).with_vantages(subnets)));
-    let (mut server, start) = (Some(server), Instant::now());
+    let (mut server, start, ending) = (Some(server), Instant::now(), Arc::new(Ending::default()));
     loop {
         let (outgoing, due) = {
             let mut monitor = lock(&monitor);
@@ -97,7 +99,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
         };
         outgoing.iter().for_each(|(subnet, message)| source.send(*subnet, message));
         if let Some(server) = server.take_if(|_| lock(&monitor).is_ready() || start.elapsed() > FIRST_SWEEP) {
-            server.serve(monitor.clone()).context("cannot start the web server")?;
+            server.serve(monitor.clone(), ending.clone()).context("cannot start the web server")?;
         }
         let mut wait =
             due.map_or(LONGEST_WAIT, |due| due.saturating_duration_since(Instant::now()).min(LONGEST_WAIT));
@@ -109,6 +111,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
                 Heard::Nothing => break,
                 Heard::Stopped => {
                     tell("the fabric has stopped");
+                    ending.announce();
                     return Ok(());
                 }
             }

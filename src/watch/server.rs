@@ -24,6 +24,7 @@ use tokio::time::{sleep, timeout};
 
 use super::answers::{Answers, Gone};
 use super::clients::{Client, Clients, Sending};
+use super::ending::Ending;
 use crate::tell;
 
 /// The time allowed for a request's line and headers, and for the wait before the next request.
@@ -77,7 +78,7 @@ impl Server {
     }
 
     /// Returns at once, and leaves threads to answer for as long as the process lives.
-    pub fn serve(self, monitor: Arc<Mutex<Monitor>>) -> io::Result<()> {
+    pub fn serve(self, monitor: Arc<Mutex<Monitor>>, ending: Arc<Ending>) -> io::Result<()> {
         // Connections inherit both options. Without TCP_NODELAY, a response's end waits for a delayed acknowledgement.
         sockopt::set_tcp_nodelay(&self.listener, true)?;
         sockopt::set_socket_send_buffer_size(&self.listener, SEND_BUFFER)?;
@@ -85,7 +86,7 @@ impl Server {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(self.listener) })?;
         let is_local = self.address.ip().is_loopback();
-        let site = Site { names: self.names, is_local, answers: Answers::start(monitor)? };
+        let site = Site { names: self.names, is_local, answers: Answers::start(monitor)?, ending };
         let accept = move || LocalSet::new().block_on(&runtime, site.accept(listener));
         thread::Builder::new().name("server".to_owned()).spawn(accept).map(drop)
     }
@@ -96,6 +97,7 @@ struct Site {
     names: Vec<String>,
     is_local: bool,
     answers: Answers,
+    ending: Arc<Ending>,
 }
 
 impl Site {
@@ -141,6 +143,9 @@ impl Site {
         let (status, answer) = match *request.method() {
             _ if !matches!(hosts[..], [Some(host)] if is_own(host, &self.names, self.is_local)) => {
                 plain(403, "softib watch does not answer to this host name; add it with --allow-host\n")
+            }
+            Method::GET | Method::HEAD if request.uri().path() == "/stopped" => {
+                plain(200, if self.ending.wait().await { "true" } else { "false" })
             }
             Method::GET | Method::HEAD => match self.answers.get(request.uri().path()).await {
                 Ok(Some(answer)) => (200, answer),

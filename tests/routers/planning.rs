@@ -73,12 +73,10 @@ fn watch_reads_every_subnet() {
     assert_eq!((nodes.len(), &topology["rows"][1]["name"]), (20, &"routers".into()));
     assert!(watcher.lines("findings").is_empty());
 
-    let [from, to] =
-        ["node1", "node9"].map(|host| nodes.iter().position(|node| node["host"] == host).unwrap());
-    let route = || serde_json::from_str::<Value>(&watcher.get(&format!("/path/{from}/{to}"))).unwrap();
+    let route = || serde_json::from_str::<Value>(&watcher.get("/path/node1,node9")).unwrap();
     wait_until("the route is traced", || !route().is_null());
     let (route, hops) = (route(), site.attempt("path node1 node9 --json").json()["hops"].take());
-    let router = nodes[route["exits"][2][0].as_u64().unwrap() as usize]["name"].as_str().unwrap();
+    let router = route["exits"][2]["name"].as_str().unwrap();
     assert!(route["fault"].is_null() && hops[1]["name"] == router, "{route}");
 
     site.rping("node1", "node9");

@@ -18,9 +18,11 @@ tests:
       - {series: 'softib_port_expected_rate_bytes_per_second{node="ill"}', values: 4+0x20}
       - {series: 'softib_findings{node="well",kind="saturated"}', values: 0+0x20}
       - {series: 'softib_findings{node="ill",kind="saturated"}', values: 1+0x20}
+      - {series: 'softib_findings{node="well",kind="no_manager"}', values: 0+0x20}
+      - {series: 'softib_findings{node="ill",kind="no_manager"}', values: 1+0x20}
       - {series: 'softib_sweep_age_seconds{node="well"}', values: 1+0x20}
       - {series: 'softib_sweep_age_seconds{node="ill"}', values: 0+60x20}
     promql_expr_test:
       - expr: count by (node) (count by (node, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 20m
-        exp_samples: [{labels: '{node="ill"}', value: 8}]
+        exp_samples: [{labels: '{node="ill"}', value: 9}]

@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{DEADLINE, command, program, wait_until};
+use crate::support::{DEADLINE, command, holds_within, program, wait_until};
 
 /// No name but the loopback address resolves, so the page can use nothing from outside.
 const FLAGS: [&str; 11] = [
@@ -57,8 +57,19 @@ impl Browser {
         browser.call("Emulation.setDeviceMetricsOverride", screen);
         browser.call("Runtime.enable", json!({}));
         browser.call("Log.enable", json!({}));
-        browser.call("Page.navigate", json!({ "url": format!("http://{address}/") }));
+        browser.go_to(address);
         browser
+    }
+
+    pub fn go_to(&mut self, address: &str) {
+        self.call("Page.navigate", json!({ "url": format!("http://{address}/") }));
+    }
+
+    /// Returns when the old page has gone.
+    pub fn reload(&mut self) {
+        self.evaluate("window.isOld = true");
+        self.call("Page.reload", json!({}));
+        wait_until("the page is new", || self.evaluate("'isOld' in window") == false);
     }
 
     fn call(&mut self, method: &str, parameters: Value) -> Value {
@@ -95,23 +106,41 @@ impl Browser {
 
     #[track_caller]
     pub fn wait_for_text(&mut self, id: &str, phrase: &str) {
-        wait_until(&format!("#{id} has {phrase:?}"), || self.text(id).contains(phrase));
+        let has_it = holds_within(DEADLINE, || self.text(id).contains(phrase));
+        assert!(has_it, "#{id} lacks {phrase:?}: {}", self.text(id));
     }
 
-    /// Types over what a box holds, and presses Enter.
-    pub fn enter(&mut self, id: &str, text: &str) {
+    /// Types over what a box holds.
+    pub fn type_in(&mut self, id: &str, text: &str) {
         self.evaluate(&format!(
             "{{ const box = document.getElementById('{id}'); box.focus(); box.select(); }}"
         ));
         self.call("Input.insertText", json!({ "text": text }));
+    }
+
+    /// Types, and presses Enter.
+    pub fn enter(&mut self, id: &str, text: &str) {
+        self.type_in(id, text);
         self.call("Input.dispatchKeyEvent", json!({ "type": "keyDown", "key": "Enter" }));
     }
 
+    /// Presses the first button within an element that has this phrase.
+    #[track_caller]
+    pub fn press(&mut self, id: &str, phrase: &str) {
+        let buttons = format!("[...document.querySelectorAll('#{id} button')]");
+        let press = format!("{buttons}.find((it) => it.innerText.includes({phrase:?})).click(), true");
+        assert_eq!(self.evaluate(&press), true, "#{id} has no button with {phrase:?}");
+    }
+
+    pub fn point_at(&mut self, point: &Value) {
+        self.call("Input.dispatchMouseEvent", json!({ "type": "mouseMoved", "x": point[0], "y": point[1] }));
+    }
+
     pub fn click(&mut self, point: &Value) {
-        for kind in ["mouseMoved", "mousePressed", "mouseReleased"] {
-            let button = if kind == "mouseMoved" { "none" } else { "left" };
+        self.point_at(point);
+        for kind in ["mousePressed", "mouseReleased"] {
             let event =
-                json!({ "type": kind, "x": point[0], "y": point[1], "button": button, "clickCount": 1 });
+                json!({ "type": kind, "x": point[0], "y": point[1], "button": "left", "clickCount": 1 });
             self.call("Input.dispatchMouseEvent", event);
         }
     }

@@ -112,7 +112,7 @@ fn each_fault_becomes_a_finding() {
     fabric.ask("restore");
     wait_until("only history is left", || {
         let is_history =
-            |text: &String| ["flapping", "rising", "dropping"].iter().any(|word| text.contains(word));
+            |text: &String| ["flapping", "errors", "dropping"].iter().any(|word| text.contains(word));
         watcher.lines("findings").iter().all(is_history)
     });
     assert!(watcher.lines("events").contains(&"leaf1 can be reached again".to_owned()));
@@ -151,7 +151,7 @@ fn it_listens_on_loopback_only_reads_and_refuses_foreign_names() {
         ("GET /metrics", "elsewhere.test", 403),
         ("GET /", "127.0.0.1.elsewhere.test", 403),
         ("POST /metrics", "localhost", 405),
-        ("GET /node/999", "localhost", 404),
+        ("GET /node/leaf1", "localhost", 404),
         ("GET /../Cargo.toml", "localhost", 404),
     ] {
         assert_eq!(watcher.request(line, host).0, status, "{line} for {host}");
@@ -177,6 +177,9 @@ fn it_works_on_ibsim() {
         64
     );
     assert!(value(&metrics, "port_receive_bytes_total", &["node=\"leaf1\"", "port=\"5\""]) > 0);
-    assert_eq!(watcher.lines("findings"), [""; 0]);
+    assert_eq!(
+        watcher.lines("findings"),
+        ["no subnet manager is running, so routes will not follow a change"]
+    );
     promtool_accepts("metrics", &metrics);
 }

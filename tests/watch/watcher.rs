@@ -25,7 +25,11 @@ impl Watcher {
     }
 
     pub fn start(command: &mut Command) -> Self {
-        let process = Process::spawn(command.args(["--listen", "0"]));
+        Self::at(command, "0")
+    }
+
+    pub fn at(command: &mut Command, address: &str) -> Self {
+        let process = Process::spawn(command.args(["--listen", address]));
         process.wait_for_stdout("/\n");
         Self { address: between(&process.stdout(), "http://", "/").to_owned(), process }
     }
@@ -46,10 +50,13 @@ impl Watcher {
         body
     }
 
-    /// The findings, or the events.
+    /// The findings, each followed by its effects, or the events.
     pub fn lines(&self, key: &str) -> Vec<String> {
         let state: Value = serde_json::from_str(&self.get("/state")).unwrap();
-        state[key].as_array().unwrap().iter().map(|item| item["text"].as_str().unwrap().to_owned()).collect()
+        let items = state[key].as_array().unwrap().iter();
+        let all =
+            items.flat_map(|item| [item].into_iter().chain(item["effects"].as_array().into_iter().flatten()));
+        all.map(|item| item["text"].as_str().unwrap().to_owned()).collect()
     }
 
     #[track_caller]
@@ -62,10 +69,15 @@ impl Watcher {
 
 /// The default fabric, with [`MARKUP`] as the description of spine2.
 pub fn fabric_with_markup() -> Fabric {
-    let plain = run(command(SOFTIB).args(["export", softib_topo::DEFAULT_RECIPE, "--format", "json"]))
-        .success()
-        .stdout;
+    fabric_with_descriptions(softib_topo::DEFAULT_RECIPE, &[("spine2", MARKUP)])
+}
+
+/// A recipe's fabric, in which each first description has been replaced by the second.
+pub fn fabric_with_descriptions(recipe: &str, changes: &[(&str, &str)]) -> Fabric {
+    let plain = run(command(SOFTIB).args(["export", recipe, "--format", "json"])).success().stdout;
+    let quoted = |text: &str| Value::from(text).to_string();
+    let changed = changes.iter().fold(plain, |text, (old, new)| text.replace(&quoted(old), &quoted(new)));
     let file = NamedTempFile::new().unwrap();
-    fs::write(&file, plain.replace("\"spine2\"", &Value::from(MARKUP).to_string())).unwrap();
+    fs::write(&file, changed).unwrap();
     Fabric::up(&[file.path().to_str().unwrap()])
 }

@@ -1,67 +1,87 @@
-// Where each node stands: switches in a row for each tier, routers above them, and adapters in a grid under their switch.
+// Where each node stands: switches in a row for each tier, routers above them, and adapters under their switch.
+// Zooming stretches the picture sideways only, so that every tier, and with it the height of any route, stays in view.
 
-const MARGIN = 64;
+/** The width that the names of the rows take. */
+export const MARGIN = 64;
+const RIGHT = 12;
 const TOP = 44;
-const WIDEST_CELL = 54;
-/** The narrowest that has room for a short name. */
-const NAMED_CELL = 46;
+/** From one adapter in a column to the next, which is a line of text. */
+const PITCH = 13;
+/** The width that an adapter needs for a short name under it, and for a long one beside it. */
+const [NARROW, WIDE] = [46, 175];
+
+/** @param {number} width The canvas's. */
+export function spanOf(width) {
+  return Math.max(1, width - MARGIN - RIGHT);
+}
 
 /**
- * @param {Topology} topology
+ * An aggregation node has no place, since it is a part of its switch.
+ * @param {Fabric} fabric
  * @param {number} width
  * @param {number} height
- * @returns {{places: Map<number, Place>, labels: {name: string, y: number}[]}}
+ * @param {View} view
+ * @returns {Layout}
  */
-export function layOut(topology, width, height) {
-  const adapters = adaptersBySwitch(topology);
-  const span = width - MARGIN - 12;
-  const leaves = topology.rows[0].nodes;
-  const most = leaves.reduce((most, leaf) => Math.max(most, adapters.get(leaf)?.length ?? 0), 1);
-  // The largest square cell with which the fullest leaf's grid fits in a third of the height.
+export function layOut(fabric, width, height, { zoom, start }) {
+  const span = spanOf(width);
+  const leaves = fabric.rows[0].nodes;
+  const most = leaves.reduce((most, leaf) => Math.max(most, adaptersUnder(fabric, leaf).length), 0);
   const slot = span / Math.max(leaves.length, 1);
-  let columns = Math.min(most, Math.max(1, Math.floor(slot / NAMED_CELL)));
-  const cellFor = (/** @type {number} */ count) => Math.min(WIDEST_CELL, slot / (count + 0.3), height / 3 / Math.ceil(most / count));
-  while (columns < most && cellFor(columns + 1) > cellFor(columns)) columns++;
-  const cell = cellFor(columns);
-  const drop = Math.min(110, height / 6, Math.max(18, 2.5 * cell));
-  const base = Math.max(TOP, height - drop - Math.ceil(most / columns) * cell - 10);
-  const step = (base - TOP) / Math.max(topology.rows.length - 1, 1);
+  const isOneRow = slot / most >= NARROW;
+  const columnsFor = (/** @type {number} */ count, /** @type {number} */ depth) => Math.ceil(count / Math.max(1, Math.floor(depth / PITCH)));
+  const leafColumns = Math.max(columnsFor(most, 0.4 * height), Math.floor(slot / WIDE), 1);
+  const drop = isOneRow ? Math.min(110, height / 6) : 34;
+  const base = Math.max(TOP, height - drop - (isOneRow ? 36 : Math.ceil(most / leafColumns) * PITCH + 4));
+  const step = (base - TOP) / Math.max(fabric.rows.length - 1, 1);
 
+  /** The middle and the width of a share of the picture. */
+  const cell = (/** @type {number} */ share, /** @type {number} */ part) =>
+    ({ share, x: MARGIN + (share - start) * span * zoom, room: part * span * zoom });
   /** @type {Map<number, Place>} */
   const places = new Map();
-  topology.rows.forEach(({ nodes }, level) => {
-    const room = span / nodes.length;
+  fabric.rows.forEach(({ nodes }, level) => {
+    const [part, y] = [1 / nodes.length, base - level * step];
     nodes.forEach((node, position) => {
-      const at = { x: MARGIN + (position + 0.5) * room, y: base - level * step };
-      places.set(node, { ...at, room, radius: Math.min(11, room * 0.38) });
-      const own = adapters.get(node) ?? [];
-      const pitch = level === 0 ? cell : Math.min(cell, room / (columns + 0.3), 14);
-      const across = Math.min(columns, own.length);
-      own.forEach((adapter, index) => {
-        const x = at.x + ((index % across) - (across - 1) / 2) * pitch;
-        const y = at.y + (level === 0 ? drop : 22) + Math.floor(index / across) * pitch;
-        places.set(adapter, { x, y, room: pitch, radius: Math.min(7, pitch * 0.36) });
+      const own = cell((position + 0.5) * part, part);
+      places.set(node, { ...own, y, radius: Math.min(11, own.room * 0.38) });
+      const adapters = adaptersUnder(fabric, node);
+      const isRow = level === 0 && isOneRow;
+      const columns = Math.min(adapters.length, isRow ? most : level === 0 ? leafColumns : columnsFor(adapters.length, step / 2));
+      const [depth, top] = [Math.ceil(adapters.length / columns), y + (level === 0 ? drop : 28)];
+      const pitch = isRow ? part / (most + 0.3) : part / columns;
+      adapters.forEach((adapter, index) => {
+        const at = cell(own.share + (Math.floor(index / depth) - (columns - 1) / 2) * pitch, pitch);
+        places.set(adapter, isRow ? { ...at, y: top, radius: 7 } : inColumn(at, top, index % depth));
       });
     });
   });
-  const labels = topology.rows.map(({ name }, level) => ({ name, y: base - level * step }));
-  return { places, labels: adapters.size ? [...labels, { name: "hosts", y: base + drop }] : labels };
+  const rows = fabric.rows.map(({ name }, level) => ({ name, y: base - level * step }));
+  return { width, height, places, rows: most ? [...rows, { name: "hosts", y: base + drop }] : rows };
+}
+
+/**
+ * From the left, the cell holds the gutter, the adapter and, if there is room, its name.
+ * @param {{share: number, x: number, room: number}} cell
+ * @param {number} top
+ * @param {number} index
+ * @returns {Place}
+ */
+function inColumn({ share, x, room }, top, index) {
+  const unit = Math.min(room, 22);
+  const left = x - Math.min(room, WIDE + unit) / 2;
+  const gutter = { x: left + 0.15 * unit, y: top - 0.8 * PITCH };
+  return { share, room, x: left + 0.65 * unit, y: top + index * PITCH, radius: Math.min(4.5, 0.22 * unit), gutter };
 }
 
 /**
  * An adapter with two cables stands under the switch of the first.
- * @param {Topology} topology
+ * @param {Fabric} fabric
+ * @param {number} node
  */
-function adaptersBySwitch({ nodes, cables }) {
-  /** @type {Map<number, number[]>} */
-  const adapters = new Map();
-  const placed = new Set();
-  for (const [a, , b] of cables) {
-    const [above, below] = nodes[a].isSwitch ? [a, b] : [b, a];
-    if (nodes[above].isSwitch && !nodes[below].isSwitch && !nodes[below].isRouter && !placed.has(below)) {
-      placed.add(below);
-      adapters.set(above, [...(adapters.get(above) ?? []), below]);
-    }
-  }
-  return adapters;
+function adaptersUnder({ nodes, links }, node) {
+  const home = (/** @type {number} */ adapter) => links[adapter].find(({ far }) => nodes[far].kind === "switch");
+  return links[node]
+    .filter(({ far, cable }) => nodes[node].kind === "switch" && nodes[far].kind === "adapter" && home(far)?.cable === cable)
+    .map(({ far }) => far);
 }

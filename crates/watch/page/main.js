@@ -1,98 +1,98 @@
 // Asks the server for news, and passes it to the picture and the panel.
 
-import { byId, showDetails, showHealth, showRoute, showStatus, showSummary } from "./panel.js";
+import { showDetails } from "./details.js";
+import { byId, inputById } from "./dom.js";
+import { Fabric } from "./fabric.js";
+import { showEvents, showFindings } from "./health.js";
 import { Picture } from "./picture.js";
-import { matching, offerSearch } from "./search.js";
+import { followPointer } from "./pointer.js";
+import { routeBetween, showRoute } from "./route.js";
+import { offerSearch } from "./search.js";
+import { keepSelection, readSelection } from "./selection.js";
+import { awaitStop, get } from "./server.js";
+import { Status } from "./status.js";
 
 const PAUSE_MS = 300;
-const ends = ["from", "to"].map((id) => /** @type {HTMLInputElement} */ (byId(id)));
-export const picture = new Picture(/** @type {HTMLCanvasElement} */ (byId("picture")), byId("tip"), select);
+export const picture = new Picture(/** @type {HTMLCanvasElement} */ (byId("picture")));
+const status = new Status();
+const [from, to] = ["from", "to"].map(inputById);
+/** @type {Choice | null} */
+let choice = null;
+/** What is to be brought into view as soon as the server has told of it. */
+const due = { choice: false, details: false, route: false };
 /** Ends the pause before the next refresh. */
 let hurry = () => {};
 
-/** @type {Choose} */
-function select({ node, port }) {
-  picture.choice = { node, port };
-  picture.redraw();
+function handleChange() {
+  keepSelection({ choice, from: from.value, to: to.value });
   hurry();
 }
 
+/** @param {Choice | null} chosen */
+function select(chosen) {
+  [choice, due.details] = [chosen, true];
+  if (picture.scene) picture.present({ ...picture.scene, choice });
+  if (!choice) byId("details").hidden = true;
+  handleChange();
+}
+
 /** @type {Choose} */
-function reveal(choice) {
-  select(choice);
-  picture.reveal(choice.node);
+function reveal(chosen) {
+  select(chosen);
+  revealChoice();
+}
+
+function revealChoice() {
+  const { nodes = [], fars = [] } = picture.scene?.fabric.extent(choice) ?? {};
+  picture.reveal([...nodes, ...fars]);
+}
+
+function restoreSelection() {
+  ({ choice, from: from.value, to: to.value } = readSelection());
+  due.choice = due.details = due.route = true;
+  hurry();
 }
 
 /**
- * @template T
- * @param {string} path
- * @returns {Promise<T>}
+ * A new route is brought into view. So is one that has moved, unless the user was looking elsewhere.
+ * @param {Scene} scene
  */
-async function get(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(20000) });
-  if (!response.ok) throw new Error(response.statusText);
-  return response.json();
-}
-
-/**
- * @param {Topology} topology
- * @returns {Promise<Route | string>}
- */
-async function chosenRoute({ nodes }) {
-  if (ends.some((end) => !end.value.trim())) return "";
-  const found = ends.map((end) => matching(nodes, end.value).find(({ node, isExact }) => isExact && !nodes[node].isSwitch));
-  const unknown = ends.find((_, index) => !found[index]);
-  if (unknown) return `No host is named ${unknown.value}`;
-  /** @type {Route | null} */
-  const route = await get(`path/${found.map((match) => match?.node).join("/")}`);
-  return route ?? "Following the tables…";
-}
-
-function dropChoice() {
-  picture.choice = null;
-  byId("details").hidden = true;
+function present(scene) {
+  const before = picture.scene?.fabric.stops(picture.scene.route) ?? [];
+  const wasInView = before.length > 0 && picture.hasInView(before);
+  picture.present(scene);
+  if (due.choice) revealChoice();
+  due.choice = false;
+  if (!scene.route) return;
+  const stops = scene.fabric.stops(scene.route);
+  if (due.route || (wasInView && !picture.hasInView(stops))) picture.reveal(stops);
+  due.route = false;
 }
 
 async function refresh() {
-  /** @type {State} */
-  const state = await get("state");
-  /** @type {Topology} */
-  const topology = picture.topology?.version === state.version ? picture.topology : await get("topology");
-  if (topology.version !== state.version) return;
-  const isNew = topology !== picture.topology;
-  const guidOfChoice = (/** @type {Topology | null} */ of) => picture.choice && of?.nodes[picture.choice.node]?.guid;
-  if (guidOfChoice(topology) !== guidOfChoice(picture.topology)) dropChoice();
-  const { choice } = picture;
-  if (choice && choice.node < topology.nodes.length) {
-    /** @type {{ports: PortDetails[]}} */
-    const { ports } = await get(`node/${choice.node}`);
-    const isKnown = (/** @type {PortDetails} */ { peer }) => !peer || peer[0] < topology.nodes.length;
-    showDetails(topology, choice, ports.filter(isKnown), reveal);
+  const asked = { choice, from: from.value, to: to.value };
+  status.noteRequest();
+  /** @type {[State, Details | null, Route | string]} */
+  const [state, details, route] = await Promise.all([get("state"), choice && get(`node/${choice.guid}`), routeBetween(from.value, to.value)]);
+  const received = Date.now();
+  const fabric = picture.scene?.fabric.version === state.version ? picture.scene.fabric : new Fabric(await get("topology"));
+  status.noteAnswer(fabric, state, received);
+  showFindings(state, reveal);
+  showEvents(state, received, reveal);
+  if (asked.choice === choice) {
+    showDetails(fabric, choice, details, reveal);
+    if (due.details) byId("chosen").firstElementChild?.scrollIntoView({ block: "nearest" });
+    due.details = false;
   }
-  const route = await chosenRoute(topology);
-  Object.assign(picture, { topology, state, route: typeof route === "string" ? null : route });
-  if (isNew) picture.arrange();
-  picture.redraw();
-  showSummary(topology, state);
-  showHealth(state, reveal);
-  showRoute(topology, route, reveal);
-}
-
-/** Whatever answers next may be another process, which numbers its versions and nodes in its own way. */
-function distrustTopology() {
-  if (picture.topology && picture.state) picture.topology.version = picture.state.version = -1;
+  const isRouteWanted = asked.from === from.value && asked.to === to.value;
+  if (isRouteWanted) showRoute(route, reveal);
+  const isRouteDrawn = isRouteWanted && typeof route !== "string" && route.version === fabric.version;
+  if (fabric.version === state.version) present({ fabric, state, choice, route: isRouteDrawn ? route : null });
 }
 
 async function keepRefreshing() {
   for (;;) {
-    try {
-      if (document.hidden) distrustTopology();
-      else await refresh();
-    } catch {
-      showStatus("softib watch does not answer; this is what it last showed", true);
-      distrustTopology();
-      dropChoice();
-    }
+    if (!document.hidden) await refresh().catch(() => status.noteFailure());
     await new Promise((resolve) => {
       hurry = () => resolve(null);
       setTimeout(hurry, PAUSE_MS);
@@ -100,7 +100,16 @@ async function keepRefreshing() {
   }
 }
 
-offerSearch(() => picture.topology?.nodes ?? [], reveal);
-ends.forEach((end) => end.addEventListener("input", () => hurry()));
+followPointer(picture, byId("tip"), select);
+offerSearch(() => picture.scene?.fabric, reveal);
+[from, to].forEach((end) => end.addEventListener("input", () => {
+  due.route = true;
+  handleChange();
+}));
 byId("fit").addEventListener("click", () => picture.fit());
+byId("close").addEventListener("click", () => select(null));
+addEventListener("hashchange", restoreSelection);
+document.addEventListener("visibilitychange", () => hurry());
+restoreSelection();
+awaitStop((hasStopped) => status.noteStop(hasStopped));
 keepRefreshing();

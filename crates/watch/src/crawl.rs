@@ -9,6 +9,7 @@ use softib_topo::{End, MAX_LIDS, NodeId};
 use softib_wire::smp::{Data, DirectedPath, MlnxExtPortInfo, NodeDescription, NodeInfo, PortInfo};
 use softib_wire::{PortState, Speed};
 
+use crate::cabling::Cabling;
 use crate::model::{Model, Node, Port, Visit};
 use crate::question::Question;
 
@@ -47,17 +48,25 @@ impl Crawl {
         }
         let is_first = model.nodes.iter().all(|node| node.is_reached.is_none());
         let mut news = Vec::new();
-        for node in &mut model.nodes {
+        for (id, node) in (0..).map(NodeId).zip(&mut model.nodes) {
             let is_reached = was_heard(node);
             match (node.is_reached.replace(is_reached), is_reached) {
-                (Some(true), false) => news.push(format!("{} cannot be reached", node.name())),
-                (Some(false), true) => news.push(format!("{} can be reached again", node.name())),
-                (None, true) if !is_first => news.push(format!("{} has appeared", node.name())),
+                (Some(true), false) => news.push((id, "cannot be reached")),
+                (Some(false), true) => news.push((id, "can be reached again")),
+                (None, true) if !is_first => news.push((id, "has appeared")),
                 _ => {}
             }
         }
+        if model.cabling.version != model.version {
+            model.cabling = Cabling::of(model);
+        }
         model.raise_expectations();
-        news.into_iter().for_each(|text| model.tell(text, now));
+        // The page lists the newest event first, and a switch explains what happens to its adapters.
+        news.sort_by_key(|&(id, _)| model.node(id).is_switch());
+        for (id, what) in news {
+            model.tell(id.into(), format!("{} {what}", model.name(id)), now);
+        }
+        model.note_managers(sweep, now);
         true
     }
 
@@ -152,6 +161,9 @@ impl Crawl {
         let (state, rate) = (model[end].state(), model.rate(end));
         if end.port == 0 {
             return self.exchange.queue(model.ends(end.node).map(Question::PortInfo));
+        }
+        if state_before.is_some() && state != state_before {
+            model.note_change(end, now);
         }
         // Changes on a node that was unreachable may be old, so they are not reported as events.
         let is_news = state_before.is_some() && model.node(end.node).is_reached == Some(true);

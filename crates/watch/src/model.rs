@@ -1,6 +1,6 @@
 //! All that has been seen of a fabric. Nodes and cables that go are kept, so that their absence shows.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::time::Instant;
 
@@ -8,7 +8,9 @@ use softib_topo::{End, NodeId, printable};
 use softib_wire::smp::{DirectedPath, NodeInfo, PortInfo};
 use softib_wire::{Guid, Lid, PortState, Rate};
 
-use crate::counters::{Agent, History};
+use crate::cabling::Cabling;
+use crate::counters::Agent;
+use crate::history::History;
 
 const EVENTS_KEPT: usize = 500;
 
@@ -17,10 +19,46 @@ pub struct Model {
     pub nodes: Vec<Node>,
     pub by_guid: HashMap<Guid, NodeId>,
     /// By vantage, the end port through which its MADs go.
-    pub roots: HashMap<usize, End>,
+    pub roots: BTreeMap<usize, End>,
     /// Goes up when a node, a name or a cable is found.
     pub version: u64,
-    pub events: VecDeque<(Instant, String)>,
+    pub cabling: Cabling,
+    /// The ports that had a subnet manager in the last sweep, in order. `None` until a sweep has ended.
+    pub managers: Option<Vec<End>>,
+    /// When a link last went down or came up.
+    pub last_change: Option<Instant>,
+    pub events: VecDeque<Event>,
+}
+
+pub struct Event {
+    pub time: Instant,
+    pub place: Place,
+    pub text: String,
+}
+
+/// A node, or one of its ports.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub node: NodeId,
+    pub port: Option<u8>,
+}
+
+impl Place {
+    pub fn end(self) -> Option<End> {
+        Some(End { node: self.node, port: self.port? })
+    }
+}
+
+impl From<NodeId> for Place {
+    fn from(node: NodeId) -> Self {
+        Self { node, port: None }
+    }
+}
+
+impl From<End> for Place {
+    fn from(End { node, port }: End) -> Self {
+        Self { node, port: Some(port) }
+    }
 }
 
 pub struct Node {
@@ -43,6 +81,8 @@ pub struct Port {
     pub was_seen_down: bool,
     /// LinkDownedCounter shows that the link went down, and no sweep has seen that.
     pub has_unseen_fall: bool,
+    /// When the link last went down or came up.
+    pub changed: Option<Instant>,
     /// Whether the link runs at FDR10. `None` until the port is asked, which happens once each time the link trains.
     pub is_fdr10: Option<bool>,
     pub expected_rate: Option<Rate>,
@@ -76,6 +116,7 @@ impl Node {
         self.is_reached != Some(false) || self.ports.iter().any(|port| port.peer.is_some())
     }
 
+    /// Its description, which other nodes may share.
     pub fn name(&self) -> String {
         match self.description.trim() {
             "" => self.info.guid.to_string(),
@@ -117,6 +158,11 @@ impl Model {
         self.nodes().flat_map(|(id, _)| self.ends(id)).filter(|&end| self[end].is_cabled())
     }
 
+    /// Both ends of each known cable, the lower first.
+    pub fn cables(&self) -> impl Iterator<Item = (End, End)> {
+        self.cabled_ends().filter_map(|end| Some((end, self[end].peer.filter(|&peer| end < peer)?)))
+    }
+
     /// The port that has the addresses: this one, or its switch's port 0.
     pub fn end_port(&self, end: End) -> End {
         if self.node(end.node).is_switch() { End { port: 0, ..end } } else { end }
@@ -147,8 +193,17 @@ impl Model {
             .state()
     }
 
+    pub fn is_down(&self, end: End) -> bool {
+        self.link_state(end) == Some(PortState::Down)
+    }
+
+    /// A name that tells the node from all others, once the sweep that found it has ended.
+    pub fn name(&self, id: NodeId) -> String {
+        self.cabling.names.get(id.index()).cloned().unwrap_or_else(|| self.node(id).name())
+    }
+
     pub fn port_name(&self, end: End) -> String {
-        format!("{} port {}", self.node(end.node).name(), end.port)
+        format!("{} port {}", self.name(end.node), end.port)
     }
 
     /// Names a link, in the same words from either end.
@@ -189,17 +244,17 @@ impl Model {
             .events
             .iter()
             .rev()
-            .find(|(_, text)| text.strip_prefix(&name).is_some_and(|rest| rest.starts_with(' ')));
-        if last.is_none_or(|(_, last)| *last != text) {
-            self.tell(text, now);
+            .find(|event| event.text.strip_prefix(&name).is_some_and(|rest| rest.starts_with(' ')));
+        if last.is_none_or(|last| last.text != text) {
+            self.tell(end.into(), text, now);
         }
     }
 
-    pub fn tell(&mut self, text: String, now: Instant) {
+    pub fn tell(&mut self, place: Place, text: String, time: Instant) {
         if self.events.len() == EVENTS_KEPT {
             self.events.pop_front();
         }
-        self.events.push_back((now, text));
+        self.events.push_back(Event { time, place, text });
     }
 }
 

@@ -11,9 +11,9 @@ use softib_wire::smp::{Data, Smp};
 use crate::crawl::Crawl;
 use crate::model::Model;
 use crate::picture::Picture;
-use crate::polling;
 use crate::question::{Poll, Question};
 use crate::traces::Traces;
+use crate::{polling, rises};
 
 pub const MAD_TIMEOUT: Duration = Duration::from_millis(150);
 const ATTEMPTS: u32 = 3;
@@ -50,6 +50,10 @@ pub struct Monitor {
     pub(crate) readings: Rounds,
     crawl: Crawl,
     polls: Exchange<Poll>,
+    /// The polls that got no answer to their last attempt.
+    abandoned_polls: u64,
+    /// How many attempts at polls had been lost by the ends of the last two rounds, the earlier first.
+    lost_polls: [u64; 2],
     pub(crate) interval: Duration,
     m_key: u64,
 }
@@ -94,6 +98,8 @@ impl Monitor {
             readings: Rounds::default(),
             crawl: Crawl::new(Exchange::new(smps_in_flight, MAD_TIMEOUT, ATTEMPTS)),
             polls: Exchange::new(POLLS_IN_FLIGHT, MAD_TIMEOUT, ATTEMPTS),
+            abandoned_polls: 0,
+            lost_polls: [0; 2],
             interval,
             m_key,
         }
@@ -152,7 +158,10 @@ impl Monitor {
                 _ => self.crawl.handle_silence(&mut self.model, question),
             }
         }
-        self.polls.expire(now).into_iter().for_each(|poll| polling::handle_silence(&mut self.model, poll));
+        for poll in self.polls.expire(now) {
+            self.abandoned_polls += 1;
+            polling::handle_silence(&mut self.model, poll);
+        }
     }
 
     /// Takes a response, and ignores any that matches no open request. A busy agent is asked again when the request
@@ -202,7 +211,7 @@ impl Monitor {
             && self.crawl.end(&mut self.model, now)
         {
             self.sweeps.end(self.crawl.exchange.sent, self.interval, now);
-            if self.picture.version != self.model.version {
+            if self.picture.model_version != self.model.cabling.version {
                 self.picture = Picture::of(&self.model);
             }
             self.traces.begin(&mut self.crawl.exchange, &self.model, true, now);
@@ -219,8 +228,12 @@ impl Monitor {
                 polling::begin(&mut self.polls, &mut self.model);
             }
         }
-        if self.polls.is_idle() {
+        if self.readings.began.is_some() && self.polls.is_idle() {
             self.readings.end(self.polls.sent, self.interval, now);
+            // The time between two readings of a port includes parts of two rounds.
+            let ([earlier, last], lost) = (self.lost_polls, self.polls.retries + self.abandoned_polls);
+            rises::judge(&mut self.model, lost - earlier, now);
+            self.lost_polls = [last, lost];
         }
     }
 }

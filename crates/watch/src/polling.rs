@@ -59,6 +59,7 @@ pub fn handle_answer(
         let port = &mut model[end];
         port.has_unseen_fall = !std::mem::take(&mut port.was_seen_down);
         model.doubt(end);
+        model.note_change(end, now);
     }
     exchange.queue(next(model, end));
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softib_sm::Exchange;
-use softib_topo::{End, NodeId, router_rank};
+use softib_topo::{End, router_rank};
 use softib_wire::PortState;
 use softib_wire::smp::{Data, LinearForwardingBlock as Block};
 
@@ -29,7 +29,7 @@ pub struct Traces {
 
 struct Trace {
     id: u32,
-    ends: [NodeId; 2],
+    ends: [End; 2],
     asked: Instant,
     walk: Option<Walk>,
     route: Option<Route>,
@@ -46,7 +46,7 @@ struct Walk {
 
 impl Traces {
     /// Asks for a route to be traced, and returns the last result. That is `None` until the first trace ends.
-    pub fn ask(&mut self, ends: [NodeId; 2], now: Instant) -> Option<Route> {
+    pub fn ask(&mut self, ends: [End; 2], now: Instant) -> Option<Route> {
         if let Some(trace) = self.traces.iter_mut().find(|trace| trace.ends == ends) {
             trace.asked = now;
             return trace.route.clone();
@@ -64,12 +64,7 @@ impl Traces {
         for trace in
             self.traces.iter_mut().filter(|trace| trace.walk.is_none() && (again || trace.route.is_none()))
         {
-            let [from, to] = trace.ends.map(|node| {
-                let rank = |&end: &End| {
-                    (model.link_state(end) != Some(PortState::Active), model[end].peer.is_none())
-                };
-                model.ends(node).min_by_key(rank).unwrap_or(End { node, port: 0 })
-            });
+            let [from, to] = trace.ends;
             let is_beyond =
                 model.vantage(from).zip(model.vantage(to)).is_some_and(|(own, other)| own != other);
             let router = is_beyond.then(|| router_between(model, from, to)).flatten();
@@ -95,8 +90,7 @@ impl Traces {
         data: Option<&Data>,
     ) {
         let Some(trace) = self.traces.iter_mut().find(|trace| trace.id == id) else { return };
-        let (lid, name) =
-            (trace.walk.as_ref().and_then(|walk| model.lid(walk.to)), model.node(switch.node).name());
+        let (lid, name) = (trace.walk.as_ref().and_then(|walk| model.lid(walk.to)), model.name(switch.node));
         match data.zip(lid).map(|(data, lid)| (data[usize::from(lid.0) % Block::LEN], lid)) {
             Some((port, _)) if (1..=model.node(switch.node).info.port_count).contains(&port) => {
                 trace.leave(End { port, ..switch }, exchange, model)

@@ -8,7 +8,7 @@ use softib_watch::{Monitor, Pace, answer};
 use softib_wire::Pkey;
 use softib_wire::mad::{AttributeId, Class, Mad, Status};
 use softib_wire::message::{Message, Peer};
-use softib_wire::perf::{self, PerfMad, PortCounters};
+use softib_wire::perf::{self, PerfMad, PortCounters, PortCountersExtended};
 use softib_wire::smp::{PortInfo, Smp, attribute};
 
 /// The SMPs that the subnet has room for at once, beside its manager's. It drops the rest.
@@ -32,6 +32,7 @@ impl Rig {
         let fabric = Fabric::new(&softib_topo::build(recipe).unwrap(), now).unwrap();
         let (port, monitor) = (fabric.manager_ports()[0], Monitor::new(Pace::HARDWARE, 0));
         let mut rig = Self { fabric, port, now, monitor, agent, sent: 0, dropped: 0 };
+        rig.fabric.set_is_sm(port, true, now);
         let mut manager = SubnetManager::new(Config::default());
         while let Some(message) = manager.poll_transmit(now) {
             rig.send(&message);
@@ -85,14 +86,13 @@ impl Rig {
     }
 
     fn findings(&mut self) -> Vec<String> {
+        self.lines("findings")
+    }
+
+    fn lines(&mut self, key: &str) -> Vec<String> {
         let state = answer(&mut self.monitor, "/state", self.now).unwrap().body;
         let state: serde_json::Value = serde_json::from_str(&state).unwrap();
-        state["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|it| it["text"].as_str().unwrap().to_owned())
-            .collect()
+        state[key].as_array().unwrap().iter().map(|it| it["text"].as_str().unwrap().to_owned()).collect()
     }
 }
 
@@ -123,8 +123,8 @@ fn clients_that_keep_asking_for_routes_do_not_hold_up_a_sweep() {
     let mut rig = Rig::new(EDR, |mad| mad);
     rig.now += Pace::HARDWARE.interval;
     for round in 0..1000 {
-        for to in 0..22 {
-            answer(&mut rig.monitor, &format!("/path/{}/{to}", round % 22), rig.now).unwrap();
+        for to in 1..=16 {
+            answer(&mut rig.monitor, &format!("/path/node{},node{to}", 1 + round % 16), rig.now).unwrap();
         }
         rig.exchange();
     }
@@ -174,4 +174,53 @@ fn a_counter_that_has_stopped_or_soon_will_is_a_finding() {
                     transmit_bytes; perfquery -R clears them";
     assert_eq!(rig.findings()[0], expected);
     assert_eq!(rig.series("softib_findings{kind=\"saturated\"}"), [6]);
+}
+
+/// Changes the wide counters of every switch's port 7.
+fn at_port_7(mad: Mad, change: fn(&mut PortCountersExtended)) -> Mad {
+    let response = PerfMad::parse(&mad);
+    let mut counters = PortCountersExtended::parse(&response.data);
+    if (response.class, response.attribute, counters.port_select)
+        != (Class::PERFORMANCE, perf::attribute::COUNTERS_EXTENDED, 7)
+    {
+        return mad;
+    }
+    change(&mut counters);
+    PerfMad { data: counters.emit(), ..response }.emit()
+}
+
+#[test]
+fn errors_stay_a_finding_for_an_hour_and_an_event_for_good() {
+    let mut rig = Rig::new(EDR, |mad| mad);
+    rig.agent = |mad| at_port_7(mad, |it| (it.symbol_errors, it.xmit_discards) = (3, 1));
+    rig.run_for(Pace::HARDWARE.interval);
+    assert_eq!(rig.findings()[0], "leaf1 port 7 has rising errors: symbol_errors");
+    assert_eq!(rig.findings()[6], "leaf1 port 7 is dropping packets: xmit_discards");
+    rig.run_for(Pace::HARDWARE.interval);
+    assert_eq!(rig.findings()[0], "leaf1 port 7 has counted errors, the last 3 min ago: 3 symbol_errors");
+    assert_eq!(rig.series("softib_findings{kind=\"past_errors\"}"), [6]);
+    rig.run_for(Duration::from_secs(3600));
+    assert_eq!(rig.findings(), [""; 0]);
+    assert!(rig.lines("events").contains(&"leaf1 port 7 has counted errors: 3 symbol_errors".to_owned()));
+}
+
+#[test]
+fn a_link_that_falls_excuses_a_few_errors_and_drops_but_not_many() {
+    let mut rig = Rig::new(EDR, |mad| mad);
+    rig.agent = |mad| at_port_7(mad, |it| (it.link_downed, it.symbol_errors, it.xmit_discards) = (1, 9, 9));
+    rig.run_for(Pace::HARDWARE.interval);
+    assert_eq!(rig.findings(), [""; 0]);
+    rig.agent =
+        |mad| at_port_7(mad, |it| (it.link_downed, it.symbol_errors, it.xmit_discards) = (2, 999, 999));
+    rig.run_for(Pace::HARDWARE.interval);
+    assert_eq!(rig.findings().len(), 12);
+}
+
+#[test]
+fn a_narrow_counter_that_has_stopped_is_a_finding_though_the_wide_one_goes_on() {
+    let mut rig =
+        Rig::new(EDR, |mad| at_port_7(mad, |it| (it.symbol_errors, it.xmit_wait) = (65_535, 1 << 40)));
+    let expected =
+        "leaf1 port 7 has counters at or near their limit: symbol_errors; perfquery -x -R clears them";
+    assert_eq!(rig.findings()[0], expected);
 }
