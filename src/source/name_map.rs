@@ -39,11 +39,18 @@ impl NodeNames {
 }
 
 impl Naming {
-    /// Names a fabric's nodes. The map's own warnings go with the first fabric.
+    /// Names a fabric's nodes.
     pub(super) fn apply(&self, source: &mut Source, fabric: &str) {
-        source.warnings.extend(self.warnings.take());
-        if self.map.apply(&mut source.topology) == 0 && !self.map.is_empty() {
-            source.warnings.push(format!("{}: none of its GUIDs is in {fabric}", self.name));
+        let is_used = self.map.apply(&mut source.topology) != 0;
+        source.warnings.extend(self.warnings(is_used, fabric));
+    }
+
+    /// What to say once a fabric has been named. The map's own warnings go with the first fabric.
+    pub fn warnings(&self, is_used: bool, fabric: &str) -> Vec<String> {
+        let mut warnings = self.warnings.take();
+        if !is_used && !self.map.is_empty() {
+            warnings.push(format!("{}: none of its GUIDs is in {fabric}", self.name));
         }
+        warnings
     }
 }

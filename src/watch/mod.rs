@@ -15,10 +15,11 @@ use clap::{Args, ValueEnum};
 use softib_watch::{ASKS_IN, MAD_TIMEOUT, Monitor, Pace};
 use softib_wire::message::Message;
 
-use crate::console::print;
+use crate::console::{print, warn};
 use crate::environment::require_host_of;
 use crate::fabric::Running;
 use crate::local_port::{Port, PortChoice, hexadecimal};
+use crate::source::NodeNames;
 use crate::tell;
 use ending::Ending;
 use server::Server;
@@ -46,9 +47,11 @@ pub struct Options {
     /// The subnet's M_Key, if its ports ask for one to be read
     #[arg(long, value_name = "KEY", default_value = "0", value_parser = hexadecimal)]
     m_key: u64,
+    #[command(flatten)]
+    names: NodeNames,
     /// Print Prometheus alert rules or a Grafana dashboard for the metrics, and exit
     #[arg(long, value_name = "WHAT", ignore_case = true)]
-    #[arg(conflicts_with_all = ["listen", "allow_host", "interval", "m_key", "ca", "port", "guid"])]
+    #[arg(conflicts_with_all = ["listen", "allow_host", "interval", "m_key", "node_name_map", "ca", "port", "guid"])]
     pub print: Option<Shipped>,
     #[command(flatten)]
     port: PortChoice,
@@ -77,6 +80,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
             Shipped::Dashboard => include_str!("../../monitoring/dashboard.json"),
         });
     }
+    let naming = options.names.read()?;
     let (mut source, usual) = Source::open(fabric, is_named, &options.port)?;
     let pace = Pace { interval: options.interval.unwrap_or(usual.interval), ..usual };
     let server = Server::bind(&options.listen, options.allow_host)?;
@@ -87,7 +91,8 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
         );
     }
     let subnets = if let Source::Fabric(vantage) = &source { vantage.subnets() } else { 1 };
-    let monitor = Arc::new(Mutex::new(Monitor::new(pace, options.m_key).with_vantages(subnets)));
+    let monitor = Monitor::new(pace, options.m_key).with_vantages(subnets).with_names(naming.map.clone());
+    let monitor = Arc::new(Mutex::new(monitor));
     let (mut server, start, ending) = (Some(server), Instant::now(), Arc::new(Ending::default()));
     loop {
         let (outgoing, due) = {
@@ -99,6 +104,7 @@ pub fn run(fabric: &str, is_named: bool, options: Options) -> Result<()> {
         };
         outgoing.iter().for_each(|(subnet, message)| source.send(*subnet, message));
         if let Some(server) = server.take_if(|_| lock(&monitor).is_ready() || start.elapsed() > FIRST_SWEEP) {
+            warn(&naming.warnings(lock(&monitor).has_mapped_names(), &source.name()));
             server.serve(monitor.clone(), ending.clone()).context("cannot start the web server")?;
         }
         let mut wait =

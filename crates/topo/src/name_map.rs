@@ -54,6 +54,10 @@ impl NameMap {
         self.0.is_empty()
     }
 
+    pub fn name(&self, guid: Guid) -> Option<&str> {
+        self.0.get(&guid).map(String::as_str)
+    }
+
     /// Replaces the descriptions of the nodes that the map names, and counts them. Some files have only ports' GUIDs,
     /// so those serve too.
     pub fn apply(&self, topology: &mut Topology) -> usize {

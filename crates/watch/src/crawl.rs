@@ -78,8 +78,9 @@ impl Crawl {
                 self.meet(model, vantage, Some(through), NodeInfo::parse(data))
             }
             Question::Description(end) => {
-                let (known, text) =
-                    (&mut model.nodes[end.node.index()].description, NodeDescription::parse(data).text());
+                let mapped = model.mapped_name(end.node).map(str::to_owned);
+                let text = mapped.unwrap_or_else(|| NodeDescription::parse(data).text());
+                let known = &mut model.nodes[end.node.index()].description;
                 model.version += u64::from(*known != text);
                 *known = text;
             }

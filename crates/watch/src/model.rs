@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::time::Instant;
 
-use softib_topo::{End, NodeId, printable};
+use softib_topo::{End, NameMap, NodeId, printable};
 use softib_wire::smp::{DirectedPath, NodeInfo, PortInfo};
 use softib_wire::{Guid, Lid, PortState, Rate};
 
@@ -23,6 +23,8 @@ pub struct Model {
     /// Goes up when a node, a name or a cable is found.
     pub version: u64,
     pub cabling: Cabling,
+    /// The user's names, which take the place of descriptions.
+    pub name_map: NameMap,
     /// The ports that had a subnet manager in the last sweep, in order. `None` until a sweep has ended.
     pub managers: Option<Vec<End>>,
     /// When a link last went down or came up.
@@ -195,6 +197,12 @@ impl Model {
 
     pub fn is_down(&self, end: End) -> bool {
         self.link_state(end) == Some(PortState::Down)
+    }
+
+    /// The user's name for a node, by its own GUID or that of the port at which it was found.
+    pub fn mapped_name(&self, id: NodeId) -> Option<&str> {
+        let NodeInfo { guid, port_guid, .. } = self.node(id).info;
+        [guid, port_guid].into_iter().find_map(|guid| self.name_map.name(guid))
     }
 
     /// A name that tells the node from all others, once the sweep that found it has ended.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use softib_sm::{Asked, Exchange};
+use softib_topo::NameMap;
 use softib_wire::mad::{AttributeId, Class, Header, Method, Status};
 use softib_wire::message::Message;
 use softib_wire::perf::PerfMad;
@@ -109,6 +110,17 @@ impl Monitor {
     pub fn with_vantages(mut self, vantages: usize) -> Self {
         self.crawl.vantages = vantages;
         self
+    }
+
+    /// Names nodes by a map, and not by their descriptions.
+    pub fn with_names(mut self, map: NameMap) -> Self {
+        self.model.name_map = map;
+        self
+    }
+
+    /// Whether the map names any node that has been found.
+    pub fn has_mapped_names(&self) -> bool {
+        self.model.nodes().any(|(id, _)| self.model.mapped_name(id).is_some())
     }
 
     /// Whether links and counters have each been read once.
