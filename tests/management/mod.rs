@@ -30,6 +30,7 @@ mod multicast;
 mod partitions;
 mod paths;
 mod planes;
+mod settings;
 mod takeover;
 mod twin;
 mod umad;
