@@ -1,4 +1,6 @@
 //! A fabric's subnets: the sets of ports that switches join, and which of them routers join in turn.
+//!
+//! XDR's planes count as such subnets. No route leads from one to another, and none need, since each adapter is in all.
 
 use softib_wire::Guid;
 
@@ -30,7 +32,7 @@ impl Subnets {
         let subnets: Vec<_> = (0..sets.0.len()).map(|port| sets.find(port)).collect();
 
         let mut routed = Vec::new();
-        for node in topology.routers() {
+        for node in joints(topology) {
             let ports = topology.node(node).links().map(|(port, _)| subnets[position(End { node, port })]);
             let sides: Vec<_> = ports.collect();
             if sides.iter().any(|side| *side != sides[0]) {
@@ -45,6 +47,11 @@ impl Subnets {
             firsts,
             subnets,
         }
+    }
+
+    /// `None` if the fabric has neither routers nor planes, and so is meant to be one subnet.
+    pub fn if_several(topology: &Topology) -> Option<Self> {
+        joints(topology).next().map(|_| Self::of(topology))
     }
 
     /// How many subnets a router joins to another.
@@ -80,6 +87,12 @@ impl Subnets {
         numbers.dedup();
         if numbers.len() > 1 { numbers } else { Vec::new() }
     }
+}
+
+/// The nodes that are meant to have ports in several subnets.
+fn joints(topology: &Topology) -> impl Iterator<Item = NodeId> {
+    let ids = topology.nodes().map(|(id, _)| id);
+    ids.filter(|&id| topology.is_router(id) || crate::planes::chips_of(topology, id).is_some())
 }
 
 /// Orders the routers for the traffic between two ports: it takes the one with the lowest rank. The order is the same

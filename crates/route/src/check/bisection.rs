@@ -39,7 +39,7 @@ pub(crate) fn sample_bisections(
         }
     }
     // Sorted by GUID, since each file format of one fabric lists the nodes in another order.
-    let subnets = topology.routers().next().map(|_| Subnets::of(topology));
+    let subnets = Subnets::if_several(topology);
     let subnet = |end: End| subnets.as_ref().and_then(|subnets| subnets.number(end));
     ports.sort_by_cached_key(|&end| (subnet(end), topology.port(end).guid));
     let mut groups: Vec<_> = ports.chunk_by_mut(|&a, &b| subnet(a) == subnet(b)).collect();

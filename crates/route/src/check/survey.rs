@@ -76,7 +76,7 @@ pub fn survey(topology: &Topology, tables: &Tables, progress: &dyn Progress) -> 
 
 /// The pairs of ports that are in different subnets, between which routers lead.
 fn routed_pairs(topology: &Topology) -> u64 {
-    let Some(subnets) = topology.routers().next().map(|_| Subnets::of(topology)) else { return 0 };
+    let Some(subnets) = Subnets::if_several(topology) else { return 0 };
     let pairs_within = |key: fn(&Subnets, End) -> usize| {
         let mut sizes = HashMap::<usize, u64>::new();
         let ports = topology.end_ports().filter(|end| end.port != 0);

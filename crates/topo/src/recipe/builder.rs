@@ -1,16 +1,16 @@
 //! What the recipes other than fat trees share: their common keys, and cabling to the next free port.
 
-use softib_wire::{Rate, Speed};
+use softib_wire::Speed;
 
-use super::RecipeError;
 use super::hardware::Generation;
-use super::options::Options;
-use crate::graph::{MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS};
+use super::options::{Options, Rates};
+use super::{RecipeError, past_limits};
+use crate::graph::MAX_NODE_PORTS;
 use crate::{End, NodeId, Topology};
 
 pub(super) struct Builder {
     pub radix: usize,
-    rate: Rate,
+    rates: Rates,
     generation: Generation,
     topology: Topology,
     /// By switch: how many ports are in use. They are always the lowest-numbered.
@@ -19,25 +19,19 @@ pub(super) struct Builder {
 }
 
 impl Builder {
-    /// Reads `rate`, `width` and `radix`.
+    /// Reads the rates and `radix`.
     pub fn new(options: &Options, usual_speed: Speed, least_radix: usize) -> Result<Self, RecipeError> {
-        let rate = options.rate(usual_speed)?;
-        let generation = Generation::of(rate.speed);
+        let rates = options.rates(usual_speed)?;
+        let generation = Generation::for_rates(rates);
         let radix = options.number("radix", least_radix..=MAX_NODE_PORTS.into())?.unwrap_or(generation.radix);
-        Ok(Self { radix, rate, generation, topology: Topology::default(), used: Vec::new(), hosts: 0 })
+        Ok(Self { radix, rates, generation, topology: Topology::default(), used: Vec::new(), hosts: 0 })
     }
 
     /// Refuses a fabric that is past the limits, before any of it is made.
     pub fn check_size(&self, switches: usize, hosts: usize) -> Result<(), RecipeError> {
         let (lids, ports) =
             (switches.saturating_add(hosts), switches.saturating_mul(self.radix).saturating_add(hosts));
-        let cause = if lids > MAX_LIDS {
-            format!("it needs {lids} LIDs, and a subnet has {MAX_LIDS}")
-        } else if ports > MAX_PORTS {
-            format!("it has {ports} ports, and the limit is {MAX_PORTS}")
-        } else {
-            return Ok(());
-        };
+        let Some(cause) = past_limits(lids, ports) else { return Ok(()) };
         Err(RecipeError::Unbuildable { cause, remedy: "use fewer hosts or switches".to_owned() })
     }
 
@@ -104,7 +98,8 @@ impl Builder {
     }
 
     fn connect(&mut self, a: End, b: End) {
-        self.topology.connect(a, b, self.rate).expect("a recipe counts its ports before it cables them");
+        let rate = if self.topology.is_switch(a.node) { self.rates.uplink } else { self.rates.host };
+        self.topology.connect(a, b, rate).expect("a recipe counts its ports before it cables them");
     }
 }
 

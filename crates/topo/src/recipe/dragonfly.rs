@@ -8,7 +8,7 @@ use super::builder::{Builder, runs, too_many};
 use super::options::Options;
 use crate::Topology;
 
-pub(super) const KEYS: &[&str] = &["hosts", "groups", "radix", "rate", "width"];
+pub(super) const KEYS: &[&str] = &["hosts", "groups", "radix"];
 
 pub(super) fn build(options: &Options) -> Result<Topology, RecipeError> {
     let mut builder = Builder::new(options, Speed::Edr, 4)?;

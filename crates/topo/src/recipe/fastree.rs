@@ -8,7 +8,7 @@ use super::builder::{Builder, too_many};
 use super::options::Options;
 use crate::Topology;
 
-pub(super) const KEYS: &[&str] = &["hosts", "radix", "rate", "width"];
+pub(super) const KEYS: &[&str] = &["hosts", "radix"];
 
 const MOST_SWITCHES: usize = 8;
 

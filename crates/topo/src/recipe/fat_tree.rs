@@ -1,19 +1,32 @@
 //! Fat trees. A switch's uplinks are spread evenly over the switches above it, and only leaves may have
-//! fewer cables up than down. Low ports face down and high ports face up.
+//! less bandwidth up than down. Low ports face down and high ports face up.
+//!
+//! A switch that splits its ports gives each two numbers. A link of two lanes takes one, and a wider link takes both
+//! and goes by the first.
 
-use softib_wire::{Rate, Speed};
+use softib_wire::{Rate, Speed, Width};
 
-use super::RecipeError;
 use super::hardware::Generation;
-use super::options::Options;
-use crate::graph::{MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS};
-use crate::{End, NodeId, Topology};
+use super::options::{Options, Rates};
+use super::{RecipeError, past_limits};
+use crate::graph::MAX_NODE_PORTS;
+use crate::{End, NodeId, Topology, count};
 
-pub(super) const KEYS: &[&str] =
-    &["hosts", "radix", "levels", "hosts-per-leaf", "oversubscription", "rate", "width", "rails", "ports"];
+pub(super) const KEYS: &[&str] = &[
+    "hosts",
+    "radix",
+    "levels",
+    "hosts-per-leaf",
+    "oversubscription",
+    "rails",
+    "ports",
+    "split",
+    "managers",
+];
 
 const MAX_RADIX: usize = MAX_NODE_PORTS as usize;
 const MAX_RAILS: usize = 32;
+const MAX_MANAGERS: usize = 64;
 const DEFAULT_HOSTS: usize = 16;
 const DEFAULT_HOSTS_PER_LEAF: usize = 4;
 
@@ -32,21 +45,24 @@ pub(super) enum Layout {
 pub(super) fn build(layout: Layout, options: &Options) -> Result<Topology, RecipeError> {
     let request = Request::read(layout, options)?;
     let shape = request.plan().map_err(|obstacle| request.explain(obstacle))?;
-    Ok(request.cable(&shape))
+    request.cable(&shape)
 }
 
 #[derive(Clone, Copy)]
 struct Request {
     layout: Layout,
-    /// A leaf's cables down for each one up.
+    /// A leaf's bandwidth down, over its bandwidth up.
     oversubscription: f64,
     hosts: usize,
+    /// Whole ports.
     radix: usize,
     levels: Option<usize>,
     hosts_per_leaf: Option<usize>,
     rails: usize,
     ports: usize,
-    rate: Rate,
+    rates: Rates,
+    is_split: bool,
+    managers: usize,
 }
 
 /// Leaves form pods, each with its own spines. Below three levels there is one pod. The spines in
@@ -70,8 +86,7 @@ enum Obstacle {
     /// A leaf's hosts leave too few ports for its uplinks.
     CrowdedLeaf,
     TooManyHosts,
-    TooManyLids(usize),
-    TooManyPorts(usize),
+    PastLimits(String),
 }
 
 impl Fan {
@@ -100,17 +115,24 @@ impl Request {
             Layout::ByHost => (Speed::Edr, DEFAULT_HOSTS, 1),
             Layout::ByRail => (Speed::Ndr, UNIT_HOSTS, UNIT_RAILS),
         };
-        let (rate, hosts) = (options.rate(usual_speed)?, options.hosts()?);
+        let (rates, hosts) = (options.rates(usual_speed)?, options.hosts()?);
         let mut request = Self {
             layout,
             oversubscription: options.ratio("oversubscription")?.unwrap_or(1.0),
             hosts: hosts.unwrap_or(usual_hosts),
-            radix: options.number("radix", 2..=MAX_RADIX)?.unwrap_or(Generation::of(rate.speed).radix),
+            radix: options.number("radix", 2..=MAX_RADIX)?.unwrap_or(Generation::for_rates(rates).radix),
             levels: options.number("levels", 1..=3)?,
             hosts_per_leaf: options.number("hosts-per-leaf", 1..=MAX_RADIX)?,
             rails: options.number("rails", 1..=MAX_RAILS)?.unwrap_or(usual_rails),
             ports: options.number("ports", 1..=2)?.unwrap_or(1),
-            rate,
+            rates,
+            is_split: false,
+            managers: options.number("managers", 0..=MAX_MANAGERS)?.unwrap_or(0),
+        };
+        request.is_split = match (options.choice("split", &["yes", "no"])?, request.check_split()) {
+            (Some("yes"), possible) => possible.map(|()| true)?,
+            (None, Ok(())) => rates.host.width != rates.uplink.width,
+            _ => false,
         };
         // A recipe that gives no size is the default fabric with something changed.
         let unsized_tree = layout == Layout::ByHost && hosts.is_none() && request.levels != Some(1);
@@ -118,6 +140,60 @@ impl Request {
             request.hosts_per_leaf.get_or_insert(DEFAULT_HOSTS_PER_LEAF);
         }
         Ok(request)
+    }
+
+    fn check_split(&self) -> Result<(), RecipeError> {
+        let (cause, remedy) = if self.rates.fastest() < Speed::Hdr {
+            ("only switches from HDR on split their ports".to_owned(), "leave out split".to_owned())
+        } else if self.rates.host.width.min(self.rates.uplink.width) > Width::X2 {
+            (
+                "no link has two lanes, so none fits half a port".to_owned(),
+                "give a rate such as host-rate=2xHDR".to_owned(),
+            )
+        } else if 2 * self.radix > MAX_RADIX {
+            let cause =
+                format!("split ports would have {} numbers, and a switch has {MAX_RADIX}", 2 * self.radix);
+            (cause, format!("it would work with radix={}", MAX_RADIX / 2))
+        } else {
+            return Ok(());
+        };
+        Err(RecipeError::Unbuildable { cause, remedy })
+    }
+
+    /// How many links of this rate a whole port takes.
+    fn per_port(&self, rate: Rate) -> usize {
+        if self.is_split && rate.width <= Width::X2 { 2 } else { 1 }
+    }
+
+    /// How many links to other switches a switch has room for. Spines and cores have this many port numbers.
+    fn trunk_radix(&self) -> usize {
+        self.radix * self.per_port(self.rates.uplink)
+    }
+
+    /// The numbers that each of a leaf's ports has.
+    fn leaf_numbers(&self) -> usize {
+        1 + usize::from(self.is_split)
+    }
+
+    /// The number of the port that a leaf's link has, by its place from 1 among links of its rate that fill the leaf.
+    fn leaf_port(&self, place: usize, rate: Rate) -> usize {
+        (place - 1) * self.leaf_numbers() / self.per_port(rate) + 1
+    }
+
+    /// How many uplinks a leaf has room for beside `down` links to hosts, if it has room for those.
+    fn spare(&self, down: usize) -> Option<usize> {
+        let [hosts, uplinks] = [self.rates.host, self.rates.uplink].map(|rate| self.per_port(rate));
+        if hosts == uplinks {
+            return self.trunk_radix().checked_sub(down);
+        }
+        // The two ports of a twin-port cage are both split or both whole.
+        let cage = if self.rates.fastest() >= Speed::Ndr { 2 } else { 1 };
+        Some(self.radix.checked_sub(down.div_ceil(hosts).next_multiple_of(cage))? * uplinks)
+    }
+
+    /// The most links to hosts that leave a leaf room for the `uplinks` that it then needs.
+    fn most_down(&self, uplinks: impl Fn(usize) -> usize) -> usize {
+        (1..=2 * self.radix).rev().find(|&down| self.spare(down) >= Some(uplinks(down))).unwrap_or(0)
     }
 
     fn cables_per_host(&self) -> usize {
@@ -135,13 +211,14 @@ impl Request {
     }
 
     fn uplinks_for(&self, cables: usize) -> usize {
+        let ratio = self.rates.host.data_gbps() / self.rates.uplink.data_gbps();
         // The margin keeps a ratio such as 4:3 from rounding a whole number up.
-        (cables as f64 / self.oversubscription - 1e-9).ceil() as usize
+        (cables as f64 * ratio / self.oversubscription - 1e-9).ceil() as usize
     }
 
     /// The most cables to hosts that a leaf can have and still have room for their uplinks.
     fn leaf_room(&self) -> usize {
-        (1..self.radix).rev().find(|&down| down + self.uplinks_for(down) <= self.radix).unwrap_or(0)
+        self.most_down(|down| self.uplinks_for(down))
     }
 
     fn leaf_capacity(&self) -> usize {
@@ -150,17 +227,15 @@ impl Request {
 
     fn plan(&self) -> Result<Shape, Obstacle> {
         let shape = self.shape()?;
-        let host_ports = self.hosts * self.cables_per_host();
-        match (host_ports + shape.switches(), host_ports + shape.switches() * self.radix) {
-            (lids, _) if lids > MAX_LIDS => Err(Obstacle::TooManyLids(lids)),
-            (_, ports) if ports > MAX_PORTS => Err(Obstacle::TooManyPorts(ports)),
-            _ => Ok(shape),
-        }
+        let host_ports = self.hosts * self.cables_per_host() + self.managers;
+        let switch_ports = shape.switches() * self.radix * self.leaf_numbers();
+        let excess = past_limits(host_ports + shape.switches(), host_ports + switch_ports);
+        excess.map_or(Ok(shape), |cause| Err(Obstacle::PastLimits(cause)))
     }
 
     /// The shape with the fewest levels, and then the fewest switches.
     fn shape(&self) -> Result<Shape, Obstacle> {
-        let Self { hosts, radix, .. } = *self;
+        let (hosts, radix) = (self.hosts, self.trunk_radix());
         let allows = |levels| self.levels.is_none_or(|wanted| wanted == levels);
         let one_pod = |hosts_per_leaf, leaves, spines| Shape {
             hosts_per_leaf,
@@ -169,7 +244,7 @@ impl Request {
             spines,
             cores: Fan::default(),
         };
-        let one_leaf = hosts * self.cables_per_host() <= radix
+        let one_leaf = self.spare(hosts * self.cables_per_host()).is_some()
             && hosts <= self.hosts_per_leaf.unwrap_or(hosts)
             && self.leaves_per_host() == 1;
         if one_leaf && allows(1) {
@@ -185,7 +260,7 @@ impl Request {
         }
         let leaves = hosts.div_ceil(hosts_per_leaf) * self.leaves_per_host();
         let down = hosts_per_leaf * self.cables_per_leaf();
-        let (leaf_load, spare) = (self.uplinks_for(down), radix - down);
+        let (leaf_load, spare) = (self.uplinks_for(down), self.spare(down).unwrap_or(0));
         if let Some(spines) = Fan::fewest(leaves, leaf_load, spare, radix).filter(|_| allows(2)) {
             return Ok(one_pod(hosts_per_leaf, leaves, spines));
         }
@@ -219,14 +294,16 @@ impl Request {
                 let levels = ["one switch", "two levels", "three levels"][self.levels.unwrap_or(3) - 1];
                 format!("{hosts} hosts do not fit on {levels} of radix {radix}")
             }
-            Obstacle::TooManyLids(lids) => format!("it needs {lids} LIDs, and a subnet has {MAX_LIDS}"),
-            Obstacle::TooManyPorts(ports) => format!("it has {ports} ports, and the limit is {MAX_PORTS}"),
+            Obstacle::PastLimits(ref cause) => cause.clone(),
         };
 
         let works = |request: Request| request.plan().is_ok();
         let changes = [
             ("levels", (1..=3).find(|&levels| works(Self { levels: Some(levels), ..*self }))),
-            ("radix", (radix..=MAX_RADIX).find(|&radix| works(Self { radix, ..*self }))),
+            (
+                "radix",
+                (radix..=MAX_RADIX / self.leaf_numbers()).find(|&radix| works(Self { radix, ..*self })),
+            ),
             (
                 "hosts-per-leaf",
                 Some(self.leaf_capacity())
@@ -257,11 +334,12 @@ impl Request {
         (fits > 0).then_some(fits)
     }
 
-    fn cable(&self, shape: &Shape) -> Topology {
-        let generation = Generation::of(self.rate.speed);
+    fn cable(&self, shape: &Shape) -> Result<Topology, RecipeError> {
+        let generation = Generation::for_rates(self.rates);
         let mut topology = Topology::default();
         let mut level = |role, level, count: usize| -> Vec<NodeId> {
-            (1..=count).map(|n| topology.add(generation.switch(role, level, n, self.radix as u8))).collect()
+            let ports = if level == 1 { self.radix * self.leaf_numbers() } else { self.trunk_radix() };
+            (1..=count).map(|n| topology.add(generation.switch(role, level, n, ports as u8))).collect()
         };
         let planes = shape.spines.switches;
         let leaves = level("leaf", 1, shape.leaves);
@@ -277,42 +355,78 @@ impl Request {
                     Layout::ByRail => (leaves[unit * self.rails + rail], place * self.ports),
                 };
                 for port in 1..=self.ports {
-                    self.connect(&mut topology, (adapter, port), (leaf, before + port));
+                    self.attach(&mut topology, (adapter, port), (leaf, before + port));
                 }
             }
         }
+        self.add_managers(&mut topology, &leaves, shape.spines)?;
         // Pods are filled rail by rail, so that traffic within a rail stays below the cores where it can.
         let rails = self.leaves_per_host();
         let leaves: Vec<_> =
             (0..rails).flat_map(|rail| leaves.iter().copied().skip(rail).step_by(rails)).collect();
         for (pod, leaves) in leaves.chunks(shape.leaves_per_pod).enumerate() {
-            self.join(&mut topology, leaves, &spines[pod * planes..][..planes], shape.spines.cables);
+            let port = |place| self.leaf_port(place, self.rates.uplink);
+            self.join(&mut topology, leaves, &spines[pod * planes..][..planes], shape.spines.cables, port);
         }
         for (plane, cores) in cores.chunks(shape.cores.switches.max(1)).enumerate() {
             let spines: Vec<_> = spines.iter().copied().skip(plane).step_by(planes).collect();
-            self.join(&mut topology, &spines, cores, shape.cores.cables);
+            self.join(&mut topology, &spines, cores, shape.cores.cables, |place| place);
         }
-        topology
+        Ok(topology)
     }
 
-    /// Runs `cables` cables from each lower switch to each upper one.
-    fn join(&self, topology: &mut Topology, lower: &[NodeId], upper: &[NodeId], cables: usize) {
-        let below_uplinks = self.radix - upper.len() * cables;
+    /// Gives managers the ports that hosts have left free, on different leaves where it can, from the last leaf back.
+    fn add_managers(
+        &self,
+        topology: &mut Topology,
+        leaves: &[NodeId],
+        uplinks: Fan,
+    ) -> Result<(), RecipeError> {
+        let room = self.most_down(|_| uplinks.switches * uplinks.cables);
+        let used: Vec<_> =
+            leaves.iter().rev().map(|&leaf| (leaf, topology.node(leaf).links().count())).collect();
+        let round =
+            |nth| used.iter().map(move |&(leaf, used)| (leaf, used + nth)).filter(move |it| it.1 <= room);
+        let free: Vec<_> = (1..=room).flat_map(round).take(self.managers).collect();
+        if free.len() < self.managers {
+            return Err(RecipeError::Unbuildable {
+                cause: format!("the leaves have {} for managers", count(free.len(), "free port")),
+                remedy: "use fewer hosts, as a SuperPOD does, or a smaller hosts-per-leaf".to_owned(),
+            });
+        }
+        for (number, place) in (1..).zip(free) {
+            let adapter = topology.add(Generation::for_rates(self.rates).manager(number));
+            self.attach(topology, (adapter, 1), place);
+        }
+        Ok(())
+    }
+
+    fn attach(&self, topology: &mut Topology, adapter: (NodeId, usize), (leaf, place): (NodeId, usize)) {
+        connect(topology, adapter, (leaf, self.leaf_port(place, self.rates.host)), self.rates.host);
+    }
+
+    /// Runs `cables` cables from each lower switch to each upper one. `port` numbers the lower switch's places.
+    fn join(
+        &self,
+        topology: &mut Topology,
+        lower: &[NodeId],
+        upper: &[NodeId],
+        cables: usize,
+        port: impl Fn(usize) -> usize,
+    ) {
+        let below_uplinks = self.trunk_radix() - upper.len() * cables;
         for (i, &low) in lower.iter().enumerate() {
             for (j, &high) in upper.iter().enumerate() {
                 for cable in 1..=cables {
-                    self.connect(
-                        topology,
-                        (low, below_uplinks + j * cables + cable),
-                        (high, i * cables + cable),
-                    );
+                    let up = port(below_uplinks + j * cables + cable);
+                    connect(topology, (low, up), (high, i * cables + cable), self.rates.uplink);
                 }
             }
         }
     }
+}
 
-    fn connect(&self, topology: &mut Topology, a: (NodeId, usize), b: (NodeId, usize)) {
-        let end = |(node, port)| End { node, port: port as u8 };
-        topology.connect(end(a), end(b), self.rate).expect("a shape gives each cable its own ports");
-    }
+fn connect(topology: &mut Topology, a: (NodeId, usize), b: (NodeId, usize), rate: Rate) {
+    let end = |(node, port)| End { node, port: port as u8 };
+    topology.connect(end(a), end(b), rate).expect("a shape gives each cable its own ports");
 }

@@ -9,7 +9,7 @@ use super::options::Options;
 use crate::Topology;
 use crate::graph::MAX_LIDS;
 
-pub(super) const KEYS: &[&str] = &["hosts", "dims", "hosts-per-switch", "cables", "radix", "rate", "width"];
+pub(super) const KEYS: &[&str] = &["hosts", "dims", "hosts-per-switch", "cables", "radix"];
 
 /// A grid with more dimensions would need more LIDs than a subnet has.
 const MAX_DIMENSIONS: usize = 16;

@@ -2,15 +2,17 @@
 
 use softib_wire::{Guid, Speed};
 
+use super::options::Rates;
 use crate::{Node, NodeKind};
 
 const MELLANOX: u32 = 0x2c9;
 /// Above every level of switches.
 const ROUTER_LEVEL: u8 = 0x80;
+const MANAGER_LEVEL: u8 = 0x81;
 
 pub(super) struct Generation {
     adapter_id: u16,
-    switch_id: u16,
+    pub switch_id: u16,
     pub radix: usize,
 }
 
@@ -29,10 +31,22 @@ impl Generation {
         Self { adapter_id, switch_id, radix }
     }
 
+    /// Adapters of the hosts' speed, and switches of the fastest link's.
+    pub fn for_rates(rates: Rates) -> Self {
+        Self { adapter_id: Self::of(rates.host.speed).adapter_id, ..Self::of(rates.fastest()) }
+    }
+
     /// Hosts count from 1 and rails from 0, as their names do.
     pub fn adapter(&self, host: usize, rail: usize, ports: u8) -> Node {
         let description = format!("node{host} hca{rail}");
         let node = Node::new(NodeKind::Adapter, guid(0, host, rail), ports, description);
+        Node { vendor_id: MELLANOX, device_id: self.adapter_id, ..node }
+    }
+
+    /// A host for a subnet manager, with one port. They count from 1.
+    pub fn manager(&self, number: usize) -> Node {
+        let node =
+            Node::new(NodeKind::Adapter, guid(MANAGER_LEVEL, number, 0), 1, format!("manager{number} hca0"));
         Node { vendor_id: MELLANOX, device_id: self.adapter_id, ..node }
     }
 

@@ -11,10 +11,11 @@ mod slim_fly;
 mod subnets;
 mod thintree;
 
-use softib_wire::Speed;
+use softib_wire::{Rate, Speed};
 
-use crate::Topology;
+use crate::graph::{MAX_LIDS, MAX_PORTS};
 use crate::text::quoted;
+use crate::{Topology, planes};
 use options::Options;
 
 /// Sixteen hosts on a two-level EDR fat tree, four to a leaf.
@@ -61,7 +62,7 @@ pub enum RecipeError {
     )]
     NotKeyValue(String),
     #[error("the recipe has no key {}; its keys are {}", quoted(.key), .known.join(", "))]
-    UnknownKey { key: String, known: &'static [&'static str] },
+    UnknownKey { key: String, known: Vec<&'static str> },
     #[error("the recipe gives `{0}` twice; keep one")]
     Repeated(&'static str),
     #[error("`{key}` in the recipe cannot be {}; give {expected}", quoted(.value))]
@@ -85,12 +86,50 @@ pub fn build(recipe: &str) -> Result<Topology, RecipeError> {
     let is_named = |names: &[&str]| names.iter().any(|known| options::same_word(name, known));
     let found = RECIPES.into_iter().find(|(names, ..)| is_named(names));
     let (_, keys, build) = found.ok_or_else(|| RecipeError::UnknownRecipe(name.to_owned()))?;
-    build(&Options::parse(options, keys)?)
+    let options = Options::parse(options, keys)?;
+    let planes = options.choice("planes", &["1", "2", "4"])?.and_then(|planes| planes.parse().ok());
+    in_planes(build(&options)?, planes.unwrap_or(1))
+}
+
+fn in_planes(whole: Topology, planes: u8) -> Result<Topology, RecipeError> {
+    if planes == 1 {
+        return Ok(whole);
+    }
+    let divides = |rate: Rate| rate.speed == Speed::Xdr && (planes..=4).contains(&rate.width.lanes());
+    let (cause, remedy) = if whole.routers().len() > 0 {
+        ("routers have no planes".to_owned(), "leave out planes")
+    } else if !whole.cables().all(|(_, link)| divides(link.rate)) {
+        (
+            "only XDR links have planes, each with one lane or more".to_owned(),
+            "give rate=xdr, and no other rate",
+        )
+    } else {
+        let ports: usize = whole.nodes().map(|(_, node)| usize::from(node.port_count())).sum();
+        let copies = usize::from(planes);
+        let Some(cause) = past_limits(copies * whole.end_ports().count(), copies * ports) else {
+            return Ok(planes::unfold(&whole, planes));
+        };
+        (cause, "use fewer hosts, or leave out planes")
+    };
+    Err(RecipeError::Unbuildable { cause, remedy: remedy.to_owned() })
+}
+
+/// Why a fabric with this many LIDs and ports is too large, if it is.
+fn past_limits(lids: usize, ports: usize) -> Option<String> {
+    if lids > MAX_LIDS {
+        return Some(format!("it needs {lids} LIDs, and a subnet has {MAX_LIDS}"));
+    }
+    (ports > MAX_PORTS).then(|| format!("it has {ports} ports, and the limit is {MAX_PORTS}"))
 }
 
 /// The ports on a switch of this speed's generation.
 pub fn usual_radix(speed: Speed) -> usize {
     hardware::Generation::of(speed).radix
+}
+
+/// The speed of the earliest generation whose switches have this device id.
+pub fn switch_speed(device_id: u16) -> Option<Speed> {
+    Speed::ALL.into_iter().find(|&speed| hardware::Generation::of(speed).switch_id == device_id)
 }
 
 fn split(recipe: &str) -> (&str, &str) {

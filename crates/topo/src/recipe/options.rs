@@ -16,10 +16,27 @@ const ALIASES: [(&str, &str); 5] = [
     ("variant", "wiring"),
 ];
 
+/// The keys that every recipe has.
+const COMMON_KEYS: [&str; 5] = ["rate", "width", "host-rate", "uplink-rate", "planes"];
+
+#[derive(Clone, Copy)]
+pub(super) struct Rates {
+    pub host: Rate,
+    /// Of every link between switches.
+    pub uplink: Rate,
+}
+
+impl Rates {
+    pub fn fastest(self) -> Speed {
+        self.host.speed.max(self.uplink.speed)
+    }
+}
+
 pub(super) struct Options(Vec<(&'static str, String)>);
 
 impl Options {
-    pub fn parse(text: &str, known: &'static [&'static str]) -> Result<Self, RecipeError> {
+    pub fn parse(text: &str, own_keys: &[&'static str]) -> Result<Self, RecipeError> {
+        let known = [own_keys, &COMMON_KEYS].concat();
         let mut options = Self(Vec::new());
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let (key, value) = item
@@ -27,10 +44,9 @@ impl Options {
                 .filter(|(_, value)| !value.contains('='))
                 .ok_or_else(|| RecipeError::NotKeyValue(item.to_owned()))?;
             let meant = ALIASES.iter().find(|(alias, _)| same_word(alias, key)).map_or(key, |alias| alias.1);
-            let key = known
-                .iter()
-                .find(|known| same_word(known, meant))
-                .ok_or_else(|| RecipeError::UnknownKey { key: key.trim().to_owned(), known })?;
+            let key = known.iter().find(|known| same_word(known, meant)).ok_or_else(|| {
+                RecipeError::UnknownKey { key: key.trim().to_owned(), known: known.clone() }
+            })?;
             if options.get(key).is_some() {
                 return Err(RecipeError::Repeated(key));
             }
@@ -91,17 +107,18 @@ impl Options {
         self.value(key, parse, "a ratio from 1 to 64, written as 2, 1.5 or 3:2")
     }
 
-    /// The rate of every link, from the keys `rate` and `width`.
-    pub fn rate(&self, usual: Speed) -> Result<Rate, RecipeError> {
+    /// The keys `rate` and `width` give the rate of links that have no key of their own.
+    pub fn rates(&self, usual: Speed) -> Result<Rates, RecipeError> {
         let speeds = Speed::ALL.map(Speed::name).join(", ");
-        let (rate_width, speed) = self
-            .value("rate", parse_rate, &format!("one of {speeds}, alone or after a width as in 4xEDR"))?
-            .unwrap_or((None, usual));
+        let expected = format!("one of {speeds}, alone or after a width as in 4xEDR");
+        let (rate_width, speed) = self.value("rate", parse_rate, &expected)?.unwrap_or((None, usual));
         let width = self.value("width", parse_width, "one of 1x, 2x, 4x, 8x, 12x")?;
         if rate_width.zip(width).is_some_and(|(a, b)| a != b) {
             return Err(RecipeError::Repeated("width"));
         }
-        Ok(Rate { width: width.or(rate_width).unwrap_or(Width::X4), speed })
+        let rate = Rate { width: width.or(rate_width).unwrap_or(Width::X4), speed };
+        let own = |key| self.value(key, Rate::from_name, &expected).map(|own| own.unwrap_or(rate));
+        Ok(Rates { host: own("host-rate")?, uplink: own("uplink-rate")? })
     }
 
     fn value<T>(

@@ -8,7 +8,7 @@ use super::builder::{Builder, too_many};
 use super::options::Options;
 use crate::Topology;
 
-pub(super) const KEYS: &[&str] = &["hosts", "q", "hosts-per-switch", "radix", "rate", "width"];
+pub(super) const KEYS: &[&str] = &["hosts", "q", "hosts-per-switch", "radix"];
 
 /// Above this, the switches alone need more LIDs than there are.
 const MAX_Q: usize = 151;

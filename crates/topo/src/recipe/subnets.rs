@@ -8,7 +8,7 @@ use super::options::Options;
 use crate::Topology;
 use crate::graph::MAX_NODE_PORTS;
 
-pub(super) const KEYS: &[&str] = &["count", "hosts", "routers", "radix", "rate", "width"];
+pub(super) const KEYS: &[&str] = &["count", "hosts", "routers", "radix"];
 
 const MAX_ROUTERS: usize = 64;
 

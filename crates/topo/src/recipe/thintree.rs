@@ -10,7 +10,7 @@ use super::builder::{Builder, runs, too_many};
 use super::options::Options;
 use crate::Topology;
 
-pub(super) const KEYS: &[&str] = &["hosts", "wiring", "radix", "rate", "width"];
+pub(super) const KEYS: &[&str] = &["hosts", "wiring", "radix"];
 
 const USUAL_HOSTS: usize = 1008;
 

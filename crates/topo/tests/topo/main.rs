@@ -8,6 +8,7 @@ mod input;
 mod lists;
 mod names;
 mod pcie;
+mod rates;
 mod recipe;
 mod shapes;
 mod shared_files;
