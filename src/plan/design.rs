@@ -23,6 +23,12 @@ pub struct Options {
     /// The links' rate, such as hdr or 2xNDR
     #[arg(long, value_name = "R", default_value = "edr", value_parser = super::rate)]
     rate: Rate,
+    /// The rate of hosts' links alone, such as hdr100 on split ports [default: --rate]
+    #[arg(long, value_name = "R", value_parser = super::rate)]
+    host_rate: Option<Rate>,
+    /// The rate of links between switches alone [default: --rate]
+    #[arg(long, value_name = "R", value_parser = super::rate)]
+    uplink_rate: Option<Rate>,
     /// The ports on a switch [default: as on switches of that rate]
     #[arg(long, value_name = "K", value_parser = value_parser!(u8).range(2..=i64::from(MAX_NODE_PORTS)))]
     radix: Option<u8>,
@@ -59,10 +65,13 @@ fn price(text: &str) -> Result<f64, &'static str> {
 pub fn run(options: Options) -> Result<ExitCode> {
     let prices = [options.switch_price, options.cable_price, options.adapter_price];
     let [switch, cable, adapter] = prices.map(Option::unwrap_or_default);
+    let [host_rate, uplink_rate] =
+        [options.host_rate, options.uplink_rate].map(|it| it.unwrap_or(options.rate));
     let needs = Needs {
         hosts: options.hosts.into(),
-        rate: options.rate,
-        radix: options.radix.map_or(usual_radix(options.rate.speed), usize::from),
+        host_rate,
+        uplink_rate,
+        radix: options.radix.map_or(usual_radix(host_rate.speed.max(uplink_rate.speed)), usize::from),
         rails: options.rails.into(),
         vls: options.lanes.most(),
         slot: options.slot,
@@ -70,10 +79,11 @@ pub fn run(options: Options) -> Result<ExitCode> {
     };
     let designs = designs(needs, &Meter::new()).context("no topology fits, and for a fat tree")?;
     let (link_gbps, slot_gbps) =
-        (link_payload_gbps(needs.rate), needs.slot.map(|slot| slot.payload_gbps(USUAL_MAX_PAYLOAD)));
+        (link_payload_gbps(host_rate), needs.slot.map(|slot| slot.payload_gbps(USUAL_MAX_PAYLOAD)));
     let object = json!({
         "hosts": needs.hosts,
-        "rate": needs.rate.to_string(),
+        "rate": host_rate.to_string(),
+        "uplink_rate": uplink_rate.to_string(),
         "radix": needs.radix,
         "link_gbps": super::pcie::rounded(link_gbps),
         "slot_gbps": slot_gbps.map(super::pcie::rounded),
@@ -101,7 +111,8 @@ fn describe(needs: &Needs, designs: &[Design], link_gbps: f64, slot_gbps: Option
     let mut text = table(&Vec::from_iter([row(heading)].into_iter().chain(rows)));
     text += &format!(
         "\nHOPS counts the switches on the longest route. EBB is the share of its link that a host gets under random\n\
-         traffic, on at most {}, and Gb/s is that share. LATENCY is the mean for a small message, and is an estimate.\n",
+         traffic, on at most {}, and Gb/s is that share. LATENCY is the mean for a small message, and is an estimate.\n\
+         `softib export RECIPE --format bom` lists what to buy for one.\n",
         count(needs.vls, "VL")
     );
     if let Some((slot, gbps)) = needs.slot.zip(slot_gbps).filter(|&(_, gbps)| gbps < link_gbps) {

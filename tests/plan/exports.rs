@@ -83,3 +83,26 @@ fn slurm_gets_only_plain_names() {
     }
     assert_has(&text, &["Nodes=node[1,3-4],script-alert-1-script-x"]);
 }
+
+#[test]
+fn a_bill_has_no_formula_and_takes_a_floor_plan() {
+    let desk = hostile("fat-tree:radix=8", "leaf1");
+    desk.run("softib export fabric --format bom --hosts-per-rack 2 -o bom.csv").success();
+    let script = "import csv\nrows = list(csv.DictReader(open('bom.csv')))\n\
+        total = lambda part: sum(int(row['quantity']) for row in rows if row['part'] == part)\n\
+        print(*map(total, ['switch', 'link', 'cable', 'rack']), any(cell[:1] in tuple('=+-@') for row in rows for cell in row.values()))";
+    assert_eq!(python(&desk, script), "6 32 32 9 False\n");
+    assert_has(&desk.run("softib export fabric --hosts-per-rack 2").code(2).stderr, &["for --format bom"]);
+}
+
+#[test]
+fn a_files_name_never_promises_another_format() {
+    let desk = hostile("fat-tree:radix=8", "leaf1");
+    let output = desk.run("softib export fabric -o x.YAML").success();
+    assert_has(&output.stderr, &["made up the names of 1 host", "script-alert-1-script-x"]);
+    assert_has(&desk.read("x.YAML"), &["- topology: infiniband", "nodes: \"node[5-8]\""]);
+    for name in ["x.png", "x.xlsx", "x.txt.gz", "x.html"] {
+        desk.run(&format!("softib export fabric -o {name}")).code(2);
+        assert!(!desk.path(name).exists());
+    }
+}

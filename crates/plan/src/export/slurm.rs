@@ -1,4 +1,4 @@
-//! Slurm's `topology.conf`, for its `topology/tree` plugin.
+//! Slurm's `topology.conf` and `topology.yaml`, for its `topology/tree` plugin.
 //!
 //! Slurm wants only to know which hosts are near. So each host is listed once, under the switch of its
 //! first device, and of switches with the same switches below them only one is written.
@@ -6,9 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 
-use softib_topo::{End, Hosts, Names, NodeId, Subnets, Tiers, Topology, natural_order};
+use softib_topo::{End, Host, Hosts, Names, NodeId, Subnets, Tiers, Topology, natural_order};
 
-/// One `SwitchName=` line.
+use crate::words::{count, list};
+
+/// One `SwitchName=` line, or one entry of `switches`.
 struct Switch {
     name: String,
     /// Whether the members are hosts, and not switches.
@@ -25,7 +27,49 @@ struct Lines {
     by_members: HashMap<BTreeSet<usize>, usize>,
 }
 
-pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write_conf(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "# topology.conf for Slurm's topology/tree plugin, written by softib")?;
+    switches(topology).iter().try_for_each(|Switch { name, is_leaf, members }| {
+        writeln!(
+            out,
+            "SwitchName={name} {}={}",
+            if *is_leaf { "Nodes" } else { "Switches" },
+            host_list(members)
+        )
+    })
+}
+
+/// Names have nothing to escape. They are quoted since YAML would take `no` or `1e3` for something other than text.
+pub(super) fn write_yaml(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+    let switches = switches(topology);
+    writeln!(out, "# topology.yaml for Slurm's topology/tree plugin, written by softib")?;
+    writeln!(out, "---\n- topology: infiniband\n  cluster_default: true\n  tree:")?;
+    writeln!(out, "    switches:{}", if switches.is_empty() { " []" } else { "" })?;
+    switches.iter().try_for_each(|Switch { name, is_leaf, members }| {
+        let key = if *is_leaf { "nodes" } else { "children" };
+        writeln!(out, "      - switch: \"{name}\"\n        {key}: \"{}\"", host_list(members))
+    })
+}
+
+/// A warning about the hosts whose names are not as their adapters' descriptions have them, if there are any.
+pub fn made_up_names(topology: &Topology) -> Option<String> {
+    let is_stated = |host: &&Host| {
+        let mut descriptions = host.devices.iter().map(|device| &topology.node(device.node).description);
+        descriptions.any(|text| text.split_whitespace().next() == Some(&host.name))
+    };
+    let hosts = Hosts::of(topology);
+    let names: Vec<_> = hosts.iter().filter(|host| !is_stated(host)).map(|host| &host.name).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "softib made up the names of {}, which Slurm will not know: {}. Their adapters' descriptions give no \
+             name that can be used as it is; name them with --node-name-map",
+            count(names.len(), "host"),
+            list(names)
+        )
+    })
+}
+
+fn switches(topology: &Topology) -> Vec<Switch> {
     let (names, tiers, hosts) = (Names::of(topology), Tiers::of(topology), Hosts::of(topology));
     let mut homes = BTreeMap::<NodeId, Vec<String>>::new();
     for host in hosts.iter() {
@@ -68,17 +112,8 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     }
     routed.into_values().for_each(|tops| _ = lines.over("routers", tops));
 
-    writeln!(out, "# topology.conf for Slurm's topology/tree plugin, written by softib")?;
-    for Switch { name, is_leaf, mut members } in lines.switches {
-        members.sort_by(|a, b| natural_order(a, b));
-        writeln!(
-            out,
-            "SwitchName={name} {}={}",
-            if is_leaf { "Nodes" } else { "Switches" },
-            host_list(&members)
-        )?;
-    }
-    Ok(())
+    lines.switches.iter_mut().for_each(|switch| switch.members.sort_by(|a, b| natural_order(a, b)));
+    lines.switches
 }
 
 impl Lines {
@@ -113,7 +148,7 @@ impl Lines {
 }
 
 /// Compresses names in natural order into a Slurm host list, such as `node[1-4,7],login`.
-fn host_list(names: &[String]) -> String {
+pub(super) fn host_list(names: &[String]) -> String {
     let split = |name| {
         let stem = str::trim_end_matches(name, |c: char| c.is_ascii_digit());
         let digits = &name[stem.len()..];

@@ -4,7 +4,7 @@ use crate::common::{build, edited, recabled};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use softib_plan::export::{Format, is_json, read_json};
+use softib_plan::export::{Format, is_json, made_up_names, read_json};
 use softib_topo::Topology;
 
 fn written(format: Format, topology: &Topology) -> String {
@@ -36,6 +36,32 @@ fn slurm_gets_each_host_once_under_one_top() {
         slurm(&on_spine)[4..],
         ["spine1-hosts Nodes=node16", "spine1 Switches=leaf[1-4],spine1-hosts"]
     );
+}
+
+#[test]
+fn slurms_yaml_has_the_same_tree() {
+    let text = written(Format::SlurmYaml, &build("rail-optimised:hosts=40"));
+    let expected = r#"---
+- topology: infiniband
+  cluster_default: true
+  tree:
+    switches:
+      - switch: "leaf1"
+        nodes: "node[1-32]"
+      - switch: "leaf9"
+        nodes: "node[33-40]"
+      - switch: "spine1"
+        children: "leaf[1,9]"
+"#;
+    assert_eq!(text.split_once('\n').unwrap().1, expected);
+}
+
+#[test]
+fn names_that_no_description_has_are_reported() {
+    assert_eq!(made_up_names(&build("")), None);
+    let edits = [("node2 hca0", "MT4123 ConnectX6 Mellanox Technologies"), ("node3 hca0", "gpu 3 hca0")];
+    let warning = made_up_names(&edited(&build(""), &edits).topology).unwrap();
+    assert!(warning.contains("2 hosts") && warning.contains("gpu-3 and host-0002c90000020000"), "{warning}");
 }
 
 #[test]

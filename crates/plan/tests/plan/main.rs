@@ -1,5 +1,6 @@
 //! Findings, comparisons and exports.
 
+mod bill;
 mod common;
 mod compare;
 mod exports;
