@@ -2,9 +2,11 @@
 
 mod file;
 mod graph;
+pub mod health;
 mod hosts;
 mod input;
 mod latency;
+mod models;
 mod name_map;
 mod names;
 pub mod pcie;
@@ -16,7 +18,8 @@ mod text;
 mod tiers;
 
 pub use file::{
-    FABRIC_LIMITS, FileError, Form, LinkFault, Problem, Reading, Text, read, read_input, write_scan,
+    Companion, FABRIC_LIMITS, FileError, Form, LinkFault, Problem, Reading, Text, read, read_input,
+    write_scan,
 };
 pub use graph::{
     CableError, End, Link, MAX_DESCRIPTION_BYTES, MAX_LIDS, MAX_NODE_PORTS, MAX_PORTS, Node, NodeId,

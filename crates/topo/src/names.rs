@@ -97,8 +97,7 @@ impl<'a> Names<'a> {
     fn nodes(&self, name: &str, hosts: &Hosts) -> Result<Vec<NodeId>, NameError> {
         let (host, device) = name.split_once('/').map_or((name, None), |(host, device)| (host, Some(device)));
         if let Ok((_, host)) = hosts.find(host) {
-            let devices =
-                host.devices.iter().filter(|it| device.is_none_or(|name| it.name.eq_ignore_ascii_case(name)));
+            let devices = host.devices.iter().filter(|it| device.is_none_or(|name| it.is_named(name)));
             let nodes: Vec<_> = devices.map(|device| device.node).collect();
             if !nodes.is_empty() {
                 return Ok(nodes);

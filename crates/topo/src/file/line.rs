@@ -247,9 +247,11 @@ fn cable(text: &str) -> Result<Cable<'_>, Expected> {
     Ok(Cable { near, far, peer, peer_description, rate, masks })
 }
 
+/// Digits in brackets are a cage's label if there are this few, and otherwise a GUID.
+pub(super) const LONGEST_LABEL: usize = 3;
+
 /// A port number and what follows it: `[ext 3]`, a cage label like `(1/2/1)` or `(21)`, a GUID.
 fn plug(text: &str) -> Result<(Plug, &str), Expected> {
-    const LONGEST_LABEL: usize = 3;
     let (number, mut rest) = enclosed(text, '[', ']').ok_or(PORT_NUMBER)?;
     let port = port_number(number.trim()).ok_or(PORT_NUMBER)?;
     let mut plug = Plug { port, guid: None, address: Address::default() };

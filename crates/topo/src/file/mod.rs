@@ -8,6 +8,7 @@ mod addresses;
 mod assemble;
 mod error;
 mod form;
+mod health;
 mod line;
 mod lists;
 mod missing;
@@ -19,9 +20,11 @@ mod write;
 
 use softib_wire::Rate;
 
+use crate::health::Health;
 use crate::{End, Input, Limits, Topology};
 pub use error::{FileError, Problem};
 pub use form::Form;
+pub use health::Companion;
 use records::Records;
 pub use text::Text;
 use warnings::Warnings;
@@ -32,7 +35,7 @@ pub use write::write_scan;
 pub const FABRIC_LIMITS: Limits = Limits { bytes: 512 << 20, lines: 10_000_000, line_bytes: 1 << 20 };
 
 /// A fabric as read from a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Reading {
     pub form: Form,
     /// The nodes are in the file's order.
@@ -40,6 +43,7 @@ pub struct Reading {
     /// What was ignored, assumed or repaired. Each is one line, and is safe to print.
     pub warnings: Vec<String>,
     pub faults: Vec<LinkFault>,
+    pub health: Health,
 }
 
 /// What a file says is wrong with a cable, and the graph cannot hold.
@@ -69,13 +73,15 @@ pub fn read_input(input: Input) -> Result<Reading, FileError> {
 fn read_text(text: &Text) -> Result<Reading, FileError> {
     // The reader of scans says what is wrong with a file of no known form.
     let (form, mut warnings) = (Form::of(text)?.unwrap_or(Form::Scan), Warnings::default());
-    let (topology, faults) = match form {
+    let (topology, faults, health) = match form {
         Form::Scan => {
             let mut records = Records::read(text, &mut warnings)?;
             missing::restore(&mut records, &mut warnings)?;
-            assemble::topology(&records, &mut warnings)?
+            let (topology, faults) = assemble::topology(&records, &mut warnings)?;
+            let health = health::remarks::labels(text, &topology, &records);
+            (topology, faults, health)
         }
         _ => lists::read(form, text, &mut warnings)?,
     };
-    Ok(Reading { form, topology, warnings: warnings.finish(), faults })
+    Ok(Reading { form, topology, warnings: warnings.finish(), faults, health })
 }

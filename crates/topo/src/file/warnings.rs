@@ -15,6 +15,7 @@ pub(super) enum Kind {
     AmbiguousWidth,
     SharedGuid,
     SharedLid,
+    UnendedTable,
 }
 
 #[derive(Default)]

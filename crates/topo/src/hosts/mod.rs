@@ -6,12 +6,12 @@
 
 mod description;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 
 use softib_wire::Guid;
 
-use crate::text::{natural_order, quoted};
+use crate::text::{after, natural_order, quoted};
 use crate::{Node, NodeId, Topology};
 use description::Description;
 
@@ -27,7 +27,15 @@ pub struct Host {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
     pub name: String,
+    /// Its other name, if it has two. The `HCA-1` of a description is `mlx5_0` on the host.
+    pub alias: Option<String>,
     pub node: NodeId,
+}
+
+impl Device {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.alias.iter().chain([&self.name]).any(|own| own.eq_ignore_ascii_case(name))
+    }
 }
 
 /// Hosts in natural order (`node2` before `node10`), with those named from a GUID last.
@@ -108,6 +116,7 @@ impl Hosts {
             }
             hosts.push(name, machine.devices);
         }
+        hosts.hosts.iter_mut().for_each(|host| add_aliases(topology, &mut host.devices));
         hosts
     }
 
@@ -120,13 +129,27 @@ impl Hosts {
             return Err(RenameError::TooMany(names.len()));
         }
         for Host { name: host, devices } in &mut self.hosts {
-            devices.iter_mut().zip(names).for_each(|(device, name)| device.name.clone_from(name));
+            devices
+                .iter_mut()
+                .zip(names)
+                .for_each(|(device, name)| (device.name, device.alias) = (name.clone(), None));
             let uses = |name| devices.iter().filter(|device| device.name.eq_ignore_ascii_case(name)).count();
             if let Some(name) = names.iter().find(|name| uses(name) > 1) {
                 return Err(RenameError::Repeated { host: host.clone(), name: name.clone() });
             }
         }
         Ok(self)
+    }
+
+    /// Calls devices as their hosts' drivers do, where descriptions only number them.
+    pub fn with_driver_names(mut self) -> Hosts {
+        for Host { devices, .. } in &mut self.hosts {
+            let taken: HashSet<_> = devices.iter().map(|device| device.name.to_ascii_lowercase()).collect();
+            for Device { name, alias, .. } in devices {
+                alias.iter_mut().filter(|it| !taken.contains(*it)).for_each(|it| std::mem::swap(name, it));
+            }
+        }
+        self
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Host> {
@@ -217,7 +240,7 @@ fn machines(topology: &Topology) -> (Vec<Machine>, Vec<Machine>) {
 
     let (mut named, mut nameless) = (BTreeMap::new(), Vec::new());
     for (guid, node, description) in adapters {
-        let device = Device { name: description.device.to_owned(), node };
+        let device = Device { name: description.device.to_owned(), alias: None, node };
         let Some((host, _)) = key(&description).filter(|key| uses[key] == 1) else {
             nameless.push(Machine { name: None, respelt: false, guid, devices: vec![device] });
             continue;
@@ -229,6 +252,26 @@ fn machines(topology: &Topology) -> (Vec<Machine>, Vec<Machine>) {
         machine.devices.push(device);
     }
     (named.into_values().collect(), nameless)
+}
+
+/// OFED's start-up script describes a host's devices as `HCA-1` onwards, in the shell's order of their names, where
+/// `mlx5_10` comes before `mlx5_2`. Each driver numbers its own from 0.
+fn add_aliases(topology: &Topology, devices: &mut [Device]) {
+    let mut by_driver = BTreeMap::<_, Vec<_>>::new();
+    let mut earlier = 0;
+    for device in devices {
+        let number = after("HCA-", &device.name).filter(|it| !it.starts_with('0'));
+        let Some(number) = number.and_then(|it| it.parse::<u8>().ok()) else { continue };
+        let own = by_driver.entry(topology.node(device.node).device_prefix()).or_default();
+        own.extend(usize::from(number).checked_sub(1 + earlier - own.len()).map(|place| (place, device)));
+        earlier += 1;
+    }
+    for (prefix, own) in by_driver.into_iter().filter_map(|(prefix, own)| Some((prefix?, own))) {
+        let last = own.iter().map(|(place, _)| *place).max().unwrap_or(0);
+        let mut names = Vec::from_iter((0..=last).map(|index| format!("{prefix}{index}")));
+        names.sort();
+        own.into_iter().for_each(|(place, device)| device.alias = Some(names[place].clone()));
+    }
 }
 
 fn is_device(topology: &Topology, id: NodeId) -> bool {

@@ -1,6 +1,6 @@
 //! ibdiagnet's `.db_csv`: named tables, each between a `START_` and an `END_` line.
 //!
-//! Only NODES, PORTS and LINKS are read. Columns are found by name, since each version adds some.
+//! NODES, PORTS and LINKS give the cabling. Columns are found by name, since each version adds some.
 
 use std::collections::HashMap;
 use std::io::{Cursor, SeekFrom};
@@ -19,7 +19,7 @@ use crate::text::quoted;
 
 /// The bits of LinkSpeedActv, the fastest first. Its bytes are PortInfo's speed, its extended speed,
 /// Mellanox's own, and the second extended speed.
-const SPEED_BITS: [(u32, Speed); 9] = [
+pub(in crate::file) const SPEED_BITS: [(u32, Speed); 9] = [
     (24, Speed::Xdr),
     (11, Speed::Ndr),
     (10, Speed::Hdr),
@@ -185,9 +185,6 @@ struct Table<'t> {
 
 impl<'t> Table<'t> {
     fn find(text: &'t Text, name: &'static str, most: usize, too_many: Problem) -> Result<Self, FileError> {
-        // A spreadsheet pads each line with separators, and may quote every cell.
-        let bare =
-            |line| str::trim_matches(line, |c: char| c.is_whitespace() || matches!(c, '"' | ',' | ';'));
         let is_mark =
             |line, mark| words::after(mark, bare(line)).is_some_and(|it| it.eq_ignore_ascii_case(name));
         let cut_short =
@@ -215,8 +212,7 @@ impl<'t> Table<'t> {
         parse: impl Fn(&Cells) -> Result<T, Expected>,
     ) -> Result<Vec<(usize, T)>, FileError> {
         let Self { text, name, heading, rows } = self;
-        let separator = heading.1.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
-        let mut splitter = Splitter::new(separator);
+        let mut splitter = Splitter::for_heading(heading.1);
         let titles = splitter.split(heading.1).cloned().unwrap_or_default();
         let position =
             |column: &str| titles.iter().position(|title| title.trim().eq_ignore_ascii_case(column));
@@ -236,21 +232,28 @@ impl<'t> Table<'t> {
     }
 }
 
+/// A spreadsheet pads each line with separators, and may quote every cell.
+pub(in crate::file) fn bare(line: &str) -> &str {
+    line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | ',' | ';'))
+}
+
 /// Splits one line at a time into cells, so that an open quote cannot take in the rest of the file.
-struct Splitter {
+pub(in crate::file) struct Splitter {
     reader: csv::Reader<Cursor<Vec<u8>>>,
     cells: StringRecord,
 }
 
 impl Splitter {
-    fn new(separator: u8) -> Self {
+    /// Takes the separator that a table's heading has.
+    pub fn for_heading(heading: &str) -> Self {
+        let separator = heading.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
         let mut builder = ReaderBuilder::new();
         builder.delimiter(separator).flexible(true).has_headers(false);
         Self { reader: builder.from_reader(Cursor::default()), cells: StringRecord::new() }
     }
 
     /// The cells of a line, or `None` if a quote is left open.
-    fn split(&mut self, line: &str) -> Option<&StringRecord> {
+    pub fn split(&mut self, line: &str) -> Option<&StringRecord> {
         *self.reader.get_mut().get_mut() = [line.as_bytes(), b"\n"].concat();
         self.reader.seek_raw(SeekFrom::Start(0), csv::Position::new()).ok()?;
         self.reader.read_record(&mut self.cells).ok()?;

@@ -4,11 +4,11 @@
 //! forms are joined, and their faults found, by the same code.
 
 mod adapters;
-mod database;
+pub(super) mod database;
 mod link_info;
 mod link_list;
 mod ports;
-mod words;
+pub(super) mod words;
 
 use std::collections::{HashMap, HashSet};
 
@@ -19,8 +19,9 @@ use super::rate::{Masks, StatedRate};
 use super::records::{Attributes, Record, Records, check_description};
 use super::text::Text;
 use super::warnings::{Kind, Warnings};
-use super::{FileError, Form, LinkFault, Problem, assemble};
+use super::{FileError, Form, LinkFault, Problem, assemble, health};
 use crate::graph::{MAX_LIDS, MAX_PORTS};
+use crate::health::Health;
 use crate::text::quoted;
 use crate::{End, NodeId, Topology};
 
@@ -50,7 +51,7 @@ pub(super) fn read(
     form: Form,
     text: &Text,
     warnings: &mut Warnings,
-) -> Result<(Topology, Vec<LinkFault>), FileError> {
+) -> Result<(Topology, Vec<LinkFault>, Health), FileError> {
     let tables;
     let rows = match form {
         Form::Ports => ports::rows(text, warnings)?,
@@ -74,7 +75,12 @@ pub(super) fn read(
     idle.sort();
     idle.dedup();
     faults.extend(idle.into_iter().map(LinkFault::NotActive));
-    Ok((topology, faults))
+    let health = match form {
+        Form::Database => health::read_database(text, &topology, warnings),
+        Form::LinkInfo => health::remarks::better_rates(text, &topology, &records),
+        _ => Health::default(),
+    };
+    Ok((topology, faults, Health { has_link_states: form != Form::Ports, ..health }))
 }
 
 /// What a line is to a form's reader.

@@ -40,12 +40,12 @@ pub(super) fn plug(port: u8, guid: Option<Guid>, lid: u16) -> Plug {
 }
 
 /// Parses a width such as `4x` or `4X`.
-pub(super) fn width(word: &str) -> Option<Width> {
+pub(in crate::file) fn width(word: &str) -> Option<Width> {
     Width::from_lanes(word.strip_suffix(['x', 'X'])?.parse().ok()?)
 }
 
 /// A lane's speed in Gb/s, as it signals (`53.125`) or as it is sold (`50`), or else its name.
-pub(super) fn speed(word: &str) -> Option<Speed> {
+pub(in crate::file) fn speed(word: &str) -> Option<Speed> {
     let Ok(gbps) = word.parse::<f64>() else { return Speed::from_name(word) };
     let fits = |speed: &Speed| (1.0..1.07).contains(&(gbps * 1000.0 / f64::from(speed.nominal_mbps())));
     Speed::ALL.into_iter().find(fits)
