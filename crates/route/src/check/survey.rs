@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use softib_topo::{End, Subnets, Topology};
+use softib_topo::{End, Hosts, NodeId, Subnets, Topology};
 use softib_wire::{Lid, Vl};
 
 use super::island::{self, Destination, Island};
@@ -15,7 +15,8 @@ use crate::{Progress, Tables};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Survey {
     pub pairs: u64,
-    /// Includes the pairs that no cables join. A pair is lost if the route to any of its LIDs is.
+    /// Includes the pairs that no cables join. A pair is lost if the route to any of its LIDs is. Two aggregation nodes
+    /// that cables join are never lost: up/down routing leaves out pairs of spines, and SHARP does not need them.
     pub unreachable_pairs: u64,
     /// Lost routes between ports that cables do join: one example for each output at fault, up to a hundred.
     pub lost_routes: Vec<LostRoute>,
@@ -134,25 +135,34 @@ impl<'a> Walker<'a> {
         let (mut tile, mut faults) = (vec![[0; TILE]; switches.len()], HashSet::new());
         // By source switch: whether a route to any LID of the current port is lost.
         let (mut is_lost, mut reached) = (vec![false; self.sources.len()], 0);
+        let is_host = Hosts::mark(topology);
+        let aggregates =
+            |id: NodeId| !is_host[id.index()] && !topology.is_switch(id) && !topology.is_router(id);
+        let aggregators = Vec::from_iter(switches.iter().map(|switch| {
+            topology.node(switch.node).links().filter(|(_, link)| aggregates(link.peer.node)).count() as u64
+        }));
         for (number, batch) in destinations.chunks(TILE).enumerate() {
             progress.at("following routes", number * TILE, destinations.len());
             copy_entries(switches, batch, &mut tile);
             for (column, destination) in batch.iter().enumerate() {
                 let (port, lids) = (|at: usize| tile[at][column], topology.port(destination.owner).lids());
                 self.follow(destination, port, tables.lane(destination.lid));
-                let is_base = destination.lid == lids.start;
+                let (is_base, to_aggregator) =
+                    (destination.lid == lids.start, aggregates(destination.owner.node));
                 if is_base {
                     is_lost.fill(false);
                     self.add_loads(destination, port);
                 }
                 for (&(source, senders), is_lost) in self.sources.iter().zip(&mut is_lost) {
-                    let senders = senders - u64::from(source == destination.exit.0);
+                    let own = u64::from(source == destination.exit.0);
+                    let (senders, exempt) =
+                        (senders - own, if to_aggregator { aggregators[source] - own } else { 0 });
                     match self.fates[source] {
                         Fate::Arrives(hops) if is_base => {
                             survey.switch_hops.resize(survey.switch_hops.len().max(hops as usize + 1), 0);
                             survey.switch_hops[hops as usize] += senders;
                         }
-                        Fate::Lost { at, circles } if senders > 0 => {
+                        Fate::Lost { at, circles } if senders > exempt => {
                             *is_lost = true;
                             let fault = switches[at as usize].output(port(at as usize));
                             if survey.lost_routes.len() < EXAMPLES && faults.insert(fault) {
@@ -170,7 +180,9 @@ impl<'a> Walker<'a> {
                         }
                         _ => {}
                     }
-                    reached += if destination.lid + 1 == lids.end && !*is_lost { senders } else { 0 };
+                    if destination.lid + 1 == lids.end {
+                        reached += if *is_lost { exempt } else { senders };
+                    }
                 }
             }
         }
