@@ -2,20 +2,22 @@
 
 use std::ffi::OsString;
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use softib_plan::{
-    Comparison, Counts, Finding, Kind, Outage, Report, Routed, Routes, Severity, count, grouped,
+    Accepted, Comparison, Counts, Finding, Kind, Measured, Outage, Report, Routed, Routes, Severity, count,
+    grouped, write_suspects,
 };
 use softib_route::Router;
-use softib_topo::{Names, Target};
+use softib_topo::{Companion, Limits, Names, Target, Text};
 
 use super::progress::Meter;
 use super::{Routing, degrade};
 use crate::console::{answer, warn};
+use crate::output::OutputFile;
 use crate::source::{self, NodeNames, Source, Wanted};
 
 /// How many findings of each kind are shown, unless `--all` is given.
@@ -40,6 +42,12 @@ pub struct Options {
     degrade: Vec<String>,
     #[command(flatten)]
     routing: Routing,
+    /// Write the cables to look at as CSV, the worst first, with both ends, cage labels and serial numbers
+    #[arg(long, value_name = "FILE")]
+    cables: Option<PathBuf>,
+    /// Known findings, which then do not set the exit status: an earlier report, or lines of KIND [NODE[:PORT]]
+    #[arg(long, value_name = "FILE")]
+    accept: Option<PathBuf>,
     /// Show every finding, and not just the first few of each kind. --json always has them all
     #[arg(long, conflicts_with = "json")]
     all: bool,
@@ -53,15 +61,25 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .into_iter()
         .flatten()
         .map(|it| &it[..])
-        .chain(options.tables.iter().map(|it| it.as_os_str()));
-    source::require_one_stdin(paths.chain(options.names.path().map(AsRef::as_ref)))?;
+        .chain(options.tables.iter().chain(&options.accept).map(|it| it.as_os_str()))
+        .chain(options.names.path().map(AsRef::as_ref));
+    source::require_one_stdin(paths.clone())?;
+    options.cables.as_deref().map_or(Ok(()), spare_ibdiagnet)?;
+    let [cables] =
+        OutputFile::prepare_all([("the cables", options.cables.as_deref())], paths.map(Path::new))?;
+    let prints_cables = cables.as_ref().is_some_and(OutputFile::is_standard_output);
+    ensure!(
+        !prints_cables || !options.json,
+        "--cables and --json cannot both go to standard output; name a file"
+    );
+    let accepted = options.accept.as_deref().map(read_accepted).transpose()?;
     let naming = options.names.read()?;
     let meter = Meter::new();
     let router = options.routing.router(&meter)?;
     let wanted = if options.tables.is_empty() && !options.routing.is_given() {
-        Wanted::TablesToo
+        Wanted::All
     } else {
-        Wanted::Cabling
+        Wanted::HealthToo
     };
     let load = |fabric: &Option<OsString>, wanted| {
         source::load(fabric.as_deref(), wanted, &naming).inspect(|source| warn(&source.warnings))
@@ -75,15 +93,23 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
     let source = load(&options.fabric, wanted)?;
     let is_outage = !(options.without.is_empty() && options.degrade.is_empty());
-    let report = if options.against.is_some() {
-        let before = routed(&load(&options.against, wanted)?, &[])?;
+    let mut report = if options.against.is_some() {
+        let earlier = load(&options.against, wanted)?;
+        let before = routed(&earlier, &[])?;
         let (after, comparison, warnings) =
             Comparison::against(&before, &source.topology, given(&source, &options.tables)?, router)?;
         meter.clear();
         warn(&warnings);
-        Report::new(&source.topology, &source.faults, &after, router).with_comparison(comparison)
+        Report::of_scan(&source.topology, &source.faults, measured(&source, Some(&earlier)), &after, router)
+            .with_comparison(comparison)
     } else if !is_outage {
-        Report::new(&source.topology, &source.faults, &routed(&source, &options.tables)?, router)
+        Report::of_scan(
+            &source.topology,
+            &source.faults,
+            measured(&source, None),
+            &routed(&source, &options.tables)?,
+            router,
+        )
     } else {
         let mut slowed = source.topology.clone();
         degrade::apply(&mut slowed, &options.degrade)?;
@@ -91,14 +117,63 @@ pub fn run(options: Options) -> Result<ExitCode> {
         after_outage(&source, &outage, &routed(&source, &options.tables)?, router)?
     };
     drop(meter);
+    if let Some((accepted, path)) = accepted.zip(options.accept.as_deref()) {
+        let unused = report.accept(&source.topology, &accepted).context(source::name(path))?;
+        let warning = |line| {
+            format!(
+                "{}: line {line} matches no finding{}",
+                source::name(path),
+                if unused.len() > 1 { format!(", nor do {} more", unused.len() - 1) } else { String::new() }
+            )
+        };
+        warn(unused.first().map(warning).as_slice());
+    }
+    report.list_cables(&source.topology, source.health.as_ref().unwrap_or(&Default::default()));
+    cables.iter().try_for_each(|file| file.write(|out| write_suspects(&report.cables, out)))?;
+    if prints_cables {
+        return Ok(ExitCode::from(u8::from(report.has_fault())));
+    }
     let most = if options.all { usize::MAX } else { SHOWN };
     answer(&report, options.json, || describe(&report, most, is_outage), report.has_fault())
 }
 
+/// `--cables ibdiagnet2.cables` looks like a way to have that file read.
+fn spare_ibdiagnet(path: &Path) -> Result<()> {
+    let mut endings = Companion::ALL.map(Companion::ending).into_iter().chain([".db_csv"]);
+    let is_its = endings.any(|ending| path.to_string_lossy().ends_with(ending));
+    ensure!(
+        !(is_its && path.exists() && path.with_extension("db_csv").exists()),
+        "--cables would replace {}, which ibdiagnet wrote; name a new file for the list",
+        source::name(path)
+    );
+    Ok(())
+}
+
+fn read_accepted(path: &Path) -> Result<Accepted> {
+    let input = source::open(path, "give the output of an earlier `softib check --json`")?;
+    // A report in JSON is one line.
+    let limits = Limits { line_bytes: 16 << 20, ..Limits::SETTINGS };
+    let text = Text::read(input, limits).context(source::name(path))?;
+    Accepted::read(text.lines()).context(source::name(path))
+}
+
+fn measured<'a>(source: &'a Source, earlier: Option<&'a Source>) -> Option<Measured<'a>> {
+    Some(Measured {
+        health: source.health.as_ref()?,
+        earlier: earlier.and_then(|earlier| earlier.health.as_ref()),
+    })
+}
+
 fn after_outage(source: &Source, outage: &Outage, whole: &Routed, router: Router) -> Result<Report> {
     let (after, comparison) = outage.compare(whole, router)?;
-    Ok(Report::new(&outage.topology, &outage.faults(&source.faults), &after, router)
-        .with_comparison(comparison))
+    Ok(Report::of_scan(
+        &outage.topology,
+        &outage.faults(&source.faults),
+        measured(source, None),
+        &after,
+        router,
+    )
+    .with_comparison(comparison))
 }
 
 /// The parts that `--without` names. A word that names nothing as a whole may be a list with commas.
@@ -137,32 +212,56 @@ fn describe(report: &Report, most: usize, is_outage: bool) -> String {
         shown.clone().for_each(|difference| _ = writeln!(text, "  {}", difference.message));
         text += &more(comparison.differences.len() - shown.len());
     }
-    for group in report.findings.chunk_by(|a, b| (a.severity, a.kind) == (b.severity, b.kind)) {
-        let _ = writeln!(
-            text,
-            "\n{}: {} ({})",
-            group[0].severity,
-            group[0].kind.to_string().replace('_', " "),
-            group.len()
+    let (known, new): (Vec<_>, Vec<_>) = report.findings.iter().partition(|finding| finding.accepted);
+    text.extend(new.chunk_by(|a, b| (a.severity, a.kind) == (b.severity, b.kind)).map(|it| group(it, most)));
+    if most > SHOWN {
+        text.extend(
+            known.chunk_by(|a, b| (a.severity, a.kind) == (b.severity, b.kind)).map(|it| group(it, most)),
         );
-        group.iter().take(most).for_each(|finding| _ = writeln!(text, "  {}", finding.message));
-        text += &more(group.len().saturating_sub(most));
     }
     text += &routes(&report.routes, report.comparison.as_ref());
     if let Some(ratio) = report.oversubscription {
         let _ = writeln!(text, "\nOversubscription: {}:1", (ratio * 100.0).round() / 100.0);
     }
+    text += &scope(report);
 
     let tally = [Severity::Error, Severity::Warning, Severity::Note].map(|severity| {
-        count(
-            report.findings.iter().filter(|finding: &&Finding| finding.severity == severity).count(),
-            &severity.to_string(),
-        )
+        count(new.iter().filter(|finding| finding.severity == severity).count(), &severity.to_string())
     });
-    text + &format!(
-        "\n{}\n",
-        if report.findings.is_empty() { "No findings".to_owned() } else { tally.join(", ") }
-    )
+    let accepted = (!known.is_empty()).then(|| format!("{} accepted", grouped(known.len() as u64)));
+    let tally = Vec::from_iter(tally.into_iter().chain(accepted)).join(", ");
+    text + &format!("\n{}\n", if report.findings.is_empty() { "No findings" } else { &tally })
+}
+
+/// Findings of one kind and severity. Each piece of advice follows the last finding that it is for.
+fn group(findings: &[&Finding], most: usize) -> String {
+    let Finding { severity, kind, accepted, .. } = findings[0];
+    let grade = if *accepted { "accepted".to_owned() } else { severity.to_string() };
+    let mut text = format!("\n{grade}: {} ({})\n", kind.to_string().replace('_', " "), findings.len());
+    let mut runs = findings[..findings.len().min(most)].chunk_by(|a, b| a.advice == b.advice).peekable();
+    while let Some(run) = runs.next() {
+        run.iter().for_each(|finding| _ = writeln!(text, "  {}", finding.message));
+        text.extend(runs.peek().is_none().then(|| more(findings.len().saturating_sub(most))));
+        text.extend(run[0].advice.filter(|_| !accepted).map(|advice| format!("  Next: {advice}\n")));
+    }
+    text
+}
+
+/// For a real fabric: whose routes were shown, what its file does not tell, and where the cables to look at are.
+fn scope(report: &Report) -> String {
+    let mut lines = Vec::new();
+    if report.routes.engine == "file" {
+        lines.push("The routes are those of the given tables.".to_owned());
+    } else if !report.not_examined.is_empty() {
+        lines.push("The routes are softib's own, not the cluster's, which --tables takes.".to_owned());
+    }
+    if !report.not_examined.is_empty() {
+        lines.push(format!("Not examined: {}.", report.not_examined.join(", ")));
+    }
+    if !lines.is_empty() && !report.cables.is_empty() {
+        lines.push(format!("{} to look at, which --cables FILE lists.", count(report.cables.len(), "cable")));
+    }
+    if lines.is_empty() { String::new() } else { format!("\n{}\n", lines.join("\n")) }
 }
 
 fn more(hidden: usize) -> String {

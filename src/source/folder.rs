@@ -153,7 +153,6 @@ impl Folder {
     }
 
     /// Opens the file that is named like the cabling's but for its `ending`, such as `.pm`. Also returns its name.
-    #[expect(dead_code)]
     pub fn beside(&self, ending: &str) -> Result<Option<(String, Input<'static>)>> {
         let plain = |member: &Member| member.file_name().to_lowercase().trim_end_matches(".gz").to_owned();
         let cabling = plain(&self.cabling()?);

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use softib_plan::export::{JSON_LIMITS, is_json, read_json, starts_as_json};
 use softib_route::{Dump, DumpError, Loaded, Progress};
-use softib_topo::{DEFAULT_RECIPE, Input, Limits, LinkFault, Names, Topology, printable};
+use softib_topo::health::Health;
+use softib_topo::{Companion, DEFAULT_RECIPE, Input, Limits, LinkFault, Names, Topology, printable};
 
 use crate::console::warn;
 use crate::plan::progress::Meter;
@@ -26,17 +27,21 @@ pub use name_map::{Naming, NodeNames};
 pub struct Source {
     pub topology: Topology,
     pub faults: Vec<LinkFault>,
+    /// `None` for a recipe, which stands for no real fabric.
+    pub health: Option<Health>,
     /// Each warning names its file.
     pub warnings: Vec<String>,
     /// The files of tables that came in the same folder, if they were wanted.
     tables: Vec<Member>,
 }
 
-/// Whether to take a folder's tables as well as its cabling.
+/// What to take from a folder besides its cabling.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wanted {
     Cabling,
     TablesToo,
+    HealthToo,
+    All,
 }
 
 /// What a path turns out to be.
@@ -67,14 +72,40 @@ pub fn load(argument: Option<&OsStr>, wanted: Wanted, naming: &Naming) -> Result
 fn load_folder(folder: &Folder, wanted: Wanted) -> Result<Source> {
     let cabling = folder.cabling().context(folder.name())?;
     let mut source = read(cabling.open()?, &cabling.name())?;
-    if wanted == Wanted::TablesToo {
+    if matches!(wanted, Wanted::TablesToo | Wanted::All) {
         source.tables = folder.tables();
+    }
+    if matches!(wanted, Wanted::HealthToo | Wanted::All) {
+        source.read_companions(folder);
     }
     source.warnings.insert(0, folder.account());
     Ok(source)
 }
 
 impl Source {
+    /// Adds what ibdiagnet wrote beside the cabling. A file that cannot be read gets a warning.
+    fn read_companions(&mut self, folder: &Folder) {
+        let health = self.health.get_or_insert_default();
+        for companion in Companion::ALL {
+            let read = companion
+                .adds_to(health)
+                .then(|| folder.beside(companion.ending()))
+                .unwrap_or(Ok(None))
+                .and_then(|file| {
+                    file.map_or(Ok(()), |(name, input)| {
+                        companion.read(input, &self.topology, health).context(name)
+                    })
+                });
+            self.warnings.extend(read.err().map(|error| format!("{error:#}; it is ignored")));
+        }
+        for (ending, date) in &health.other_runs {
+            let folder = folder.name();
+            self.warnings.push(format!(
+                "{folder}: the {ending} file is from another run, of {date}, so it may be out of date"
+            ));
+        }
+    }
+
     /// The tables that are `named` or came in the fabric's folder, if there are any. Their warnings are shown.
     pub fn given_tables(&self, named: &[PathBuf], meter: &Meter) -> Result<Option<Loaded>> {
         let loaded = (!named.is_empty() || !self.tables.is_empty())
@@ -207,7 +238,11 @@ fn parse(input: Input) -> Result<Source> {
     let reading = if starts_as_json(&start) {
         let bytes = input.read_all(JSON_LIMITS)?;
         if is_json(&bytes) {
-            return Ok(Source { topology: read_json(&bytes)?, ..Source::default() });
+            return Ok(Source {
+                topology: read_json(&bytes)?,
+                health: Some(Health::default()),
+                ..Source::default()
+            });
         }
         softib_topo::read(&bytes)?
     } else {
@@ -216,6 +251,7 @@ fn parse(input: Input) -> Result<Source> {
     Ok(Source {
         topology: reading.topology,
         faults: reading.faults,
+        health: Some(reading.health),
         warnings: reading.warnings,
         tables: Vec::new(),
     })

@@ -9,11 +9,13 @@ mod oversubscription;
 pub mod parallel;
 mod report;
 mod routed;
+mod suspects;
 mod words;
 
 pub use compare::{Comparison, Outage};
 pub use design::{Design, Needs, Prices, designs};
-pub use findings::{Finding, Kind, Location, Severity};
-pub use report::{Counts, Report};
+pub use findings::{AcceptError, Accepted, Finding, Kind, Location, Severity};
+pub use report::{Counts, Measured, Report};
 pub use routed::{Routed, Routes};
+pub use suspects::{Suspect, SuspectEnd, write_suspects};
 pub use words::{count, grouped, tier_name};

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use softib_route::{Engine, Router};
+use softib_topo::health::Health;
 use softib_topo::{Hosts, LinkFault, NodeKind, Subnets, Topology};
 
-use crate::findings::{self, Finding, Findings, Severity};
-use crate::{Comparison, Routed, Routes, count};
+use crate::findings::{self, AcceptError, Accepted, Finding, Findings, Severity};
+use crate::{Comparison, Routed, Routes, Suspect, count, suspects};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Counts {
@@ -36,6 +37,20 @@ pub struct Report {
     pub routes: Routes,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+    /// What the fabric's file does not tell, such as `error counters`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_examined: Vec<String>,
+    /// The cables to look at, once [`list_cables`](Self::list_cables) has found them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cables: Vec<Suspect>,
+}
+
+/// What was measured on a real fabric.
+#[derive(Clone, Copy)]
+pub struct Measured<'a> {
+    pub health: &'a Health,
+    /// An earlier run on the same fabric.
+    pub earlier: Option<&'a Health>,
 }
 
 impl Counts {
@@ -70,8 +85,28 @@ impl Report {
     /// `as_read` is the fabric with the LIDs that it came with. Tables from a file are compared with those that softib
     /// would make.
     pub fn new(as_read: &Topology, faults: &[LinkFault], routed: &Routed, router: Router) -> Self {
+        Self::of_scan(as_read, faults, None, routed, router)
+    }
+
+    /// Also judges what was `measured`, and says what was not. With `None`, the fabric exists only on paper.
+    pub fn of_scan(
+        as_read: &Topology,
+        faults: &[LinkFault],
+        measured: Option<Measured>,
+        routed: &Routed,
+        router: Router,
+    ) -> Self {
         let mut found = Findings::about(as_read);
-        findings::in_cabling(&mut found, faults);
+        findings::in_cabling(&mut found, faults, measured.map_or(&Health::default(), |it| it.health));
+        let mut not_examined = Vec::new();
+        if let Some(Measured { health, earlier }) = measured {
+            // Beside itself, a run would seem to show that all its errors have stopped.
+            let earlier = earlier.filter(|&earlier| earlier != health);
+            findings::in_health(&mut found, health, earlier);
+            earlier.into_iter().for_each(|earlier| findings::between_runs(&mut found, health, earlier));
+            not_examined = findings::not_examined(as_read, health);
+            not_examined.extend((!routed.is_given()).then(|| "forwarding tables".to_owned()));
+        }
         let router = Router { engine: Engine::Auto, ..router };
         let own = routed.is_given().then(|| router.route(&routed.topology).ok()).flatten();
         findings::in_routes(&mut found, routed, own.as_ref());
@@ -82,6 +117,8 @@ impl Report {
             findings: found.ranked(),
             routes: routed.routes.clone(),
             comparison: None,
+            not_examined,
+            cables: Vec::new(),
         }
     }
 
@@ -91,8 +128,18 @@ impl Report {
         Self { comparison: Some(comparison), ..self }
     }
 
-    /// Whether any finding is an error or a warning.
+    /// Marks the findings that are known, and puts them last. Returns the lines of the file that matched none.
+    pub fn accept(&mut self, topology: &Topology, known: &Accepted) -> Result<Vec<usize>, AcceptError> {
+        known.mark(topology, &mut self.findings).inspect(|_| findings::rank(&mut self.findings))
+    }
+
+    /// Lists the cables that the findings so far blame.
+    pub fn list_cables(&mut self, topology: &Topology, health: &Health) {
+        self.cables = suspects::list(topology, health, &self.findings);
+    }
+
+    /// Whether any finding is an error or a warning, and has not been accepted.
     pub fn has_fault(&self) -> bool {
-        self.findings.iter().any(|finding| finding.severity != Severity::Note)
+        self.findings.iter().any(|finding| finding.severity != Severity::Note && !finding.accepted)
     }
 }

@@ -129,9 +129,11 @@ impl Verdict {
         }
         if let Some((slot, capable)) = slot.zip(*capable).filter(|_| self.trained_down) {
             let cause = match upstream {
-                Some(above) if is_below(*above, capable) => format!("The port above it goes no higher than {above}."),
-                Some(_) => "The port above it can too, so look at the card's seating, any riser, and the firmware's settings.".to_owned(),
-                None => "Look at what the slot is wired for, the card's seating, and the firmware's settings.".to_owned(),
+                Some(above) if is_below(*above, capable) => {
+                    format!("The port above it goes no higher than {above}.")
+                }
+                Some(_) => "The port above it can too, so reseat the card.".to_owned(),
+                None => "Look at what the slot is wired for.".to_owned(),
             };
             lines.push(format!(
                 "The PCIe link trained down to {slot}, and the adapter can do {capable}. {cause}"

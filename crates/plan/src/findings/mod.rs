@@ -1,9 +1,14 @@
 //! Faults in a fabric's cabling and routes. There is no plan to go by, so most are found as the odd
 //! one out among peers.
 
+mod accepted;
+mod advice;
 mod cabling;
 mod capacity;
 mod duplicates;
+mod health;
+mod leaves;
+mod lids;
 mod rails;
 mod rates;
 mod routers;
@@ -15,14 +20,18 @@ use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
+use softib_topo::health::Health;
 use softib_topo::{End, LinkFault, Names, NodeId, Tiers, Topology};
 
 pub(crate) use capacity::worth_disabling;
+pub use accepted::{AcceptError, Accepted};
+pub(crate) use health::{changes as between_runs, find as in_health, gaps as not_examined};
 pub(crate) use routes::find as in_routes;
 
 /// How serious a finding is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Severity {
     /// Some traffic cannot flow, or may deadlock.
     Error,
@@ -33,13 +42,19 @@ pub enum Severity {
 }
 
 /// What a finding is about. Within one severity, findings are listed in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
     DuplicateGuid,
     DuplicateLid,
+    NoLid,
+    SubnetManager,
     LostPairs,
     Unreachable,
     CreditLoop,
+    MissingLeaf,
+    PortErrors,
+    BitErrors,
     MissingNode,
     MissingCable,
     MovedCable,
@@ -54,12 +69,19 @@ pub enum Kind {
     SlowUplinks,
     WorthDisabling,
     RateMismatch,
+    Optics,
+    HotChip,
     RailOutOfLine,
     UnevenUplinks,
     SinglePointOfFailure,
     UnevenLoad,
     HostOnSpine,
     IdleRouter,
+    IbdiagnetError,
+    MixedFirmware,
+    ChangedFirmware,
+    ReplacedModule,
+    Restarted,
 }
 
 /// One fault or oddity in a fabric.
@@ -71,12 +93,17 @@ pub struct Finding {
     pub message: String,
     pub places: Vec<Location>,
     /// Within a kind, the findings with the highest weight come first.
-    #[serde(skip)]
-    pub(crate) weight: u64,
+    pub weight: u64,
+    /// The one thing to do next, unless the message says it or nothing need be done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<&'static str>,
+    /// Whether the user knows of it, so that it is no fault.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub accepted: bool,
 }
 
 /// A node or port that a finding is about.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Location {
     /// The node's description, unescaped.
     pub node: String,
@@ -92,20 +119,23 @@ pub(crate) struct Findings<'a> {
     list: Vec<Finding>,
 }
 
-pub(crate) fn in_cabling(found: &mut Findings, faults: &[LinkFault]) {
+pub(crate) fn in_cabling(found: &mut Findings, faults: &[LinkFault], health: &Health) {
     let tiers = Tiers::of(found.topology);
     duplicates::find(found);
-    rates::find(found, &tiers, faults);
+    lids::find(found);
+    rates::find(found, &tiers, faults, health);
     capacity::slow_uplinks(found, &tiers);
     cabling::find(found, &tiers);
     uplinks::find(found, &tiers);
-    rails::find(found);
+    rails::find(found, health);
+    leaves::find(found, &tiers);
     weak_points::find(found, &tiers);
     routers::find(found);
 }
 
 pub(crate) fn rank(findings: &mut [Finding]) {
-    let key = |finding: &Finding| (finding.severity, finding.kind, u64::MAX - finding.weight);
+    let key =
+        |finding: &Finding| (finding.accepted, finding.severity, finding.kind, u64::MAX - finding.weight);
     findings
         .sort_by(|a, b| key(a).cmp(&key(b)).then_with(|| softib_topo::natural_order(&a.message, &b.message)));
 }
@@ -117,15 +147,22 @@ impl<'a> Findings<'a> {
 
     /// Port 0 among the `places` stands for the whole node.
     pub fn add(&mut self, severity: Severity, kind: Kind, weight: u64, places: &[End], message: String) {
-        let places = places.iter().map(|end| {
-            let node = self.topology.node(end.node);
-            Location {
-                node: node.description.clone(),
-                guid: node.guid.to_string(),
-                port: Some(end.port).filter(|&it| it > 0),
-            }
+        let places = places.iter().map(|&end| Location::of(self.topology, end));
+        let advice = kind.advice().filter(|_| severity != Severity::Note);
+        self.list.push(Finding {
+            severity,
+            kind,
+            message,
+            places: places.collect(),
+            weight,
+            advice,
+            accepted: false,
         });
-        self.list.push(Finding { severity, kind, message, places: places.collect(), weight });
+    }
+
+    /// Gives the latest finding other advice than its kind's.
+    pub fn advise(&mut self, advice: &'static str) {
+        self.list.last_mut().into_iter().for_each(|finding| finding.advice = Some(advice));
     }
 
     /// Names a cable, as in `leaf1 port 3 to node3 hca0 port 1`, with a switch first.
@@ -137,6 +174,17 @@ impl<'a> Findings<'a> {
     pub fn ranked(mut self) -> Vec<Finding> {
         rank(&mut self.list);
         self.list
+    }
+}
+
+impl Location {
+    pub(crate) fn of(topology: &Topology, end: End) -> Self {
+        let node = topology.node(end.node);
+        Self {
+            node: node.description.clone(),
+            guid: node.guid.to_string(),
+            port: Some(end.port).filter(|&it| it > 0),
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 //! A link's peers join the same tiers. Many clusters mix generations or split cables on purpose, so
 //! several hosts that are alike, by their adapters' model or by filling a switch, get only a note.
 
+use softib_topo::health::Health;
 use softib_topo::{End, Hosts, LinkFault, NodeId, Tiers};
 use softib_wire::Rate;
 
+use super::health::{Standing, standing};
 use super::{Findings, Kind, Severity, Usual, usual};
 
 struct Cable {
@@ -21,7 +23,7 @@ struct Cable {
 /// A rate behind its total Mb/s, so that it sorts by bandwidth.
 type Ranked = (u32, Rate);
 
-pub(super) fn find(found: &mut Findings, tiers: &Tiers, faults: &[LinkFault]) {
+pub(super) fn find(found: &mut Findings, tiers: &Tiers, faults: &[LinkFault], health: &Health) {
     let (topology, is_host) = (found.topology, Hosts::mark(found.topology));
     let level = |node: NodeId| topology.is_switch(node).then(|| tiers.level(node));
     let cables = topology.cables().filter_map(|(end, link)| {
@@ -40,12 +42,17 @@ pub(super) fn find(found: &mut Findings, tiers: &Tiers, faults: &[LinkFault]) {
     let of_model = usual(cables.iter().map(|it| ((role(it), it.models), ranked(it))));
 
     for cable in &cables {
+        let standing = standing(topology, health, [cable.end, cable.far], cable.rate);
+        if let Standing::Below(_) = standing {
+            continue;
+        }
         let local = &on_switch[&(cable.end.node, role(cable))];
         let (general, model) = (&in_fabric[&role(cable)], &of_model[&(role(cable), cable.models)]);
         let is_below = |peers: &&Usual<Ranked>| cable.rate.data_gbps() < peers.value.1.data_gbps();
         let Some(peers) = [local, model, general].into_iter().find(is_below) else { continue };
         let is_like = |peers: &Usual<Ranked>| peers.count > 1 && peers.value.1 == cable.rate;
-        let is_meant = is_like(model) || (cable.tiers.1.is_none() && is_like(local));
+        let is_meant =
+            standing == Standing::Best || is_like(model) || (cable.tiers.1.is_none() && is_like(local));
 
         let (rate, expected) = (cable.rate, peers.value.1);
         let kind = if rate.width < expected.width { Kind::NarrowLink } else { Kind::SlowLink };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use softib_route::{LostRoute, Tables, effective_bisection};
-use softib_topo::Subnets;
+use softib_topo::{Subnets, Tiers};
 use softib_wire::smp::LinearForwardingBlock;
 
 use super::{Findings, Kind, Severity, whole};
@@ -13,6 +13,9 @@ use crate::words::{count, grouped};
 /// Given tables are a fault if their bandwidth is below this share of what softib's own would give.
 const FAIR_SHARE: f64 = 0.9;
 
+/// A weight above any number of ports, so that the total comes before its causes.
+const ABOVE_ISLANDS: u64 = 1 << 32;
+
 pub(crate) fn find(found: &mut Findings, routed: &Routed, own: Option<&Tables>) {
     let survey = &routed.survey;
     if survey.unreachable_pairs > 0 {
@@ -21,7 +24,7 @@ pub(crate) fn find(found: &mut Findings, routed: &Routed, own: Option<&Tables>) 
             grouped(survey.unreachable_pairs),
             count(survey.pairs, "route")
         );
-        found.add(Severity::Error, Kind::Unreachable, u64::MAX, &[], message);
+        found.add(Severity::Error, Kind::Unreachable, ABOVE_ISLANDS + survey.unreachable_pairs, &[], message);
         islands(found);
         survey.lost_routes.iter().for_each(|route| lost(found, route));
     }
@@ -29,11 +32,22 @@ pub(crate) fn find(found: &mut Findings, routed: &Routed, own: Option<&Tables>) 
     if let Some(outputs) = &survey.credit_loop {
         let ends: Vec<_> = outputs.iter().map(|place| place.end).collect();
         let ports: Vec<_> = ends.iter().chain(&ends[..1]).map(|&end| found.names.port(end)).collect();
-        let message = format!(
-            "each of these outputs can wait for the next, so the fabric can deadlock: {}",
-            ports.join(" -> ")
-        );
-        found.add(Severity::Error, Kind::CreditLoop, 0, &ends, message);
+        let cycle = ports.join(" -> ");
+        if routed.is_given() && routed.routes.vls == 1 && !Tiers::of(found.topology).is_tree() {
+            // OpenSM's engines for such fabrics avoid deadlock by spreading routes over VLs, which no dump shows.
+            let message = format!(
+                "these tables can deadlock only if the routes share one VL, and the dump does not say how many are \
+                 used. On one, each of these outputs can wait for the next: {cycle}"
+            );
+            found.add(Severity::Warning, Kind::CreditLoop, 0, &ends, message);
+            found.advise(
+                "see that the manager's engine is one that uses several VLs: dfsssp, lash, nue or torus-2QoS",
+            );
+        } else {
+            let message =
+                format!("each of these outputs can wait for the next, so the fabric can deadlock: {cycle}");
+            found.add(Severity::Error, Kind::CreditLoop, 0, &ends, message);
+        }
     }
 
     let better = own

@@ -62,13 +62,20 @@ fn in_tree(found: &mut Findings, tiers: &Tiers) {
             });
             let (expected, peers) = (usual_up[&level].value, &usual_up[&level]);
             if let Some(compared) = compared.as_ref().filter(|_| !extra.is_empty() && !lacking.is_empty()) {
+                // Switches alike are cabled alike, so the cable at fault is one whose port leads elsewhere on the model.
+                let on_model = |port: u8| topology.node(model?.1[0]).ports.get(usize::from(port))?.link;
+                let is_wanted =
+                    |port| on_model(port).map(|link| link.peer.node).filter(|it| lacking.contains(it));
                 let suspects =
                     tiers.uplinks(topology, switch).filter(|(_, link)| extra.contains(&link.peer.node));
-                let suspects: Vec<_> = suspects.map(|(port, _)| End { node: switch, port }).collect();
-                let ports = list(suspects.iter().map(|end| format!("port {}", end.port)));
-                let message =
-                    format!("an uplink of {name} leads to the wrong switch: {compared}; look at {ports}");
-                found.add(Severity::Warning, Kind::Miscabled, 0, &suspects, message);
+                let Some((port, _)) = suspects.max_by_key(|&(port, _)| is_wanted(port).is_some()) else {
+                    continue;
+                };
+                let message = format!(
+                    "an uplink of {name} leads to the wrong switch: {compared}; move the cable of port {port} to {}",
+                    found.names.node(is_wanted(port).unwrap_or(lacking[0]))
+                );
+                found.add(Severity::Warning, Kind::Miscabled, 0, &[End { node: switch, port }], message);
             } else if own < expected || !lacking.is_empty() {
                 // A switch that is built smaller has far fewer uplinks, and as few cables down.
                 let is_meant =

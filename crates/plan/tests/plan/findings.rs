@@ -3,8 +3,8 @@
 use crate::common::{AUTO, build, edited, end, faults, lines, node, recabled, report, routed};
 use softib_plan::{Report, Routed};
 use softib_route::{Engine, Router, Silent, Tables};
-use softib_topo::{LinkFault, Topology};
-use softib_wire::Lid;
+use softib_topo::{End, LinkFault, Node, NodeKind, Topology};
+use softib_wire::{Guid, Lid, Rate};
 
 const RAILS: &str = "rail-optimised:hosts=8,rails=4,radix=8";
 
@@ -120,8 +120,8 @@ fn uplinks_that_have_been_swapped() {
             &[("leaf1:5", "spine2:3", "edr"), ("leaf2:7", "spine1:1", "edr")]
         )),
         [
-            "warning miscabled: an uplink of leaf1 leads to the wrong switch: beside leaf3, it has 3 to spine2 (not 2) and 1 to spine1 (not 2); look at port 5, port 7 and port 8",
-            "warning miscabled: an uplink of leaf2 leads to the wrong switch: beside leaf3, it has 3 to spine1 (not 2) and 1 to spine2 (not 2); look at port 5, port 6 and port 7",
+            "warning miscabled: an uplink of leaf1 leads to the wrong switch: beside leaf3, it has 3 to spine2 (not 2) and 1 to spine1 (not 2); move the cable of port 5 to spine1",
+            "warning miscabled: an uplink of leaf2 leads to the wrong switch: beside leaf3, it has 3 to spine1 (not 2) and 1 to spine2 (not 2); move the cable of port 7 to spine2",
         ]
     );
 }
@@ -170,6 +170,98 @@ fn rails_that_are_out_of_line() {
         ],
     );
     assert_eq!(found(&renumbered.topology), [""; 0]);
+}
+
+/// The fabric as a scan shows it while a leaf is dead: with neither the leaf nor the adapters on it.
+fn without_leaf(recipe: &str, name: &str) -> Topology {
+    let whole = build(recipe);
+    let leaf = node(&whole, name);
+    whole.without(|id| {
+        id == leaf || !whole.is_switch(id) && whole.trunks(id).any(|(_, link)| link.peer.node == leaf)
+    })
+}
+
+#[test]
+fn a_dead_leaf_is_found() {
+    for (recipe, leaf, phrase) in [
+        (
+            RAILS,
+            "leaf8",
+            "the rack of node5 (4 hosts) has lost the leaf for hca3: it has only leaf5, leaf6 and leaf7",
+        ),
+        (
+            "rail-optimised:hosts=12,rails=2,radix=8",
+            "leaf1",
+            "the rack of node1 (4 hosts) has lost the leaf for hca0",
+        ),
+        ("rail-optimised:hosts=4,rails=4,radix=8", "leaf3", "a leaf seems to be missing"),
+        ("", "leaf2", "between those in use, such as spine1 port 3"),
+    ] {
+        let found = faults(&report(&without_leaf(recipe, leaf)));
+        assert!(
+            matches!(&found[..], [only] if only.starts_with("warning missing_leaf") && only.contains(phrase)),
+            "{found:?}"
+        );
+    }
+    // Another kind of machine may have fewer rails.
+    let fewer = without_leaf("rail-optimised:hosts=12,rails=2,radix=8", "leaf6");
+    let renames =
+        [("node9 ", "store9 "), ("node10", "store10"), ("node11", "store11"), ("node12", "store12")];
+    assert_eq!(faults(&report(&edited(&fewer, &renames).topology)), [""; 0]);
+}
+
+#[test]
+fn ports_with_no_lid() {
+    let mut topology = build("");
+    topology.assign_lids();
+    ["node2:1", "node11:1"].into_iter().for_each(|port| topology.set_address(end(&topology, port), None, 0));
+    assert_eq!(
+        found(&topology),
+        ["error no_lid: 2 ports of node2 and node11 have no LID, so they carry no traffic"]
+    );
+}
+
+#[test]
+fn tables_need_not_join_aggregation_nodes() {
+    let with_nodes = |description: &str| {
+        let mut topology = build("fat-tree:hosts=16,hosts-per-leaf=4,radix=9");
+        let spines = ["spine1", "spine2"].map(|name| node(&topology, name));
+        for (number, spine) in (1..).zip(spines) {
+            let inside =
+                topology.add(Node::new(NodeKind::Adapter, Guid(16 * number), 1, description.to_owned()));
+            let ends = [(spine, 9), (inside, 1)].map(|(node, port)| End { node, port });
+            topology.connect(ends[0], ends[1], Rate::from_name("edr").unwrap()).unwrap();
+        }
+        let Routed { topology, tables, .. } = routed(&topology);
+        // As with OpenSM's updn, a spine has no route that goes down and then up.
+        let table = |switch| {
+            let mut table = tables.of(switch).to_vec();
+            for &other in spines.iter().filter(|&&other| spines.contains(&switch) && other != switch) {
+                let inside = topology.port(End { node: other, port: 9 }).link.unwrap().peer;
+                table[usize::from(topology.port(inside).lids().start)] = 255;
+            }
+            table
+        };
+        Routed::with(topology.clone(), Tables::from_fn(&topology, table), &Silent).routes.unreachable_pairs
+    };
+    assert_eq!(["Mellanox Technologies Aggregation Node", "login"].map(with_nodes), [0, 2]);
+}
+
+#[test]
+fn a_dump_of_a_torus_does_not_say_how_many_vls_are_used() {
+    let Routed { topology, tables, .. } =
+        Routed::by(Router { engine: Engine::MinHop, ..AUTO }, &build("torus:dims=5")).unwrap();
+    let given = Routed::with(
+        topology.clone(),
+        Tables::from_fn(&topology, |switch| tables.of(switch).to_vec()),
+        &Silent,
+    );
+    let found = lines(&Report::new(&topology, &[], &given, AUTO).findings);
+    assert!(
+        found[0]
+            .starts_with("warning credit_loop: these tables can deadlock only if the routes share one VL"),
+        "{found:?}"
+    );
 }
 
 #[test]
