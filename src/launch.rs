@@ -140,7 +140,7 @@ fn bring_up(
 ) -> Result<(Server, Vec<String>)> {
     let (mut manager, sources, mut warnings) = manager_config(&options.setup)?;
     let netns = netns_setup(&options.setup)?;
-    let source = source::load(options.fabric.as_deref(), Wanted::Cabling, &options.setup.names.read()?)?;
+    let source = source::load(options.fabric.as_deref(), Wanted::HealthToo, &options.setup.names.read()?)?;
     source.require_distinct_guids()?;
     warnings.extend(source.warnings);
     let mut topology = source.topology;
@@ -174,6 +174,7 @@ fn bring_up(
         allowed: &options.setup.policy.allow,
         is_for_run: options.run.is_some(),
         device_names: &options.setup.device_name,
+        health: source.health,
         netns,
         captures: options.captures,
         log_copy: log_copy.clone(),

@@ -2,6 +2,7 @@
 
 mod commands;
 mod exports;
+mod health;
 mod inputs;
 mod opensm;
 mod options;

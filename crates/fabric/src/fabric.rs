@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 use std::{fmt, io};
 
+use softib_topo::health::Health;
 use softib_topo::{End, Node, NodeId, NodeKind, Subnets, Topology};
 use softib_wire::smp::{LinearForwardingBlock, NodeDescription, NodeInfo, SwitchInfo, data_vls};
 use softib_wire::{Guid, PortState, Rate};
@@ -186,6 +187,24 @@ impl Fabric {
             self.announce_port_change(id);
         } else if filters_changed {
             self.advance_epoch();
+        }
+    }
+
+    /// Gives nodes the firmware, and ports the counters, that a scan found. Call it before any client looks.
+    pub fn take_on(&mut self, topology: &Topology, health: &Health) {
+        for (id, node) in topology.nodes() {
+            if let Some(known) = health.node(topology, id) {
+                let record = self.view.node_record(id);
+                let (version, board) =
+                    (known.firmware.map_or([0; 3], |it| it.0), known.board.as_deref().unwrap_or(""));
+                record.firmware.iter().zip(version).for_each(|(slot, part)| slot.store(part, Relaxed));
+                record.board.iter().zip(board.bytes()).for_each(|(slot, byte)| slot.store(byte, Relaxed));
+            }
+            for port in 1..=node.port_count() {
+                let counts = health.counters(topology, End { node: id, port });
+                let Some((port, counts)) = self.view.port_id(id, port).zip(counts) else { continue };
+                counts.iter().for_each(|(counter, value)| self.set_counter(port, counter, value));
+            }
         }
     }
 

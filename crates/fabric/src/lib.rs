@@ -44,6 +44,7 @@ pub use neighbours::NoNeighbour;
 pub use policy::{Memlock, Mode, Policy};
 pub use routers::{Global, Leg};
 pub use softib_topo::NodeId;
+pub use softib_topo::health::Firmware;
 pub use softib_wire::PortId;
 pub use taps::Frame;
 pub use transport_counters::TransportCounter;

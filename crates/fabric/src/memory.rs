@@ -20,7 +20,7 @@ use softib_wire::smp::LinearForwardingBlock;
 use crate::TransportCounter;
 
 /// The last byte is the version of this layout.
-const MAGIC: u64 = u64::from_be_bytes(*b"softibF8");
+const MAGIC: u64 = u64::from_be_bytes(*b"softibF9");
 /// Sections start on page boundaries, so that a short table touches few pages.
 const SECTION_ALIGNMENT: usize = 4096;
 
@@ -67,6 +67,10 @@ shared_struct! {
     pub(crate) struct NodeRecord {
         pub guid: AtomicU64,
         pub system_guid: AtomicU64,
+        /// The three numbers of the firmware's version, or zeros if it is unknown. The fourth keeps out padding.
+        pub firmware: [AtomicU16; 4],
+        /// The board's PSID, padded with zeros.
+        pub board: [AtomicU8; 16],
         pub vendor_id: AtomicU32,
         /// The index of a switch's port 0, or of an adapter's port 1.
         pub first_port: AtomicU32,

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::{fmt, io};
 
+use softib_topo::health::Firmware;
 use softib_topo::{NodeId, NodeKind};
 use softib_wire::smp::NodeDescription;
 use softib_wire::{Gid, Guid, Lid, Mtu, PhysicalState, Pkey, PortState, Rate, Sl, Speed, Width};
@@ -23,6 +24,9 @@ pub struct NodeFacts {
     pub system_guid: Guid,
     pub vendor_id: u32,
     pub device_id: u16,
+    /// This and the board's PSID are known only from a scan.
+    pub firmware: Option<Firmware>,
+    pub board: Option<String>,
     pub port_count: u8,
     /// Text from the user, which may hold any character.
     pub description: String,
@@ -97,7 +101,11 @@ impl FabricView {
     pub fn node(&self, id: NodeId) -> NodeFacts {
         let record = self.node_record(id);
         let description: Vec<u8> = self.description(id).iter().map(|byte| byte.load(Relaxed)).collect();
+        let firmware = std::array::from_fn(|part| record.firmware[part].load(Relaxed));
+        let board = record.board.iter().map(|byte| byte.load(Relaxed)).take_while(u8::is_ascii_graphic);
         NodeFacts {
+            firmware: (firmware != [0; 3]).then_some(Firmware(firmware)),
+            board: Some(String::from_iter(board.map(char::from))).filter(|board| !board.is_empty()),
             kind: if self.is_switch(id) { NodeKind::Switch } else { NodeKind::Adapter },
             guid: Guid(record.guid.load(Relaxed)),
             system_guid: Guid(record.system_guid.load(Relaxed)),

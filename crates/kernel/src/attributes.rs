@@ -1,6 +1,6 @@
 //! What an adapter shows of itself, in verbs and in sysfs alike.
 
-use softib_fabric::{NodeFacts, PortCounters};
+use softib_fabric::{Firmware, NodeFacts, PortCounters};
 
 type Counter = fn(&PortCounters) -> u64;
 
@@ -42,10 +42,11 @@ pub fn model(node: &NodeFacts) -> (u32, u16) {
     if node.vendor_id == 0 { CONNECTX_5 } else { (node.vendor_id, node.device_id) }
 }
 
-/// softib's own version stands for the firmware's.
-pub fn firmware_version() -> [u16; 3] {
-    [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")]
-        .map(|part| part.parse().unwrap_or(0))
+/// Where no scan gave the firmware's version, softib's own stands for it.
+pub fn firmware_version(node: &NodeFacts) -> Firmware {
+    let own =
+        [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
+    node.firmware.unwrap_or(Firmware(own.map(|part| part.parse().unwrap_or(0))))
 }
 
 #[cfg(test)]

@@ -137,16 +137,15 @@ fn interface_folders(view: &FabricView, devices: &[Device]) -> Vec<String> {
 }
 
 fn node_files(node: &NodeFacts) -> [(&'static str, String); 8] {
-    let [major, minor, patch] = firmware_version();
     [
         ("node_type", "1: CA".to_owned()),
         ("node_guid", groups(node.guid)),
         ("sys_image_guid", groups(node.system_guid)),
         ("node_desc", node.description.clone()),
-        ("fw_ver", format!("{major}.{minor}.{patch}")),
+        ("fw_ver", firmware_version(node).to_string()),
         ("hw_rev", "0".to_owned()),
         ("hca_type", format!("MT{}", model(node).1)),
-        ("board_id", "SOFTIB".to_owned()),
+        ("board_id", node.board.as_deref().unwrap_or("SOFTIB").to_owned()),
     ]
 }
 

@@ -15,6 +15,7 @@ use softib_fabric::{Fabric, Policy};
 use softib_hostnet::{Plan, host_ports};
 use softib_netdev::protocol::Setup;
 use softib_sm::config::Config;
+use softib_topo::health::Health;
 use softib_topo::{Hosts, NodeId, Topology};
 use softib_verbs::Hazard;
 use softib_wire::roce::{LinkLayer, RoceDriver};
@@ -58,6 +59,8 @@ pub struct Settings<'a> {
     pub is_for_run: bool,
     /// What each host's first devices are called, in place of the topology's names.
     pub device_names: &'a [String],
+    /// The firmware and counters that a scan of the real fabric found.
+    pub health: Option<Health>,
     /// Gives hosts network namespaces. [`crate::confinement::claim_rights`] must have been called.
     pub netns: Option<Setup>,
     /// Keeps copies of packets from the start, for the first command that asks for a capture.
@@ -111,6 +114,7 @@ impl Daemon {
             Fabric::new(&topology, clock.now()).context("cannot get shared memory for the fabric")?;
         fabric.set_policy(settings.policy);
         let hosts = Hosts::of(&topology).with_device_names(settings.device_names).context("--device-name")?;
+        let hosts = hosts.with_driver_names();
         let plan = Plan::of(&hosts, fabric.view(), settings.link_layer);
         let (addresses, plan) = match settings.netns {
             Some(Setup { addresses: Some(range), .. }) => (
@@ -154,6 +158,7 @@ impl Daemon {
             // So that a fresh fabric shows nothing but what its user sends.
             fabric.clear_counters();
         }
+        settings.health.into_iter().for_each(|health| fabric.take_on(&topology, &health));
         // No client and no sysfs tree has seen the ports as they were before.
         fabric.take_changed_nodes();
         let sessions = Listener::bind(directory)

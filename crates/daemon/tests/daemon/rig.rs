@@ -72,6 +72,7 @@ impl Rig {
             allowed,
             is_for_run: false,
             device_names: &["hca".to_owned()],
+            health: None,
             netns: None,
             captures: false,
             log_copy: None,

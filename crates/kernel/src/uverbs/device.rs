@@ -51,7 +51,7 @@ const GRH_REQUIRED: u8 = 1;
 fn attributes(context: &Context) -> DeviceAttributes {
     let node = context.device.node();
     let (vendor_id, part_id) = model(&node);
-    let [major, minor, patch] = firmware_version().map(u64::from);
+    let [major, minor, patch] = firmware_version(&node).0.map(u64::from);
     DeviceAttributes {
         fw_ver: major << 32 | minor << 16 | patch,
         node_guid: node.guid.0.to_be_bytes(),
