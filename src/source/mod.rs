@@ -86,18 +86,16 @@ impl Source {
     /// Adds what ibdiagnet wrote beside the cabling. A file that cannot be read gets a warning.
     fn read_companions(&mut self, folder: &Folder) {
         let health = self.health.get_or_insert_default();
-        for companion in Companion::ALL {
-            let read = companion
-                .adds_to(health)
-                .then(|| folder.beside(companion.ending()))
-                .unwrap_or(Ok(None))
-                .and_then(|file| {
-                    file.map_or(Ok(()), |(name, input)| {
-                        companion.read(input, &self.topology, health).context(name)
-                    })
-                });
-            self.warnings.extend(read.err().map(|error| format!("{error:#}; it is ignored")));
-        }
+        let mut read = |companion: Companion| -> Result<()> {
+            if companion.adds_to(health)
+                && let Some((name, input)) = folder.beside(companion.ending())?
+            {
+                companion.read(input, &self.topology, health).context(name)?;
+            }
+            Ok(())
+        };
+        let errors = Companion::ALL.into_iter().filter_map(|companion| read(companion).err());
+        self.warnings.extend(errors.map(|error| format!("{error:#}; it is ignored")));
         for (ending, date) in &health.other_runs {
             let folder = folder.name();
             self.warnings.push(format!(

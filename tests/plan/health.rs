@@ -89,7 +89,8 @@ fn check_lists_cables_and_accepts_what_is_known() {
 fn a_twin_has_the_scans_firmware_counters_and_device_names() {
     let desk = desk();
     let fabric = Fabric::up(&[desk.path("run").to_str().unwrap()]);
-    assert_has(&fabric.says("ash", "ibv_devinfo -d mlx5_0"), &["20.31.0354", "MT_0000000223"]);
+    assert_has(&fabric.says("ash", "ibv_devinfo -d mlx5_0"), &["20.31.354", "MT_0000000223"]);
+    assert_eq!(fabric.says("ash", "cat /sys/class/infiniband/mlx5_0/fw_ver").trim(), "20.31.0354");
     assert_has(&fabric.says("elm", "ibv_devices"), &["mlx5_1 ", "mlx5_10 ", "mlx5_9 "]);
     let counter = |name| {
         let printed = fabric.run("ash", &[&program("perfquery")]).success().stdout;

@@ -9,20 +9,20 @@ use crate::support::printed::assert_has;
 fn a_folder_is_read_as_a_whole() {
     let desk = Desk::new();
     desk.write("d/ibdiagnet2.log", "Running version: 2.9\n");
-    desk.write("d/ibdiagnet2.pm.gz", [0x1f, 0x8b, 0, 0]);
+    desk.write("d/ibdiagnet2.pkey.gz", [0x1f, 0x8b, 0, 0]);
     desk.run("softib export torus:dims=5x5 -o d/ibdiagnet2.ibnetdiscover").success();
     desk.run("softib route torus:dims=5x5 --engine minhop -o d/tables").code(1);
 
     let output = desk.run("softib check d --json").code(1);
     assert_eq!(
         output.stderr,
-        "softib: warning: d: read ibdiagnet2.ibnetdiscover, tables; ignored ibdiagnet2.log, ibdiagnet2.pm.gz\n"
+        "softib: warning: d: read ibdiagnet2.ibnetdiscover, tables; ignored ibdiagnet2.log, ibdiagnet2.pkey.gz\n"
     );
     assert_eq!(
         (&output.json()["routes"]["engine"], &output.json()["routes"]["credit_loop"]),
         (&"file".into(), &true.into())
     );
-    assert_has(&desk.run("softib check d --engine dor").success().stderr, &["ibdiagnet2.pm.gz, tables"]);
+    assert_has(&desk.run("softib check d --engine dor").success().stderr, &["ibdiagnet2.pkey.gz, tables"]);
 
     desk.run("softib export -o d/other").success();
     assert_has(

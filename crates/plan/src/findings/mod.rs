@@ -24,8 +24,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use softib_topo::health::Health;
 use softib_topo::{End, LinkFault, Names, NodeId, Tiers, Topology};
 
-pub(crate) use capacity::worth_disabling;
 pub use accepted::{AcceptError, Accepted};
+pub(crate) use capacity::worth_disabling;
 pub(crate) use health::{changes as between_runs, find as in_health, gaps as not_examined};
 pub(crate) use routes::find as in_routes;
 
