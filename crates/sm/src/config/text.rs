@@ -14,6 +14,8 @@ pub const MAX_LINE_BYTES: usize = 2 << 20;
 pub enum FileError {
     #[error("it is larger than {} MiB; is it the right file?", MAX_FILE_BYTES >> 20)]
     TooLarge,
+    #[error("it is UTF-16, which OpenSM cannot read either; save it as UTF-8")]
+    Utf16,
     #[error("it has none of OpenSM's options; `opensm -c FILE` writes a file of the right form")]
     NoOptions,
     #[error("line {line}: {problem}")]
@@ -36,6 +38,8 @@ impl fmt::Display for Warning {
 pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, FileError> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(FileError::TooLarge);
+    } else if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Err(FileError::Utf16);
     }
     let text = String::from_utf8_lossy(bytes);
     if let Some((line, _)) = numbered(&text).find(|(_, line)| line.len() > MAX_LINE_BYTES) {

@@ -51,6 +51,7 @@ fn roots_are_read_as_they_are_saved_and_must_be_switches() {
     );
     let error = Roots::read(b"0x1\n0002c90200010000").unwrap_err().to_string();
     assert!(error.starts_with("line 2: ") && error.contains("with its 0x"), "{error}");
+    assert!(Roots::read(b"\xff\xfe0\0x\x001\0").unwrap_err().to_string().contains("UTF-16"));
 }
 
 #[test]
