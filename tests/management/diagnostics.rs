@@ -43,6 +43,8 @@ fn hosts_describe_their_ports(manager: Manager) {
 
     for (node, port, address) in cabling.end_ports().filter(|(node, ..)| !node.is_switch) {
         let (host, device) = node.description.split_once(' ').unwrap();
+        // The script that wrote such a description numbered the driver's devices.
+        let device = if device == "HCA-1" { "mthca0" } else { device };
         let rate = &node.cables[&port].rate;
         let gbps = f64::from(lanes(rate).0) * lanes(rate).2;
 
