@@ -47,12 +47,13 @@ pub(super) fn choose(
         return Ok(tables);
     }
 
-    let is_fresh = jobs.iter().all(Job::is_fresh);
-    let merit = |tables: &Tables| match is_fresh {
+    // Once a cable has slowed, the tables that have changed least are those that still use it.
+    let wants_bandwidth = jobs.iter().all(|job| job.is_fresh() || job.has_slowed);
+    let merit = |tables: &Tables| match wants_bandwidth {
         true => sample_bisections(topology, tables, FLOWS, SEED).unwrap_or(0.0),
         false => jobs.iter().map(|job| entries_kept(job, tables)).sum::<usize>() as f64,
     };
-    let margin = if is_fresh { MARGIN } else { 0.0 };
+    let margin = if wants_bandwidth { MARGIN } else { 0.0 };
     let mut best = (merit(&tables), tables);
     for tables in others.into_iter().filter_map(|(engine, vls)| run(engine, vls).ok()) {
         let merit = merit(&tables);

@@ -217,7 +217,10 @@ fn run(
                 grid::fill(job, vls, tables).map_err(|flaw| error::not_a_grid(topology, job.subnet, flaw))?;
             }
             Engine::Acyclic => {
-                acyclic::fill(job, vls, tables).map_err(|at| error::too_dense(topology, at))?
+                // It has no rule by which to move some routes off a cable that has slowed, so it starts afresh.
+                let old = job.old.iter().map(|&table| if job.has_slowed { &[] } else { table }).collect();
+                acyclic::fill(&Job { old, top_down: None, ..*job }, vls, tables)
+                    .map_err(|at| error::too_dense(topology, at))?
             }
         }
     }

@@ -80,3 +80,15 @@ fn only_a_change_among_rates_moves_working_routes() {
         [TrunkChange::None, TrunkChange::None, TrunkChange::Slower, TrunkChange::Faster]
     );
 }
+
+#[test]
+fn a_cable_at_half_its_rate_keeps_some_of_its_routes() {
+    let whole = with_lids(&softib_topo::build("fat-tree:hosts=32,radix=12,oversubscription=2").unwrap(), 0);
+    let end = trunks(&whole)[0];
+    let (slow, mut cut) = (slowed(&whole, &[end], "2xEDR"), whole.clone());
+    cut.disconnect(end);
+    let without = all_to_all(&cut, &Engine::Auto.route(&cut).unwrap()).unwrap().gbps;
+    let old = Engine::Auto.route(&whole).unwrap();
+    let repaired = AUTO.rebalance(&[], &slow, |switch| Some(old.of(switch))).unwrap();
+    assert!(all_to_all(&slow, &repaired).unwrap().gbps > 1.05 * without);
+}
