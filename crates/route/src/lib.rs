@@ -5,6 +5,7 @@ mod check;
 mod dump;
 mod engine;
 mod multicast;
+pub mod parallel;
 mod progress;
 mod tables;
 

@@ -5,9 +5,14 @@ use softib_topo::End;
 use softib_wire::smp::LinearForwardingBlock;
 
 use super::island::{Destination, Island, Switch};
+use crate::parallel;
 
 /// Tables are read this many LIDs at a time, so that all switches' entries for them stay in cache.
 pub(super) const TILE: usize = 192;
+
+/// Large tables are read in parts, side by side. Each part has its own copy of the turns.
+const ENTRIES_PER_PART: usize = 1 << 20;
+const MAX_PARTS: usize = 4;
 
 /// A set of ports is a mask of this many words.
 const WORDS: usize = 4;
@@ -30,6 +35,19 @@ impl Turns {
 
     /// The turns of all switches' routes. Also returns the destinations that some switch drops or misdelivers.
     pub fn record(island: &Island, destinations: &[Destination]) -> (Self, Vec<Destination>) {
+        let parts = (island.switches.len() * destinations.len() / ENTRIES_PER_PART).clamp(1, MAX_PARTS);
+        let parts: Vec<_> = destinations.chunks(destinations.len().div_ceil(parts).max(1)).collect();
+        let recorded = parallel::each(&parts, |part| Self::record_part(island, part)).into_iter();
+        let all = recorded.reduce(|(mut turns, strays), (more, more_strays)| {
+            for (words, more) in turns.0.iter_mut().zip(more.0) {
+                words.iter_mut().zip(more).for_each(|(word, more)| *word |= more);
+            }
+            (turns, [strays, more_strays].concat())
+        });
+        all.unwrap_or_else(|| (Self::none(island), Vec::new()))
+    }
+
+    fn record_part(island: &Island, destinations: &[Destination]) -> (Self, Vec<Destination>) {
         let (switches, Self(mut turns)) = (&island.switches, Self::none(island));
         let mut strays = Vec::new();
         let mut tile = vec![[0; TILE]; switches.len()];

@@ -1,33 +1,65 @@
 //! Shares LIDs among next hops, by the number of host-to-host routes that each channel carries.
 
+use std::sync::Mutex;
+
 use super::staged::Staged;
 use super::subnet::{Channel, EndPort, Subnet};
 use super::{Job, NextHops};
-use crate::Tables;
+use crate::{Tables, parallel};
 
 /// The LIDs of one switch that are routed together: one for each bit of a mask.
 const BATCH: usize = u64::BITS as usize;
 /// The extra load, in multiples of a switch's own routes to one LID, that it accepts to join other routes.
 const MERGE_WORTH: u64 = 2;
+/// About how many parts [`fill_in_parts`] makes.
+const PARTS: usize = 8;
+/// Finding the next hops towards a switch takes as long as routing this many LIDs.
+const LIDS_PER_AIM: usize = 4;
 
 pub(super) fn fill(job: &Job, rule: &mut impl NextHops, tables: &mut Tables) {
     let (mut balancer, targets) = (Balancer::new(job.subnet, &job.old), siblings_together(job.subnet));
+    let tables = Mutex::new(tables);
     for (done, &target) in targets.iter().enumerate() {
         job.progress.at("routing", done, targets.len());
-        rule.aim_at(target);
-        balancer.route_to(target, rule, tables);
+        balancer.route_to(target, rule, &tables);
     }
-    balancer.staged.flush(job.subnet, tables);
+    balancer.staged.flush(job.subnet, &tables);
+}
+
+/// As [`fill`], on all cores. It is only for a fabric in which the routes to each group of siblings are shared evenly
+/// by themselves, since each part starts from idle cables. The parts do not depend on the number of cores.
+pub(super) fn fill_in_parts(job: &Job, rule: &(impl NextHops + Clone + Sync), tables: &mut Tables) {
+    let (subnet, old, targets) = (job.subnet, &job.old[..], siblings_together(job.subnet));
+    let lids = |&target: &usize| subnet.switches[target].ends.iter().map(|end| end.lids.len()).sum::<usize>();
+    let work = |targets: &[usize]| targets.iter().map(|target| lids(target) + LIDS_PER_AIM).sum::<usize>();
+    // Each part is the number of LIDs before it, and its targets.
+    let (mut parts, mut turn, share) = (Vec::<(usize, Vec<usize>)>::new(), 0, work(&targets) / PARTS);
+    for siblings in targets.chunk_by(|&a, &b| first_neighbour(subnet, a) == first_neighbour(subnet, b)) {
+        match parts.last_mut().filter(|(_, part)| work(part) < share) {
+            Some((_, part)) => part.extend(siblings),
+            None => parts.push((turn, siblings.to_vec())),
+        }
+        turn += siblings.iter().map(lids).sum::<usize>();
+    }
+    job.progress.at("routing", 0, 1);
+    let tables = Mutex::new(tables);
+    parallel::each(&parts, |(turn, targets)| {
+        let (mut balancer, mut rule) = (Balancer { turn: *turn, ..Balancer::new(subnet, old) }, rule.clone());
+        targets.iter().for_each(|&target| balancer.route_to(target, &mut rule, &tables));
+        balancer.staged.flush(subnet, &tables);
+    });
 }
 
 /// The switches, with those that share a neighbour side by side. Consecutive LIDs take turns on
 /// the links, so this spreads the hosts of one pod over all the links into it.
 fn siblings_together(subnet: &Subnet) -> Vec<usize> {
     let mut targets: Vec<usize> = (0..subnet.switches.len()).collect();
-    targets.sort_by_cached_key(|&target| {
-        subnet.switches[target].channels.iter().map(|channel| channel.to).min()
-    });
+    targets.sort_by_cached_key(|&target| first_neighbour(subnet, target));
     targets
+}
+
+pub(super) fn first_neighbour(subnet: &Subnet, switch: usize) -> Option<u32> {
+    subnet.switches[switch].channels.iter().map(|channel| channel.to).min()
 }
 
 struct Balancer<'a> {
@@ -65,9 +97,10 @@ impl<'a> Balancer<'a> {
         }
     }
 
-    /// Fills in every switch's entries for the LIDs on `target`, at which `paths` must be aimed.
+    /// Fills in every switch's entries for the LIDs on `target`.
     /// Some reach `tables` only when the staged ones are flushed.
-    fn route_to(&mut self, target: usize, paths: &impl NextHops, tables: &mut Tables) {
+    fn route_to(&mut self, target: usize, paths: &mut impl NextHops, tables: &Mutex<&mut Tables>) {
+        paths.aim_at(target);
         let switch = &self.subnet.switches[target];
         let ends = switch.ends.iter();
         let lids: Vec<_> = ends.flat_map(|end| end.lids.clone().map(move |lid| (lid.into(), end))).collect();

@@ -2,6 +2,8 @@
 //!
 //! Routing goes by LID and tables go by switch, so each entry written at once would miss the cache.
 
+use std::sync::Mutex;
+
 use super::subnet::Subnet;
 use crate::Tables;
 
@@ -27,7 +29,7 @@ impl Staged {
         &mut self,
         lids: impl ExactSizeIterator<Item = usize>,
         subnet: &Subnet,
-        tables: &mut Tables,
+        tables: &Mutex<&mut Tables>,
     ) {
         if self.lids.len() + lids.len() > WIDTH {
             self.flush(subnet, tables);
@@ -40,9 +42,10 @@ impl Staged {
         &mut self.entries[switch][self.batch_start..self.lids.len()]
     }
 
-    pub fn flush(&mut self, subnet: &Subnet, tables: &mut Tables) {
+    pub fn flush(&mut self, subnet: &Subnet, tables: &Mutex<&mut Tables>) {
         let runs = self.lids.chunk_by(|lid, next| lid + 1 == *next);
         let runs: Vec<_> = runs.map(|run| run[0]..run[0] + run.len()).collect();
+        let mut tables = tables.lock().expect("no thread panics while it writes");
         for (switch, row) in subnet.switches.iter().zip(&self.entries) {
             let (table, mut column) = (tables.of_mut(switch.node), 0);
             for run in &runs {

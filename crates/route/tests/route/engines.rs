@@ -258,3 +258,16 @@ fn engines_have_names() {
         r#"there is no routing engine named "ftre"; the engines are auto, minhop, updn, ftree, dor, acyclic"#
     );
 }
+
+/// Large enough to be routed and checked in parts.
+#[test]
+fn a_large_full_tree_is_shared_evenly_and_checked_whole() {
+    let mut tree = softib_topo::build("fat-tree:hosts=3456,radix=24").unwrap();
+    tree.assign_lids();
+    let tables = Engine::Auto.route(&tree).unwrap();
+    assert!(softib_route::check(&tree, &tables).is_sound());
+    assert_eq!(softib_route::all_to_all(&tree, &tables).unwrap().bottleneck, None);
+    let short =
+        softib_route::Tables::from_fn(&tree, |switch| tables.of(switch)[..tables.top().0.into()].to_vec());
+    assert_eq!(softib_route::check(&tree, &short).first_lost.unwrap().lid, tables.top());
+}

@@ -21,7 +21,9 @@ impl Text {
     pub fn read(input: Input, limits: Limits) -> Result<Self, InputError> {
         let (mut text, mut read) = (String::new(), 0);
         input.read_blocks(limits, |block| {
-            let plain = without_terminal_codes(String::from_utf8_lossy(block));
+            // The strict conversion is several times quicker.
+            let plain = str::from_utf8(block).map_or_else(|_| String::from_utf8_lossy(block), Into::into);
+            let plain = without_terminal_codes(plain);
             text.try_reserve_exact(growth(text.len(), text.capacity(), plain.len())).map_err(unreadable)?;
             text.push_str(&plain);
             read += block.len();

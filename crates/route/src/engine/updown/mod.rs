@@ -33,11 +33,26 @@ pub(super) fn fill(job: &Job, tiers: Option<&Tiers>, tables: &mut Tables) {
     tables.set_order(top_down.iter().map(|&switch| subnet.switches[switch].node));
     let mut paths = Paths::new(subnet, top_down);
     let is_large = subnet.host_lids() * subnet.channel_count > REFINED_ANYWAY;
-    if is_large && tiers.is_some_and(|tiers| is_even(subnet, tiers)) {
-        balance::fill(job, &mut paths, tables);
-    } else {
-        job.share(&mut paths, tables);
+    match tiers.filter(|tiers| is_large && is_even(subnet, tiers)) {
+        Some(tiers) if job.top_down.is_none() && has_full_pods(subnet, tiers) => {
+            balance::fill_in_parts(job, &paths, tables)
+        }
+        Some(_) => balance::fill(job, &mut paths, tables),
+        None => job.share(&mut paths, tables),
     }
+}
+
+/// Whether an even tree has three tiers, and pods whose spines share their leaves and have as many cables up as down.
+/// The routes to one pod then go a whole number of times round each switch's uplinks.
+fn has_full_pods(subnet: &Subnet, tiers: &Tiers) -> bool {
+    let level = |at: usize| tiers.level(subnet.switches[at].node);
+    let pods: Vec<_> = (0..subnet.switches.len()).map(|at| balance::first_neighbour(subnet, at)).collect();
+    subnet.switches.iter().enumerate().all(|(at, switch)| {
+        let leaves: Vec<_> = switch.channels.iter().map(|it| it.to()).filter(|&to| level(to) == 0).collect();
+        let is_full =
+            2 * leaves.len() == switch.channels.len() && leaves.iter().all(|&it| pods[it] == pods[leaves[0]]);
+        level(at) == 0 || switch.hosts == 0 && (level(at) == 2 || level(at) == 1 && is_full)
+    })
 }
 
 /// Whether the switches of each tier are alike, with as many cables up as down at each leaf, all of one rate.

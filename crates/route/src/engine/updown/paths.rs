@@ -10,6 +10,7 @@ const FAR: u32 = u32::MAX - 1;
 const SEVERAL: u32 = u32::MAX;
 
 /// Any choice among the next hops gives routes that never go up after going down.
+#[derive(Clone)]
 pub(super) struct Paths {
     top_down: Vec<usize>,
     switches: Vec<Switch>,
@@ -35,6 +36,7 @@ pub(super) struct Paths {
     farthest_first: Vec<usize>,
 }
 
+#[derive(Clone)]
 struct Switch {
     up: Range<usize>,
     down: Range<usize>,

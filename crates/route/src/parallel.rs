@@ -1,5 +1,6 @@
 //! Shares independent pieces of work among the cores.
 
+use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,4 +25,13 @@ pub fn map<'a, I: Sync, T: Send, E: Send>(
     let mut results: Vec<(usize, _)> = pool.install(|| started.map(run).collect());
     results.sort_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// As [`map`], on all cores, for work that cannot fail. A single item starts no thread.
+pub(crate) fn each<'a, I: Sync, T: Send>(items: &'a [I], work: impl Fn(&'a I) -> T + Sync) -> Vec<T> {
+    if let [only] = items {
+        return vec![work(only)];
+    }
+    let Ok(results) = map(items, None, |item| Ok::<_, Infallible>(work(item)));
+    results
 }
