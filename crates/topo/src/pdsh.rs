@@ -14,15 +14,20 @@ const NO_HOSTS: [&str; 11] =
 pub(crate) struct Prefix(String);
 
 impl Prefix {
-    /// The commonest prefix, if most of the first lines have one. A prompt and pdsh's own messages have none.
+    /// The commonest prefix, if most of the first lines have that of the line above. A prompt and pdsh's own messages
+    /// have none, and lines like lspci's `LnkCap: ...` each have their own.
     pub fn of(start: &[u8]) -> Option<Self> {
         let (mut hosts, mut count) = (BTreeMap::<&str, usize>::new(), 0);
+        let (mut above, mut repeats) = (None, 0);
         for line in lines(start).filter(|line| !line.trim_ascii().is_empty()).take(SAMPLE) {
-            split(line).iter().for_each(|(host, _)| *hosts.entry(host).or_default() += 1);
+            if let Some((host, _)) = split(line) {
+                *hosts.entry(host).or_default() += 1;
+                repeats += usize::from(above.replace(host) == Some(host));
+            }
             count += 1;
         }
-        let (host, most) = hosts.iter().rev().max_by_key(|(_, lines)| **lines)?;
-        (*most > 1 && 2 * hosts.values().sum::<usize>() > count).then(|| Self(host.to_string()))
+        let (host, _) = hosts.iter().rev().max_by_key(|(_, lines)| **lines)?;
+        (repeats > 0 && 2 * (repeats + 1) > count).then(|| Self(host.to_string()))
     }
 
     /// Some whole lines, without the prefix. Another host may see another fabric, so its lines are an error.
