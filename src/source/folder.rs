@@ -24,7 +24,9 @@ const NAMES_SHOWN: usize = 40;
 enum Holds {
     Other,
     Tables,
-    /// softib's own export, which counts only if there is no other form.
+    /// A plan may lie beside the scan of what was built.
+    Plan(Form),
+    /// softib's own export, which counts only if there is no scan.
     Json,
     Cabling(Form),
 }
@@ -66,7 +68,7 @@ impl Folder {
         let (top, mut below) =
             list(path, &mut room).with_context(|| format!("cannot read the folder {}", super::name(path)))?;
         let top = Self::of(path.to_owned(), top);
-        if top.best(sought).is_some() {
+        if top.best(sought).is_some_and(|best| !matches!(best, Holds::Plan(_))) {
             return Ok(top);
         }
         // A file that cannot be opened may be the one that is sought.
@@ -87,7 +89,8 @@ impl Folder {
                 }
             }
         }
-        Ok(Self::choose(listed, sought).context(super::name(path))?.unwrap_or(top))
+        let found = Self::choose(listed, sought).context(super::name(path))?;
+        Ok(found.filter(|found| found.best(sought) > top.best(sought)).unwrap_or(top))
     }
 
     /// The folder of an archive that has what is sought.
@@ -241,6 +244,7 @@ impl Member {
             Ok::<_, InputError>(())
         });
         let holds = match Form::of_start(&start) {
+            Some(form) if form.is_plan() => Holds::Plan(form),
             Some(form) => Holds::Cabling(form),
             None if has_tables => Holds::Tables,
             None if starts_as_json(&start)

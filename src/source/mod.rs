@@ -14,7 +14,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use softib_plan::export::{JSON_LIMITS, is_json, read_json, starts_as_json};
 use softib_route::{Dump, DumpError, Loaded, Progress};
 use softib_topo::health::Health;
-use softib_topo::{Companion, DEFAULT_RECIPE, Input, Limits, LinkFault, Names, Topology, printable};
+use softib_topo::{
+    Companion, DEFAULT_RECIPE, Input, Limits, LinkFault, Names, Topology, Unstated, printable,
+};
 
 use crate::console::warn;
 use crate::plan::progress::Meter;
@@ -29,6 +31,7 @@ pub struct Source {
     pub faults: Vec<LinkFault>,
     /// `None` for a recipe, which stands for no real fabric.
     pub health: Option<Health>,
+    pub unstated: Unstated,
     /// Each warning names its file.
     pub warnings: Vec<String>,
     /// The files of tables that came in the same folder, if they were wanted.
@@ -250,6 +253,7 @@ fn parse(input: Input) -> Result<Source> {
         topology: reading.topology,
         faults: reading.faults,
         health: Some(reading.health),
+        unstated: reading.unstated,
         warnings: reading.warnings,
         tables: Vec::new(),
     })

@@ -37,6 +37,7 @@ fn a_fabric_has_limits_on_its_text() {
             ("yes ''", "more than the limit of 10,000,000 lines"),
             ("yes '' | tr '\\n' '\\r'", "more than the limit of 10,000,000 lines"),
             ("yes $(printf %01000d 0)", "larger than the limit of 512 MiB"),
+            ("yes '' | gzip -1", "more than the limit of 10,000,000 lines"),
             ("cat /dev/urandom", "much of the file is not UTF-8"),
         ],
     );
@@ -64,6 +65,10 @@ fn each_form_of_fabric_has_limits_on_its_records() {
             (
                 &format!("{database}; seq -f 0x%g,1,1,a 60000"),
                 "line 49154: the fabric needs more than the 49151",
+            ),
+            (
+                "echo from,from_port,to,to_port; seq -f a%g,1,b,1 60000",
+                "line 49152: the fabric needs more than the 49151 LIDs",
             ),
             (&format!("echo \"Switch 1 \\\"{long}\\\"\""), "line 1: a node's name or description is longer"),
             (

@@ -18,7 +18,7 @@ mod text;
 mod tiers;
 
 pub use file::{
-    Companion, FABRIC_LIMITS, FileError, Form, LinkFault, Problem, Reading, Text, read, read_input,
+    Companion, FABRIC_LIMITS, FileError, Form, LinkFault, Problem, Reading, Text, Unstated, read, read_input,
     write_scan,
 };
 pub use graph::{

@@ -35,7 +35,8 @@ pub enum Problem {
     Empty,
     #[error(
         "the file has no nodes in any form that softib reads, and begins with {0}; give the output of \
-         ibnetdiscover or iblinkinfo, or a .lst or .db_csv file"
+         ibnetdiscover or iblinkinfo, a .lst or .db_csv file, or a plan with the columns from, from_port, to and \
+         to_port"
     )]
     NoNodes(String),
     #[error("there is a zero byte, so the file is binary or compressed; unpack it, or save it as UTF-8 text")]
@@ -82,6 +83,28 @@ pub enum Problem {
     CabledToItself { node: String, port: u8 },
     #[error("expected a GUID and a name, as in 0x0002c90300000020 \"leaf1\", in {0}; correct the line")]
     NoMapEntry(String),
+    #[error(
+        "it lists only ports that are down, so it is no scan of a fabric; save the output of `iblinkinfo` \
+         without -d, or of `ibnetdiscover`"
+    )]
+    OnlyDownPorts,
+    #[error("expected {expected} in {text}; correct the plan")]
+    InPlan { expected: &'static str, text: String },
+    #[error("the plan has no column {0}; add it, or correct its name")]
+    NoPlanColumn(&'static str),
+    #[error("the column {0} means the same as an earlier one; rename one of them")]
+    RepeatedColumn(String),
+    #[error("the plan has no cables; add a row for each below its heading")]
+    EmptyPlan,
+    #[error(
+        "port {port} of {node} has another cable on line {first}; correct one of the two, or if two nodes are \
+         meant, give each its own name"
+    )]
+    PlannedTwice { node: String, port: u8, first: usize },
+    #[error("{node} has the GUID that {other} has on line {first}; correct it, or empty its cell")]
+    GuidOfAnother { node: String, other: String, first: usize },
+    #[error("several nodes are named {0}; give this one's GUID")]
+    SharedName(String),
 }
 
 impl Problem {

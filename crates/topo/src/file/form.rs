@@ -1,6 +1,8 @@
 //! Tells a file's form from the first line that belongs to one.
 
 use super::line::Line;
+use super::lists::NetDumpColumns;
+use super::plans::{systems, table};
 use super::text::Text;
 use super::{FABRIC_LIMITS, FileError, Problem};
 use crate::Input;
@@ -8,6 +10,12 @@ use crate::Input;
 /// The format of a fabric's file. Variants are ordered by how much they tell of a fabric, the least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
+    /// A plan as ibdm's `.topo`.
+    Systems,
+    /// A plan with a row for each cable: softib's CSV, or UFM's NDT.
+    CableList,
+    /// ibdiagnet's `.net_dump`.
+    NetDump,
     /// `iblinkinfo`, plain or `-l`.
     LinkInfo,
     /// `ibnetdiscover -p`.
@@ -21,6 +29,10 @@ pub enum Form {
 }
 
 impl Form {
+    pub fn is_plan(self) -> bool {
+        matches!(self, Form::Systems | Form::CableList)
+    }
+
     /// The form that the start of a file shows, if any.
     pub fn of_start(bytes: &[u8]) -> Option<Form> {
         Self::of(&Text::read(Input::from(bytes).without_host_prefixes(), FABRIC_LIMITS).ok()?).ok().flatten()
@@ -48,6 +60,9 @@ impl Form {
                     return Ok(Some(Form::Scan));
                 }
                 _ if line.contains("==(") => return Ok(Some(Form::LinkInfo)),
+                _ if NetDumpColumns::of(line).is_some() => return Ok(Some(Form::NetDump)),
+                _ if systems::is_cable(line) => return Ok(Some(Form::Systems)),
+                _ if table::is_heading(line) => return Ok(Some(Form::CableList)),
                 _ => {}
             }
         }

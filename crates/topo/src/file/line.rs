@@ -111,7 +111,8 @@ impl<'a> Line<'a> {
         if let Some(value) = rest.strip_prefix('=') {
             let value = value.split(['(', '#']).next().unwrap_or(value).trim();
             if let Some(&(_, attribute, max)) = ATTRIBUTES.iter().find(|(name, ..)| is(&[name])) {
-                let value = integer(value).filter(|&value| value <= max);
+                let blanked = without_0x(value).filter(|digits| max == u64::MAX && is_blanked(digits));
+                let value = integer(value).filter(|&value| value <= max).or(blanked.map(|_| 0));
                 return Ok(Line::Attribute(
                     attribute,
                     value.ok_or("a number like 0x2c9 that fits its field")?,
@@ -155,6 +156,20 @@ impl<'a> Id<'a> {
         let scanned = role.filter(|_| text.len() == 18).and_then(|role| Some((role, guid(&text[2..])?)));
         Self { text, scanned }
     }
+
+    /// Whether this is a scan's id with some digits hidden. It then serves as a name.
+    pub fn is_blanked(self) -> bool {
+        self.text.len() == 18
+            && self.text.get(1..).and_then(|it| it.strip_prefix('-')).is_some_and(is_blanked)
+    }
+}
+
+/// Whether these are a GUID's digits, some of which someone has hidden before sharing the file.
+fn is_blanked(digits: &str) -> bool {
+    let is_mask = |c| matches!(c, 'x' | 'X' | '*' | '?');
+    (12..=16).contains(&digits.len())
+        && digits.contains(is_mask)
+        && digits.chars().all(|c| c.is_ascii_hexdigit() || is_mask(c))
 }
 
 /// Whether `text` is the first part of a line that starts a record.

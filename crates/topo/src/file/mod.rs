@@ -2,16 +2,19 @@
 //!
 //! A scan's lines are parsed one at a time (`line`), gathered into a record for each node (`records`),
 //! checked for what a cut would have removed (`missing`), and joined into a graph (`assemble`,
-//! `addresses`). The other forms list cables, and `lists` turns them into the same records.
+//! `addresses`). The other forms list cables, and `lists` turns them into the same records. `plans` reads
+//! the forms that know nodes only by name.
 
 mod addresses;
 mod assemble;
 mod error;
 mod form;
 mod health;
+mod label;
 mod line;
 mod lists;
 mod missing;
+mod plans;
 mod rate;
 mod records;
 mod text;
@@ -25,6 +28,7 @@ use crate::{End, Input, Limits, Topology};
 pub use error::{FileError, Problem};
 pub use form::Form;
 pub use health::Companion;
+pub use plans::Unstated;
 use records::Records;
 pub use text::Text;
 use warnings::Warnings;
@@ -44,6 +48,7 @@ pub struct Reading {
     pub warnings: Vec<String>,
     pub faults: Vec<LinkFault>,
     pub health: Health,
+    pub unstated: Unstated,
 }
 
 /// What a file says is wrong with a cable, and the graph cannot hold.
@@ -73,7 +78,13 @@ pub fn read_input(input: Input) -> Result<Reading, FileError> {
 fn read_text(text: &Text) -> Result<Reading, FileError> {
     // The reader of scans says what is wrong with a file of no known form.
     let (form, mut warnings) = (Form::of(text)?.unwrap_or(Form::Scan), Warnings::default());
+    let mut unstated = Unstated::default();
     let (topology, faults, health) = match form {
+        Form::Systems | Form::CableList => {
+            let topology;
+            (topology, unstated) = plans::read(form, text, &mut warnings)?;
+            (topology, Vec::new(), Health::default())
+        }
         Form::Scan => {
             let mut records = Records::read(text, &mut warnings)?;
             missing::restore(&mut records, &mut warnings)?;
@@ -83,5 +94,5 @@ fn read_text(text: &Text) -> Result<Reading, FileError> {
         }
         _ => lists::read(form, text, &mut warnings)?,
     };
-    Ok(Reading { form, topology, warnings: warnings.finish(), faults, health })
+    Ok(Reading { form, topology, warnings: warnings.finish(), faults, health, unstated })
 }

@@ -12,7 +12,15 @@ pub(super) struct StatedRate {
     speed: Option<Speed>,
 }
 
+impl From<Rate> for StatedRate {
+    fn from(rate: Rate) -> Self {
+        Self::new(Some(rate.width), Some(rate.speed))
+    }
+}
+
 impl StatedRate {
+    pub const NONE: Self = Self { width: None, speed: None };
+
     pub fn new(width: Option<Width>, speed: Option<Speed>) -> Self {
         Self { width, speed }
     }

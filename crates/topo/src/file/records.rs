@@ -176,6 +176,12 @@ impl<'a> Records<'a> {
             }
             Line::Header(header) => {
                 let attributes = state.pending.take().unwrap_or_default();
+                if header.id.is_blanked() && attributes.node_guid.is_none() {
+                    let text = || {
+                        format!("the GUID of {} is blanked out, so it is given one", quoted(header.id.text))
+                    };
+                    warnings.add(Kind::NoGuid, number, text);
+                }
                 // The scan of each subnet lists a router again, with the cables that it has there.
                 let is_same_router = |&first: &usize| {
                     let first = &self.nodes[first].header;

@@ -41,6 +41,12 @@ impl Text {
         Lines { rest: &self.text, number: 1 }
     }
 
+    /// The text from one of [`lines`](Self::lines) on, with the spaces and tabs that began that line.
+    pub(super) fn starting_with(&self, line: &str) -> &str {
+        let above = &self.text[..line.as_ptr().addr() - self.text.as_ptr().addr()];
+        &self.text[above.trim_end_matches([' ', '\t']).len()..]
+    }
+
     /// The first line with a zero byte, such as binary files have.
     pub fn line_with_zero(&self) -> Option<usize> {
         let bytes = self.text.as_bytes();

@@ -12,6 +12,8 @@ pub(super) enum Kind {
     OneEnd,
     RatesDiffer,
     NoRate,
+    NoGuid,
+    Director,
     AmbiguousWidth,
     SharedGuid,
     SharedLid,

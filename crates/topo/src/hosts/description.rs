@@ -102,7 +102,7 @@ fn could_be_device(word: &str) -> bool {
     is_safe_device(word) && word.contains(|c: char| c.is_ascii_digit() || c == '_')
 }
 
-fn is_known_device(word: &str) -> bool {
+pub(crate) fn is_known_device(word: &str) -> bool {
     could_be_device(word) && DEVICE_PREFIXES.iter().any(|prefix| after(prefix, word).is_some())
 }
 

@@ -14,6 +14,7 @@ use softib_wire::Guid;
 use crate::text::{after, natural_order, quoted};
 use crate::{Node, NodeId, Topology};
 use description::Description;
+pub(crate) use description::is_known_device;
 
 /// A machine and its adapters.
 #[derive(Clone, Debug, PartialEq, Eq)]

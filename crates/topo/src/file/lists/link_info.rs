@@ -13,6 +13,7 @@ use softib_wire::{Guid, Lid, Speed};
 
 use super::words::{self, Words};
 use super::{Row, Side, Use, adapters, each_line};
+use crate::file::label::Label;
 use crate::file::line::{self, Expected, Plug, Role};
 use crate::file::rate::StatedRate;
 use crate::file::text::Text;
@@ -41,14 +42,17 @@ pub(super) fn rows<'t>(text: &'t Text, warnings: &mut Warnings) -> Result<Vec<Ro
             Use::Foreign
         }
     };
-    let mut above = None;
+    let (mut above, split) = (None, split_switches(text));
     let mut rows = each_line(text, warnings, use_of, |number, line| match heading(line) {
         Some(heading) => {
             above = Some(heading);
             Ok(None)
         }
-        None => row(number, line, above).map(Some),
+        None => row(number, line, above, &split).map(Some),
     })?;
+    if !rows.is_empty() && rows.iter().all(|row| row.far.is_none()) {
+        return Err(Problem::OnlyDownPorts.into());
+    }
     if above.is_some() {
         let last_line = text.lines().last().map_or(0, |(number, _)| number);
         find_far_ports(&mut rows, last_line, warnings)?;
@@ -67,17 +71,22 @@ fn heading(text: &str) -> Option<Heading<'_>> {
     Some(Heading { role, guid, description: words.0 })
 }
 
-fn row<'a>(line: usize, text: &'a str, above: Option<Heading<'a>>) -> Result<Row<'a>, Expected> {
+fn row<'a>(
+    line: usize,
+    text: &'a str,
+    above: Option<Heading<'a>>,
+    split: &HashSet<u16>,
+) -> Result<Row<'a>, Expected> {
     const LINK: Expected = "a link, as in ==( 4X 10.0 Gbps Active/ LinkUp)==>,";
     let (near, rest) = text.split_once("==(").ok_or(LINK)?;
     let (link, far) = rest.split_once("==>").ok_or(LINK)?;
 
     let (guid, rest) = leading_guid(near);
     let near = match rest.strip_prefix('"').and_then(|rest| rest.rsplit_once('"')) {
-        Some((description, rest)) => side(Role::Adapter, guid, rest, description)?,
+        Some((description, rest)) => side(Role::Adapter, guid, rest, description, split)?,
         None => {
             let above = above.ok_or("a `Switch:` or `CA:` line above the port")?;
-            side(above.role, guid.or(above.guid), rest, above.description)?
+            side(above.role, guid.or(above.guid), rest, above.description, split)?
         }
     };
     if near.plug.guid.is_none() {
@@ -94,7 +103,7 @@ fn row<'a>(line: usize, text: &'a str, above: Option<Heading<'a>>) -> Result<Row
             if guid.is_none() && above.is_none() {
                 return Err("the far port's GUID after ==>");
             }
-            Some(side(Role::Adapter, guid, port, description)?)
+            Some(side(Role::Adapter, guid, port, description, split)?)
         }
     };
     let mut words = Words(&link);
@@ -111,11 +120,29 @@ fn leading_guid(text: &str) -> (Option<Guid>, &str) {
     }
 }
 
-/// `text` is a LID and a port, as in `12 7[  ]`.
-fn side<'a>(role: Role, guid: Option<Guid>, text: &str, description: &'a str) -> Result<Side<'a>, Expected> {
+/// `text` is a LID and a port, as in `12 7[  ]`. ibdiagnet's copy of this form has a label for the port.
+fn side<'a>(
+    role: Role,
+    guid: Option<Guid>,
+    text: &str,
+    description: &'a str,
+    split: &HashSet<u16>,
+) -> Result<Side<'a>, Expected> {
     let mut words = Words(text.split_once('[').ok_or("a LID and a port, as in 12 7[  ],")?.0);
-    let (lid, port) = (words.lid()?, words::port(words.word())?);
+    let (lid, word) = (words.lid()?, words.word());
+    let port = Label::parse(word).and_then(|label| label.port(split.contains(&lid)));
+    let port = port.map_or_else(|| words::port(word), Ok)?;
     Ok(Side::of_port(role, words::plug(port, guid, lid), description))
+}
+
+/// The LIDs of the switches whose labels show a split port.
+fn split_switches(text: &Text) -> HashSet<u16> {
+    let lid = |line: &str| {
+        let mut words = line.split_once("==(")?.0.rsplit_once('[')?.0.split_whitespace().rev();
+        Label::parse(words.next()?).filter(|label| label.is_half())?;
+        words.next()?.parse().ok()
+    };
+    text.lines().filter_map(|(_, line)| lid(line)).collect()
 }
 
 /// Marks the nodes that are switches: only a switch has one GUID for several ports.

@@ -7,6 +7,7 @@ mod adapters;
 pub(super) mod database;
 mod link_info;
 mod link_list;
+mod net_dump;
 mod ports;
 pub(super) mod words;
 
@@ -24,6 +25,7 @@ use crate::graph::{MAX_LIDS, MAX_PORTS};
 use crate::health::Health;
 use crate::text::quoted;
 use crate::{End, NodeId, Topology};
+pub(super) use net_dump::Columns as NetDumpColumns;
 
 /// What a line says of a port and its node.
 #[derive(Clone, Copy)]
@@ -57,11 +59,15 @@ pub(super) fn read(
         Form::Ports => ports::rows(text, warnings)?,
         Form::LinkInfo => link_info::rows(text, warnings)?,
         Form::LinkList => link_list::rows(text, warnings)?,
-        Form::Database | Form::Scan => {
+        Form::NetDump => net_dump::rows(text, warnings)?,
+        _ => {
             tables = database::Tables::read(text)?;
             tables.rows()?
         }
     };
+    if rows.is_empty() {
+        return Err(Problem::CutShort("it lists no port".to_owned()).into());
+    }
     let records = records(&rows)?;
     let (topology, mut faults) = assemble::topology(&records, warnings)?;
     check_ends(form, &rows, text, warnings)?;

@@ -28,11 +28,12 @@ pub fn cables(topology: &Topology) -> Vec<String> {
 }
 
 /// A file as people save or paste it.
-pub fn respellings(text: &str) -> [(&'static str, String); 9] {
+pub fn respellings(text: &str) -> [(&'static str, String); 10] {
     [
         ("as it is", text.to_owned()),
         ("with CRLF and a BOM", format!("\u{feff}{}", text.replace('\n', "\r\n"))),
         ("between prompts", format!("Our fabric: May\n[root@head ~]# cat fabric\n{text}[root@head ~]# ")),
+        ("through pdsh", text.lines().map(|line| format!("head-1: {line}\n")).collect()),
         ("with blank lines", text.replace('\n', " \n\n  ")),
         ("with no last newline", text.trim_end().to_owned()),
         ("with tabs", text.replace(' ', "\t")),
