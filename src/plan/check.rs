@@ -95,9 +95,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let is_outage = !(options.without.is_empty() && options.degrade.is_empty());
     let mut report = if options.against.is_some() {
         let earlier = load(&options.against, wanted)?;
-        let before = routed(&earlier, &[])?;
+        let (before, tables) = (routed(&earlier, &[])?, given(&source, &options.tables)?);
+        let unstated = [&earlier.unstated, &source.unstated];
         let (after, comparison, warnings) =
-            Comparison::against(&before, &source.topology, given(&source, &options.tables)?, router)?;
+            Comparison::against(&before, &source.topology, unstated, tables, router)?;
         meter.clear();
         warn(&warnings);
         Report::of_scan(&source.topology, &source.faults, measured(&source, Some(&earlier)), &after, router)

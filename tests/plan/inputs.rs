@@ -2,8 +2,11 @@
 
 use std::fs::File;
 
-use crate::support::desk::Desk;
+use serde_json::Value;
+
+use crate::support::desk::{Desk, kinds};
 use crate::support::printed::assert_has;
+use crate::support::shared;
 
 #[test]
 fn a_folder_is_read_as_a_whole() {
@@ -32,6 +35,65 @@ fn a_folder_is_read_as_a_whole() {
     desk.write("e/notes", "none\n");
     assert_has(&desk.run("softib check e").code(2).stderr, &["e: no file in it describes a fabric"]);
     assert_has(&desk.run("softib check --tables e").code(2).stderr, &["e: there is no forwarding table"]);
+}
+
+#[test]
+fn a_scan_is_compared_with_its_plan_in_each_form() {
+    let desk = Desk::new();
+    desk.run("softib export fat-tree:hosts=4,radix=4,rate=ndr -o plan.csv").success();
+    let scan = desk.run("softib export fat-tree:hosts=4,radix=4,rate=ndr").success().stdout;
+    desk.write("scan", scan.replace("2c90", "b8ce").replace("hca0", "mlx5_0"));
+    let csv = desk.read("plan.csv");
+    let rows: Vec<Vec<_>> = csv.lines().skip(1).map(|row| row.split(',').collect()).collect();
+    let ndt = rows.iter().map(|row| format!("{},Port {},{},Port {}\n", row[0], row[1], row[3], row[4]));
+    desk.write(
+        "plan.ndt",
+        "#StartDevice,StartPort,EndDevice,EndPort\n".to_owned() + &ndt.collect::<String>(),
+    );
+    let topo = rows.iter().map(|row| {
+        format!("MQM9700 {}\n  P{} -> HCA_1 {} P{}\n", row[3], row[4], row[0].replace(" hca0", ""), row[1])
+    });
+    desk.write("plan.topo", topo.collect::<String>());
+    for plan in ["plan.csv", "plan.ndt", "plan.topo"] {
+        let line = format!("softib check scan --against {plan} --json");
+        assert_eq!(desk.run(&line).success().json()["comparison"]["differences"], serde_json::json!([]));
+        desk.write(
+            plan,
+            desk.read(plan).replace("node1", "nodeX").replace("node2", "node1").replace("nodeX", "node2"),
+        );
+        assert_eq!(kinds(&desk.run(&line).success().json()), ["moved_cable"; 2], "{plan}");
+    }
+    // In a folder, a scan outranks the plans beside it.
+    assert_has(&desk.run("softib check .").success().stderr, &["read scan; ignored plan.csv"]);
+}
+
+#[test]
+fn the_shared_cases_of_files_give_their_right_answers() {
+    let Some(shared) = shared::folder() else { return };
+    let desk = Desk::new();
+    desk.link("c", &shared.join("cases/fabrics"));
+    for (file, counts) in [
+        ("plan.ndt", [2, 2, 3]),
+        ("plan.topo", [2, 2, 3]),
+        ("one-switch.net_dump", [1, 2, 2]),
+        ("port-label.iblinkinfo", [0, 2, 1]),
+        ("blanked-guid.txt", [3, 12, 16]),
+    ] {
+        let report = desk.run(&format!("softib check c/{file} --json")).json();
+        assert_eq!(
+            ["switches", "adapters", "links"].map(|key| &report[key]),
+            counts.map(Value::from).each_ref(),
+            "{file}"
+        );
+    }
+    assert_has(&desk.run("softib check c/iblinkinfo-d.txt").code(2).stderr, &["only ports that are down"]);
+    for (file, rails, notes) in [("spine-port-order", 4, &["port_order"][..]), ("with-sharp", 2, &[])] {
+        let plan = format!("rail-optimised:hosts=4,rails={rails},hosts-per-leaf=2,radix=8");
+        let report =
+            desk.run(&format!("softib check c/asbuilt-{file}.txt --against {plan} --json")).success().json();
+        let differences = report["comparison"]["differences"].as_array().unwrap();
+        assert_eq!(Vec::from_iter(differences.iter().map(|it| &it["kind"])), notes);
+    }
 }
 
 #[test]

@@ -1,20 +1,24 @@
 //! Before and after: a fabric beside a plan or an earlier scan, or with parts taken out.
 
 mod cables;
+mod differences;
 mod matching;
+mod names;
 mod pairs;
+pub(crate) mod scope;
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 use softib_route::{RouteError, Router, Tables, TrunkChange};
-use softib_topo::{End, LinkFault, NodeId, Target, Topology};
+use softib_topo::{End, LinkFault, NodeId, Target, Topology, Unstated};
 use softib_wire::smp::LinearForwardingBlock;
 
 use crate::findings::{Findings, Kind, Severity};
 use crate::routed::rounded;
 use crate::words::count;
 use crate::{Finding, Routed, Routes};
+use differences::Differences;
 use matching::Matching;
 
 /// How a fabric differs from an earlier one. Pairs are ordered pairs of hosts' ports that reached each other before.
@@ -88,28 +92,41 @@ impl Outage {
     pub fn compare(&self, whole: &Routed, router: Router) -> Result<(Routed, Comparison), RouteError> {
         let matching = Matching::from_ids(&self.ids, self.topology.nodes().len());
         let after = reroute(whole, &self.topology, &matching, router)?;
-        let comparison = Comparison::with(whole, &after, &matching, router);
+        let differences =
+            Differences::of([&whole.topology, &self.topology], [&Unstated::default(); 2], &matching);
+        let comparison = Comparison::with(whole, &after, &matching, differences.findings, router);
         Ok((after, comparison))
     }
 }
 
 impl Comparison {
     /// Compares a fabric with a plan or an earlier scan. With no tables `given` for it, it is routed as softib's
-    /// manager would after such a change. Also returns warnings.
+    /// manager would after such a change. `unstated` is what their files leave open, the earlier one first. Also returns
+    /// warnings.
     pub fn against(
         before: &Routed,
         topology: &Topology,
+        unstated: [&Unstated; 2],
         given: Option<Routed>,
         router: Router,
     ) -> Result<(Routed, Comparison, Vec<String>), RouteError> {
-        let (matching, warning) = Matching::find(&before.topology, topology);
+        let (matching, mut warnings) = Matching::find(&before.topology, topology);
+        let differences = Differences::of([&before.topology, topology], unstated, &matching);
+        let matching = matching.with_ports(differences.ports);
+        warnings.extend(differences.warnings);
         let after = given.map_or_else(|| reroute(before, topology, &matching, router), Ok)?;
-        let mut comparison = Self::with(before, &after, &matching, router);
+        let mut comparison = Self::with(before, &after, &matching, differences.findings, router);
         comparison.findings.extend(comparison.differences.iter().cloned());
-        Ok((after, comparison, Vec::from_iter(warning)))
+        Ok((after, comparison, warnings))
     }
 
-    fn with(before: &Routed, after: &Routed, matching: &Matching, router: Router) -> Self {
+    fn with(
+        before: &Routed,
+        after: &Routed,
+        matching: &Matching,
+        differences: Vec<Finding>,
+        router: Router,
+    ) -> Self {
         let old_tables = carried_over(before, &after.topology, matching);
         let pairs = pairs::count(before, after, &old_tables, matching, router.progress);
         let mut found = Findings::about(&before.topology);
@@ -122,7 +139,7 @@ impl Comparison {
             found.add(Severity::Error, Kind::LostPairs, 0, &ends, message);
         }
         Self {
-            differences: cables::differences(&before.topology, &after.topology, matching),
+            differences,
             pairs: pairs.all,
             broken_routes: pairs.broken,
             moved_routes: pairs.moved,
@@ -147,7 +164,11 @@ fn reroute(
     router: Router,
 ) -> Result<Routed, RouteError> {
     let change = TrunkChange::of(topology, |end| {
-        Some(before.topology.node(matching.before(end.node)?).ports.get(usize::from(end.port))?.link?.rate)
+        let node = matching.before(end.node)?;
+        let mut links = before.topology.node(node).links();
+        links
+            .find(|&(port, _)| matching.port_after(End { node, port }) == end.port)
+            .map(|(_, link)| link.rate)
     });
     if change == TrunkChange::Faster {
         return Routed::by(router, topology);
@@ -173,8 +194,9 @@ fn carried_over(before: &Routed, topology: &Topology, matching: &Matching) -> Ta
     let top = lids.iter().map(|&(new, _)| usize::from(new)).max().unwrap_or(0);
     let mut tables = Tables::from_fn(topology, |switch| {
         let mut table = vec![LinearForwardingBlock::NO_PORT; top + 1];
-        if let Some(old_table) = matching.before(switch).map(|old| before.tables.of(old)) {
-            lids.iter().for_each(|&(new, old)| table[usize::from(new)] = old_table[usize::from(old)]);
+        if let Some((node, old_table)) = matching.before(switch).map(|old| (old, before.tables.of(old))) {
+            let port = |old: u16| matching.port_after(End { node, port: old_table[usize::from(old)] });
+            lids.iter().for_each(|&(new, old)| table[usize::from(new)] = port(old));
         }
         table
     });

@@ -24,6 +24,8 @@ struct Follower<'a> {
     tables: &'a Tables,
     /// By node: the number that stands for it in the hash. A node has the same number in both fabrics.
     labels: Vec<u64>,
+    /// For the earlier fabric: what gives its ports their later numbers.
+    renumbering: Option<&'a Matching>,
     target: Option<End>,
     routes: Vec<Option<Option<u64>>>,
     visited: Vec<End>,
@@ -54,7 +56,7 @@ pub(super) fn count(
         groups.entry((was, counterpart(end).and_then(|end| switch_of(new, end)))).or_default().push(end);
     }
 
-    let mut was = Follower::new(old, &before.tables, Some);
+    let mut was = Follower { renumbering: Some(matching), ..Follower::new(old, &before.tables, Some) };
     let [mut kept, mut is] =
         [old_tables, &after.tables].map(|tables| Follower::new(new, tables, |id| matching.before(id)));
     let (mut pairs, [old_subnets, new_subnets]) = (Pairs::default(), [old, new].map(Subnets::of));
@@ -112,6 +114,7 @@ impl<'a> Follower<'a> {
             topology,
             tables,
             labels,
+            renumbering: None,
             target: None,
             routes: vec![None; topology.nodes().len()],
             visited: Vec::new(),
@@ -142,7 +145,8 @@ impl<'a> Follower<'a> {
             }
         };
         for output in self.visited[start..].iter().rev() {
-            let step = self.labels[output.node.index()] << 8 | u64::from(output.port);
+            let port = self.renumbering.map_or(output.port, |matching| matching.port_after(*output));
+            let step = self.labels[output.node.index()] << 8 | u64::from(port);
             route = route.map(|rest: u64| (rest.rotate_left(29) ^ step).wrapping_mul(ODD_MULTIPLIER));
             self.routes[output.node.index()] = Some(route);
         }

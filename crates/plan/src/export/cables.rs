@@ -1,8 +1,10 @@
-//! A list of cables as CSV, to label and lay them by.
+//! A list of cables as CSV, to label and lay them by. It reads back as a plan.
 
 use std::io::{self, Write};
 
 use softib_topo::{End, Tiers, Topology, natural_order, printable};
+
+use crate::compare::scope::{Role, roles};
 
 pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
     let tiers = Tiers::of(topology);
@@ -17,6 +19,8 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
         false => ([link.peer, end], link.rate),
     };
     let mut cables: Vec<_> = topology.cables().map(upwards).collect();
+    let roles = roles(topology);
+    cables.retain(|(ends, _)| ends.iter().all(|end| roles[end.node.index()] != Role::Aggregation));
     cables.sort_by(|a, b| order(a.0[0], b.0[0]));
 
     let mut csv = csv::Writer::from_writer(Vec::new());

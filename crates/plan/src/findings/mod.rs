@@ -62,6 +62,7 @@ pub enum Kind {
     ExtraNode,
     ChangedRate,
     ReplacedNode,
+    PortOrder,
     Miscabled,
     InactiveLink,
     NarrowLink,

@@ -2,10 +2,11 @@
 
 use crate::common::{AUTO, build, edited, lines, node, recabled, routed};
 use softib_plan::{Comparison, Outage};
-use softib_topo::{Names, Topology};
+use softib_topo::{Names, Topology, Unstated};
 
 fn against(plan: &Topology, fabric: &Topology) -> (Comparison, Vec<String>) {
-    let (_, comparison, warnings) = Comparison::against(&routed(plan), fabric, None, AUTO).unwrap();
+    let (_, comparison, warnings) =
+        Comparison::against(&routed(plan), fabric, [&Unstated::default(); 2], None, AUTO).unwrap();
     (comparison, warnings)
 }
 

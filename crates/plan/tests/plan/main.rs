@@ -6,4 +6,5 @@ mod compare;
 mod exports;
 mod findings;
 mod health;
+mod plans;
 mod rates;
