@@ -24,7 +24,7 @@ pub fn beside_opensm(hosts: u32, radix: u32) -> Vec<Row> {
             beside: "OpenSM (ftree) on ibsim",
             unit: Unit::Seconds,
             better: Better::Sooner,
-            targets: Some([20.0, 100.0]),
+            targets: Some([60.0, 100.0]),
             rounds: ours.iter().map(|ours| (ours.0, time)).collect(),
         },
         Row {

@@ -27,7 +27,7 @@ fn route_tree(desk: &Desk) -> Row {
     beside(
         "softib route, 11664 hosts",
         "OpenSM's ftree",
-        50.0,
+        [80.0, 200.0],
         routing_time(desk, &file, "ftree"),
         &["route".as_ref(), &file],
     )
@@ -38,7 +38,7 @@ fn route_selene(desk: &Desk) -> Row {
     beside(
         "softib route, Selene",
         "OpenSM's dfsssp",
-        20.0,
+        [20.0; 2],
         routing_time(desk, &file, "dfsssp"),
         &["route".as_ref(), &file],
     )
@@ -62,19 +62,19 @@ fn check_tree(desk: &Desk) -> Row {
     beside(
         "softib check, 3456 hosts",
         "ibdmchk",
-        50.0,
+        [50.0; 2],
         time,
         &["check".as_ref(), &links, "--tables".as_ref(), &unicast],
     )
 }
 
-fn beside(ours: &str, peer: &'static str, needed: f64, peer_time: f64, arguments: &[&Path]) -> Row {
+fn beside(ours: &str, peer: &'static str, targets: [f64; 2], peer_time: f64, arguments: &[&Path]) -> Row {
     Row {
         ours: ours.to_owned(),
         beside: peer,
         unit: Unit::Seconds,
         better: Better::Sooner,
-        targets: Some([needed; 2]),
+        targets: Some(targets),
         rounds: (0..ROUNDS).map(|_| (seconds(command(SOFTIB).args(arguments)), peer_time)).collect(),
     }
 }
