@@ -51,6 +51,7 @@ impl Fabric {
                 allowed: &[],
                 is_for_run: false,
                 device_names: &["hca".to_owned()],
+                health: None,
                 netns: None,
                 captures: false,
                 log_copy: None,
