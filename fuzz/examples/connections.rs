@@ -107,7 +107,7 @@ impl Run {
                 Some(Output::Explain(_, text) | Output::Note(_, text) | Output::Refusal(_, text)) => {
                     assert_printable(text)
                 }
-                Some(Output::Wake(_) | Output::ListenedLate(_)) => {}
+                Some(Output::Wake(_) | Output::ListenedLate(_) | Output::Seek(_)) => {}
                 None => break,
             }
         }
