@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::console::unless_unread;
+use crate::source;
 
 pub struct OutputFile {
     /// What the file holds, for messages such as "cannot write the tables".
@@ -51,11 +52,12 @@ impl OutputFile {
         Ok(files)
     }
 
-    /// Fails if writing this file would replace `input`.
+    /// Fails if writing this file would replace `input`, or if that is a folder, the scan in it.
     pub fn check_spares(&self, input: &Path) -> Result<()> {
         let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-        let is_input =
-            !self.is_stream && identity(input).is_some_and(|input| Some(input) == identity(&self.path));
+        let Some(own) = identity(&self.path).filter(|_| !self.is_stream) else { return Ok(()) };
+        let inputs = if input.is_dir() { source::scan_in(input) } else { vec![input.to_owned()] };
+        let is_input = inputs.iter().any(|input| identity(input) == Some(own));
         ensure!(!is_input, "{}, since it is an input; name another file", self.cannot_write());
         Ok(())
     }

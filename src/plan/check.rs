@@ -64,7 +64,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .chain(options.tables.iter().chain(&options.accept).map(|it| it.as_os_str()))
         .chain(options.names.path().map(AsRef::as_ref));
     source::require_one_stdin(paths.clone())?;
-    options.cables.as_deref().map_or(Ok(()), spare_ibdiagnet)?;
+    options.cables.as_deref().map_or(Ok(()), check_cables_name)?;
     let [cables] =
         OutputFile::prepare_all([("the cables", options.cables.as_deref())], paths.map(Path::new))?;
     let prints_cables = cables.as_ref().is_some_and(OutputFile::is_standard_output);
@@ -101,6 +101,12 @@ pub fn run(options: Options) -> Result<ExitCode> {
             Comparison::against(&before, &source.topology, unstated, tables, router)?;
         meter.clear();
         warn(&warnings);
+        if earlier.health.as_ref().zip(source.health.as_ref()).is_some_and(|(other, own)| other.is_after(own))
+        {
+            warn(
+                &["--against names the later run, so only the cabling is compared; swap the two".to_owned()],
+            );
+        }
         Report::of_scan(&source.topology, &source.faults, measured(&source, Some(&earlier)), &after, router)
             .with_comparison(comparison)
     } else if !is_outage {
@@ -118,6 +124,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
         after_outage(&source, &outage, &routed(&source, &options.tables)?, router)?
     };
     drop(meter);
+    if source.unstated.has_director() {
+        report.skip_directors();
+    }
     if let Some((accepted, path)) = accepted.zip(options.accept.as_deref()) {
         let unused = report.accept(&source.topology, &accepted).context(source::name(path))?;
         let warning = |line| {
@@ -138,8 +147,13 @@ pub fn run(options: Options) -> Result<ExitCode> {
     answer(&report, options.json, || describe(&report, most, is_outage), report.has_fault())
 }
 
-/// `--cables ibdiagnet2.cables` looks like a way to have that file read.
-fn spare_ibdiagnet(path: &Path) -> Result<()> {
+fn check_cables_name(path: &Path) -> Result<()> {
+    let ending = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    ensure!(
+        !["xlsx", "xls", "ods", "json"].contains(&&*ending),
+        "--cables writes only CSV; name a .csv file"
+    );
+    // `--cables ibdiagnet2.cables` looks like a way to have that file read.
     let mut endings = Companion::ALL.map(Companion::ending).into_iter().chain([".db_csv"]);
     let is_its = endings.any(|ending| path.to_string_lossy().ends_with(ending));
     ensure!(

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
-use softib_plan::export::{Bill, Format, Site, made_up_names};
+use softib_plan::export::{Bill, Format, Site, made_up_names, write_cables};
 
 use crate::console::warn;
 use crate::output::OutputFile;
@@ -69,6 +69,9 @@ pub fn run(options: Options) -> Result<()> {
         let bill = Bill::of(&source.topology, site);
         warn(&bill.warnings);
         return output.write(|out| bill.write(out));
+    }
+    if format == Format::Cables {
+        return output.write(|out| write_cables(&source.topology, &source.unstated, out));
     }
     if matches!(format, Format::Slurm | Format::SlurmYaml) {
         warn(made_up_names(&source.topology).as_slice());

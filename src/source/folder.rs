@@ -142,7 +142,8 @@ impl Folder {
         match &self.best(Sought::Cabling).map_or(Vec::new(), |best| self.take(best))[..] {
             [only] => Ok(only.clone()),
             [] => bail!(
-                "no file in it describes a fabric; give ibdiagnet's folder, with its .db_csv or .lst file"
+                "no file in it describes a fabric; give ibdiagnet's folder, with its .db_csv or .lst file. \
+                 An archive is read only if it is named itself"
             ),
             several => bail!(
                 "it holds several fabrics' files ({}); name the one to read",
@@ -157,16 +158,17 @@ impl Folder {
 
     /// Opens the file that is named like the cabling's but for its `ending`, such as `.pm`. Also returns its name.
     pub fn beside(&self, ending: &str) -> Result<Option<(String, Input<'static>)>> {
+        self.named_like_cabling(ending).map(|member| Ok((member.name(), member.open()?))).transpose()
+    }
+
+    /// That file, which now counts as read.
+    pub fn named_like_cabling(&self, ending: &str) -> Option<Member> {
         let plain = |member: &Member| member.file_name().to_lowercase().trim_end_matches(".gz").to_owned();
-        let cabling = plain(&self.cabling()?);
+        let cabling = plain(&self.cabling().ok()?);
         let wanted = cabling.rsplit_once('.').map_or(&cabling[..], |(stem, _)| stem).to_owned() + ending;
         let found =
             self.entries.iter().find(|entry| plain(&entry.member) == wanted && entry.member.is_file());
-        let opened = found.map(|entry| {
-            entry.is_used.set(true);
-            Ok((entry.member.name(), entry.member.open()?))
-        });
-        opened.transpose()
+        found.inspect(|entry| entry.is_used.set(true)).map(|entry| entry.member.clone())
     }
 
     pub fn is_all_read(&self) -> bool {
@@ -207,6 +209,10 @@ impl Folder {
 impl Member {
     pub fn name(&self) -> String {
         super::name(&self.path)
+    }
+
+    pub fn into_path(self) -> PathBuf {
+        self.path
     }
 
     pub fn open(&self) -> Result<Input<'static>> {

@@ -72,6 +72,13 @@ pub fn load(argument: Option<&OsStr>, wanted: Wanted, naming: &Naming) -> Result
     Ok(source)
 }
 
+/// The files that hold a folder's cabling, and what ibdiagnet measured with it.
+pub fn scan_in(folder: &Path) -> Vec<PathBuf> {
+    let Ok(folder) = Folder::find(folder, Sought::Cabling) else { return Vec::new() };
+    let companions = Companion::ALL.map(|companion| folder.named_like_cabling(companion.ending()));
+    folder.cabling().into_iter().chain(companions.into_iter().flatten()).map(Member::into_path).collect()
+}
+
 fn load_folder(folder: &Folder, wanted: Wanted) -> Result<Source> {
     let cabling = folder.cabling().context(folder.name())?;
     let mut source = read(cabling.open()?, &cabling.name())?;

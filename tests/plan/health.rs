@@ -79,6 +79,11 @@ fn check_lists_cables_and_accepts_what_is_known() {
         &desk.run("softib check run --accept known --cables known").code(2).stderr,
         &["it is an input"],
     );
+    for line in ["export run -o run/ibdiagnet2.db_csv", "route run -o run/ibdiagnet2.cables"] {
+        assert_has(&desk.run(&format!("softib {line}")).code(2).stderr, &["it is an input"]);
+    }
+    assert_eq!(desk.read("run/ibdiagnet2.db_csv"), DATABASE);
+    assert_has(&desk.run("softib check run --cables x.xlsx").code(2).stderr, &["only CSV"]);
     assert_has(
         &desk.run("softib check run --cables run/ibdiagnet2.cables").code(2).stderr,
         &["ibdiagnet wrote"],

@@ -7,7 +7,7 @@ use softib_route::{Engine, Router};
 use softib_topo::health::Health;
 use softib_topo::{Hosts, LinkFault, NodeKind, Subnets, Topology};
 
-use crate::findings::{self, AcceptError, Accepted, Finding, Findings, Severity};
+use crate::findings::{self, AcceptError, Accepted, Finding, Findings, Kind, Severity};
 use crate::{Comparison, Routed, Routes, Suspect, count, suspects};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -101,7 +101,7 @@ impl Report {
         let mut not_examined = Vec::new();
         if let Some(Measured { health, earlier }) = measured {
             // Beside itself, a run would seem to show that all its errors have stopped.
-            let earlier = earlier.filter(|&earlier| earlier != health);
+            let earlier = earlier.filter(|&earlier| earlier != health && !earlier.is_after(health));
             findings::in_health(&mut found, health, earlier);
             earlier.into_iter().for_each(|earlier| findings::between_runs(&mut found, health, earlier));
             not_examined = findings::not_examined(as_read, health);
@@ -120,6 +120,16 @@ impl Report {
             not_examined,
             cables: Vec::new(),
         }
+    }
+
+    /// For a plan, which has no cables inside its directors: drops the findings that would need them.
+    pub fn skip_directors(&mut self) {
+        use Kind::*;
+        let needs_them =
+            [Unreachable, Miscabled, MissingLeaf, UnevenUplinks, SinglePointOfFailure, HostOnSpine];
+        self.findings.retain(|finding| !needs_them.contains(&finding.kind));
+        self.not_examined
+            .insert(0, "reachability and uplinks (the plan has no directors' inner cables)".to_owned());
     }
 
     pub fn with_comparison(mut self, comparison: Comparison) -> Self {

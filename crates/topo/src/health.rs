@@ -20,7 +20,7 @@ pub struct Health {
     /// By node GUID and port number.
     pub ports: BTreeMap<(Guid, u8), PortHealth>,
     pub managers: Option<Vec<Manager>>,
-    /// The checks of its own in which ibdiagnet found errors.
+    /// The checks of its own in which ibdiagnet found errors, once for each place.
     pub failed_checks: Vec<FailedCheck>,
     /// The ending and the date of each file that was left in the folder by another run.
     pub other_runs: Vec<(&'static str, String)>,
@@ -104,6 +104,8 @@ pub struct Manager {
 pub struct FailedCheck {
     /// In lower case, such as `links check`.
     pub name: String,
+    /// The node's GUID and the port, which is 0 for the whole node.
+    pub place: Option<(Guid, u8)>,
     pub errors: usize,
     /// ibdiagnet's text for the first error.
     pub first: String,
@@ -120,6 +122,14 @@ impl Health {
 
     pub fn port(&self, topology: &Topology, end: End) -> Option<&PortHealth> {
         self.ports.get(&(topology.node(end.node).guid, end.port))
+    }
+
+    /// Whether both runs have a time in the same zone, and this one's is the later.
+    pub fn is_after(&self, other: &Self) -> bool {
+        const TIME: usize = "2025-03-31 23:43:18".len();
+        let [own, other] = [self, other].map(|run| run.date.as_ref()?.split_at_checked(TIME));
+        own.zip(other)
+            .is_some_and(|(own, other)| own.1 == other.1 && own.0.get(4..5) == Some("-") && own.0 > other.0)
     }
 
     pub fn has_counters(&self) -> bool {

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use softib_topo::{End, Tiers, Topology, natural_order, printable};
+use softib_topo::{End, Tiers, Topology, Unstated, natural_order, printable};
 
 use crate::compare::scope::{Role, roles};
 
-pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(topology: &Topology, unstated: &Unstated, out: &mut dyn Write) -> io::Result<()> {
     let tiers = Tiers::of(topology);
     let height = |end: End| topology.is_switch(end.node).then(|| tiers.level(end.node));
     let name = |end: End| topology.node(end.node).description.trim();
@@ -28,7 +28,7 @@ pub(super) fn write(topology: &Topology, out: &mut dyn Write) -> io::Result<()> 
     for (ends, rate) in cables {
         let cells = ends
             .map(|end| [as_cell(name(end)), end.port.to_string(), topology.node(end.node).guid.to_string()]);
-        csv.write_record(cells.into_iter().flatten().chain([rate.to_string()]))?;
+        csv.write_record(cells.into_iter().flatten().chain([unstated.cell(ends[0], rate)]))?;
     }
     out.write_all(&csv.into_inner().map_err(io::Error::other)?)
 }

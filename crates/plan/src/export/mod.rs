@@ -9,10 +9,10 @@ mod svg;
 
 use std::io::{self, Write};
 
-use softib_topo::Topology;
+use softib_topo::{Topology, Unstated};
 
 pub use bill::{Bill, Site};
-pub use cables::as_cell;
+pub use cables::{as_cell, write as write_cables};
 pub use json::{JSON_LIMITS, JsonError, is_json, read_json, starts_as_json};
 pub use slurm::made_up_names;
 pub use svg::{COLOURS, escaped, heat_map};
@@ -49,7 +49,7 @@ impl Format {
             Format::Slurm => slurm::write_conf(topology, out),
             Format::SlurmYaml => slurm::write_yaml(topology, out),
             Format::Bom => Bill::of(topology, Site::default()).write(out),
-            Format::Cables => cables::write(topology, out),
+            Format::Cables => cables::write(topology, &Unstated::default(), out),
         }?;
         out.flush()
     }

@@ -11,8 +11,8 @@ use super::{Finding, Kind, Location, Severity};
 /// A file of known findings.
 #[derive(Debug, Default)]
 pub struct Accepted {
-    /// From JSON: the gravest severity and the highest weight that are known at each set of places.
-    reported: BTreeMap<(Kind, Places), (Severity, u64)>,
+    /// From JSON: the findings that are known at each set of places.
+    reported: BTreeMap<(Kind, Places), Vec<SavedFinding>>,
     /// Whole messages, each with its line.
     messages: HashMap<String, usize>,
     /// A line, a kind, and the name of a place, which is empty for any place.
@@ -36,13 +36,25 @@ struct Saved {
     findings: Vec<SavedFinding>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 struct SavedFinding {
     severity: Severity,
     kind: Kind,
     places: Vec<Location>,
     /// Earlier versions wrote none.
     weight: Option<u64>,
+    #[serde(default)]
+    measures: BTreeMap<String, u64>,
+}
+
+impl SavedFinding {
+    /// Whether a finding at the same places has nothing new, and nothing that is worse.
+    fn covers(&self, finding: &Finding) -> bool {
+        let is_known = |(name, value)| self.measures.get(name).is_some_and(|known| value <= known);
+        finding.severity >= self.severity
+            && self.weight.is_none_or(|weight| finding.weight <= weight)
+            && finding.measures.iter().all(is_known)
+    }
 }
 
 impl Accepted {
@@ -55,9 +67,8 @@ impl Accepted {
             let json = Vec::from_iter(from_brace).join("\n");
             let saved = Saved::deserialize(&mut serde_json::Deserializer::from_str(&json));
             let saved = saved.map_err(|error| AcceptError::Json(quoted(&error.to_string())))?;
-            for SavedFinding { severity, kind, places, weight } in saved.findings {
-                let known = accepted.reported.entry((kind, key(&places))).or_insert((severity, 0));
-                *known = (known.0.min(severity), known.1.max(weight.unwrap_or(u64::MAX)));
+            for finding in saved.findings {
+                accepted.reported.entry((finding.kind, key(&finding.places))).or_default().push(finding);
             }
             return Ok(accepted);
         }
@@ -97,8 +108,7 @@ impl Accepted {
         let mut unused: BTreeSet<_> = self.messages.values().copied().filter(|&line| line > 0).collect();
         for finding in &mut *findings {
             let known = self.reported.get(&(finding.kind, key(&finding.places)));
-            let is_no_worse = known
-                .is_some_and(|&(severity, weight)| finding.severity >= severity && finding.weight <= weight);
+            let is_no_worse = known.into_iter().flatten().any(|known| known.covers(finding));
             let line = self.messages.get(&finding.message).inspect(|line| _ = unused.remove(line));
             finding.accepted = is_no_worse || line.is_some();
         }

@@ -1,6 +1,6 @@
 //! Single cables that go where none should.
 
-use softib_topo::{End, Hosts, Tiers};
+use softib_topo::{End, Hosts, Tiers, Topology};
 
 use super::{Findings, Kind, Severity};
 
@@ -10,6 +10,7 @@ pub(super) fn find(found: &mut Findings, tiers: &Tiers) {
     // Two leaves with no spines above them are meant to be joined.
     let is_in_tree =
         |end: End| tiers.level(end.node) > 0 || tiers.uplinks(topology, end.node).next().is_some();
+    let is_tree = tiers.is_tree() || has_stray_leaf_cables(topology, tiers);
     for (end, link) in topology.cables() {
         let (far, ends) = (link.peer, [end, link.peer]);
         let (severity, kind, what) = match ends.map(|end| topology.is_switch(end.node)) {
@@ -18,7 +19,7 @@ pub(super) fn find(found: &mut Findings, tiers: &Tiers) {
             [false, false] if has_switches => {
                 (Severity::Note, Kind::Miscabled, "joins two adapters, with no switch")
             }
-            _ if !tiers.is_tree() => continue,
+            _ if !is_tree => continue,
             [true, true]
                 if tiers.level(end.node) == tiers.level(far.node) && ends.into_iter().all(is_in_tree) =>
             {
@@ -40,4 +41,15 @@ pub(super) fn find(found: &mut Findings, tiers: &Tiers) {
         let message = format!("the cable from {} {what}", found.cable(end, far));
         found.add(severity, kind, 0, &ends, message);
     }
+}
+
+/// Whether the fabric would be a tree of two or three tiers but for some cables between leaves. In a small tree, two
+/// such cables are too many for it to count as one.
+fn has_stray_leaf_cables(topology: &Topology, tiers: &Tiers) -> bool {
+    let trunks = topology.switches().flat_map(|switch| {
+        topology.trunks(switch).map(move |(_, link)| [switch, link.peer.node].map(|end| tiers.level(end)))
+    });
+    let levels = Vec::from_iter(trunks);
+    let strays = levels.iter().filter(|levels| **levels == [0, 0]).count();
+    4 * strays <= levels.len() && levels.iter().all(|&[a, b]| a <= 2 && (a != b || a == 0))
 }

@@ -46,7 +46,9 @@ pub(super) fn slow_uplinks(found: &mut Findings, tiers: &Tiers) {
                 cables.len(),
                 found.names.port(end)
             );
-            found.add(Severity::Warning, Kind::SlowUplinks, times as u64, &[end], message);
+            let are_enough = crate::oversubscription::of(topology).is_some_and(|ratio| ratio <= 1.05);
+            let severity = if are_enough { Severity::Note } else { Severity::Warning };
+            found.add(severity, Kind::SlowUplinks, times as u64, &[end], message);
         }
     }
 }

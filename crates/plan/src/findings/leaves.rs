@@ -12,24 +12,29 @@ use crate::words::{count, list};
 /// Some leaves, and the hosts that have a cable to each of them and to no other.
 type Rack<'a> = (Vec<NodeId>, Vec<&'a Host>);
 
+/// Hosts by the set of leaves that they are cabled to.
+type ByLeaves<'a> = BTreeMap<Vec<NodeId>, Vec<&'a Host>>;
+
 pub(super) fn find(found: &mut Findings, tiers: &Tiers) {
     // A node that is shown cut off explains a gap, and has its own finding.
     let topology = found.topology;
     let is_whole = topology.nodes().all(|(id, _)| topology.trunks(id).next().is_some());
-    if !in_racks(found) && tiers.is_tree() && is_whole {
+    let hosts = Hosts::of(topology);
+    let sets = by_leaves(topology, &hosts);
+    let racks = racks(&sets);
+    racks.iter().for_each(|rack| half_empty(found, rack, &sets));
+    if !in_racks(found, &racks) && tiers.is_tree() && is_whole {
         on_spines(found, tiers);
     }
 }
 
 /// Returns whether a rack lacks a leaf.
-fn in_racks(found: &mut Findings) -> bool {
-    let (topology, hosts) = (found.topology, Hosts::of(found.topology));
-    let racks = racks(topology, &hosts);
+fn in_racks(found: &mut Findings, racks: &[Rack]) -> bool {
+    let topology = found.topology;
     // Storage and login hosts have fewer adapters by design, so a rack's peers are those whose hosts are named alike.
     // Hardly any machine is built with all but one of four or more rails, so for such a rack the names do not matter.
     let kinds = |host: &Host| {
-        let letters = String::from_iter(host.name.chars().filter(|c| !c.is_ascii_digit()));
-        [Some(letters), None].map(|letters| (letters, topology.node(host.devices[0].node).device_id))
+        [Some(letters(host)), None].map(|letters| (letters, topology.node(host.devices[0].node).device_id))
     };
     let members = || {
         racks.iter().flat_map(|(leaves, hosts)| kinds(hosts[0]).map(|kind| (kind, leaves.len(), hosts[0])))
@@ -38,7 +43,7 @@ fn in_racks(found: &mut Findings) -> bool {
     let examples: HashMap<_, _> = members().map(|(kind, size, host)| ((kind, size), host)).collect();
 
     let mut has_found = false;
-    for (leaves, hosts) in &racks {
+    for (leaves, hosts) in racks {
         let (host, [by_name, by_model]) = (hosts[0], kinds(hosts[0]));
         let lacks_one = leaves.len() >= 3 && sizes[&by_model].value == leaves.len() + 1;
         let kind = if lacks_one { by_model } else { by_name };
@@ -81,15 +86,50 @@ fn in_racks(found: &mut Findings) -> bool {
     has_found
 }
 
-/// Each leaf belongs to the widest set that several hosts share. Other sets are those of hosts with a cable out or astray.
-fn racks<'a>(topology: &Topology, hosts: &'a Hosts) -> Vec<Rack<'a>> {
-    let mut sets = BTreeMap::<Vec<NodeId>, Vec<&Host>>::new();
+fn letters(host: &Host) -> String {
+    host.name.chars().filter(|c| !c.is_ascii_digit()).collect()
+}
+
+/// Finds a leaf that has lost half of its rack's hosts or more. So many are no longer the odd ones out.
+fn half_empty(found: &mut Findings, (leaves, whole_hosts): &Rack, sets: &ByLeaves) {
+    let topology = found.topology;
+    let uplinks = |leaf| topology.trunks(leaf).count();
+    for &leaf in leaves.iter().filter(|_| leaves.len() >= 3 && whole_hosts.len() > 1) {
+        let others = Vec::from_iter(leaves.iter().copied().filter(|&other| other != leaf));
+        let short = sets.get(&others).into_iter().flatten().filter(|host| {
+            letters(host) == letters(whole_hosts[0]) && host.devices.len() < whole_hosts[0].devices.len()
+        });
+        let short = Vec::from_iter(short);
+        // A leaf that was built for fewer hosts, such as for storage, has fewer uplinks too.
+        if short.len() < whole_hosts.len()
+            || others.iter().all(|&other| 4 * uplinks(leaf) < 3 * uplinks(other))
+        {
+            continue;
+        }
+        let message = format!(
+            "{} have no link to {}, which the other {} of their rack have",
+            list(short.iter().map(|host| &host.name)),
+            found.names.node(leaf),
+            count(whole_hosts.len(), "host"),
+        );
+        found.add(Severity::Warning, Kind::RailOutOfLine, short.len() as u64, &[whole(leaf)], message);
+        found.advise("find the links that are down with `iblinkinfo --down`");
+    }
+}
+
+fn by_leaves<'a>(topology: &Topology, hosts: &'a Hosts) -> ByLeaves<'a> {
+    let mut sets = ByLeaves::new();
     for host in hosts.iter() {
         let links = host.devices.iter().flat_map(|device| topology.trunks(device.node));
         let leaves = BTreeSet::from_iter(links.map(|(_, link)| link.peer.node));
         sets.entry(Vec::from_iter(leaves)).or_default().push(host);
     }
-    let mut racks = Vec::from_iter(sets);
+    sets
+}
+
+/// Each leaf belongs to the widest set that several hosts share. Other sets are those of hosts with a cable out or astray.
+fn racks<'a>(sets: &ByLeaves<'a>) -> Vec<Rack<'a>> {
+    let mut racks = Vec::from_iter(sets.clone());
     racks.sort_by_key(|(leaves, hosts)| std::cmp::Reverse((hosts.len() > 1, leaves.len(), hosts.len())));
     let mut taken = HashSet::new();
     racks.retain(|(leaves, _)| {
@@ -98,7 +138,7 @@ fn racks<'a>(topology: &Topology, hosts: &'a Hosts) -> Vec<Rack<'a>> {
     racks
 }
 
-/// Finds each pod in which every spine has room for exactly one more leaf between its cables to the others.
+/// Finds each pod in which every spine has room for a few more leaves between its cables to the others.
 fn on_spines(found: &mut Findings, tiers: &Tiers) {
     let (topology, mut seen) = (found.topology, HashSet::new());
     for first in topology.switches().filter(|&switch| tiers.level(switch) == 1) {
@@ -116,7 +156,7 @@ fn on_spines(found: &mut Findings, tiers: &Tiers) {
         // One free port is too little to go by.
         let Some(gaps) = gaps.filter(|gaps| gaps.iter().flatten().count() > 1) else { continue };
         let message = format!(
-            "a leaf seems to be missing: each spine above {} has free ports for one more between those in use, such as {}",
+            "a leaf seems to be missing: each spine above {} has free ports for more between those in use, such as {}",
             found.names.node(leaves[0]),
             found.names.port(gaps[0][0])
         );
@@ -124,7 +164,8 @@ fn on_spines(found: &mut Findings, tiers: &Tiers) {
     }
 }
 
-/// The free ports among a spine's cables to leaves, if those ports and cables are as many as one more leaf would need.
+/// The free ports among a spine's cables to leaves, if those ports and cables are as many as a few more leaves would need.
+/// Gaps for half as many again are a way of cabling.
 fn gap(topology: &Topology, tiers: &Tiers, spine: NodeId, leaves: usize) -> Option<Vec<End>> {
     let down = Vec::from_iter(topology.trunks(spine).filter(|(_, link)| tiers.level(link.peer.node) == 0));
     let mut cables = HashMap::<NodeId, usize>::new();
@@ -132,8 +173,7 @@ fn gap(topology: &Topology, tiers: &Tiers, spine: NodeId, leaves: usize) -> Opti
     let each = usual(cables.into_values().map(|cables| ((), cables))).remove(&())?.value;
     let span = (down.first()?.0..=down.last()?.0).map(|port| End { node: spine, port });
     let free = Vec::from_iter(span.clone().filter(|&end| topology.port(end).link.is_none()));
-    (free.len() >= each
-        && span.count() == each * (leaves + 1)
-        && free.len() + down.len() == each * (leaves + 1))
-        .then_some(free)
+    let (ports, missing) = (span.count(), free.len() / each);
+    let is_exact = ports == each * (leaves + missing) && free.len() + down.len() == ports;
+    (is_exact && missing > 0 && 2 * missing < leaves).then_some(free)
 }

@@ -16,7 +16,7 @@ mod routes;
 mod uplinks;
 mod weak_points;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::hash::Hash;
 
@@ -95,6 +95,9 @@ pub struct Finding {
     pub places: Vec<Location>,
     /// Within a kind, the findings with the highest weight come first.
     pub weight: u64,
+    /// What was measured, by name. Higher is worse.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub measures: BTreeMap<String, u64>,
     /// The one thing to do next, unless the message says it or nothing need be done.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<&'static str>,
@@ -156,6 +159,7 @@ impl<'a> Findings<'a> {
             message,
             places: places.collect(),
             weight,
+            measures: BTreeMap::new(),
             advice,
             accepted: false,
         });
@@ -164,6 +168,13 @@ impl<'a> Findings<'a> {
     /// Gives the latest finding other advice than its kind's.
     pub fn advise(&mut self, advice: &'static str) {
         self.list.last_mut().into_iter().for_each(|finding| finding.advice = Some(advice));
+    }
+
+    /// Records a figure of the latest finding, which is accepted only while the figure does not rise.
+    pub fn measure(&mut self, name: impl ToString, value: u64) {
+        if let Some(finding) = self.list.last_mut() {
+            finding.measures.insert(name.to_string(), value);
+        }
     }
 
     /// Names a cable, as in `leaf1 port 3 to node3 hca0 port 1`, with a switch first.

@@ -5,10 +5,13 @@
 
 use softib_topo::health::Health;
 use softib_topo::{End, Hosts, LinkFault, NodeId, Tiers};
-use softib_wire::Rate;
+use softib_wire::{Rate, Width};
 
 use super::health::{Standing, standing};
 use super::{Findings, Kind, Severity, Usual, usual};
+
+/// Split cables and older generations make links slower than others of their model, but by no more than this.
+const FAR_SLOWER: f64 = 4.2;
 
 struct Cable {
     /// The end on a switch. If both are, the one in the lower tier.
@@ -51,8 +54,10 @@ pub(super) fn find(found: &mut Findings, tiers: &Tiers, faults: &[LinkFault], he
         let is_below = |peers: &&Usual<Ranked>| cable.rate.data_gbps() < peers.value.1.data_gbps();
         let Some(peers) = [local, model, general].into_iter().find(is_below) else { continue };
         let is_like = |peers: &Usual<Ranked>| peers.count > 1 && peers.value.1 == cable.rate;
-        let is_meant =
-            standing == Standing::Best || is_like(model) || (cable.tiers.1.is_none() && is_like(local));
+        let is_near_model = FAR_SLOWER * cable.rate.data_gbps() >= model.value.1.data_gbps();
+        let is_common = is_like(model) || (cable.tiers.1.is_none() && is_like(local) && is_near_model);
+        // A link falls back to one lane when it cannot train, however many others have done so.
+        let is_meant = standing == Standing::Best || (is_common && cable.rate.width != Width::X1);
 
         let (rate, expected) = (cable.rate, peers.value.1);
         let kind = if rate.width < expected.width { Kind::NarrowLink } else { Kind::SlowLink };

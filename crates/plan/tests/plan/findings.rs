@@ -36,6 +36,7 @@ fn a_sound_fabric_gives_no_warning() {
         RAILS,
         "fat-tree:hosts=1",
         "fat-tree:hosts=37",
+        "fat-tree:hosts=100,host-rate=ndr,uplink-rate=edr",
         "fat-tree:hosts=33,radix=8",
         "fat-tree:hosts=101,radix=8",
         "fat-tree:hosts=130,radix=12,oversubscription=2",
@@ -79,6 +80,34 @@ fn a_leaf_of_older_hosts_is_only_noted() {
     ];
     let report = report(&recabled("", &older.map(|it| it.0), &older));
     assert_eq!((report.findings.len(), report.has_fault()), (4, false));
+}
+
+#[test]
+fn a_leaf_whose_hosts_have_all_fallen_back_is_a_fault() {
+    for rate in ["1xEDR", "4xSDR"] {
+        let slow = [("node1:1", "leaf1:1", rate), ("node2:1", "leaf1:2", rate), ("node3:1", "leaf1:3", rate)];
+        assert_eq!(faults(&report(&recabled("", &slow.map(|it| it.0), &slow))).len(), 3, "{rate}");
+    }
+}
+
+#[test]
+fn a_leaf_that_has_lost_most_of_its_hosts_is_found() {
+    let whole = build("rail-optimised:hosts=16,rails=4,radix=16");
+    for count in 1..=6 {
+        let lost = Vec::from_iter((1..=count).map(|host| node(&whole, &format!("node{host}/hca2"))));
+        let found = faults(&report(&whole.without(|id| lost.contains(&id))));
+        assert_eq!(found.len(), if count < 4 { count } else { 1 }, "{found:?}");
+        assert!(found.iter().all(|it| it.starts_with("warning rail_out_of_line: node")), "{found:?}");
+    }
+}
+
+#[test]
+fn two_cables_between_leaves_are_found_in_a_small_tree() {
+    let pulled = ["node4:1", "node8:1", "node12:1", "node16:1"];
+    let mut topology = recabled("", &pulled, &[("leaf1:4", "leaf2:4", "edr"), ("leaf3:4", "leaf4:4", "edr")]);
+    topology = topology.without(|id| topology.node(id).links().next().is_none());
+    let found = faults(&report(&topology));
+    assert!(found.len() == 2 && found.iter().all(|it| it.contains("joins two leaves")), "{found:?}");
 }
 
 #[test]
@@ -173,11 +202,12 @@ fn rails_that_are_out_of_line() {
 }
 
 /// The fabric as a scan shows it while a leaf is dead: with neither the leaf nor the adapters on it.
-fn without_leaf(recipe: &str, name: &str) -> Topology {
+fn without_leaf(recipe: &str, names: &str) -> Topology {
     let whole = build(recipe);
-    let leaf = node(&whole, name);
+    let leaves = Vec::from_iter(names.split(' ').map(|name| node(&whole, name)));
     whole.without(|id| {
-        id == leaf || !whole.is_switch(id) && whole.trunks(id).any(|(_, link)| link.peer.node == leaf)
+        leaves.contains(&id)
+            || !whole.is_switch(id) && whole.trunks(id).any(|(_, link)| leaves.contains(&link.peer.node))
     })
 }
 
@@ -195,6 +225,7 @@ fn a_dead_leaf_is_found() {
             "the rack of node1 (4 hosts) has lost the leaf for hca0",
         ),
         ("rail-optimised:hosts=4,rails=4,radix=8", "leaf3", "a leaf seems to be missing"),
+        ("fat-tree:hosts=32,radix=8", "leaf3 leaf6", "a leaf seems to be missing"),
         ("", "leaf2", "between those in use, such as spine1 port 3"),
     ] {
         let found = faults(&report(&without_leaf(recipe, leaf)));

@@ -111,7 +111,7 @@ fn symbol_errors_head_the_list_of_cables() {
         &[
             "warning port_errors: node3 hca1 port 1 (to leaf2 port 3, cage 1/2/1) has SymbolErrorCounter 65,535 (saturated), PortRcvErrors 9",
             "warning|node2 hca0|SymbolErrorCounter 26",
-            "warning|node1 hca0|PortRcvErrors 70,000 (saturated)",
+            "warning|node1 hca0|PortRcvErrors 70,000",
             "warning|leaf2 port 3|PortXmitDiscards 65,535 (saturated)",
             "note|node4 hca0|SymbolErrorCounter 2",
             "note|PortXmitDiscards is 100 or more on 1 port",
@@ -244,7 +244,7 @@ fn bit_errors_optics_heat_and_firmware() {
             "warning optics|leaf2 port 1|at 81 C",
             "warning optics|leaf2 port 2|-9.0 dBm on a lane, and needs -6.0",
             "warning hot_chip: spine1 is at 101 C",
-            "warning ibdiagnet_error|links check found 1 error|Logical state",
+            "warning ibdiagnet_error|links check found 1 error at leaf1 port 1|Logical state",
             "note bit_errors: leaf1 port 3|raw bit error rate of 4.0e-5",
             "note optics|leaf2 port 2|alarm for its received light",
             "note mixed_firmware: leaf1 has firmware 27.2010.0001, and leaf2",
@@ -371,6 +371,59 @@ fn known_findings_are_accepted_until_they_get_worse() {
     assert!(
         left(&topology, "{\"findings\": 3}").unwrap_err().contains("not what `softib check --json` prints")
     );
+}
+
+#[test]
+fn an_accepted_fault_hides_no_other_on_the_same_cable() {
+    const OPTICS: &str = "Temperature,RX1Power,RXPowerLowThresh";
+    let report = |table, columns, cells| judged(&read(&[(table, columns, &[("leaf1:1", cells)])]), None);
+    let counters = |cells| report("PM_INFO", COUNTERS, cells);
+    let optics = |cells| report("CABLE_INFO", OPTICS, cells);
+    let check = |table| report(table, "Summary", "bad");
+    for (known, mut now, is_fault) in [
+        (counters("20,0,0,0,0"), counters("15,0,0,0,0"), false),
+        (counters("20,0,0,0,0"), counters("15,60000,0,0,0"), true),
+        (counters("20,0,0,0,0"), counters("20,0,250,0,0"), true),
+        (optics("50C,65529,65530"), optics("55C,65529,65530"), false),
+        (optics("50C,65529,65530"), optics("50C,65516,65530"), true),
+        (optics("50C,65529,65530"), optics("95C,65529,65530"), true),
+        (check("ERRORS_LINKS_CHECK"), check("ERRORS_LINKS_CHECK"), false),
+        (check("ERRORS_LINKS_CHECK"), check("ERRORS_LIDS_CHECK"), true),
+    ] {
+        assert!(now.has_fault());
+        let json = serde_json::to_string(&known).unwrap();
+        now.accept(&build(FABRIC), &Accepted::read([(1, &json[..])].into_iter()).unwrap()).unwrap();
+        assert_eq!(now.has_fault(), is_fault, "{:?}", lines(&now.findings));
+    }
+}
+
+#[test]
+fn ibdiagnets_warnings_of_bit_errors_and_slots_are_faults() {
+    let bits =
+        [("leaf1:1", "BER_THRESHOLD_EXCEEDED,high"), ("leaf1:2", "BER_NO_THRESHOLD_IS_SUPPORTED,none")];
+    let reading = read(&[
+        ("WARNINGS_SYMBOL_BER_CHECK", "EventName,Summary", &bits),
+        ("WARNINGS_PCI_DEGRADATION_CHECK", "Summary", &[("node2/hca0:1", "slow")]),
+        ("WARNINGS_FW_CHECK", "Summary", &[("leaf1:1", "old")]),
+    ]);
+    let report = judged(&reading, None);
+    assert_like(
+        &lines(&report.findings),
+        &["pci degradation check found 1 error at node2 hca0: slow", "symbol ber check|leaf1 port 1|high"],
+    );
+    assert_eq!(report.cables.len(), 1);
+}
+
+#[test]
+fn a_later_run_is_not_taken_for_an_earlier_one() {
+    let run = |date: &str, errors| {
+        let mut reading = read(&[("PM_INFO", "SymbolErrorCounter", &[("leaf1:1", errors)])]);
+        reading.health.date = Some(format!("{date} 23:43:18 UTC +0000"));
+        reading
+    };
+    let (first, second) = (run("2025-03-31", "5000"), run("2025-04-01", "5003"));
+    assert_like(&lines(&judged(&second, Some(&first)).findings), &["up 3 since"]);
+    assert_eq!(judged(&first, Some(&second)), judged(&first, None));
 }
 
 proptest! {

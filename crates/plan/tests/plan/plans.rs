@@ -292,3 +292,17 @@ fn aggregation_nodes_have_no_cable() {
         assert_eq!(lines(&compare(&before, after).0.differences), [""; 0]);
     }
 }
+
+#[test]
+fn an_exported_plan_has_only_the_rates_that_it_was_given() {
+    let reading = plan(
+        "from,from_port,to,to_port,rate\na mlx5_0,1,sw,1,4xHDR\nb mlx5_0,1,sw,2,\nc mlx5_0,1,sw,9,200G\nsw,Port N/A,,,\n",
+    );
+    let mut csv = Vec::new();
+    softib_plan::export::write_cables(&reading.topology, &reading.unstated, &mut csv).unwrap();
+    let csv = String::from_utf8(csv).unwrap();
+    assert_eq!(
+        Vec::from_iter(csv.lines().filter_map(|row| row.rsplit(',').next())),
+        ["rate", "4xHDR", "", "200G"]
+    );
+}

@@ -61,7 +61,8 @@ pub(super) fn find(found: &mut Findings, health: &Health, earlier: Option<&Healt
 
         let lost = lost.iter().filter(|it| it.value >= FEW_LOST || it.during > 0);
         let shown = of_link.iter().chain([&downs]).chain(lost).filter(|it| it.value > 0 || it.rose());
-        let mut shown = Vec::from_iter(shown.map(Reading::describe)).join(", ");
+        let readings = Vec::from_iter(shown);
+        let mut shown = Vec::from_iter(readings.iter().map(|it| it.describe())).join(", ");
         if is_odd && usual > 0 {
             shown += &format!("; links like it went down {}", count(usual, "time"));
         }
@@ -74,6 +75,7 @@ pub(super) fn find(found: &mut Findings, health: &Health, earlier: Option<&Healt
         let rest = if errors > 0 { errors - of_link[0].value } else { downs.value };
         let weight = grade << 48 | of_link[0].value.min((1 << 24) - 1) << 24 | rest.min((1 << 24) - 1);
         found.add(severity, Kind::PortErrors, weight, &places(topology, end), message);
+        readings.iter().for_each(|reading| found.measure(reading.counter, reading.value));
         if loses && !is_faulty && !flaps {
             found.advise(
                 "clear the counters with `ibdiagnet --pc`, so that the next run shows whether they rise",
@@ -143,8 +145,9 @@ impl Reading {
         Self { counter, value, during: port.rise.get(counter), since }
     }
 
+    /// A higher value is that of the extended counter, which is still counting.
     fn is_saturated(&self) -> bool {
-        self.value >= self.counter.limit()
+        self.value == self.counter.limit()
     }
 
     fn rose(&self) -> bool {

@@ -7,8 +7,8 @@ mod nodes;
 mod rates;
 mod signals;
 
-use softib_topo::health::{Health, PortHealth};
-use softib_topo::{End, Topology};
+use softib_topo::health::{FailedCheck, Health, PortHealth};
+use softib_topo::{End, Tiers, Topology};
 
 use super::{Findings, Kind, Severity};
 use crate::words::{count, grouped};
@@ -22,11 +22,25 @@ pub(crate) fn find(found: &mut Findings, health: &Health, earlier: Option<&Healt
     rates::find(found, health);
     nodes::find(found, health);
     managers::find(found, health);
-    for check in &health.failed_checks {
-        let errors = count(check.errors, "error");
-        let message = format!("ibdiagnet's {} found {errors}, starting with: {}", check.name, check.first);
-        found.add(Severity::Warning, Kind::IbdiagnetError, check.errors as u64, &[], message);
-    }
+    health.failed_checks.iter().for_each(|check| failed_check(found, health, check));
+}
+
+fn failed_check(found: &mut Findings, health: &Health, check: &FailedCheck) {
+    let topology = found.topology;
+    let end = check.place.and_then(|(guid, port)| {
+        let (node, own) = topology.nodes().find(|(_, node)| node.guid == guid)?;
+        Some(End { node, port: if port <= own.port_count() { port } else { 0 } })
+    });
+    let (at, places) = match end {
+        Some(end) if end.port > 0 => (format!(" at {}", locate(found, health, end)), places(topology, end)),
+        Some(end) => (format!(" at {}", found.names.node(end.node)), vec![end]),
+        None => (String::new(), Vec::new()),
+    };
+    let (errors, first) =
+        (count(check.errors, "error"), if check.errors > 1 { ", starting with" } else { "" });
+    let message = format!("ibdiagnet's {} found {errors}{at}{first}: {}", check.name, check.first);
+    found.add(Severity::Warning, Kind::IbdiagnetError, check.errors as u64, &places, message);
+    found.measure(&check.name, check.errors as u64);
 }
 
 /// What a scan leaves unknown, so that a report with no findings is not taken for more than it is.
@@ -38,6 +52,7 @@ pub(crate) fn gaps(topology: &Topology, health: &Health) -> Vec<String> {
     let uncounted = ends.filter(|&end| health.counters(topology, end).is_none()).count();
 
     add_unless(topology.end_ports().any(|end| topology.port(end).lid.is_some()), "LIDs");
+    add_unless(Tiers::of(topology).is_tree(), "tiers (the fabric is no tree)");
     add_unless(health.has_link_states, "link states");
     match health.has_counters() {
         true => add_unless(

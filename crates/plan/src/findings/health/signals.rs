@@ -49,29 +49,38 @@ fn bit_errors(found: &mut Findings, health: &Health, end: End, rates: BitErrorRa
         &places(found.topology, end),
         message,
     );
+    found.measure(name.rsplit(' ').next().unwrap_or(name), (rate / limit).log10() as u64);
 }
 
 fn optics(found: &mut Findings, health: &Health, end: End, module: &Module) {
     let serial = module.serial.as_ref().map_or(String::new(), |serial| format!(" {serial}"));
-    let mut add = |severity, what: String, advice: Option<&'static str>| {
+    let mut add = |severity, what: String, (name, value): (&str, f64), advice: Option<&'static str>| {
         let message = format!("the module{serial} in {} {what}", locate(found, health, end));
         found.add(severity, Kind::Optics, 0, &places(found.topology, end), message);
+        found.measure(name, value.round() as u64);
         advice.into_iter().for_each(|advice| found.advise(advice));
     };
     let limit = module.celsius_limit.unwrap_or(HOTTEST_CELSIUS);
     if let Some(celsius) = module.celsius.filter(|&celsius| celsius >= limit - MARGIN_CELSIUS) {
         let what = format!("is at {celsius:.0} C, and its limit is {limit:.0}");
         match celsius >= limit {
-            true => add(Severity::Warning, what, Some("clear the airflow to that cage")),
-            false => add(Severity::Note, what, None),
+            true => {
+                add(Severity::Warning, what, ("celsius", celsius), Some("clear the airflow to that cage"))
+            }
+            false => add(Severity::Note, what, ("celsius", celsius), None),
         }
     }
     let least = module.least_dbm.unwrap_or(LEAST_DBM);
     if let Some(dbm) = module.received_dbm.iter().copied().reduce(f64::min).filter(|&dbm| dbm < least) {
         let what = format!("receives {dbm:.1} dBm on a lane, and needs {least:.1}");
-        add(Severity::Warning, what, Some("clean the fibre's connectors"));
+        add(Severity::Warning, what, ("db_short", least - dbm), Some("clean the fibre's connectors"));
     }
     if !module.alarms.is_empty() {
-        add(Severity::Note, format!("has latched an alarm for its {}", list(&module.alarms)), None);
+        add(
+            Severity::Note,
+            format!("has latched an alarm for its {}", list(&module.alarms)),
+            ("alarms", module.alarms.len() as f64),
+            None,
+        );
     }
 }

@@ -64,7 +64,7 @@ pub(in crate::file) fn read(text: &Text, topology: &Topology, warnings: &mut War
     while let Some((start, line)) = lines.next() {
         let Some(name) = after("START_", bare(line)) else { continue };
         let known = TABLES.iter().find(|(known, _)| name.eq_ignore_ascii_case(known)).map(|it| it.1);
-        let Some(subject) = known.or(after("ERRORS_", name).map(|_| Subject::Errors)) else { continue };
+        let Some(subject) = known.or(check_of(name).map(|_| Subject::Errors)) else { continue };
         let Some((_, heading)) = lines.next_if(is_row) else { continue };
         let mut table = Table::new(name, subject, heading);
         if subject == Subject::Managers {
@@ -98,7 +98,13 @@ impl<'t> Table<'t> {
         let number = || row.number("portnum").or_else(|| row.number("portnumber"));
         match self.subject {
             Subject::Run => recorder.health.date = row.text("date"),
-            Subject::Errors => add_error(&mut recorder.health.failed_checks, self.name, row),
+            Subject::Errors => {
+                let name = check_of(self.name)?;
+                // A slot's fault is not its port's cable's.
+                let port = number().filter(|_| !name.starts_with("pci")).unwrap_or(0);
+                let place = guid().and_then(|guid| Some((recorder.node_guid(guid)?, port)));
+                add_error(&mut recorder.health.failed_checks, name, place, row);
+            }
             Subject::Managers => {
                 let (is_master, priority) = (row.number::<u8>("smstate")? == MASTER, row.number("priority")?);
                 recorder.add_manager(guid()?, number()?, is_master, priority);
@@ -144,11 +150,22 @@ fn rates(row: Fields, widths: &str, speeds: &str) -> Option<RateSet> {
     Some(RateSet { widths: row.number(widths)?, speeds: speeds.map(|(_, speed)| 1 << speed as u16).sum() })
 }
 
-fn add_error(checks: &mut Vec<FailedCheck>, table: &str, row: Fields) {
-    let name = fields::text(&table["ERRORS_".len()..]).unwrap_or_default().replace('_', " ").to_lowercase();
-    if let Some(check) = checks.last_mut().filter(|check| check.name == name) {
+/// The check whose faults a table lists, in lower case. Of the warnings, the others are harmless or are found afresh.
+fn check_of(table: &str) -> Option<String> {
+    let name = |rest| Some(fields::text(rest)?.replace('_', " ").to_lowercase());
+    let is_fault = |name: &String| name.contains("ber check") || name.starts_with("pci degradation");
+    after("ERRORS_", table).and_then(name).or_else(|| name(after("WARNINGS_", table)?).filter(is_fault))
+}
+
+fn add_error(checks: &mut Vec<FailedCheck>, name: String, place: Option<(Guid, u8)>, row: Fields) {
+    if row.text("eventname").is_some_and(|event| event.to_uppercase().contains("NO_THRESHOLD")) {
+        return;
+    }
+    // Once the list is long, each check's further errors are counted together.
+    let place = place.filter(|_| checks.len() < MAX_LISTED);
+    if let Some(check) = checks.iter_mut().rfind(|check| check.place == place && check.name == name) {
         check.errors += 1;
-    } else if checks.len() < MAX_LISTED {
-        checks.push(FailedCheck { name, errors: 1, first: row.text("summary").unwrap_or_default() });
+    } else if checks.len() < 2 * MAX_LISTED {
+        checks.push(FailedCheck { name, place, errors: 1, first: row.text("summary").unwrap_or_default() });
     }
 }

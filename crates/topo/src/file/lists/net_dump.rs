@@ -16,7 +16,7 @@ use crate::file::label::Label;
 use crate::file::line::{self, Expected, Role};
 use crate::file::rate::StatedRate;
 use crate::file::text::Text;
-use crate::file::warnings::Warnings;
+use crate::file::warnings::{Kind, Warnings};
 use crate::file::{FileError, Problem};
 use crate::text::quoted;
 
@@ -93,15 +93,24 @@ pub(super) fn rows<'t>(text: &'t Text, warnings: &mut Warnings) -> Result<Vec<Ro
         false => Use::Foreign,
     };
     let (mut above, mut labels) = (None, Vec::new());
+    let mut silent = Vec::new();
     let mut rows = each_line(text, warnings, use_of, |number, line| {
         if line.starts_with('"') {
             above = Some(switch(line).ok_or("a switch, as in \"leaf1\", Mellanox, 0x2c90300000020, LID 1,")?);
             return Ok(None);
         }
         let (row, both) = columns.row(number, line, above.ok_or("a switch's line above the port")?)?;
+        let state = line.split(':').nth(columns.state).unwrap_or_default().trim();
+        let is_waiting = ["INI", "ARM"].iter().any(|up| words::after(up, state).is_some());
+        silent.extend((is_waiting && row.far.is_none()).then_some((number, row.near)));
         labels.push(both);
         Ok(Some(row))
     })?;
+    for (line, Side { plug, description, .. }) in silent {
+        let text =
+            || format!("port {} of {} is up, but its far end did not answer", plug.port, quoted(description));
+        warnings.add(Kind::OneEnd, line, text);
+    }
     find_far_ports(&mut rows, &labels, text.lines().last().map_or(0, |(number, _)| number))?;
     adapters::join_ports(&mut rows);
     Ok(rows)

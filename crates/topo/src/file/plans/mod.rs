@@ -122,12 +122,13 @@ impl Plan {
         let mut topology = self.uncabled(&ends)?;
 
         let usual = unstated::usual_rate(cables.iter().map(|(.., rate)| *rate));
-        let mut unstated = Unstated::of_plan();
+        let mut unstated = Unstated::of_plan(self.first_board.is_some());
         let mut unrated = cables.iter().filter(|(.., rate)| rate.exact().is_none());
         if let Some(&(line, _, rate)) = unrated.next() {
             let (cables, rate) = (count(1 + unrated.count(), "cable"), rate.or(usual));
-            let text =
-                || format!("the plan has no whole rate for {cables}; outside a comparison, this is {rate}");
+            let text = || {
+                format!("the plan has no whole rate for {cables}; outside a comparison, this one is {rate}")
+            };
             warnings.add(Kind::NoRate, line, text);
         }
         for (_, [a, b], rate) in cables {

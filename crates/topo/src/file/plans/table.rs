@@ -94,7 +94,10 @@ pub(super) fn read(text: &Text, warnings: &mut Warnings) -> Result<Plan, FileErr
         let is_comment = line.starts_with('#') && !cells::is_error(ends[0][0]);
         // The last row has lost its trailing tabs.
         let is_whole = record.len() >= columns.count() || separator == b'\t' && !text.may_be_cut(line);
-        let is_free_port = filled[1] == 0 && is_whole && cells::socket(ends[0][0], ends[0][1]).is_ok();
+        let [name, port, _] = ends[0];
+        // UFM gives a switch's ports for management no number.
+        let is_port = cells::socket(name, port).is_ok() || port.eq_ignore_ascii_case("Port N/A");
+        let is_free_port = filled[1] == 0 && is_whole && is_port;
         if is_free_port || filled == [0, 0] && !is_filled(line) || is_comment && filled[1] == 0 {
             continue;
         } else if is_comment || ends.iter().all(|[_, port, _]| port.is_empty()) && filled[0] * filled[1] == 0

@@ -11,6 +11,7 @@ use crate::file::rate::StatedRate;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Unstated {
     is_plan: bool,
+    has_director: bool,
     /// By either end: the cables that have no exact rate.
     rates: BTreeMap<End, PlannedRate>,
 }
@@ -23,8 +24,8 @@ pub(super) enum PlannedRate {
 }
 
 impl Unstated {
-    pub(super) fn of_plan() -> Self {
-        Self { is_plan: true, rates: BTreeMap::new() }
+    pub(super) fn of_plan(has_director: bool) -> Self {
+        Self { is_plan: true, has_director, rates: BTreeMap::new() }
     }
 
     pub(super) fn add(&mut self, ends: [End; 2], rate: PlannedRate) {
@@ -34,6 +35,20 @@ impl Unstated {
     /// Whether the file may leave out whole kinds of cable, such as the hosts'.
     pub fn is_plan(&self) -> bool {
         self.is_plan
+    }
+
+    /// Whether the cables inside a director are left out.
+    pub fn has_director(&self) -> bool {
+        self.has_director
+    }
+
+    /// A cable's rate as a plan's cell, which says no more than the file did.
+    pub fn cell(&self, end: End, rate: Rate) -> String {
+        match self.rates.get(&end) {
+            None => rate.to_string(),
+            Some(PlannedRate::Parts(_)) => String::new(),
+            Some(PlannedRate::AsFastAs(rate)) => format!("{}G", f64::from(rate.nominal_mbps()) / 1e3),
+        }
     }
 
     /// Whether the file leaves it open for the cable on a port to run at this rate.
