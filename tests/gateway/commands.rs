@@ -63,7 +63,7 @@ fn an_ordinary_users_gateway_sends_only_what_is_for_a_spare_address() {
     cluster.cannot_ping("node1", "10.77.0.200");
     assert_eq!(peer.recv(&mut frame).unwrap(), 42);
     assert_eq!((&frame[12..14], &frame[38..42]), (&[8, 6][..], &[10, 77, 0, 200][..]));
-    gateway.signal(Signal::INT);
+    gateway.signal(Signal::TERM);
     gateway.wait().success();
     assert!(!cluster.file("own").exists() && !cluster.sh("node3", "ip route").contains("gateway0"));
 }

@@ -74,7 +74,11 @@ fn check_agrees_with_lftcheck_on_opensms_tables() {
     ] {
         let desk = Desk::new();
         match fabric.ends_with(".txt") {
-            true => desk.link("fabric", &shared.join("fabrics/ibnetdiscover").join(fabric)),
+            true => {
+                // The judge takes all links to have one rate.
+                let scan = std::fs::read_to_string(shared.join("fabrics/ibnetdiscover").join(fabric));
+                desk.write("fabric", scan.unwrap().replace("4xDDR", "4xQDR"));
+            }
             false => drop(desk.run(&format!("softib export {fabric} -o fabric")).success()),
         }
         opensm(&desk, &["-R", engine]);
