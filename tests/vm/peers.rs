@@ -30,8 +30,10 @@ impl Peer<'_> {
     /// Each request is one packet of the interface's, and ping checks the bytes of each answer.
     #[track_caller]
     fn ping(self, other: Peer<'_>, bytes: u64) {
+        let before = self.sent();
         let shown = self.sh(&format!("ping -n -c 3 -i 0.05 -w 30 -M do -p c0ffee -s {bytes} {}", other.host));
         assert!(!shown.contains("wrong data") && !shown.contains("DUP"), "{shown}");
+        assert!(self.sent() - before >= 3 * bytes, "the port of {} did not count the requests", self.host);
     }
 
     fn sent(self) -> u64 {
